@@ -1,0 +1,22 @@
+"""The command line: each command parses, calls the library, and renders.
+
+Commands import the library inside their bodies, so that `--help` loads neither polars nor torch.
+"""
+
+import io
+import os
+import signal
+import sys
+
+from peoplecli.cli.app import app
+from peoplecli.cli.exits import raise_terminated
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # NumPy multiplies no matrices here, and OpenBLAS's idle threads spin on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, raise_terminated)
+    app(prog_name="people")

@@ -1,0 +1,1 @@
+"""Which network and loss is better on a table, and whether its rows can tell."""

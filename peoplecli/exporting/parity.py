@@ -1,0 +1,101 @@
+"""Holds an export to PyTorch, through the scorer's own code and through the public inputs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peoplecli.arrays import Floats
+from peoplecli.exporting.probes import edge_rows, real_rows
+from peoplecli.model.trained import Model
+from peoplecli.networks.engine import TorchEngine
+from peoplecli.schema.columns import FIRST_LEVEL, MISSING, CategoryColumn
+from peoplecli.schema.rows import Rows
+from peoplecli.scoring.runtime import OnnxEngine, open_session
+
+TOLERANCE = 1e-4
+_UNSEEN_TEXT = "a value that no training row held"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParityCheck:
+    """`max_abs_diff` is infinite if any probability is not finite."""
+
+    kind: str
+    through: str
+    rows: int
+    max_abs_diff: float
+    label_mismatches: int
+
+    @property
+    def passed(self) -> bool:
+        return self.max_abs_diff <= TOLERANCE and not self.label_mismatches
+
+
+def check_parity(model: Model, export: OnnxEngine) -> list[ParityCheck]:
+    network, schema = TorchEngine(model), model.contents.card.schema
+    classes, checks = np.array(schema.target.classes, dtype=object), []
+    for kind, rows in {"real": real_rows(model), "edge": edge_rows(schema)}.items():
+        if rows is None:
+            continue
+        expected, scored = network.probabilities(rows), export.probabilities(rows)
+        results = {
+            "scorer": (classes[schema.target.decide(scored)], scored),
+            "public inputs": _through_public_inputs(export, rows),
+        }
+        for through, (labels, found) in results.items():
+            differs = labels != classes[schema.target.decide(expected)]
+            checks.append(
+                ParityCheck(
+                    kind=kind,
+                    through=through,
+                    rows=len(rows),
+                    max_abs_diff=float(np.nan_to_num(np.abs(found - expected).max(), nan=np.inf)),
+                    label_mismatches=int((differs & ~_near_a_tie(expected)).sum()),
+                )
+            )
+    return checks
+
+
+def _near_a_tie(probabilities: Floats) -> NDArray[np.bool_]:
+    ranked = np.sort(probabilities, axis=1)
+    close: NDArray[np.bool_] = ranked[:, -1] - ranked[:, -2] <= 2 * TOLERANCE
+    return close
+
+
+def _through_public_inputs(export: OnnxEngine, rows: Rows) -> tuple[NDArray[Any], Floats]:
+    schema, session = export.card.schema, open_session(export.content)
+    texts = [_spelt(c, codes) for c, codes in zip(schema.categories, rows.codes, strict=True)]
+    names = [export.inputs[column.name] for column in schema.in_row_order]
+    columns = dict(zip(names, [*rows.numbers, *texts], strict=True))
+    step = 8 * export.rows_per_run
+    outputs = [
+        session.run(["label", "probabilities"], {k: v[at : at + step] for k, v in columns.items()})
+        for at in range(0, len(rows), step)
+    ]
+    labels, probabilities = zip(*outputs, strict=True)
+    return np.concatenate(labels), np.concatenate(probabilities)
+
+
+def _spelt(column: CategoryColumn, codes: NDArray[Any]) -> NDArray[np.object_]:
+    """Text for each code, taking turns between the cases that the graph promises to know."""
+    words = {MISSING: "", **dict(enumerate(column.levels, FIRST_LEVEL))}
+    cases = (str, str.lower, str.upper, str.title)
+    texts = [cases[at % 4](words.get(code, _UNSEEN_TEXT)) for at, code in enumerate(codes.tolist())]
+    return np.array(texts, dtype=object)
+
+
+def parity_rows(checks: list[ParityCheck]) -> list[list[str]]:
+    """As rows of text, headings first."""
+    return [["rows", "through", "checked", "max difference", "label mismatches", "result"]] + [
+        [
+            check.kind,
+            check.through,
+            f"{check.rows:,}",
+            f"{check.max_abs_diff:.1e}",
+            str(check.label_mismatches),
+            "pass" if check.passed else "FAIL",
+        ]
+        for check in checks
+    ]

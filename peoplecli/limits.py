@@ -1,0 +1,9 @@
+"""Sizes past which input is refused. docs/formats.md lists them."""
+
+LINE_BYTES = 16 << 20
+COLUMNS = 10_000
+CLASSES = 1_000
+WORKBOOK_BYTES = 1 << 30
+SHEET_CELLS = 100_000_000
+DISTINCT_CATEGORIES = 100_000
+TRANSFORMER_INPUTS = 512

@@ -1,0 +1,23 @@
+"""The sizes that, with the schema, say how to build a network. Stored in the model file."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from peoplecli.choices import NetworkName
+
+# standard: numbers to mean 0 and variance 1. all: indicators too. decimal: the articles' scaling,
+# in which numbers are divided by a power of ten and a two-valued column is -1 or +1.
+Scaling = Literal["standard", "all", "decimal"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    network: NetworkName
+    scaling: Scaling = "standard"
+    d_hidden: int = 64
+    n_layers: int = 2
+    dropout: float = 0.0
+    embedding_init: float = 0.5
+    n_bins: int = 0
+    n_members: int = 1
+    n_folds: int = 1

@@ -1,0 +1,1 @@
+"""Predictions for rows in memory, and the reasons for one of them."""

@@ -1,0 +1,1 @@
+"""What a model knows of its columns, and how a table's cells become rows of numbers and codes."""

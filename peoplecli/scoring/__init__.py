@@ -1,0 +1,1 @@
+"""Streams files through an exported model. Nothing here imports torch or onnx."""

@@ -1,0 +1,97 @@
+"""Decides where a scoring run's outputs go, and refuses a run that would lose something."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from peoplecli.errors import UsageError
+from peoplecli.home import StrPath
+from peoplecli.scoring.shards import Shard
+from peoplecli.tables.reader import Source, path_of
+from peoplecli.tables.stream import STDIN, check_readable
+from peoplecli.tables.writer import Destination
+
+
+@dataclass(frozen=True)
+class Plan:
+    """With no `shards`, the sources go straight to `output`, or to stdout, and leave no receipt."""
+
+    sources: Sequence[Source]
+    output: Path | None
+    shards: list[Shard]
+    rejects: Path | None
+
+    @property
+    def outputs(self) -> list[Path]:
+        return [shard.output for shard in self.shards] or ([self.output] if self.output else [])
+
+
+def make_plan(
+    sources: Sequence[Source],
+    output: StrPath | None,
+    rejects: StrPath | None,
+    *,
+    skip_existing: bool,
+    on_cluster: bool,
+) -> Plan:
+    paths = [path for path in map(path_of, sources) if path is not None]
+    if not sources or paths.count(STDIN) > 1:
+        raise UsageError("Give one or more files to score; - reads stdin, once.")
+    for path in paths:
+        check_readable(path)
+    given = None if output is None or os.fspath(output) == "-" else os.fspath(output)
+    target = None if given is None else Path(given)
+    is_folder = given is not None and (given.endswith(("/", os.sep)) or Path(given).is_dir())
+    if on_cluster and (not is_folder or STDIN in paths):
+        raise UsageError("--cluster needs files on shared storage, and a folder: -o DIR/.")
+    if (is_folder or skip_existing) and (target is None or len(paths) < len(sources)):
+        raise UsageError("--skip-existing and -o DIR/ need input files, and -o to write to.")
+    shards = []
+    if target and is_folder:
+        shards = _shard_each(paths, target)
+    elif target and skip_existing:
+        shards = [Shard(paths, target, alone=True)]
+    plan = Plan(sources, target, shards, None if rejects is None else Path(rejects))
+    _refuse_overwrites(paths, [*plan.outputs, *([plan.rejects] if plan.rejects else [])])
+    return plan
+
+
+def _shard_each(paths: Sequence[str], folder: Path) -> list[Shard]:
+    by_stem: dict[str, Shard] = {}
+    for path in paths:
+        name = Path("stdin" if path == STDIN else path)
+        stem = Path(name.stem).stem if name.suffix.lower() == ".gz" else name.stem
+        shard = Shard([path], folder / f"{stem}.scored.tsv", alone=len(paths) == 1)
+        # Without regard to case, as on Windows and macOS.
+        if earlier := by_stem.get(stem.casefold()):
+            raise UsageError(
+                f"{earlier.inputs[0]} and {path} have the same stem, so both would be written to "
+                f"{shard.output}. Rename one, or score them into one file."
+            )
+        by_stem[stem.casefold()] = shard
+    return list(by_stem.values())
+
+
+def _refuse_overwrites(inputs: Sequence[str], outputs: Sequence[Path]) -> None:
+    taken = {_identity(Path(path)): "an input" for path in inputs if path != STDIN}
+    if STDIN in inputs:
+        taken[_identity(Path("/dev/stdin"))] = "an input"  # Where there is such a thing.
+    for output in outputs:
+        Destination(output)  # Refuses a format that cannot be written.
+        if output.exists() and not output.is_file():
+            continue
+        if use := taken.get(_identity(output)):
+            raise UsageError(
+                f"{output} is also {use}, and would be overwritten. Choose another name."
+            )
+        taken[_identity(output)] = "the output"
+
+
+def _identity(path: Path) -> object:
+    """Equal for two names of one file, links included."""
+    try:
+        status = path.stat()
+    except OSError:
+        return path.resolve()
+    return status.st_dev, status.st_ino

@@ -1,0 +1,112 @@
+"""Carries out a scoring plan, here or on a cluster."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from peoplecli.errors import DataError
+from peoplecli.events import Advance, Progress
+from peoplecli.messages import counted
+from peoplecli.scoring.cluster import score_on_cluster
+from peoplecli.scoring.output import Reject, rejects_to, score_into
+from peoplecli.scoring.plan import Plan
+from peoplecli.scoring.runtime import Engine, OnnxEngine
+from peoplecli.scoring.settings import Settings
+from peoplecli.scoring.shards import Outcome, Shard, score_shard
+from peoplecli.scoring.stream import Scorer
+from peoplecli.scoring.totals import ScoreSummary, Totals
+from peoplecli.tables.reader import Source, path_of
+from peoplecli.tables.stream import STDIN
+from peoplecli.tables.writer import Destination
+
+
+class ScoringRun:
+    def __init__(
+        self, engine: Engine, plan: Plan, settings: Settings, threads: int, progress: Progress
+    ) -> None:
+        self._engine, self._plan, self._settings = engine, plan, settings
+        self._threads, self._progress = threads, progress
+        self._meter = _Meter(plan, progress)
+
+    def run(self, *, skip_existing: bool, cluster: str | None) -> ScoreSummary:
+        started, card, skipped = time.perf_counter(), self._engine.card, 0
+        with rejects_to(self._plan.rejects, escape=self._settings.escape) as reject:
+            if self._plan.shards:
+                outcomes = {
+                    shard.output: outcome
+                    for shard, outcome in self._outcomes(skip_existing, cluster)
+                }
+                skipped = sum(outcome.skipped for outcome in outcomes.values())
+                totals = self._gathered(outcomes, reject)
+            else:
+                totals = self._streamed(reject)
+        if totals.all_bad:
+            raise DataError(
+                f"Every row was bad ({counted(totals.rejected, 'row')}), so nothing was scored. "
+                f"The first: {totals.first_rejection}"
+            )
+        for note in totals.closing_notes(card):
+            self._progress(note)
+        return totals.summary(card, self._plan.outputs, skipped, time.perf_counter() - started)
+
+    def _streamed(self, reject: Reject) -> Totals:
+        destination = Destination(self._plan.output, self._settings.escape)
+        return score_into(
+            Scorer(self._engine, self._settings, destination),
+            self._plan.sources,
+            threads=self._threads,
+            reject=reject,
+            on_block=self._meter.advance,
+        )
+
+    def _outcomes(
+        self, skip_existing: bool, cluster: str | None
+    ) -> Iterator[tuple[Shard, Outcome]]:
+        shards, settings = self._plan.shards, self._settings
+        if cluster is not None and isinstance(self._engine, OnnxEngine):
+            for shard, outcome in score_on_cluster(
+                cluster, self._engine.content, shards, settings, skip_existing=skip_existing
+            ):
+                self._meter.advance(shard.inputs[0], 1, outcome.totals.tally.rows)
+                yield shard, outcome
+            return
+        for shard in shards:
+            outcome = score_shard(
+                self._engine,
+                shard,
+                settings,
+                skip_existing=skip_existing,
+                threads=self._threads,
+                on_block=self._meter.advance,
+            )
+            for path in shard.inputs:
+                self._meter.advance(path, 1, 0)
+            yield shard, outcome
+
+    def _gathered(self, outcomes: dict[Path, Outcome], reject: Reject) -> Totals:
+        totals = Totals.empty(self._engine.card)
+        for shard in self._plan.shards:
+            own = outcomes[shard.output].totals
+            totals.add(own)
+            for rows in shard.rejected_rows() if own.rejected and self._plan.rejects else ():
+                reject(rows)
+        return totals
+
+
+class _Meter:
+    """Turns each source's share into progress through the bytes of them all."""
+
+    def __init__(self, plan: Plan, progress: Progress) -> None:
+        paths = [path_of(source) for source in plan.sources]
+        self._sizes = {p: Path(p).stat().st_size for p in paths if p is not None and p != STDIN}
+        self._total = sum(self._sizes.values()) if len(self._sizes) == len(set(paths)) else None
+        self._shares: dict[str | None, float] = {}
+        self._done, self._rows, self._progress = 0.0, 0, progress
+
+    def advance(self, source: Source, share: float | None, rows: int) -> None:
+        path = path_of(source)
+        if share is not None and path in self._sizes:
+            self._done += (share - self._shares.get(path, 0)) * self._sizes[path]
+            self._shares[path] = share
+        self._rows += rows
+        self._progress(Advance("Scoring", self._done, self._total or None, self._rows))

@@ -1,0 +1,92 @@
+"""One output and the inputs that make it: the unit of work that can be skipped or sent away.
+
+A receipt is written after its output, and names the model, the settings, and the digests of the
+inputs and the output. An output is skipped only while all of these still match.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import polars as pl
+
+from peoplecli.files import digest, write_bytes
+from peoplecli.model.card import checksum
+from peoplecli.scoring.output import REJECT_COLUMNS, OnBlock, rejects_to, score_into
+from peoplecli.scoring.runtime import Engine
+from peoplecli.scoring.settings import Settings
+from peoplecli.scoring.stream import Scorer
+from peoplecli.scoring.totals import Totals
+from peoplecli.tables.stream import STDIN
+from peoplecli.tables.writer import Destination
+
+
+@dataclass(frozen=True)
+class Shard:
+    """`alone` says that this is the run's only output, so that all rows being bad is a failure."""
+
+    inputs: list[str]
+    output: Path
+    alone: bool
+
+    @property
+    def receipt(self) -> Path:
+        return self.output.parent / ".receipts" / f"{self.output.name}.json"
+
+    @property
+    def rejects(self) -> Path:
+        return self.receipt.with_suffix(".rejects")
+
+    def absolute(self) -> "Shard":
+        inputs = [str(Path(path).absolute()) for path in self.inputs]
+        return replace(self, inputs=inputs, output=self.output.absolute())
+
+    def rejected_rows(self) -> Iterator[pl.DataFrame]:
+        rows = pl.scan_csv(self.rejects, separator="\t", schema=REJECT_COLUMNS, glob=False)
+        yield from rows.collect_batches()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    totals: Totals
+    skipped: bool
+
+
+def score_shard(
+    engine: Engine,
+    shard: Shard,
+    settings: Settings,
+    *,
+    skip_existing: bool,
+    threads: int,
+    on_block: OnBlock,
+) -> Outcome:
+    digests = [None if path == STDIN else digest(Path(path)) for path in shard.inputs]
+    job = checksum([engine.card.fingerprint, engine.name, asdict(settings), digests])
+    if skip_existing and None not in digests and (earlier := _earlier_totals(shard, job)):
+        return Outcome(earlier, skipped=True)
+    scorer = Scorer(engine, settings, Destination(shard.output, settings.escape))
+    with rejects_to(shard.rejects if settings.on_error == "skip" else None, escape=False) as reject:
+        totals = score_into(
+            scorer,
+            shard.inputs,
+            threads=threads,
+            reject=reject,
+            on_block=on_block,
+            even_if_all_bad=not shard.alone,
+        )
+    if not totals.all_bad:
+        receipt = {"job": job, "output": digest(shard.output), "totals": totals.to_json()}
+        write_bytes(shard.receipt, json.dumps(receipt).encode())
+    return Outcome(totals, skipped=False)
+
+
+def _earlier_totals(shard: Shard, job: str) -> Totals | None:
+    try:
+        receipt = json.loads(shard.receipt.read_bytes())
+        totals = Totals.from_json(receipt["totals"])
+        current = receipt["job"] == job and receipt["output"] == digest(shard.output)
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return totals if current and (not totals.rejected or shard.rejects.exists()) else None

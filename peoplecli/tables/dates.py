@@ -1,0 +1,100 @@
+"""Dates and times, as seconds since 1970 UTC. A time with no zone is taken as UTC."""
+
+import numpy as np
+import polars as pl
+
+from peoplecli.arrays import Floats
+from peoplecli.choices import DateOrder
+from peoplecli.tables.cells import Parsed, Readings, as_text, is_missing
+
+ORDERS: tuple[DateOrder, DateOrder] = ("dmy", "mdy")
+
+_PARTS = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?<date>.+?)"
+    r"(?:[t ,]+(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:[.,]\d+)?))?"
+    r" ?(?<half>[ap]m)? ?(?:z|utc|gmt)?"
+    r"(?:(?<sign>[-+])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)?$"
+)
+_ONE_MEANING = {
+    r"^\d{4}-\d\d?-\d\d?$": "%Y-%m-%d",
+    r"^\d\d?-[a-z]+-\d{4}$": "%d-%B-%Y",
+    r"^\d\d?-[a-z]+-\d\d$": "%d-%B-%y",
+    r"^[a-z]+-\d\d?-\d{4}$": "%B-%d-%Y",
+    r"^\d{4}-[a-z]+-\d\d?$": "%Y-%B-%d",
+}
+_YEARS = {r"^\d\d?-\d\d?-\d{4}$": "%Y", r"^\d\d?-\d\d?-\d\d$": "%y"}
+
+
+def is_temporal(cells: pl.Series) -> bool:
+    return cells.dtype in (pl.Date, pl.Datetime)
+
+
+def read_dates(cells: pl.Series, order: DateOrder | None) -> Parsed:
+    """Read a column. With no `order`, its own cells decide what `01/02/2024` means."""
+    if is_temporal(cells):
+        none = np.zeros(len(cells), dtype=bool)
+        return Parsed(_seconds(cells), none, none)
+    text = as_text(cells)
+    return _readings(text).parsed(ORDERS.index(order) if order else None, is_missing(text))
+
+
+def settle_order(cells: pl.Series) -> DateOrder | None:
+    choice = None if is_temporal(cells) else _readings(as_text(cells).unique()).verdict()
+    return None if choice is None else ORDERS[choice]
+
+
+def _seconds(cells: pl.Series) -> Floats:
+    return (cells.dt.epoch("us") / 1e6).to_numpy()
+
+
+def _readings(text: pl.Series) -> Readings:
+    for shape, spelling in (
+        (r"^\d{4}-\d\d-\d\d$", "%Y-%m-%d"),
+        (r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d$", "%Y-%m-%d %H:%M:%S"),
+    ):
+        if text.str.contains(shape).all():
+            seconds = _seconds(text.str.to_datetime(spelling, time_unit="us", strict=False))
+            return Readings(seconds, seconds)
+    cell = pl.col("cell").str.strip_chars().str.to_lowercase().str.replace_all(r"\s+", " ")
+    distinct = text.unique().to_frame("cell")
+    parts = distinct.with_columns(parts=cell.str.extract_groups(_PARTS)).unnest("parts")
+    both = parts.select("cell", dmy=_moment("%d-%m"), mdy=_moment("%m-%d"))
+    rows = text.to_frame("cell").join(both, on="cell", how="left", maintain_order="left")
+    return Readings(rows["dmy"].to_numpy(), rows["mdy"].to_numpy())
+
+
+def _moment(order: str) -> pl.Expr:
+    written = pl.col("date")
+    date = written.str.replace(r"(\d)(?:st|nd|rd|th)\b", "${1}").str.replace_all(r"[-/., ]+", "-")
+
+    def spelt(shape: str, spelling: str, text: pl.Expr = date) -> pl.Expr:
+        return pl.when(text.str.contains(shape)).then(text).str.to_date(spelling, strict=False)
+
+    # Dates with dots put the day first, and `1.2.10` is a version number.
+    dotted = written.str.contains(".", literal=True)
+    version = written.str.contains(r"^(?:\d\.\d\d?|\d\d\.\d)\.\d\d$")
+    day = pl.coalesce(
+        *(spelt(shape, spelling) for shape, spelling in _ONE_MEANING.items()),
+        spelt(r"^\d{4}-\d\d-1$", "%Y-%m-%d", written + "-1"),
+        spelt(r"^[a-z]+-\d{4}-1$", "%B-%Y-%d", date + "-1"),
+        *(
+            pl.when(~dotted)
+            .then(spelt(shape, f"{order}-{year}"))
+            .when(~version)
+            .then(spelt(shape, f"%d-%m-{year}"))
+            for shape, year in _YEARS.items()
+        ),
+    )
+    return day.dt.epoch("s").cast(pl.Float64) + _time_of_day()
+
+
+def _time_of_day() -> pl.Expr:
+    def part(name: str) -> pl.Expr:
+        return pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
+
+    half = pl.col("half")
+    hour = pl.when(half.is_null()).then(part("hour")).otherwise(part("hour") % 12)
+    afternoon = (half == "pm").fill_null(False) * 12
+    zone = 3600 * part("zone_hour") + 60 * part("zone_minute")
+    offset = pl.when(pl.col("sign") == "-").then(-zone).otherwise(zone)
+    return 3600 * (hour + afternoon) + 60 * part("minute") + part("second") - offset

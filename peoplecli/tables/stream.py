@@ -1,0 +1,81 @@
+"""Bytes from a file or stdin, unzipped on the way."""
+
+import gzip
+import io
+import os
+import stat
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import cast
+
+from peoplecli.errors import DataError
+
+STDIN = "-"
+
+
+class Stream:
+    def __init__(self, name: str, file: io.BufferedReader) -> None:
+        self.name = name
+        self._file = file
+        with self._reading():
+            self.zipped = file.peek(2).startswith(b"\x1f\x8b")
+            self._content = gzip.GzipFile(fileobj=file) if self.zipped else file
+            self.start = self._content.peek(8)[:8]
+        self.size = _size(file)
+
+    def read(self, size: int) -> bytes:
+        """About `size` bytes, ending with a line where one ends soon enough."""
+        with self._reading():
+            return self._content.read(size) + self._content.readline(size)
+
+    def share_read(self) -> float | None:
+        return self._file.tell() / self.size if self.size else None
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise DataError(
+                f"{self.name} is a damaged or truncated gzip file ({error}). Copy it again."
+            ) from error
+        except OSError as error:
+            raise DataError(f"Cannot read {self.name}: {error.strerror or error}.") from error
+
+
+def _size(file: io.BufferedReader) -> int | None:
+    try:
+        status = os.fstat(file.fileno())
+    except io.UnsupportedOperation:
+        return None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def check_readable(path: str) -> None:
+    if path == STDIN:
+        return
+    if Path(path).is_dir():
+        raise DataError(f"{path} is a folder. Name a file in it.")
+    if not Path(path).exists():
+        raise DataError(f"{path} does not exist: no such file. Check the path.")
+
+
+@contextmanager
+def open_stream(path: str) -> Iterator[Stream]:
+    check_readable(path)
+    if path == STDIN:
+        stdin: io.BufferedReader = io.BufferedReader(cast(io.RawIOBase, sys.stdin.buffer))
+        try:
+            yield Stream("stdin", stdin)
+        finally:
+            stdin.detach()
+        return
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(Path(path).open("rb"))
+        except OSError as error:
+            raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        yield Stream(path, file)

@@ -1,0 +1,110 @@
+"""Bytes to blocks of whole UTF-8 lines."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import chardet
+import numpy as np
+
+from peoplecli import limits
+from peoplecli.errors import DataError
+from peoplecli.tables.stream import Stream
+
+BLOCK_BYTES = 1 << 20
+
+# Left to choose among all encodings, chardet mistakes about one Windows-1252 table in seven.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+# chardet calls a file binary for a few escape sequences in its cells, so it is not shown them.
+_CONTROLS = bytes([*range(1, 9), *range(14, 32)])
+_HIDE_CONTROLS = bytes.maketrans(_CONTROLS, b" " * len(_CONTROLS))
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Whole lines of UTF-8, each ended by a line feed. `first` is the first one's number."""
+
+    data: bytes
+    first: int
+
+    @cached_property
+    def count(self) -> int:
+        return int(np.count_nonzero(np.frombuffer(self.data, np.uint8) == ord("\n")))
+
+    def __add__(self, later: "Lines") -> "Lines":
+        return Lines(self.data + later.data, self.first)
+
+    def after(self, count: int) -> "Lines":
+        return Lines(self.data.split(b"\n", count)[-1], self.first + count)
+
+
+class TextReader:
+    def __init__(self, stream: Stream, encoding: str | None, block_bytes: int) -> None:
+        self.encoding = encoding
+        self._stream = stream
+        self._block_bytes = block_bytes
+        self._line = 1
+
+    def __iter__(self) -> Iterator[Lines]:
+        pending = b""
+        for block in self._utf8():
+            data = pending + block
+            # A carriage return at the very end may be half of a CRLF, so it waits.
+            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+            if len(data) > limits.LINE_BYTES and not 0 < _first_end(data) <= limits.LINE_BYTES:
+                raise DataError(
+                    f"{self._stream.name}, line {self._line}: the line is longer than the limit "
+                    f"of {limits.LINE_BYTES >> 20} MB. Check that the file is a table."
+                )
+            pending = data[end:]
+            if end:
+                yield self._numbered(data[:end])
+        if pending:
+            yield self._numbered(pending + b"\n")
+
+    def _numbered(self, data: bytes) -> Lines:
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines = Lines(data.removeprefix(codecs.BOM_UTF8), self._line)
+        self._line += lines.count
+        return lines
+
+    def _utf8(self) -> Iterator[bytes]:
+        decoder = None
+        while block := self._stream.read(self._block_bytes):
+            # An ASCII start says nothing of what follows: the first other block settles it.
+            if decoder is None and not self.encoding and block.isascii() and b"\0" not in block:
+                yield block
+                continue
+            self.encoding = self.encoding or self._detect(block)
+            if decoder is None and self.encoding:
+                decoder = codecs.getincrementaldecoder(self.encoding)()
+            yield self._decode(decoder, block) if decoder else block
+        if decoder:
+            yield self._decode(decoder, b"")
+
+    def _detect(self, block: bytes) -> str | None:
+        encoding = chardet.detect(
+            block.translate(_HIDE_CONTROLS), max_bytes=len(block), include_encodings=_ENCODINGS
+        )["encoding"]
+        if encoding is None:
+            raise DataError(
+                f"{self._stream.name} holds binary bytes, not a table. "
+                "Give delimited text, .gz, Parquet or .xlsx."
+            )
+        return None if encoding == "ascii" else encoding
+
+    def _decode(self, decoder: codecs.IncrementalDecoder, block: bytes) -> bytes:
+        try:
+            return decoder.decode(block, final=not block).encode()
+        except UnicodeError as error:
+            line = self._line + block.count(b"\n", 0, getattr(error, "start", 0))
+            raise DataError(
+                f"{self._stream.name}, line {line}: these bytes are not {self.encoding} text. "
+                "Give the file's encoding with --encoding, or save it as UTF-8."
+            ) from error
+
+
+def _first_end(data: bytes) -> int:
+    return min((at + 1 for at in (data.find(b"\n"), data.find(b"\r")) if at >= 0), default=0)

@@ -1,0 +1,92 @@
+"""One sheet of an .xlsx workbook as tab-separated text, so that the text reader's rules apply."""
+
+import io
+import re
+import zipfile
+import zlib
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from peoplecli import limits
+from peoplecli.errors import DataError, installed_packages
+from peoplecli.messages import listed, quoted, suggestion
+
+if TYPE_CHECKING:
+    import fastexcel
+
+_LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
+
+
+def sheet_as_text(name: str, content: bytes, sheet: str | None) -> tuple[bytes, list[str]]:
+    """The sheet's cells, and a note if there were other sheets to choose from."""
+    _check_size(name, content)
+    with installed_packages():
+        import fastexcel
+    try:
+        book = fastexcel.read_excel(content)
+        if sheet is not None and sheet not in book.sheet_names:
+            raise DataError(
+                f"{name} has no sheet {quoted(sheet)}. {suggestion(sheet, book.sheet_names)}"
+            )
+        for chosen in book.sheet_names if sheet is None else [sheet]:
+            cells = _cells(book, chosen)
+            if cells.height:
+                break
+    except fastexcel.FastExcelError as error:
+        raise _damaged(name) from error
+    others = [other for other in book.sheet_names if other != chosen and sheet is None]
+    notes = [f"{name}: read sheet {quoted(chosen)}; --sheet chooses {listed(others)}."]
+    text = cells.write_csv(separator="\t", include_header=False) if cells.height else ""
+    return text.encode(), notes if others else []
+
+
+def _cells(book: "fastexcel.ExcelReader", sheet: str) -> pl.DataFrame:
+    texts, floats = (
+        pl.DataFrame(book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind))
+        for kind in ("string", "float")
+    )
+    # fastexcel spells numbers with nine decimals at most, so the rest comes from the cell's value.
+    return pl.DataFrame(
+        value.cast(pl.String).zip_with(
+            (value != text.cast(pl.Float64, strict=False)).fill_null(False), text
+        )
+        for text, value in zip(texts, floats, strict=True)
+    )
+
+
+def _check_size(name: str, content: bytes) -> None:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            parts = archive.infolist()
+            if not any(part.filename.startswith("xl/") for part in parts):
+                raise DataError(f"{name} is a zip archive, not an .xlsx workbook. Unpack it first.")
+            if sum(part.file_size for part in parts) > limits.WORKBOOK_BYTES:
+                raise _too_large(name, f"{limits.WORKBOOK_BYTES >> 30} GB unpacked")
+            for part in parts:
+                with archive.open(part) as file:
+                    if _cells_spanned(file.read(4096)) > limits.SHEET_CELLS:
+                        raise _too_large(name, f"{limits.SHEET_CELLS:,} cells in a sheet")
+            if archive.testzip():  # Also proves the sizes that the archive declares.
+                raise _damaged(name)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise _damaged(name) from error
+
+
+def _cells_spanned(start: bytes) -> int:
+    """A sheet is loaded as a full grid, so one far-off cell costs as much as a full sheet."""
+    found = _LAST_CELL.search(start)
+    if not found:
+        return 0
+    column = 0
+    for letter in found[1]:
+        column = 26 * column + letter - ord("A") + 1
+    return column * int(found[2])
+
+
+def _too_large(name: str, limit: str) -> DataError:
+    return DataError(f"{name} is past the workbook limit of {limit}. Save the table as CSV.")
+
+
+def _damaged(name: str) -> DataError:
+    return DataError(f"{name} is not a readable .xlsx workbook. Save it again, or as CSV.")
