@@ -12,11 +12,11 @@ __version__ = "1.0.0"
 if TYPE_CHECKING:
     from peoplecli.api import evaluate, export_onnx, load, predict, score, train
     from peoplecli.errors import PeopleError
-    from peoplecli.evaluation.evaluate import Evaluation
+    from peoplecli.evaluation.results import Evaluation
     from peoplecli.events import Event
-    from peoplecli.exporting.export import Export
+    from peoplecli.exporting.results import Export
     from peoplecli.model.trained import Model
-    from peoplecli.prediction.predict import Predictions
+    from peoplecli.prediction.results import Predictions
     from peoplecli.scoring.totals import ScoreSummary
     from peoplecli.tables.options import ReadOptions
 
@@ -38,12 +38,12 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Evaluation": "evaluation.evaluate",
+    "Evaluation": "evaluation.results",
     "Event": "events",
-    "Export": "exporting.export",
+    "Export": "exporting.results",
     "Model": "model.trained",
     "PeopleError": "errors",
-    "Predictions": "prediction.predict",
+    "Predictions": "prediction.results",
     "ReadOptions": "tables.options",
     "ScoreSummary": "scoring.totals",
 }

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from peoplecli.choices import (
     EngineName,
@@ -15,10 +14,13 @@ from peoplecli.choices import (
     check_choice,
 )
 from peoplecli.errors import UsageError, installed_packages
+from peoplecli.evaluation.results import Evaluation
 from peoplecli.events import Note, Progress, silent
+from peoplecli.exporting.results import Export
 from peoplecli.home import Home, StrPath
 from peoplecli.machine import allowed_cores
 from peoplecli.model.trained import Model, export_path_of
+from peoplecli.prediction.results import Predictions
 from peoplecli.scoring.exports import saved_export
 from peoplecli.scoring.plan import make_plan
 from peoplecli.scoring.run import ScoringRun
@@ -27,11 +29,6 @@ from peoplecli.scoring.settings import Settings
 from peoplecli.scoring.totals import ScoreSummary
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
-
-if TYPE_CHECKING:
-    from peoplecli.evaluation.evaluate import Evaluation
-    from peoplecli.exporting.export import Export
-    from peoplecli.prediction.predict import Predictions
 
 
 @installed_packages()
@@ -96,7 +93,7 @@ def load(model: StrPath, *, home: StrPath | None = None) -> Model:
 
 @installed_packages()
 def evaluate(
-    model: Model,
+    model: Model | StrPath,
     data: Source | None = None,
     *,
     split: Split | None = None,
@@ -104,12 +101,12 @@ def evaluate(
     by: str | None = None,
     options: ReadOptions | None = None,
     progress: Progress | None = None,
-) -> "Evaluation":
+) -> Evaluation:
     """Measure a model on `data`, or else on its own test (the default) or train `split`."""
     from peoplecli.evaluation.evaluate import evaluate_model
 
     return evaluate_model(
-        model,
+        _loaded(model),
         data,
         split=split,
         threshold=threshold,
@@ -121,28 +118,29 @@ def evaluate(
 
 @installed_packages()
 def predict(
-    model: Model,
+    model: Model | StrPath,
     data: Source,
     *,
     threshold: float | None = None,
     coverage: float | None = None,
     options: ReadOptions | None = None,
     progress: Progress | None = None,
-) -> "Predictions":
+) -> Predictions:
     """Predict for every row of a frame or file, in memory. `score` streams instead."""
     from peoplecli.prediction.predict import Predictor
 
-    predictor = Predictor(model, threshold, coverage, progress or silent)
+    predictor = Predictor(_loaded(model), threshold, coverage, progress or silent)
     return predictor.table(data, options or ReadOptions())
 
 
 @installed_packages()
 def export_onnx(
-    model: Model, path: StrPath | None = None, *, progress: Progress | None = None
-) -> "Export":
+    model: Model | StrPath, path: StrPath | None = None, *, progress: Progress | None = None
+) -> Export:
     """Write the model as one ONNX file, by default to its home's exports, if it passes parity."""
     from peoplecli.exporting.export import export_model
 
+    model = _loaded(model)
     destination = export_path_of(model) if path is None else Path(path)
     if destination.suffix.lower() != ".onnx":
         raise UsageError(f"An export's name ends in .onnx, and {destination} does not.")
@@ -211,7 +209,7 @@ def _engine(
         export = OnnxEngine.from_file(Path(model))
         settings.check(export.card)
         return export
-    model = model if isinstance(model, Model) else load(model, home=home)
+    model = _loaded(model, home)
     settings.check(model.contents.card)
     if name == "onnx":
         return _current_export(model, progress)
@@ -228,6 +226,10 @@ def _current_export(model: Model, progress: Progress) -> OnnxEngine:
     why = ", from an earlier training" if state == "stale" else ""
     progress(Note(f"{export_path_of(model)} is {state}{why}. Exporting first."))
     return OnnxEngine.from_file(export_onnx(model, progress=progress).path)
+
+
+def _loaded(model: Model | StrPath, home: StrPath | None = None) -> Model:
+    return model if isinstance(model, Model) else load(model, home=home)
 
 
 def _names(names: Sequence[str]) -> list[str]:

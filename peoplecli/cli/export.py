@@ -10,6 +10,7 @@ def onnx(context: typer.Context, names: shared.Names = None, as_json: shared.Jso
     from peoplecli import export_onnx
     from peoplecli.cli.progress import shown_progress
     from peoplecli.cli.terminal import print_json, say, show, table
+    from peoplecli.exporting.results import TOLERANCE, parity_rows
 
     models = shared.load_models(context.obj, names)
     with shown_progress() as progress:
@@ -17,8 +18,6 @@ def onnx(context: typer.Context, names: shared.Names = None, as_json: shared.Jso
     if as_json:
         print_json(exports)
         return
-
-    from peoplecli.exporting.parity import TOLERANCE, parity_rows
 
     for export in exports:
         say(f"{export.name}: parity with PyTorch, within {TOLERANCE:g}", "bold")

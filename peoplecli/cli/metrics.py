@@ -3,8 +3,8 @@
 from rich.text import Text
 
 from peoplecli.cli.terminal import say, show, table
-from peoplecli.evaluation.evaluate import Evaluation
 from peoplecli.evaluation.groups import SMALL_GROUP
+from peoplecli.evaluation.results import Evaluation
 from peoplecli.evaluation.tables import class_rows, gap_sentence, group_rows, headline_rows
 from peoplecli.messages import quoted, shortened
 

@@ -11,7 +11,7 @@ from peoplecli.messages import quoted, shortened
 from peoplecli.tables.options import ReadOptions
 
 if TYPE_CHECKING:
-    from peoplecli.prediction.predict import Prediction
+    from peoplecli.prediction.results import Prediction
 
 
 def predict(

@@ -11,7 +11,7 @@ from peoplecli.errors import DataError, UsageError
 from peoplecli.tables.options import ReadOptions
 
 if TYPE_CHECKING:
-    from peoplecli.evaluation.evaluate import Evaluation
+    from peoplecli.evaluation.results import Evaluation
     from peoplecli.model.trained import Model
 
 

@@ -1,18 +1,15 @@
 """Evaluates a saved model on one of its splits, or on new rows."""
 
-from dataclasses import dataclass
-
 from peoplecli.arrays import Floats, Integers
 from peoplecli.choices import Split, check_choice
 from peoplecli.evaluation.groups import (
-    Gap,
-    GroupMetrics,
     Groups,
     group_metrics,
     groups_of_cells,
     largest_gaps,
 )
 from peoplecli.evaluation.metrics import Metrics, measure
+from peoplecli.evaluation.results import Evaluation
 from peoplecli.events import Progress
 from peoplecli.model.splits import Labelled, file_of, read_new, read_split, split_label
 from peoplecli.model.trained import Model
@@ -20,17 +17,6 @@ from peoplecli.networks.engine import TorchEngine
 from peoplecli.tables.names import fold
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
-
-
-@dataclass(frozen=True, kw_only=True)
-class Evaluation(Metrics):
-    """A model's metrics on the rows that `source` describes, and by group if that was asked."""
-
-    source: str
-    threshold: float | None
-    by: str | None = None
-    groups: list[GroupMetrics] | None = None
-    gaps: list[Gap] | None = None
 
 
 def evaluate_model(

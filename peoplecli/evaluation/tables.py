@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from peoplecli.evaluation.evaluate import Evaluation
 from peoplecli.evaluation.groups import Gap
 from peoplecli.evaluation.intervals import Interval
+from peoplecli.evaluation.results import Evaluation
 from peoplecli.figures import decimal, decimals, percent, percents
 from peoplecli.messages import quoted, shortened
 

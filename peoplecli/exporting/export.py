@@ -1,6 +1,5 @@
 """Builds an export, checks it, and only then writes it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
@@ -9,24 +8,13 @@ from peoplecli.errors import ModelError
 from peoplecli.events import Advance, Note, Progress
 from peoplecli.exporting.core import core_graph
 from peoplecli.exporting.graph import public_graph
-from peoplecli.exporting.parity import TOLERANCE, ParityCheck, check_parity
+from peoplecli.exporting.parity import check_parity
+from peoplecli.exporting.results import TOLERANCE, Export
 from peoplecli.files import write_bytes
 from peoplecli.messages import quoted
 from peoplecli.model.trained import Model
 from peoplecli.networks.engine import TorchEngine
 from peoplecli.scoring.runtime import OnnxEngine
-
-
-@dataclass(frozen=True, kw_only=True)
-class Export:
-    """A written export, and its parity with PyTorch over all of the `checks`."""
-
-    name: str
-    path: Path
-    rows_checked: int
-    max_abs_diff: float
-    label_mismatches: int
-    checks: list[ParityCheck]
 
 
 def build_export(model: Model) -> OnnxEngine:

@@ -1,6 +1,5 @@
 """Holds an export to PyTorch, through the scorer's own code and through the public inputs."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,29 +7,14 @@ from numpy.typing import NDArray
 
 from peoplecli.arrays import Floats
 from peoplecli.exporting.probes import edge_rows, real_rows
+from peoplecli.exporting.results import TOLERANCE, ParityCheck
 from peoplecli.model.trained import Model
 from peoplecli.networks.engine import TorchEngine
 from peoplecli.schema.columns import FIRST_LEVEL, MISSING, CategoryColumn
 from peoplecli.schema.rows import Rows
 from peoplecli.scoring.runtime import OnnxEngine, open_session
 
-TOLERANCE = 1e-4
 _UNSEEN_TEXT = "a value that no training row held"
-
-
-@dataclass(frozen=True, kw_only=True)
-class ParityCheck:
-    """`max_abs_diff` is infinite if any probability is not finite."""
-
-    kind: str
-    through: str
-    rows: int
-    max_abs_diff: float
-    label_mismatches: int
-
-    @property
-    def passed(self) -> bool:
-        return self.max_abs_diff <= TOLERANCE and not self.label_mismatches
 
 
 def check_parity(model: Model, export: OnnxEngine) -> list[ParityCheck]:
@@ -84,18 +68,3 @@ def _spelt(column: CategoryColumn, codes: NDArray[Any]) -> NDArray[np.object_]:
     cases = (str, str.lower, str.upper, str.title)
     texts = [cases[at % 4](words.get(code, _UNSEEN_TEXT)) for at, code in enumerate(codes.tolist())]
     return np.array(texts, dtype=object)
-
-
-def parity_rows(checks: list[ParityCheck]) -> list[list[str]]:
-    """As rows of text, headings first."""
-    return [["rows", "through", "checked", "max difference", "label mismatches", "result"]] + [
-        [
-            check.kind,
-            check.through,
-            f"{check.rows:,}",
-            f"{check.max_abs_diff:.1e}",
-            str(check.label_mismatches),
-            "pass" if check.passed else "FAIL",
-        ]
-        for check in checks
-    ]

@@ -1,41 +1,19 @@
 """Predicts for a frame, or for one person."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
-from peoplecli.arrays import Floats
 from peoplecli.events import Progress
 from peoplecli.model.background import background_rows
 from peoplecli.model.trained import Model
 from peoplecli.networks.engine import TorchEngine
 from peoplecli.prediction.person import read_person
+from peoplecli.prediction.results import Prediction, Predictions
 from peoplecli.prediction.shapley import shapley
 from peoplecli.schema.reading import Batch, RowReader
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Predictions:
-    """One label for each row, and `[rows, classes]` probabilities. `sets` needs a coverage."""
-
-    classes: list[str]
-    labels: list[str]
-    probabilities: Floats
-    sets: list[list[str]] | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Prediction:
-    """`baseline` and the `contributions` add up to the predicted class's probability."""
-
-    prediction: str
-    probabilities: dict[str, float]
-    prediction_set: list[str] | None = None
-    baseline: float | None = None
-    contributions: dict[str, float] | None = None
 
 
 class Predictor:

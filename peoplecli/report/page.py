@@ -8,12 +8,14 @@ from peoplecli import __version__
 from peoplecli.choices import Split
 from peoplecli.evaluation import tables
 from peoplecli.evaluation.bootstrap import bootstrap_intervals
-from peoplecli.evaluation.evaluate import Evaluation, evaluation_of, groups_in
+from peoplecli.evaluation.evaluate import evaluation_of, groups_in
 from peoplecli.evaluation.groups import SMALL_GROUP, Groups, groups_of_codes, groups_of_numbers
 from peoplecli.evaluation.importance import SHUFFLES, Importance, permutation_importance
+from peoplecli.evaluation.results import Evaluation
 from peoplecli.events import Advance, Progress, silent
 from peoplecli.exporting.export import build_export
-from peoplecli.exporting.parity import TOLERANCE, check_parity, parity_rows
+from peoplecli.exporting.parity import check_parity
+from peoplecli.exporting.results import TOLERANCE, parity_rows
 from peoplecli.files import write_bytes
 from peoplecli.messages import printable
 from peoplecli.model.splits import Labelled, read_new, read_split

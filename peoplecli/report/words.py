@@ -2,8 +2,8 @@
 
 import shlex
 
-from peoplecli.evaluation.evaluate import Evaluation
 from peoplecli.evaluation.importance import Importance
+from peoplecli.evaluation.results import Evaluation
 from peoplecli.figures import percent, percents
 from peoplecli.messages import counted, listed, quoted
 from peoplecli.model.trained import Model

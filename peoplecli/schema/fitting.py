@@ -59,7 +59,7 @@ def _fit(column: TypedColumn, values: pl.Series) -> Column | LeftOut:
     if column.kind != "text":
         return _fit_number(column, values.to_numpy())
     fitted = _fit_category(column, values)
-    if not fitted.levels:
+    if not fitted.levels and not fitted.missing:
         return LeftOut(column.name, "no value is common enough to learn from", fitted.missing)
     if not column.declared and max(fitted.shares) == 1:
         return LeftOut(column.name, "constant", 0.0)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from peoplecli.scoring.runtime import OnnxEngine
 from peoplecli.scoring.settings import Settings
 from peoplecli.scoring.shards import Outcome, Shard, score_shard
 
+_POLL_SECONDS = 0.1
 _CONNECT_SECONDS = 4
 _FIRST_WORKER_SECONDS = 10
 _REPLACEMENT_SECONDS = 60
@@ -21,8 +22,6 @@ def score_on_cluster(
     address: str, export: bytes, shards: Sequence[Shard], settings: Settings, *, skip_existing: bool
 ) -> Iterator[tuple[Shard, Outcome]]:
     """Each shard's outcome as it finishes. Dask redoes the task of a worker that dies."""
-    import distributed
-
     with _connected(address) as client:
         # As a task's result, not scattered data: Dask can make it again if its holder dies.
         model = client.submit(bytes, export)
@@ -34,10 +33,10 @@ def score_on_cluster(
         }
         deadline = time.monotonic() + _FIRST_WORKER_SECONDS
         while tasks:
-            with suppress(TimeoutError, distributed.client.FuturesCancelledError):
-                distributed.wait(list(tasks), timeout=1, return_when="FIRST_COMPLETED")
+            time.sleep(_POLL_SECONDS)
             for task in [task for task in tasks if task.done()]:
-                yield tasks[task], _outcome(task, tasks.pop(task))
+                shard = tasks.pop(task)
+                yield shard, _outcome(task, shard)
             if tasks and _has_workers(client, address):
                 deadline = time.monotonic() + _REPLACEMENT_SECONDS
             elif tasks and time.monotonic() > deadline:

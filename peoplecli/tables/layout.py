@@ -127,8 +127,8 @@ class _Reading:
         top = self.header or self._first_row()
         skip = top.end if self.header else top.start
         body = [row for row in self.rows if row.start >= skip and not row.commented]
-        names = self._names(self.header) if self.header else list(self.given or ())
-        names, width, trailing = _shape(names or None, body, self.width)
+        named = self._names(self.header) if self.header else list(self.given or ())
+        names, width, trailing = _shape(named or None, body, self.width)
         delimiter = delimiter_of(self.separator)
         first = self.lines[(body[0] if body else top).start]
         return Layout(
@@ -146,8 +146,8 @@ class _Reading:
         first, *rest = row.fields
         if first == "#" and self.separator == SPACES:
             return rest
-        if first.startswith("# ") and fold(first) not in self.wanted:
-            return [first[2:], *rest] if fold(first[2:]) in self.wanted else row.fields
+        if re.match("# (?!of )", first) and fold(first) not in self.wanted:
+            return [first[2:], *rest]
         return row.fields
 
     def _matches(self, row: _Row) -> int:
@@ -212,7 +212,9 @@ def _data_votes(fields: Sequence[str], below: Sequence[_Row]) -> list[int]:
     """For each field: 1 if it is like the values under it, -1 if like a name, 0 if unclear."""
     if list(fields) == [str(number) for number in range(len(fields))]:
         return [-1] * len(fields)  # The names that pandas gives to unnamed columns.
-    rows = [row.fields for row in below if len(row.fields) == len(fields)][:50]
+    rows = [row.fields for row in below if len(row.fields) == len(fields) and row.fields != fields][
+        :50
+    ]
     votes = []
     for position, field in enumerate(fields):
         column = [row[position].strip() for row in rows if row[position].strip()]

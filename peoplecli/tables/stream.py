@@ -3,13 +3,14 @@
 import gzip
 import io
 import os
+import select
 import stat
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from peoplecli.errors import DataError
 
@@ -54,6 +55,20 @@ def _size(file: io.BufferedReader) -> int | None:
     return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
+class _Stdin(io.RawIOBase):
+    """Waits in short turns: once polars is loaded, a blocked read no longer ends on a signal."""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        # Windows cannot wait on a pipe, and a replaced stdin has no descriptor.
+        with suppress(OSError):
+            while not select.select([sys.stdin], [], [], 0.1)[0]:
+                pass
+        return cast(io.BufferedIOBase, sys.stdin.buffer).readinto1(buffer)
+
+
 def check_readable(path: str) -> None:
     if path == STDIN:
         return
@@ -67,11 +82,7 @@ def check_readable(path: str) -> None:
 def open_stream(path: str) -> Iterator[Stream]:
     check_readable(path)
     if path == STDIN:
-        stdin: io.BufferedReader = io.BufferedReader(cast(io.RawIOBase, sys.stdin.buffer))
-        try:
-            yield Stream("stdin", stdin)
-        finally:
-            stdin.detach()
+        yield Stream("stdin", io.BufferedReader(_Stdin()))
         return
     with ExitStack() as stack:
         try:

@@ -17,8 +17,7 @@ BLOCK_BYTES = 1 << 20
 # Left to choose among all encodings, chardet mistakes about one Windows-1252 table in seven.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 # chardet calls a file binary for a few escape sequences in its cells, so it is not shown them.
-_CONTROLS = bytes([*range(1, 9), *range(14, 32)])
-_HIDE_CONTROLS = bytes.maketrans(_CONTROLS, b" " * len(_CONTROLS))
+_HIDE_ESCAPES = bytes.maketrans(b"\x1b\x07\x08", b"   ")
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ class TextReader:
 
     def _detect(self, block: bytes) -> str | None:
         encoding = chardet.detect(
-            block.translate(_HIDE_CONTROLS), max_bytes=len(block), include_encodings=_ENCODINGS
+            block.translate(_HIDE_ESCAPES), max_bytes=len(block), include_encodings=_ENCODINGS
         )["encoding"]
         if encoding is None:
             raise DataError(

@@ -1,0 +1,40 @@
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import peoplecli
+from tests.support import customers
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PEOPLE_HOME", raising=False)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A home with gender, politics and churn, trained and exported. Tests must not change it."""
+    home = tmp_path_factory.mktemp("home")
+    data = home / "customers.csv"
+    customers(600).write_csv(data)
+    for arguments in (["gender"], ["politics"], ["churn", data, "churn"]):
+        peoplecli.export_onnx(peoplecli.train(*arguments, home=home))
+    return home
+
+
+@pytest.fixture
+def home(trained, tmp_path):
+    """The current folder, holding a copy of that home."""
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
+    return tmp_path

@@ -1,0 +1,75 @@
+"""Each statistic is held to scikit-learn or SciPy."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics as reference
+
+from peoplecli.evaluation.bootstrap import bootstrap_intervals
+from peoplecli.evaluation.intervals import newcombe, wilson
+from peoplecli.evaluation.metrics import measure
+from peoplecli.schema.columns import Target
+
+
+def made_up(n_classes, n_rows=300):
+    random = np.random.default_rng(n_classes)
+    weights = random.integers(1, 6, (n_rows, n_classes))  # Few values, so that there are ties.
+    probabilities = weights / weights.sum(axis=1, keepdims=True)
+    return np.array([random.choice(n_classes, p=p) for p in probabilities]), probabilities
+
+
+@pytest.mark.parametrize(("positive", "threshold"), [(1, None), (0, None), (1, 0.3)])
+def test_two_classes(positive, threshold):
+    labels, probabilities = made_up(2)
+    found = measure("m", Target("y", ["a", "b"], "ab"[positive]), labels, probabilities, threshold)
+    predicted = np.where(probabilities[:, positive] >= (threshold or 0.5), positive, 1 - positive)
+    expected = reference.precision_recall_fscore_support(
+        labels, predicted, average="binary", pos_label=positive
+    )
+    assert (found.precision, found.recall, found.f1) == pytest.approx(expected[:3])
+    assert found.roc_auc == pytest.approx(
+        reference.roc_auc_score(labels == positive, probabilities[:, positive])
+    )
+    assert found.confusion == reference.confusion_matrix(labels, predicted).tolist()
+    assert found.baseline_accuracy == np.bincount(labels).max() / len(labels)
+
+
+def test_many_classes():
+    labels, probabilities = made_up(5)
+    found = measure("m", Target("y", list("abcde")), labels, probabilities)
+    predicted = probabilities.argmax(axis=1)
+    expected = reference.precision_recall_fscore_support(labels, predicted, average="macro")
+    assert (found.precision, found.recall, found.f1) == pytest.approx(expected[:3])
+    assert found.accuracy == reference.accuracy_score(labels, predicted)
+    assert found.log_loss == pytest.approx(reference.log_loss(labels, probabilities))
+    assert found.roc_auc == pytest.approx(
+        reference.roc_auc_score(labels, probabilities, multi_class="ovr")
+    )
+
+
+def test_undefined_metrics_are_none():
+    found = measure(
+        "m", Target("y", ["a", "b"], "b"), np.zeros(4, int), np.tile([0.9, 0.1], (4, 1))
+    )
+    assert (found.precision, found.recall, found.f1, found.roc_auc) == (None,) * 4
+
+
+@pytest.mark.parametrize(("count", "total"), [(0, 10), (32, 40), (40, 40), (1, 1), (5_000, 16_281)])
+def test_wilson(count, total):
+    assert wilson(count, total) == pytest.approx(
+        stats.binomtest(count, total).proportion_ci(method="wilson")
+    )
+
+
+def test_newcombe_against_his_worked_example():
+    assert newcombe(56 / 70, wilson(56, 70), 48 / 80, wilson(48, 80)) == pytest.approx(
+        (0.0524, 0.3339), abs=1e-4
+    )
+
+
+def test_bootstrap():
+    labels, probabilities = made_up(2)
+    losses = -np.log(probabilities[np.arange(len(labels)), labels])
+    expected = stats.bootstrap([losses], np.mean, method="percentile", rng=0).confidence_interval
+    found = bootstrap_intervals(Target("y", ["a", "b"], "b"), labels, probabilities)
+    assert found["log_loss"] == pytest.approx(expected, abs=0.006)

@@ -1,0 +1,131 @@
+import base64
+import json
+import zlib
+
+import numpy as np
+import onnx
+import polars as pl
+import pytest
+from onnx import numpy_helper
+
+import peoplecli
+from peoplecli.exporting import export as exporter
+from tests.support import ROOT, customers, ok, plain_onnx, refused, train_on
+
+
+def test_the_file_is_as_the_format_says(home, trained):
+    path = home / "exports" / "churn.onnx"
+    model = onnx.load(path)
+    onnx.checker.check_model(model, full_check=True)
+    double, string = onnx.TensorProto.DOUBLE, onnx.TensorProto.STRING
+    inputs = {each.name: each.type.tensor_type.elem_type for each in model.graph.input}
+    assert inputs == {
+        "age": double,
+        "spend": double,
+        "city": string,
+        "active": string,
+        "joined": double,
+    }
+    assert [each.name for each in model.graph.output] == ["label", "probabilities"]
+    metadata = {each.key: each.value for each in model.metadata_props}
+    assert (metadata["format_version"], json.loads(metadata["classes"])) == ("1", ["leave", "stay"])
+    assert metadata["fingerprint"] == ok("info", "churn", "--json").json[0]["fingerprint"]
+    core = zlib.decompress(base64.b64decode(metadata["core"]))
+    for private in (str(trained), str(ROOT), "site-packages", "customers.csv", "background"):
+        assert private.encode() not in path.read_bytes() + core
+
+
+def test_json_and_parity_table(home):
+    (result,) = ok("export", "onnx", "politics", "--json").json
+    assert result["rows_checked"] > 240
+    assert result["max_abs_diff"] <= 1e-4
+    assert result["label_mismatches"] == 0
+    assert ok("export", "onnx", "politics").out.count("pass") == 4
+
+
+def corrupt_weights(graph):
+    weight = max(graph.initializer, key=lambda tensor: np.prod(tensor.dims))
+    weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight) * 1.01, weight.name))
+
+
+def corrupt_lookup(graph):
+    table = next(a for node in graph.node for a in node.attribute if a.name == "values_int64s")
+    table.ints[:] = table.ints[::-1]
+
+
+def corrupt_labels(graph):
+    table = next(a for node in graph.node for a in node.attribute if a.name == "values_strings")
+    table.strings[:] = table.strings[::-1]
+
+
+@pytest.mark.parametrize(
+    ("stage", "corrupt"),
+    [
+        ("core_graph", corrupt_weights),
+        ("public_graph", corrupt_lookup),
+        ("public_graph", corrupt_labels),
+    ],
+)
+def test_a_corrupted_graph_fails_parity_and_is_not_written(home, monkeypatch, stage, corrupt):
+    build = getattr(exporter, stage)
+
+    def corrupted(*arguments):
+        model = build(*arguments)
+        corrupt(model.graph)
+        return model
+
+    monkeypatch.setattr(exporter, stage, corrupted)
+    before = {path: path.read_bytes() for path in (home / "exports").iterdir()}
+    refused("export", "onnx", "politics", saying=["failed parity", "not written"])
+    assert {path: path.read_bytes() for path in (home / "exports").iterdir()} == before
+
+
+def test_awkward_names_export_cleanly():
+    names = {"age": "label", "spend": "", "city": "input_label", "active": "people/core/codes"}
+    frame = customers(100).drop("joined").rename(names)
+    train_on(frame, "--positive", "leave")
+    scored = ok("score", "m", "m.csv")
+    inputs = [each.name for each in onnx.load("exports/m.onnx").graph.input]
+    assert inputs == ["input_input_label", "input_", "input_label", "people/core/codes"]
+    labels, found = plain_onnx("exports/m.onnx", frame)
+    assert found == pytest.approx(scored.probabilities, abs=1e-6)
+    assert labels.tolist() == scored.table["prediction"].to_list()
+
+
+def random_column(kind, random, n_rows):
+    if kind == "number":
+        cells = pl.Series(
+            random.normal(random.choice([0, 1.7e9]), 10.0 ** random.integers(-2, 3), n_rows)
+        )
+    else:
+        levels = {
+            "boolean": ["yes", "no"],
+            "category": ["a b", "ß", "İ", "NA", "7"],
+            "wide": range(70),
+        }
+        cells = pl.Series(
+            random.choice([f"{x}" if kind != "wide" else f"w{x}" for x in levels[kind]], n_rows)
+        )
+    return cells.scatter(np.flatnonzero(random.random(n_rows) < random.choice([0, 0.2])), None)
+
+
+@pytest.mark.parametrize(
+    ("seed", "network", "kinds"),
+    [
+        (0, "ensemble", ["number"]),
+        (1, "ensemble", ["category", "boolean", "wide"]),
+        (2, "mlp", ["wide"]),
+        (3, "transformer", ["number", "boolean", "category"]),
+        (4, "linear", ["number", "category", "boolean", "wide"]),
+    ],
+)
+def test_a_random_schema_exports_within_parity(seed, network, kinds):
+    random = np.random.default_rng(seed)
+    chosen = [*kinds, *random.choice(kinds, random.integers(0, 3) * bool(seed))]
+    frame = pl.DataFrame(
+        {f"c{at}": random_column(kind, random, 900) for at, kind in enumerate(chosen)}
+    )
+    frame = frame.with_columns(y=random.integers(random.integers(2, 6), size=900))
+    model = peoplecli.train("m", frame, "y", network=network, epochs=2)
+    found = plain_onnx(peoplecli.export_onnx(model).path, frame)[1]
+    assert found == pytest.approx(peoplecli.predict(model, frame).probabilities, abs=1e-4)

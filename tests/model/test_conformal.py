@@ -1,0 +1,54 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import peoplecli
+from peoplecli.model.conformal import Calibration
+from tests.support import customers, ok, refused, save, train_on
+
+
+@pytest.mark.parametrize(("n_rows", "rank"), [(9, 9), (19, 18), (100, 91)])
+def test_the_cut_off_is_the_conformal_quantile(n_rows, rank):
+    p = np.random.default_rng(0).random(n_rows)
+    calibration = Calibration.fit(np.stack([p, 1 - p], axis=1), np.zeros(n_rows, int))
+    assert calibration.floor(0.9) == pytest.approx(np.sort(p)[-rank], abs=1e-5)
+
+
+def test_a_thinned_calibration_errs_towards_more_coverage():
+    p = np.random.default_rng(0).random(50_000)
+    floor = Calibration.fit(np.stack([p, 1 - p], axis=1), np.zeros(len(p), int)).floor(0.9)
+    assert 0.9 < np.mean(p >= floor) < 0.901
+
+
+def test_sets_cover_fresh_rows():
+    model = peoplecli.train(
+        "m", customers(500), "churn", test=customers(3_000, 1), network="linear"
+    )
+    fresh = customers(5_000, seed=2)
+    sets = peoplecli.predict(model, fresh, coverage=0.95).sets
+    assert (
+        0.935
+        < np.mean([truth in own for truth, own in zip(fresh["churn"], sets, strict=True)])
+        < 0.965
+    )
+
+
+def test_sets_from_the_export_alone(home):
+    rows = customers(200, seed=3)
+    path = save("alone.onnx", (home / "exports/churn.onnx").read_bytes())
+    written = ok("score", path, save("t.csv", rows), "--coverage", 0.97).table["prediction_set"]
+    expected = peoplecli.predict(peoplecli.load("churn"), rows, coverage=0.97).sets
+    assert written.to_list() == ["|".join(own) for own in expected]
+    assert "leave|stay" in written
+
+
+def test_too_few_rows_for_the_coverage(home):
+    ok("sample", "--rows", 5, "-o", "rows.txt")
+    refused(
+        "score", "gender", "rows.txt", "--coverage", 0.99, saying=["99 held-out rows", "has 40"]
+    )
+
+
+def test_a_class_that_holds_the_joining_mark():
+    train_on(customers(100).with_columns(pl.col("churn") + "|x"))
+    refused("score", "m", "m.csv", "--coverage", 0.8, saying='"|"', status=2)

@@ -1,0 +1,93 @@
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from html import unescape
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from tests.support import customers, ok, refused, train_on
+
+CHROMIUM = shutil.which("chromium")
+HOSTILE = "<script>document.title='ran'</script>$\\x{\x1b[31m"
+# The report forbids scripts, so a page of the test's own holds it in a phone-wide frame.
+PROBE = """<iframe src="report.html" style="width: 375px; height: 700px; border: 0"></iframe>
+<pre id="found"></pre><script>
+onload = () => {
+  const page = frames[0].document;
+  found.textContent = JSON.stringify({
+    title: page.title,
+    text: page.body.innerText,
+    scripts: page.scripts.length,
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    images: [...page.images].map(image => [image.naturalWidth, image.alt]),
+    requests: frames[0].performance.getEntriesByType("resource").length,
+  });
+};
+</script>"""
+
+
+def in_a_browser(folder):
+    (folder / "probe.html").write_text(PROBE)
+    flags = [
+        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+        *("--disable-background-networking", "--disable-component-update"),
+        *("--allow-file-access-from-files", f"--user-data-dir={folder / 'profile'}", "--dump-dom"),
+        *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
+    ]
+    command = [CHROMIUM, *flags, (folder / "probe.html").as_uri()]
+    dom = subprocess.run(
+        command, capture_output=True, encoding="utf-8", timeout=120, check=True
+    ).stdout
+    return json.loads(unescape(re.search(r'<pre id="found">(.*?)</pre>', dom, re.DOTALL)[1]))
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+def test_in_chromium_with_eight_classes_forty_columns_and_hostile_names(tmp_path):
+    frame = customers(500).with_columns(
+        *((pl.col("spend") * at % 97).alias(f"measure_{at}") for at in range(1, 35)),
+        pl.col("city").replace("Paris", HOSTILE).alias(HOSTILE),
+        churn=(pl.col("age") // 8 % 8).cast(pl.String).replace("3", HOSTILE),
+    )
+    train_on(frame)
+    ok("report", "m", "-o", "report.html", "--by", HOSTILE, "--by", "age")
+    page = in_a_browser(tmp_path)
+    assert page["title"] == "m: model report"
+    assert (page["scripts"], page["overflow"], page["requests"]) == (0, 0, 0)
+    assert len(page["images"]) == 4
+    assert all(width > 0 and len(alt) > 40 for width, alt in page["images"])
+    assert "<script>document.title='ran'</script>" in page["text"]
+    assert "\x1b" not in page["text"]
+
+
+def test_holds_every_section_and_no_local_path(home):
+    ok("report", "gender")
+    page = Path("gender.html").read_text(encoding="utf-8")
+    assert re.findall("<h2>(.*?)</h2>", page) == [
+        *("Summary", "Metrics", "Confusion matrix", "Curves", "Permutation importance"),
+        *("Results by group", "Schema", "Export parity", "How to reproduce this model"),
+    ]
+    assert f"{ok('eval', 'gender', '--json').json[0]['accuracy']:.1%}" in page
+    assert "synthetic" in page
+    assert "not for decisions about real people" in page
+    assert str(home) not in page
+    assert "http" not in page.replace("http-equiv", "")
+
+
+def test_the_command_reproduces_the_model():
+    train_on(customers(200), "--seed", 3, "--ignore", "city", "--holdout", 0, "--missing", "n a")
+    before = Path("models/m.safetensors").read_bytes()
+    ok("report", "m")
+    page = Path("m.html").read_text(encoding="utf-8")
+    assert "flatters" in page
+    Path("models/m.safetensors").unlink()
+    ok(*shlex.split(unescape(re.search("<pre><code>(.*?)</code>", page)[1]))[1:])
+    assert Path("models/m.safetensors").read_bytes() == before
+
+
+def test_cannot_overwrite_a_table(home):
+    refused("report", "churn", "-o", "customers.csv", saying=".html", status=2)

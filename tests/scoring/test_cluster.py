@@ -1,0 +1,126 @@
+"""A real scheduler and real worker processes, all bound to 127.0.0.1."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from peoplecli.scoring import cluster as clusters
+from tests.support import ok, refused, save, spawn
+
+distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 90
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return found
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.processes = folder, []
+        # Workers run elsewhere, and cannot import torch or see the models folder.
+        folder.mkdir()
+        (folder / "torch.py").write_text("raise ImportError('no torch on workers')")
+        file = folder / "scheduler.json"
+        self.start("scheduler", "--port", "0", "--scheduler-file", file)
+        wait_for(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
+        self.address = json.loads(file.read_text())["address"]
+
+    def start(self, *arguments):
+        local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command = [sys.executable, "-m", "dask", *map(str, arguments), *local]
+        environment = os.environ | {"PYTHONPATH": str(self.folder)}
+        process = subprocess.Popen(
+            command, cwd=self.folder, env=environment, stderr=subprocess.DEVNULL
+        )
+        self.processes.append(process)
+        return process
+
+    def add_workers(self, count):
+        workers = [
+            self.start("worker", self.address, "--nthreads", 1, "--no-nanny") for _ in range(count)
+        ]
+        with distributed.Client(self.address) as client:
+            client.wait_for_workers(count, timeout=90)
+        return workers
+
+
+@pytest.fixture
+def cluster(home):
+    started = Cluster(home / "elsewhere")
+    yield started
+    for process in started.processes:
+        process.kill()
+        process.wait()
+
+
+def outputs(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("*.tsv")}
+
+
+def test_outputs_equal_local_ones_though_a_worker_is_killed(cluster):
+    inputs = [f"day{at}.txt" for at in range(6)]
+    for seed, path in enumerate(inputs):
+        ok("sample", "--rows", 250_000, "--seed", seed, "-o", path)
+    workers = cluster.add_workers(2)
+    arguments = ["score", "gender", *inputs, "--keep", "age"]
+    process = spawn(*arguments, "-o", "remote/", "--cluster", cluster.address)
+    wait_for(lambda: len(list(Path("remote").glob(".*.partial"))) == 2)
+    workers[0].kill()
+    err = process.communicate(timeout=120)[1].decode()
+    assert process.returncode == 0, err
+    assert "Scored 1,500,000 rows" in err
+    ok(*arguments, "-o", "local/")
+    assert len(outputs("local")) == 6
+    assert outputs("remote") == outputs("local")
+
+    Path("remote/day3.scored.tsv").unlink()
+    resumed = ok(*arguments, "-o", "remote/", "--cluster", cluster.address, "--skip-existing")
+    assert "skipped 5 outputs" in resumed.err
+    assert outputs("remote") == outputs("local")
+
+    bad = save("bad.txt", Path(inputs[0]).read_text()[:2_000].rpartition("\n")[0] + "\n1\t2\n")
+    remote = ["score", "gender", bad, "-o", "remote/", "--cluster", cluster.address]
+    refused(*remote, saying=["bad.txt, line", "found 2 fields"])
+    ok(*remote, "--on-error", "skip", "--rejects", "rejects.tsv")
+    assert "found 2 fields" in Path("rejects.tsv").read_text()
+
+
+def test_a_cluster_with_no_workers(cluster, monkeypatch):
+    monkeypatch.setattr(clusters, "_FIRST_WORKER_SECONDS", 0.5)
+    refused(
+        "score",
+        "churn",
+        "customers.csv",
+        "-o",
+        "out/",
+        "--cluster",
+        cluster.address,
+        saying="no workers",
+    )
+
+
+def test_an_unreachable_scheduler_is_no_local_run(home):
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
+        refused(
+            "score",
+            "churn",
+            "customers.csv",
+            "-o",
+            "out/",
+            "--cluster",
+            address,
+            saying=["Cannot reach", address],
+        )
+    assert not Path("out").exists()

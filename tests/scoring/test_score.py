@@ -1,0 +1,173 @@
+import os
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from tests.support import customers, ok, refused, save
+
+pytestmark = pytest.mark.usefixtures("home")
+
+
+def test_many_blocks_keep_their_order_on_any_number_of_threads():
+    rows = customers(70_000)
+    one, many = (
+        ok("score", "churn", save("t.csv", rows), "--keep", "id", "--threads", n) for n in (1, 4)
+    )
+    assert one.out == many.out
+    assert one.table["id"].equals(rows["id"])
+    alone = ok("score", "churn", save("one.csv", rows[66_000]))
+    assert alone.probabilities[0] == pytest.approx(one.probabilities[66_000], abs=1e-5)
+    for label, count in one.table["prediction"].value_counts().iter_rows():
+        assert any(line.split()[:2] == [label, f"{count:,}"] for line in one.err.splitlines())
+
+
+@pytest.mark.parametrize("name", ["gender", "politics"])
+def test_both_engines_agree(name):
+    ok("sample", "--rows", 6_500, "-o", "rows.txt")
+    onnx, torch = (
+        ok("score", name, "rows.txt", "--engine", engine) for engine in ("onnx", "torch")
+    )
+    assert abs(onnx.probabilities - torch.probabilities).max() < 1e-4
+    classes = [column.removeprefix("p_") for column in onnx.table.columns[1:]]
+    assert onnx.table["prediction"].to_list() == [
+        classes[at] for at in onnx.probabilities.argmax(1)
+    ]
+
+
+def test_threshold():
+    result = ok("score", "churn", "customers.csv", "--threshold", 0.9)
+    assert (result.table["prediction"] == "stay").to_list() == (
+        result.probabilities[:, 1] >= 0.9
+    ).tolist()
+    refused(
+        "score", "politics", "customers.csv", "--threshold", 0.9, saying="two classes", status=2
+    )
+
+
+def test_a_stale_export_is_replaced_first():
+    ok("sample", "--rows", 20, "-o", "rows.txt")
+    ok("train", "politics", "--seed", 5, "--epochs", 5)
+    assert ok("info", "politics", "--json").json[0]["export"] == "stale"
+    result = ok("score", "politics", "rows.txt")
+    assert "earlier training" in result.err
+    expected = ok("score", "politics", "rows.txt", "--engine", "torch").probabilities
+    assert result.probabilities == pytest.approx(expected, abs=1e-4)
+
+
+def with_bad_rows(n_rows):
+    lines = customers(n_rows).write_csv().splitlines()
+    lines[2] = lines[2].replace(",", ",x", 2)
+    lines[-3] = "too,short"
+    return "\n".join(lines)
+
+
+def test_stop_names_the_first_bad_row_and_keeps_the_earlier_output():
+    save("out.tsv", "earlier")
+    arguments = ["score", "churn", save("t.csv", with_bad_rows(10)), "-o", "out.tsv"]
+    refused(*arguments, saying=["t.csv, line 3", '"age"'])
+    assert Path("out.tsv").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("output", ["out.tsv", "out/"])
+def test_skip_accounts_for_every_row(output):
+    path = save("t.csv", with_bad_rows(40_000))
+    result = ok(
+        "score",
+        "churn",
+        path,
+        "-o",
+        output,
+        "--on-error",
+        "skip",
+        "--rejects",
+        "bad.csv",
+        "--keep",
+        "id",
+    )
+    rejects = pl.read_csv("bad.csv")
+    assert rejects.select("file", "line", "column").rows() == [
+        ("t.csv", 3, "age"),
+        ("t.csv", 39_999, None),
+    ]
+    assert "rejected 2 of 40,000" in result.err
+    scored = pl.read_csv(output if output == "out.tsv" else "out/t.scored.tsv", separator="\t")
+    assert scored["id"].to_list() == [at for at in range(40_000) if at not in (1, 39_997)]
+
+
+def test_every_row_bad_is_a_failure_with_its_rejects():
+    path = save("t.csv", customers(4).with_columns(age=pl.lit("old")))
+    refused(
+        "score",
+        "churn",
+        path,
+        "-o",
+        "out.tsv",
+        "--on-error",
+        "skip",
+        "--rejects",
+        "bad.csv",
+        saying="Every row",
+    )
+    assert pl.read_csv("bad.csv").height == 4
+    assert not Path("out.tsv").exists()
+
+
+def test_many_inputs_into_one_output_or_a_folder():
+    first, second = (
+        save("a.csv", customers(5)),
+        save("b.tsv", customers(7, 1).write_csv(separator="\t")),
+    )
+    joined = ok("score", "churn", first, second).out.splitlines()
+    ok("score", "churn", first, second, "-o", "out/")
+    a, b = (Path(f"out/{stem}.scored.tsv").read_text().splitlines() for stem in "ab")
+    assert joined == a + b[1:]
+
+
+@pytest.mark.parametrize(
+    ("flags", "saying"),
+    [
+        (["-o", "t.csv"], "input"),
+        (["-o", "link.csv"], "input"),
+        (["--on-error", "skip", "--rejects", "t.csv"], "input"),
+        (["-o", "o.csv", "--on-error", "skip", "--rejects", "./o.csv"], "output"),
+        (["--rejects", "bad.csv"], "--on-error skip"),
+        (["t.tsv", "-o", "out/"], "same stem"),
+        (["--keep", "prediction"], "two columns"),
+        (["--skip-existing"], "-o"),
+        (["--cluster", "tcp://127.0.0.1:1"], "DIR/"),
+    ],
+)
+def test_refused_before_any_work(home, flags, saying):
+    content = save("t.csv", customers(3)).read_bytes()
+    os.link("t.csv", "link.csv")
+    save("t.tsv", content)
+    before = set(home.iterdir())
+    refused("score", "churn", "t.csv", *flags, saying=saying, status=2)
+    assert set(home.iterdir()) == before
+    assert Path("t.csv").read_bytes() == content
+
+
+def test_skip_existing_redoes_only_what_changed():
+    inputs = [save(f"{stem}.csv", customers(20, seed)) for seed, stem in enumerate("abcd")]
+
+    def redone(*flags):
+        before = {path: path.stat().st_ino for path in Path("out").glob("*.tsv")}
+        result = ok("score", "churn", *inputs, "-o", "out/", "--skip-existing", *flags)
+        assert "Scored 80 rows" in result.err
+        return sorted(
+            p.name[0] for p in Path("out").glob("*.tsv") if p.stat().st_ino != before.get(p)
+        )
+
+    ok("score", "churn", *inputs[:3], "-o", "out/")
+    assert redone() == ["d"]
+    assert redone() == []
+    times = inputs[0].stat()
+    save("a.csv", inputs[0].read_bytes().replace(b"Paris", b"Paros"))
+    os.utime("a.csv", ns=(times.st_atime_ns, times.st_mtime_ns))
+    save("out/b.scored.tsv", "cut short")
+    assert redone() == ["a", "b"]
+    assert redone("--engine", "torch") == list("abcd")
+    ok("train", "churn", "--data", "customers.csv", "--target", "churn", "--epochs", 1)
+    assert redone("--engine", "torch") == list("abcd")
+    assert redone("--engine", "torch", "--keep", "id") == list("abcd")

@@ -1,0 +1,127 @@
+from datetime import UTC, datetime
+
+import numpy as np
+import polars as pl
+import pytest
+
+from peoplecli.tables.dates import read_dates
+from peoplecli.tables.numbers import read_numbers
+from tests.support import customers, ok, refused, save, train_on
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("$40,000", 40_000),
+        ("-$1,200.50", -1_200.5),
+        ("40 000", 40_000),
+        ("40\u00a0000,5", 40_000.5),
+        ("1'234.5", 1_234.5),
+        ("1.234,5 €", 1_234.5),
+        ("1,234,567", 1_234_567),
+        ("12,34,567", 1_234_567),
+        ("0,123", 0.123),
+        ("1.234", 1.234),
+        ("1e3", 1_000),
+        ("+1", 1),
+        (" 7 ", 7),
+        ("(12.5)", -12.5),
+        ("12.5-", -12.5),
+        ("\u22123", -3),
+        ("15%", 0.15),
+    ],
+)
+def test_number_spellings(text, value):
+    assert read_numbers(pl.Series([text]), None).values[0] == value
+
+
+@pytest.mark.parametrize(
+    "text", ["4O", "1,2,3", "1.2.3", "1 2", "--1", "inf", "1e999", "$", "-", "2²"]
+)
+def test_not_numbers(text):
+    assert read_numbers(pl.Series([text]), None).bad.all()
+
+
+def test_missing_numbers():
+    parsed = read_numbers(pl.Series(["NA", "N/A", "NaN", "null", "?", " ", "", None]), None)
+    assert np.isnan(parsed.values).all()
+    assert not parsed.bad.any()
+
+
+def test_two_decimal_marks_in_one_column_are_an_error():
+    assert read_numbers(pl.Series(["1.5", "2.5", "3,5"]), None).bad.tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(("cell", "separator"), [("1,234", "\t"), ("1.234", ";")])
+def test_a_doubtful_mark_needs_the_flag(home, cell, separator):
+    def file(spend):
+        frame = customers(1).with_columns(spend=pl.lit(spend))
+        return save("t.csv", frame.write_csv(separator=separator))
+
+    expected = ok("score", "churn", file("1234")).out
+    refused("score", "churn", file(cell), saying=["line 2", cell, "--decimal"])
+    assert (
+        ok("score", "churn", file(cell), "--decimal", "." if "," in cell else ",").out == expected
+    )
+
+
+def test_a_neighbouring_column_settles_the_mark(home):
+    def scores(age, spend):
+        frame = customers(1).with_columns(age=pl.lit(age), spend=pl.lit(spend))
+        return ok("score", "churn", save("t.tsv", frame.write_csv(separator="\t"))).out
+
+    assert scores("41,5", "40.000") == scores("41.5", "40,000") == scores("41.5", "40000")
+
+
+def test_types_come_from_the_whole_column():
+    def ending_in(cell):
+        frame = customers(5_001)
+        return frame.with_columns(frame["age"].cast(pl.String).scatter(5_000, cell))
+
+    assert "age     number" in train_on(ending_in("41.5"), "--epochs", 1).err
+    arguments = ["train", "m", "--data", save("t.csv", ending_in("4O")), "--target", "churn"]
+    refused(*arguments, saying=["line 5002", '"age"', '"4O"'])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2024-01-31 15:04:00",
+        "2024-01-31T15:04:00.000Z",
+        "2024-01-31 16:04:00+01",
+        "2024/1/31 15:04",
+        "31/01/2024 15:04",
+        "1/31/24 3:04 PM",
+        "31.01.2024 15:04",
+        "31-Jan-24 15:04",
+        "January 31st, 2024 15:04",
+        "Wed, 31 Jan 2024 10:04:00 -0500",
+    ],
+)
+def test_date_spellings(text):
+    expected = datetime(2024, 1, 31, 15, 4, tzinfo=UTC).timestamp()
+    assert read_dates(pl.Series([text]), None).values[0] == expected
+
+
+@pytest.mark.parametrize("text", ["1.2.10", "2024-13-01", "31/02/2024", "45000", "soon"])
+def test_not_dates(text):
+    assert read_dates(pl.Series([text]), None).bad.all()
+
+
+def test_doubtful_dates_need_the_flag(home):
+    def file(joined):
+        return save("t.csv", customers(1).with_columns(joined=pl.lit(joined)))
+
+    expected = ok("score", "churn", file("2022-02-01")).out
+    refused("score", "churn", file("01/02/2022"), saying="--date-order")
+    assert ok("score", "churn", file("01/02/2022"), "--date-order", "dmy").out == expected
+
+
+def test_missing_words_from_training_hold_for_scoring():
+    frame = customers(200).with_columns(pl.col("age").replace(20, -999))
+    train_on(frame, "--missing", "-999")
+    rows = [frame.head(1).with_columns(age=pl.lit(age, pl.Int64)) for age in (-999, None)]
+    first, second = ok(
+        "score", "m", save("t.csv", pl.concat(rows)), "--engine", "torch"
+    ).probabilities
+    assert first == pytest.approx(second)

@@ -1,0 +1,148 @@
+import signal
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import peoplecli
+from peoplecli.events import Advance, Epoch
+from peoplecli.training.folds import stratified_folds, stratified_sample
+from tests.support import customers, ok, refused, save, spawn, train_on
+
+
+def test_json_and_the_default_network():
+    path = save("t.csv", customers(100))
+    (result,) = ok("train", "m", "--data", path, "--target", "churn", "--json").json
+    assert (result["name"], result["network"], result["rows"]) == ("m", "ensemble", 80)
+    assert result["epochs"] >= result["best_epoch"] >= 1
+    assert result["seconds"] > 0
+
+
+@pytest.mark.parametrize("task", ["gender", "politics"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--network", "transformer", "--loss", "mse"],
+        ["--network", "mlp", "--loss", "cross-entropy"],
+        ["--network", "linear"],
+        ["--network", "ensemble"],
+        ["--recipe", "classic"],
+    ],
+)
+def test_any_network_and_loss_on_either_task(task, flags):
+    (result,) = ok("train", task, *flags, "--epochs", 2, "--json").json
+    assert result["epochs"] == 2
+    assert all(
+        result[flag[2:]] == value for flag, value in zip(flags[::2], flags[1::2], strict=True)
+    )
+
+
+def test_the_holdout_is_remembered_and_never_trained_on():
+    # Labels are noise, so only rows that were trained on can be predicted.
+    noise = np.random.default_rng(0).normal(size=(100, 61))
+    frame = pl.DataFrame(noise[:, 1:]).with_columns(churn=pl.Series(noise[:, 0] > 0))
+    model = peoplecli.train(
+        "m", save("t.csv", frame), "churn", network="mlp", recipe="classic", epochs=150, lr=0.3
+    )
+    train, test = (peoplecli.evaluate(model, split=split) for split in ("train", "test"))
+    assert (train.rows, test.rows) == (80, 20)
+    assert train.accuracy == 1
+    assert test.accuracy < 0.8
+
+
+def test_test_rows_do_not_steer_training():
+    data, found = customers(200), []
+    for seed in (1, 2):
+        model = peoplecli.train("m", data, "churn", test=customers(50, seed), epochs=3)
+        found.append(peoplecli.predict(model, data).probabilities)
+    assert np.array_equal(*found)
+
+
+def test_a_changed_file_stops_eval_of_a_split():
+    train_on(customers(100))
+    save("m.csv", customers(100, seed=1))
+    refused("eval", "m", saying="changed since training")
+
+
+def test_a_moved_project_still_finds_its_rows(tmp_path, monkeypatch):
+    (tmp_path / "a").mkdir()
+    monkeypatch.chdir("a")
+    train_on(customers(100))
+    monkeypatch.chdir(tmp_path)
+    Path("a").rename("b")
+    assert ok("--home", "b", "eval", "--json").json[0]["rows"] == 20
+
+
+def test_no_holdout_means_no_test_figures():
+    train_on(customers(100), "--holdout", 0)
+    refused("eval", "m", saying="no held-out")
+    refused("score", "m", "m.csv", "--coverage", 0.9, saying="held-out")
+    assert "flatter" in ok("eval", "m", "--data", "m.csv").err
+
+
+def test_stdin_keeps_its_test_figures():
+    ok(
+        "train",
+        "m",
+        "--data",
+        "-",
+        "--target",
+        "churn",
+        "--epochs",
+        1,
+        stdin=customers(100).write_csv(),
+    )
+    assert ok("eval", "m", "--json").json[0]["rows"] == 20
+    refused("eval", "m", "--split", "train", saying="stdin")
+
+
+def test_the_best_epoch_is_kept_and_progress_moves_within_one():
+    events = []
+    model = peoplecli.train("m", customers(300), "churn", progress=events.append)
+    epochs = [event for event in events if isinstance(event, Epoch)]
+    best = min(epochs, key=lambda epoch: epoch.validation_loss).epoch
+    assert model.contents.run.best_epoch == best < len(epochs) < 100
+    assert any(isinstance(e, Advance) and e.task == "Training" and 0 < e.done < 1 for e in events)
+    shorter = peoplecli.train("s", customers(300), "churn", epochs=best)
+    assert shorter.contents.card.fingerprint == model.contents.card.fingerprint
+
+
+@pytest.mark.parametrize("name", ["gender", "politics", "churn"])
+def test_a_nan_loss_leaves_the_earlier_model(home, name):
+    before = (home / "models" / f"{name}.safetensors").read_bytes()
+    own = ["--data", "customers.csv", "--target", "churn"] if name == "churn" else []
+    refused("train", name, *own, "--lr", "1e30", saying=["NaN", "--lr"])
+    assert (home / "models" / f"{name}.safetensors").read_bytes() == before
+
+
+def test_ctrl_c_leaves_the_earlier_model(home):
+    before = {path: path.read_bytes() for path in (home / "models").iterdir()}
+    with spawn("train", "gender", "--recipe", "classic", text=True) as process:
+        next(line for line in process.stderr if line.startswith("epoch"))
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert {path: path.read_bytes() for path in (home / "models").iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["mine"],
+        ["gender", "--holdout", 1],
+        ["gender", "--epochs", 0],
+        ["gender", "--lr", "nan"],
+        ["--target", "x"],
+    ],
+)
+def test_bad_usage(arguments):
+    refused("train", *arguments, saying="Error", status=2)
+
+
+def test_cuts_are_stratified():
+    labels, random = np.repeat([0, 1, 2], [900, 99, 1]), np.random.default_rng(0)
+    assert np.bincount(labels[stratified_sample(labels, 0.2, random)]).tolist() == [180, 20]
+    folds = stratified_folds(labels, 5, random)
+    assert np.bincount(folds[labels == 0]).tolist() == [180] * 5
+    assert np.bincount(folds).tolist() == [200] * 5
