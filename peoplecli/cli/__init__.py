@@ -3,6 +3,7 @@
 Commands import the library inside their bodies, so that `--help` loads neither polars nor torch.
 """
 
+import gc
 import io
 import os
 import signal
@@ -19,4 +20,10 @@ def main() -> None:
     # NumPy multiplies no matrices here, and OpenBLAS's idle threads spin on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, raise_terminated)
-    app(prog_name="people")
+    # Importing makes many objects and little garbage. Searching it for cycles, on the way in and
+    # again on the way out, is a fifth of a short command's time.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="people")
+    finally:
+        gc.freeze()

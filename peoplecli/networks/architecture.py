@@ -5,9 +5,9 @@ from typing import Literal
 
 from peoplecli.choices import NetworkName
 
-# standard: numbers to mean 0 and variance 1. all: indicators too. decimal: the articles' scaling,
-# in which numbers are divided by a power of ten and a two-valued column is -1 or +1.
-Scaling = Literal["standard", "all", "decimal"]
+# standard: numbers to mean 0 and variance 1. decimal: the articles' scaling, in which numbers are
+# divided by a power of ten and a two-valued column is -1 or +1.
+Scaling = Literal["standard", "decimal"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,8 @@ from peoplecli.networks.transformer import Transformer
 from peoplecli.schema.columns import Schema
 from peoplecli.schema.rows import Rows
 
-# A block's widest layer holds about this many floats, to stay in a core's cache.
+# A block's widest layer holds about this many floats, to stay in a core's cache. A wide network
+# still gets 256 rows, below which the cost of each call tells, unless memory forbids.
 _CACHED_FLOATS = 1 << 17
 
 
@@ -30,7 +31,8 @@ class Classifier(nn.Module):
         self.encoder = Encoder(schema, architecture)
         self.network = _network(self.encoder, architecture, self.n_classes)
         self.register_buffer("temperature", torch.ones(()))
-        self.rows_per_run = int(np.clip(_CACHED_FLOATS // self.network.d_widest, 16, 8_192))
+        fewest = np.clip(32 * _CACHED_FLOATS // self.network.d_widest, 4, 256)
+        self.rows_per_run = int(np.clip(_CACHED_FLOATS // self.network.d_widest, fewest, 8_192))
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
         """The arrays of `Rows` to `[classes, N]` probabilities."""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from peoplecli.arrays import Flags, Floats
+from peoplecli.arrays import Floats
 from peoplecli.networks.architecture import Architecture, Scaling
 from peoplecli.networks.bins import Bins
 from peoplecli.schema.columns import FIRST_LEVEL, MISSING, RARE, UNSEEN, CategoryColumn, Schema
@@ -42,8 +42,7 @@ class Encoder(nn.Module):
     slot_shares: Tensor
     has_missing: Tensor
     has_rare: Tensor
-    offset: Tensor
-    gain: Tensor
+    two_valued: Tensor
     wide_columns: Tensor
     wide_starts: Tensor
 
@@ -61,10 +60,9 @@ class Encoder(nn.Module):
         wide = [at for at, column in enumerate(columns) if len(column.levels) > MOST_INDICATORS]
         sizes = [len(columns[at].shares) for at in wide]
         shares = [columns[at].shares[code] for at, code in slots]
-        all_shares = np.array([schema.numbers[at].missing for at in flagged] + shares)
-        alone = [False] * len(flagged) + [len(_slot_codes(columns[at])) == 1 for at, _ in slots]
-        offset, gain = _indicator_scaling(self.scaling, all_shares, np.array(alone, dtype=bool))
-        self.n_indicators, self.n_wide, self.n_tokens = len(all_shares), len(wide), sum(sizes)
+        alone = [len(_slot_codes(columns[at])) == 1 for at, _ in slots]
+        self.n_indicators = len(flagged) + len(slots)
+        self.n_wide, self.n_tokens = len(wide), sum(sizes)
 
         def keep(name: str, values: object, dtype: torch.dtype, *, per_row: bool = True) -> None:
             tensor = torch.tensor(values, dtype=dtype)
@@ -76,8 +74,7 @@ class Encoder(nn.Module):
         keep("slot_shares", shares, torch.float32)
         keep("has_missing", [column.shares[MISSING] > 0 for column in columns], torch.bool)
         keep("has_rare", [column.shares[RARE] > 0 for column in columns], torch.bool)
-        keep("offset", offset, torch.float32)
-        keep("gain", gain, torch.float32)
+        keep("two_valued", alone, torch.float32)
         keep("wide_columns", wide, torch.int64, per_row=False)
         keep("wide_starts", np.cumsum([0, *sizes])[:-1], torch.int64)
 
@@ -110,15 +107,13 @@ class Encoder(nn.Module):
             parts.append(self._one_hot(codes))
         if self.n_wide:
             tokens = codes.index_select(0, self.wide_columns).long() + self.wide_starts
-        indicators = torch.cat(parts) if parts else none
-        if parts and self.scaling != "standard":
-            indicators = (indicators - self.offset) * self.gain
-        return Inputs(scaled, positions, indicators, tokens)
+        return Inputs(scaled, positions, torch.cat(parts) if parts else none, tokens)
 
     def _one_hot(self, codes: Tensor) -> Tensor:
         unmet = ((codes == MISSING) & ~self.has_missing) | ((codes == RARE) & ~self.has_rare)
         hits = codes.index_select(0, self.slot_columns) == self.slot_codes
-        return hits.float() + unmet.float().index_select(0, self.slot_columns) * self.slot_shares
+        one_hot = hits.float() + unmet.float().index_select(0, self.slot_columns) * self.slot_shares
+        return one_hot + self.two_valued * (one_hot - 1) if self.scaling == "decimal" else one_hot
 
 
 def _slot_codes(column: CategoryColumn) -> list[int]:
@@ -128,13 +123,6 @@ def _slot_codes(column: CategoryColumn) -> list[int]:
     levels = list(range(FIRST_LEVEL, len(column.shares)))
     others = [code for code in (MISSING, RARE) if column.shares[code]]
     return levels[1:] if len(levels) == 2 and not others else levels + others
-
-
-def _indicator_scaling(scaling: Scaling, shares: Floats, alone: Flags) -> tuple[Floats, Floats]:
-    if scaling == "all":
-        return shares, 1 / np.sqrt(shares * (1 - shares)).clip(min=0.25)
-    signed = alone & (scaling == "decimal")
-    return np.where(signed, 0.5, 0.0), np.where(signed, 2.0, 1.0)
 
 
 def _statistics(present: Floats, scaling: Scaling) -> tuple[float, float, float, float, float]:

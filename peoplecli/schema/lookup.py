@@ -77,7 +77,10 @@ class Lookup:
 
 
 def _positions(cells: pl.Series, if_null: int) -> Integers:
-    return cells.to_physical().cast(pl.Int64).fill_null(if_null).to_numpy()
+    positions = cells.to_physical()
+    if positions.has_nulls():
+        positions = positions.cast(pl.Int64).fill_null(if_null)
+    return positions.to_numpy()
 
 
 def grouped_spellings(text: pl.Series) -> list[dict[str, int]]:

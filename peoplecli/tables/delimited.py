@@ -98,7 +98,7 @@ class DelimitedTable(Table):
                 yield partial(self._parse, lines, columns)
                 continue
             lines = unfinished + lines if unfinished else lines
-            block, unfinished = self._read_records(lines, columns, more=True)
+            block, unfinished = self._read_records(lines, columns, more=not self._stream.ended)
             yield ready(block)
         if unfinished:
             yield ready(self._read_records(unfinished, columns, more=False)[0])
@@ -121,8 +121,8 @@ class DelimitedTable(Table):
     def _is_uniform(self, lines: Lines) -> bool:
         data, delimiter = lines.data, self._delimiter.encode()
         escaped = f"\\x{delimiter[0]:02x}"
-        text = pl.Series([b"\n" + data]).cast(pl.String)
-        if text.str.contains(rf'\n(?: *#|[ \t"{escaped}]*\n)')[0]:
+        may_be_blank = any(byte in lines.starts for byte in b'# \t\n"' + delimiter)
+        if may_be_blank and _holds(b"\n" + data, rf'\n(?: *#|[ \t"{escaped}]*\n)'):
             return False
         if self._header_line and self._header_line in data:
             return False
@@ -132,7 +132,7 @@ class DelimitedTable(Table):
         skeleton = data.translate(None, bytes(set(range(256)) - {*delimiter, *b'"\n'}))
         if b'"' in skeleton:
             field = rf'(?:"(?:[^"\n]|"")*"|[^"\n{escaped}]*)'
-            if not text.str.contains(rf"\A(?:{field}[\n{escaped}])*\z")[0]:
+            if not _holds(data, rf"\A(?:{field}[\n{escaped}])*\z"):
                 return False
             skeleton = b"".join(skeleton.replace(b'""', b"").split(b'"')[::2])
         return skeleton == (delimiter * (self.layout.width - 1) + b"\n") * lines.count
@@ -223,3 +223,8 @@ class DelimitedTable(Table):
             f"found {counted(found, 'field')}, expected {expected}. "
             "Correct the row, and quote any value that holds the separator."
         )
+
+
+def _holds(data: bytes, pattern: str) -> bool:
+    """Searches with polars' engine, which is far faster than `re` here and frees the GIL."""
+    return bool(pl.Series([data]).cast(pl.String).str.contains(pattern)[0])

@@ -20,6 +20,7 @@ STDIN = "-"
 class Stream:
     def __init__(self, name: str, file: io.BufferedReader) -> None:
         self.name = name
+        self.ended = False
         self._file = file
         with self._reading():
             self.zipped = file.peek(2).startswith(b"\x1f\x8b")
@@ -30,7 +31,9 @@ class Stream:
     def read(self, size: int) -> bytes:
         """About `size` bytes, ending with a line where one ends soon enough."""
         with self._reading():
-            return self._content.read(size) + self._content.readline(size)
+            block = self._content.read(size)
+            self.ended = len(block) < size
+            return block if self.ended else block + self._content.readline(size)
 
     def share_read(self) -> float | None:
         return self._file.tell() / self.size if self.size else None

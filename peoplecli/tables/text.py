@@ -12,7 +12,7 @@ from peoplecli import limits
 from peoplecli.errors import DataError
 from peoplecli.tables.stream import Stream
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 22
 
 # Left to choose among all encodings, chardet mistakes about one Windows-1252 table in seven.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
@@ -28,8 +28,14 @@ class Lines:
     first: int
 
     @cached_property
+    def starts(self) -> bytes:
+        """Each line's first byte."""
+        data = np.frombuffer(self.data, np.uint8)
+        return self.data[:1] + data[1:].take(np.flatnonzero(data[:-1] == ord("\n"))).tobytes()
+
+    @property
     def count(self) -> int:
-        return int(np.count_nonzero(np.frombuffer(self.data, np.uint8) == ord("\n")))
+        return len(self.starts)
 
     def __add__(self, later: "Lines") -> "Lines":
         return Lines(self.data + later.data, self.first)
@@ -49,6 +55,8 @@ class TextReader:
         pending = b""
         for block in self._utf8():
             data = pending + block
+            if self._stream.ended and data and not data.endswith(b"\n"):
+                data += b"\n"
             # A carriage return at the very end may be half of a CRLF, so it waits.
             end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
             if len(data) > limits.LINE_BYTES and not 0 < _first_end(data) <= limits.LINE_BYTES:

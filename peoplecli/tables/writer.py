@@ -19,7 +19,7 @@ _NOT_WRITTEN = {
     *(".xlsx", ".xls", ".json", ".jsonl", ".html", ".arrow", ".feather"),
     *(".gz", ".zip", ".bz2", ".xz", ".zst", ".onnx", ".safetensors"),
 }
-_FORMULA = r"^[=+\-@]"
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _NUMBER = r"^[-+]\p{Sc}?[.,]?[0-9][0-9.,\s']*([eE][-+]?[0-9]+)?\s?[%\p{Sc}]?$"
 
 
@@ -128,7 +128,7 @@ def _parquet(path: Path) -> Iterator[Callable[[bytes], None]]:
 
 def _without_formulas(cells: pl.Series) -> tuple[pl.Series, int]:
     if isinstance(cells.dtype, pl.Enum):
-        if not _formulas(cells.dtype.categories).any():
+        if not any(level.startswith(_FORMULA_STARTS) for level in cells.dtype.categories):
             return cells, 0
         cells = as_text(cells)
     if cells.dtype != pl.String or not (risky := _formulas(cells)).any():
@@ -137,7 +137,7 @@ def _without_formulas(cells: pl.Series) -> tuple[pl.Series, int]:
 
 
 def _formulas(text: pl.Series) -> pl.Series:
-    risky = text.str.contains(_FORMULA).fill_null(False)
+    risky = text.str.head(1).is_in(_FORMULA_STARTS).fill_null(False)
     return risky & ~text.str.contains(_NUMBER) if risky.any() else risky
 
 

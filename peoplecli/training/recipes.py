@@ -82,8 +82,8 @@ def _classic(method: Method, preset: Preset | None) -> Recipe:
 
 # Steps, peak rate, weight decay and input noise, as cross-validated on 200 People training rows.
 _CYCLES = {
-    "transformer": (150, 0.02, 0.1, 0.1),
-    "mlp": (400, 0.02, 0.3, 0.1),
+    "transformer": (150, 0.02, 1.0, 0.1),
+    "mlp": (400, 0.02, 0.5, 0.1),
     "linear": (400, 0.05, 0.03, 0.1),
 }
 
@@ -93,7 +93,7 @@ def _short_cycle(method: Method, preset: Preset, n_rows: int) -> Recipe:
     steps, lr, weight_decay, noise = _CYCLES[method.network]
     batch_size = min(n_rows, 512)
     return Recipe(
-        architecture=Architecture(network=method.network, scaling="all", d_hidden=preset.d_hidden),
+        architecture=Architecture(network=method.network, d_hidden=preset.d_hidden),
         loss=method.loss,
         epochs=max(math.ceil(steps / math.ceil(n_rows / batch_size)), 5),
         batch_size=batch_size,
@@ -140,7 +140,7 @@ def _ensemble(method: Method, n_rows: int) -> Recipe:
         weight_decay=min(0.2, 1_000 / n_rows),
         sparsity=16.0,
         validation=validation,
-        patience=_by_size(n_rows, 4, 2, 2),
+        patience=_by_size(n_rows, 4, 3, 2),
     )
 
 

@@ -1,6 +1,7 @@
 """What the user asked to train, with a preset's defaults filled in. Needs no torch."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from peoplecli.choices import LossName, NetworkName, RecipeName, check_choice
@@ -44,9 +45,9 @@ def make_request(
     target: str | None,
     *,
     options: ReadOptions,
-    ignore: list[str],
-    categorical: list[str],
-    numeric: list[str],
+    ignore: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    numeric: Sequence[str] = (),
     positive: str | None = None,
     test: Source | None = None,
     holdout: float | None = None,

@@ -1,0 +1,94 @@
+"""Seeded simulations of `compare`'s test and of prediction sets, on tables whose truth is known."""
+
+import argparse
+import multiprocessing
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import polars as pl
+from harness import people, print_table, scratch_folder
+from scipy import stats
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+import peoplecli
+from peoplecli.comparison.significance import compare_pairs
+from peoplecli.training.folds import stratified_folds
+
+FOLDS = REPEATS = 5
+
+
+def false_winners(seed: int) -> tuple[bool, bool]:
+    """Whether our test, and an uncorrected t-test, name a winner between equal candidates.
+
+    Each candidate is a logistic regression on its own half of the columns. The halves are equally
+    informative, so neither is better, though on any one table one looks it.
+    """
+    random = np.random.default_rng(seed)
+    y = random.integers(2, size=240)
+    halves = {name: random.normal(0.6 * y[:, None], 1, (len(y), 3)) for name in "ab"}
+    scores = {name: {"accuracy": [], "log_loss": []} for name in halves}
+    for _ in range(REPEATS):
+        folds = stratified_folds(y, FOLDS, random)
+        for held in (folds == fold for fold in range(FOLDS)):
+            for name, x in halves.items():
+                p = LogisticRegression().fit(x[~held], y[~held]).predict_proba(x[held])
+                scores[name]["accuracy"].append(np.mean(p.argmax(axis=1) == y[held]))
+                scores[name]["log_loss"].append(log_loss(y[held], p))
+    arrays = {name: {k: np.array(v) for k, v in own.items()} for name, own in scores.items()}
+    plain = [stats.ttest_rel(arrays["a"][k], arrays["b"][k]).pvalue for k in arrays["a"]]
+    return any(pair.winner for pair in compare_pairs(arrays, FOLDS)), min(plain) < 0.025
+
+
+def three_classes(n_rows: int, random: np.random.Generator) -> pl.DataFrame:
+    x = random.normal(size=(n_rows, 4))
+    logits = np.stack([x[:, 0], x[:, 1] * x[:, 2], -x[:, 0]], axis=1)
+    return pl.DataFrame(x).with_columns(
+        y=(logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    )
+
+
+def coverage(seed: int) -> float:
+    random = np.random.default_rng(seed)
+    with tempfile.TemporaryDirectory() as home:
+        model = peoplecli.train("m", three_classes(5_000, random), "y", seed=seed, home=home)
+    fresh = three_classes(20_000, random)
+    sets = peoplecli.predict(model, fresh, coverage=0.9).sets
+    return float(np.mean([str(y) in own for y, own in zip(fresh["y"], sets, strict=True)]))
+
+
+def finds_xor(seed: int) -> bool:
+    x = np.random.default_rng(seed).normal(size=(400, 2))
+    pl.DataFrame(x).with_columns(y=x[:, 0] * x[:, 1] > 0).write_csv("xor.csv")
+    flags = ["--network", "mlp", "--network", "linear", "--repeats", 1, "--seed", seed, "--json"]
+    pairs = people("compare", "xor", "--data", "xor.csv", "--target", "y", *flags).json["pairs"]
+    return all(pair["winner"] == "mlp/cross-entropy" for pair in pairs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1_000)
+    runs = parser.parse_args().runs
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        ours, plain = np.mean(list(pool.map(false_winners, range(runs), chunksize=25)), axis=0)
+        covered = list(pool.map(coverage, range(10)))
+    with scratch_folder():
+        found = sum(finds_xor(seed) for seed in range(5))
+    error = 1.96 * np.sqrt(ours * (1 - ours) / runs)
+    print_table(
+        ["simulation", "result"],
+        [
+            [f"false winners in {runs:,} runs", f"{ours:.1%} +/- {error:.1%}"],
+            ["the same, with an uncorrected t-test", f"{plain:.1%}"],
+            ["mlp beats linear on XOR", f"{found} of 5 tables"],
+            [
+                "90% sets cover, over 10 models",
+                f"{np.mean(covered):.1%} ({min(covered):.1%} to {max(covered):.1%})",
+            ],
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()
