@@ -80,9 +80,7 @@ def classic_recipe() -> None:
 def questions() -> None:
     for task in TASKS:
         compared = people("compare", task, "--data", "all.txt")
-        print(
-            f"people compare {task}, on all 240 rows, in {compared.seconds:.0f} s:\n\n{compared.out}"
-        )
+        print(f"people compare {task}, on all rows, in {compared.seconds:.0f} s:\n\n{compared.out}")
 
 
 def main() -> None:

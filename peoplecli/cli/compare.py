@@ -40,8 +40,14 @@ def compare(
         ),
     ] = None,
     target: shared.Target = None,
-    network: Annotated[list[_Network] | None, typer.Option(help="A candidate. Repeatable.")] = None,
-    loss: Annotated[list[_Loss] | None, typer.Option(help="A candidate. Repeatable.")] = None,
+    network: Annotated[
+        list[_Network] | None,
+        typer.Option(metavar=shared.one_of(NetworkName), help="A candidate. Repeatable."),
+    ] = None,
+    loss: Annotated[
+        list[_Loss] | None,
+        typer.Option(metavar=shared.one_of(LossName), help="A candidate. Repeatable."),
+    ] = None,
     folds: Annotated[int, typer.Option(metavar="K", min=2, help="Folds in each repeat.")] = 5,
     repeats: Annotated[
         int | None, typer.Option(metavar="R", min=1, help="By default, 5; past 2,000 rows, 2.")

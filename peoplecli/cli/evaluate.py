@@ -16,7 +16,10 @@ def evaluate(
     names: shared.Names = None,
     *,
     split: Annotated[
-        Split | None, typer.Option(help="Which of the model's own rows; by default, test.")
+        Split | None,
+        typer.Option(
+            metavar=shared.one_of(Split), help="Which of the model's own rows; by default, test."
+        ),
     ] = None,
     data: Annotated[
         str | None, typer.Option(metavar="FILE", help="Other labelled rows; - is stdin.")

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
@@ -14,6 +14,11 @@ from peoplecli.tables.options import ReadOptions
 
 if TYPE_CHECKING:
     from peoplecli.model.trained import Model
+
+
+def one_of(choices: object) -> str:
+    """A metavar that spells out a Literal's choices."""
+    return "|".join(get_args(choices))
 
 
 def complete_name(context: typer.Context, incomplete: str) -> list[str]:

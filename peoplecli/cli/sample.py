@@ -15,7 +15,10 @@ def sample(
     seed: shared.Seed = 0,
     layout: Annotated[
         SampleLayout,
-        typer.Option(help="The articles' nine numbers a row, or a table with headers and words."),
+        typer.Option(
+            metavar=shared.one_of(SampleLayout),
+            help="The articles' nine numbers a row, or a table with headers and words.",
+        ),
     ] = "encoded",
     output: Annotated[
         Path | None,

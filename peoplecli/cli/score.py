@@ -43,10 +43,14 @@ def score(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="Copy a column to the output as typed. Repeatable."),
     ] = None,
-    engine: Annotated[EngineName, typer.Option(help="What runs the model.")] = "onnx",
+    engine: Annotated[
+        EngineName, typer.Option(metavar=shared.one_of(EngineName), help="What runs the model.")
+    ] = "onnx",
     threshold: shared.Threshold = None,
     coverage: shared.Coverage = None,
-    on_error: Annotated[OnError, typer.Option(help="What a bad row does.")] = "stop",
+    on_error: Annotated[
+        OnError, typer.Option(metavar=shared.one_of(OnError), help="What a bad row does.")
+    ] = "stop",
     rejects: Annotated[
         str | None, typer.Option(metavar="FILE", help="List skipped rows, with line and cause.")
     ] = None,

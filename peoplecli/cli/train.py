@@ -50,12 +50,21 @@ def train(
     ] = None,
     network: Annotated[
         NetworkName | None,
-        typer.Option(help="By default, ensemble; a built-in task uses its article's."),
+        typer.Option(
+            metavar=shared.one_of(NetworkName),
+            help="By default, ensemble; a built-in task uses its article's.",
+        ),
     ] = None,
     loss: Annotated[
-        LossName | None, typer.Option(help="By default, cross-entropy; politics uses mse.")
+        LossName | None,
+        typer.Option(
+            metavar=shared.one_of(LossName), help="By default, cross-entropy; politics uses mse."
+        ),
     ] = None,
-    recipe: Annotated[RecipeName, typer.Option(help="classic is the articles' own.")] = "fast",
+    recipe: Annotated[
+        RecipeName,
+        typer.Option(metavar=shared.one_of(RecipeName), help="classic is the articles' own."),
+    ] = "fast",
     epochs: Annotated[
         int | None, typer.Option(metavar="N", help="The most passes over the rows.")
     ] = None,

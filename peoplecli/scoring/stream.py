@@ -107,7 +107,7 @@ def _in_order(jobs: Iterable[Callable[[], _T]], threads: int) -> Iterator[_T]:
     try:
         for job in jobs:
             running.append(pool.submit(job))
-            while running and (len(running) > 2 * threads or running[0].done()):
+            while running and (len(running) > threads + 1 or running[0].done()):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

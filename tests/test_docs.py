@@ -1,0 +1,79 @@
+import json
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from peoplecli import limits
+from tests.support import ROOT, customers, ok, save
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def text(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("people ")]
+
+
+@pytest.fixture
+def users_files():
+    names = {"id": "customerID", "churn": "Churn", "city": "Contract"}
+    save("customers.csv", customers(300).rename(names))
+    save("new.tsv", customers(20, 1).rename(names).drop("Churn").write_csv(separator="\t"))
+
+
+def test_the_readmes_commands_run(users_files):
+    for command in commands("README.md"):
+        ok(*command)
+    assert pl.read_csv("scored.csv").columns == ["customerID", "prediction", "p_leave", "p_stay"]
+
+
+def test_the_guides_python_runs(users_files):
+    for code in blocks("docs/python.md", "python"):
+        exec(code, {})
+    assert Path("scored.parquet").exists()
+
+
+def test_the_command_reference_is_current():
+    generated = runpy.run_path(str(ROOT / "docs/generate.py"))["command_reference"]()
+    assert text("docs/commands.md") == generated, "Run: make docs"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_flags_exist(page):
+    for target in re.findall(r"\]\((?!http)([^)]+)\)", text(page)):
+        path, _, anchor = target.partition("#")
+        linked = page.parent / path if path else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text(linked), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+    known = set(re.findall(r"--[a-z-]+", text("docs/commands.md"))) | {"--help"}
+    assert {word for command in commands(page) for word in command if word[:2] == "--"} <= known
+
+
+def test_the_stated_limits_are_the_real_ones():
+    for limit in (limits.COLUMNS, limits.CLASSES, limits.SHEET_CELLS, limits.TRANSFORMER_INPUTS):
+        assert f"| {limit:,}" in text("docs/formats.md")
+    assert f"| {limits.LINE_BYTES >> 20} MB" in text("docs/formats.md")
+
+
+def test_the_plain_python_example_agrees_with_predict(home):
+    command = [sys.executable, ROOT / "docs/examples/score.py", "exports/gender.onnx"]
+    found = json.loads(subprocess.check_output(command))["probabilities"]
+    person = ["age=", "state=michigan", "income=71000", "politics="]
+    expected = ok("predict", "gender", *person, "--json").json["probabilities"]
+    assert found[2:] == pytest.approx(list(expected.values()), abs=1e-4)
