@@ -47,11 +47,9 @@ def fast_recipe(programs: Path) -> None:
 
 
 def five_fold(recipes: list[str]) -> None:
-    both = Path("all.txt")
-    both.write_bytes(b"".join(Path(name).read_bytes() for name in FILES[1::2]))
     lines = []
     for task in TASKS:
-        request = make_request(task, both, None, options=ReadOptions())
+        request = make_request(task, "all.txt", None, options=ReadOptions())
         for recipe in recipes:
             method = Method.chosen(request.preset, None, None, recipe)
             (found,) = cross_validate(
@@ -87,15 +85,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", type=existing, help="the folder of the author's people_*.txt")
     parser.add_argument("programs", type=existing, help="the folder of the two *_article.py")
-    parser.add_argument("--no-classic", action="store_true", help="skip the slow classic recipe")
+    parser.add_argument("--only", choices=["fast", "classic"], help="by default, both recipes")
     arguments = parser.parse_args()
     with scratch_folder():
         for path in arguments.rows.glob("people_*.txt"):
             shutil.copyfile(path, path.name)
-        fast_recipe(arguments.programs)
-        five_fold(["fast"] if arguments.no_classic else ["fast", "classic"])
-        questions()
-        if not arguments.no_classic:
+        Path("all.txt").write_bytes(b"".join(Path(name).read_bytes() for name in FILES[1::2]))
+        if arguments.only != "classic":
+            fast_recipe(arguments.programs)
+            five_fold(["fast"])
+            questions()
+        if arguments.only != "fast":
+            five_fold(["fast", "classic"])
             classic_recipe()
 
 

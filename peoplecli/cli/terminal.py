@@ -16,6 +16,7 @@ from peoplecli.messages import printable
 
 _LOG_WIDTH = 160
 _BAR_WIDTH = 30
+_UNWRAPPED_NAME = 24
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -34,8 +35,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], align: 
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading, side in zip(headings, align.ljust(len(headings), align[-1]), strict=False):
         grid.add_column(_text(heading), justify="left" if side == "l" else "right", overflow="fold")
-    for row in rows:
-        grid.add_row(*map(_text, row))
+    cells = [[_text(cell) for cell in row] for row in rows]
+    for row in cells:
+        grid.add_row(*row)
+    # On a narrow screen, the figures wrap before the names do.
+    grid.columns[0].no_wrap = all(len(row[0]) <= _UNWRAPPED_NAME for row in cells)
     return grid
 
 

@@ -44,7 +44,6 @@ class Metrics:
     per_class: list[ClassMetrics]
     baseline_class: str
     baseline_accuracy: float
-    baseline_log_loss: float
 
 
 def measure(
@@ -80,7 +79,6 @@ def measure(
         per_class=per_class,
         baseline_class=target.classes[int(shares.argmax())],
         baseline_accuracy=float(shares.max()),
-        baseline_log_loss=abs(float(shares[shares > 0] @ np.log(shares[shares > 0]))),
     )
 
 

@@ -20,7 +20,7 @@ def spelt(value: float, kind: str = "number") -> str:
             return (_EPOCH + timedelta(seconds=value)).date().isoformat()
         except OverflowError:
             pass
-    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.6g}"
 
 
 def _detail(column: Column) -> str:
