@@ -8,7 +8,7 @@ import typer
 
 from peoplecli.choices import EngineName, OnError
 from peoplecli.cli import options as shared
-from peoplecli.figures import decimal, percent
+from peoplecli.figures import percent
 from peoplecli.machine import allowed_cores
 from peoplecli.messages import counted, shortened
 from peoplecli.tables.options import ReadOptions
@@ -107,21 +107,15 @@ def _show(summary: "ScoreSummary", output: str | None) -> None:
         if summary.rows
     ]
     columns = [
-        [
-            shortened(c.name),
-            f"{c.missing:,}",
-            f"{c.unseen:,}",
-            f"{c.out_of_range:,}",
-            decimal(c.drift),
-        ]
+        [shortened(c.name), f"{c.missing:,}", f"{c.unseen:,}", f"{c.out_of_range:,}"]
         for c in summary.columns
-        if c.missing or c.unseen or c.out_of_range or c.drifted
+        if c.missing or c.unseen or c.out_of_range
     ]
     if classes:
         show(table(["prediction", "rows", "share"], classes, "lr"), stderr=True)
     if columns:
         show(
-            table(["column", "missing", "unseen", "out of range", "drift"], columns, "lr"),
+            table(["column", "missing", "unseen", "out of range"], columns, "lr"),
             stderr=True,
         )
     line = f"Scored {counted(summary.rows, 'row')}"

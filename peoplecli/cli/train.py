@@ -119,12 +119,9 @@ def train(
 
 def _evaluation(model: "Model") -> "Evaluation | None":
     from peoplecli import evaluate
-    from peoplecli.evaluation.evaluate import stored_evaluation
 
-    if model.contents.card.calibration:
-        return stored_evaluation(model)
-    with suppress(DataError):  # Rows from stdin cannot be read again.
-        return evaluate(model, split="train")
+    with suppress(DataError):  # Training rows from stdin cannot be read again.
+        return evaluate(model, split="test" if model.contents.card.calibration else "train")
     return None
 
 

@@ -34,21 +34,17 @@ def evaluate_model(
     if data is not None:
         labelled = read_new(model, data, split, options, progress, by)
     elif split != "train" and by is None and file_of(model, "test").digest is None:
-        return stored_evaluation(model, threshold)
+        # Rows from stdin or a frame cannot be read again, so training saved their results.
+        extras, source = model.contents.extras, split_label(model, "test")
+        return evaluation_of(
+            model, source, extras["test_labels"], extras["test_probabilities"], threshold
+        )
     else:
         labelled = read_split(model, split or "test", options, progress, by)
     probabilities = TorchEngine(model).probabilities(labelled.examples.rows)
     groups = groups_in(model, labelled, by, options)
     labels = labelled.examples.labels
     return evaluation_of(model, labelled.source, labels, probabilities, threshold, by, groups)
-
-
-def stored_evaluation(model: Model, threshold: float | None = None) -> Evaluation:
-    """From the test rows' labels and probabilities as training saved them."""
-    extras, source = model.contents.extras, split_label(model, "test")
-    return evaluation_of(
-        model, source, extras["test_labels"], extras["test_probabilities"], threshold
-    )
 
 
 def groups_in(

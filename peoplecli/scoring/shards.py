@@ -18,6 +18,8 @@ from peoplecli.scoring.runtime import Engine
 from peoplecli.scoring.settings import Settings
 from peoplecli.scoring.stream import Scorer
 from peoplecli.scoring.totals import Totals
+from peoplecli.tables.options import ReadOptions
+from peoplecli.tables.reader import open_table
 from peoplecli.tables.stream import STDIN
 from peoplecli.tables.writer import Destination
 
@@ -43,8 +45,11 @@ class Shard:
         return replace(self, inputs=inputs, output=self.output.absolute())
 
     def rejected_rows(self) -> Iterator[pl.DataFrame]:
-        rows = pl.scan_csv(self.rejects, separator="\t", schema=REJECT_COLUMNS, glob=False)
-        yield from rows.collect_batches()
+        options, names = ReadOptions(separator="\t", encoding="utf-8"), list(REJECT_COLUMNS)
+        with open_table(self.rejects, options, names) as table:
+            for piece in table.pieces(range(len(names))):
+                rows = pl.DataFrame(dict(zip(names, piece(()).cells.values(), strict=True)))
+                yield rows.cast(pl.Schema(REJECT_COLUMNS))
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def find_layout(
         raise DataError(f"{name} is empty. Give a file with a header and rows.")
     best = max(readings, key=_Reading.merit)
     if best.width > limits.COLUMNS + 1:
-        raise too_many_columns(name, best.width)
+        raise too_many_columns(name)
     return best.layout()
 
 
@@ -101,7 +101,7 @@ class _Reading:
         self.separator, self.wanted, self.given, self.numeric = separator, wanted, given, numeric
         self.lines = split_lines(with_tabs(sample, separator))
         self.rows = [
-            _Row(record.start, record.start + record.n_lines, record.fields[: 10 * limits.COLUMNS])
+            _Row(record.start, record.start + record.n_lines, record.fields[: 2 * limits.COLUMNS])
             for record in records(self.lines, delimiter_of(separator), padded=True)
             if record.fields and not is_blank(record.fields)
         ]

@@ -55,7 +55,7 @@ class Table(ABC):
 
     def __init__(self, name: str, columns: Sequence[str], options: ReadOptions) -> None:
         if len(columns) > limits.COLUMNS:
-            raise too_many_columns(name, len(columns))
+            raise too_many_columns(name)
         self.name = name
         self.header = Header(name, columns)
         self.options = options
@@ -94,8 +94,8 @@ class Table(ABC):
         return DataError(f"{self.name} has a header but no rows. Give a file with data in it.")
 
 
-def too_many_columns(name: str, count: int) -> DataError:
+def too_many_columns(name: str) -> DataError:
     return DataError(
-        f"{name} has {count:,} columns, past the limit of {limits.COLUMNS:,}. "
+        f"{name} has more columns than the limit of {limits.COLUMNS:,}. "
         "Keep the columns you need, or check --separator."
     )

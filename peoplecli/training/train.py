@@ -63,7 +63,8 @@ def train_model(request: Request, method: Method, path: Path, progress: Progress
     if len(test):
         probabilities = fitted.classifier.probabilities(test.rows)
         card = replace(card, calibration=Calibration.fit(probabilities, test.labels))
-        extras |= {"test_labels": test.labels, "test_probabilities": probabilities}
+        if (origin.test or origin.data).digest is None:
+            extras |= {"test_labels": test.labels, "test_probabilities": probabilities}
     if held.any():
         extras["holdout"] = np.packbits(held)
     run = Run(
