@@ -44,7 +44,7 @@ def core_graph(classifier: Classifier, schema: Schema) -> onnx.ModelProto:
             example,
             input_names=["numbers", "codes"],
             output_names=["by_class"],
-            dynamic_shapes=({1: n_rows}, {1: n_rows}),
+            dynamic_shapes=tuple({1: n_rows} if len(each) else None for each in example),
             opset_version=OPSET,
             external_data=False,
             verbose=False,

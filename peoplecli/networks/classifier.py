@@ -44,7 +44,7 @@ class Classifier(nn.Module):
         result, step = np.empty((self.n_classes, len(rows)), np.float32), 8 * self.rows_per_run
         with torch.inference_mode():
             for start in range(0, len(rows), step):
-                result[:, start : start + step] = self(*tensors(rows[start : start + step]))
+                result[:, start : start + step] = self(*tensors(rows[start : start + step])).numpy()
         return result.T
 
 

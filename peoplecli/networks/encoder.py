@@ -17,6 +17,7 @@ from peoplecli.schema.columns import FIRST_LEVEL, MISSING, RARE, UNSEEN, Categor
 from peoplecli.schema.rows import Rows
 
 MOST_INDICATORS = 64
+_LARGEST = 1e300  # Leaves room to subtract one bound from another.
 
 
 class Inputs(NamedTuple):
@@ -81,7 +82,7 @@ class Encoder(nn.Module):
     def fit(self, rows: Rows) -> None:
         buffers = (self.fill, self.low, self.high, self.centre, self.scale)
         for at, values in enumerate(rows.numbers):
-            present = values[~np.isnan(values)]
+            present = values[~np.isnan(values)].clip(-_LARGEST, _LARGEST)
             _, low, high, centre, scale = statistics = _statistics(present, self.scaling)
             for buffer, value in zip(buffers, statistics, strict=True):
                 buffer[at] = value

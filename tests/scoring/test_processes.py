@@ -29,7 +29,7 @@ def test_stopped_mid_write(rows, output, stop, status):
     earlier = save(output, "earlier")
     # stdin stays open, so the run cannot finish before the signal.
     with spawn("score", "politics", "-", "-o", output, stdin=subprocess.PIPE) as process:
-        process.stdin.write(rows.read_bytes())
+        process.stdin.write(rows.read_bytes() * 4)
         process.stdin.flush()
         deadline = time.monotonic() + 60
         while not partials() and time.monotonic() < deadline:
