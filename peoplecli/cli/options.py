@@ -77,7 +77,7 @@ _READING: dict[str, Any] = {
         list[str] | None, _reading("TEXT", "Text that means missing. Repeatable.")
     ],
     "date_order": DateOrdering,
-    "sheet": Annotated[str | None, _reading("NAME", "The workbook sheet; by default, the first.")],
+    "sheet": Annotated[str | None, _reading("NAME", "The sheet; by default, the first that fits.")],
 }
 
 

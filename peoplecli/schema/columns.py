@@ -29,6 +29,7 @@ class NumberColumn:
     shares: list[float]
     aliases: list[str] = field(default_factory=list)
     date_order: DateOrder | None = None
+    decimal_comma: bool = False
 
     @property
     def missing(self) -> float:

@@ -117,6 +117,7 @@ def _fit_number(column: TypedColumn, values: Floats) -> NumberColumn:
         shares=(bin_counts(values, edges) / len(values)).tolist(),
         aliases=list(column.declared.aliases) if column.declared else [],
         date_order=column.date_order,
+        decimal_comma=column.decimal_comma,
     )
 
 

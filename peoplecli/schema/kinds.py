@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from peoplecli.tables.table import Table
 
 _SAMPLE = 5_000
 _FEW_VALUES = 20
+_YEAR_2050 = datetime(2050, 1, 1, tzinfo=UTC).timestamp()
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class TypedColumn:
     kind: Literal["number", "date", "text"]
     values: pl.Series
     date_order: DateOrder | None = None
+    decimal_comma: bool = False
     declared: Declared | None = None
     forced: bool = False  # The user or a preset chose the kind, so it is no identifier.
     unusable: str | None = None
@@ -56,7 +59,8 @@ def looks_numeric(cells: pl.Series) -> bool:
     padded = sample.str.contains(r"^\s*0\d+\s*$").sum()
     if padded > 0.05 * len(sample):  # Postcodes and the like: `01234` is no quantity.
         return False
-    return _mostly_read(read_numbers(sample, None))
+    parsed = read_numbers(sample, None)
+    return _mostly_read(parsed) or _are_placeholders(parsed, sample)
 
 
 def number_column(
@@ -68,7 +72,8 @@ def number_column(
             return replace(text_column(name, cells), unusable="identifier")
         if not _are_slips(parsed, cells):
             return text_column(name, cells)
-    return _checked(table, name, "number", parsed, cells, lines, forced=forced)
+    column = _checked(table, name, "number", parsed, cells, lines, forced=forced)
+    return replace(column, decimal_comma=mark == ",")
 
 
 def date_column(table: Table, name: str, cells: pl.Series, lines: Integers) -> TypedColumn | None:
@@ -81,6 +86,8 @@ def date_column(table: Table, name: str, cells: pl.Series, lines: Integers) -> T
         return replace(text_column(name, cells), unusable=reason)
     if parsed.bad.any() and not _are_slips(parsed, cells):
         return replace(text_column(name, cells), unusable="dates mixed with other text")
+    if _has_century_in_doubt(parsed, cells):
+        return replace(text_column(name, cells), unusable="two-digit years of unclear century")
     return replace(_checked(table, name, "date", parsed, cells, lines), date_order=order)
 
 
@@ -105,6 +112,12 @@ def looks_dated(cells: pl.Series) -> bool:
     return dated and _mostly_read(read_dates(sample, None))
 
 
+def _has_century_in_doubt(parsed: Parsed, cells: pl.Series) -> bool:
+    """Two-digit years are read as 1970 to 2069. Dates in its last decades are really births."""
+    short = cells.dtype == pl.String and not cells.str.contains(r"\d{4}").any()
+    return short and bool((parsed.values > _YEAR_2050).any())
+
+
 def _read(parsed: Parsed) -> Flags:
     read: Flags = np.isfinite(parsed.values) | parsed.doubtful
     return read
@@ -119,8 +132,14 @@ def _are_slips(parsed: Parsed, cells: pl.Series) -> bool:
     n_bad, n_read = int(parsed.bad.sum()), int(_read(parsed).sum())
     words = cells.filter(parsed.bad).n_unique()
     if cells.filter(_read(parsed)).n_unique() > _FEW_VALUES:
-        return n_bad <= 0.1 * n_read or words <= 3
+        return n_bad <= 0.1 * n_read or _are_placeholders(parsed, cells)
     return n_bad <= 0.01 * n_read or (n_bad == words <= 2 and n_read >= 4 * n_bad)
+
+
+def _are_placeholders(parsed: Parsed, cells: pl.Series) -> bool:
+    """Whether a few words, like `unknown` or `<5`, stand among many different values."""
+    values, words = (cells.filter(flags).n_unique() for flags in (_read(parsed), parsed.bad))
+    return values > max(_FEW_VALUES, 8 * words)
 
 
 def _checked(

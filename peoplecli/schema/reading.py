@@ -55,6 +55,7 @@ class RowReader:
         aliases = {fold(column.name): column.aliases for column in schema.features}
         self._extras = [table.header.require(name, aliases.get(fold(name), ())) for name in extras]
         self._lookups = [Lookup(column.codes()) for column in schema.categories]
+        table.points_may_group |= any(column.decimal_comma for column in schema.numbers)
         self._values = ValueReader(
             table,
             numbers=[self._at[c.name] for c in schema.numbers if c.kind == "number"],

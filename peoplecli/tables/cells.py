@@ -9,7 +9,22 @@ import polars as pl
 from peoplecli.arrays import Flags, Floats
 
 # Missing where a number or date belongs. Among categories these are values like any other.
-MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "?", ".")
+MISSING_WORDS = (
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "nan",
+    "nat",
+    "null",
+    "none",
+    "\\n",
+    "?",
+    ".",
+    "0000-00-00",
+    "0000-00-00 00:00:00",
+)
 
 
 @dataclass(frozen=True)
@@ -59,10 +74,10 @@ def blanked(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
     if not missing:
         return cells
     words = pl.Series([word.strip() for word in missing])
-    if cells.dtype.is_numeric():
-        named = cells.cast(pl.Float64).is_in(words.cast(pl.Float64, strict=False).to_list())
-    else:
-        named = as_text(cells).str.strip_chars().is_in(words.to_list())
+    text = as_text(cells).str.strip_chars()
+    named = text.is_in(words.to_list())
+    if sentinels := words.cast(pl.Float64, strict=False).drop_nulls().to_list():
+        named |= text.cast(pl.Float64, strict=False).is_in(sentinels)  # -999 is also -999.0.
     return cells.set(named.fill_null(False), None)
 
 

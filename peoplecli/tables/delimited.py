@@ -20,9 +20,12 @@ from peoplecli.messages import counted
 from peoplecli.tables.layout import SAMPLE_LINES, find_layout
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import (
+    DECORATION,
+    DECORATION_STARTS,
     SPACES,
     delimiter_of,
     is_blank,
+    is_decoration,
     records,
     split_lines,
     with_tabs,
@@ -61,7 +64,7 @@ class DelimitedTable(Table):
         )
         unnamed = [f"field {at + 1}" for at in range(layout.width - layout.trailing)]
         super().__init__(stream.name, layout.names or unnamed, options)
-        self.points_may_group = layout.separator == ";"
+        self.points_may_group = layout.decimal_commas
         self._top = top.after(layout.skip)
         self._delimiter = delimiter_of(layout.separator)
         self._header_line = b""
@@ -70,6 +73,7 @@ class DelimitedTable(Table):
             self._header_line = b"" if options.columns else with_tabs(header, layout.separator)
         self._skipped = Counter({"title line": layout.titles})
         self._totals_line: int | None = None
+        self._n_long_rows = self._first_long_row = 0
 
     def share_read(self) -> float | None:
         return self._stream.share_read()
@@ -80,6 +84,15 @@ class DelimitedTable(Table):
             notes.append(f"{self.name}: passed over {', '.join(skipped)}.")
         if not self.options.encoding and self._text.encoding == "Windows-1252":
             notes.append(f"{self.name} was read as Windows-1252; --encoding names another.")
+        if self.layout.row_names:
+            notes.append(
+                f"{self.name}: the header is one short, so each row's first field is its name."
+            )
+        if self._n_long_rows:
+            notes.append(
+                f"{self.name}: quoted values span several lines in "
+                f"{counted(self._n_long_rows, 'row')}, the first at {self.unit} {self._first_long_row}."
+            )
         if self._totals_line:
             notes.append(
                 f"{self.name}, {self.unit} {self._totals_line} looks like a row of totals "
@@ -121,8 +134,9 @@ class DelimitedTable(Table):
     def _is_uniform(self, lines: Lines) -> bool:
         data, delimiter = lines.data, self._delimiter.encode()
         escaped = f"\\x{delimiter[0]:02x}"
-        may_be_blank = any(byte in lines.starts for byte in b'# \t\n"' + delimiter)
-        if may_be_blank and _holds(b"\n" + data, rf'\n(?: *#|[ \t"{escaped}]*\n)'):
+        others = rf'\n(?: *#|(?:[ \t"{escaped}]*|{DECORATION})\n)'
+        suspect = any(byte in lines.starts for byte in b'# \t\n"' + DECORATION_STARTS + delimiter)
+        if suspect and _holds(b"\n" + data, others):
             return False
         if self._header_line and self._header_line in data:
             return False
@@ -187,6 +201,9 @@ class DelimitedTable(Table):
             elif fields:
                 rows.append(fields)
                 numbers.append(line)
+                if record.n_lines > 1:
+                    self._n_long_rows += 1
+                    self._first_long_row = self._first_long_row or line
         cells = {at: pl.Series([row[at] for row in rows], dtype=pl.String) for at in columns}
         return Block(cells, np.array(numbers, dtype=np.int64), faults), unfinished
 
@@ -194,6 +211,8 @@ class DelimitedTable(Table):
         width = self.layout.width
         if fields is not None and is_blank(fields) and (width > 1 or '"' not in text):
             return "blank row"
+        if is_decoration(text):
+            return "decorative line"
         if header and text.removeprefix("\ufeff") == header:
             return "repeated header"
         if not text.lstrip(" ").startswith("#"):

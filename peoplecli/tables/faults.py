@@ -10,7 +10,8 @@ from peoplecli.tables.table import Fault
 
 _BAD = {
     "number": "needs a number but holds {}. Correct it, leave it empty, or name it with --missing.",
-    "date": "needs a date such as 2024-01-31 but holds {}. Correct it or leave it empty.",
+    "date": "needs a date such as 2024-01-31 but holds {}. Correct it, leave it empty, "
+    "or name it with --missing.",
 }
 _DOUBT = {
     "number": "holds {}, and nothing settles whether that is a decimal mark or a thousands "

@@ -62,11 +62,16 @@ def _plain(cells: pl.Series) -> pl.Series:
     if cells.dtype == pl.Duration:
         return cells.dt.total_microseconds() / 1e6
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
-        values = [None if value is None else str(value) for value in cells.to_list()]
-        return pl.Series(values, dtype=pl.String)
+        return pl.Series([_spelt(value) for value in cells.to_list()], dtype=pl.String)
     if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Date, pl.Datetime):
         return cells
     return cells.cast(pl.String)
+
+
+def _spelt(value: object) -> str | None:
+    if isinstance(value, bytes):  # Some writers store all text as binary.
+        return value.decode(errors="backslashreplace")
+    return None if value is None else str(value)
 
 
 def from_pandas(frame: "pd.DataFrame") -> pl.DataFrame:

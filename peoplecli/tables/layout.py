@@ -14,17 +14,19 @@ from peoplecli.tables.records import (
     SPACES,
     delimiter_of,
     is_blank,
+    is_decoration,
     records,
     split_lines,
     with_tabs,
 )
 from peoplecli.tables.table import too_many_columns
+from peoplecli.tables.top_rows import Row, data_votes, has_row_names, is_numeric, shape
 
 SAMPLE_LINES = 200
 _SAMPLE_BYTES = 1 << 18
 # In order of preference: commas and spaces also turn up inside values.
 _SEPARATORS: tuple[str, ...] = ("\t", ";", "|", ",", GAPS, SPACES)
-_NUMERIC = re.compile(r"\s*[-+$(]*\.?\d[\d.,:/ -]*(e[-+]?\d+)?[%)]?\s*", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"\s*-?\d+,\d\d?\s*")
 
 
 @dataclass(frozen=True)
@@ -35,22 +37,9 @@ class Layout:
     skip: int  # Lines before the first row.
     titles: int  # Those of them that are neither blank, comment nor header.
     trailing: bool  # Every row ends with a separator.
+    row_names: bool  # Every row starts with a name that has no header.
+    decimal_commas: bool  # The file may well write 41.5 as 41,5.
     padded: bool  # A space follows each separator.
-
-
-@dataclass(frozen=True)
-class _Row:
-    start: int
-    end: int
-    fields: list[str]
-
-    @property
-    def commented(self) -> bool:
-        return self.fields[0].lstrip().startswith("#")
-
-    @property
-    def filled(self) -> int:
-        return sum(bool(field.strip()) for field in self.fields)
 
 
 def find_layout(
@@ -73,6 +62,11 @@ def find_layout(
     best = max(readings, key=_Reading.merit)
     if best.width > limits.COLUMNS + 1:
         raise too_many_columns(name)
+    if best.starts_with_other_names():
+        raise DataError(
+            f"{name} starts with what looks like a header, and --columns is for a file with none. "
+            "Leave --columns out, or remove that line."
+        )
     return best.layout()
 
 
@@ -101,9 +95,11 @@ class _Reading:
         self.separator, self.wanted, self.given, self.numeric = separator, wanted, given, numeric
         self.lines = split_lines(with_tabs(sample, separator))
         self.rows = [
-            _Row(record.start, record.start + record.n_lines, record.fields[: 2 * limits.COLUMNS])
+            Row(record.start, record.start + record.n_lines, record.fields[: 2 * limits.COLUMNS])
             for record in records(self.lines, delimiter_of(separator), padded=True)
-            if record.fields and not is_blank(record.fields)
+            if record.fields
+            and not is_blank(record.fields)
+            and not is_decoration(self.lines[record.start])
         ]
         plain = [row for row in self.rows if not row.commented] or self.rows
         widths = Counter(len(row.fields) for row in plain if row.filled > 1)
@@ -127,10 +123,13 @@ class _Reading:
         top = self.header or self._first_row()
         skip = top.end if self.header else top.start
         body = [row for row in self.rows if row.start >= skip and not row.commented]
-        named = self._names(self.header) if self.header else list(self.given or ())
-        names, width, trailing = _shape(named or None, body, self.width)
         delimiter = delimiter_of(self.separator)
         first = self.lines[(body[0] if body else top).start]
+        named = self._names(self.header) if self.header else list(self.given or ())
+        may_be_split = self.separator in (",", SPACES) and not first.startswith('"')
+        row_names = bool(self.header) and has_row_names(named, body, may_be_split=may_be_split)
+        names, width, trailing = shape([""] * row_names + named or None, body, self.width)
+        cells = (field for row in body for field in row.fields)
         return Layout(
             separator=self.separator,
             names=names,
@@ -138,31 +137,36 @@ class _Reading:
             skip=skip,
             titles=sum(row.start < top.start and not row.commented for row in self.rows),
             trailing=trailing,
+            row_names=row_names,
+            decimal_commas=self.separator == ";" or any(map(_DECIMAL_COMMA.fullmatch, cells)),
             padded=width > 1 and first.count(delimiter + " ") >= width - 1 - trailing > 0,
         )
 
-    def _names(self, row: _Row) -> list[str]:
+    def _names(self, row: Row) -> list[str]:
         """The row's fields, less the `# ` that NumPy puts before a header."""
         first, *rest = row.fields
         if first == "#" and self.separator == SPACES:
             return rest
-        if re.match("# (?!of )", first) and fold(first) not in self.wanted:
-            return [first[2:], *rest]
+        if first.startswith("# ") and fold(first) not in self.wanted:
+            # `# visits` is a name of its own, unless the rows are NumPy's: all numbers.
+            below = (field for other in self._below(row)[:3] for field in other.fields)
+            if fold(first[2:]) in self.wanted or all(map(is_numeric, below)):
+                return [first[2:], *rest]
         return row.fields
 
-    def _matches(self, row: _Row) -> int:
+    def _matches(self, row: Row) -> int:
         return len(self.wanted.intersection(map(fold, self._names(row))))
 
-    def _below(self, row: _Row) -> list[_Row]:
+    def _below(self, row: Row) -> list[Row]:
         return [other for other in self.rows if other.start > row.start and not other.commented]
 
-    def _fits(self, header: _Row) -> bool:
+    def _fits(self, header: Row) -> bool:
         names = self._names(header)
         shortest = len(names) - (not names[-1].strip())
         fitting = [shortest <= len(row.fields) <= len(names) + 1 for row in self._below(header)]
         return len(names) > 1 and 2 * sum(fitting) >= len(fitting)
 
-    def _named_header(self) -> _Row | None:
+    def _named_header(self) -> Row | None:
         """The row that holds the most wanted names, unless those are values in a data row."""
         candidates = [
             row
@@ -182,71 +186,45 @@ class _Reading:
                 not row.commented,
             ),
         )
-        votes = _data_votes(best.fields, self._below(best))
+        votes = data_votes(best.fields, self._below(best))
         named = [v for v, f in zip(votes, best.fields, strict=True) if fold(f) in self.wanted]
         is_data = self._matches(best) == 1 and sum(votes) > 0 and all(v > 0 for v in named)
-        return None if is_data else best
+        return None if is_data or self._has_data_above(best) else best
 
-    def _first_words(self) -> _Row | None:
+    def _has_data_above(self, header: Row) -> bool:
+        """Rows above a header, as in a file that was sorted whole, must not pass for a title."""
+        return any(
+            2 * sum(data_votes(row.fields, self._below(header))) > len(header.fields) > 2
+            for row in self.rows
+            if row.start < header.start and not row.commented and len(row.fields) == self.width
+        )
+
+    def starts_with_other_names(self) -> bool:
+        """Whether `--columns` was given for a file whose first row is a header all the same."""
+        if not self.given or self.header:
+            return False
+        first = self._first_row()
+        votes = data_votes(first.fields, below := self._below(first))
+        return len(below) > 4 and max(votes) <= 0 and 2 * votes.count(-1) >= len(votes)
+
+    def _first_words(self) -> Row | None:
         """The first full row, if it reads as names and not as data."""
         if self.given is not None:
             return None
         first = self._first_row()
-        if self.numeric and any(_NUMERIC.fullmatch(field) for field in first.fields):
+        if self.numeric and any(is_numeric(field) for field in first.fields):
             return None
-        return first if sum(_data_votes(first.fields, self._below(first))) <= 0 else None
+        return first if sum(data_votes(first.fields, self._below(first))) <= 0 else None
 
-    def _first_row(self) -> _Row:
+    def _first_row(self) -> Row:
         return next((row for row in self.rows if not self._is_preamble(row)), self.rows[0])
 
-    def _is_preamble(self, row: _Row) -> bool:
+    def _is_preamble(self, row: Row) -> bool:
         if row.commented:
             return self.numeric or len(row.fields) != self.width or row.fields[0][1:2] in " #"
         if self.numeric and len(row.fields) != self.width:
-            return 2 * sum(bool(_NUMERIC.fullmatch(field)) for field in row.fields) < row.filled
+            return 2 * sum(is_numeric(field) for field in row.fields) < row.filled
+        if self.given and len(row.fields) == len(self.given):
+            return False
         is_title = row.filled == 1 and bool(row.fields[0].strip())
-        return is_title and self.width > 2 and not _NUMERIC.fullmatch(row.fields[0])
-
-
-def _data_votes(fields: Sequence[str], below: Sequence[_Row]) -> list[int]:
-    """For each field: 1 if it is like the values under it, -1 if like a name, 0 if unclear."""
-    if list(fields) == [str(number) for number in range(len(fields))]:
-        return [-1] * len(fields)  # The names that pandas gives to unnamed columns.
-    rows = [row.fields for row in below if len(row.fields) == len(fields) and row.fields != fields][
-        :50
-    ]
-    votes = []
-    for position, field in enumerate(fields):
-        column = [row[position].strip() for row in rows if row[position].strip()]
-        numbers = sum(bool(_NUMERIC.fullmatch(value)) for value in column)
-        if not field.strip():
-            votes.append(0)
-        elif _NUMERIC.fullmatch(field) or field.strip() in column:
-            votes.append(1)
-        else:
-            votes.append(-(2 * numbers > len(column) or 2 * len(set(column)) <= len(column) > 0))
-    return votes
-
-
-def _shape(
-    names: list[str] | None, body: Sequence[_Row], usual_width: int
-) -> tuple[list[str] | None, int, bool]:
-    """The names, the fields in a row, and whether the last of those is a trailing separator."""
-    widths = Counter(len(row.fields) for row in body)
-    if names is None:
-        rows = [row.fields for row in body if len(row.fields) == usual_width > 1]
-        trailing = _all_empty(rows, -1) and not _all_empty(rows, -2)
-        return None, usual_width, trailing
-    width = widths.most_common(1)[0][0] if widths else len(names)
-    rows = [row.fields for row in body if len(row.fields) == width]
-    if width == len(names) + 1 and _all_empty(rows, -1):
-        return names, width, True
-    if width == len(names) + 1 and len({row[0] for row in rows}) == len(body):
-        return ["", *names], width, False  # R writes row names, and no name for them.
-    if width == len(names) - 1 and not names[-1].strip():
-        return names[:-1], width, False
-    return names, len(names), False
-
-
-def _all_empty(rows: Sequence[Sequence[str]], position: int) -> bool:
-    return bool(rows) and not any(row[position].strip() for row in rows)
+        return is_title and self.width > 2 and not is_numeric(row.fields[0])

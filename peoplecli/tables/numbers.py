@@ -95,17 +95,19 @@ def _readings(text: pl.Series) -> Readings:
         cell.str.replace_all(r"\s+", " ")
         .str.replace_all("\u2212", "-", literal=True)
         .str.strip_chars()
+        .str.replace(r"^\p{Sc} ?-$|^- ?\p{Sc}$", "0")  # Excel's accounting format for zero.
+        .str.replace(r"^(?:USD|EUR|GBP|CHF) ?| ?(?:USD|EUR|GBP|CHF)$", "")
         .str.replace(r"^\((.*)\)$|^([^-+].*)-$", "-${1}${2}")
         .str.replace(r"^([-+]?) ?\p{Sc} ?| ?[\p{Sc}%]$", "${1}")
     )
     frame = text.to_frame("cell").select(
         bare=bare,
         divisor=pl.when(cell.str.contains(r"%\)?-?\s*$")).then(100.0).otherwise(1.0),
-        # Dollars and pounds are written with a decimal point.
+        # In dollars and pounds, the comma of `$40,000` groups thousands.
         pointed=cell.str.contains(r"^[\s(+-]*[$£]").fill_null(False),
     )
     point, comma = _value(frame, ".", ","), _value(frame, ",", ".")
-    overruled = frame["pointed"].to_numpy() & (np.abs(point - comma) > 0)
+    overruled = frame["pointed"].to_numpy() & (np.abs(point) > np.abs(comma))
     return Readings(point, np.where(overruled, np.nan, comma))
 
 

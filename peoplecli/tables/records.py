@@ -1,6 +1,7 @@
 """Lines to records, one at a time: for the top of a file, and for blocks that are not uniform."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,10 @@ from peoplecli import limits
 SPACES = " "
 # Two spaces or more: aligned columns whose values may hold single spaces.
 GAPS = "  "
+# What database clients, Markdown and DOS put around a table: rules, a row count, fences, Ctrl-Z.
+DECORATION = r"[+|: \t]*---[-+|: \t]*|\(\d+\srows?\)|```\w*|\x1a"
+DECORATION_STARTS = b"-+|:(`\x1a"
+_DECORATION = re.compile(DECORATION)
 
 
 class Record(NamedTuple):
@@ -106,3 +111,7 @@ def _swallows_rows(fields: list[str], delimiter: str) -> bool:
 
 def is_blank(fields: Sequence[str]) -> bool:
     return not "".join(fields).strip()
+
+
+def is_decoration(line: str) -> bool:
+    return bool(_DECORATION.fullmatch(line))

@@ -50,7 +50,7 @@ class Table(ABC):
     """An open source that can be read once."""
 
     unit = "line"
-    # True where `1.234` is as likely to be a thousand as one: in files split by semicolons.
+    # True where `1.234` is as likely to be a thousand as one.
     points_may_group = False
 
     def __init__(self, name: str, columns: Sequence[str], options: ReadOptions) -> None:

@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 import zlib
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -11,6 +12,8 @@ import polars as pl
 from peoplecli import limits
 from peoplecli.errors import DataError, installed_packages
 from peoplecli.messages import listed, quoted, suggestion
+from peoplecli.tables.layout import SAMPLE_LINES
+from peoplecli.tables.names import fold
 
 if TYPE_CHECKING:
     import fastexcel
@@ -18,7 +21,9 @@ if TYPE_CHECKING:
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
 
 
-def sheet_as_text(name: str, content: bytes, sheet: str | None) -> tuple[bytes, list[str]]:
+def sheet_as_text(
+    name: str, content: bytes, sheet: str | None, expected: Collection[str]
+) -> tuple[bytes, list[str]]:
     """The sheet's cells, and a note if there were other sheets to choose from."""
     _check_size(name, content)
     with installed_packages():
@@ -29,16 +34,26 @@ def sheet_as_text(name: str, content: bytes, sheet: str | None) -> tuple[bytes, 
             raise DataError(
                 f"{name} has no sheet {quoted(sheet)}. {suggestion(sheet, book.sheet_names)}"
             )
-        for chosen in book.sheet_names if sheet is None else [sheet]:
-            cells = _cells(book, chosen)
-            if cells.height:
-                break
+        chosen = sheet or _likeliest_sheet(book, expected)
+        cells = _cells(book, chosen)
     except fastexcel.FastExcelError as error:
         raise _damaged(name) from error
     others = [other for other in book.sheet_names if other != chosen and sheet is None]
     notes = [f"{name}: read sheet {quoted(chosen)}; --sheet chooses {listed(others)}."]
     text = cells.write_csv(separator="\t", include_header=False) if cells.height else ""
     return text.encode(), notes if others else []
+
+
+def _likeliest_sheet(book: "fastexcel.ExcelReader", expected: Collection[str]) -> str:
+    """The first sheet whose top holds the most of the expected column names."""
+    wanted = set(map(fold, expected))
+
+    def merit(sheet: str) -> tuple[int, bool]:
+        top = book.load_sheet(sheet, header_row=None, n_rows=SAMPLE_LINES, dtypes="string")
+        cells = {fold(cell) for column in pl.DataFrame(top) for cell in column.drop_nulls()}
+        return len(cells & wanted), bool(cells)
+
+    return max(book.sheet_names, key=merit) if len(book.sheet_names) > 1 else book.sheet_names[0]
 
 
 def _cells(book: "fastexcel.ExcelReader", sheet: str) -> pl.DataFrame:

@@ -19,6 +19,7 @@ COLUMNS = {
         "left out",
         "--date-order",
     ),
+    "born": ([f"1/20/{at % 58 + 41}" for at in range(N)], "left out", "century"),
     "salary": (RANDOM.permutation(10**6)[:N], "number", " to "),
     "gappy": (["1.5", "NA", "?", "2"] * (N // 4), "number", "1.5 to 2"),
     "children": (["0", "1", "2", "3+"] * (N // 4), "category", "%"),

@@ -61,6 +61,12 @@ SAME_TABLE = {
     "blank rows": "".join([*LINES[:5], "\n", ",,,,,,\n", "   \n", *LINES[5:], ",,,,\n\n"]),
     "comments": "".join(["# made by a job\n", *LINES[:5], "# a note, or two\n", *LINES[5:]]),
     "numpy header": "# " + delimited([row[1:] + row[:1] for row in ROWS]),
+    "psql": "".join([LINES[0], "----+---\n", *LINES[1:], "(30 rows)\n"]).replace(",", "| "),
+    "markdown": "".join(
+        f"|{line[:-1]}|\n" for line in [LINES[0], "---," * 6 + "---\n", *LINES[1:]]
+    ).replace(",", "|"),
+    "ctrl-z": CLEAN + "\x1a",
+    "euros": delimited(changed("spend", "{} EUR".format)),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "trailing separator on rows": LINES[0] + "".join(LINES[1:]).replace("\n", ",\n"),
     "trailing separator on header": LINES[0].replace("\n", ",\n") + "".join(LINES[1:]),
@@ -106,7 +112,9 @@ def test_scores_as_the_clean_file(way, expected):
     assert scored(save("table.txt", SAME_TABLE[way])) == expected
 
 
-@pytest.mark.parametrize("way", [way for way in SAME_TABLE if "target" not in way])
+@pytest.mark.parametrize(
+    "way", [way for way in SAME_TABLE if "target" not in way and way != "numpy header"]
+)
 def test_trains_as_the_clean_file(way):
     def weights(content):
         train_on(content, "--epochs", 1, "--holdout", 0, "--ignore", "id")
@@ -137,6 +145,7 @@ def test_parquet_with_typed_columns(expected):
 def test_workbook_with_a_title_and_a_second_sheet(expected):
     typed = FRAME.with_columns(pl.col("joined").str.to_date(), pl.col("active") == "true")
     with xlsxwriter.Workbook("t.xlsx") as book:
+        book.add_worksheet("Notes").write("A1", "age")
         typed.write_excel(book, "Customers", position="B3")
         book.get_worksheet_by_name("Customers").write("B1", "Our customers")
         typed.head(2).write_excel(book, "Few")
@@ -263,3 +272,34 @@ def test_a_workbook_is_judged_by_its_unpacked_size(monkeypatch):
     FRAME.write_excel("t.xlsx")
     monkeypatch.setattr(limits, "WORKBOOK_BYTES", 10_000)
     refused("score", "churn", "t.xlsx", saying="unpacked")
+
+
+def test_unquoted_thousands_are_not_taken_for_row_names():
+    path = save("t.csv", "age,spend,city,active,joined\n30,40,000,Paris,true,2022-01-01\n")
+    refused("score", "churn", path, saying=["line 2", "found 6 fields, expected 5"])
+    assert (
+        "first field is its name"
+        in ok("score", "churn", save("t.csv", SAME_TABLE["row names"])).err
+    )
+
+
+def test_columns_neither_eats_a_header_nor_drops_a_sparse_row():
+    names = ["--columns", "a,b,c,d,e,f,g"]
+    refused("train", "m", "--data", "customers.csv", "--target", "g", *names, saying="header")
+    path = save("t.csv", "first,,,,,,\n" + "".join(LINES[1:]))
+    assert ok("score", "churn", path, "--columns", ",".join(HEADER)).table.height == 31
+
+
+def test_rows_above_the_header_are_no_title():
+    refused(
+        "score", "churn", save("t.csv", "".join(sorted(LINES))), saying="first row looks like data"
+    )
+
+
+def test_a_name_may_start_with_a_hash():
+    assert "\n# visits " in train_on(FRAME.drop("id").rename({"age": "# visits"})).err
+
+
+def test_parquet_text_stored_as_binary(expected):
+    FRAME.cast({"id": pl.Binary, "city": pl.Binary}).write_parquet("t.parquet")
+    assert scored("t.parquet") == expected

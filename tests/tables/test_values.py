@@ -29,6 +29,7 @@ from tests.support import customers, ok, refused, save, train_on
         ("12.5-", -12.5),
         ("\u22123", -3),
         ("15%", 0.15),
+        (" $-   ", 0),
     ],
 )
 def test_number_spellings(text, value):
@@ -52,7 +53,7 @@ def test_two_decimal_marks_in_one_column_are_an_error():
     assert read_numbers(pl.Series(["1.5", "2.5", "3,5"]), None).bad.tolist() == [False, False, True]
 
 
-@pytest.mark.parametrize(("cell", "separator"), [("1,234", "\t"), ("1.234", ";")])
+@pytest.mark.parametrize(("cell", "separator"), [("1,234", "\t"), ("1.234", ";"), ("$1.234", ";")])
 def test_a_doubtful_mark_needs_the_flag(home, cell, separator):
     def file(spend):
         frame = customers(1).with_columns(spend=pl.lit(spend))
@@ -120,8 +121,33 @@ def test_doubtful_dates_need_the_flag(home):
 def test_missing_words_from_training_hold_for_scoring():
     frame = customers(200).with_columns(pl.col("age").replace(20, -999))
     train_on(frame, "--missing", "-999")
-    rows = [frame.head(1).with_columns(age=pl.lit(age, pl.Int64)) for age in (-999, None)]
+    rows = [frame.head(1).with_columns(age=pl.lit(age, pl.Float64)) for age in (-999, None)]
     first, second = ok(
         "score", "m", save("t.csv", pl.concat(rows)), "--engine", "torch"
     ).probabilities
     assert first == pytest.approx(second)
+
+
+def test_decimal_commas_elsewhere_put_a_point_in_doubt():
+    row = customers(1).with_columns(spend=pl.lit("40.000"))
+    train_on(customers(100).write_csv(separator=";", decimal_comma=True))
+    refused("score", "m", save("t.csv", row), "--engine", "torch", saying="--decimal")
+    train_on(customers(100))
+    path = save("t.tsv", row.with_columns(unused=pl.lit("71,5")).write_csv(separator="\t"))
+    refused("score", "m", path, "--engine", "torch", saying="--decimal")
+
+
+def test_a_placeholder_among_many_numbers_suggests_the_flag():
+    frame = customers(200).with_columns(
+        spend=pl.when(pl.col("age") < 40).then("spend").cast(pl.String).fill_null("unknown")
+    )
+    refused(
+        "train",
+        "m",
+        "--data",
+        save("t.csv", frame),
+        "--target",
+        "churn",
+        saying=['"unknown"', "--missing"],
+    )
+    assert "spend   number" in train_on(frame, "--missing", "unknown").err
