@@ -13,6 +13,8 @@ from typing import BinaryIO
 
 from peoplecli.errors import PeopleError
 
+_ABANDONED_SECONDS = 0.5
+
 
 @contextmanager
 def replacing(destination: Path) -> Iterator[BinaryIO]:
@@ -49,7 +51,7 @@ def _renamed_into_place(destination: Path) -> Iterator[BinaryIO]:
         partial.replace(destination)
     finally:
         partial.unlink(missing_ok=True)
-    _remove_abandoned(destination, before=started)
+    _remove_abandoned(destination, before=min(started, time.time() - _ABANDONED_SECONDS))
 
 
 def partial_path(destination: Path) -> Path:
@@ -69,7 +71,7 @@ def _remove_abandoned(destination: Path, before: float) -> None:
     pattern = f"{glob.escape(_partial_prefix(destination))}{'[0-9a-f]' * 8}.partial"
     for path in destination.parent.glob(pattern):
         with suppress(OSError):
-            if path.stat().st_mtime < before - 0.1:
+            if path.stat().st_mtime < before:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 

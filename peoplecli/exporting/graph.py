@@ -63,14 +63,12 @@ def public_graph(core: onnx.ModelProto, card: Card, rows_per_run: int) -> onnx.M
 
 
 def input_names(schema: Schema) -> dict[str, str]:
-    taken = {"", *_OUTPUTS, *(column.name for column in schema.features)}
-    names = {}
-    for column in schema.features:
-        name = column.name
-        while name in taken and (name != column.name or name in ("", *_OUTPUTS)):
+    names, reserved = {column.name: column.name for column in schema.features}, ("", *_OUTPUTS)
+    for column in filter(names.__contains__, reserved):
+        name = "input_" + column
+        while name in names.values():
             name = "input_" + name
-        taken.add(name)
-        names[column.name] = name
+        names[column] = name
     return names
 
 

@@ -12,12 +12,18 @@ Scaling = Literal["standard", "decimal"]
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
+    """Each network reads the fields that apply to it.
+
+    `embedding_scale` bounds the transformer's first embedding weights, and is the gain of the
+    ensemble's piecewise-linear ones.
+    """
+
     network: NetworkName
     scaling: Scaling = "standard"
     d_hidden: int = 64
     n_layers: int = 2
     dropout: float = 0.0
-    embedding_init: float = 0.5
+    embedding_scale: float = 0.5
     n_bins: int = 0
     n_members: int = 1
     n_folds: int = 1

@@ -65,7 +65,7 @@ def _network(encoder: Encoder, architecture: Architecture, n_classes: int) -> Ne
                 d_hidden=d_hidden,
                 n_classes=n_classes,
                 dropout=architecture.dropout,
-                init=architecture.embedding_init,
+                init=architecture.embedding_scale,
             )
         case "ensemble":
             return Ensemble(encoder, architecture, n_classes=n_classes)

@@ -81,7 +81,7 @@ class Ensemble(Network):
     def __init__(self, encoder: Encoder, architecture: Architecture, *, n_classes: int) -> None:
         super().__init__()
         folds, members, d = architecture.n_folds, architecture.n_members, architecture.d_hidden
-        self._d_numbers, self._gain = D_NUMBER * encoder.n_numbers, architecture.embedding_init
+        self._d_numbers, self._gain = D_NUMBER * encoder.n_numbers, architecture.embedding_scale
         d_in = self._d_numbers + encoder.n_indicators + D_TOKEN * encoder.n_wide
         widths = [d_in] + [d] * (architecture.n_layers - 1)
         self.d_widest = folds * max(d_in, members * max(d, n_classes))

@@ -30,8 +30,10 @@ def decode_layout(table: Table) -> Table | None:
 
 class _DecodedTable(Table):
     def __init__(self, fields: Table, layout: dict[str, int]) -> None:
-        name = fields.name
-        super().__init__(name, list(layout), replace(fields.options, missing=()))
+        # The flags describe the encoded fields. What is decoded from them is always plain.
+        super().__init__(
+            fields.name, list(layout), replace(fields.options, missing=(), decimal=".")
+        )
         self.unit = fields.unit
         self._fields = fields
         ends = np.cumsum(list(layout.values())).tolist()

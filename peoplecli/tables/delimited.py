@@ -91,7 +91,8 @@ class DelimitedTable(Table):
         if self._n_long_rows:
             notes.append(
                 f"{self.name}: quoted values span several lines in "
-                f"{counted(self._n_long_rows, 'row')}, the first at {self.unit} {self._first_long_row}."
+                f"{counted(self._n_long_rows, 'row')}, "
+                f"the first at {self.unit} {self._first_long_row}."
             )
         if self._totals_line:
             notes.append(

@@ -97,12 +97,19 @@ def _bytes_to(path: Path | None) -> Iterator[Callable[[bytes], object]]:
         return
     try:
         sys.stdout.flush()
-        yield sys.stdout.buffer.write
+        yield _write_stdout
         sys.stdout.buffer.flush()
     except BrokenPipeError:
         raise
     except OSError as error:
         raise PeopleError(f"Cannot write to stdout: {error.strerror}. Use -o FILE.") from error
+
+
+def _write_stdout(content: bytes) -> None:
+    """Under PYTHONUNBUFFERED, stdout may take only part of a write."""
+    rest = memoryview(content)
+    while rest:
+        rest = rest[sys.stdout.buffer.write(rest) :]
 
 
 @contextmanager

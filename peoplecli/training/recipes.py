@@ -68,7 +68,7 @@ def _classic(method: Method, preset: Preset | None) -> Recipe:
         scaling="decimal",
         d_hidden=article.d_hidden,
         dropout=0.1,
-        embedding_init=0.01,
+        embedding_scale=0.01,
     )
     return Recipe(
         architecture=architecture,
@@ -128,7 +128,7 @@ def _ensemble(method: Method, n_rows: int) -> Recipe:
         n_members=_by_size(n_rows, 2, 2, 8),
         n_layers=_by_size(n_rows, 3, 2, 2),
         n_bins=min(max(math.isqrt(n_rows), 4), 128),
-        embedding_init=_by_size(n_rows, 2.0, 3.0, 3.0),
+        embedding_scale=_by_size(n_rows, 2.0, 3.0, 3.0),
         dropout=0.1,
     )
     return Recipe(

@@ -40,7 +40,7 @@ def test_stopped_mid_write(rows, output, stop, status):
         assert b"Traceback" not in process.stderr.read()
     assert earlier.read_text() == "earlier"
     assert bool(partials()) == (stop == "SIGKILL")
-    time.sleep(0.2)
+    time.sleep(0.6)
     ok("score", "politics", rows, "-o", output)
     assert not list(Path().glob(".*.partial"))
 
