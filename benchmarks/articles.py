@@ -96,8 +96,8 @@ def main() -> None:
             five_fold(["fast"])
             questions()
         if arguments.only != "fast":
-            five_fold(["fast", "classic"])
             classic_recipe()
+            five_fold(["fast", "classic"])
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from peoplecli.schema.columns import Schema
 from peoplecli.schema.rows import Rows
 
 # A block's widest layer holds about this many floats, to stay in a core's cache. A wide network
-# still gets 256 rows, below which the cost of each call tells, unless memory forbids.
+# still gets 512 rows, below which the cost of each call tells, unless memory forbids.
 _CACHED_FLOATS = 1 << 17
 
 
@@ -31,7 +31,7 @@ class Classifier(nn.Module):
         self.encoder = Encoder(schema, architecture)
         self.network = _network(self.encoder, architecture, self.n_classes)
         self.register_buffer("temperature", torch.ones(()))
-        fewest = np.clip(32 * _CACHED_FLOATS // self.network.d_widest, 4, 256)
+        fewest = np.clip(32 * _CACHED_FLOATS // self.network.d_widest, 4, 512)
         self.rows_per_run = int(np.clip(_CACHED_FLOATS // self.network.d_widest, fewest, 8_192))
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:

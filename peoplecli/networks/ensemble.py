@@ -2,7 +2,7 @@
 
 Members share their hidden weights, and own only their input scales, biases and output layer.
 Several such ensembles, one for each validation fold, are packed along a first axis and train in
-one pass, so every row is learnt from and every row helps to stop and calibrate.
+one pass, so the rows that stop and calibrate one fold are still learnt from by the others.
 """
 
 import torch

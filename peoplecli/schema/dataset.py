@@ -78,7 +78,9 @@ def read_dataset(table: Table, task: Task, progress: Progress) -> Dataset:
 
     name, answers = names[at_target], cells.pop(at_target)
     classes = declared[at_target].levels if declared else None
-    classes = classes or tuple(find_classes(name, answers, forced=at_target in categorical))
+    classes = classes or tuple(
+        find_classes(name, answers, progress, forced=at_target in categorical)
+    )
     labels = read_labels(table, name, classes, answers, block.lines)
     rows = labelled_rows(table.name, name, labels, progress)
     check_classes(name, classes, labels[rows], progress)

@@ -20,13 +20,14 @@ NO_LABEL = MISSING - FIRST_LEVEL
 _FEW_ROWS = 5
 
 
-def find_classes(name: str, cells: pl.Series, *, forced: bool) -> list[str]:
+def find_classes(name: str, cells: pl.Series, progress: Progress, *, forced: bool) -> list[str]:
     text = as_text(cells)
     distinct = text.n_unique()
     if distinct > 4 * limits.CLASSES:
         numeric = text.head(1000).cast(pl.Float64, strict=False).is_not_null().sum() > 500
         raise _too_many(name, distinct, continuous=numeric)
-    groups = {next(iter(group)): sum(group.values()) for group in grouped_spellings(text)}
+    spellings = grouped_spellings(text)
+    groups = {next(iter(group)): sum(group.values()) for group in spellings}
     present = [label for label in groups if fold(label) not in MISSING_WORDS]
     numbers = [number for number in map(as_number, present) if number is not None]
     numeric = len(numbers) == len(present) > 1
@@ -36,6 +37,10 @@ def find_classes(name: str, cells: pl.Series, *, forced: bool) -> list[str]:
     continuous = numeric and (scattered or len(classes) > (20 if fractional else 100))
     if len(classes) > limits.CLASSES or (not forced and (continuous or scattered)):
         raise _too_many(name, len(classes), continuous=continuous)
+    if merged := [spelling for group in spellings if len(group) > 1 for spelling in group]:
+        progress(
+            Note(f"Spellings of one class are read as one in {quoted(name)}: {listed(merged)}.")
+        )
     return in_order(classes)
 
 

@@ -15,7 +15,8 @@ from peoplecli.tables.table import Block, Piece, Table, ready
 if TYPE_CHECKING:
     import pandas as pd
 
-_BYTES_PER_CELL = 4
+_BYTES_PER_CELL = 8
+_BLOCKS_PER_READ = 8
 
 
 class FrameTable(Table):
@@ -40,9 +41,9 @@ class FrameTable(Table):
         rows = max(self._block_bytes // (_BYTES_PER_CELL * len(columns)), 256)
         selected = self._frame.select(pl.nth(at).alias(str(at)) for at in columns)
         # One slice of many blocks at a time: memory stays flat, and row groups are decoded once.
-        for offset in range(0, self._height, 16 * rows):
+        for offset in range(0, self._height, _BLOCKS_PER_READ * rows):
             with self._reading():
-                frame = selected.slice(offset, 16 * rows).collect()
+                frame = selected.slice(offset, _BLOCKS_PER_READ * rows).collect()
             for part in frame.iter_slices(rows):
                 lines = np.arange(self._done + 1, self._done + part.height + 1)
                 self._done += part.height

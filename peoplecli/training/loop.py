@@ -127,9 +127,10 @@ def _cut(labels: Integers, recipe: Recipe, random: np.random.Generator) -> tuple
     n_folds = recipe.architecture.n_folds
     held = np.zeros((n_folds, len(labels)), dtype=bool)
     if n_folds > 1:
-        folds = stratified_folds(labels, n_folds, random)
+        n_parts = round(1 / recipe.validation)
+        parts = stratified_folds(labels, n_parts, random)
         for fold, own in enumerate(held):
-            own[np.flatnonzero(folds == fold)[: len(labels) // n_folds]] = True
+            own[np.flatnonzero(parts == fold)[: len(labels) // n_parts]] = True
     elif recipe.validation:
         held[0] = stratified_sample(labels, recipe.validation, random)
     training, validation = (np.array([np.flatnonzero(own) for own in m]) for m in (~held, held))

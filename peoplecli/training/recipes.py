@@ -119,12 +119,11 @@ def _stopped_early(method: Method, n_rows: int) -> Recipe:
 
 
 def _ensemble(method: Method, n_rows: int) -> Recipe:
-    n_folds = _by_size(n_rows, 10, 5, 1)
-    validation = 1 / n_folds if n_folds > 1 else min(0.1, 20_000 / n_rows)
+    validation = min(0.1, 20_000 / n_rows)
     steps, largest_batch = _by_size(n_rows, (16, 512), (32, 512), (32, 1_024))
     architecture = Architecture(
         network="ensemble",
-        n_folds=n_folds,
+        n_folds=_by_size(n_rows, 10, 3, 1),
         n_members=_by_size(n_rows, 2, 2, 8),
         n_layers=_by_size(n_rows, 3, 2, 2),
         n_bins=min(max(math.isqrt(n_rows), 4), 128),
@@ -140,7 +139,7 @@ def _ensemble(method: Method, n_rows: int) -> Recipe:
         weight_decay=min(0.2, 1_000 / n_rows),
         sparsity=16.0,
         validation=validation,
-        patience=_by_size(n_rows, 7, 2, 2),
+        patience=_by_size(n_rows, 7, 3, 2),
     )
 
 

@@ -80,3 +80,8 @@ def test_a_class_with_two_rows_is_kept():
     result = ok("eval", "m", "--json").json[0]
     assert result["classes"] == ["leave", "rare", "stay"]
     assert result["per_class"][1]["recall"] is None
+
+
+def test_merged_spellings_of_a_class_are_named():
+    frame = FRAME.with_columns(FRAME["churn"].clone().scatter(0, "STAY"))
+    assert 'read as one in "churn": "stay", "STAY"' in train_on(frame).err
