@@ -82,12 +82,13 @@ def spellings(column: CategoryColumn, missing: list[str]) -> dict[str, int]:
     others = {"true", "false", "1", "0"} | {category_key(text) for text in known}
     others |= {f"{text}.0" for text in others}
     same = {text: code for text in sorted(others) if (code := lookup.code(text)) >= FIRST_LEVEL}
+    empty = dict.fromkeys(["", *missing], MISSING)
     cased = {
         variant: code
-        for text, code in (same | known).items()
+        for text, code in (same | empty | known).items()
         for variant in (text.lower(), text.upper(), text.title(), text.capitalize())
     }
-    return cased | known | dict.fromkeys(["", *missing], MISSING)
+    return cased | empty | known
 
 
 class _Nodes:

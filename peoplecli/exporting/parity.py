@@ -65,6 +65,13 @@ def _through_public_inputs(export: OnnxEngine, rows: Rows) -> tuple[NDArray[Any]
 def _spelt(column: CategoryColumn, codes: NDArray[Any]) -> NDArray[np.object_]:
     """Text for each code, taking turns between the cases that the graph promises to know."""
     words = {MISSING: "", **dict(enumerate(column.levels, FIRST_LEVEL))}
-    cases = (str, str.lower, str.upper, str.title)
-    texts = [cases[at % 4](words.get(code, _UNSEEN_TEXT)) for at, code in enumerate(codes.tolist())]
+    cases = [
+        {code: case(word) for code, word in words.items()}
+        for case in (str.lower, str.upper, str.title)
+    ]
+    # Two levels can share a case, as Turkish dotted and dotless i do in capitals.
+    turns = [words, *(cased for cased in cases if len(set(cased.values())) == len(words))]
+    texts = [
+        turns[at % len(turns)].get(code, _UNSEEN_TEXT) for at, code in enumerate(codes.tolist())
+    ]
     return np.array(texts, dtype=object)

@@ -70,11 +70,11 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 
 def blanked(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
-    """Empty the cells that `--missing` names."""
+    """Empty the cells that `--missing` names, in any case."""
     if not missing:
         return cells
-    words = pl.Series([word.strip() for word in missing])
-    text = as_text(cells).str.strip_chars()
+    words = pl.Series([word.strip().lower() for word in missing])
+    text = as_text(cells).str.strip_chars().str.to_lowercase()
     named = text.is_in(words.to_list())
     if sentinels := words.cast(pl.Float64, strict=False).drop_nulls().to_list():
         named |= text.cast(pl.Float64, strict=False).is_in(sentinels)  # -999 is also -999.0.

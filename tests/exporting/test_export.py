@@ -82,8 +82,9 @@ def test_a_corrupted_graph_fails_parity_and_is_not_written(home, monkeypatch, st
 
 def test_awkward_names_export_cleanly():
     names = {"age": "label", "spend": "", "city": "input_label", "active": "people/core/codes"}
-    frame = customers(100).drop("joined").rename(names)
-    train_on(frame, "--positive", "leave")
+    cities = {"Köln": "k\u0131r", "Paris": "kir", "New York": "unknown"}
+    frame = customers(100).drop("joined").with_columns(pl.col("city").replace(cities)).rename(names)
+    train_on(frame, "--positive", "leave", "--missing", "Unknown")
     scored = ok("score", "m", "m.csv")
     inputs = [each.name for each in onnx.load("exports/m.onnx").graph.input]
     assert inputs == ["input_input_label", "input_", "input_label", "people/core/codes"]
