@@ -59,7 +59,12 @@ def columns_table(columns: Sequence[ColumnSummary]) -> Table:
     rows = (
         [
             Text(printable(cell), "dim" if column.kind == "left out" else "")
-            for cell in (column.name, column.kind, f"{column.missing:.1%}", column.detail)
+            for cell in (
+                column.name or "(no name)",
+                column.kind,
+                f"{column.missing:.1%}",
+                column.detail,
+            )
         ]
         for column in columns
     )

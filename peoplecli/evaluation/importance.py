@@ -12,7 +12,7 @@ from peoplecli.schema.columns import Schema
 from peoplecli.schema.rows import Examples, Rows
 
 _MOST_ROWS = 4_000
-_MOST_SCORED = 2_000_000
+_MOST_SCORED = 500_000
 SHUFFLES = 5
 
 
