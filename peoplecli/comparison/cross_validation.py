@@ -1,19 +1,16 @@
 """Repeated stratified cross-validation of several candidates, on identical folds."""
 
-import multiprocessing
-import signal
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from peoplecli.arrays import Flags, Floats
+from peoplecli.comparison.pool import process_pool
 from peoplecli.comparison.significance import METRICS, Pair, compare_pairs
-from peoplecli.errors import DataError, PeopleError
+from peoplecli.errors import DataError
 from peoplecli.evaluation.metrics import log_loss
 from peoplecli.events import Advance, Progress, silent
 from peoplecli.machine import allowed_cores
@@ -95,7 +92,7 @@ def _run_all(
 ) -> Floats:
     results = []
     progress(Advance("Comparing", 0, len(trials)))
-    with _process_pool(min(allowed_cores(), len(trials))) as pool:
+    with process_pool(min(allowed_cores(), len(trials))) as pool:
         for result in pool.map(partial(_run, dataset, preset), trials):
             results.append(result)
             progress(Advance("Comparing", len(results), len(trials)))
@@ -113,21 +110,3 @@ def _run(dataset: Dataset, preset: Preset | None, trial: _Trial) -> tuple[float,
         probabilities = classifier.probabilities(test.rows)
     accuracy = float(np.mean(schema.target.decide(probabilities) == test.labels))
     return accuracy, log_loss(test.labels, probabilities), seconds
-
-
-@contextmanager
-def _process_pool(n_workers: int) -> Iterator[ProcessPoolExecutor]:
-    """Workers that ignore Ctrl-C, and are stopped at once when the parent leaves for any reason."""
-    # Spawned, because forking a process that has polars' threads can deadlock.
-    context, others = multiprocessing.get_context("spawn"), set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(n_workers, context, signal.signal, (signal.SIGINT, signal.SIG_IGN))
-    try:
-        yield pool
-    except BrokenProcessPool as error:
-        raise PeopleError(
-            "A worker process died, perhaps for lack of memory. Use fewer rows."
-        ) from error
-    finally:
-        for worker in set(multiprocessing.active_children()) - others:
-            worker.terminate()
-        pool.shutdown(cancel_futures=True)
