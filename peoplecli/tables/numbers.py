@@ -11,6 +11,8 @@ from peoplecli.tables.cells import Parsed, Readings, as_text, is_missing
 MARKS = (".", ",")
 # No decimal mark can be assumed: a cell that depends on it is in doubt.
 UNSETTLED = "?"
+# A plain number whose point could also group thousands.
+POINT_IN_DOUBT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 _EVIDENCE_CELLS = 2_000
 
 
@@ -62,6 +64,10 @@ def settle_marks(
     return marks
 
 
+def shows_decimal_comma(text: pl.Series) -> bool:
+    return _verdict(_evidence(text)) == ","
+
+
 def _all_plain(cells: pl.Series) -> bool:
     marked = _marked(as_text(cells)).str.strip_chars()
     return not marked.cast(pl.Float64, strict=False).has_nulls()
@@ -76,7 +82,7 @@ def _evidence(cells: pl.Series) -> Readings | None:
         return None
     # The usual column is spared the full reading: one plain `41.5` and no comma settle it.
     plain = marked.cast(pl.Float64, strict=False)
-    if not plain.has_nulls() and not marked.str.contains(r"^[-+]?[1-9]\d{0,2}\.\d{3}$").all():
+    if not plain.has_nulls() and not marked.str.contains(POINT_IN_DOUBT).all():
         return Readings(plain.to_numpy(), np.full(len(plain), np.nan))
     readings = _readings(marked.head(_EVIDENCE_CELLS))
     if readings.verdict() is None and len(marked) > _EVIDENCE_CELLS:

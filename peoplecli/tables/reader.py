@@ -86,7 +86,7 @@ def _text_table(
         raise DataError(f"{stream.name} is an .xls or password-protected file. Save it as .xlsx.")
     if not stream.start.startswith(b"PK\x03\x04"):
         return DelimitedTable(stream, options, expected, numeric=numeric, block_bytes=block_bytes)
-    text, notes = sheet_as_text(stream.name, _whole(stream), options.sheet, expected)
+    text, notes = sheet_as_text(stream.name, _whole(stream), options, expected)
     sheet = _Sheet(
         Stream(stream.name, io.BufferedReader(io.BytesIO(text))),
         replace(options, separator="\t", encoding="utf-8"),

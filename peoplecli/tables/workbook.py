@@ -5,7 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
@@ -14,6 +14,8 @@ from peoplecli.errors import DataError, installed_packages
 from peoplecli.messages import listed, quoted, suggestion
 from peoplecli.tables.layout import SAMPLE_LINES
 from peoplecli.tables.names import fold
+from peoplecli.tables.numbers import POINT_IN_DOUBT, shows_decimal_comma
+from peoplecli.tables.options import ReadOptions
 
 if TYPE_CHECKING:
     import fastexcel
@@ -22,10 +24,11 @@ _LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
 
 
 def sheet_as_text(
-    name: str, content: bytes, sheet: str | None, expected: Collection[str]
+    name: str, content: bytes, options: ReadOptions, expected: Collection[str]
 ) -> tuple[bytes, list[str]]:
     """The sheet's cells, and a note if there were other sheets to choose from."""
     _check_size(name, content)
+    sheet = options.sheet
     with installed_packages():
         import fastexcel
     try:
@@ -36,6 +39,8 @@ def sheet_as_text(
             )
         chosen = sheet or _likeliest_sheet(book, expected)
         cells = _cells(book, chosen)
+        if options.decimal == "," or any(map(shows_decimal_comma, cells)):
+            cells = _with_sure_points(cells, _load(book, chosen, "boolean"))
     except fastexcel.FastExcelError as error:
         raise _damaged(name) from error
     others = [other for other in book.sheet_names if other != chosen and sheet is None]
@@ -56,17 +61,31 @@ def _likeliest_sheet(book: "fastexcel.ExcelReader", expected: Collection[str]) -
     return max(book.sheet_names, key=merit) if len(book.sheet_names) > 1 else book.sheet_names[0]
 
 
+def _load(
+    book: "fastexcel.ExcelReader", sheet: str, kind: Literal["string", "float", "boolean"]
+) -> pl.DataFrame:
+    return pl.DataFrame(book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind))
+
+
 def _cells(book: "fastexcel.ExcelReader", sheet: str) -> pl.DataFrame:
-    texts, floats = (
-        pl.DataFrame(book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind))
-        for kind in ("string", "float")
-    )
+    texts, floats = _load(book, sheet, "string"), _load(book, sheet, "float")
     # fastexcel spells numbers with nine decimals at most, so the rest comes from the cell's value.
     return pl.DataFrame(
         value.cast(pl.String).zip_with(
             (value != text.cast(pl.Float64, strict=False)).fill_null(False), text
         )
         for text, value in zip(texts, floats, strict=True)
+    )
+
+
+def _with_sure_points(cells: pl.DataFrame, truths: pl.DataFrame) -> pl.DataFrame:
+    """Spell the number cell 1.234 as `1.2340`, which decimal commas cannot turn into 1234.
+
+    Loaded as `truths`, number cells have a value and text cells have none.
+    """
+    return pl.DataFrame(
+        (text + "0").zip_with(truth.is_not_null() & text.str.contains(POINT_IN_DOUBT), text)
+        for text, truth in zip(cells, truths, strict=True)
     )
 
 

@@ -164,6 +164,24 @@ def test_workbook_keeps_small_numbers_and_names_the_row():
     assert float(kept[0]) == 1.5e-12
 
 
+def test_a_number_cell_is_never_regrouped_by_decimal_commas():
+    def with_values(*pairs):
+        rows = [dict(zip(HEADER, BODY[0], strict=True), age=a, spend=s).values() for a, s in pairs]
+        return [HEADER, *map(list, rows)]
+
+    def workbook(*pairs):
+        with xlsxwriter.Workbook("t.xlsx") as book:
+            sheet = book.add_worksheet()
+            for at, row in enumerate(with_values(*pairs)):
+                sheet.write_row(at, 0, row)
+        return "t.xlsx"
+
+    clean = save("t.csv", delimited(with_values((30.125, 40.5), (30, 1234))))
+    assert scored(workbook((30.125, "40,5"), (30, "1.234"))) == scored(clean)
+    refused("score", "churn", workbook((30.125, 40), ("30,5", 40)), saying='"age"')
+    refused("score", "churn", workbook((30.125, 40)), "--decimal", ",", saying='"age"')
+
+
 def test_no_header_needs_columns(expected):
     path = save("t.csv", "".join(LINES[1:]))
     refused("score", "churn", path, saying=["no header", "--columns"])
