@@ -1,19 +1,20 @@
 """Seeded simulations of `compare`'s test and of prediction sets, on tables whose truth is known."""
 
 import argparse
-import multiprocessing
+import os
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import polars as pl
-from harness import people, print_table, scratch_folder
+from harness import ONE_THREAD, people, print_table, scratch_folder
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import peoplecli
+from peoplecli.comparison.pool import process_pool
 from peoplecli.comparison.significance import compare_pairs
+from peoplecli.machine import allowed_cores
 from peoplecli.training.folds import stratified_folds
 
 FOLDS = REPEATS = 5
@@ -70,7 +71,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1_000)
     runs = parser.parse_args().runs
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+    os.environ.update(ONE_THREAD)  # Otherwise the workers' BLAS threads fight over the cores.
+    with process_pool(allowed_cores()) as pool:
         ours, plain = np.mean(list(pool.map(false_winners, range(runs), chunksize=25)), axis=0)
         covered = list(pool.map(coverage, range(10)))
     with scratch_folder():
