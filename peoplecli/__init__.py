@@ -4,10 +4,14 @@ The names here are the public API; every other module is internal. They load on 
 importing the package, and `people --help`, stay quick.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "1.0.0"
+
+# onnxruntime reports usage to its makers unless this is set before it is first imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from peoplecli.api import evaluate, export_onnx, load, predict, score, train

@@ -1,7 +1,11 @@
 """Scores two people with an export and nothing of this project: python score.py gender.onnx"""
 
 import json
+import os
 import sys
+
+# onnxruntime reports usage to its makers unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnxruntime

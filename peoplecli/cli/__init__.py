@@ -4,26 +4,21 @@ Commands import the library inside their bodies, so that `--help` loads neither 
 """
 
 import gc
-import io
 import os
-import signal
-import sys
 
 from peoplecli.cli.app import app
-from peoplecli.cli.exits import raise_terminated
+from peoplecli.cli.exits import guarded_streams, raise_on_termination
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
     # NumPy multiplies no matrices here, and OpenBLAS's idle threads spin on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    signal.signal(signal.SIGTERM, raise_terminated)
+    raise_on_termination()
     # Importing makes many objects and little garbage. Searching it for cycles, on the way in and
     # again on the way out, is a fifth of a short command's time.
     gc.set_threshold(100_000)
     try:
-        app(prog_name="people")
+        with guarded_streams():
+            app(prog_name="people")
     finally:
         gc.freeze()

@@ -2,26 +2,30 @@
 
 import dataclasses
 import json
+import os
 import sys
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
 
 from rich import box
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
 
 from peoplecli.events import ColumnSummary
 from peoplecli.messages import printable
 
-_LOG_WIDTH = 160
+_LOG_WIDTH = 80
 _BAR_WIDTH = 30
-_UNWRAPPED_NAME = 24
+_GAP = 2
+# Text that must wrap still gets this much room, so that it is not set one word to a line.
+_NARROWEST_TEXT = 24
 
 
 def console(*, stderr: bool = False) -> Console:
     plain = not (sys.stderr if stderr else sys.stdout).isatty()
-    width = _LOG_WIDTH if plain else None
+    width = _LOG_WIDTH if plain and "COLUMNS" not in os.environ else None
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
@@ -32,15 +36,95 @@ def say(text: str, style: str = "", *, stderr: bool = False) -> None:
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], align: str) -> Table:
     """`align` has `l` or `r` for each column; its last letter serves any further ones."""
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading, side in zip(headings, align.ljust(len(headings), align[-1]), strict=False):
-        grid.add_column(_text(heading), justify="left" if side == "l" else "right", overflow="fold")
     cells = [[_text(cell) for cell in row] for row in rows]
-    for row in cells:
-        grid.add_row(*row)
-    # On a narrow screen, the figures wrap before the names do.
-    grid.columns[0].no_wrap = all(len(row[0]) <= _UNWRAPPED_NAME for row in cells)
+    sides = align.ljust(len(headings), align[-1])
+    return _FittedTable(
+        [
+            _Column(_text(heading), [row[at] if at < len(row) else Text() for row in cells], side)
+            for at, (heading, side) in enumerate(zip(headings, sides, strict=False))
+        ]
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Column:
+    heading: Text
+    cells: list[Text]
+    side: str
+
+    @property
+    def full_width(self) -> int:
+        return max(cell.cell_len for cell in [self.heading, *self.cells])
+
+    @property
+    def least_width(self) -> int:
+        """The width at which every word is whole, and every short cell on one line."""
+        words = [word for cell in [self.heading, *self.cells] for word in cell.plain.split(" ")]
+        unwrapped = (min(cell.cell_len, _NARROWEST_TEXT) for cell in self.cells)
+        return max(*map(cell_len, words), *unwrapped, 1)
+
+
+class _FittedTable(Table):
+    """A table that wraps between words, and is split or stacked where that is not enough."""
+
+    def __init__(self, columns: list[_Column]) -> None:
+        super().__init__()
+        self._first, *self._others = columns
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        parts = list(self._parts(options.max_width))
+        if any(_spare(part, options.max_width) < 0 for part in parts):
+            yield from self._stacked()
+            return
+        for at, part in enumerate(parts):
+            if at:
+                yield Text()
+            yield _grid(part, console, options.max_width)
+
+    def _parts(self, width: int) -> Iterator[list[_Column]]:
+        """As many columns at a time as fit, each time after the first, which names the rows."""
+        part = [self._first]
+        for column in self._others:
+            if len(part) > 1 and _spare([*part, column], width) < 0:
+                yield part
+                part = [self._first]
+            part.append(column)
+        yield part
+
+    def _stacked(self) -> Iterator[Text]:
+        for at, name in enumerate(self._first.cells):
+            yield Text.assemble(name, style="bold")
+            for column in self._others:
+                if cell := column.cells[at]:
+                    yield Text.assemble("  ", column.heading, ": " if column.heading else "", cell)
+
+
+def _spare(columns: list[_Column], width: int) -> int:
+    return width + _GAP - sum(column.least_width + _GAP for column in columns)
+
+
+def _grid(columns: list[_Column], console: Console, width: int) -> Table:
+    widths, spare = [column.least_width for column in columns], _spare(columns, width)
+    # Room goes first to the columns that need least of it, so that few of them wrap.
+    for wanted, at in sorted((c.full_width - c.least_width, at) for at, c in enumerate(columns)):
+        widths[at] += (given := min(max(wanted, 0), spare))
+        spare -= given
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for column, room in zip(columns, widths, strict=True):
+        heading = _wrapped(column.heading, console, room)
+        grid.add_column(heading, justify="left" if column.side == "l" else "right", no_wrap=True)
+    for row in zip(*(column.cells for column in columns), strict=True):
+        grid.add_row(*(_wrapped(c, console, room) for c, room in zip(row, widths, strict=True)))
     return grid
+
+
+def _wrapped(cell: Text, console: Console, width: int) -> Text:
+    if cell.cell_len <= width:
+        return cell
+    lines = cell.wrap(console, width)
+    for line in lines:
+        line.rstrip()
+    return Text("\n").join(lines)
 
 
 def show(grid: Table, *, stderr: bool = False) -> None:
@@ -77,12 +161,16 @@ def bar(share: float, style: str, width: int = _BAR_WIDTH) -> Text:
 
 
 def print_json(result: object) -> None:
-    print(json.dumps(result, indent=2, allow_nan=False, default=_plain))
+    """Strict JSON, in which a number that is not finite is null."""
+    plain = json.loads(json.dumps(result, default=_plain), parse_constant=lambda name: None)
+    print(json.dumps(plain, indent=2))
 
 
 def _plain(value: object) -> object:
-    if isinstance(value, Path):
+    if isinstance(value, PurePath):
         return str(value)
     if dataclasses.is_dataclass(value):
-        return vars(value)
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(value, "tolist"):  # NumPy's scalars and arrays, known without importing it.
+        return value.tolist()
     raise TypeError(f"{type(value).__name__} has no JSON form")

@@ -8,16 +8,16 @@ import polars as pl
 
 from peoplecli.choices import SampleLayout
 from peoplecli.presets.people import COLUMNS, DIVISORS, POLITICS, SEXES, STATES
-from peoplecli.tables.writer import Destination
+from peoplecli.tables.writer import Destination, is_stdout
 
 _CHUNK = 100_000
 _USUAL_POLITICS = 0.75
 
 
 def write_sample(n_rows: int, seed: int, layout: SampleLayout, path: Path | None) -> None:
-    destination = Destination(path)
-    # Parquet always names its columns, so it always holds the table.
-    as_table = layout == "table" or destination.is_parquet
+    destination = Destination(None if path and is_stdout(path) else path)
+    # Parquet and JSON Lines always name their columns, so they always hold the table.
+    as_table = layout == "table" or not destination.is_delimited
     with destination.open([column.name for column in COLUMNS], header=as_table) as write:
         for people in sample_people(n_rows, seed):
             write(destination.render(people if as_table else encoded(people)).content)

@@ -52,11 +52,11 @@ def score_into(
 
 
 @contextmanager
-def rejects_to(path: Path | None, *, escape: bool) -> Iterator[Reject]:
+def rejects_to(path: Path | None, *, escape: bool, staged: Path | None = None) -> Iterator[Reject]:
     if path is None:
         yield lambda rows: None
         return
-    destination = Destination(path, escape)
+    destination = Destination(path, escape, staged)
     with destination.open(list(REJECT_COLUMNS)) as write:
         yield lambda rows: write(destination.render(rows).content)
         write(destination.render(pl.DataFrame(schema=REJECT_COLUMNS)).content)

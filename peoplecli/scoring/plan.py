@@ -1,6 +1,7 @@
 """Decides where a scoring run's outputs go, and refuses a run that would lose something."""
 
 import os
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from peoplecli.home import StrPath
 from peoplecli.scoring.shards import Shard
 from peoplecli.tables.reader import Source, path_of
 from peoplecli.tables.stream import STDIN, check_readable
-from peoplecli.tables.writer import Destination
+from peoplecli.tables.writer import Destination, is_stdout
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ def make_plan(
     for path in paths:
         check_readable(path)
     given = None if output is None or os.fspath(output) == "-" else os.fspath(output)
+    if given is not None and is_stdout(Path(given)):
+        given = None
     target = None if given is None else Path(given)
     is_folder = given is not None and (given.endswith(("/", os.sep)) or Path(given).is_dir())
     if on_cluster and (not is_folder or STDIN in paths):
@@ -53,7 +56,10 @@ def make_plan(
     elif target and skip_existing:
         shards = [Shard(paths, target, alone=True)]
     plan = Plan(sources, target, shards, None if rejects is None else Path(rejects))
-    _refuse_overwrites(paths, [*plan.outputs, *([plan.rejects] if plan.rejects else [])])
+    outputs: list[Path | None] = [*plan.outputs] or [None]
+    _refuse_overwrites(paths, [*outputs, *([plan.rejects] if plan.rejects else [])])
+    if shards and not isinstance(Destination(shards[0].output).target, Path) and not is_folder:
+        raise UsageError(f"--skip-existing needs a file or a folder, and {target} is neither.")
     return plan
 
 
@@ -73,25 +79,29 @@ def _shard_each(paths: Sequence[str], folder: Path) -> list[Shard]:
     return list(by_stem.values())
 
 
-def _refuse_overwrites(inputs: Sequence[str], outputs: Sequence[Path]) -> None:
-    taken = {_identity(Path(path)): "an input" for path in inputs if path != STDIN}
-    if STDIN in inputs:
-        taken[_identity(Path("/dev/stdin"))] = "an input"  # Where there is such a thing.
+def _refuse_overwrites(inputs: Sequence[str], outputs: Sequence[Path | None]) -> None:
+    """An output of None is stdout, which the shell may have sent to any of these files."""
+    taken = {_identity(0 if path == STDIN else Path(path)): "an input" for path in inputs}
+    descriptors = set()
     for output in outputs:
-        Destination(output)  # Refuses a format that cannot be written.
-        if output.exists() and not output.is_file():
+        target = Destination(output).target  # Refuses what must not be written.
+        if target is None or (identity := _identity(target)) is None:
             continue
-        if use := taken.get(_identity(output)):
+        # Two descriptors can share a file, as under `> log 2>&1`: neither replaces it.
+        if identity in taken and not (isinstance(target, int) and identity in descriptors):
             raise UsageError(
-                f"{output} is also {use}, and would be overwritten. Choose another name."
+                f"{output or 'stdout'} is also {taken[identity]}, and would be overwritten. "
+                "Choose another name."
             )
-        taken[_identity(output)] = "the output"
+        taken[identity] = "the output"
+        if isinstance(target, int):
+            descriptors.add(identity)
 
 
-def _identity(path: Path) -> object:
-    """Equal for two names of one file, links included."""
+def _identity(file: int | Path) -> object:
+    """Equal for two names of one regular file, links included; None for a pipe or device."""
     try:
-        status = path.stat()
+        status = os.fstat(file) if isinstance(file, int) else file.stat()
     except OSError:
-        return path.resolve()
-    return status.st_dev, status.st_ino
+        return file if isinstance(file, Path) else None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from peoplecli.errors import DataError
 from peoplecli.events import Advance, Progress
+from peoplecli.files import Staging
 from peoplecli.messages import counted
 from peoplecli.scoring.cluster import score_on_cluster
 from peoplecli.scoring.output import Reject, rejects_to, score_into
@@ -28,18 +29,21 @@ class ScoringRun:
         self._threads, self._progress = threads, progress
         self._meter = _Meter(plan, progress)
 
-    def run(self, *, skip_existing: bool, cluster: str | None) -> ScoreSummary:
+    def run(
+        self, *, skip_existing: bool, cluster: str | None, staging: Staging | None = None
+    ) -> ScoreSummary:
+        """Given `staging`, the outputs wait in it until the caller commits them."""
         started, card, skipped = time.perf_counter(), self._engine.card, 0
         with rejects_to(self._plan.rejects, escape=self._settings.escape) as reject:
             if self._plan.shards:
                 outcomes = {
-                    shard.output: outcome
-                    for shard, outcome in self._outcomes(skip_existing, cluster)
+                    shard.output: (shard, outcome)
+                    for shard, outcome in self._outcomes(skip_existing, cluster, staging)
                 }
-                skipped = sum(outcome.skipped for outcome in outcomes.values())
+                skipped = sum(outcome.skipped for _, outcome in outcomes.values())
                 totals = self._gathered(outcomes, reject)
             else:
-                totals = self._streamed(reject)
+                totals = self._streamed(reject, staging)
         if totals.all_bad:
             raise DataError(
                 f"Every row was bad ({counted(totals.rejected, 'row')}), so nothing was scored. "
@@ -49,8 +53,10 @@ class ScoringRun:
             self._progress(note)
         return totals.summary(card, self._plan.outputs, skipped, time.perf_counter() - started)
 
-    def _streamed(self, reject: Reject) -> Totals:
-        destination = Destination(self._plan.output, self._settings.escape)
+    def _streamed(self, reject: Reject, staging: Staging | None) -> Totals:
+        output = self._plan.output
+        staged = staging.add(output) if staging and output else None
+        destination = Destination(output, self._settings.escape, staged)
         return score_into(
             Scorer(self._engine, self._settings, destination),
             self._plan.sources,
@@ -60,17 +66,19 @@ class ScoringRun:
         )
 
     def _outcomes(
-        self, skip_existing: bool, cluster: str | None
+        self, skip_existing: bool, cluster: str | None, staging: Staging | None
     ) -> Iterator[tuple[Shard, Outcome]]:
         shards, settings = self._plan.shards, self._settings
         if cluster is not None and isinstance(self._engine, OnnxEngine):
+            export = self._engine.content
             for shard, outcome in score_on_cluster(
-                cluster, self._engine.content, shards, settings, skip_existing=skip_existing
+                cluster, export, shards, settings, skip_existing=skip_existing, staging=staging
             ):
                 self._meter.advance(shard.inputs[0], 1, outcome.totals.tally.rows)
                 yield shard, outcome
             return
         for shard in shards:
+            shard = shard.staged_in(staging) if staging else shard
             outcome = score_shard(
                 self._engine,
                 shard,
@@ -83,10 +91,11 @@ class ScoringRun:
                 self._meter.advance(path, 1, 0)
             yield shard, outcome
 
-    def _gathered(self, outcomes: dict[Path, Outcome], reject: Reject) -> Totals:
+    def _gathered(self, outcomes: dict[Path, tuple[Shard, Outcome]], reject: Reject) -> Totals:
         totals = Totals.empty(self._engine.card)
-        for shard in self._plan.shards:
-            own = outcomes[shard.output].totals
+        for output in self._plan.outputs:
+            shard, outcome = outcomes[output]
+            own = outcome.totals
             totals.add(own)
             for rows in shard.rejected_rows() if own.rejected and self._plan.rejects else ():
                 reject(rows)

@@ -5,13 +5,13 @@ inputs and the output. An output is skipped only while all of these still match.
 """
 
 import json
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
 
-from peoplecli.files import digest, write_bytes
+from peoplecli.files import Staging, digest, write_bytes
 from peoplecli.model.card import checksum
 from peoplecli.scoring.output import REJECT_COLUMNS, OnBlock, rejects_to, score_into
 from peoplecli.scoring.runtime import Engine
@@ -31,6 +31,7 @@ class Shard:
     inputs: list[str]
     output: Path
     alone: bool
+    staged: Mapping[Path, Path | None] = field(default_factory=dict)
 
     @property
     def receipt(self) -> Path:
@@ -40,13 +41,27 @@ class Shard:
     def rejects(self) -> Path:
         return self.receipt.with_suffix(".rejects")
 
+    @property
+    def files(self) -> list[Path]:
+        """In the order of putting in place: the receipt vouches for the others."""
+        return [self.output, self.rejects, self.receipt]
+
+    def staged_in(self, staging: Staging) -> "Shard":
+        return replace(self, staged={path: staging.add(path) for path in self.files})
+
+    def latest(self, path: Path) -> Path:
+        """One of `files` as this run wrote it, whether it is still staged or not."""
+        staged = self.staged.get(path)
+        return staged if staged and staged.exists() else path
+
     def absolute(self) -> "Shard":
         inputs = [str(Path(path).absolute()) for path in self.inputs]
-        return replace(self, inputs=inputs, output=self.output.absolute())
+        staged = {path.absolute(): staged for path, staged in self.staged.items()}
+        return replace(self, inputs=inputs, output=self.output.absolute(), staged=staged)
 
     def rejected_rows(self) -> Iterator[pl.DataFrame]:
         options, names = ReadOptions(separator="\t", encoding="utf-8"), list(REJECT_COLUMNS)
-        with open_table(self.rejects, options, names) as table:
+        with open_table(self.latest(self.rejects), options, names) as table:
             for piece in table.pieces(range(len(names))):
                 rows = pl.DataFrame(dict(zip(names, piece(()).cells.values(), strict=True)))
                 yield rows.cast(pl.Schema(REJECT_COLUMNS))
@@ -71,8 +86,10 @@ def score_shard(
     job = checksum([engine.card.fingerprint, engine.name, asdict(settings), digests])
     if skip_existing and None not in digests and (earlier := _earlier_totals(shard, job)):
         return Outcome(earlier, skipped=True)
-    scorer = Scorer(engine, settings, Destination(shard.output, settings.escape))
-    with rejects_to(shard.rejects if settings.on_error == "skip" else None, escape=False) as reject:
+    destination = Destination(shard.output, settings.escape, shard.staged.get(shard.output))
+    scorer = Scorer(engine, settings, destination)
+    rejects = shard.rejects if settings.on_error == "skip" else None
+    with rejects_to(rejects, escape=False, staged=shard.staged.get(shard.rejects)) as reject:
         totals = score_into(
             scorer,
             shard.inputs,
@@ -82,8 +99,9 @@ def score_shard(
             even_if_all_bad=not shard.alone,
         )
     if not totals.all_bad:
-        receipt = {"job": job, "output": digest(shard.output), "totals": totals.to_json()}
-        write_bytes(shard.receipt, json.dumps(receipt).encode())
+        output = digest(shard.latest(shard.output))
+        receipt = {"job": job, "output": output, "totals": totals.to_json()}
+        write_bytes(shard.receipt, json.dumps(receipt).encode(), shard.staged.get(shard.receipt))
     return Outcome(totals, skipped=False)
 
 

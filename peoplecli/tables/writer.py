@@ -1,23 +1,32 @@
-"""Tables out: TSV, CSV or Parquet, block by block, safe to open in a spreadsheet."""
+"""Tables out: TSV, CSV, JSON Lines or Parquet, block by block, safe to open in a spreadsheet."""
 
 import io
+import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 
-from peoplecli.errors import PeopleError, UsageError
-from peoplecli.files import partial_path, replacing
+from peoplecli.errors import UsageError
+from peoplecli.files import check_destination, partial_path, replacing, standard_output
 from peoplecli.messages import printable
-from peoplecli.tables.cells import as_text
 
+# Names that promise a format which we do not write.
 _NOT_WRITTEN = {
-    *(".xlsx", ".xls", ".json", ".jsonl", ".html", ".arrow", ".feather"),
-    *(".gz", ".zip", ".bz2", ".xz", ".zst", ".onnx", ".safetensors"),
+    *(".db", ".db3", ".sqlite", ".sqlite3", ".s3db", ".duckdb", ".ddb", ".wal", ".sql"),
+    *(".mdb", ".accdb", ".dbf", ".gpkg", ".hyper"),
+    *(".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".sas7bcat", ".xpt", ".jmp", ".mat"),
+    *(".rds", ".rda", ".rdata", ".fst", ".h5", ".hdf5", ".hdf", ".nc"),
+    *(".xlsx", ".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".docx", ".pdf"),
+    *(".json", ".html", ".htm", ".xml", ".arrow", ".feather", ".ipc", ".orc", ".avro"),
+    *(".gz", ".zip", ".bz2", ".xz", ".zst", ".tar", ".tgz", ".7z"),
+    *(".onnx", ".safetensors", ".pt", ".pth", ".pkl", ".pickle", ".joblib", ".npy", ".npz"),
 }
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _NUMBER = r"^[-+]\p{Sc}?[.,]?[0-9][0-9.,\s']*([eE][-+]?[0-9]+)?\s?[%\p{Sc}]?$"
@@ -31,14 +40,25 @@ class Rendered:
 
 @dataclass(frozen=True)
 class Destination:
-    """A file, in the format that its extension names, or stdout if `path` is None."""
+    """A file, in the format that its extension names, or stdout if `path` is None.
+
+    Making one refuses a path that must not be written. Given `staged`, from `Staging.add`, the
+    finished file waits there.
+    """
 
     path: Path | None
     escape: bool = True
+    staged: Path | None = None
+    # The descriptor to write through, the regular file to replace, or None for a pipe or device.
+    target: int | Path | None = field(init=False)
 
     def __post_init__(self) -> None:
         if self._suffix in _NOT_WRITTEN:
-            raise UsageError(f"Cannot write {self._suffix} files. Use .tsv, .csv or .parquet.")
+            raise UsageError(
+                f"Cannot write {self._suffix} files. Use .tsv, .csv, .jsonl or .parquet."
+            )
+        target = self.staged or (check_destination(self.path) if self.path else 1)
+        object.__setattr__(self, "target", target)
 
     @property
     def _suffix(self) -> str:
@@ -48,23 +68,39 @@ class Destination:
     def is_parquet(self) -> bool:
         return self._suffix in (".parquet", ".pq")
 
+    @property
+    def is_delimited(self) -> bool:
+        """Whether names go in a header line. Parquet and JSON Lines hold them with the rows."""
+        return not self.is_parquet and self._suffix not in (".jsonl", ".ndjson")
+
+    @property
+    def _is_terminal(self) -> bool:
+        if self.path is None:
+            return sys.stdout is not None and sys.stdout.isatty()
+        return isinstance(self.target, int) and os.isatty(self.target)
+
     def render(self, frame: pl.DataFrame) -> Rendered:
         """The bytes for a block of rows. Safe to call from any thread."""
         buffer, escaped = io.BytesIO(), 0
         if self.is_parquet:
             frame.cast({pl.Enum: pl.String}).write_ipc(buffer)
-            return Rendered(buffer.getvalue(), escaped)
-        columns = frame.get_columns()
-        if self.path and self.escape:
-            columns, counts = map(list, zip(*map(_without_formulas, columns), strict=True))
-            escaped = sum(counts)
-        elif not self.path and sys.stdout.isatty():
-            columns = [_without_controls(column) for column in columns]
-        separator = "," if self._suffix == ".csv" else "\t"
-        pl.DataFrame(columns).write_csv(buffer, include_header=False, separator=separator)
+        elif not self.is_delimited:
+            frame.write_ndjson(buffer)
+        else:
+            # polars takes a name such as ^id$ for a pattern, even on a lone series.
+            columns = [cells.alias(str(at)) for at, cells in enumerate(frame.get_columns())]
+            if self._is_terminal:
+                columns = [_without_controls(cells) for cells in columns]
+            elif self.path and self.escape:
+                columns, counts = map(list, zip(*map(_without_formulas, columns), strict=True))
+                escaped = sum(counts)
+            separator = "," if self._suffix == ".csv" else "\t"
+            pl.DataFrame(columns).write_csv(buffer, include_header=False, separator=separator)
         return Rendered(buffer.getvalue(), escaped)
 
     def header(self, names: Sequence[str]) -> Rendered:
+        if not self.is_delimited:
+            return Rendered(b"", 0)
         return self.render(pl.DataFrame([list(names)], orient="row"))
 
     @contextmanager
@@ -72,72 +108,63 @@ class Destination:
         self, names: Sequence[str], *, header: bool = True
     ) -> Iterator[Callable[[bytes], None]]:
         """Yields a function that appends rendered blocks. Parquet needs at least one."""
-        if self.path and self.is_parquet:
-            with _parquet(self.path) as write_part:
-                yield write_part
-            return
-        # The header waits for the first rows, so that an early error leaves stdout empty.
-        waiting = [self.header(names).content] if header else []
-        with _bytes_to(self.path) as write:
+        with replacing(self.path, self.staged) if self.path else standard_output() as file:
+            if self.is_parquet:
+                with _parquet(file, self.target) as write_part:
+                    yield write_part
+                return
+            # The header waits for the first rows, so that an early error leaves stdout empty.
+            waiting = [self.header(names).content] if header else []
 
             def append(content: bytes) -> None:
                 if waiting:
-                    write(waiting.pop())
-                write(content)
+                    file.write(waiting.pop())
+                file.write(content)
 
             yield append
             append(b"")
 
 
-@contextmanager
-def _bytes_to(path: Path | None) -> Iterator[Callable[[bytes], object]]:
-    if path:
-        with replacing(path) as file:
-            yield file.write
-        return
-    try:
-        sys.stdout.flush()
-        yield _write_stdout
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise PeopleError(f"Cannot write to stdout: {error.strerror}. Use -o FILE.") from error
-
-
-def _write_stdout(content: bytes) -> None:
-    """Under PYTHONUNBUFFERED, stdout may take only part of a write."""
-    rest = memoryview(content)
-    while rest:
-        rest = rest[sys.stdout.buffer.write(rest) :]
+def is_stdout(path: Path) -> bool:
+    """Whether `path` is only another name for stdout, such as /dev/stdout, and picks no format."""
+    return not path.suffix and not path.is_dir() and check_destination(path) == 1
 
 
 @contextmanager
-def _parquet(path: Path) -> Iterator[Callable[[bytes], None]]:
+def _parquet(file: BinaryIO, target: int | Path | None) -> Iterator[Callable[[bytes], None]]:
     """polars cannot append to Parquet, so blocks wait on disk and are then streamed into one."""
-    folder = partial_path(path.resolve())
+    folder = partial_path(
+        target if isinstance(target, Path) else Path(tempfile.gettempdir(), "people")
+    )
     parts: list[Path] = []
 
     def write_part(content: bytes) -> None:
         parts.append(folder / str(len(parts)))
         parts[-1].write_bytes(content)
 
-    with replacing(path) as file:
-        try:
-            folder.mkdir()
-            yield write_part
-            pl.scan_ipc(parts, glob=False).sink_parquet(file, row_group_size=100_000)
-        except pl.exceptions.ComputeError as error:
-            raise OSError(str(error)) from error  # How polars reports a failed write.
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    try:
+        folder.mkdir(mode=0o700)
+        yield write_part
+        rows = pl.scan_ipc(parts, glob=False)
+        if isinstance(target, Path):
+            rows.sink_parquet(file, row_group_size=100_000)
+            return
+        # A pipe may stall, and only this thread's writes end on Ctrl-C.
+        with (folder / "whole").open("w+b") as whole:
+            rows.sink_parquet(whole, row_group_size=100_000)
+            whole.seek(0)
+            shutil.copyfileobj(whole, file)
+    except pl.exceptions.ComputeError as error:
+        raise OSError(str(error)) from error  # How polars reports a failed write.
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _without_formulas(cells: pl.Series) -> tuple[pl.Series, int]:
     if isinstance(cells.dtype, pl.Enum):
         if not any(level.startswith(_FORMULA_STARTS) for level in cells.dtype.categories):
             return cells, 0
-        cells = as_text(cells)
+        cells = cells.cast(pl.String)
     if cells.dtype != pl.String or not (risky := _formulas(cells)).any():
         return cells, 0
     return ("'" + cells).zip_with(risky, cells).rename(cells.name), int(risky.sum())

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from peoplecli.scoring import cluster as clusters
-from tests.support import ok, refused, save, spawn
+from tests.support import ROOT, ok, refused, save, spawn
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
 
@@ -38,7 +38,7 @@ class Cluster:
     def start(self, *arguments):
         local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         command = [sys.executable, "-m", "dask", *map(str, arguments), *local]
-        environment = os.environ | {"PYTHONPATH": str(self.folder)}
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(self.folder), str(ROOT)])}
         process = subprocess.Popen(
             command, cwd=self.folder, env=environment, stderr=subprocess.DEVNULL
         )
@@ -74,7 +74,7 @@ def test_outputs_equal_local_ones_though_a_worker_is_killed(cluster):
     workers = cluster.add_workers(2)
     arguments = ["score", "gender", *inputs, "--keep", "age"]
     process = spawn(*arguments, "-o", "remote/", "--cluster", cluster.address)
-    wait_for(lambda: len(list(Path("remote").glob(".*.partial"))) == 2)
+    wait_for(lambda: len(list(Path("remote").glob(".*.partial/.*.partial"))) == 2)
     workers[0].kill()
     err = process.communicate(timeout=120)[1].decode()
     assert process.returncode == 0, err
