@@ -2,6 +2,8 @@
 
 import json
 import os
+import pkgutil
+import signal
 import socket
 import subprocess
 import sys
@@ -10,10 +12,14 @@ from pathlib import Path
 
 import pytest
 
+import peoplecli
 from peoplecli.scoring import cluster as clusters
 from tests.support import ROOT, ok, refused, save, spawn
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
+
+ABSENT = "raise ModuleNotFoundError('No module named peoplecli', name='peoplecli')"
+CHURN = ["score", "churn", "customers.csv", "-o", "out/", "--cluster"]
 
 
 def wait_for(condition):
@@ -25,15 +31,26 @@ def wait_for(condition):
 
 
 class Cluster:
-    def __init__(self, folder):
+    def __init__(self, folder, package=None):
         self.folder, self.processes = folder, []
         # Workers run elsewhere, and cannot import torch or see the models folder.
         folder.mkdir()
         (folder / "torch.py").write_text("raise ImportError('no torch on workers')")
+        self.install(package)
         file = folder / "scheduler.json"
         self.start("scheduler", "--port", "0", "--scheduler-file", file)
         wait_for(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
         self.address = json.loads(file.read_text())["address"]
+
+    def install(self, package):
+        """Whoever has yet to import the package gets this source; None is the real one."""
+        stand_in = self.folder / "peoplecli.py"
+        stand_in.write_text(package) if package else stand_in.unlink(missing_ok=True)
+
+    def stop(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
 
     def start(self, *arguments):
         local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -58,9 +75,7 @@ class Cluster:
 def cluster(home):
     started = Cluster(home / "elsewhere")
     yield started
-    for process in started.processes:
-        process.kill()
-        process.wait()
+    started.stop()
 
 
 def outputs(folder):
@@ -124,3 +139,52 @@ def test_an_unreachable_scheduler_is_no_local_run(home):
             saying=["Cannot reach", address],
         )
     assert not Path("out").exists()
+
+
+def test_after_ctrl_c_no_worker_replaces_or_leaves_a_file(cluster):
+    ok("sample", "--rows", 200_000, "-o", "day.txt")
+    Path("out").mkdir()
+    earlier = save("out/day.scored.tsv", "earlier")
+    (worker,) = cluster.add_workers(1)
+    process = spawn("score", "gender", "day.txt", "-o", "out/", "--cluster", cluster.address)
+    wait_for(lambda: list(Path("out").rglob(".*.partial/.*.partial")))
+    worker.send_signal(signal.SIGSTOP)
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=60)[1] == b"Interrupted. Earlier files are unchanged.\n"
+    worker.send_signal(signal.SIGCONT)
+    with distributed.Client(cluster.address) as client:
+        client.submit(int).result(timeout=60)  # Its one thread is free once the shard has ended.
+    assert [path for path in Path("out").rglob("*") if path.name != ".receipts"] == [earlier]
+    assert earlier.read_text() == "earlier"
+
+
+def test_a_worker_without_this_version_is_named_and_survives(cluster, monkeypatch):
+    with distributed.Client(cluster.address) as client:
+        client.run_on_scheduler(pkgutil.resolve_name, "peoplecli:__version__")
+    cluster.install(ABSENT)
+    (worker,) = cluster.add_workers(1)
+    result = refused(*CHURN, cluster.address, saying=["worker at tcp://", "lacks peoplecli"])
+    assert result.err.count("\n") == 1
+    assert not Path("out").exists()
+
+    with monkeypatch.context() as unchecked:  # As if it had joined after the check.
+        unchecked.setattr(clusters, "_check_package", lambda client, workers: None)
+        refused(*CHURN, cluster.address, saying="lacks peoplecli")
+
+    cluster.install("__version__ = '0.9'")
+    refused(*CHURN, cluster.address, saying=["has peoplecli 0.9", peoplecli.__version__])
+    assert worker.poll() is None
+
+
+def test_a_scheduler_without_the_package(home):
+    cluster = Cluster(home / "elsewhere", ABSENT)
+    try:
+        refused(*CHURN, cluster.address, saying="scheduler lacks peoplecli")
+    finally:
+        cluster.stop()
+
+
+def test_tls_with_no_settings(home):
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        refused(*CHURN, f"tls://127.0.0.1:{ours.getsockname()[1]}", saying="comm.tls.ca-file")
