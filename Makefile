@@ -1,10 +1,22 @@
 PYTHON ?= python3
-VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
-BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
-PEOPLE := $(BIN)/people
+# Where torch's CPU build is looked for on Linux. Empty, pip's own settings decide.
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 
-.PHONY: demo test test-lowest docs
+# A Python named on the command line gets an environment of its own, such as .venv-3.13. If it has
+# a torch already, as a conda environment may, that torch is used.
+ifeq ($(origin PYTHON),command line)
+VENV ?= .venv-$(shell $(PYTHON) -c "import sys; print(*sys.version_info[:2], sep='.')")
+OWN_TORCH := $(shell $(PYTHON) -c "import importlib.util as u; u.find_spec('torch') and print(1)")
+endif
+VENV ?= .venv
+VENV := $(VENV)
+SCRIPTS := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
+BIN := $(VENV)/$(SCRIPTS)
+PEOPLE := $(BIN)/people
+PINS := $(VENV)/constraints.txt
+
+.PHONY: demo test test-score test-lowest docs
 
 demo: $(VENV)/.installed
 	$(PEOPLE) train gender
@@ -16,28 +28,37 @@ demo: $(VENV)/.installed
 	$(PEOPLE) score gender build/demo/rows.txt -o build/demo/scored.tsv
 
 test: $(VENV)/.installed-dev
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m ruff format --check .
+	$(BIN)/python -m mypy
+	$(BIN)/python -c "from importlinter.cli import lint_imports_command as run; run()"
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+# peoplecli-score, installed in a clean environment.
+test-score:
+	rm -rf packaging/score/build
+	$(PYTHON) -m venv --clear build/score
+	build/score/$(SCRIPTS)/python -m pip install --quiet -c $(CONSTRAINTS) "./packaging/score[serve]"
+	build/score/$(SCRIPTS)/python -I packaging/check_score.py
 
 # The tests, with every dependency at its lower bound. Typer's version shapes the reference page.
 test-lowest:
 	mkdir -p build
-	sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -oE '[a-z0-9]+>=[0-9.]+' | sed 's/>=/==/' > build/lowest.txt
+	sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > build/lowest.txt
 	$(MAKE) VENV=build/lowest CONSTRAINTS=build/lowest.txt build/lowest/.installed-dev
-	build/lowest/bin/pytest -q -n 2 --dist worksteal -k "not command_reference"
+	build/lowest/$(SCRIPTS)/python -m pytest -q -n 2 --dist worksteal -k "not command_reference"
 
 docs: $(VENV)/.installed
 	$(BIN)/python docs/generate.py
 
 $(VENV)/.installed: pyproject.toml $(CONSTRAINTS)
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -c $(CONSTRAINTS) -e .
+	$(PYTHON) -m venv $(if $(OWN_TORCH),--system-site-packages) $(VENV)
+	$(if $(OWN_TORCH),grep -v '^torch==',cat) $(CONSTRAINTS) > $(PINS)
+	$(BIN)/python packaging/cpu_torch.py "$(TORCH_INDEX)" $(PINS)
+	$(BIN)/python -m pip install --quiet -c $(PINS) -e .
 	$(BIN)/python -m compileall -q peoplecli
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet -c $(CONSTRAINTS) -e ".[dev]"
+	$(BIN)/python -m pip install --quiet -c $(PINS) -e ".[dev]"
 	touch $@
