@@ -20,7 +20,7 @@ class UsageError(PeopleError):
     """Options that are out of range or contradict each other."""
 
 
-_EXTRAS = {"fastexcel": "excel", "distributed": "cluster", "dask": "cluster"}
+_EXTRAS = {"openpyxl": "excel", "distributed": "cluster", "dask": "cluster"}
 _FULL_INSTALL = {"torch", "onnx", "onnxscript", "safetensors", "scipy", "matplotlib", "jinja2"}
 
 

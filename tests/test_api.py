@@ -71,7 +71,7 @@ def test_no_exported_name_imports_torch():
     ("absent", "arguments", "saying"),
     [
         ("torch", ["train", "gender"], "pip install torch"),
-        ("fastexcel", ["score", "churn", "t.xlsx"], "peoplecli[excel]"),
+        ("openpyxl", ["score", "churn", "t.xlsx"], "peoplecli[excel]"),
         (
             "distributed",
             ["score", "churn", "t.xlsx", "-o", "o/", "--cluster", "tcp://127.0.0.1:1"],

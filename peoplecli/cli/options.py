@@ -78,6 +78,7 @@ _READING: dict[str, Any] = {
     ],
     "date_order": DateOrdering,
     "sheet": Annotated[str | None, _reading("NAME", "The sheet; by default, the first that fits.")],
+    "skip_rows": Annotated[int | None, _reading("N", "Rows under the header to pass over.")],
 }
 
 

@@ -17,7 +17,7 @@ from peoplecli.model.origin import DataFile
 from peoplecli.model.splits import held_out
 from peoplecli.model.trained import Model
 from peoplecli.presets import Preset
-from peoplecli.tables.names import fold
+from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 from peoplecli.training.request import Method, make_request
@@ -43,7 +43,7 @@ def compare(
 ) -> Comparison:
     """Without `data`, a saved model's training rows are used; its test rows steer no choice."""
     model = load_named(name, home) if home.model_path(name).exists() else None
-    if model and target is not None and fold(target) != fold(model.target):
+    if model and target is not None and normalize(target) != normalize(model.target):
         model = None
     own_rows, numeric = model is not None and data is None, []
     if model:

@@ -14,7 +14,7 @@ from peoplecli.events import Progress
 from peoplecli.model.splits import Labelled, file_of, read_new, read_split, split_label
 from peoplecli.model.trained import Model
 from peoplecli.networks.engine import TorchEngine
-from peoplecli.tables.names import fold
+from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 
@@ -53,9 +53,14 @@ def groups_in(
     if by is None or labelled.groups is None:
         return None
     schema = model.contents.card.schema
-    categories = {fold(schema.target.name), *(fold(column.name) for column in schema.categories)}
+    categories = {
+        normalize(schema.target.name),
+        *(normalize(column.name) for column in schema.categories),
+    }
     decimal = options.decimal or model.contents.origin.options.decimal
-    return groups_of_cells(labelled.groups, categorical=fold(by) in categories, decimal=decimal)
+    return groups_of_cells(
+        labelled.groups, categorical=normalize(by) in categories, decimal=decimal
+    )
 
 
 def evaluation_of(

@@ -7,7 +7,7 @@ from peoplecli.choices import LossName, NetworkName, Split
 from peoplecli.presets.layouts import decode_layout
 from peoplecli.presets.people import COLUMNS
 from peoplecli.schema.kinds import Declared
-from peoplecli.tables.names import fold
+from peoplecli.tables.names import normalize
 from peoplecli.tables.reader import Decoder
 
 
@@ -54,7 +54,7 @@ PRESETS = {
 def preset_for(name: str, target: str | None) -> Preset | None:
     """The built-in task of this name, unless another target shows that a user's table is meant."""
     preset = PRESETS.get(name)
-    return preset if preset and (target is None or fold(target) == preset.target) else None
+    return preset if preset and (target is None or normalize(target) == preset.target) else None
 
 
 def decoder_for(preset: str | None) -> Decoder | None:

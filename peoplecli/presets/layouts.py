@@ -10,7 +10,7 @@ import polars as pl
 from peoplecli.arrays import Floats, Integers
 from peoplecli.presets.people import COLUMNS, DIVISORS
 from peoplecli.tables.table import Block, Fault, Piece, Table
-from peoplecli.tables.values import ValueReader, Values, without
+from peoplecli.tables.values import ValueReader
 
 # For each number of fields in a row, how many each column takes.
 _LAYOUTS = {
@@ -46,19 +46,23 @@ class _DecodedTable(Table):
     def notes(self) -> list[str]:
         return self._fields.notes()
 
-    def pieces(self, columns: Sequence[int]) -> Iterator[Piece]:
+    def locate(self, line: int) -> tuple[Table, int]:
+        return self._fields.locate(line)
+
+    def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
         fields = [field for at in columns for field in self._spans[at]]
         for piece in ValueReader(self._fields, numbers=fields).pieces():
+            self.last_line = self._fields.last_line
             yield partial(self._decode, piece, columns)
 
     def _decode(
-        self, piece: Callable[[], Values], columns: Sequence[int], numbers: Collection[int]
+        self, piece: Callable[[], Block], columns: Sequence[int], numbers: Collection[int]
     ) -> Block:
-        values = piece()
-        cells, lines, faults = {}, values.block.lines, list(values.block.faults)
+        block = piece()
+        cells, lines, faults = {}, block.lines, []
         for at in columns:
             name = self.header.names[at]
-            fields = [values.floats[field] for field in self._spans[at]]
+            fields = [block.floats[field] for field in self._spans[at]]
             if name in DIVISORS:
                 cells[at] = _undivided(fields[0], DIVISORS[name], as_number=at in numbers)
                 continue
@@ -70,7 +74,7 @@ class _DecodedTable(Table):
                 held = " ".join(f"{field[row]:g}" for field in fields)
                 cause = f'must be {rule} but holds "{held}". Correct the row.'
                 faults.append(Fault(int(lines[row]), name, cause))
-        return without(Values(Block(cells, lines), {}), faults).block
+        return Block(cells, lines, block.faults).without(faults)
 
 
 def _undivided(values: Floats, divisor: int, *, as_number: bool) -> pl.Series:

@@ -69,7 +69,9 @@ def read_dataset(table: Table, task: Task, progress: Progress) -> Dataset:
     )
     if at_target in ignored | numeric or categorical & numeric:
         raise UsageError("The target must stay a class, and a column can have only one kind.")
-    positions = list(declared) or list(range(len(header.names)))
+    unread = (ignored & header.repeated) | (table.unreadable.keys() - {at_target})
+    positions = list(declared) or [at for at in header.distinct() if at not in unread]
+    categorical |= table.categorical - numeric - declared.keys() - {at_target}
     block = table.read_all(positions, progress)
     for note in table.notes():
         progress(Note(note))
@@ -88,7 +90,6 @@ def read_dataset(table: Table, task: Task, progress: Progress) -> Dataset:
         cells = {at: column.gather(rows) for at, column in cells.items()}
 
     cells = {at: column for at, column in cells.items() if names[at] or _has_values(column)}
-    header.refuse_repeats([at for at in cells if at not in ignored and names[at]])
     typing = _Typing(table, block.lines[rows], declared, ignored, categorical, numeric)
     target = make_target(name, classes, task.positive)
     return Dataset(typing.columns(names, cells), target, labels[rows], list(table.options.missing))

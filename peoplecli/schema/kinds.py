@@ -11,10 +11,10 @@ import polars as pl
 from peoplecli.arrays import Flags, Integers
 from peoplecli.choices import DateOrder
 from peoplecli.tables.cells import Parsed, as_text
-from peoplecli.tables.dates import is_temporal, read_dates, settle_order
-from peoplecli.tables.faults import parse_faults
+from peoplecli.tables.dates import DATE_HINT, is_temporal, read_dates, settle_order
 from peoplecli.tables.numbers import read_numbers
 from peoplecli.tables.table import Table
+from peoplecli.tables.values import parse_faults
 
 _SAMPLE = 5_000
 _FEW_VALUES = 20
@@ -108,7 +108,7 @@ def looks_dated(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return is_temporal(cells)
     sample = sample_of(cells)
-    dated = sample.str.contains(r"\d[-/. ]\w|[-/. ]\d\d").sum() > 0.2 * len(sample)
+    dated = sample.str.contains(DATE_HINT).sum() > 0.2 * len(sample)
     return dated and _mostly_read(read_dates(sample, None))
 
 

@@ -10,7 +10,7 @@ import polars as pl
 from peoplecli.arrays import Integers
 from peoplecli.schema.columns import MISSING, UNSEEN
 from peoplecli.tables.cells import MISSING_WORDS, as_text
-from peoplecli.tables.names import fold
+from peoplecli.tables.names import normalize
 
 _TRUTHS = ({"true", "false"}, {"yes", "no"}, {"t", "f"}, {"y", "n"})
 _AS_DIGIT = dict.fromkeys(("true", "yes", "t", "y"), "1") | dict.fromkeys(
@@ -21,16 +21,16 @@ _NUMBER = re.compile(r"[-+]?(?:[0-9]{1,40}(?:[.,][0-9]{0,40})?|\.[0-9]{1,40})(?:
 
 def category_key(text: str) -> str:
     """Spellings with one key are one category: `Male` and ` male`, or `1` and `1.0`."""
-    return re.sub(r"^(-?\d+)[.,]0$", r"\1", fold(text))
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", normalize(text))
 
 
 def as_number(text: str) -> Decimal | None:
-    key = fold(text)
+    key = normalize(text)
     return Decimal(key.replace(",", ".")) if _NUMBER.fullmatch(key) else None
 
 
 def are_truth_values(values: Iterable[str]) -> bool:
-    keys = {fold(value) for value in values}
+    keys = {normalize(value) for value in values}
     return any(keys <= words for words in _TRUTHS)
 
 
@@ -73,7 +73,7 @@ class Lookup:
         return self._by_value.get(self._value(key), UNSEEN)
 
     def _value(self, text: str) -> Decimal | None:
-        return as_number(_AS_DIGIT.get(fold(text), text) if self._two_valued else text)
+        return as_number(_AS_DIGIT.get(normalize(text), text) if self._two_valued else text)
 
 
 def _positions(cells: pl.Series, if_null: int) -> Integers:

@@ -18,9 +18,9 @@ from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.tally import Tally
 from peoplecli.schema.target import class_lookup, labelled_rows, read_labels
 from peoplecli.tables.cells import as_text, blanked
-from peoplecli.tables.names import fold
+from peoplecli.tables.names import normalize
 from peoplecli.tables.table import Block, Fault, Table
-from peoplecli.tables.values import ValueReader, Values
+from peoplecli.tables.values import ValueReader
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,10 @@ class RowReader:
         if absent := [name for name, position in at.items() if position is None]:
             raise _absent(table, absent)
         self._at = {name: position for name, position in at.items() if position is not None}
-        aliases = {fold(column.name): column.aliases for column in schema.features}
-        self._extras = [table.header.require(name, aliases.get(fold(name), ())) for name in extras]
+        aliases = {normalize(column.name): column.aliases for column in schema.features}
+        self._extras = [
+            table.header.require(name, aliases.get(normalize(name), ())) for name in extras
+        ]
         self._lookups = [Lookup(column.codes()) for column in schema.categories]
         table.points_may_group |= any(column.decimal_comma for column in schema.numbers)
         self._values = ValueReader(
@@ -61,6 +63,7 @@ class RowReader:
             numbers=[self._at[c.name] for c in schema.numbers if c.kind == "number"],
             dates={self._at[c.name]: c.date_order for c in schema.numbers if c.kind == "date"},
             texts={*(self._at[c.name] for c in schema.categories), *self._extras},
+            truths=[self._at[c.name] for c in schema.numbers if (c.low, c.high) == (0, 1)],
             unused=self._unlabelled if labelled else None,
         )
 
@@ -91,12 +94,11 @@ class RowReader:
         empty: Flags = class_lookup(self.schema.target.classes)(cells) == MISSING
         return empty
 
-    def _batch(self, piece: Callable[[], Values]) -> Batch:
-        values = piece()
-        block, missing = values.block, self.table.options.missing
+    def _batch(self, piece: Callable[[], Block]) -> Batch:
+        block, missing = piece(), self.table.options.missing
         cells = [blanked(block.cells[self._at[c.name]], missing) for c in self.schema.categories]
         rows = Rows.of(
-            [values.floats[self._at[column.name]] for column in self.schema.numbers],
+            [block.floats[self._at[column.name]] for column in self.schema.numbers],
             [lookup(column) for lookup, column in zip(self._lookups, cells, strict=True)],
             len(block.lines),
         )

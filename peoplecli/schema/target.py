@@ -13,7 +13,7 @@ from peoplecli.messages import counted, listed, quoted, suggestion
 from peoplecli.schema.columns import FIRST_LEVEL, MISSING, UNSEEN, Target
 from peoplecli.schema.lookup import Lookup, as_number, grouped_spellings, in_order
 from peoplecli.tables.cells import MISSING_WORDS, as_text
-from peoplecli.tables.names import fold
+from peoplecli.tables.names import normalize
 from peoplecli.tables.table import Fault, Table
 
 NO_LABEL = MISSING - FIRST_LEVEL
@@ -28,7 +28,7 @@ def find_classes(name: str, cells: pl.Series, progress: Progress, *, forced: boo
         raise _too_many(name, distinct, continuous=numeric)
     spellings = grouped_spellings(text)
     groups = {next(iter(group)): sum(group.values()) for group in spellings}
-    present = [label for label in groups if fold(label) not in MISSING_WORDS]
+    present = [label for label in groups if normalize(label) not in MISSING_WORDS]
     numbers = [number for number in map(as_number, present) if number is not None]
     numeric = len(numbers) == len(present) > 1
     classes = present if numeric else list(groups)

@@ -7,7 +7,7 @@ from peoplecli.choices import OnError, check_choice
 from peoplecli.errors import UsageError
 from peoplecli.messages import listed, quoted
 from peoplecli.model.card import Card
-from peoplecli.tables.names import fold
+from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 
 
@@ -38,11 +38,11 @@ class Settings:
                     f'--coverage joins classes with "|", which the class {listed(piped)} holds. '
                     "Rename the class and retrain."
                 )
-        taken = {fold(name) for name in self.result_columns(card)}
+        taken = {normalize(name) for name in self.result_columns(card)}
         for name in self.keep:
-            if fold(name) in taken:
+            if normalize(name) in taken:
                 raise UsageError(
                     f"--keep {quoted(name)} would give the output two columns of that name. "
                     "Rename the input column, or keep it once."
                 )
-            taken.add(fold(name))
+            taken.add(normalize(name))

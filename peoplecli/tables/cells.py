@@ -1,5 +1,6 @@
-"""What reading numbers and reading dates share: missing values, and spellings with two meanings."""
+"""Cells as text, missing values, and spellings with two meanings."""
 
+import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -67,6 +68,60 @@ def as_text(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_float():
         cells = cells.fill_nan(None)
     return cells.cast(pl.String)
+
+
+class Number(str):
+    """A fraction as JSON wrote it. Its point is a decimal point, whatever the flags say."""
+
+
+def typed_cells(values: Sequence[object]) -> tuple[pl.Series, Floats | None]:
+    """Python values as text, and the floats of those that are fractions, if any is."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds <= {str, Number}:
+        text = pl.Series(values, dtype=pl.String)
+    elif kinds == {int}:
+        text = pl.Series(
+            [None if value is None else str(value) for value in values], dtype=pl.String
+        )
+    else:
+        text = pl.Series(
+            [None if value is None else cell_text(value) for value in values], dtype=pl.String
+        )
+    if not kinds & {float, Number}:
+        return text, None
+    floats = text.cast(pl.Float64, strict=False).to_numpy()
+    known = np.isfinite(floats)
+    if not kinds <= {float, Number, int}:
+        known &= [type(value) in (float, Number) for value in values]
+    return text, np.where(known, floats, np.nan)
+
+
+def cell_text(value: object) -> str:
+    """A value as a CSV file would hold it."""
+    match value:
+        case str():
+            return value
+        case bool():
+            return "true" if value else "false"
+        case bytes():
+            return value.decode(errors="backslashreplace")
+        case dt.datetime():
+            return str(value).removesuffix(" 00:00:00")
+        case dt.timedelta():
+            minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
+            return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+        case list() | dict():
+            return _nested_text(value)
+    return str(value)
+
+
+def _nested_text(value: object) -> str:
+    if isinstance(value, dict):
+        pairs = (f"{_nested_text(key)}: {_nested_text(each)}" for key, each in value.items())
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_nested_text, value)) + "]"
+    return value if isinstance(value, Number) else repr(value)
 
 
 def blanked(cells: pl.Series, missing: Sequence[str]) -> pl.Series:

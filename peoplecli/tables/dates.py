@@ -9,12 +9,18 @@ from peoplecli.tables.cells import Parsed, Readings, as_text, is_missing
 
 ORDERS: tuple[DateOrder, DateOrder] = ("dmy", "mdy")
 
+# What every date that is read holds somewhere: a cheap test, before a column is tried.
+DATE_HINT = r"(?i)\d[-/. ]\w|[-/. ]\d\d|(?:jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)\d\d"
 _PARTS = (
-    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?<date>.+?)"
-    r"(?:[t ,]+(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:[.,]\d+)?))?"
-    r" ?(?<half>[ap]m)? ?(?:z|utc|gmt)?"
-    r"(?:(?<sign>[-+])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)?$"
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?<date>.+?)"
+    r"(?:(?:[t ,:]+| at )(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)"
+    r"(?::(?<second>[0-5]\d(?:[.,]\d+)?))? ?(?<half>[ap]m)? ?(?:z|utc|gmt)?"
+    r"(?:(?<sign>[-+])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?"
+    # After an offset, Go names the zone and may add a clock's reading; JavaScript names it too.
+    r"(?: [a-z]{3,5}| [-+]\d{2,4}| \([a-z ]+\))?(?: m=[-+][\d.]+)?)?)?$"
 )
+# Unix puts the year last: `Tue Apr 13 10:30:00 UTC 2021`.
+_YEAR_LAST = r"^(.*[a-z] \d\d?) (\d\d:\d\d:\d\d.*) (\d{4})$"
 _ONE_MEANING = {
     r"^\d{4}-\d\d?-\d\d?$": "%Y-%m-%d",
     r"^\d\d?-[a-z]+-\d{4}$": "%d-%B-%Y",
@@ -56,6 +62,7 @@ def _readings(text: pl.Series) -> Readings:
             seconds = _seconds(text.str.to_datetime(spelling, time_unit="us", strict=False))
             return Readings(seconds, seconds)
     cell = pl.col("cell").str.strip_chars().str.to_lowercase().str.replace_all(r"\s+", " ")
+    cell = cell.str.replace(_YEAR_LAST, "${1} ${3} ${2}")
     distinct = text.unique().to_frame("cell")
     parts = distinct.with_columns(parts=cell.str.extract_groups(_PARTS)).unnest("parts")
     both = parts.select("cell", dmy=_moment("%d-%m"), mdy=_moment("%m-%d"))
@@ -65,23 +72,29 @@ def _readings(text: pl.Series) -> Readings:
 
 def _moment(order: str) -> pl.Expr:
     written = pl.col("date")
-    date = written.str.replace(r"(\d)(?:st|nd|rd|th)\b", "${1}").str.replace_all(r"[-/., ]+", "-")
+    date = (
+        written.str.replace(r"(\d)(?:st|nd|rd|th)\b", "${1}")
+        .str.replace(r"^(\d\d?)([a-z]{3,})(\d+)$", "${1}-${2}-${3}")  # SAS and Stata.
+        .str.replace(r"^([a-z]{3})(\d{4})$", "${1}-${2}")
+        .str.replace(r"\bsept\b", "sep")
+        .str.replace_all(r"[-/., ]+", "-")
+    )
 
-    def spelt(shape: str, spelling: str, text: pl.Expr = date) -> pl.Expr:
+    def parse(shape: str, spelling: str, text: pl.Expr = date) -> pl.Expr:
         return pl.when(text.str.contains(shape)).then(text).str.to_date(spelling, strict=False)
 
     # Dates with dots put the day first, and `1.2.10` is a version number.
     dotted = written.str.contains(".", literal=True)
     version = written.str.contains(r"^(?:\d\.\d\d?|\d\d\.\d)\.\d\d$")
     day = pl.coalesce(
-        *(spelt(shape, spelling) for shape, spelling in _ONE_MEANING.items()),
-        spelt(r"^\d{4}-\d\d-1$", "%Y-%m-%d", written + "-1"),
-        spelt(r"^[a-z]+-\d{4}-1$", "%B-%Y-%d", date + "-1"),
+        *(parse(shape, spelling) for shape, spelling in _ONE_MEANING.items()),
+        parse(r"^\d{4}-\d\d-1$", "%Y-%m-%d", written + "-1"),
+        parse(r"^[a-z]+-\d{4}-1$", "%B-%Y-%d", date + "-1"),
         *(
             pl.when(~dotted)
-            .then(spelt(shape, f"{order}-{year}"))
+            .then(parse(shape, f"{order}-{year}"))
             .when(~version)
-            .then(spelt(shape, f"%d-%m-{year}"))
+            .then(parse(shape, f"%d-%m-{year}"))
             for shape, year in _YEARS.items()
         ),
     )

@@ -4,9 +4,8 @@ A uniform block (one well-quoted row of the right width on every line) is proved
 passes over its bytes and then parsed by polars. Any other block is read record by record.
 """
 
-import itertools
-import re
-from collections import Counter
+import io
+from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,7 +16,7 @@ import polars as pl
 from peoplecli import limits
 from peoplecli.errors import DataError
 from peoplecli.messages import counted
-from peoplecli.tables.layout import SAMPLE_LINES, find_layout
+from peoplecli.tables.layout import TOTALS, find_layout, totals_note
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import (
     DECORATION,
@@ -25,12 +24,13 @@ from peoplecli.tables.records import (
     SPACES,
     delimiter_of,
     is_blank,
+    is_commented,
     is_decoration,
+    is_remark,
     records,
     split_lines,
     with_tabs,
 )
-from peoplecli.tables.stream import Stream
 from peoplecli.tables.table import Block, Fault, Piece, Table, ready
 from peoplecli.tables.text import Lines, TextReader
 
@@ -38,52 +38,34 @@ _STRAY_QUOTE = (
     'a quote (") opens here and does not close where its field ends. '
     "Remove it, or quote the whole field and double the quotes inside."
 )
-_TOTALS = re.compile(rb'[\s",;|]*(grand )?(totals?|sum)\b', re.IGNORECASE)
 
 
 class DelimitedTable(Table):
     def __init__(
-        self,
-        stream: Stream,
-        options: ReadOptions,
-        expected: Collection[str],
-        *,
-        numeric: bool,
-        block_bytes: int,
+        self, text: TextReader, options: ReadOptions, expected: Collection[str], *, numeric: bool
     ) -> None:
-        self._stream = stream
-        self._text = TextReader(stream, options.encoding, block_bytes)
-        self._rest = iter(self._text)
-        top = Lines(b"", 1)
-        for lines in self._rest:
-            top += lines
-            if top.count >= SAMPLE_LINES or len(top.data) > limits.LINE_BYTES:
-                break
-        self.layout = layout = find_layout(
-            stream.name, top.data, options, expected, numeric=numeric
-        )
-        unnamed = [f"field {at + 1}" for at in range(layout.width - layout.trailing)]
-        super().__init__(stream.name, layout.names or unnamed, options)
-        self.points_may_group = layout.decimal_commas
-        self._top = top.after(layout.skip)
+        self._text, name, top = text, text.stream.name, text.top
+        self.layout = layout = find_layout(name, top.data, options, expected, numeric=numeric)
+        super().__init__(name, layout.column_names(), options)
+        self.points_may_group, self.first_line = layout.decimal_commas, layout.skip + 1
+        self.has_header = bool(layout.names)
+        self.skipped.update(layout.skipped)
         self._delimiter = delimiter_of(layout.separator)
         self._header_line = b""
-        if layout.names and layout.skip and layout.width > 1:
-            header = top.after(layout.skip - 1).data.partition(b"\n")[0] + b"\n"
-            self._header_line = b"" if options.columns else with_tabs(header, layout.separator)
-        self._skipped = Counter({"title line": layout.titles})
+        if layout.header_line and layout.width > 1 and not options.columns:
+            header = top.after(layout.header_line - 1).data.partition(b"\n")[0] + b"\n"
+            self._header_line = with_tabs(header, layout.separator)
+        self._blocks = map(self._normalize, text)
+        self._ahead: deque[Lines] = deque()  # Read to find where a quoted value ends.
+        self._n_to_skip = options.skip_rows or 0
         self._totals_line: int | None = None
         self._n_long_rows = self._first_long_row = 0
 
     def share_read(self) -> float | None:
-        return self._stream.share_read()
+        return self._text.stream.share_read()
 
     def notes(self) -> list[str]:
-        notes = []
-        if skipped := [counted(count, kind) for kind, count in self._skipped.items() if count]:
-            notes.append(f"{self.name}: passed over {', '.join(skipped)}.")
-        if not self.options.encoding and self._text.encoding == "Windows-1252":
-            notes.append(f"{self.name} was read as Windows-1252; --encoding names another.")
+        notes = super().notes() + self._text.notes()
         if self.layout.row_names:
             notes.append(
                 f"{self.name}: the header is one short, so each row's first field is its name."
@@ -94,30 +76,34 @@ class DelimitedTable(Table):
                 f"{counted(self._n_long_rows, 'row')}, "
                 f"the first at {self.unit} {self._first_long_row}."
             )
-        if self._totals_line:
-            notes.append(
-                f"{self.name}, {self.unit} {self._totals_line} looks like a row of totals "
-                "but was read as data. Remove it if it is not."
-            )
-        return notes
+        return notes + totals_note(self, self._totals_line)
 
-    def pieces(self, columns: Sequence[int]) -> Iterator[Piece]:
-        unfinished = None
-        for lines in itertools.chain([self._top], self._rest):
-            if not lines.data:
+    def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
+        self.last_line = self.layout.skip
+        while lines := self._ahead.popleft() if self._ahead else next(self._blocks, None):
+            if (n_read := self.last_line + 1 - lines.first) >= lines.count:
                 continue
+            lines = lines.after(n_read) if n_read else lines
             self._watch_for_totals(lines)
-            lines = self._normalised(lines)
-            if unfinished is None and self._is_uniform(lines):
+            if not self._n_to_skip and self._is_uniform(lines):
+                self.last_line += lines.count
                 yield partial(self._parse, lines, columns)
-                continue
-            lines = unfinished + lines if unfinished else lines
-            block, unfinished = self._read_records(lines, columns, more=not self._stream.ended)
-            yield ready(block)
-        if unfinished:
-            yield ready(self._read_records(unfinished, columns, more=False)[0])
+            else:
+                yield ready(self._read_records(lines, columns))
 
-    def _normalised(self, lines: Lines) -> Lines:
+    def _lines_ahead(self) -> Iterator[str]:
+        """The lines after the block in hand, which are kept to be read in their turn."""
+        at = size = 0
+        while size <= limits.LINE_BYTES:
+            if at == len(self._ahead):
+                if (lines := next(self._blocks, None)) is None:
+                    return
+                self._ahead.append(lines)
+            yield from map(bytes.decode, io.BytesIO(self._ahead[at].data))
+            size += len(self._ahead[at].data)
+            at += 1
+
+    def _normalize(self, lines: Lines) -> Lines:
         data = with_tabs(lines.data, self.layout.separator)
         if self.layout.padded and b'"' not in data:
             delimiter = self._delimiter.encode()
@@ -128,7 +114,7 @@ class DelimitedTable(Table):
         tail = lines.data[-4096:]
         filled = tail.rstrip(b'\n\t ,;|"')
         if filled:
-            is_totals = _TOTALS.match(filled.rpartition(b"\n")[2])
+            is_totals = TOTALS.match(filled.rpartition(b"\n")[2].decode(errors="replace"))
             last = lines.first + lines.count - tail.count(b"\n", len(filled))
             self._totals_line = last if is_totals else None
 
@@ -178,59 +164,59 @@ class DelimitedTable(Table):
         cells = {int(column.name): column for column in frame.get_columns()}
         return Block(cells, np.arange(lines.first, lines.first + lines.count))
 
-    def _read_records(
-        self, lines: Lines, columns: Sequence[int], *, more: bool
-    ) -> tuple[Block, Lines | None]:
-        """Read a block, and hand back its end if a quoted value runs on into the next one."""
+    def _read_records(self, lines: Lines, columns: Sequence[int]) -> Block:
         texts = split_lines(lines.data)
         header = self._header_line.decode().rstrip("\n")
-        rows, numbers, faults, unfinished = [], [], [], None
-        for record in records(texts, self._delimiter, padded=self.layout.padded):
-            line, text, fields = lines.first + record.start, texts[record.start], record.fields
-            if kind := self._not_a_row(text, fields, header):
-                self._skipped[kind] += 1
-                if record.n_lines == 1:
+        rows, numbers, faults = [], [], []
+        for start, end, fields in records(
+            texts, self._delimiter, padded=self.layout.padded, ahead=self._lines_ahead
+        ):
+            line, self.last_line = lines.first + start, lines.first + end - 1
+            if self._n_to_skip:
+                self._n_to_skip -= 1
+                self.skipped["row under the header"] += 1
+                continue
+            if kind := self._not_a_row(texts[start], fields, header):
+                self.skipped[kind] += 1
+                if end - start == 1:
                     continue
-                fields = None
-            if record.unfinished and more:
-                rest = lines.after(record.start)
-                if len(rest.data) <= limits.LINE_BYTES:
-                    unfinished = rest
-                    break
+                fields = []
             if cause := self._shape_fault(fields):
                 faults.append(Fault(line, None, cause))
-            elif fields:
-                rows.append(fields)
-                numbers.append(line)
-                if record.n_lines > 1:
-                    self._n_long_rows += 1
-                    self._first_long_row = self._first_long_row or line
+                continue
+            rows.append(fields)
+            numbers.append(line)
+            if end - start > 1:
+                self._n_long_rows += 1
+                self._first_long_row = self._first_long_row or line
         cells = {at: pl.Series([row[at] for row in rows], dtype=pl.String) for at in columns}
-        return Block(cells, np.array(numbers, dtype=np.int64), faults), unfinished
+        return Block(cells, np.array(numbers, dtype=np.int64), faults)
 
-    def _not_a_row(self, text: str, fields: list[str] | None, header: str) -> str | None:
-        width = self.layout.width
-        if fields is not None and is_blank(fields) and (width > 1 or '"' not in text):
+    def _not_a_row(self, text: str, fields: list[str], header: str) -> str | None:
+        if fields and is_blank(fields) and (self.layout.width > 1 or '"' not in text):
             return "blank row"
         if is_decoration(text):
             return "decorative line"
         if header and text.removeprefix("\ufeff") == header:
             return "repeated header"
-        if not text.lstrip(" ").startswith("#"):
-            return None
-        count = len(fields) if fields else text.count(self._delimiter) + 1
-        remark = text.lstrip(" ")[1:2] in ("", " ", "#")
-        if self.layout.separator == SPACES:
-            remark = remark or text.startswith("#\t")
-        elif count == width and self.layout.names:
-            # A spreadsheet pads a comment to full width; anything else that wide is data.
-            return (
-                "comment line" if remark and fields and width > 2 and is_blank(fields[1:]) else None
-            )
-        return "comment line" if remark or 2 * count <= width or not self.layout.names else None
+        return "comment line" if is_commented(text) and self._is_comment(text, fields) else None
 
-    def _shape_fault(self, fields: list[str] | None) -> str | None:
-        if fields is None:
+    def _is_comment(self, text: str, fields: list[str]) -> bool:
+        """Whether a line that starts with `#` is a comment, and not a row whose value does."""
+        width, remark = self.layout.width, is_remark(text)
+        first, *rest = fields or text.split(self._delimiter)
+        if not self.layout.names:
+            return True
+        if self.layout.separator == SPACES:
+            return remark or first == "#" or 2 * (1 + len(rest)) <= width
+        if 1 + len(rest) == width:
+            # A spreadsheet pads a comment to full width; anything else that wide is data.
+            return remark and width > 2 and is_blank(rest)
+        in_words = not rest or " " in first.strip()
+        return remark or (in_words and 2 * (1 + len(rest)) <= width)
+
+    def _shape_fault(self, fields: list[str]) -> str | None:
+        if not fields:
             return _STRAY_QUOTE
         layout = self.layout
         if len(fields) == layout.width and not (layout.trailing and fields[-1].strip()):

@@ -1,8 +1,8 @@
 """Matching names and categories however they are cased or padded."""
 
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 from peoplecli.errors import DataError
 from peoplecli.messages import listed, quoted, suggestion
@@ -13,31 +13,54 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
-def fold(text: str) -> str:
+def normalize(text: str) -> str:
     return " ".join(tidy(text).casefold().split())
 
 
 class Header:
-    """A table's column names, found by name and known afterwards by position."""
+    """A table's column names, found by name and known afterwards by position.
 
-    def __init__(self, source: str, names: Sequence[str]) -> None:
+    `index` holds the positions of a pandas index, which is read only when asked for by name.
+    """
+
+    def __init__(self, source: str, names: Sequence[str], index: Collection[int] = ()) -> None:
         self.source = source
         self.names = [tidy(name) for name in names]
-        self._positions: dict[str, list[int]] = defaultdict(list)
-        for position, name in enumerate(self.names):
-            self._positions[fold(name)].append(position)
+        self.index = set(index)
+        self.copies: dict[int, list[int]] = {}  # From a repeated name's first position.
+        self._first: dict[str, int] = {}
+        self._spellings: dict[str, list[str]] = defaultdict(list)
+        for at, name in enumerate(self.names):
+            if name not in self._first:
+                self._first[name] = at
+                self._spellings[normalize(name)].append(name)
+            elif name:
+                self.copies.setdefault(self._first[name], []).append(at)
+        self.repeated = set(self.copies)
+
+    def distinct(self) -> list[int]:
+        """The positions to use: the first of each name and every unnamed one, but no index."""
+        return [
+            at
+            for at, name in enumerate(self.names)
+            if at not in self.index and (not name or self._first[name] == at)
+        ]
 
     def has(self, name: str) -> bool:
-        return fold(name) in self._positions
+        return normalize(name) in self._spellings
 
     def find(self, name: str, aliases: Sequence[str] = ()) -> int | None:
         for spelling in (name, *aliases):
-            similar = self._positions.get(fold(spelling), [])
-            found = [at for at in similar if self.names[at] == tidy(spelling)] or similar
-            if len(found) > 1:
-                raise self._repeated([spelling])
-            if found:
-                return found[0]
+            if (at := self._first.get(tidy(spelling))) is not None:
+                return at
+            similar = self._spellings.get(normalize(spelling), [])
+            if len(similar) > 1:
+                raise DataError(
+                    f"{self.source} has a repeated column: {quoted(spelling)} could be any of "
+                    f"{listed(similar)}. Rename or remove the copy."
+                )
+            if similar:
+                return self._first[similar[0]]
         return None
 
     def require(self, name: str, aliases: Sequence[str] = ()) -> int:
@@ -47,14 +70,3 @@ class Header:
                 f"{self.source} has no column {quoted(name)}. {suggestion(name, self.names)}"
             )
         return position
-
-    def refuse_repeats(self, positions: Sequence[int]) -> None:
-        counts = Counter(self.names[at] for at in positions)
-        if repeated := [name for name, count in counts.items() if count > 1]:
-            raise self._repeated(repeated)
-
-    def _repeated(self, names: Sequence[str]) -> DataError:
-        return DataError(
-            f"{self.source} has a repeated column: {listed(names)} appears more than once. "
-            "Rename or remove the copy."
-        )

@@ -1,18 +1,21 @@
 """Numbers as people write them: `$40,000`, `40 000`, `1.234,5`, `(12)`, `1e3`, `15%`."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Floats
-from peoplecli.tables.cells import Parsed, Readings, as_text, is_missing
+from peoplecli.tables.cells import Parsed, Readings, as_text, blanked, is_missing
+from peoplecli.tables.options import ReadOptions
 
 MARKS = (".", ",")
 # No decimal mark can be assumed: a cell that depends on it is in doubt.
 UNSETTLED = "?"
 # A plain number whose point could also group thousands.
-POINT_IN_DOUBT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+_POINT_IN_DOUBT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+_CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF)"
 _EVIDENCE_CELLS = 2_000
 
 
@@ -64,8 +67,23 @@ def settle_marks(
     return marks
 
 
-def shows_decimal_comma(text: pl.Series) -> bool:
-    return _verdict(_evidence(text)) == ","
+def with_exact_numbers(text: pl.Series, floats: Floats, options: ReadOptions) -> pl.Series:
+    """One column for cells of which some came as `floats`, which no decimal mark may change."""
+    known = pl.Series(~np.isnan(floats))
+    if not known.any():
+        return text
+    others = blanked(text.set(known, None), options.missing)
+    whole = others.cast(pl.Int64, strict=False)
+    if (is_missing(others) | whole.is_not_null().to_numpy()).all():
+        return pl.Series(floats).zip_with(known, whole.cast(pl.Float64))
+    marked = others.str.contains(rf"^\D{{0,4}}[\d. ]+,\d[\d,.]*\D{{0,4}}$|{_POINT_IN_DOUBT}")
+    if options.decimal != "," and not marked.any():
+        return text
+    # Beside text whose mark is yet to be settled, 30.125 is written with none, as `30125e-3`.
+    rows = (known & text.str.contains(".", literal=True)).arg_true()
+    parts = (Decimal(cell).as_tuple() for cell in text.gather(rows))
+    exact = [f"{'-' * sign}{''.join(map(str, digits))}e{power}" for sign, digits, power in parts]
+    return text.scatter(rows, exact) if exact else text
 
 
 def _all_plain(cells: pl.Series) -> bool:
@@ -82,7 +100,7 @@ def _evidence(cells: pl.Series) -> Readings | None:
         return None
     # The usual column is spared the full reading: one plain `41.5` and no comma settle it.
     plain = marked.cast(pl.Float64, strict=False)
-    if not plain.has_nulls() and not marked.str.contains(POINT_IN_DOUBT).all():
+    if not plain.has_nulls() and not marked.str.contains(_POINT_IN_DOUBT).all():
         return Readings(plain.to_numpy(), np.full(len(plain), np.nan))
     readings = _readings(marked.head(_EVIDENCE_CELLS))
     if readings.verdict() is None and len(marked) > _EVIDENCE_CELLS:
@@ -101,14 +119,15 @@ def _readings(text: pl.Series) -> Readings:
         cell.str.replace_all(r"\s+", " ")
         .str.replace_all("\u2212", "-", literal=True)
         .str.strip_chars()
-        .str.replace(r"^\p{Sc} ?-$|^- ?\p{Sc}$", "0")  # Excel's accounting format for zero.
-        .str.replace(r"^(?:USD|EUR|GBP|CHF) ?| ?(?:USD|EUR|GBP|CHF)$", "")
-        .str.replace(r"^\((.*)\)$|^([^-+].*)-$", "-${1}${2}")
-        .str.replace(r"^([-+]?) ?\p{Sc} ?| ?[\p{Sc}%]$", "${1}")
+        # Excel's accounting format for zero.
+        .str.replace(rf"^{_CURRENCY} ?[-\u2013]$|^[-\u2013] ?{_CURRENCY}$", "0")
+        .str.replace(rf"^([-+(]?) ?{_CURRENCY} ?| ?(?:{_CURRENCY}|%) ?([-)]?)$", "${1}${2}")
+        .str.replace(r"^\( ?(.*?) ?\)$|^([^-+].*?) ?-$", "-${1}${2}")
+        .str.replace(r"^- ", "-")
     )
     frame = text.to_frame("cell").select(
         bare=bare,
-        divisor=pl.when(cell.str.contains(r"%\)?-?\s*$")).then(100.0).otherwise(1.0),
+        divisor=pl.when(cell.str.contains(r"%[-)\s]*$")).then(100.0).otherwise(1.0),
         # In dollars and pounds, the comma of `$40,000` groups thousands.
         pointed=cell.str.contains(r"^[\s(+-]*[$£]").fill_null(False),
     )

@@ -1,9 +1,10 @@
 """Lines to records, one at a time: for the top of a file, and for blocks that are not uniform."""
 
-import csv
+import importlib.util
+import itertools
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -16,15 +17,38 @@ GAPS = "  "
 DECORATION = r"[+|: \t]*---[-+|: \t]*|\(\d+\srows?\)|```\w*|\x1a"
 DECORATION_STARTS = b"-+|:(`\x1a"
 _DECORATION = re.compile(DECORATION)
+# What a spreadsheet shows for a failed formula, or in a column that is too narrow.
+_CELL_ERROR = re.compile(r"#(?:[A-Z][A-Z/0]*[!?]|N/A\b|#{2,}(?=[,;|\t]+[^,;|\t]))")
+
+
+def _private_csv() -> Any:
+    """A second instance of the csv module's core: its field limit is not the caller's."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None
+    assert spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(limits.LINE_BYTES)
+    return module
+
+
+_csv = _private_csv()
 
 
 class Record(NamedTuple):
-    """`fields` is None when the quotes on line `start` cannot be read."""
+    """The fields on the lines from `start` up to `end`; none if the quotes cannot be read."""
 
     start: int
-    n_lines: int
-    fields: list[str] | None
-    unfinished: bool = False
+    end: int
+    fields: list[str]
+
+    @property
+    def commented(self) -> bool:
+        return is_commented(self.fields[0])
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(field.strip()) for field in self.fields)
 
 
 def with_tabs(data: bytes, separator: str) -> bytes:
@@ -50,41 +74,49 @@ def split_lines(data: bytes) -> list[str]:
     return data.decode().split("\n")[:-1]
 
 
-def records(lines: Sequence[str], delimiter: str, *, padded: bool) -> Iterator[Record]:
-    """Split lines into fields. After broken quotes, reading resumes on the very next line."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
+def records(
+    lines: Sequence[str],
+    delimiter: str,
+    *,
+    padded: bool,
+    ahead: Callable[[], Iterable[str]] = tuple,
+) -> Iterator[Record]:
+    """Split lines into fields. After broken quotes, reading resumes on the very next line.
+
+    A quoted value may run on past the `lines`, into those that `ahead` gives.
+    """
     start = 0
     while start < len(lines):
         line = lines[start]
         if '"' in line:
-            record = _quoted_record(lines, start, delimiter, padded)
+            rest = itertools.chain((lines[at] + "\n" for at in range(start, len(lines))), ahead())
+            n_lines, fields = _split_quoted(line, rest, delimiter, padded)
         elif padded:
-            record = Record(start, 1, [field.lstrip(" ") for field in line.split(delimiter)])
+            n_lines, fields = 1, [field.lstrip(" ") for field in line.split(delimiter)]
         else:
-            record = Record(start, 1, line.split(delimiter))
-        yield record
-        start += record.n_lines
+            n_lines, fields = 1, line.split(delimiter)
+        yield Record(start, start + n_lines, fields)
+        start += n_lines
 
 
-def _quoted_record(lines: Sequence[str], start: int, delimiter: str, padded: bool) -> Record:
-    rest = (lines[at] + "\n" for at in range(start, len(lines)))
-    reader = csv.reader(rest, delimiter=delimiter, strict=True, skipinitialspace=padded)
+def _split_quoted(
+    line: str, lines: Iterator[str], delimiter: str, padded: bool
+) -> tuple[int, list[str]]:
+    reader = _csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=padded)
     try:
         fields = next(reader)
-    except csv.Error as error:
-        return Record(
-            start, 1, _literal_fields(lines[start], delimiter), "end of data" in str(error)
-        )
+    except _csv.Error:
+        return 1, _literal_fields(line, delimiter)
     if reader.line_num > 1 and _swallows_rows(fields, delimiter):
-        return Record(start, 1, None)
-    return Record(start, reader.line_num, fields)
+        return 1, []
+    return reader.line_num, fields
 
 
-def _literal_fields(line: str, delimiter: str) -> list[str] | None:
+def _literal_fields(line: str, delimiter: str) -> list[str]:
     """Read `"Big" Joe` as typed, provided that no quote reaches past its own field."""
     fields = line.split(delimiter)
     if any(field.count('"') % 2 for field in fields):
-        return None
+        return []
     return [_unquoted(field) for field in fields]
 
 
@@ -111,6 +143,16 @@ def _swallows_rows(fields: list[str], delimiter: str) -> bool:
 
 def is_blank(fields: Sequence[str]) -> bool:
     return not "".join(fields).strip()
+
+
+def is_commented(line: str) -> bool:
+    bare = line.lstrip()
+    return bare.startswith("#") and not _CELL_ERROR.match(bare)
+
+
+def is_remark(line: str) -> bool:
+    """Whether a line starts as no value does: with `# ` or `##`."""
+    return is_commented(line) and line.lstrip()[1:2] in ("", " ", "#")
 
 
 def is_decoration(line: str) -> bool:

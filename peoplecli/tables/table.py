@@ -1,19 +1,25 @@
 """What every kind of source offers: a header, and blocks of cells with their line numbers."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from peoplecli import limits
-from peoplecli.arrays import Integers
+from peoplecli.arrays import Floats, Integers
 from peoplecli.errors import DataError
 from peoplecli.events import Advance, Progress
-from peoplecli.messages import quoted
+from peoplecli.messages import counted, quoted
+from peoplecli.tables.cells import as_text
 from peoplecli.tables.names import Header
+from peoplecli.tables.numbers import with_exact_numbers
 from peoplecli.tables.options import ReadOptions
+
+_TOP_LINES = 3
 
 
 @dataclass(frozen=True)
@@ -30,11 +36,29 @@ class Fault:
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows. `cells` maps a column's position to text, or to values already typed."""
+    """Consecutive rows. `cells` maps a column's position to text, or to values already typed.
+
+    `floats` has the values of the cells that are known to be numbers, and NaN for the others. A
+    workbook or JSON knows some from the start, and a `ValueReader` reads the rest.
+    """
 
     cells: dict[int, pl.Series]
     lines: Integers
     faults: list[Fault] = field(default_factory=list)
+    floats: dict[int, Floats] = field(default_factory=dict)
+
+    def without(self, faults: Sequence[Fault]) -> "Block":
+        """Drop the rows that `faults` name, and keep one fault for each, in line order."""
+        if not faults:
+            return self
+        first = {fault.line: fault for fault in reversed([*self.faults, *faults])}
+        good = ~np.isin(self.lines, list(first))
+        return Block(
+            {at: column.filter(good) for at, column in self.cells.items()},
+            self.lines[good],
+            [first[line] for line in sorted(first)],
+            {at: column[good] for at, column in self.floats.items()},
+        )
 
 
 # Cutting a file into pieces is serial; turning a piece into a block may happen on any thread.
@@ -50,34 +74,56 @@ class Table(ABC):
     """An open source that can be read once."""
 
     unit = "line"
+    has_header = True
     # True where `1.234` is as likely to be a thousand as one.
     points_may_group = False
+    # The line after the header, in a source where a header may run to several rows.
+    first_line: int | None = None
+    # The last line that has been cut into a piece.
+    last_line = 0
 
-    def __init__(self, name: str, columns: Sequence[str], options: ReadOptions) -> None:
+    def __init__(
+        self, name: str, columns: Sequence[str], options: ReadOptions, index: Collection[int] = ()
+    ) -> None:
         if len(columns) > limits.COLUMNS:
             raise too_many_columns(name)
         self.name = name
-        self.header = Header(name, columns)
+        self.header = Header(name, columns, index)
         self.options = options
+        self.categorical: set[int] = set()  # The columns that the source declares as categories.
+        self.unreadable: dict[int, str] = {}  # Those of a type that is not read, and why.
+        self.skipped: Counter[str] = Counter()
 
     @abstractmethod
-    def pieces(self, columns: Sequence[int]) -> Iterator[Piece]:
-        """Cut the rows into pieces that hold the columns at these positions."""
+    def _cut(self, columns: Sequence[int]) -> Iterator[Piece]: ...
 
     @abstractmethod
     def share_read(self) -> float | None:
         """How far reading has come, from 0 to 1, or None for a stream of unknown length."""
 
-    def notes(self) -> list[str]:
-        """What was passed over or assumed so far, for the user to see."""
-        return []
+    def pieces(self, columns: Sequence[int]) -> Iterator[Piece]:
+        """Cut the rows into pieces that hold the columns at these positions."""
+        for at in self.unreadable.keys() & columns:
+            raise unreadable_column(self.name, self.header.names[at], self.unreadable[at])
+        copies = {copy: at for at in columns for copy in self.header.copies.get(at, ())}
+        pieces = self._cut(list(dict.fromkeys([*columns, *copies])))
+        if not copies:
+            return pieces
+        return (partial(self._compare_copies, piece, copies) for piece in pieces)
 
-    def error(self, fault: Fault) -> DataError:
-        return DataError(f"{self.name}, {self.unit} {fault.line}: {fault}")
-
-    def raise_first(self, faults: Sequence[Fault]) -> None:
-        if faults:
-            raise self.error(min(faults, key=lambda fault: fault.line))
+    def _compare_copies(
+        self, piece: Piece, copies: dict[int, int], numbers: Collection[int]
+    ) -> Block:
+        block = piece(set(numbers) - set(copies.values()))
+        for copy, at in copies.items():
+            one, other = (as_text(block.cells[each]).fill_null("") for each in (at, copy))
+            if len(rows := (one.str.strip_chars() != other.str.strip_chars()).arg_true()):
+                raise DataError(
+                    f"{self.name} has a repeated column, {quoted(self.header.names[at])}, and the "
+                    f"copies differ at {self.unit} {block.lines[rows[0]]}. "
+                    "Rename or remove one, or train with --ignore for that name."
+                )
+        return block
 
     def read_all(self, columns: Sequence[int], progress: Progress) -> Block:
         blocks = []
@@ -87,8 +133,47 @@ class Table(ABC):
             progress(Advance("Reading", self.share_read() or 0, 1))
         if not sum(len(block.lines) for block in blocks):
             raise self.no_rows()
-        cells = {at: pl.concat([block.cells[at] for block in blocks]) for at in columns}
+        cells = {at: self._concatenate(blocks, at) for at in columns}
         return Block(cells, np.concatenate([block.lines for block in blocks]))
+
+    def _concatenate(self, blocks: Sequence[Block], at: int) -> pl.Series:
+        """One column of all the blocks, which need not agree on its type."""
+        parts = [block.cells[at] for block in blocks]
+        types = {part.dtype for part in parts if part.count()} or {parts[0].dtype}
+        if len(types) == 1 and not any(at in block.floats for block in blocks):
+            (shared,) = types
+            return pl.concat([part.cast(shared) for part in parts])
+        floats = [
+            part.cast(pl.Float64).to_numpy()
+            if part.dtype.is_float() or part.dtype.is_decimal()
+            else block.floats.get(at, np.full(len(part), np.nan))
+            for part, block in zip(parts, blocks, strict=True)
+        ]
+        text = pl.concat([as_text(part) for part in parts])
+        return with_exact_numbers(text, np.concatenate(floats), self.options)
+
+    def notes(self) -> list[str]:
+        """What was passed over or assumed so far, for the user to see."""
+        skipped = []
+        for kind, count in self.skipped.items():
+            noun, under, place = kind.partition(" under ")
+            skipped += [counted(count, noun) + under + place] if count else []
+        return [f"{self.name}: passed over {', '.join(skipped)}."] if skipped else []
+
+    def locate(self, line: int) -> tuple["Table", int]:
+        """The file that one of a block's `lines` came from, and the line's number there."""
+        return self, line
+
+    def error(self, fault: Fault) -> DataError:
+        table, line = self.locate(fault.line)
+        message = f"{table.name}, {table.unit} {line}: {fault}"
+        if table.first_line and line < table.first_line + _TOP_LINES:
+            message += " If the row belongs to the header, --skip-rows N passes over N rows."
+        return DataError(message)
+
+    def raise_first(self, faults: Sequence[Fault]) -> None:
+        if faults:
+            raise self.error(min(faults, key=lambda fault: fault.line))
 
     def no_rows(self) -> DataError:
         return DataError(f"{self.name} has a header but no rows. Give a file with data in it.")
@@ -98,4 +183,11 @@ def too_many_columns(name: str) -> DataError:
     return DataError(
         f"{name} has more columns than the limit of {limits.COLUMNS:,}. "
         "Keep the columns you need, or check --separator."
+    )
+
+
+def unreadable_column(name: str, column: str, reason: str) -> DataError:
+    return DataError(
+        f"{name}: the column {quoted(column)} cannot be read ({reason}). "
+        "Save it as numbers, dates or text, or train with --ignore for it."
     )

@@ -1,6 +1,7 @@
 """Bytes to blocks of whole UTF-8 lines."""
 
 import codecs
+import string
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +14,15 @@ from peoplecli.errors import DataError
 from peoplecli.tables.stream import Stream
 
 BLOCK_BYTES = 1 << 22
+TOP_LINES = 200
 
 # Left to choose among all encodings, chardet mistakes about one Windows-1252 table in seven.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-# chardet calls a file binary for a few escape sequences in its cells, so it is not shown them.
-_HIDE_ESCAPES = bytes.maketrans(b"\x1b\x07\x08", b"   ")
+# chardet calls a file binary for a few escape sequences in its cells, or for starting as `BMI`
+# does, like a bitmap. ASCII says nothing of the encoding, so it is shown one letter for all.
+_MASKED = b"\x1b\x07\x08" + (string.ascii_letters + string.digits).encode()
+_MASK = bytes.maketrans(_MASKED, b"a" * len(_MASKED))
+_WINDOWS = "Windows-1252"
 
 
 @dataclass(frozen=True)
@@ -45,23 +50,51 @@ class Lines:
 
 
 class TextReader:
+    """Gives a stream's lines once. `top` has the first of them, to tell the format and header."""
+
     def __init__(self, stream: Stream, encoding: str | None, block_bytes: int) -> None:
-        self.encoding = encoding
-        self._stream = stream
+        self.stream = stream
+        self._given = self.encoding = encoding
         self._block_bytes = block_bytes
         self._line = 1
+        self._n_utf8 = self._n_stray = self._stray_line = 0
+        self._rest = self._blocks()
+        self._ahead: list[Lines] = []
+        for lines in self._rest:
+            self._ahead.append(lines)
+            if self._line > TOP_LINES or sum(len(a.data) for a in self._ahead) > limits.LINE_BYTES:
+                break
+
+    @property
+    def top(self) -> Lines:
+        return Lines(b"".join(lines.data for lines in self._ahead), 1)
 
     def __iter__(self) -> Iterator[Lines]:
+        while self._ahead:
+            yield self._ahead.pop(0)
+        yield from self._rest
+
+    def reopened(self) -> "TextReader":
+        """A reader of the same regular file from its start."""
+        self.stream.rewind()
+        return TextReader(self.stream, self._given, self._block_bytes)
+
+    def notes(self) -> list[str]:
+        if self._given or self.encoding != _WINDOWS:
+            return []
+        return [f"{self.stream.name} was read as Windows-1252; --encoding names another."]
+
+    def _blocks(self) -> Iterator[Lines]:
         pending = b""
         for block in self._utf8():
             data = pending + block
-            if self._stream.ended and data and not data.endswith(b"\n"):
+            if self.stream.ended and data and not data.endswith(b"\n"):
                 data += b"\n"
             # A carriage return at the very end may be half of a CRLF, so it waits.
             end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
             if len(data) > limits.LINE_BYTES and not 0 < _first_end(data) <= limits.LINE_BYTES:
                 raise DataError(
-                    f"{self._stream.name}, line {self._line}: the line is longer than the limit "
+                    f"{self.stream.name}, line {self._line}: the line is longer than the limit "
                     f"of {limits.LINE_BYTES >> 20} MB. Check that the file is a table."
                 )
             pending = data[end:]
@@ -79,12 +112,14 @@ class TextReader:
 
     def _utf8(self) -> Iterator[bytes]:
         decoder = None
-        while block := self._stream.read(self._block_bytes):
+        while block := self.stream.read(self._block_bytes):
             # An ASCII start says nothing of what follows: the first other block settles it.
             if decoder is None and not self.encoding and block.isascii() and b"\0" not in block:
                 yield block
                 continue
             self.encoding = self.encoding or self._detect(block)
+            if not self._given and self.encoding == _WINDOWS:
+                self._refuse_stray_bytes(block)
             if decoder is None and self.encoding:
                 decoder = codecs.getincrementaldecoder(self.encoding)()
             yield self._decode(decoder, block) if decoder else block
@@ -93,14 +128,29 @@ class TextReader:
 
     def _detect(self, block: bytes) -> str | None:
         encoding = chardet.detect(
-            block.translate(_HIDE_ESCAPES), max_bytes=len(block), include_encodings=_ENCODINGS
+            block.translate(_MASK), max_bytes=len(block), include_encodings=_ENCODINGS
         )["encoding"]
         if encoding is None:
+            self._refuse_stray_bytes(block)
             raise DataError(
-                f"{self._stream.name} holds binary bytes, not a table. "
+                f"{self.stream.name} holds binary bytes, not a table. "
                 "Give delimited text, .gz, Parquet or .xlsx."
             )
         return None if encoding == "ascii" else encoding
+
+    def _refuse_stray_bytes(self, block: bytes) -> None:
+        """Text that is mostly UTF-8 is damaged, and would be garbled by any other encoding."""
+        text = block.decode(errors="replace")
+        n_stray = text.count("\ufffd")
+        if n_stray and not self._stray_line:
+            self._stray_line = self._line + text.count("\n", 0, text.index("\ufffd"))
+        self._n_stray += n_stray
+        self._n_utf8 += len(text) - len(text.encode("ascii", "ignore")) - n_stray
+        if self._n_utf8 >= self._n_stray > 0:
+            raise DataError(
+                f"{self.stream.name}, line {self._stray_line}: a byte here is not UTF-8, though "
+                "other text in the file is. Correct it, or give the encoding with --encoding."
+            )
 
     def _decode(self, decoder: codecs.IncrementalDecoder, block: bytes) -> bytes:
         try:
@@ -108,7 +158,7 @@ class TextReader:
         except UnicodeError as error:
             line = self._line + block.count(b"\n", 0, getattr(error, "start", 0))
             raise DataError(
-                f"{self._stream.name}, line {line}: these bytes are not {self.encoding} text. "
+                f"{self.stream.name}, line {line}: these bytes are not {self.encoding} text. "
                 "Give the file's encoding with --encoding, or save it as UTF-8."
             ) from error
 

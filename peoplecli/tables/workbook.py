@@ -1,126 +1,256 @@
-"""One sheet of an .xlsx workbook as tab-separated text, so that the text reader's rules apply."""
+"""One sheet of an .xlsx workbook, streamed as typed cells."""
 
-import io
-import re
+import itertools
+import warnings
 import zipfile
-import zlib
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+from xml.etree.ElementTree import iterparse
 
-import polars as pl
+import numpy as np
+import openpyxl
+from openpyxl.utils import get_column_letter
+from openpyxl.utils.escape import unescape
+
+# The public reader fills in every empty cell, and hides a formula that has no stored result.
+from openpyxl.worksheet._reader import FORMULA_TAG, ROW_TAG, WorkSheetParser
 
 from peoplecli import limits
-from peoplecli.errors import DataError, installed_packages
+from peoplecli.errors import DataError, PeopleError
 from peoplecli.messages import listed, quoted, suggestion
-from peoplecli.tables.layout import SAMPLE_LINES
-from peoplecli.tables.names import fold
-from peoplecli.tables.numbers import POINT_IN_DOUBT, shows_decimal_comma
+from peoplecli.tables.cells import cell_text, typed_cells
+from peoplecli.tables.layout import TOTALS, Layout, is_numeric, sheet_layout, totals_note
+from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
+from peoplecli.tables.records import Record, is_decoration, is_remark
+from peoplecli.tables.stream import Stream
+from peoplecli.tables.table import Block, Fault, Piece, Table, ready, too_many_columns
+from peoplecli.tables.text import TOP_LINES
 
-if TYPE_CHECKING:
-    import fastexcel
+# A row's number, and its filled cells by column number. Both count from 1.
+_Row = tuple[int, dict[int, Any]]
 
-_LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
+_BYTES_PER_CELL = 32
 
 
-def sheet_as_text(
-    name: str, content: bytes, options: ReadOptions, expected: Collection[str]
-) -> tuple[bytes, list[str]]:
-    """The sheet's cells, and a note if there were other sheets to choose from."""
-    _check_size(name, content)
-    sheet = options.sheet
-    with installed_packages():
-        import fastexcel
-    try:
-        book = fastexcel.read_excel(content)
-        if sheet is not None and sheet not in book.sheet_names:
+class _Uncomputed(str):
+    """A formula that was saved with no result."""
+
+
+class SheetTable(Table):
+    unit = "row"
+
+    def __init__(
+        self,
+        stream: Stream,
+        options: ReadOptions,
+        expected: Collection[str],
+        *,
+        numeric: bool,
+        block_bytes: int,
+    ) -> None:
+        self.name, self._stream, self._block_bytes = stream.name, stream, block_bytes
+        with self._reading():
+            book = _open_book(stream.name, stream.seekable())
+            sheet, self._others = _choose_sheet(stream.name, book, options, expected)
+            self._title, self._height = sheet.title, sheet.max_row
+            self._rest = _rows(stream.name, sheet)
+            self._top = list(itertools.islice(self._rest, TOP_LINES))
+        self._span, records = _records(self._top)
+        self.layout: Layout = sheet_layout(stream.name, records, options, expected, numeric=numeric)
+        layout = self.layout
+        if len(self._span) > layout.width:
             raise DataError(
-                f"{name} has no sheet {quoted(sheet)}. {suggestion(sheet, book.sheet_names)}"
+                f"{self.name} has {len(self._span)} columns, and --columns names {layout.width}."
             )
-        chosen = sheet or _likeliest_sheet(book, expected)
-        cells = _cells(book, chosen)
-        if options.decimal == "," or any(map(shows_decimal_comma, cells)):
-            cells = _with_sure_points(cells, _load(book, chosen, "boolean"))
-    except fastexcel.FastExcelError as error:
-        raise _damaged(name) from error
-    others = [other for other in book.sheet_names if other != chosen and sheet is None]
-    notes = [f"{name}: read sheet {quoted(chosen)}; --sheet chooses {listed(others)}."]
-    text = cells.write_csv(separator="\t", include_header=False) if cells.height else ""
-    return text.encode(), notes if others else []
+        super().__init__(stream.name, layout.column_names(), options)
+        self._span = range(self._span.start, self._span.start + layout.width)
+        self.points_may_group, self.first_line = layout.decimal_commas, layout.skip + 1
+        self.has_header = bool(layout.names)
+        self.skipped.update(layout.skipped)
+        self._header = dict(self._top).get(layout.header_line or 0)
+        self._totals_line: int | None = None
+
+    def share_read(self) -> float | None:
+        return min(self.last_line / self._height, 1) if self._height else None
+
+    def notes(self) -> list[str]:
+        notes = super().notes() + totals_note(self, self._totals_line)
+        if self._others:
+            notes.insert(
+                0,
+                f"{self.name}: read sheet {quoted(self._title)}; "
+                f"--sheet chooses {listed(self._others)}.",
+            )
+        return notes
+
+    def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
+        size = max(self._block_bytes // (_BYTES_PER_CELL * len(self._span)), 16)
+        rows = filter(self._is_data, itertools.chain(self._top, self._rest))
+        while True:
+            with self._reading():
+                batch = list(itertools.islice(rows, size))
+            if not batch:
+                return
+            self.last_line, last = batch[-1]
+            self._totals_line = self.last_line if TOTALS.match(cell_text(last[min(last)])) else None
+            yield ready(self._block(batch, columns))
+
+    def _is_data(self, row: _Row) -> bool:
+        number, cells = row
+        if number <= self.layout.skip:
+            return False
+        for column in [column for column in cells if column not in self._span]:
+            self.skipped["cell under no header"] += 1
+            del cells[column]
+        if not cells:
+            return False
+        first = cells.get(self._span.start)
+        alone = isinstance(first, str) and len(cells) == 1 and len(self._span) > 2
+        if number <= self.layout.skip + (self.options.skip_rows or 0):
+            self.skipped["row under the header"] += 1
+        elif cells == self._header and len(cells) > 1:
+            self.skipped["repeated header"] += 1
+        elif alone and (is_remark(str(first)) or is_decoration(str(first))):
+            self.skipped["comment line"] += 1
+        else:
+            return True
+        return False
+
+    def _block(self, rows: list[_Row], columns: Sequence[int]) -> Block:
+        block, faults = Block({}, np.array([number for number, _ in rows])), []
+        for at in columns:
+            column = self._span[at]
+            values = [cells.get(column) for _, cells in rows]
+            block.cells[at], floats = typed_cells(values)
+            if floats is not None:
+                block.floats[at] = floats
+            for (number, _), value in zip(rows, values, strict=True):
+                if isinstance(value, _Uncomputed):
+                    cause = (
+                        f"holds a formula with no stored result in {get_column_letter(column)}"
+                        f"{number}, {quoted(value)}. Open the workbook and save it again."
+                    )
+                    faults.append(Fault(number, self.header.names[at], cause))
+        return block.without(faults)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._stream.reading(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # Of styles that it would drop.
+            try:
+                yield
+            except (PeopleError, MemoryError):
+                raise
+            except Exception as error:  # openpyxl has no error type for a malformed file.
+                raise DataError(
+                    f"{self.name} is not a readable .xlsx workbook. Save it again, or as CSV."
+                ) from error
 
 
-def _likeliest_sheet(book: "fastexcel.ExcelReader", expected: Collection[str]) -> str:
-    """The first sheet whose top holds the most of the expected column names."""
-    wanted = set(map(fold, expected))
-
-    def merit(sheet: str) -> tuple[int, bool]:
-        top = book.load_sheet(sheet, header_row=None, n_rows=SAMPLE_LINES, dtypes="string")
-        cells = {fold(cell) for column in pl.DataFrame(top) for cell in column.drop_nulls()}
-        return len(cells & wanted), bool(cells)
-
-    return max(book.sheet_names, key=merit) if len(book.sheet_names) > 1 else book.sheet_names[0]
+def _open_book(name: str, file: BinaryIO) -> Any:
+    with zipfile.ZipFile(file) as archive:
+        parts = archive.infolist()
+    if not any(part.filename.startswith("xl/") for part in parts):
+        raise DataError(f"{name} is a zip archive, not an .xlsx workbook. Unpack it first.")
+    if sum(part.file_size for part in parts) > limits.WORKBOOK_BYTES:
+        raise _too_large(name, f"{limits.WORKBOOK_BYTES >> 30} GB unpacked")
+    return openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
 
 
-def _load(
-    book: "fastexcel.ExcelReader", sheet: str, kind: Literal["string", "float", "boolean"]
-) -> pl.DataFrame:
-    return pl.DataFrame(book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind))
+def _choose_sheet(
+    name: str, book: Any, options: ReadOptions, expected: Collection[str]
+) -> tuple[Any, list[str]]:
+    """The sheet asked for, or the first visible one whose header best names the columns.
 
-
-def _cells(book: "fastexcel.ExcelReader", sheet: str) -> pl.DataFrame:
-    texts, floats = _load(book, sheet, "string"), _load(book, sheet, "float")
-    # fastexcel spells numbers with nine decimals at most, so the rest comes from the cell's value.
-    return pl.DataFrame(
-        value.cast(pl.String).zip_with(
-            (value != text.cast(pl.Float64, strict=False)).fill_null(False), text
-        )
-        for text, value in zip(texts, floats, strict=True)
-    )
-
-
-def _with_sure_points(cells: pl.DataFrame, truths: pl.DataFrame) -> pl.DataFrame:
-    """Spell the number cell 1.234 as `1.2340`, which decimal commas cannot turn into 1234.
-
-    Loaded as `truths`, number cells have a value and text cells have none.
+    Also gives the names of the other sheets, if the choice was ours.
     """
-    return pl.DataFrame(
-        (text + "0").zip_with(truth.is_not_null() & text.str.contains(POINT_IN_DOUBT), text)
-        for text, truth in zip(cells, truths, strict=True)
-    )
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if options.sheet is not None:
+        if options.sheet not in sheets:
+            raise DataError(
+                f"{name} has no sheet {quoted(options.sheet)}. {suggestion(options.sheet, sheets)}"
+            )
+        return sheets[options.sheet], []
+    wanted = set(map(normalize, expected))
+
+    def rank(title: str) -> tuple[bool, int, bool, bool]:
+        try:
+            _, records = _records(list(itertools.islice(_rows(name, sheets[title]), TOP_LINES)))
+            layout = sheet_layout(name, records, options, expected, numeric=False)
+        except DataError:
+            return False, 0, False, False
+        matches = len(wanted.intersection(map(normalize, layout.names or ())))
+        # A data dictionary lists the names down a column, so one of them may pass for a header.
+        on_top = layout.header_line == next((r.end for r in records if r.filled > 1), None)
+        return True, matches, on_top and matches > 0, matches > 0 and _has_values(records, layout)
+
+    visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
+    chosen = max(visible, key=rank) if len(visible) > 1 else (visible or list(sheets))[0]
+    return sheets[chosen], [title for title in sheets if title != chosen]
 
 
-def _check_size(name: str, content: bytes) -> None:
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            parts = archive.infolist()
-            if not any(part.filename.startswith("xl/") for part in parts):
-                raise DataError(f"{name} is a zip archive, not an .xlsx workbook. Unpack it first.")
-            if sum(part.file_size for part in parts) > limits.WORKBOOK_BYTES:
-                raise _too_large(name, f"{limits.WORKBOOK_BYTES >> 30} GB unpacked")
-            for part in parts:
-                with archive.open(part) as file:
-                    if _cells_spanned(file.read(4096)) > limits.SHEET_CELLS:
-                        raise _too_large(name, f"{limits.SHEET_CELLS:,} cells in a sheet")
-            if archive.testzip():  # Also proves the sizes that the archive declares.
-                raise _damaged(name)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise _damaged(name) from error
+def _has_values(records: list[Record], layout: Layout) -> bool:
+    """Whether some value recurs in its column or is a number, as none does in a dictionary."""
+    columns = zip(*(row.fields for row in records if row.start >= layout.skip), strict=True)
+    filled = ([cell for cell in column if cell] for column in columns)
+    return any(len(set(cells)) < len(cells) or any(map(is_numeric, cells)) for cells in filled)
 
 
-def _cells_spanned(start: bytes) -> int:
-    """A sheet is loaded as a full grid, so one far-off cell costs as much as a full sheet."""
-    found = _LAST_CELL.search(start)
-    if not found:
-        return 0
-    column = 0
-    for letter in found[1]:
-        column = 26 * column + letter - ord("A") + 1
-    return column * int(found[2])
+def _rows(name: str, sheet: Any) -> Iterator[_Row]:
+    """The rows that hold anything."""
+    book = sheet.parent
+    with sheet._get_source() as source:
+        parser = WorkSheetParser(
+            source,
+            sheet._shared_strings,
+            data_only=True,
+            epoch=book.epoch,
+            date_formats=book._date_formats,
+            timedelta_formats=book._timedelta_formats,
+        )
+        width = 0
+        for _, element in iterparse(source):
+            if element.tag != ROW_TAG:
+                continue
+            number, parsed = parser.parse_row(element)
+            values = zip(parsed, map(_value, parsed, element), strict=True)
+            cells = {cell["column"]: value for cell, value in values if value is not None}
+            element.clear()
+            parser.row_dimensions.clear()
+            if cells:
+                width = max(width, *cells)
+                if number * width > limits.SHEET_CELLS:
+                    raise _too_large(name, f"{limits.SHEET_CELLS:,} cells in a sheet")
+                if width > limits.COLUMNS:
+                    raise too_many_columns(name)
+                yield number, cells
+
+
+def _value(cell: dict[str, Any], element: Any) -> Any:
+    value = cell["value"]
+    if isinstance(value, str):
+        if "_x" in value:
+            value = unescape(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return value.replace("\r\n", "\n") if value.strip() else None
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return int(value)
+    # A formula whose result is empty text has the type `str`.
+    if value is None and cell["data_type"] != "str" and element.find(FORMULA_TAG) is not None:
+        return _Uncomputed("=" + element.findtext(FORMULA_TAG))
+    return value
+
+
+def _records(rows: list[_Row]) -> tuple[range, list[Record]]:
+    """The columns that the rows span, and the rows as text."""
+    columns = {column for _, cells in rows for column in cells} or {1}
+    span = range(min(columns), max(columns) + 1)
+    return span, [
+        Record(number - 1, number, [cell_text(cells.get(column, "")) for column in span])
+        for number, cells in rows
+    ]
 
 
 def _too_large(name: str, limit: str) -> DataError:
     return DataError(f"{name} is past the workbook limit of {limit}. Save the table as CSV.")
-
-
-def _damaged(name: str) -> DataError:
-    return DataError(f"{name} is not a readable .xlsx workbook. Save it again, or as CSV.")

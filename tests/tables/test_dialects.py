@@ -3,7 +3,7 @@
 import csv
 import gzip
 
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from peoplecli.events import silent
@@ -34,6 +34,7 @@ def tables(draw):
 )
 def test_reads_back_the_same(rows, separator, quoting, ending, encoding, title, zipped):
     text = title + ending + delimited(rows, separator, quoting=quoting, lineterminator=ending)
+    assume(encoding != "cp1252" or "é€€" not in text)  # Those bytes are also a letter in UTF-8.
     content = text.encode(encoding)
     assert read(save("t", gzip.compress(content) if zipped else content), rows[0]) == rows
 

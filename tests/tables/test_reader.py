@@ -3,7 +3,6 @@
 import csv
 import gzip
 import unicodedata
-import zipfile
 
 import polars as pl
 import pytest
@@ -178,8 +177,10 @@ def test_a_number_cell_is_never_regrouped_by_decimal_commas():
 
     clean = save("t.csv", delimited(with_values((30.125, 40.5), (30, 1234))))
     assert scored(workbook((30.125, "40,5"), (30, "1.234"))) == scored(clean)
-    refused("score", "churn", workbook((30.125, 40), ("30,5", 40)), saying='"age"')
-    refused("score", "churn", workbook((30.125, 40)), "--decimal", ",", saying='"age"')
+    expected = scored(save("t.csv", delimited(with_values((30.125, 40), (30.5, 40)))))
+    assert scored(workbook((30.125, 40), ("30,5", 40))) == expected
+    assert scored(workbook((30.125, 40), (30.5, 40)), "--decimal", ",") == expected
+    refused("score", "churn", workbook((30.125, 40), ("1,234", 40)), saying=["row 3", "--decimal"])
 
 
 def test_no_header_needs_columns(expected):
@@ -238,7 +239,7 @@ def test_missing_and_repeated_columns_are_named():
     refused(
         "score",
         "churn",
-        save("t.csv", delimited([[*r, r[1]] for r in ROWS])),
+        save("t.csv", delimited([[*HEADER, "age"], *([*r, "1"] for r in BODY)])),
         saying=['"age"', "repeated"],
     )
 
@@ -281,9 +282,6 @@ def test_limits_are_refused():
     )
     wide = ",".join(f"c{at}" for at in range(limits.COLUMNS + 5)) + "\n"
     refused("score", "churn", save("t.csv", wide * 3), saying=["columns", "limit"])
-    with zipfile.ZipFile("t.xlsx", "w") as book:
-        book.writestr("xl/worksheets/sheet1.xml", '<dimension ref="A1:XFD1048576"/>')
-    refused("score", "churn", "t.xlsx", saying="limit")
 
 
 def test_a_workbook_is_judged_by_its_unpacked_size(monkeypatch):

@@ -1,0 +1,88 @@
+"""Several sources as one table, with their columns matched by name."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from functools import partial
+
+from peoplecli.errors import DataError
+from peoplecli.messages import listed, quoted
+from peoplecli.tables.table import Block, Piece, Table
+
+
+class JoinedTable(Table):
+    """Has the first part's columns, and holds one part open at a time.
+
+    Lines are numbered on from part to part, and `locate` leads back.
+    """
+
+    def __init__(
+        self, name: str, openers: Sequence[Callable[[], AbstractContextManager[Table]]]
+    ) -> None:
+        self._openers = openers
+        self._open = ExitStack()
+        first = self._open.enter_context(openers[0]())
+        super().__init__(name, first.header.names, first.options, first.header.index)
+        self.unit, self.points_may_group = first.unit, first.points_may_group
+        self.categorical, self.unreadable = first.categorical, first.unreadable
+        self._parts, self._offsets = [first], [0]
+        self._extras: dict[str, None] = {}
+
+    def close(self) -> None:
+        self._open.close()
+
+    def share_read(self) -> float | None:
+        return (len(self._parts) - 1 + (self._parts[-1].share_read() or 0)) / len(self._openers)
+
+    def locate(self, line: int) -> tuple[Table, int]:
+        at = max(bisect_left(self._offsets, line) - 1, 0)
+        return self._parts[at].locate(line - self._offsets[at])
+
+    def notes(self) -> list[str]:
+        notes = [note for part in self._parts for note in part.notes()]
+        if self._extras:
+            notes.append(f"Left out {listed(self._extras)}, which {self._parts[0].name} lacks.")
+        return notes
+
+    def pieces(self, columns: Sequence[int]) -> Iterator[Piece]:
+        return self._cut(columns)  # Each part checks its own columns.
+
+    def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
+        for index in range(len(self._openers)):
+            part = self._open_part(index) if index else self._parts[0]
+            positions = {at: self._position(part, at) for at in columns}
+            for piece in part.pieces(list(positions.values())):
+                yield partial(_renumber, piece, positions, self._offsets[index])
+
+    def _open_part(self, index: int) -> Table:
+        self._open.close()
+        part = self._open.enter_context(self._openers[index]())
+        self._offsets.append(self._offsets[-1] + self._parts[-1].last_line)
+        self._parts.append(part)
+        self.points_may_group |= part.points_may_group
+        names = (part.header.names[at] for at in part.header.distinct())
+        self._extras |= {name: None for name in names if name and not self.header.has(name)}
+        return part
+
+    def _position(self, part: Table, at: int) -> int:
+        name = self.header.names[at]
+        found = at if part.header.names[at : at + 1] == [name] and not name else None
+        if found is None and (found := part.header.find(name)) is None:
+            raise DataError(
+                f"{part.name} has no column {quoted(name)}, which {self._parts[0].name} has. "
+                "Add it, empty if unknown, or train with --ignore for it."
+            )
+        return found
+
+
+def _renumber(
+    piece: Piece, positions: dict[int, int], offset: int, numbers: Collection[int]
+) -> Block:
+    block = piece({positions[at] for at in numbers})
+    return Block(
+        {at: block.cells[own] for at, own in positions.items()},
+        block.lines + offset,
+        [replace(fault, line=fault.line + offset) for fault in block.faults],
+        {at: block.floats[own] for at, own in positions.items() if own in block.floats},
+    )
