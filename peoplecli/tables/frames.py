@@ -232,7 +232,7 @@ def _settings(dtype: pl.BaseExtension) -> dict[str, str]:
 
 
 def _why_unreadable(dtype: pl.DataType) -> str | None:
-    if dtype == _INTERVAL:
+    if str(_INTERVAL) in str(dtype):  # By itself, or inside a list.
         return "an INTERVAL; save it as a number of days or seconds"
     if isinstance(dtype, pl.BaseExtension) and dtype.ext_name() == "pandas.period":
         frequency = _settings(dtype).get("freq")

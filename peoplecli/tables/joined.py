@@ -6,9 +6,14 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
 
+import polars as pl
+
 from peoplecli.errors import DataError
 from peoplecli.messages import listed, quoted
+from peoplecli.tables.cells import blanked
+from peoplecli.tables.numbers import read_numbers, settle_marks
 from peoplecli.tables.table import Block, Piece, Table
+from peoplecli.tables.values import parse_faults
 
 
 class JoinedTable(Table):
@@ -49,10 +54,13 @@ class JoinedTable(Table):
         return self._cut(columns)  # Each part checks its own columns.
 
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
+        first = self._parts[0]
         for index in range(len(self._openers)):
-            part = self._open_part(index) if index else self._parts[0]
+            part = self._open_part(index) if index else first
             positions = {at: self._position(part, at) for at in columns}
             for piece in part.pieces(list(positions.values())):
+                if part.points_may_group != first.points_may_group:
+                    piece = partial(_with_own_marks, piece, part)
                 yield partial(_renumber, piece, positions, self._offsets[index])
 
     def _open_part(self, index: int) -> Table:
@@ -60,7 +68,6 @@ class JoinedTable(Table):
         part = self._open.enter_context(self._openers[index]())
         self._offsets.append(self._offsets[-1] + self._parts[-1].last_line)
         self._parts.append(part)
-        self.points_may_group |= part.points_may_group
         names = (part.header.names[at] for at in part.header.distinct())
         self._extras |= {name: None for name in names if name and not self.header.has(name)}
         return part
@@ -74,6 +81,24 @@ class JoinedTable(Table):
                 "Add it, empty if unknown, or train with --ignore for it."
             )
         return found
+
+
+def _with_own_marks(piece: Piece, part: Table, numbers: Collection[int]) -> Block:
+    """Read a part's numbers at once, as the first part's decimal mark is no guide to them."""
+    block, options = piece(()), part.options
+    columns = {
+        at: blanked(cells, options.missing)
+        for at, cells in block.cells.items()
+        if cells.dtype == pl.String and at not in block.floats and cells.str.contains("[.,]").any()
+    }
+    marks = settle_marks(columns, options.decimal, points_may_group=part.points_may_group)
+    floats, faults = dict(block.floats), []
+    for at, cells in columns.items():
+        parsed = read_numbers(cells, marks[at])
+        if not parsed.bad.any():
+            floats[at] = parsed.values
+            faults += parse_faults(parsed, cells, block.lines, part.header.names[at], "number")
+    return replace(block, floats=floats).without(faults)
 
 
 def _renumber(

@@ -77,11 +77,12 @@ def with_exact_numbers(text: pl.Series, floats: Floats, options: ReadOptions) ->
     if (is_missing(others) | whole.is_not_null().to_numpy()).all():
         return pl.Series(floats).zip_with(known, whole.cast(pl.Float64))
     marked = others.str.contains(rf"^\D{{0,4}}[\d. ]+,\d[\d,.]*\D{{0,4}}$|{_POINT_IN_DOUBT}")
-    if options.decimal != "," and not marked.any():
+    plain = (text.cast(pl.Float64, strict=False) == pl.Series(floats)).fill_null(False) | ~known
+    if options.decimal != "," and plain.all() and not marked.any():
         return text
     # Beside text whose mark is yet to be settled, 30.125 is written with none, as `30125e-3`.
-    rows = (known & text.str.contains(".", literal=True)).arg_true()
-    parts = (Decimal(cell).as_tuple() for cell in text.gather(rows))
+    rows = (known & text.str.contains(r"[.,]")).arg_true()
+    parts = (Decimal(repr(value)).as_tuple() for value in floats[rows.to_numpy()].tolist())
     exact = [f"{'-' * sign}{''.join(map(str, digits))}e{power}" for sign, digits, power in parts]
     return text.scatter(rows, exact) if exact else text
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from peoplecli.tables.dates import read_dates
+from peoplecli.tables.dates import DATE_HINT, read_dates
 from peoplecli.tables.numbers import read_numbers
 from tests.support import customers, ok, refused, save, train_on
 
@@ -30,6 +30,15 @@ from tests.support import customers, ok, refused, save, train_on
         ("\u22123", -3),
         ("15%", 0.15),
         (" $-   ", 0),
+        (" $(1,234.56)", -1_234.56),
+        ("$ (1,234.56) ", -1_234.56),
+        ("($1,234.56)", -1_234.56),
+        ("$1,234.56-", -1_234.56),
+        ("1.234,56- €", -1_234.56),
+        ("(1.234,56 €)", -1_234.56),
+        ("- 5 €", -5),
+        ("(15%)", -0.15),
+        ("R$ 2,50", 2.5),
     ],
 )
 def test_number_spellings(text, value):
@@ -97,11 +106,24 @@ def test_types_come_from_the_whole_column():
         "31-Jan-24 15:04",
         "January 31st, 2024 15:04",
         "Wed, 31 Jan 2024 10:04:00 -0500",
+        "31jan2024 15:04:00",
+        "31JAN24:15:04:00",
+        "2024-01-31 15:04:00 +0000 UTC",
+        "2024-01-31 16:04:00.000 +0100 CET m=+0.001",
+        "Wed Jan 31 15:04:00 UTC 2024",
+        "Wed Jan 31 2024 16:04:00 GMT+0100 (Central European Standard Time)",
     ],
 )
 def test_date_spellings(text):
     expected = datetime(2024, 1, 31, 15, 4, tzinfo=UTC).timestamp()
     assert read_dates(pl.Series([text]), None).values[0] == expected
+
+
+@pytest.mark.parametrize("text", ["4 Sept 2022", "Sept. 4, 2022", "04sep2022", "4 September 2022"])
+def test_september(text):
+    expected = datetime(2022, 9, 4, tzinfo=UTC).timestamp()
+    assert read_dates(pl.Series([text]), None).values[0] == expected
+    assert pl.Series([text]).str.contains(DATE_HINT).all()
 
 
 @pytest.mark.parametrize("text", ["1.2.10", "2024-13-01", "31/02/2024", "45000", "soon"])
