@@ -117,9 +117,7 @@ class Destination:
             waiting = [self.header(names).content] if header else []
 
             def append(content: bytes) -> None:
-                if waiting:
-                    file.write(waiting.pop())
-                file.write(content)
+                file.write(waiting.pop() + content if waiting else content)
 
             yield append
             append(b"")

@@ -41,7 +41,7 @@ def test_each_kind_is_inferred_and_shown():
     for name, (_, kind, detail) in COLUMNS.items():
         assert found[name]["kind"] == kind, name
         assert detail in found[name]["detail"]
-        assert found[name]["detail"] in shown
+        assert found[name]["detail"] in " ".join(shown.split())
     assert found["gappy"]["missing"] == 0.5
     assert found["cover"]["missing"] == 0
     assert "leak" not in shown
