@@ -13,7 +13,10 @@ from pathlib import Path
 import pytest
 
 import peoplecli
+from peoplecli.files import Staging
 from peoplecli.scoring import cluster as clusters
+from peoplecli.scoring.settings import Settings
+from peoplecli.scoring.shards import Shard
 from tests.support import ROOT, ok, refused, save, spawn
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
@@ -147,7 +150,7 @@ def test_after_ctrl_c_no_worker_replaces_or_leaves_a_file(cluster):
     earlier = save("out/day.scored.tsv", "earlier")
     (worker,) = cluster.add_workers(1)
     process = spawn("score", "gender", "day.txt", "-o", "out/", "--cluster", cluster.address)
-    wait_for(lambda: list(Path("out").rglob(".*.partial/.*.partial")))
+    wait_for(lambda: any(path.is_file() for path in Path("out").rglob(".*.partial")))
     worker.send_signal(signal.SIGSTOP)
     process.send_signal(signal.SIGINT)
     assert process.communicate(timeout=60)[1] == b"Interrupted. Earlier files are unchanged.\n"
@@ -188,3 +191,18 @@ def test_tls_with_no_settings(home):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         refused(*CHURN, f"tls://127.0.0.1:{ours.getsockname()[1]}", saying="comm.tls.ca-file")
+
+
+def test_outputs_wait_in_the_callers_staging(cluster):
+    cluster.add_workers(1)
+    export = Path("exports/churn.onnx").read_bytes()
+    shard = Shard(["customers.csv"], Path("out/customers.scored.tsv"), alone=True)
+    with Staging() as staging:
+        ((_, outcome),) = clusters.score_on_cluster(
+            cluster.address, export, [shard], Settings(), skip_existing=False, staging=staging
+        )
+        assert not any(path.exists() for path in shard.files)
+        staging.commit()
+    assert not outcome.skipped
+    resumed = ok("score", "churn", "customers.csv", "-o", "out/", "--skip-existing")
+    assert "skipped 1 output" in resumed.err
