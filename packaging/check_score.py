@@ -1,5 +1,6 @@
 """Checks an install of peoplecli-score. `make test-score` runs it with that install's Python."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -37,6 +38,7 @@ def check_scores(name: str) -> None:
 
 
 def main() -> None:
+    os.environ.pop("PYTHONPATH", None)  # It could put the source tree before the install.
     if present := [name for name in TRAINING_LIBRARIES if find_spec(name)]:
         sys.exit(f"This environment has {', '.join(present)}.")
     for name in ROWS:
