@@ -26,6 +26,7 @@ MISSING_WORDS = (
     "0000-00-00",
     "0000-00-00 00:00:00",
 )
+_DEEPEST_NESTING = 100
 
 
 @dataclass(frozen=True)
@@ -70,29 +71,27 @@ def as_text(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String)
 
 
-class Number(str):
-    """A fraction as JSON wrote it. Its point is a decimal point, whatever the flags say."""
-
-
 def typed_cells(values: Sequence[object]) -> tuple[pl.Series, Floats | None]:
-    """Python values as text, and the floats of those that are fractions, if any is."""
+    """Python values as text, and the floats of those that are fractions, if any is.
+
+    A fraction is a `float`, or the `bytes` that JSON wrote for one.
+    """
     kinds = set(map(type, values)) - {type(None)}
-    if kinds <= {str, Number}:
+    if kinds <= {str}:
         text = pl.Series(values, dtype=pl.String)
-    elif kinds == {int}:
-        text = pl.Series(
-            [None if value is None else str(value) for value in values], dtype=pl.String
-        )
+    elif kinds == {bytes}:
+        text = pl.Series(values, dtype=pl.Binary).cast(pl.String)
     else:
+        write = str if kinds <= {int, float, str} else cell_text
         text = pl.Series(
-            [None if value is None else cell_text(value) for value in values], dtype=pl.String
+            [None if each is None else write(each) for each in values], dtype=pl.String
         )
-    if not kinds & {float, Number}:
+    if not kinds & {float, bytes}:
         return text, None
     floats = text.cast(pl.Float64, strict=False).to_numpy()
     known = np.isfinite(floats)
-    if not kinds <= {float, Number, int}:
-        known &= [type(value) in (float, Number) for value in values]
+    if not kinds <= {float, bytes, int}:
+        known &= [type(value) in (float, bytes) for value in values]
     return text, np.where(known, floats, np.nan)
 
 
@@ -115,13 +114,15 @@ def cell_text(value: object) -> str:
     return str(value)
 
 
-def _nested_text(value: object) -> str:
+def _nested_text(value: object, depth: int = 0) -> str:
+    if depth > _DEEPEST_NESTING:
+        return "..."
     if isinstance(value, dict):
-        pairs = (f"{_nested_text(key)}: {_nested_text(each)}" for key, each in value.items())
+        pairs = [f"{key!r}: {_nested_text(each, depth + 1)}" for key, each in value.items()]
         return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_nested_text, value)) + "]"
-    return value if isinstance(value, Number) else repr(value)
+        return "[" + ", ".join([_nested_text(each, depth + 1) for each in value]) + "]"
+    return cell_text(value) if isinstance(value, bytes) else repr(value)
 
 
 def blanked(cells: pl.Series, missing: Sequence[str]) -> pl.Series:

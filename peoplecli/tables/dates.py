@@ -12,7 +12,7 @@ ORDERS: tuple[DateOrder, DateOrder] = ("dmy", "mdy")
 # What every date that is read holds somewhere: a cheap test, before a column is tried.
 DATE_HINT = r"(?i)\d[-/. ]\w|[-/. ]\d\d|(?:jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)\d\d"
 _PARTS = (
-    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?<date>.+?)"
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?<date>.*?\d(?:st|nd|rd|th)?)"
     r"(?:(?:[t ,:]+| at )(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)"
     r"(?::(?<second>[0-5]\d(?:[.,]\d+)?))? ?(?<half>[ap]m)? ?(?:z|utc|gmt)?"
     r"(?:(?<sign>[-+])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?"

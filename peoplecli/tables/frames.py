@@ -1,33 +1,26 @@
-"""Sources whose columns come typed: Parquet files, and frames in memory."""
+"""Frames in memory, and how any typed column is reduced to the few types that are read."""
 
 import datetime as dt
-import io
 import json
-import os
 import re
 import uuid
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import polars as pl
 
-from peoplecli.errors import DataError
-from peoplecli.tables.cells import typed_cells
+from peoplecli.tables.cells import cell_text
 from peoplecli.tables.options import ReadOptions
-from peoplecli.tables.stream import Stream
 from peoplecli.tables.table import Block, Piece, Table, ready, unreadable_column
 
+_NUMPY = (np.number, np.bool_, np.ndarray)
 _BYTES_PER_CELL = 8
 _BLOCKS_PER_READ = 8
-_POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
-# Without these, one INTERVAL column or `+05:30` zone keeps polars from opening the file at all.
-_POLARS_SWITCHES = ("POLARS_IMPORT_INTERVAL_AS_STRUCT", "POLARS_IGNORE_TIMEZONE_PARSE_ERROR")
+POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 _INTERVAL = pl.Struct({"months": pl.Int32, "days": pl.Int32, "nanoseconds": pl.Duration("ns")})
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 # pandas counts periods from 1970. For each frequency: NumPy's unit, a period's length, a shift.
@@ -45,7 +38,7 @@ _DAYS_TO_YEAR_1, _DAYS_TO_YEAR_10000 = -719_162, 2_932_897
 _TICKS_A_DAY = {"ms": 86_400_000, "us": 86_400_000_000}
 
 
-class _FrameTable(Table):
+class FrameTable(Table):
     unit = "row"
 
     def __init__(
@@ -87,11 +80,11 @@ class _FrameTable(Table):
     def _plain(self, at: int, cells: pl.Series) -> pl.Series:
         try:
             return _plain(cells.alias(""))  # polars takes a name such as `^id$` for a pattern.
-        except _POLARS_ERRORS as error:
-            raise unreadable_column(self.name, self.header.names[at], _reason(error)) from error
+        except POLARS_ERRORS as error:
+            raise unreadable_column(self.name, self.header.names[at], summary_of(error)) from error
 
 
-class PolarsTable(_FrameTable):
+class PolarsTable(FrameTable):
     def __init__(self, frame: pl.DataFrame, options: ReadOptions, block_bytes: int) -> None:
         super().__init__("The frame", list(frame.schema.items()), len(frame), options, block_bytes)
         self._columns = frame.get_columns()
@@ -100,7 +93,7 @@ class PolarsTable(_FrameTable):
         return [self._columns[at].slice(offset, length) for at in columns]
 
 
-class PandasTable(_FrameTable):
+class PandasTable(FrameTable):
     """Converts column by column: `polars.from_pandas` needs pyarrow for a column of text."""
 
     def __init__(self, frame: Any, options: ReadOptions, block_bytes: int) -> None:
@@ -120,110 +113,8 @@ class PandasTable(_FrameTable):
         return [_from_pandas(self._columns[at].iloc[offset : offset + length]) for at in columns]
 
 
-class ParquetTable(_FrameTable):
-    """`partition` has the columns that the names of a part's folders stand for."""
-
-    def __init__(
-        self,
-        stream: Stream,
-        options: ReadOptions,
-        block_bytes: int,
-        partition: Mapping[str, str | None] | None = None,
-    ) -> None:
-        if not all(switch in os.environ for switch in _POLARS_SWITCHES):
-            os.environ.update(dict.fromkeys(_POLARS_SWITCHES, "1"))
-            pl.Config.reload_env_vars()
-        self._stream, self._source = stream, _scan_source(stream)
-        with stream.reading():
-            try:
-                scan = pl.scan_parquet(self._source, glob=False)
-                schema, height = scan.collect_schema(), scan.select(pl.len()).collect().item()
-                metadata = pl.read_parquet_metadata(self._source)
-            except pl.exceptions.DuplicateError as error:
-                raise DataError(
-                    f"{stream.name} has a repeated column ({_reason(error)}). Rename the copy."
-                ) from error
-            except _POLARS_ERRORS as error:
-                raise _damaged(stream.name, error) from error
-        self._types = list(schema.items())
-        folders = {name: value for name, value in (partition or {}).items() if name not in schema}
-        self._constants = dict(enumerate(folders.values(), len(schema)))
-        types = [*self._types, *((name, None) for name in folders)]
-        super().__init__(stream.name, types, height, options, block_bytes)
-        declared = _pandas_categories(metadata)
-        self.categorical |= {at for at, name in enumerate(schema) if name in declared}
-
-    def _slice(self, columns: Sequence[int], offset: int, length: int) -> list[pl.Series]:
-        stored = [at for at in columns if at not in self._constants]
-        with self._stream.reading():
-            try:
-                cells = dict(zip(stored, self._collect(stored, offset, length), strict=True))
-            except _POLARS_ERRORS as error:
-                raise self._blame(stored, offset, length, error) from error
-        for at, value in self._constants.items():
-            cells[at] = pl.repeat(value, length, dtype=pl.String, eager=True)
-        return [cells[at] for at in columns]
-
-    def _collect(self, columns: Sequence[int], offset: int, length: int) -> list[pl.Series]:
-        if not columns:
-            return []
-        schema = dict(self._types[at] for at in columns)
-        for name, dtype in schema.items():
-            if isinstance(dtype, pl.Datetime):
-                # Nanoseconds end in 2262, short of the 9999-12-31 that Spark's INT96 can hold.
-                unit: Any = "us" if dtype.time_unit == "ns" else dtype.time_unit
-                offset_only = (dtype.time_zone or "").startswith(("+", "-"))
-                schema[name] = pl.Datetime(unit, "UTC" if offset_only else dtype.time_zone)
-        casts = pl.ScanCastOptions(datetime_cast=["nanosecond-downcast", "convert-timezone"])
-        scan = pl.scan_parquet(
-            self._source, glob=False, schema=schema, extra_columns="ignore", cast_options=casts
-        )
-        return scan.slice(offset, length).collect().get_columns()
-
-    def _blame(
-        self, columns: Sequence[int], offset: int, length: int, error: BaseException
-    ) -> DataError:
-        for at in columns:
-            try:
-                self._collect([at], offset, length)
-            except _POLARS_ERRORS:
-                reason = f"it is damaged, or of a rare type: {_reason(error)}"
-                return unreadable_column(self.name, self.header.names[at], reason)
-        return _damaged(self.name, error)
-
-
-def partition_of(folder: str, part: str) -> dict[str, str | None]:
-    """The `key=value` folders between a table's folder and one of its parts."""
-    pairs = (name.split("=", 1) for name in Path(part).relative_to(folder).parts[:-1])
-    return {
-        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for key, value in pairs
-    }
-
-
-def _scan_source(stream: Stream) -> str | bytes:
-    """What leads polars to the file that is open, even once another is renamed over it."""
-    file = stream.seekable()
-    if isinstance(file, io.BytesIO):
-        return file.getvalue()
-    descriptor = f"/dev/fd/{file.fileno()}"
-    # Windows has no such path, and lets nobody replace an open file.
-    return descriptor if Path(descriptor).exists() else stream.name
-
-
-def _pandas_categories(metadata: Mapping[str, str]) -> set[str]:
-    with suppress(LookupError, TypeError, ValueError):
-        columns = json.loads(metadata["pandas"])["columns"]
-        return {each["field_name"] for each in columns if each["pandas_type"] == "categorical"}
-    return set()
-
-
-def _reason(error: BaseException) -> str:
+def summary_of(error: BaseException) -> str:
     return str(error).partition("\n")[0]
-
-
-def _damaged(name: str, error: BaseException) -> DataError:
-    return DataError(f"{name} is damaged ({_reason(error)}). Save it again.")
 
 
 def _settings(dtype: pl.BaseExtension) -> dict[str, str]:
@@ -254,7 +145,7 @@ def _plain(cells: pl.Series) -> pl.Series:
     if dtype == pl.Binary:
         return _decode_bytes(cells.to_list())
     if dtype.is_nested() or dtype == pl.Object:
-        return typed_cells(cells.to_list())[0]
+        return _as_text(cells.to_list())
     if dtype in (pl.Date, pl.Datetime):
         return _within_calendar(cells)
     return cells if dtype.is_numeric() or dtype == pl.Boolean else cells.cast(pl.String)
@@ -287,7 +178,17 @@ def _decode_bytes(values: list[bytes | None]) -> pl.Series:
         return pl.Series(
             [value and str(uuid.UUID(bytes=value)) for value in values], dtype=pl.String
         )
-    return typed_cells(values)[0]
+    return _as_text(values)
+
+
+def _as_text(values: list[Any]) -> pl.Series:
+    texts = [None if each is None else cell_text(each) for each in values]
+    try:
+        return pl.Series(texts, dtype=pl.String)
+    except UnicodeEncodeError:  # Bytes that `surrogateescape` let into a string.
+        return pl.Series(
+            [text and text.encode(errors="backslashreplace").decode() for text in texts]
+        )
 
 
 def _within_calendar(cells: pl.Series) -> pl.Series:
@@ -328,8 +229,10 @@ def _from_pandas(column: Any) -> pl.Series:
         return pl.Series(column.to_numpy().astype(f"{dtype.kind}8[us]"))
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8:
         return pl.Series(column.to_numpy().astype(dtype.newbyteorder("="), copy=False))
+    if dtype.kind == "f" and hasattr(dtype, "numpy_dtype"):
+        return pl.Series(column.to_numpy(dtype.numpy_dtype, na_value=np.nan))
     values = [
-        None if gap else value.item() if isinstance(value, np.number | np.bool_) else value
+        None if gap else value.tolist() if isinstance(value, _NUMPY) else value
         for value, gap in zip(column.tolist(), column.isna().tolist(), strict=True)
     ]
     return _from_objects(values)
@@ -338,11 +241,12 @@ def _from_pandas(column: Any) -> pl.Series:
 def _from_objects(values: list[Any]) -> pl.Series:
     """A column of the one type that all its values have, or else of text."""
     kinds = set(map(type, values)) - {type(None)}
-    for shared in (bool, int, bytes, dt.datetime, dt.date, dt.time, dt.timedelta, Decimal):
-        if kinds and all(issubclass(kind, shared) for kind in kinds):
-            with suppress(TypeError, OverflowError, ValueError, RuntimeError, *_POLARS_ERRORS):
-                if len(kinds) == 1:
-                    return pl.Series(values)
+    typed: tuple[type, ...] = (int, bytes, dt.date, dt.time, dt.timedelta)
+    if kinds == {Decimal} and all(value is None or value.is_finite() for value in values):
+        typed += (Decimal,)
+    if len(kinds) == 1 and issubclass(next(iter(kinds)), typed):
+        with suppress(TypeError, OverflowError, ValueError, RuntimeError, *POLARS_ERRORS):
+            return pl.Series(values)
     if float in kinds and kinds <= {int, float}:
         return pl.Series(values, dtype=pl.Float64, strict=False)
-    return typed_cells(values)[0]
+    return _as_text(values)

@@ -58,7 +58,7 @@ class JoinedTable(Table):
         for index in range(len(self._openers)):
             part = self._open_part(index) if index else first
             positions = {at: self._position(part, at) for at in columns}
-            for piece in part.pieces(list(positions.values())):
+            for piece in part.pieces([own for own in positions.values() if own is not None]):
                 if part.points_may_group != first.points_may_group:
                     piece = partial(_with_own_marks, piece, part)
                 yield partial(_renumber, piece, positions, self._offsets[index])
@@ -72,10 +72,11 @@ class JoinedTable(Table):
         self._extras |= {name: None for name in names if name and not self.header.has(name)}
         return part
 
-    def _position(self, part: Table, at: int) -> int:
+    def _position(self, part: Table, at: int) -> int | None:
         name = self.header.names[at]
-        found = at if part.header.names[at : at + 1] == [name] and not name else None
-        if found is None and (found := part.header.find(name)) is None:
+        if not name:  # Such as an index, which is no loss where a part has none.
+            return at if part.header.names[at : at + 1] == [name] else None
+        if (found := part.header.find(name)) is None:
             raise DataError(
                 f"{part.name} has no column {quoted(name)}, which {self._parts[0].name} has. "
                 "Add it, empty if unknown, or train with --ignore for it."
@@ -102,11 +103,12 @@ def _with_own_marks(piece: Piece, part: Table, numbers: Collection[int]) -> Bloc
 
 
 def _renumber(
-    piece: Piece, positions: dict[int, int], offset: int, numbers: Collection[int]
+    piece: Piece, positions: dict[int, int | None], offset: int, numbers: Collection[int]
 ) -> Block:
-    block = piece({positions[at] for at in numbers})
+    block = piece({own for at in numbers if (own := positions[at]) is not None})
+    empty = pl.repeat(None, len(block.lines), dtype=pl.String, eager=True)
     return Block(
-        {at: block.cells[own] for at, own in positions.items()},
+        {at: empty if own is None else block.cells[own] for at, own in positions.items()},
         block.lines + offset,
         [replace(fault, line=fault.line + offset) for fault in block.faults],
         {at: block.floats[own] for at, own in positions.items() if own in block.floats},

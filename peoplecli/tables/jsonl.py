@@ -12,7 +12,7 @@ import numpy as np
 from peoplecli import limits
 from peoplecli.errors import DataError
 from peoplecli.messages import listed, quoted
-from peoplecli.tables.cells import Number, typed_cells
+from peoplecli.tables.cells import typed_cells
 from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.table import Block, Fault, Piece, Table, too_many_columns
@@ -20,10 +20,11 @@ from peoplecli.tables.text import Lines, TextReader
 
 _Object = dict[str, Any]
 
-_OBJECT_START = re.compile(rb"""\s*\{\s*["'}]""")
+_OBJECT_START = re.compile(rb"""\s*\{\s*(?:\}|"[^"\n]*"\s*:|'[^'\n]*'\s*:)""")
 _WHOLE_OBJECT = re.compile(rb'\s*\{\s*".*\}\s*')
-_DOCUMENT_START = re.compile(rb'\s*(?:\[\s*(?:[{\[]|\]\s*\Z)|\{[ \t]*\n\s*")')
-_VALUES = msgspec.json.Decoder(_Object, float_hook=Number)
+_DOCUMENT_START = re.compile(rb'\s*(?:\[\s*(?:\{\s*["}]|\[\s*[-"\d]|\]\s*\Z)|\{[ \t]*\n\s*")')
+# Fractions are kept as written, in bytes, which tells them from strings.
+_VALUES = msgspec.json.Decoder(_Object, float_hook=str.encode)
 _KEYS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -154,7 +155,7 @@ def _decode_closely(line: bytes) -> _Object:
     if not isinstance(found, dict):
         raise ValueError("it does not start with {")
     if b"\\u" in line:
-        msgspec.json.encode(found, enc_hook=str)  # Refuses half of a surrogate pair.
+        msgspec.json.encode(found)  # Refuses half of a surrogate pair.
     return found
 
 
@@ -169,6 +170,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> _Object:
 
 _CLOSE = json.JSONDecoder(
     object_pairs_hook=_without_repeats,
-    parse_float=Number,
+    parse_float=str.encode,
     parse_constant=lambda word: None if word == "NaN" else word,
 )

@@ -355,11 +355,11 @@ def _are_questions(cells: list[tuple[str, str, list[str]]], missing: Sequence[st
     for name, field, column in cells:
         if normalize(field) in no_value:
             continue
-        restated = _letters(field) == _letters(name) != ""
-        asks = field.endswith("?") and not any(cell.endswith("?") for cell in column)
+        restated = _letters(field) in {_letters(name), "responseid", "startdate"} - {""}
+        asks = "?" in field and not any("?" in cell for cell in column)
         if restated or _of_numbers(column) or (asks and _of_categories(column)):
             misfits.add(field)
-            sure = sure or restated or asks
+            sure = sure or restated or asks or len(field.split()) > 4
     return sure and len(misfits) > 1
 
 

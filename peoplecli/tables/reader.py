@@ -12,10 +12,11 @@ import polars as pl
 from peoplecli.errors import DataError, UsageError, installed_packages
 from peoplecli.home import StrPath
 from peoplecli.tables.delimited import DelimitedTable
-from peoplecli.tables.frames import PandasTable, ParquetTable, PolarsTable, partition_of
+from peoplecli.tables.frames import PandasTable, PolarsTable
 from peoplecli.tables.joined import JoinedTable
 from peoplecli.tables.jsonl import JsonLinesTable, is_json
 from peoplecli.tables.options import ReadOptions
+from peoplecli.tables.parquet import ParquetTable, partition_of
 from peoplecli.tables.stream import (
     STDIN,
     Stream,

@@ -1,5 +1,6 @@
 """One sheet of an .xlsx workbook, streamed as typed cells."""
 
+import io
 import itertools
 import warnings
 import zipfile
@@ -20,7 +21,7 @@ from peoplecli import limits
 from peoplecli.errors import DataError, PeopleError
 from peoplecli.messages import listed, quoted, suggestion
 from peoplecli.tables.cells import cell_text, typed_cells
-from peoplecli.tables.layout import TOTALS, Layout, is_numeric, sheet_layout, totals_note
+from peoplecli.tables.layout import TOTALS, Layout, sheet_layout, totals_note
 from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import Record, is_decoration, is_remark
@@ -32,6 +33,7 @@ from peoplecli.tables.text import TOP_LINES
 _Row = tuple[int, dict[int, Any]]
 
 _BYTES_PER_CELL = 32
+_STRICT, _TRANSITIONAL = b"http://purl.oclc.org/ooxml/", b"http://schemas.openxmlformats.org/"
 
 
 class _Uncomputed(str):
@@ -152,17 +154,32 @@ class SheetTable(Table):
 def _open_book(name: str, file: BinaryIO) -> Any:
     with zipfile.ZipFile(file) as archive:
         parts = archive.infolist()
-    if not any(part.filename.startswith("xl/") for part in parts):
-        raise DataError(f"{name} is a zip archive, not an .xlsx workbook. Unpack it first.")
-    if sum(part.file_size for part in parts) > limits.WORKBOOK_BYTES:
-        raise _too_large(name, f"{limits.WORKBOOK_BYTES >> 30} GB unpacked")
+        if not any(part.filename.startswith("xl/") for part in parts):
+            raise DataError(f"{name} is a zip archive, not an .xlsx workbook. Unpack it first.")
+        if sum(part.file_size for part in parts) > limits.WORKBOOK_BYTES:
+            raise _too_large(name, f"{limits.WORKBOOK_BYTES >> 30} GB unpacked")
+        books = (part for part in parts if part.filename == "xl/workbook.xml")
+        if any(_STRICT + b"spreadsheetml" in archive.read(part) for part in books):
+            file = _from_strict(archive)
     return openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+
+
+def _from_strict(archive: zipfile.ZipFile) -> BinaryIO:
+    """Excel's "Strict Open XML" holds the same cells, under namespaces that openpyxl lacks."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as usual:
+        for name in archive.namelist():
+            content = archive.read(name).replace(b' conformance="strict"', b"")
+            for kind in (b"spreadsheetml/", b"officeDocument/"):
+                content = content.replace(_STRICT + kind, _TRANSITIONAL + kind + b"2006/")
+            usual.writestr(name, content)
+    return file
 
 
 def _choose_sheet(
     name: str, book: Any, options: ReadOptions, expected: Collection[str]
 ) -> tuple[Any, list[str]]:
-    """The sheet asked for, or the first visible one whose header best names the columns.
+    """The sheet asked for, or the first whose header best names the columns, visible ones first.
 
     Also gives the names of the other sheets, if the choice was ours.
     """
@@ -173,29 +190,34 @@ def _choose_sheet(
                 f"{name} has no sheet {quoted(options.sheet)}. {suggestion(options.sheet, sheets)}"
             )
         return sheets[options.sheet], []
-    wanted = set(map(normalize, expected))
+    chosen = next(iter(sheets))
+    if len(sheets) > 1:
+        tops = {title: _top_of(name, sheet, options, expected) for title, sheet in sheets.items()}
+        wanted = set(map(normalize, expected))
 
-    def rank(title: str) -> tuple[bool, int, bool, bool]:
-        try:
-            _, records = _records(list(itertools.islice(_rows(name, sheets[title]), TOP_LINES)))
-            layout = sheet_layout(name, records, options, expected, numeric=False)
-        except DataError:
-            return False, 0, False, False
-        matches = len(wanted.intersection(map(normalize, layout.names or ())))
-        # A data dictionary lists the names down a column, so one of them may pass for a header.
-        on_top = layout.header_line == next((r.end for r in records if r.filled > 1), None)
-        return True, matches, on_top and matches > 0, matches > 0 and _has_values(records, layout)
+        def rank(title: str) -> tuple[bool, bool, bool, int, bool]:
+            names, columns = tops[title]
+            others = (theirs for other, (theirs, _) in tops.items() if other != title)
+            # A data dictionary lists another sheet's header down one of its columns.
+            describes = any(2 * len(a & b) > max(len(a), 2) for a in others for b in columns)
+            matches, visible = len(names & wanted), sheets[title].sheet_state == "visible"
+            return not describes, matches > 0, visible, matches, bool(columns)
 
-    visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
-    chosen = max(visible, key=rank) if len(visible) > 1 else (visible or list(sheets))[0]
+        chosen = max(sheets, key=rank)
     return sheets[chosen], [title for title in sheets if title != chosen]
 
 
-def _has_values(records: list[Record], layout: Layout) -> bool:
-    """Whether some value recurs in its column or is a number, as none does in a dictionary."""
-    columns = zip(*(row.fields for row in records if row.start >= layout.skip), strict=True)
-    filled = ([cell for cell in column if cell] for column in columns)
-    return any(len(set(cells)) < len(cells) or any(map(is_numeric, cells)) for cells in filled)
+def _top_of(
+    name: str, sheet: Any, options: ReadOptions, expected: Collection[str]
+) -> tuple[set[str], list[set[str]]]:
+    """The names in a sheet's header, and the first cells of each of its columns."""
+    try:
+        _, records = _records(list(itertools.islice(_rows(name, sheet), TOP_LINES)))
+        names = sheet_layout(name, records, options, expected, numeric=False).names or []
+    except DataError:
+        return set(), []
+    columns = zip(*(record.fields for record in records), strict=True)
+    return set(map(normalize, names)) - {""}, [set(map(normalize, cells)) for cells in columns]
 
 
 def _rows(name: str, sheet: Any) -> Iterator[_Row]:
@@ -234,8 +256,9 @@ def _value(cell: dict[str, Any], element: Any) -> Any:
         if "_x" in value:
             value = unescape(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return value.replace("\r\n", "\n") if value.strip() else None
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
-        return int(value)
+    if isinstance(value, float):
+        value = float(f"{value:.15g}")  # Excel shows, and saves in a CSV file, 15 digits.
+        return int(value) if value.is_integer() and abs(value) < 1e15 else value
     # A formula whose result is empty text has the type `str`.
     if value is None and cell["data_type"] != "str" and element.find(FORMULA_TAG) is not None:
         return _Uncomputed("=" + element.findtext(FORMULA_TAG))

@@ -29,6 +29,8 @@ COLUMNS = {
     "nullable integers": (pd.array([7, None], "Int64"), "7"),
     "nullable floats": (pd.array([1.5, None], "Float64"), "1.5"),
     "nullable truths": (pd.array([True, None], "boolean"), "true"),
+    "nullable singles": (pd.array([1.1, None], "Float32"), "1.1"),
+    "arrays": ([np.arange(2), None], "[0, 1]"),
     "halves": (np.array([1.5, np.nan], "float16"), "1.5"),
     "bytes": ([b"good", None], "good"),
     "decimals": ([Decimal("1.50"), None], "1.50"),

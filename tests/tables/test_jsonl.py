@@ -73,3 +73,4 @@ def test_an_array_is_named_as_the_cause(indent):
 
 def test_json_in_a_cell_is_still_delimited_text():
     assert texts(save("t", "a\tb\n" + '{"k": 1}\tx\n' * 5), "b") == {"b": ["x"] * 5}
+    assert texts(save("t", "[{a}],b\n1,x\n"), "b") == {"b": ["x"]}

@@ -25,6 +25,11 @@ def test_sources_are_joined_by_name():
     assert '"more"' in notes(sources)
 
 
+def test_only_one_file_needs_an_unnamed_column():
+    sources = [save("a.csv", ",x,y\n0,1,a\n"), save("b.csv", "x,y\n2,b\n")]
+    assert texts(sources) == {"": ["0", None], "x": ["1", "2"], "y": ["a", "b"]}
+
+
 def test_an_error_names_its_own_file_and_line():
     first = save("a.csv", "x,y\n1,a\n2,b\n")
     with pytest.raises(DataError, match=r"^b\.csv, line 3:"):

@@ -17,6 +17,7 @@ TAGS = ['{"ImportId":"_recordId"}', '{"ImportId":"QID1"}', '{"ImportId":"QID2"}'
 SURVEYS = {
     "questions and tags": [["Response ID", "Your age", "Do you cycle?"], TAGS],
     "tags": [TAGS],
+    "requests": [["ID", "Please give your age in years", "Cycling"]],
     "questions": [["Response ID", "How old are you?", "Do you cycle?"]],
     "questions on two lines": [["Response ID", "Your age\nin years", "Do you cycle?"], TAGS],
     "answer labels": [["", "Open-Ended Response", "Response"]],

@@ -1,4 +1,6 @@
 import datetime as dt
+import re
+import zipfile
 
 import openpyxl
 import pytest
@@ -34,6 +36,7 @@ def column(*cells):
 def test_cells_read_as_a_csv_would_hold_them():
     cells = {
         30.125: "30.125",
+        71170.15: "71170.15",
         30: "30",
         "007": "007",
         True: "true",
@@ -90,10 +93,25 @@ def test_a_data_dictionary_is_not_the_table(dictionary):
     assert 'read sheet "data"' in notes(path, "renewed")
 
 
-def test_a_hidden_sheet_is_read_only_by_name():
+def test_a_visible_sheet_comes_before_a_hidden_one():
     path = workbook(hidden=["old"], old=[TABLE[0], [99, "no"]], new=TABLE)
     assert floats(path, "age") == [30, 41]
     assert floats(path, "age", sheet="old") == [99]
+    assert floats(workbook(hidden=["data"], data=TABLE, cover=[["Hello"]]), "age") == [30, 41]
+
+
+def test_strict_open_xml():
+    usual = rb"http://schemas.openxmlformats.org/(spreadsheetml|officeDocument)/2006/"
+    with zipfile.ZipFile(workbook(data=TABLE)) as book, zipfile.ZipFile("s.xlsx", "w") as strict:
+        for name in book.namelist():
+            strict.writestr(
+                name, re.sub(usual, rb"http://purl.oclc.org/ooxml/\1/", book.read(name))
+            )
+    assert floats("s.xlsx", "age") == [30, 41]
+
+
+def test_a_row_of_totals_is_named():
+    assert "row 4 looks like a row of totals" in notes(workbook(data=[*TABLE, ["Total", 2]]))
 
 
 def test_survey_rows_and_skip_rows():
