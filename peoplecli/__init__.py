@@ -1,63 +1,109 @@
-"""Train a classifier on a table, export it as one ONNX file, and score large files with it.
+"""Train a model on a table, export it as one ONNX file, and score large files with it.
 
-The names here are the public API; every other module is internal. They load on first use, so that
-importing the package, and `people --help`, stay quick.
+The names here, and those in `peoplecli.sklearn`, are the public API; every other module is
+internal. They load on first use, so that importing the package, and `people --help`, stay quick.
 """
 
 import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 # onnxruntime reports usage to its makers unless this is set before it is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from peoplecli.api import evaluate, export_onnx, load, predict, score, train
-    from peoplecli.errors import PeopleError
-    from peoplecli.evaluation.results import Evaluation
-    from peoplecli.events import Event
+    from peoplecli.api.evaluation import compare, evaluate, report
+    from peoplecli.api.inference import explain, predict, score, serve
+    from peoplecli.api.models import ModelInfo, export_onnx, info, list_models, load, sample
+    from peoplecli.api.training import decide, train
+    from peoplecli.errors import (
+        DataError,
+        ModelError,
+        PeopleError,
+        PeopleWarning,
+        RecordError,
+        UsageError,
+    )
+    from peoplecli.evaluation.comparison import Comparison
+    from peoplecli.evaluation.decisions import Decision
+    from peoplecli.evaluation.evaluate import Evaluation
+    from peoplecli.events import Advance, ColumnsFound, ColumnSummary, Epoch, Event, Note
     from peoplecli.exporting.results import Export
-    from peoplecli.model.trained import Model
-    from peoplecli.prediction.results import Predictions
-    from peoplecli.scoring.totals import ScoreSummary
+    from peoplecli.inference.predictor import Explanation, Predictor
+    from peoplecli.model.model import Model
+    from peoplecli.scoring.totals import DriftError, ScoreSummary
     from peoplecli.tables.options import ReadOptions
+    from peoplecli.tasks.predictions import Predictions
 
 __all__ = [
+    "Advance",
+    "ColumnSummary",
+    "ColumnsFound",
+    "Comparison",
+    "DataError",
+    "Decision",
+    "DriftError",
+    "Epoch",
     "Evaluation",
     "Event",
+    "Explanation",
     "Export",
     "Model",
+    "ModelError",
+    "ModelInfo",
+    "Note",
     "PeopleError",
+    "PeopleWarning",
     "Predictions",
+    "Predictor",
     "ReadOptions",
+    "RecordError",
     "ScoreSummary",
+    "UsageError",
+    "compare",
+    "decide",
     "evaluate",
+    "explain",
     "export_onnx",
+    "info",
+    "list_models",
     "load",
     "predict",
+    "report",
+    "sample",
     "score",
+    "serve",
     "train",
 ]
 
-_MODULES = {
-    "Evaluation": "evaluation.results",
-    "Event": "events",
-    "Export": "exporting.results",
-    "Model": "model.trained",
-    "PeopleError": "errors",
-    "Predictions": "prediction.results",
-    "ReadOptions": "tables.options",
-    "ScoreSummary": "scoring.totals",
+_NAMES = {
+    "api.evaluation": "compare evaluate report",
+    "api.inference": "explain predict score serve",
+    "api.models": "ModelInfo export_onnx info list_models load sample",
+    "api.training": "decide train",
+    "errors": "DataError ModelError PeopleError PeopleWarning RecordError UsageError",
+    "evaluation.comparison": "Comparison",
+    "evaluation.decisions": "Decision",
+    "evaluation.evaluate": "Evaluation",
+    "events": "Advance ColumnSummary ColumnsFound Epoch Event Note",
+    "exporting.results": "Export",
+    "inference.predictor": "Explanation Predictor",
+    "model.model": "Model",
+    "scoring.totals": "DriftError ScoreSummary",
+    "tables.options": "ReadOptions",
+    "tasks.predictions": "Predictions",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'api')}"), name)
+        for module, names in _NAMES.items():
+            if name in names.split():
+                globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -3,13 +3,29 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from peoplecli.messages import for_caller
+
 
 class PeopleError(Exception):
     """Something the user can put right. The message gives the place and the next step."""
 
+    def __str__(self) -> str:
+        return for_caller(super().__str__())
+
 
 class DataError(PeopleError):
     """A table or value that cannot be read, or cannot be learnt from."""
+
+
+class RecordError(DataError):
+    """A record that cannot be read. `position` counts from 0, and `column` may be None."""
+
+    def __init__(self, message: str, position: int, column: str | None, cause: str) -> None:
+        super().__init__(message)
+        self.position, self.column, self.cause = position, column, cause
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.args[0], self.position, self.column, self.cause)
 
 
 class ModelError(PeopleError):
@@ -20,13 +36,24 @@ class UsageError(PeopleError):
     """Options that are out of range or contradict each other."""
 
 
-_EXTRAS = {"openpyxl": "excel", "distributed": "cluster", "dask": "cluster"}
-_FULL_INSTALL = {"torch", "onnx", "onnxscript", "safetensors", "scipy", "matplotlib", "jinja2"}
+class PeopleWarning(UserWarning):
+    """Something that may make a result misleading, such as a leak or an unseen category."""
+
+
+_EXTRAS = {
+    "openpyxl": "excel",
+    "distributed": "cluster",
+    "dask": "cluster",
+    "starlette": "serve",
+    "uvicorn": "serve",
+    "sklearn": "sklearn",
+}
+_FULL_INSTALL = {"torch", "onnx", "onnxscript", "scipy", "matplotlib", "jinja2", "loky"}
 
 
 @contextmanager
 def installed_packages() -> Iterator[None]:
-    """Explain the absence of an extra, or of a package that scoring-only installs leave out."""
+    """Explain the absence of an extra, or of a package that the light install leaves out."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -35,11 +62,12 @@ def installed_packages() -> Iterator[None]:
             extra = _EXTRAS[package]
             raise PeopleError(
                 f"This needs the {extra} extra, peoplecli[{extra}]. Install it with: "
-                f'pip install ".[{extra}]" in a clone, or pip install {package}'
+                f'pip install ".[{extra}]" in a clone, or add [{extra}] to what you gave pip.'
             ) from error
         if package in _FULL_INSTALL:
             raise PeopleError(
-                f"This needs {package}, which is not installed. Install it with: pip install "
-                f"{package}. Without it, `people score FILE.onnx` still works."
+                f"This needs {package}, which comes with the full peoplecli package. Install that "
+                f'with "pip install ." in a clone, or run: pip install {package}. Without it, '
+                "score, predict, info and serve still work on an .onnx file."
             ) from error
         raise

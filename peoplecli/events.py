@@ -1,7 +1,12 @@
 """What the library tells a progress callback. It prints nothing itself."""
 
+import inspect
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+
+from peoplecli.errors import PeopleWarning
+from peoplecli.messages import for_caller, quoted
 
 
 @dataclass(frozen=True)
@@ -11,6 +16,8 @@ class Event:
 
 @dataclass(frozen=True)
 class Note(Event):
+    """A sentence for the user. A `warning` bears on whether a result can be trusted."""
+
     text: str
     warning: bool = False
 
@@ -30,23 +37,33 @@ class Advance(Event):
 
 @dataclass(frozen=True)
 class Epoch(Event):
+    """One pass over the training rows. `accuracy` is None for a regression."""
+
     epoch: int
     loss: float
-    accuracy: float
+    accuracy: float | None
     validation_loss: float | None = None
     best: bool = False
 
 
 @dataclass(frozen=True)
 class ColumnSummary:
+    """`kind` is "left out" for a column that is not used, and `detail` then says why.
+
+    `asked` marks one left out at the user's own request. `missing` is None if it was not read.
+    """
+
     name: str
     kind: str
-    missing: float
+    missing: float | None
     detail: str
+    asked: bool = False
 
 
 @dataclass(frozen=True)
 class ColumnsFound(Event):
+    """How each column of the training table was understood."""
+
     columns: list[ColumnSummary]
 
 
@@ -54,4 +71,42 @@ Progress = Callable[[Event], None]
 
 
 def silent(event: Event) -> None:
-    """The callback of a caller who gave none."""
+    """A callback that shows nothing."""
+
+
+class Reporter:
+    """Hands events to the caller's callback, or without one, warnings to `warnings.warn`.
+
+    Either way it keeps the warnings, for the result.
+    """
+
+    def __init__(self, callback: Progress | None) -> None:
+        self.warnings: list[str] = []
+        self._callback = callback
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Note):
+            event = Note(for_caller(event.text), event.warning)
+            if event.warning:
+                self._warn(event.text)
+        elif isinstance(event, ColumnsFound):
+            dropped = [c for c in event.columns if c.kind == "left out" and not c.asked]
+            if dropped:
+                reasons = ", ".join(f"{quoted(c.name)} ({c.detail})" for c in dropped[:20])
+                more = f" and {len(dropped) - 20:,} more" if len(dropped) > 20 else ""
+                self._warn(for_caller(f"Left out {reasons}{more}."))
+        if self._callback:
+            self._callback(event)
+
+    def _warn(self, text: str) -> None:
+        self.warnings.append(text)
+        if self._callback is None:
+            warnings.warn(text, PeopleWarning, stacklevel=_depth_of_caller())
+
+
+def _depth_of_caller() -> int:
+    """The stack level of the first frame outside this package."""
+    frame, depth = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").startswith(("peoplecli.", "contextlib")):
+        frame, depth = frame.f_back, depth + 1
+    return depth

@@ -1,15 +1,17 @@
 """The `people` command and its subcommands."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from peoplecli import __version__
-from peoplecli.cli import compare, evaluate, export, info, predict, report, sample, score, train
+from peoplecli.cli import evaluation, models, predict, scoring, training
 from peoplecli.cli.exits import with_exits
-from peoplecli.home import Home
+from peoplecli.cli.options import HOME_HELP
+from peoplecli.messages import ON_COMMAND_LINE
 
 
 def _examples(*commands: str) -> str:
@@ -41,19 +43,15 @@ def _main(
     context: typer.Context,
     home: Annotated[
         Path | None,
-        typer.Option(
-            metavar="DIR",
-            envvar="PEOPLE_HOME",
-            help="The folder that holds models/ and exports/; by default, this one.",
-        ),
+        typer.Option(metavar="DIR", envvar="PEOPLE_HOME", help=HOME_HELP),
     ] = None,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Train a classifier on a table, export it as one ONNX file, and score huge files with it."""
-    context.obj = Home.at(home)
+    """Train a model on a table, export it as one ONNX file, and score huge files with it."""
+    context.call_on_close(partial(ON_COMMAND_LINE.reset, ON_COMMAND_LINE.set(True)))
 
 
 def _add(parent: typer.Typer, name: str, command: Callable[..., None], *examples: str) -> None:
@@ -63,35 +61,45 @@ def _add(parent: typer.Typer, name: str, command: Callable[..., None], *examples
 _add(
     app,
     "train",
-    train.train,
-    "train gender",
-    "train politics --recipe classic",
+    training.train,
     "train churn --data customers.csv --target Churn",
+    "train price --data sales.csv --target price --split-time sold",
+    "train gender",
 )
-_add(app, "eval", evaluate.evaluate, "eval", "eval churn --by Contract --threshold 0.3")
-app.command("evaluate", hidden=True)(with_exits(evaluate.evaluate))
+_add(app, "eval", evaluation.evaluate, "eval", "eval churn --by Contract --threshold 0.3")
+app.command("evaluate", hidden=True)(with_exits(evaluation.evaluate))
+_add(
+    app,
+    "decide",
+    training.decide,
+    "decide loans --positive bad",
+    "decide loans --positive bad --top 0.05",
+    "decide loans --positive bad --cost bad=10",
+)
 _add(
     app,
     "predict",
     predict.predict,
     "predict gender age=30 state=oklahoma income=40000 politics=moderate --explain",
 )
-_add(_export, "onnx", export.onnx, "export onnx", "export onnx churn")
+_add(_export, "onnx", models.export_onnx, "export onnx", "export onnx churn")
 app.add_typer(_export, name="export")
 _add(
     app,
     "score",
-    score.score,
+    scoring.score,
     "score gender rows.txt -o scored.tsv",
     "score churn.onnx day1.csv day2.csv -o scored/ --skip-existing",
 )
+_add(app, "serve", scoring.serve, "serve churn", "serve churn.onnx --port 9000")
 _add(
     app,
     "compare",
-    compare.compare,
-    "compare gender",
+    evaluation.compare,
     "compare churn --network ensemble --network linear",
+    "compare churn churn2 --data last_month.csv",
+    "compare gender",
 )
-_add(app, "report", report.report, "report churn -o churn.html")
-_add(app, "info", info.info, "info", "info churn")
-_add(app, "sample", sample.sample, "sample --rows 1000 -o rows.txt")
+_add(app, "report", evaluation.report, "report churn -o churn.html")
+_add(app, "info", models.info, "info", "info churn")
+_add(app, "sample", models.sample, "sample --rows 1000 -o rows.txt")

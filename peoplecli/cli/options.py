@@ -3,17 +3,19 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from pathlib import Path
+from typing import Annotated, Any, get_args
 
 import typer
 
-from peoplecli.choices import DateOrder
+import peoplecli
+from peoplecli.config import DateOrder, TaskName
 from peoplecli.errors import ModelError
 from peoplecli.home import Home
-from peoplecli.tables.options import ReadOptions
 
-if TYPE_CHECKING:
-    from peoplecli.model.trained import Model
+Command = Callable[..., None]
+# The values of a group of flags, under the names of the API's arguments.
+Flags = dict[str, Any]
 
 
 def one_of(choices: object) -> str:
@@ -21,9 +23,17 @@ def one_of(choices: object) -> str:
     return "|".join(get_args(choices))
 
 
+def option(metavar: str | None, text: str, panel: str | None = None, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel, **more)
+
+
+def switch(flag: str, text: str, panel: str | None = None) -> Any:
+    return typer.Option(flag, help=text, rich_help_panel=panel)
+
+
 def complete_name(context: typer.Context, incomplete: str) -> list[str]:
-    names = Home.at(context.find_root().params.get("home")).model_names()
-    return [name for name in names if name.startswith(incomplete)]
+    home = context.params.get("home") or context.find_root().params.get("home")
+    return [name for name in Home.at(home).model_names() if name.startswith(incomplete)]
 
 
 def complete_task(context: typer.Context, incomplete: str) -> list[str]:
@@ -31,79 +41,115 @@ def complete_task(context: typer.Context, incomplete: str) -> list[str]:
     return sorted({*built_in, *complete_name(context, incomplete)})
 
 
-Name = Annotated[
-    str, typer.Argument(metavar="NAME", help="A trained model.", autocompletion=complete_name)
-]
-Names = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[NAME]...", help="Trained models; by default, all.", autocompletion=complete_name
-    ),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
-Seed = Annotated[int, typer.Option(metavar="N", min=0, help="One seed gives one result.")]
-Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict.")]
-Ignore = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="Leave a column out. Repeatable.")
-]
-Categorical = Annotated[
-    list[str] | None,
-    typer.Option(metavar="COLUMN", help="Treat a column's values as categories. Repeatable."),
-]
+def model_argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text, autocompletion=complete_name)
+
+
+def _home(context: typer.Context, given: Path | None) -> Path | None:
+    return given or context.find_root().params.get("home")
+
+
+HOME_HELP = "The folder that holds models/ and exports/; by default, this one."
+HomeFolder = Annotated[Path | None, option("DIR", HOME_HELP, callback=_home)]
+Name = Annotated[str, model_argument("NAME", "A trained model.")]
+NameOrExport = Annotated[str, model_argument("NAME|FILE.onnx", "A trained model, or an export.")]
+Names = Annotated[list[str] | None, model_argument("[NAME]...", "Trained models; by default, all.")]
+Json = Annotated[bool, switch("--json", "Print JSON, and nothing else, on stdout.")]
+Seed = Annotated[int, option("N", "One seed gives one result.", min=0)]
+Threads = Annotated[int | None, option("N", "The most cores to use; by default, all.", min=1)]
+Target = Annotated[str | None, option("COLUMN", "The column to predict.")]
+Positive = Annotated[str | None, option("CLASS", "Of two classes, the one to look for.")]
 Threshold = Annotated[
-    float | None,
-    typer.Option(
-        metavar="P", help="Of two classes, predict the positive from this probability up."
-    ),
+    float | None, option("P", "Of two classes, predict the positive from this probability up.")
 ]
 Coverage = Annotated[
-    float | None,
-    typer.Option(metavar="P", help="Add the set of classes that holds the true one this often."),
+    float | None, option("P", "Add the classes, or the interval, that hold the truth this often.")
 ]
 
-
-def _reading(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Reading (rarely needed)")
-
-
-Decimal = Annotated[str | None, _reading("MARK", 'The decimal mark: "." or ",".')]
-DateOrdering = Annotated[DateOrder | None, _reading("dmy|mdy", "What 01/02/2024 means.")]
-_READING: dict[str, Any] = {
-    "separator": Annotated[str | None, _reading("CHAR", "The field separator, or tab or space.")],
-    "decimal": Decimal,
-    "encoding": Annotated[str | None, _reading("NAME", "The text encoding, such as cp1251.")],
-    "columns": Annotated[str | None, _reading("A,B,C", "Column names, for a file with no header.")],
-    "missing": Annotated[
-        list[str] | None, _reading("TEXT", "Text that means missing. Repeatable.")
+_COLUMNS, SPLITS, _READING = "Columns", "Test rows", "Reading (rarely needed)"
+COLUMN_FLAGS = {
+    "ignore": Annotated[list[str] | None, option("COLUMN", "Leave it out. Repeatable.", _COLUMNS)],
+    "categorical": Annotated[
+        list[str] | None, option("COLUMN", "Treat its values as categories. Repeatable.", _COLUMNS)
     ],
-    "date_order": DateOrdering,
-    "sheet": Annotated[str | None, _reading("NAME", "The sheet; by default, the first that fits.")],
-    "skip_rows": Annotated[int | None, _reading("N", "Rows under the header to pass over.")],
+    "numeric": Annotated[
+        list[str] | None, option("COLUMN", "Treat its values as numbers. Repeatable.", _COLUMNS)
+    ],
+    "text": Annotated[
+        list[str] | None, option("COLUMN", "Learn from its words. Repeatable.", _COLUMNS)
+    ],
+    "weight": Annotated[
+        str | None, option("COLUMN", "Weigh the rows by it, in every figure too.", _COLUMNS)
+    ],
+    "task": Annotated[
+        TaskName | None,
+        option("TASK", "classification or regression; by default, the target decides.", _COLUMNS),
+    ],
+    "split_time": Annotated[
+        str | None, option("COLUMN", "Test on the latest rows, by this date or number.", SPLITS)
+    ],
+    "split_group": Annotated[
+        str | None, option("COLUMN", "Test on whole groups, such as customers.", SPLITS)
+    ],
+    "unique": Annotated[bool | None, switch("--unique", "Drop copies of a row first.", SPLITS)],
+}
+READING_FLAGS = {
+    "separator": Annotated[
+        str | None, option("CHAR", "The field separator, or tab or space.", _READING)
+    ],
+    "decimal": Annotated[str | None, option("MARK", 'The decimal mark: "." or ",".', _READING)],
+    "encoding": Annotated[
+        str | None, option("NAME", "The text encoding, such as cp1251.", _READING)
+    ],
+    "columns": Annotated[
+        str | None, option("A,B,C", "Column names, for a file with no header.", _READING)
+    ],
+    "missing": Annotated[
+        list[str] | None, option("TEXT", "Text that means missing. Repeatable.", _READING)
+    ],
+    "date_order": Annotated[
+        DateOrder | None, option("dmy|mdy", "What 01/02/2024 means.", _READING)
+    ],
+    "sheet": Annotated[
+        str | None, option("NAME", "The sheet; by default, the first that fits.", _READING)
+    ],
+    "skip_rows": Annotated[
+        int | None, option("N", "Rows under the header to pass over.", _READING)
+    ],
 }
 
 
-def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show a command's `options: ReadOptions` parameter to Typer as one flag for each field."""
+def with_flags(**groups: dict[str, Any]) -> Callable[[Command], Command]:
+    """Show each named parameter to Typer as a group of flags, and give it those that were set."""
 
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        given = {name: value for name in _READING if (value := arguments.pop(name)) is not None}
-        command(**arguments, options=ReadOptions(**given))
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            for group, flags in groups.items():
+                given = {name: arguments.pop(name) for name in flags}
+                arguments[group] = {
+                    name: value for name, value in given.items() if value is not None
+                }
+            command(**arguments)
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
-    flags = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-        for name, kind in _READING.items()
-    ]
-    vars(run)["__signature__"] = inspect.Signature([*own, *flags])
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *flags)}
-    return run
+        parameters = []
+        for own in inspect.signature(command).parameters.values():
+            parameters += [
+                inspect.Parameter(
+                    name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind
+                )
+                for name, kind in groups.get(own.name, {}).items()
+            ] or [own]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
 
 
-def load_models(home: Home, names: list[str] | None) -> list["Model"]:
-    from peoplecli import load
-
-    names = names or home.model_names()
-    if not names:
-        raise ModelError(f"No model is trained yet in {home.folder / 'models'}. Run: people train")
-    return [load(name, home=home.folder) for name in names]
+def names_or_all(names: list[str] | None, home: Path | None) -> list[str]:
+    if not (names := names or peoplecli.list_models(home=home)):
+        raise ModelError(
+            f"No model is trained yet in {Home.at(home).folder / 'models'}. Run: people train"
+        )
+    return names

@@ -1,22 +1,25 @@
 """`people predict`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.text import Text
 
+import peoplecli
 from peoplecli.cli import options as shared
+from peoplecli.cli.options import Flags, switch
+from peoplecli.cli.progress import shown_progress
+from peoplecli.cli.terminal import bar, print_json, say, show, table
 from peoplecli.errors import UsageError
-from peoplecli.figures import percent
-from peoplecli.messages import quoted, shortened
-from peoplecli.tables.options import ReadOptions
+from peoplecli.messages import amount, percent, quoted, shortened
 
-if TYPE_CHECKING:
-    from peoplecli.prediction.results import Prediction
+_READING = {name: shared.READING_FLAGS[name] for name in ("decimal", "date_order")}
+_MOST_COLUMNS = 30
 
 
+@shared.with_flags(reading=_READING)
 def predict(
-    context: typer.Context,
-    name: shared.Name,
+    name: shared.NameOrExport,
     values: Annotated[
         list[str] | None,
         typer.Argument(
@@ -25,41 +28,41 @@ def predict(
     ] = None,
     *,
     explain: Annotated[
-        bool, typer.Option("--explain", help="Show what each column adds to the probability.")
+        bool, switch("--explain", "Show what each column, and each word, adds to the answer.")
     ] = False,
     coverage: shared.Coverage = None,
     threshold: shared.Threshold = None,
-    decimal: shared.Decimal = None,
-    date_order: shared.DateOrdering = None,
     as_json: shared.Json = False,
+    home: shared.HomeFolder = None,
+    reading: Flags,
 ) -> None:
-    """Predict the class of one row."""
-    from peoplecli.cli.progress import shown_progress
-    from peoplecli.cli.terminal import print_json
-
-    (model,) = shared.load_models(context.obj, [name])
-    given = _parsed(values or [], model.features)
-
-    from peoplecli.prediction.predict import Predictor
-
+    """Predict for one row."""
+    predictor = peoplecli.Predictor(name, home=home)
+    record = _parsed(values or [], predictor.features)
     with shown_progress(live=False) as progress:
-        options = ReadOptions(decimal=decimal, date_order=date_order)
-        result = Predictor(model, threshold, coverage, progress).person(given, options, explain)
+        options = peoplecli.ReadOptions(**reading)
+        arguments: Flags = {"threshold": threshold, "coverage": coverage, "strict": True}
+        if explain:
+            found = predictor.explain(record, options=options, progress=progress, **arguments)
+            answer = {key: value for key, value in vars(found).items() if value is not None}
+        else:
+            plain = predictor.predict(record, options=options, progress=progress, **arguments)
+            answer = plain.to_records()[0] | {"warnings": plain.warnings}
     if as_json:
-        print_json({key: value for key, value in vars(result).items() if value is not None})
+        print_json(answer)
         return
-    _show(result, model.target, coverage)
-    if result.baseline is not None and result.contributions:
-        _show_contributions(result.prediction, result.baseline, result.contributions)
+    _show_answer(answer, predictor.target, coverage)
+    if explain:
+        _show_explanation(found)
 
 
 def _parsed(pairs: list[str], features: list[str]) -> dict[str, str]:
     given: dict[str, str] = {}
+    with_equals = [name for name in features if "=" in name]
     for pair in pairs:
         if "=" not in pair:
             raise UsageError(f"{quoted(pair)} is not COLUMN=VALUE. Quote a value that has spaces.")
-        # A column's own name may hold "=".
-        known = [name for name in features if pair.lower().startswith(f"{name.lower()}=")]
+        known = [name for name in with_equals if pair.lower().startswith(f"{name.lower()}=")]
         cut = max(map(len, known), default=pair.index("="))
         if pair[:cut] in given:
             raise UsageError(f"{quoted(pair[:cut])} is given twice. Give each column once.")
@@ -67,31 +70,49 @@ def _parsed(pairs: list[str], features: list[str]) -> dict[str, str]:
     return given
 
 
-def _show(result: "Prediction", target: str, coverage: float | None) -> None:
-    from peoplecli.cli.terminal import bar, say, show, table
-
-    say(f"{target}: {result.prediction}", "bold")
+def _show_answer(answer: dict[str, Any], target: str, coverage: float | None) -> None:
+    predicted, level = answer["prediction"], f"{100 * (coverage or 0):g}%"
+    if "probabilities" not in answer:
+        say(f"{target}: {amount(predicted)}", "bold")
+        if coverage:
+            say(f"{level} prediction interval: {amount(answer['low'])} to {amount(answer['high'])}")
+        return
+    say(f"{target}: {predicted}", "bold")
     rows = [
-        (shortened(label), percent(p), bar(p, "green" if label == result.prediction else "cyan"))
-        for label, p in result.probabilities.items()
+        (shortened(label), percent(p), bar(p, "green" if label == predicted else "cyan"))
+        for label, p in answer["probabilities"].items()
     ]
     show(table(["class", "probability", ""], rows, "lrl"))
-    if result.prediction_set is not None and coverage:
-        members = " | ".join(result.prediction_set) or "empty: no class is likely enough"
-        say(f"{100 * coverage:g}% prediction set: {members}")
+    if coverage:
+        members = " | ".join(answer["prediction_set"]) or "empty: no class is likely enough"
+        say(f"{level} prediction set: {members}")
 
 
-def _show_contributions(label: str, baseline: float, contributions: dict[str, float]) -> None:
-    from rich.text import Text
+def _show_explanation(found: "peoplecli.Explanation") -> None:
+    of_class = found.probabilities is not None
+    level = percent if of_class else amount
 
-    from peoplecli.cli.terminal import bar, say, show, table
+    def change(size: float) -> str:
+        return f"{100 * size:+z.1f}" if of_class else "+" * (size > 0) + amount(size, 4)
 
-    largest = max(map(abs, contributions.values())) or 1.0
-    rows: list[list[str | Text]] = [["(baseline)", percent(baseline), "", ""]]
-    for name, share in sorted(contributions.items(), key=lambda item: -abs(item[1])):
-        length = bar(abs(share) / largest, "green" if share > 0 else "red", width=16)
-        sides: list[str | Text] = ["", length] if share > 0 else [length, ""]
-        rows.append([shortened(name, 30), f"{100 * share:+.1f}", *sides])
-    rows.append(["(total)", percent(baseline + sum(contributions.values())), "", ""])
-    say(f"What moves the probability of {quoted(label)}", "bold")
-    show(table(["column", "points", "against", "for"], rows, "lrrl"))
+    ranked = sorted(found.contributions.items(), key=lambda item: -abs(item[1]))
+    largest = abs(ranked[0][1]) or 1.0
+    rows: list[list[str | Text]] = [["(baseline)", "", level(found.baseline), "", ""]]
+    for name, size in ranked[:_MOST_COLUMNS]:
+        length = bar(abs(size) / largest, "green" if size > 0 else "red", width=10)
+        sides: list[str | Text] = ["", length] if size > 0 else [length, ""]
+        value = shortened(found.values[name], 20) or "(missing)"
+        rows.append([shortened(name, 24), value, change(size), *sides])
+    if rest := ranked[_MOST_COLUMNS:]:
+        rows.append([f"({len(rest):,} more)", "", change(sum(size for _, size in rest)), "", ""])
+    rows.append(["(total)", "", level(found.baseline + sum(found.contributions.values())), "", ""])
+    if found.rule:
+        say(found.rule, wrap=True)
+    subject = f"probability of {quoted(str(found.prediction))}" if of_class else "prediction"
+    say(f"What moves the {subject}", "bold")
+    unit, sides_ = ("points", ["against", "for"]) if of_class else ("change", ["down", "up"])
+    show(table(["column", "value", unit, *sides_], rows, "llrrl"))
+    for name, words in found.words.items():
+        if words:
+            cells = [[shortened(word, 30), change(size)] for word, size in words.items()]
+            show(table([f"word in {shortened(name, 30)}", unit], cells, "lr"))

@@ -12,8 +12,7 @@ from rich.text import Text
 
 from peoplecli.cli.terminal import columns_table, console, say, show, table
 from peoplecli.events import Advance, ColumnsFound, Epoch, Event, Note, Progress
-from peoplecli.figures import percent
-from peoplecli.messages import printable
+from peoplecli.messages import percent, printable
 
 _TABLE_ROWS = 10
 _LOG_SECONDS = 5.0
@@ -44,6 +43,7 @@ class _Log:
     def __call__(self, event: Event) -> None:
         match event:
             case Note():
+                self.close()
                 self._line(_note_text(event)[0])
             case ColumnsFound():
                 show(columns_table(event.columns), stderr=True)
@@ -60,9 +60,12 @@ class _Log:
             self._epoch(self._epochs[-1])
         if best := _best(self._epochs):
             self._line(f"best epoch {best.epoch}: validation loss {best.validation_loss:.4f}")
+        self._epochs = []
 
     def _epoch(self, epoch: Epoch) -> None:
-        line = f"epoch {epoch.epoch}: loss {epoch.loss:.4f}, accuracy {percent(epoch.accuracy)}"
+        line = f"epoch {epoch.epoch}: loss {epoch.loss:.4f}"
+        if epoch.accuracy is not None:
+            line += f", accuracy {percent(epoch.accuracy)}"
         if epoch.validation_loss is not None:
             line += f", validation loss {epoch.validation_loss:.4f}"
         self._line(line)
@@ -104,8 +107,9 @@ class _Terminal:
     def __call__(self, event: Event) -> None:
         match event:
             case Note():
+                self._print_epochs()
                 text, style = _note_text(event)
-                self._console.print(Text(printable(text), style), soft_wrap=True)
+                self._console.print(Text(printable(text), style))
             case ColumnsFound():
                 self._console.print(columns_table(event.columns), "")
             case Epoch():
@@ -115,8 +119,13 @@ class _Terminal:
 
     def close(self) -> None:
         self._live.stop()
-        if self._epochs:
-            self._console.print(self._epochs_table(), "")
+        self._print_epochs()
+
+    def _print_epochs(self) -> None:
+        """A note, or the end, closes the table of a fit."""
+        epochs, self._epochs = self._epochs, []
+        if epochs:
+            self._console.print(_epochs_table(epochs), "")
 
     def _advance(self, event: Advance) -> None:
         if self._task is None or self._task[0] != event.task:
@@ -131,19 +140,25 @@ class _Terminal:
         self._bar.update(task, completed=event.done, total=event.total, rate=rate, left=left)
 
     def _render(self) -> RenderableType:
-        return Group(self._bar, self._epochs_table()) if self._epochs else self._bar
-
-    def _epochs_table(self) -> RenderableType:
         epochs = self._epochs[:]
-        best, step = _best(epochs), 1
-        while len(epochs) > step * _TABLE_ROWS or not _is_round(step):
-            step += 1
-        shown = [e for e in epochs if e.epoch % step == 0 or e in (epochs[0], epochs[-1], best)]
-        headings = ["epoch", "loss", "accuracy", *(["validation loss", ""] if best else [])]
-        rows = []
-        for epoch in shown:
-            cells = [str(epoch.epoch), f"{epoch.loss:.4f}", percent(epoch.accuracy)]
-            if best:
-                cells += [f"{epoch.validation_loss:.4f}", "best" if epoch is best else ""]
-            rows.append([Text(cell, "bold green" if epoch is best else "") for cell in cells])
-        return table(headings, rows, "r")
+        return Group(self._bar, _epochs_table(epochs)) if epochs else self._bar
+
+
+def _epochs_table(epochs: list[Epoch]) -> RenderableType:
+    best, step = _best(epochs), 1
+    while len(epochs) > step * _TABLE_ROWS or not _is_round(step):
+        step += 1
+    shown = [e for e in epochs if e.epoch % step == 0 or e in (epochs[0], epochs[-1], best)]
+    accuracy = ["accuracy"] * (epochs[0].accuracy is not None)
+    headings = ["epoch", "loss", *accuracy, *(["validation loss", ""] if best else [])]
+    rows = []
+    for epoch in shown:
+        cells = [
+            str(epoch.epoch),
+            f"{epoch.loss:.4f}",
+            *[percent(epoch.accuracy)] * len(accuracy),
+        ]
+        if best:
+            cells += [f"{epoch.validation_loss:.4f}", "best" if epoch is best else ""]
+        rows.append([Text(cell, "bold green" if epoch is best else "") for cell in cells])
+    return table(headings, rows, "r")

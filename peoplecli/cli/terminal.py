@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from peoplecli.events import ColumnSummary
-from peoplecli.messages import printable
+from peoplecli.messages import percent, printable
 
 _LOG_WIDTH = 80
 _BAR_WIDTH = 30
@@ -29,9 +29,10 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
-def say(text: str, style: str = "", *, stderr: bool = False) -> None:
-    """One line, never wrapped by us, so that it can be copied or searched for."""
-    console(stderr=stderr).print(Text(printable(text), style), soft_wrap=True)
+def say(text: str, style: str = "", *, stderr: bool = False, wrap: bool = False) -> None:
+    """One line, so that it can be copied or searched for, unless it is prose to `wrap`."""
+    out, line = console(stderr=stderr), Text(printable(text), style)
+    out.print(_wrapped(line, out, out.width) if wrap else line, soft_wrap=True)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], align: str) -> Table:
@@ -135,6 +136,11 @@ def show(grid: Table, *, stderr: bool = False) -> None:
     print(lines, file=out.file, flush=True)
 
 
+def show_cells(cells: Sequence[Sequence[str]], align: str) -> None:
+    """The first row holds the headings."""
+    show(table(cells[0], cells[1:], align))
+
+
 def _text(cell: str | Text) -> Text:
     return cell if isinstance(cell, Text) else Text(printable(cell))
 
@@ -146,7 +152,7 @@ def columns_table(columns: Sequence[ColumnSummary]) -> Table:
             for cell in (
                 column.name or "(no name)",
                 column.kind,
-                f"{column.missing:.1%}",
+                percent(column.missing),
                 column.detail,
             )
         ]

@@ -1,90 +1,99 @@
-"""Evaluates a saved model on one of its splits, or on new rows."""
+"""From gathered results to an `Evaluation`, with a word on copies that flatter it."""
 
-from peoplecli.arrays import Floats, Integers
-from peoplecli.choices import Split, check_choice
-from peoplecli.evaluation.groups import (
-    Groups,
-    group_metrics,
-    groups_of_cells,
-    largest_gaps,
-)
-from peoplecli.evaluation.metrics import Metrics, measure
-from peoplecli.evaluation.results import Evaluation
-from peoplecli.events import Progress
-from peoplecli.model.splits import Labelled, file_of, read_new, read_split, split_label
-from peoplecli.model.trained import Model
-from peoplecli.networks.engine import TorchEngine
-from peoplecli.tables.names import normalize
-from peoplecli.tables.options import ReadOptions
-from peoplecli.tables.reader import Source
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from peoplecli.evaluation.decisions import Choice, Cuts
+from peoplecli.evaluation.groups import Gap, GroupMetrics, largest_gaps, measure_groups
+from peoplecli.evaluation.metrics import Metrics, count_repeats, measure
+from peoplecli.evaluation.sources import Evidence
+from peoplecli.events import Note, Progress
+from peoplecli.messages import amount, counted, percent
+from peoplecli.schema.schema import Schema
+from peoplecli.tasks import Classification, Target
+
+_FEWEST_OTHERS = 30
+# Copies flatter a model if its loss on the other rows is so many times its loss on all.
+_FLATTERED = 1.1
 
 
-def evaluate_model(
-    model: Model,
-    data: Source | None,
-    *,
-    split: Split | None,
-    threshold: float | None,
-    by: str | None,
-    options: ReadOptions,
-    progress: Progress,
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Metrics):
+    """A model's metrics on the rows that `source` describes.
+
+    Attributes:
+        threshold: Of two classes, the probability from which the positive one was predicted.
+        rule: The decision rule that the figures follow, as a sentence.
+        weight: The column by which rows were weighted, if any.
+        lift: Of two classes, what flagging the highest-scoring rows would find.
+        unrepeated: Where copies of training rows flatter the model, its metrics on the others.
+        by: The column that `groups` and `gaps` are by, if one was asked for.
+        warnings: Anything that bears on the figures.
+    """
+
+    source: str
+    threshold: float | None
+    rule: str | None = None
+    weight: str | None = None
+    lift: list[Choice] | None = None
+    unrepeated: Metrics | None = None
+    by: str | None = None
+    groups: list[GroupMetrics] | None = None
+    gaps: list[Gap] | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def evaluate_evidence(
+    name: str, schema: Schema, target: Target, evidence: Evidence, progress: Progress
 ) -> Evaluation:
-    check_choice("--split", split, Split)
-    model.contents.card.check_threshold(threshold)
-    if data is not None:
-        labelled = read_new(model, data, split, options, progress, by)
-    elif split != "train" and by is None and file_of(model, "test").digest is None:
-        # Rows from stdin or a frame cannot be read again, so training saved their results.
-        extras, source = model.contents.extras, split_label(model, "test")
-        return evaluation_of(
-            model, source, extras["test_labels"], extras["test_probabilities"], threshold
-        )
-    else:
-        labelled = read_split(model, split or "test", options, progress, by)
-    probabilities = TorchEngine(model).probabilities(labelled.examples.rows)
-    groups = groups_in(model, labelled, by, options)
-    labels = labelled.examples.labels
-    return evaluation_of(model, labelled.source, labels, probabilities, threshold, by, groups)
-
-
-def groups_in(
-    model: Model, labelled: Labelled, by: str | None, options: ReadOptions
-) -> Groups | None:
-    if by is None or labelled.groups is None:
-        return None
-    schema = model.contents.card.schema
-    categories = {
-        normalize(schema.target.name),
-        *(normalize(column.name) for column in schema.categories),
-    }
-    decimal = options.decimal or model.contents.origin.options.decimal
-    return groups_of_cells(
-        labelled.groups, categorical=normalize(by) in categories, decimal=decimal
-    )
-
-
-def evaluation_of(
-    model: Model,
-    source: str,
-    labels: Integers,
-    probabilities: Floats,
-    threshold: float | None = None,
-    by: str | None = None,
-    groups: Groups | None = None,
-) -> Evaluation:
-    target = model.contents.card.schema.target
-    if target.positive is not None and threshold is None:
-        threshold = 0.5
-
-    def metrics_of(rows: Integers | slice) -> Metrics:
-        return measure(model.name, target, labels[rows], probabilities[rows], threshold)
-
-    measured = [group_metrics(name, metrics_of(rows)) for name, rows in groups or []]
+    """`target` is the schema's, under the rule to follow. The first grouping, if any, is used."""
+    results, by = evidence.results, next(iter(evidence.groupings), None)
+    metrics = measure(name, target, results)
+    groups = None if by is None else measure_groups(name, target, results, evidence.groupings[by])
+    binary = target if isinstance(target, Classification) and target.positive is not None else None
     return Evaluation(
-        **vars(metrics_of(slice(None))),
-        source=source,
-        threshold=threshold,
+        **vars(metrics),
+        source=evidence.source,
+        threshold=binary.threshold if binary else None,
+        rule=target.describe_rule(),
+        weight=None if results.weights is None else schema.weight,
+        lift=Cuts(binary, results).choices() if binary else None,
+        unrepeated=check_copies(name, target, evidence, progress),
         by=by,
-        groups=measured or None,
-        gaps=largest_gaps(measured) if measured else None,
+        groups=groups,
+        gaps=largest_gaps(groups) if groups else None,
     )
+
+
+def check_copies(
+    name: str, target: Target, evidence: Evidence, progress: Progress
+) -> Metrics | None:
+    """Says if rows repeat training rows beyond chance. If that flatters, measures the others."""
+    results, count = evidence.results, count_repeats(evidence.results)
+    if evidence.split == "train" or results.repeated is None or not count:
+        return None
+    if (share := count / len(results)) <= 2 * evidence.by_chance + 0.01:
+        return None
+    about = "About " if np.isnan(results.repeated).any() else ""
+    text = f"{about}{count:,} of the {len(results):,} {evidence.source} ({percent(share)}) "
+    text += f"are copies of rows that {name} was trained on"
+    advice = " Retrain with --unique to drop the copies." if evidence.split else ""
+    rest = results[np.flatnonzero((results.repeated == 0) & (results.row_weights > 0))]
+    if len(rest) < _FEWEST_OTHERS and share > 0.5:
+        text += ", so the figures may flatter it, and too few other rows remain to tell."
+        progress(Note(text + advice, warning=True))
+        return None
+    metric = target.main_metric
+    overall = target.figures(results.targets, results.outputs)(results.row_weights)[metric] or 0
+    others = measure(name, target, rest) if len(rest) else None
+    if others and getattr(others, metric) > _FLATTERED * overall:
+        figures = f"{metric.replace('_', ' ')} is {amount(getattr(others, metric), 3)}"
+        figures += f", not {amount(overall, 3)}"
+        figures += f", and accuracy {percent(others.accuracy)}" if target.classes else ""
+        text += f", which flatters it. On {counted(len(rest), 'other row')}, {figures}."
+        progress(Note(text + advice, warning=True))
+        return others
+    if not evidence.split:
+        progress(Note(f"{text}.", warning=share >= 0.2))
+    return None

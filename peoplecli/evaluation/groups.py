@@ -4,36 +4,50 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from peoplecli.arrays import Floats, Integers
-from peoplecli.evaluation.intervals import Interval, newcombe, share, wilson_if_defined
-from peoplecli.evaluation.metrics import Metrics
-from peoplecli.schema.columns import FIRST_LEVEL, MISSING, RARE, UNSEEN
-from peoplecli.schema.describe import spelt
-from peoplecli.schema.kinds import looks_dated, looks_numeric
-from peoplecli.schema.lookup import Lookup, grouped_spellings, in_order
-from peoplecli.tables.cells import Parsed, as_text
-from peoplecli.tables.dates import read_dates
-from peoplecli.tables.numbers import read_numbers
+from peoplecli.evaluation.intervals import Interval, newcombe, proportion
+from peoplecli.evaluation.metrics import Metrics, measure
+from peoplecli.model.model import Results
+from peoplecli.schema.columns import DateColumn, NumberColumn
+from peoplecli.schema.inference import RawColumn
+from peoplecli.tables.categories import (
+    FIRST_LEVEL,
+    MISSING,
+    RARE,
+    UNSEEN,
+    Lookup,
+    grouped_spellings,
+    in_order,
+)
+from peoplecli.tasks import Classification, Target
 
 SMALL_GROUP = 30
+MOST_VALUES = 10
 _MOST_GROUPS = 50
-_MOST_VALUES = 10
 _RANGES = 5
+_RESAMPLES = 200
 _EMPTY = "(missing)"
-_RATES = ("accuracy", "positive_rate", "false_positive_rate", "false_negative_rate")
+_COMPARED = (
+    "accuracy",
+    "positive_rate",
+    "false_positive_rate",
+    "false_negative_rate",
+    "mae",
+    "bias",
+)
 
+# Each group's name and rows.
 Groups = list[tuple[str, Integers]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class GroupMetrics(Metrics):
-    """`positive_rate` is the share predicted positive. The rates are None past two classes."""
+    """`positive_rate` is the share predicted positive. The three rates need two classes."""
 
     group: str
     small: bool
-    error_rate: float
+    error_rate: float | None
     positive_rate: float | None = None
     positive_rate_interval: Interval | None = None
     false_positive_rate: float | None = None
@@ -54,25 +68,35 @@ class Gap:
     small: bool
 
 
-def group_metrics(group: str, metrics: Metrics) -> GroupMetrics:
-    fields: dict[str, Any] = vars(metrics) | {"error_rate": 1 - metrics.accuracy}
-    if metrics.positive is not None:
-        yes = metrics.classes.index(metrics.positive)
-        positives, negatives = metrics.confusion[yes], metrics.confusion[1 - yes]
-        for rate, counts in {
-            "positive_rate": (positives[yes] + negatives[yes], metrics.rows),
-            "false_positive_rate": (negatives[yes], sum(negatives)),
-            "false_negative_rate": (positives[1 - yes], sum(positives)),
+def measure_groups(
+    name: str, target: Target, results: Results, groups: Groups
+) -> list[GroupMetrics]:
+    parts = [(group, results[rows]) for group, rows in groups]
+    return [_measure(name, target, own, group) for group, own in parts if own.row_weights.any()]
+
+
+def _measure(name: str, target: Target, results: Results, group: str) -> GroupMetrics:
+    metrics = measure(name, target, results, _RESAMPLES)
+    fields: dict[str, Any] = dict(vars(metrics))
+    if isinstance(target, Classification) and (at := target.positive_index) is not None:
+        flagged, positive = target.decide(results.outputs) == at, results.targets == at
+        for rate, (happened, among) in {
+            "positive_rate": (flagged, np.ones_like(positive)),
+            "false_positive_rate": (flagged, ~positive),
+            "false_negative_rate": (~flagged, positive),
         }.items():
-            fields |= {rate: share(*counts), f"{rate}_interval": wilson_if_defined(*counts)}
-    return GroupMetrics(group=group, small=metrics.rows < SMALL_GROUP, **fields)
+            fields[rate], around = proportion(happened, among, results.row_weights)
+            fields[f"{rate}_interval"] = around
+            fields["intervals"] |= {rate: around} if around else {}
+    errors = None if metrics.accuracy is None else 1 - metrics.accuracy
+    return GroupMetrics(group=group, small=len(results) < SMALL_GROUP, error_rate=errors, **fields)
 
 
 def largest_gaps(groups: list[GroupMetrics]) -> list[Gap]:
     """Small groups take part only when fewer than two others remain."""
     gaps = []
-    for metric in _RATES:
-        defined = [group for group in groups if getattr(group, metric) is not None]
+    for metric in _COMPARED:
+        defined = [group for group in groups if metric in group.intervals]
         large = [group for group in defined if not group.small]
         ranked = sorted(large if len(large) > 1 else defined, key=lambda g: getattr(g, metric))
         if len(ranked) > 1:
@@ -81,7 +105,7 @@ def largest_gaps(groups: list[GroupMetrics]) -> list[Gap]:
 
 
 def _gap(metric: str, highest: GroupMetrics, lowest: GroupMetrics) -> Gap:
-    high, low = ((getattr(g, metric), getattr(g, f"{metric}_interval")) for g in (highest, lowest))
+    high, low = ((getattr(g, metric), g.intervals[metric]) for g in (highest, lowest))
     return Gap(
         metric=metric,
         highest=highest.group,
@@ -92,16 +116,12 @@ def _gap(metric: str, highest: GroupMetrics, lowest: GroupMetrics) -> Gap:
     )
 
 
-def groups_of_cells(cells: pl.Series, *, categorical: bool, decimal: str | None) -> Groups:
-    """Each group's name and rows. Many numbers or dates are cut into ranges."""
-    if not categorical and cells.n_unique() > _MOST_VALUES:
-        if looks_numeric(cells) and _is_clean(parsed := read_numbers(cells, decimal)):
-            return groups_of_numbers(parsed.values, "number")
-        if looks_dated(cells) and _is_clean(parsed := read_dates(cells, None)):
-            return groups_of_numbers(parsed.values, "date")
-    commonest = grouped_spellings(as_text(cells))[:_MOST_GROUPS]
+def groups_of(column: RawColumn) -> Groups:
+    if column.kind in ("number", "date"):
+        return groups_of_numbers(column.values.to_numpy(), dated=column.kind == "date")
+    commonest = grouped_spellings(column.values)[:_MOST_GROUPS]
     levels = in_order(next(iter(spellings)) for spellings in commonest)
-    codes = Lookup({level: code for code, level in enumerate(levels, FIRST_LEVEL)})(cells)
+    codes = Lookup({level: code for code, level in enumerate(levels, FIRST_LEVEL)})(column.values)
     return groups_of_codes(codes, levels)
 
 
@@ -111,22 +131,19 @@ def groups_of_codes(codes: Integers, levels: list[str]) -> Groups:
     return _filled([(name, np.flatnonzero(codes == code)) for code, name in names.items()])
 
 
-def groups_of_numbers(values: Floats, kind: str) -> Groups:
-    present = values[~np.isnan(values)]
+def groups_of_numbers(values: Floats, *, dated: bool) -> Groups:
+    """Each value, or if there are many, ranges that hold about as many rows each."""
+    present, written = values[~np.isnan(values)], (DateColumn if dated else NumberColumn).format
     tops = np.unique(present)
-    if len(tops) > _MOST_VALUES:
+    if len(tops) > MOST_VALUES:
         tops = np.unique(np.quantile(present, np.arange(1, _RANGES + 1) / _RANGES, method="lower"))
     ranges = np.searchsorted(tops, values)
     groups = []
     for at, top in enumerate(tops):
         rows = np.flatnonzero(ranges == at)
-        low, high = spelt(values[rows].min(), kind), spelt(top, kind)
+        low, high = written(values[rows].min()), written(top)
         groups.append((low if low == high else f"{low} to {high}", rows))
     return _filled([*groups, (_EMPTY, np.flatnonzero(np.isnan(values)))])
-
-
-def _is_clean(parsed: Parsed) -> bool:
-    return not (parsed.bad | parsed.doubtful).any()
 
 
 def _filled(groups: Groups) -> Groups:

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from peoplecli.networks.classifier import Classifier
-from peoplecli.schema.columns import Schema
+from peoplecli.networks.engine import TorchEngine
+from peoplecli.tasks import Regression
 
 OPSET = 18
 # Fixed, because a new onnx writes an IR version that older runtimes refuse.
@@ -23,16 +24,30 @@ class _Core(nn.Module):
         super().__init__()
         self.encoder, self.network = classifier.encoder, classifier.network.for_export()
         self.temperature = nn.Buffer(classifier.temperature)
+        self.target = classifier.target
+        if isinstance(self.target, Regression):
+            self.mean, self.scale = (
+                nn.Buffer(torch.tensor(x, dtype=torch.float64))
+                for x in (self.target.mean, self.target.scale)
+            )
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
         logits: Tensor = self.network(self.encoder(numbers, codes)) / self.temperature
+        if not self.target.classes:
+            return torch.stack(
+                [
+                    logits[0].double() * self.scale + self.mean,
+                    (logits[1].double().abs() + 0.01) * self.scale,
+                ]
+            )
         # onnxruntime's Softmax would transpose twice, and then work row by row.
         weights = (logits - logits.amax(0, keepdim=True)).exp()
         return weights / weights.sum(0, keepdim=True)
 
 
-def core_graph(classifier: Classifier, schema: Schema) -> onnx.ModelProto:
+def core_graph(engine: TorchEngine) -> onnx.ModelProto:
     """Takes `numbers` and `codes`, or the one that the schema needs; gives `[classes, N]`."""
+    classifier, schema = engine.classifier, engine.schema
     n_rows = torch.export.Dim("N")
     example = (
         torch.zeros(len(schema.numbers), 3, dtype=torch.float64),
@@ -52,6 +67,10 @@ def core_graph(classifier: Classifier, schema: Schema) -> onnx.ModelProto:
     assert program is not None
     model: onnx.ModelProto = program.model_proto
     _tidy(model)
+    for at in range(len(schema.texts)):
+        model.graph.input.append(
+            onnx.helper.make_tensor_value_info(f"text_{at}", onnx.TensorProto.STRING, ["N"])
+        )
     return model
 
 

@@ -2,50 +2,69 @@
 
 from pathlib import Path
 
+import msgspec
 import onnx
 
+from peoplecli.arrays import Array
 from peoplecli.errors import ModelError
 from peoplecli.events import Advance, Note, Progress
 from peoplecli.exporting.core import core_graph
 from peoplecli.exporting.graph import public_graph
-from peoplecli.exporting.parity import check_parity
+from peoplecli.exporting.parity import check_parity, real_cells
 from peoplecli.exporting.results import TOLERANCE, Export
 from peoplecli.files import write_bytes
+from peoplecli.inference.engines import OnnxEngine
 from peoplecli.messages import quoted
-from peoplecli.model.trained import Model
+from peoplecli.model.card import Card
+from peoplecli.model.export_file import ExportFile
+from peoplecli.model.model import Model
 from peoplecli.networks.engine import TorchEngine
-from peoplecli.scoring.runtime import OnnxEngine
-
-
-def build_export(model: Model) -> OnnxEngine:
-    card, classifier = model.contents.card, TorchEngine(model).classifier
-    graph = public_graph(core_graph(classifier, card.schema), card, classifier.rows_per_run)
-    onnx.checker.check_model(graph, full_check=True)
-    return OnnxEngine(graph.SerializeToString(), f"The export of {quoted(model.name)}")
+from peoplecli.schema.columns import CategoryColumn
 
 
 def export_model(model: Model, path: Path, progress: Progress) -> Export:
     progress(Advance(f"Exporting {model.name}", 0, None))
-    export = build_export(model)
-    checks = check_parity(model, export)
+    cells = real_cells(model)
+    engine = build_export(model, cells)
+    checks = check_parity(model, engine, cells)
     difference = max(check.max_abs_diff for check in checks)
     mismatches = sum(check.label_mismatches for check in checks)
     if not all(check.passed for check in checks):
         raise ModelError(
-            f"The export of {quoted(model.name)} failed parity: probabilities differ from "
+            f"The export of {quoted(model.name)} failed parity: its outputs differ from "
             f"PyTorch's by up to {difference:.2g} (the limit is {TOLERANCE:g}), and {mismatches} "
             f"labels differ. {path} was not written. Retrain, or score with --engine torch."
         )
-    rows = {check.kind: check.rows for check in checks}
-    if "real" not in rows:
+    if cells is None:
         text = "The training rows cannot be read again, so parity was checked on made-up rows."
-        progress(Note(text, warning=True))
-    write_bytes(path, export.content)
+        # Rows from a frame or a pipe were never going to be found.
+        progress(Note(text, warning=bool(model.origin and model.origin.data[0].digest)))
+    write_bytes(path, engine.export.content)
     return Export(
         name=model.name,
         path=path,
-        rows_checked=sum(rows.values()),
+        rows_checked=sum({check.kind: check.rows for check in checks}.values()),
         max_abs_diff=difference,
         label_mismatches=mismatches,
         checks=checks,
     )
+
+
+def build_export(model: Model, cells: list[Array] | None) -> OnnxEngine:
+    network = TorchEngine(model.card.schema, model.architecture, model.weights)
+    card = _with_spellings(model.card, cells) if cells else model.card
+    graph = public_graph(core_graph(network), card.without_pooled_names(), network.rows_per_run)
+    onnx.checker.check_model(graph, full_check=not card.schema.texts)
+    source = f"The export of {quoted(model.name)}"
+    return OnnxEngine(ExportFile.parse(graph.SerializeToString(), source))
+
+
+def _with_spellings(card: Card, cells: list[Array]) -> Card:
+    """Training has learnt those of its data, but not of a test file, nor any in format 1."""
+    schema = card.schema
+    raw = {c.name: set(own) for c, own in zip(schema.in_row_order, cells, strict=True)}
+    features = [
+        c.with_spellings(raw[c.name], schema.missing) if isinstance(c, CategoryColumn) else c
+        for c in schema.features
+    ]
+    return msgspec.structs.replace(card, schema=msgspec.structs.replace(schema, features=features))

@@ -1,77 +1,79 @@
-"""Holds an export to PyTorch, through the scorer's own code and through the public inputs."""
+"""Holds an export to PyTorch, from raw cells, through the scorer and through the public inputs."""
 
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
-from numpy.typing import NDArray
 
-from peoplecli.arrays import Floats
-from peoplecli.exporting.probes import edge_rows, real_rows
+from peoplecli.arrays import Array, Floats
+from peoplecli.errors import DataError
 from peoplecli.exporting.results import TOLERANCE, ParityCheck
-from peoplecli.model.trained import Model
+from peoplecli.inference.engines import OnnxEngine, edge_cells, encode_cells, run_public_graph
+from peoplecli.model.model import Model
 from peoplecli.networks.engine import TorchEngine
-from peoplecli.schema.columns import FIRST_LEVEL, MISSING, CategoryColumn
-from peoplecli.schema.rows import Rows
-from peoplecli.scoring.runtime import OnnxEngine, open_session
+from peoplecli.schema.reading import RowReader
+from peoplecli.tables.cells import as_text
+from peoplecli.tasks import Classification, Target
 
-_UNSEEN_TEXT = "a value that no training row held"
+_REAL_ROWS = 2_000
 
 
-def check_parity(model: Model, export: OnnxEngine) -> list[ParityCheck]:
-    network, schema = TorchEngine(model), model.contents.card.schema
-    classes, checks = np.array(schema.target.classes, dtype=object), []
-    for kind, rows in {"real": real_rows(model), "edge": edge_rows(schema)}.items():
-        if rows is None:
-            continue
-        expected, scored = network.probabilities(rows), export.probabilities(rows)
-        results = {
-            "scorer": (classes[schema.target.decide(scored)], scored),
-            "public inputs": _through_public_inputs(export, rows),
-        }
-        for through, (labels, found) in results.items():
-            differs = labels != classes[schema.target.decide(expected)]
-            checks.append(
-                ParityCheck(
-                    kind=kind,
-                    through=through,
-                    rows=len(rows),
-                    max_abs_diff=float(np.nan_to_num(np.abs(found - expected).max(), nan=np.inf)),
-                    label_mismatches=int((differs & ~_near_a_tie(expected)).sum()),
+def real_cells(model: Model) -> list[Array] | None:
+    """The first rows of the model's own files as raw columns, if any file is still there."""
+    if not model.origin or not model.path:
+        return None
+    card, origin, parts = model.card, model.origin, []
+    for file in (*origin.data[:1], *origin.test[:1]):
+        with suppress(DataError), card.open(file.find(model.path.parent), origin.options) as table:
+            reader = RowReader(table, card.schema)
+            block = next((b for piece in reader.pieces() if len((b := piece()).lines)), None)
+            if block:
+                parts.append(
+                    [
+                        block.floats[at][:_REAL_ROWS]
+                        if column.array == "numbers"
+                        else as_text(block.cells[at][:_REAL_ROWS]).fill_null("").to_numpy()
+                        for column, at in zip(
+                            card.schema.in_row_order, reader.positions, strict=True
+                        )
+                    ]
                 )
+    return [np.concatenate(column) for column in zip(*parts, strict=True)] or None
+
+
+def check_parity(model: Model, engine: OnnxEngine, real: list[Array] | None) -> list[ParityCheck]:
+    schema, exported = model.card.schema, engine.export.card.schema
+    network, checks = TorchEngine(schema, model.architecture, model.weights), []
+    for kind, cells in {"real": real, "edge": edge_cells(schema)}.items():
+        if cells is None:
+            continue
+        expected = network.outputs(encode_cells(schema, cells))
+        scored = engine.outputs(encode_cells(exported, cells))
+        *labels, public = run_public_graph(engine.export, cells)
+        results = {
+            "scorer": (scored, exported.target.predictions(scored, None).labels),
+            "public inputs": (public.reshape(len(expected), -1), labels[0] if labels else []),
+        }
+        checks += [
+            ParityCheck(
+                kind=kind,
+                through=through,
+                rows=len(expected),
+                max_abs_diff=_largest_difference(found, expected) / schema.target.scale,
+                label_mismatches=_count_mismatches(schema.target, expected, np.array(said, object)),
             )
+            for through, (found, said) in results.items()
+        ]
     return checks
 
 
-def _near_a_tie(probabilities: Floats) -> NDArray[np.bool_]:
-    ranked = np.sort(probabilities, axis=1)
-    close: NDArray[np.bool_] = ranked[:, -1] - ranked[:, -2] <= 2 * TOLERANCE
-    return close
+def _largest_difference(found: Floats, expected: Floats) -> float:
+    """A regression's public graph gives the first output alone."""
+    largest = np.abs(found - expected[:, : found.shape[1]]).max()
+    return float(largest) if np.isfinite(largest) else np.inf
 
 
-def _through_public_inputs(export: OnnxEngine, rows: Rows) -> tuple[NDArray[Any], Floats]:
-    schema, session = export.card.schema, open_session(export.content)
-    texts = [_spelt(c, codes) for c, codes in zip(schema.categories, rows.codes, strict=True)]
-    names = [export.inputs[column.name] for column in schema.in_row_order]
-    columns = dict(zip(names, [*rows.numbers, *texts], strict=True))
-    step = 8 * export.rows_per_run
-    outputs = [
-        session.run(["label", "probabilities"], {k: v[at : at + step] for k, v in columns.items()})
-        for at in range(0, len(rows), step)
-    ]
-    labels, probabilities = zip(*outputs, strict=True)
-    return np.concatenate(labels), np.concatenate(probabilities)
-
-
-def _spelt(column: CategoryColumn, codes: NDArray[Any]) -> NDArray[np.object_]:
-    """Text for each code, taking turns between the cases that the graph promises to know."""
-    words = {MISSING: "", **dict(enumerate(column.levels, FIRST_LEVEL))}
-    cases = [
-        {code: case(word) for code, word in words.items()}
-        for case in (str.lower, str.upper, str.title)
-    ]
-    # Two levels can share a case, as Turkish dotted and dotless i do in capitals.
-    turns = [words, *(cased for cased in cases if len(set(cased.values())) == len(words))]
-    texts = [
-        turns[at % len(turns)].get(code, _UNSEEN_TEXT) for at, code in enumerate(codes.tolist())
-    ]
-    return np.array(texts, dtype=object)
+def _count_mismatches(target: Target, expected: Floats, labels: Array) -> int:
+    if not isinstance(target, Classification):
+        return 0
+    differs = labels != np.array(target.classes, dtype=object)[target.decide(expected)]
+    return int((differs & (target.margins(expected) > TOLERANCE)).sum())

@@ -1,6 +1,6 @@
-"""What exporting returns."""
+"""What exporting returns. Reading it needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 TOLERANCE = 1e-4
@@ -8,7 +8,10 @@ TOLERANCE = 1e-4
 
 @dataclass(frozen=True, kw_only=True)
 class ParityCheck:
-    """`max_abs_diff` is infinite if any probability is not finite."""
+    """For a regression, `max_abs_diff` is in standard deviations of the target.
+
+    It is infinite if any output is not finite.
+    """
 
     kind: str
     through: str
@@ -31,18 +34,4 @@ class Export:
     max_abs_diff: float
     label_mismatches: int
     checks: list[ParityCheck]
-
-
-def parity_rows(checks: list[ParityCheck]) -> list[list[str]]:
-    """As rows of text, headings first."""
-    return [["rows", "through", "checked", "max difference", "label mismatches", "result"]] + [
-        [
-            check.kind,
-            check.through,
-            f"{check.rows:,}",
-            f"{check.max_abs_diff:.1e}",
-            str(check.label_mismatches),
-            "pass" if check.passed else "FAIL",
-        ]
-        for check in checks
-    ]
+    warnings: list[str] = field(default_factory=list)

@@ -1,99 +1,76 @@
 """What a model file and its export both say about the model."""
 
-import hashlib
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import replace
 
-from peoplecli.choices import NetworkName
+import msgspec
+
+from peoplecli.arrays import Floats
+from peoplecli.config import NetworkName, real_number
 from peoplecli.errors import ModelError, UsageError
-from peoplecli.model.conformal import Calibration
-from peoplecli.presets import decoder_for
-from peoplecli.schema.columns import Schema
-from peoplecli.schema.reading import expected_names
+from peoplecli.schema.columns import CategoryColumn, NumberColumn
+from peoplecli.schema.schema import Schema
+from peoplecli.tables.encoded import decode_layout
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source, open_table
 from peoplecli.tables.table import Table
 from peoplecli.tables.text import BLOCK_BYTES
+from peoplecli.tasks.conformal import Calibration
 
-FORMAT_VERSION = 1
 
+class Card(msgspec.Struct, frozen=True, kw_only=True):
+    """Holds no path and no row of data. `fingerprint` covers the rest and the weights.
 
-@dataclass(frozen=True, kw_only=True)
-class Card:
-    """Holds no path and no row of data. `fingerprint` covers the rest and the weights."""
+    `profiles` are the distributions that predictions are expected to have, each taken from
+    `profiled_rows` rows. A `preset` also reads the articles' encoded layouts.
+    """
 
     schema: Schema
     network: NetworkName
     preset: str | None
     training_rows: int
-    calibration: Calibration | None
+    calibration: Calibration | None = None
+    profiles: list[NumberColumn] = []
+    profiled_rows: int = 0
     fingerprint: str = ""
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Card":
-        calibration = stored["calibration"]
-        return cls(
-            schema=Schema.from_json(stored["schema"]),
-            network=stored["network"],
-            preset=stored["preset"],
-            training_rows=stored["training_rows"],
-            calibration=calibration and Calibration(**calibration),
-            fingerprint=stored["fingerprint"],
-        )
 
     def open(
         self,
-        source: Source,
+        source: Source | Sequence[Source],
         options: ReadOptions,
         extras: Sequence[str] = (),
         block_bytes: int = BLOCK_BYTES,
     ) -> AbstractContextManager[Table]:
         """Open a table that should hold this model's columns, and the `extras`."""
+        names = [name for c in self.schema.features for name in (c.name, *c.aliases)]
         return open_table(
             source,
             replace(options, missing=[*self.schema.missing, *options.missing]),
-            [*expected_names(self.schema), *extras],
-            decoder=decoder_for(self.preset),
+            [*names, *extras],
+            decoder=decode_layout if self.preset else None,
             block_bytes=block_bytes,
         )
 
-    def check_threshold(self, threshold: float | None) -> None:
-        if threshold is None:
-            return
-        if not 0 <= threshold <= 1:
-            raise UsageError(f"--threshold is a probability from 0 to 1, not {threshold}.")
-        if self.schema.target.positive is None:
-            count = len(self.schema.target.classes)
-            raise UsageError(f"--threshold needs two classes, and this model has {count}.")
-
-    def set_floor(self, coverage: float) -> float:
-        """The least probability that puts a class into a prediction set of this coverage."""
-        if not 0 < coverage < 1:
+    def cutoffs(self, coverage: float | None) -> Floats | None:
+        """What the target needs to make prediction sets or intervals of this coverage."""
+        if coverage is None:
+            return None
+        if not 0 < (coverage := real_number("--coverage", coverage)) < 1:
             raise UsageError(f"--coverage is a share between 0 and 1, such as 0.9, not {coverage}.")
         if self.calibration is None:
             raise ModelError(
                 "--coverage needs held-out rows, and this model has none. "
                 "Retrain it with --holdout 0.2 or --test FILE."
             )
-        return self.calibration.floor(coverage)
+        self.calibration.check(coverage)
+        return self.schema.target.cutoffs(self.calibration, coverage)
 
-
-def checksum(stored: object, blobs: Iterable[bytes] = ()) -> str:
-    digest = hashlib.sha256(json.dumps(stored, sort_keys=True).encode())
-    for blob in blobs:
-        digest.update(blob)
-    return digest.hexdigest()
-
-
-def check_version(source: str, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise ModelError(
-            f"{source} has format version {version}, newer than the {FORMAT_VERSION} that this "
-            "release reads. Upgrade peoplecli."
-        )
+    def without_pooled_names(self) -> "Card":
+        """As any file must hold it. Only a card of format 1 still names its pooled values."""
+        features = [
+            column.without_pooled_names() if isinstance(column, CategoryColumn) else column
+            for column in self.schema.features
+        ]
+        schema = msgspec.structs.replace(self.schema, features=features)
+        return msgspec.structs.replace(self, schema=schema)

@@ -1,55 +1,71 @@
 """The model file: safetensors arrays, and one JSON document in the metadata. No pickle."""
 
 import json
-from dataclasses import asdict, replace
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
 
+from peoplecli.config import Config
 from peoplecli.errors import ModelError
-from peoplecli.events import Epoch
 from peoplecli.files import write_bytes
-from peoplecli.home import Home
-from peoplecli.messages import listed, quoted
-from peoplecli.model.card import FORMAT_VERSION, Card, check_version, checksum
+from peoplecli.home import Home, StrPath
+from peoplecli.messages import for_caller, listed, quoted
+from peoplecli.model import stored
+from peoplecli.model.card import Card
+from peoplecli.model.model import Arrays, Model, Rule, Run
 from peoplecli.model.origin import Origin
-from peoplecli.model.trained import Arrays, Contents, Model, Run
-from peoplecli.presets import PRESETS
 
 # One key, because safetensors writes several in no fixed order, and one seed should give one file.
 _KEY = "people"
 _EXTRA = "extra."
 
 
-def save_model(path: Path, contents: Contents) -> Model:
-    card = contents.card
-    fingerprint = checksum([card.to_json(), contents.architecture], _blobs(contents.weights))
-    contents = replace(contents, card=replace(card, fingerprint=fingerprint))
-    arrays = contents.weights | {_EXTRA + name: array for name, array in contents.extras.items()}
+@dataclass(frozen=True)
+class _Document:
+    card: Card
+    architecture: dict[str, Any]
+    config: Config
+    run: Run
+    origin: Origin | None
+    rule: Rule | None = None
+
+
+def with_fingerprint(model: Model) -> Model:
+    """Whatever changes a model's answers changes its fingerprint, and so makes exports stale."""
+    card = msgspec.structs.replace(model.card, fingerprint="")
+    mark = stored.checksum([stored.to_json(card), model.architecture], _blobs(model.weights))
+    return replace(model, card=msgspec.structs.replace(card, fingerprint=mark))
+
+
+def save_model(model: Model, path: Path) -> Model:
+    model = with_fingerprint(replace(model, card=model.card.without_pooled_names()))
+    arrays = model.weights | {_EXTRA + name: array for name, array in model.extras.items()}
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    document: dict[str, Any] = {
-        "card": contents.card.to_json(),
-        "architecture": contents.architecture,
-        "run": asdict(contents.run),
-        "origin": asdict(contents.origin),
-    }
-    document |= {"checksum": checksum(document, _blobs(arrays))}
-    metadata = {_KEY: json.dumps({"format_version": FORMAT_VERSION, **document})}
+    document = stored.to_json({name: getattr(model, name) for name in _Document.__annotations__})
+    document["checksum"] = stored.checksum(document, _blobs(arrays))
+    metadata = {_KEY: json.dumps({"format_version": stored.FORMAT_VERSION, **document})}
     write_bytes(path, safetensors.numpy.save(arrays, metadata=metadata))
-    return Model(path.stem, path, contents)
+    return replace(model, name=path.stem, path=path)
 
 
-def load_named(name: str, home: Home) -> Model:
-    path = home.model_path(name)
-    if not path.exists():
-        command = f"people train {name}" + (
-            "" if name in PRESETS else " --data FILE --target COLUMN"
+def open_model(model: Model | StrPath, home: StrPath | None) -> Model:
+    """A model itself, the path of its .safetensors file, or its name under `home`."""
+    if isinstance(model, Model):
+        return model
+    name, folder = os.fspath(model), Home.at(home)
+    if name.endswith(".safetensors"):
+        return load_model(Path(name))
+    if not (path := folder.model_path(name)).exists():
+        others = f" Trained so far: {listed(names)}." if (names := folder.model_names()) else ""
+        raise ModelError(
+            f"{quoted(name)} is not trained yet: no {path}. Run: people train {name}.{others}"
         )
-        others = f" Trained so far: {listed(names)}." if (names := home.model_names()) else ""
-        raise ModelError(f"{quoted(name)} is not trained yet: no {path}. Run: {command}.{others}")
     return load_model(path)
 
 
@@ -59,32 +75,23 @@ def load_model(path: Path) -> Model:
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             document = json.loads((file.metadata() or {})[_KEY])
-            check_version(str(path), document.pop("format_version"))
+            version = stored.check_version(str(path), document.pop("format_version"))
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if document.pop("checksum") != checksum(document, _blobs(arrays)):
+        if document.pop("checksum") != stored.checksum(document, _blobs(arrays)):
             raise ValueError("checksum")
-        return Model(path.stem, path, _contents(document, arrays))
+        extras = {k.removeprefix(_EXTRA): arrays.pop(k) for k in [*arrays] if k.startswith(_EXTRA)}
+        if version == 1:
+            document = stored.migrate_model(document, extras)
+        parts = stored.from_json(document, _Document)
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise ModelError(
             f"{path} is damaged, or is not a people model. Restore it, or train it again."
         ) from error
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error}.") from error
-
-
-def _contents(document: dict[str, Any], arrays: Arrays) -> Contents:
-    run = document["run"]
-    return Contents(
-        card=Card.from_json(document["card"]),
-        architecture=document["architecture"],
-        run=Run(**(run | {"history": [Epoch(**epoch) for epoch in run["history"]]})),
-        origin=Origin.from_json(document["origin"]),
-        weights={name: array for name, array in arrays.items() if not name.startswith(_EXTRA)},
-        extras={
-            name.removeprefix(_EXTRA): array
-            for name, array in arrays.items()
-            if name.startswith(_EXTRA)
-        },
+    warnings = [for_caller(text) for text in parts.run.warnings]
+    return Model(
+        name=path.stem, path=path, warnings=warnings, weights=arrays, extras=extras, **vars(parts)
     )
 
 

@@ -1,48 +1,43 @@
 """Where a model's rows came from, so that they can be found again and proved unchanged."""
 
+import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
-from typing import Any, get_args
 
-from peoplecli.choices import Split
 from peoplecli.errors import DataError
 from peoplecli.files import digest
-from peoplecli.presets import sample_path
 from peoplecli.tables.options import ReadOptions
-from peoplecli.tables.reader import Source, path_of
+from peoplecli.tables.reader import Source, files_of, path_of
 from peoplecli.tables.stream import STDIN
-
-SAMPLE_LABEL = "the bundled sample"
 
 
 @dataclass(frozen=True)
 class DataFile:
-    """`places` are paths to try, from the models folder. `digest` is None for a stream or frame."""
+    """`places` are paths to try, from the models folder, unless it is `bundled` with the package.
+
+    `digest` is None for a stream or a frame, which cannot be read again.
+    """
 
     label: str
     digest: str | None
     places: list[str]
-    sample: Split | None = None
-
-    @staticmethod
-    def label_of(source: Source) -> str:
-        given = path_of(source)
-        return "a frame" if given is None else "stdin" if given == STDIN else Path(given).name
+    bundled: str | None = None
 
     @classmethod
     def of(cls, source: Source, folder: Path) -> "DataFile":
         given = path_of(source)
         if given is None or given == STDIN:
-            return cls(cls.label_of(source), None, [])
-        for split in get_args(Split):
-            if given == sample_path(split):
-                return cls(SAMPLE_LABEL, digest(Path(given)), [], split)
+            return cls(label_of([source]), None, [])
+        if given == bundled_path(Path(given).name):
+            return cls(label_of([source]), digest_of(given), [], Path(given).name)
         path = Path(given).resolve()
         # The relative path survives a move of the whole project; the absolute, of the model.
         same_drive = path.drive == folder.resolve().drive
         relative = [Path(os.path.relpath(path, folder.resolve())).as_posix()] if same_drive else []
-        return cls(cls.label_of(source), digest(path), [*relative, str(path)])
+        return cls(label_of([source]), digest_of(given), [*relative, str(path)])
 
     def find(self, folder: Path) -> str:
         """The file's path, if it still holds the bytes that it held at training."""
@@ -51,10 +46,10 @@ class DataFile:
                 f"The model's rows came from {self.label}, which cannot be read again. "
                 "Give the rows with --data FILE."
             )
-        places = [sample_path(self.sample)] if self.sample else self.places
+        places = [bundled_path(self.bundled)] if self.bundled else self.places
         paths = [path for place in places if (path := (folder / place).resolve()).exists()]
         for path in paths:
-            if digest(path) == self.digest:
+            if digest_of(path) == self.digest:
                 return str(path)
         what = (
             f"{paths[0]} has changed since" if paths else f"{places[-1]} is gone, and was used in"
@@ -65,23 +60,45 @@ class DataFile:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Origin:
-    """With no `test` file, the test rows are those of `data` that the model's holdout marks."""
+    """With no `test` files, the test rows are those of `data` that the model's holdout marks."""
 
-    data: DataFile
-    test: DataFile | None
+    data: list[DataFile]
+    test: list[DataFile]
     options: ReadOptions
-    ignore: list[str]
-    categorical: list[str]
-    numeric: list[str]
-    holdout: float
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Origin":
-        parts: dict[str, Any] = {
-            "data": DataFile(**stored["data"]),
-            "test": stored["test"] and DataFile(**stored["test"]),
-            "options": ReadOptions(**stored["options"]),
-        }
-        return cls(**(stored | parts))
+
+def bundled_path(name: str) -> str:
+    try:
+        return str(files("peoplecli.data") / name)
+    except ModuleNotFoundError:
+        return ""
+
+
+def digest_of(source: Source) -> str | None:
+    """The SHA-256 of a file or of a folder's parts; None for what cannot be read twice."""
+    path = path_of(source)
+    if path is None or path == STDIN:
+        return None
+    if not Path(path).is_dir():
+        return digest(Path(path))
+    parts = [f"{Path(p).relative_to(path).as_posix()} {digest(Path(p))}" for p in files_of(path)]
+    return hashlib.sha256(os.fsencode("\n".join(parts))).hexdigest()
+
+
+def are_same(sources: Sequence[Source], known: Sequence[DataFile]) -> bool:
+    digests = [each.digest for each in known]
+    return None not in digests and list(map(digest_of, sources)) == digests
+
+
+def label_of(sources: Sequence[Source | DataFile]) -> str:
+    """A name for some rows that holds no folder."""
+    first, more = sources[0], f" and {len(sources) - 1} more" if len(sources) > 1 else ""
+    if isinstance(first, DataFile):
+        return first.label + more
+    path = path_of(first)
+    if path is None or path == STDIN:
+        return ("a frame" if path is None else "stdin") + more
+    name = Path(path).absolute().name
+    return ("the bundled sample" if path == bundled_path(name) else name) + more

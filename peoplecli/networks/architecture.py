@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from peoplecli.choices import NetworkName
+from peoplecli.config import NetworkName
 
 # standard: numbers to mean 0 and variance 1. decimal: the articles' scaling, in which numbers are
 # divided by a power of ten and a two-valued column is -1 or +1.

@@ -14,8 +14,9 @@ from peoplecli.networks.encoder import Encoder
 from peoplecli.networks.ensemble import Ensemble
 from peoplecli.networks.mlp import MLP
 from peoplecli.networks.transformer import Transformer
-from peoplecli.schema.columns import Schema
 from peoplecli.schema.rows import Rows
+from peoplecli.schema.schema import Schema
+from peoplecli.tasks import Regression
 
 # A block's widest layer holds about this many floats, to stay in a core's cache. A wide network
 # still gets 512 rows, below which the cost of each call tells, unless memory forbids.
@@ -27,7 +28,8 @@ class Classifier(nn.Module):
 
     def __init__(self, schema: Schema, architecture: Architecture) -> None:
         super().__init__()
-        self.n_classes = len(schema.target.classes)
+        self.n_classes = len(schema.target.classes) or 3
+        self.target = schema.target
         self.encoder = Encoder(schema, architecture)
         self.network = _network(self.encoder, architecture, self.n_classes)
         self.register_buffer("temperature", torch.ones(()))
@@ -37,11 +39,23 @@ class Classifier(nn.Module):
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
         """The arrays of `Rows` to `[classes, N]` probabilities."""
         logits: Tensor = self.network(self.encoder(numbers, codes))
-        return (logits / self.temperature).softmax(dim=0)
+        return self.link(logits)
+
+    def link(self, logits: Tensor) -> Tensor:
+        if not isinstance(self.target, Regression):
+            return (logits / self.temperature).softmax(dim=0)
+        mean = logits[0].double() * self.target.scale + self.target.mean
+        return torch.stack([mean, (logits[1].double().abs() + 0.01) * self.target.scale])
 
     def probabilities(self, rows: Rows) -> Floats:
         """`[N, classes]`, in blocks, for a module in eval mode."""
-        result, step = np.empty((self.n_classes, len(rows)), np.float32), 8 * self.rows_per_run
+        result, step = (
+            np.empty(
+                (self.target.n_outputs, len(rows)),
+                np.float32 if self.target.classes else np.float64,
+            ),
+            8 * self.rows_per_run,
+        )
         with torch.inference_mode():
             for start in range(0, len(rows), step):
                 result[:, start : start + step] = self(*tensors(rows[start : start + step])).numpy()

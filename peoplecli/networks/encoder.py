@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from peoplecli.arrays import Floats
 from peoplecli.networks.architecture import Architecture, Scaling
 from peoplecli.networks.bins import Bins
-from peoplecli.schema.columns import FIRST_LEVEL, MISSING, RARE, UNSEEN, CategoryColumn, Schema
+from peoplecli.schema.columns import CategoryColumn
 from peoplecli.schema.rows import Rows
+from peoplecli.schema.schema import Schema
+from peoplecli.tables.categories import FIRST_LEVEL, MISSING, RARE, UNSEEN
 
 MOST_INDICATORS = 64
 _LARGEST = 1e300  # Leaves room to subtract one bound from another.

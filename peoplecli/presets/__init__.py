@@ -1,53 +1,50 @@
-"""The two built-in tasks: settings for the one pipeline, and the People data they start from."""
+"""The two built-in tasks: settings for the one pipeline. Only the API knows of them."""
 
 from dataclasses import dataclass
-from importlib.resources import files
 
-from peoplecli.choices import LossName, NetworkName, Split
-from peoplecli.presets.layouts import decode_layout
-from peoplecli.presets.people import COLUMNS
-from peoplecli.schema.kinds import Declared
+from peoplecli.config import Article, Declared, LossName, NetworkName, SplitName
+from peoplecli.model.origin import bundled_path
+from peoplecli.schema.dataset import unknown_levels
+from peoplecli.tables.cells import blanked
+from peoplecli.tables.encoded import LEVELS
 from peoplecli.tables.names import normalize
-from peoplecli.tables.reader import Decoder
+from peoplecli.tables.table import Block, Table
+
+# The politics article's names for the same three states.
+_REGIONS = tuple(zip(("eastern", "western", "central"), LEVELS["state"], strict=True))
+COLUMNS = (
+    Declared("sex", LEVELS["sex"]),
+    Declared("age"),
+    Declared("state", LEVELS["state"], ("region",), _REGIONS),
+    Declared("income"),
+    Declared("politics", LEVELS["politics"]),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
     """`rival` is the network and loss that the task's article leaves untested against its own."""
 
-    name: str
     target: str
     network: NetworkName
     loss: LossName
-    rival: tuple[NetworkName, LossName]
-    classic_lr: float
-    classic_epochs: int
-    d_hidden: int = 10
-    columns: tuple[Declared, ...] = COLUMNS
+    rival: tuple[NetworkName, LossName] = ("mlp", "cross-entropy")
+    article: Article
 
 
 PRESETS = {
-    preset.name: preset
-    for preset in (
-        Preset(
-            name="gender",
-            target="sex",
-            network="transformer",
-            loss="cross-entropy",
-            rival=("mlp", "cross-entropy"),
-            classic_lr=0.05,
-            classic_epochs=2_500,
-        ),
-        Preset(
-            name="politics",
-            target="politics",
-            network="mlp",
-            loss="mse",
-            rival=("mlp", "cross-entropy"),
-            classic_lr=0.01,
-            classic_epochs=4_000,
-        ),
-    )
+    "gender": Preset(
+        target="sex",
+        network="transformer",
+        loss="cross-entropy",
+        article=Article(name="gender", columns=COLUMNS, d_hidden=10, lr=0.05, epochs=2_500),
+    ),
+    "politics": Preset(
+        target="politics",
+        network="mlp",
+        loss="mse",
+        article=Article(name="politics", columns=COLUMNS, d_hidden=10, lr=0.01, epochs=4_000),
+    ),
 }
 
 
@@ -57,9 +54,17 @@ def preset_for(name: str, target: str | None) -> Preset | None:
     return preset if preset and (target is None or normalize(target) == preset.target) else None
 
 
-def decoder_for(preset: str | None) -> Decoder | None:
-    return decode_layout if preset else None
+def holds_people(table: Table, block: Block, *, check_levels: bool) -> bool:
+    """Whether a table has the People columns and, if asked, only their categories."""
+    found = [(table.header.find(column.name, column.aliases), column) for column in COLUMNS]
+    if any(at is None for at, _ in found):
+        return False
+    return not check_levels or not any(
+        len(unknown_levels(column, blanked(block.cells[at], table.options.missing)))
+        for at, column in found
+        if column.levels and at in block.cells
+    )
 
 
-def sample_path(split: Split) -> str:
-    return str(files("peoplecli.data") / f"people_{split}.tsv")
+def sample_path(split: SplitName) -> str:
+    return bundled_path(f"people_{split}.tsv")

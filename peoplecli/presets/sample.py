@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from peoplecli.choices import SampleLayout
-from peoplecli.presets.people import COLUMNS, DIVISORS, POLITICS, SEXES, STATES
+from peoplecli.config import SampleLayout
+from peoplecli.presets import COLUMNS
+from peoplecli.tables.encoded import DIVISORS, LEVELS
 from peoplecli.tables.writer import Destination, is_stdout
 
+SEXES, STATES, POLITICS = LEVELS["sex"], LEVELS["state"], LEVELS["politics"]
 _CHUNK = 100_000
 _USUAL_POLITICS = 0.75
 

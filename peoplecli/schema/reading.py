@@ -2,128 +2,144 @@
 
 import difflib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import polars as pl
 
-from peoplecli.arrays import Flags, Integers
+from peoplecli.arrays import Flags
 from peoplecli.errors import DataError
 from peoplecli.events import Advance, Note, Progress
 from peoplecli.messages import counted, listed, quoted
-from peoplecli.schema.columns import MISSING, UNSEEN, Schema
-from peoplecli.schema.lookup import Lookup
+from peoplecli.schema.columns import DateColumn
+from peoplecli.schema.drift import Tally
 from peoplecli.schema.rows import Examples, Rows
-from peoplecli.schema.tally import Tally
-from peoplecli.schema.target import class_lookup, labelled_rows, read_labels
-from peoplecli.tables.cells import as_text, blanked
+from peoplecli.schema.schema import Schema
+from peoplecli.schema.target import check_weights, group_codes, labelled_rows
+from peoplecli.tables.cells import blanked
 from peoplecli.tables.names import normalize
-from peoplecli.tables.table import Block, Fault, Table
+from peoplecli.tables.table import Block, Table
 from peoplecli.tables.values import ValueReader
-
-
-@dataclass(frozen=True)
-class Batch:
-    """The good rows of a block, the cells of the extra columns, and a fault for each bad row."""
-
-    rows: Rows
-    extras: list[pl.Series]
-    lines: Integers
-    faults: list[Fault]
-    tally: Tally
-
-
-def expected_names(schema: Schema) -> list[str]:
-    return [name for column in schema.features for name in (column.name, *column.aliases)]
+from peoplecli.tasks import Regression
 
 
 class RowReader:
-    """Reads the schema's columns, and the `extras` as they were typed.
+    """Reads a table's blocks, and turns each into `Rows`.
 
-    With `labelled`, the first extra is the target, and a row without one may hold anything.
+    Blocks also hold the cells of the `extras`, as they were typed. With `labelled` they hold the
+    target, weights and groups too, and a row without a target may hold anything.
     """
 
     def __init__(
         self, table: Table, schema: Schema, extras: Sequence[str] = (), *, labelled: bool = False
     ) -> None:
         self.table, self.schema = table, schema
-        at = {c.name: table.header.find(c.name, c.aliases) for c in schema.features}
-        if absent := [name for name, position in at.items() if position is None]:
+        header, target = table.header, schema.target
+        found = {c.name: header.find(c.name, c.aliases) for c in schema.in_row_order}
+        if absent := [c.name for c in schema.features if found[c.name] is None]:
             raise _absent(table, absent)
-        self._at = {name: position for name, position in at.items() if position is not None}
+        # Where each of the schema's columns is, in the order of `Rows`.
+        self.positions = [at for at in found.values() if at is not None]
         aliases = {normalize(column.name): column.aliases for column in schema.features}
-        self._extras = [
-            table.header.require(name, aliases.get(normalize(name), ())) for name in extras
-        ]
-        self._lookups = [Lookup(column.codes()) for column in schema.categories]
-        table.points_may_group |= any(column.decimal_comma for column in schema.numbers)
+        self.extras = [header.require(name, aliases.get(normalize(name), ())) for name in extras]
+
+        dated = dict(zip(self.positions, schema.numbers, strict=False))
+        numbers = {
+            at: dated.pop(at) for at, c in list(dated.items()) if not isinstance(c, DateColumn)
+        }
+        floats, texts = set(numbers), {*self.positions[len(schema.numbers) :], *self.extras}
+        table.points_may_group |= any(column.decimal_comma for column in numbers.values())
+        self._target = self._weight = self._group = None
+        if labelled:
+            self._target = header.require(target.name)
+            self._weight = None if schema.weight is None else header.find(schema.weight)
+            self._group = None if schema.group is None else header.find(schema.group)
+            texts |= {at for at in (self._target, self._group) if at is not None}
+            floats |= set() if self._weight is None else {self._weight}
+            if isinstance(target, Regression):
+                floats.add(self._target)
+                table.points_may_group |= target.decimal_comma
         self._values = ValueReader(
             table,
-            numbers=[self._at[c.name] for c in schema.numbers if c.kind == "number"],
-            dates={self._at[c.name]: c.date_order for c in schema.numbers if c.kind == "date"},
-            texts={*(self._at[c.name] for c in schema.categories), *self._extras},
-            truths=[self._at[c.name] for c in schema.numbers if (c.low, c.high) == (0, 1)],
+            numbers=sorted(floats),
+            dates={at: column.date_order for at, column in dated.items()},
+            texts=texts,
+            truths=[at for at, column in numbers.items() if column.is_indicator],
             unused=self._unlabelled if labelled else None,
         )
 
-    def pieces(self) -> Iterator[Callable[[], Batch]]:
-        return (partial(self._batch, piece) for piece in self._values.pieces())
+    def pieces(self) -> Iterator[Callable[[], Block]]:
+        """Each gives a block of the good rows, with a fault for each bad one."""
+        return self._values.pieces()
 
     def notes(self) -> list[str]:
         return self.table.notes() + self._values.notes
 
-    def read_all(self, progress: Progress) -> Batch:
-        """Every row at once. The first bad one is an error."""
-        batches, tally = [], Tally.empty(self.schema)
+    def rows(self, block: Block) -> Rows:
+        split = len(self.schema.numbers)
+        strings = zip(self.schema.in_row_order[split:], self.positions[split:], strict=True)
+        columns = [
+            *(block.floats[at] for at in self.positions[:split]),
+            *(column.encode(self._cells(block, at)) for column, at in strings),
+        ]
+        return self.schema.rows(columns, len(block.lines))
+
+    def tally(self, block: Block, rows: Rows) -> Tally:
+        cells = [block.cells[at] for at in self.positions]
+        return Tally.of(self.schema.in_row_order, rows.columns, cells)
+
+    def read_all(self, progress: Progress) -> tuple[Rows, Block, Tally]:
+        """Every row, with a block of the columns that are not features. A bad row is an error."""
+        others = {*self.extras, self._target, self._weight, self._group}
+        parts, blocks, tally = [], [], Tally.empty(self.schema.in_row_order)
         for piece in self.pieces():
-            batches.append(piece())
-            self.table.raise_first(batches[-1].faults)
-            tally += batches[-1].tally
+            block = piece()
+            self.table.raise_first(block.faults)
+            parts.append(self.rows(block))
+            tally += self.tally(block, parts[-1])
+            cells = {at: own for at, own in block.cells.items() if at in others}
+            floats = {at: own for at, own in block.floats.items() if at in others}
+            blocks.append(Block(cells, block.lines, [], floats))
             progress(Advance("Reading", self.table.share_read() or 0, 1))
         if not tally.rows:
             raise self.table.no_rows()
         for note in self.notes():
             progress(Note(note))
-        extras = [pl.concat(cells) for cells in zip(*(b.extras for b in batches), strict=True)]
-        lines = np.concatenate([batch.lines for batch in batches])
-        return Batch(Rows.joined([batch.rows for batch in batches]), extras, lines, [], tally)
+        whole = Block(
+            {at: pl.concat([each.cells[at] for each in blocks]) for at in cells},
+            np.concatenate([each.lines for each in blocks]),
+            [],
+            {at: np.concatenate([each.floats[at] for each in blocks]) for at in floats},
+        )
+        return Rows.concatenate(parts), whole, tally
+
+    def read_examples(self, progress: Progress) -> tuple[Examples, Block, Tally]:
+        """The rows that have a target, with a block of their `extras`."""
+        assert self._target is not None
+        table, schema = self.table, self.schema
+        rows, block, tally = self.read_all(progress)
+        answers = self._cells(block, self._target)
+        if isinstance(schema.target, Regression):
+            answers = pl.Series(block.floats[self._target])
+        kept = labelled_rows(table.name, schema.target, answers, progress)
+        lines, weights, groups = block.lines[kept], None, None
+        if self._weight is not None:
+            name = table.header.names[self._weight]
+            weights = check_weights(table, name, block.floats[self._weight][kept], lines)
+        elif schema.weight is not None:
+            text = f"{table.name} has no weight {quoted(schema.weight)}, so its rows count equally."
+            progress(Note(text, warning=True))
+        if self._group is not None:
+            groups = group_codes(self._cells(block, self._group).gather(kept))
+        targets = schema.target.encode(table, answers.gather(kept), lines)
+        extras = Block({at: block.cells[at].gather(kept) for at in self.extras}, lines)
+        return Examples(rows[kept], targets, weights, groups), extras, tally
+
+    def _cells(self, block: Block, at: int) -> pl.Series:
+        return blanked(block.cells[at], self.table.options.missing)
 
     def _unlabelled(self, block: Block) -> Flags:
-        cells = blanked(block.cells[self._extras[0]], self.table.options.missing)
-        empty: Flags = class_lookup(self.schema.target.classes)(cells) == MISSING
-        return empty
-
-    def _batch(self, piece: Callable[[], Block]) -> Batch:
-        block, missing = piece(), self.table.options.missing
-        cells = [blanked(block.cells[self._at[c.name]], missing) for c in self.schema.categories]
-        rows = Rows.of(
-            [block.floats[self._at[column.name]] for column in self.schema.numbers],
-            [lookup(column) for lookup, column in zip(self._lookups, cells, strict=True)],
-            len(block.lines),
-        )
-        tally = Tally.of(self.schema, rows)
-        for column, texts, codes in zip(self.schema.categories, cells, rows.codes, strict=True):
-            if tally.histograms[column.name][UNSEEN]:
-                first = texts.gather([int(np.argmax(codes == UNSEEN))])
-                tally.examples[column.name] = as_text(first)[0].strip()
-        return Batch(
-            rows, [block.cells[at] for at in self._extras], block.lines, block.faults, tally
-        )
-
-
-def read_examples(
-    table: Table, schema: Schema, progress: Progress, by: str | None = None
-) -> tuple[Examples, pl.Series | None, Tally]:
-    """The labelled rows of a table, their cells in the column `by`, and a tally of their values."""
-    target = schema.target
-    extras = [target.name] if by is None else [target.name, by]
-    batch = RowReader(table, schema, extras, labelled=True).read_all(progress)
-    answers, *others = (blanked(cells, table.options.missing) for cells in batch.extras)
-    labels = read_labels(table, target.name, target.classes, answers, batch.lines)
-    rows = labelled_rows(table.name, target.name, labels, progress)
-    groups = others[0].gather(rows) if others else None
-    return Examples(batch.rows, labels)[rows], groups, batch.tally
+        assert self._target is not None
+        return self.schema.target.is_missing(self._cells(block, self._target))
 
 
 def _absent(table: Table, names: list[str]) -> DataError:

@@ -1,56 +1,76 @@
 """Rows as the networks and the exported graph take them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from peoplecli.arrays import Floats, Integers
+from peoplecli.arrays import Array, Floats, Integers, Strings
 
 
 @dataclass(frozen=True)
 class Rows:
     """Rows run along the last axis, so that each column is one run of memory.
 
-    numbers: float64 `[number columns, N]`, in the user's units, NaN for missing.
+    numbers: float64 `[number and date columns, N]`, in the user's units, NaN for missing.
     codes: int32 `[category columns, N]`.
+    texts: `[text columns, N]` strings as they were typed, empty for missing.
     """
 
     numbers: Floats
     codes: Integers
+    texts: Strings
 
     @classmethod
-    def of(cls, numbers: Sequence[Floats], codes: Sequence[Integers], n_rows: int) -> "Rows":
+    def of(
+        cls, numbers: Sequence[Any], codes: Sequence[Any], texts: Sequence[Any], n_rows: int
+    ) -> "Rows":
         return cls(
             np.array(numbers, dtype=np.float64).reshape(len(numbers), n_rows),
             np.array(codes, dtype=np.int32).reshape(len(codes), n_rows),
+            np.array(texts, dtype=object).reshape(len(texts), n_rows),
         )
 
     @classmethod
-    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
-        return cls(
-            np.concatenate([part.numbers for part in parts], axis=1),
-            np.concatenate([part.codes for part in parts], axis=1),
-        )
+    def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
+        blocks = zip(*(part.arrays for part in parts), strict=True)
+        return cls(*(np.concatenate(arrays, axis=1) for arrays in blocks))
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        return self.numbers, self.codes, self.texts
+
+    @property
+    def columns(self) -> list[Array]:
+        """A view of each column, in the order of `Schema.in_row_order`."""
+        return [*self.numbers, *self.codes, *self.texts]
+
+    def map(self, function: Callable[[Array], Array]) -> "Rows":
+        return Rows(*map(function, self.arrays))
 
     def __len__(self) -> int:
         return int(self.numbers.shape[1])
 
     def __getitem__(self, rows: slice | Integers) -> "Rows":
-        return Rows(
-            np.ascontiguousarray(self.numbers[:, rows]), np.ascontiguousarray(self.codes[:, rows])
-        )
+        return self.map(lambda array: np.ascontiguousarray(array[:, rows]))
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Rows with the index of each one's true class."""
+    """Rows with their targets: class indices, or float64 in the user's units.
+
+    Rows of one of the `groups`, such as one customer's, are not independent of each other.
+    """
 
     rows: Rows
-    labels: Integers
+    targets: Array
+    weights: Floats | None = None
+    groups: Integers | None = None
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.targets)
 
     def __getitem__(self, rows: slice | Integers) -> "Examples":
-        return Examples(self.rows[rows], self.labels[rows])
+        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
+        return Examples(self.rows[rows], self.targets[rows], weights, groups)  # type: ignore[arg-type]

@@ -17,10 +17,12 @@ from typing import Any
 from peoplecli import __version__
 from peoplecli.errors import PeopleError, UsageError
 from peoplecli.files import Staging
+from peoplecli.inference.engines import OnnxEngine
+from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import quoted, shortened
-from peoplecli.scoring.runtime import OnnxEngine
-from peoplecli.scoring.settings import Settings
+from peoplecli.model.export_file import ExportFile
 from peoplecli.scoring.shards import Outcome, Shard, score_shard
+from peoplecli.scoring.stream import Settings
 
 _POLL_SECONDS = 0.1
 _CONNECT_SECONDS = 4
@@ -202,8 +204,8 @@ def _lost(cause: str) -> PeopleError:
 
 
 @lru_cache(maxsize=2)
-def _engine(export: bytes) -> OnnxEngine:
-    return OnnxEngine(export, "The model sent to the cluster")
+def _predictor(export: bytes) -> Predictor:
+    return Predictor(OnnxEngine(ExportFile.parse(export, "The model sent to the cluster")))
 
 
 def _score_staged(shard: Shard, settings: Settings, skip_existing: bool, export: bytes) -> Outcome:
@@ -217,7 +219,7 @@ def _score_staged(shard: Shard, settings: Settings, skip_existing: bool, export:
     stop_if_abandoned()
     # One thread: Dask already runs a task on each of a worker's cores.
     return score_shard(
-        _engine(export),
+        _predictor(export),
         shard,
         settings,
         skip_existing=skip_existing,

@@ -7,14 +7,13 @@ from pathlib import Path
 from peoplecli.errors import DataError
 from peoplecli.events import Advance, Progress
 from peoplecli.files import Staging
+from peoplecli.inference.engines import OnnxEngine
+from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import counted
 from peoplecli.scoring.cluster import score_on_cluster
-from peoplecli.scoring.output import Reject, rejects_to, score_into
 from peoplecli.scoring.plan import Plan
-from peoplecli.scoring.runtime import Engine, OnnxEngine
-from peoplecli.scoring.settings import Settings
 from peoplecli.scoring.shards import Outcome, Shard, score_shard
-from peoplecli.scoring.stream import Scorer
+from peoplecli.scoring.stream import Reject, Scorer, Settings, rejects_to
 from peoplecli.scoring.totals import ScoreSummary, Totals
 from peoplecli.tables.reader import Source, path_of
 from peoplecli.tables.stream import STDIN
@@ -23,9 +22,9 @@ from peoplecli.tables.writer import Destination
 
 class ScoringRun:
     def __init__(
-        self, engine: Engine, plan: Plan, settings: Settings, threads: int, progress: Progress
+        self, predictor: Predictor, plan: Plan, settings: Settings, threads: int, progress: Progress
     ) -> None:
-        self._engine, self._plan, self._settings = engine, plan, settings
+        self._predictor, self._plan, self._settings = predictor, plan, settings
         self._threads, self._progress = threads, progress
         self._meter = _Meter(plan, progress)
 
@@ -33,7 +32,7 @@ class ScoringRun:
         self, *, skip_existing: bool, cluster: str | None, staging: Staging | None = None
     ) -> ScoreSummary:
         """Given `staging`, the outputs wait in it until the caller commits them."""
-        started, card, skipped = time.perf_counter(), self._engine.card, 0
+        started, card, skipped = time.perf_counter(), self._predictor.card, 0
         with rejects_to(self._plan.rejects, escape=self._settings.escape) as reject:
             if self._plan.shards:
                 outcomes = {
@@ -49,16 +48,17 @@ class ScoringRun:
                 f"Every row was bad ({counted(totals.rejected, 'row')}), so nothing was scored. "
                 f"The first: {totals.first_rejection}"
             )
-        for note in totals.closing_notes(card):
+        summary = totals.summary(card, self._plan.outputs, skipped, time.perf_counter() - started)
+        for note in (*totals.reading_notes(card), *summary.notes()):
             self._progress(note)
-        return totals.summary(card, self._plan.outputs, skipped, time.perf_counter() - started)
+        return summary
 
     def _streamed(self, reject: Reject, staging: Staging | None) -> Totals:
         output = self._plan.output
         staged = staging.add(output) if staging and output else None
         destination = Destination(output, self._settings.escape, staged)
-        return score_into(
-            Scorer(self._engine, self._settings, destination),
+        return Scorer(self._predictor, self._settings).score_into(
+            destination,
             self._plan.sources,
             threads=self._threads,
             reject=reject,
@@ -69,8 +69,8 @@ class ScoringRun:
         self, skip_existing: bool, cluster: str | None, staging: Staging | None
     ) -> Iterator[tuple[Shard, Outcome]]:
         shards, settings = self._plan.shards, self._settings
-        if cluster is not None and isinstance(self._engine, OnnxEngine):
-            export = self._engine.content
+        if cluster is not None and isinstance(engine := self._predictor.engine, OnnxEngine):
+            export = engine.export.content
             for shard, outcome in score_on_cluster(
                 cluster, export, shards, settings, skip_existing=skip_existing, staging=staging
             ):
@@ -80,7 +80,7 @@ class ScoringRun:
         for shard in shards:
             shard = shard.staged_in(staging) if staging else shard
             outcome = score_shard(
-                self._engine,
+                self._predictor,
                 shard,
                 settings,
                 skip_existing=skip_existing,
@@ -92,7 +92,7 @@ class ScoringRun:
             yield shard, outcome
 
     def _gathered(self, outcomes: dict[Path, tuple[Shard, Outcome]], reject: Reject) -> Totals:
-        totals = Totals.empty(self._engine.card)
+        totals = Totals.empty(self._predictor.card)
         for output in self._plan.outputs:
             shard, outcome = outcomes[output]
             own = outcome.totals

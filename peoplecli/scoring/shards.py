@@ -12,15 +12,13 @@ from pathlib import Path
 import polars as pl
 
 from peoplecli.files import Staging, digest, write_bytes
-from peoplecli.model.card import checksum
-from peoplecli.scoring.output import REJECT_COLUMNS, OnBlock, rejects_to, score_into
-from peoplecli.scoring.runtime import Engine
-from peoplecli.scoring.settings import Settings
-from peoplecli.scoring.stream import Scorer
+from peoplecli.inference.predictor import Predictor
+from peoplecli.model.origin import digest_of
+from peoplecli.model.stored import checksum, from_json, to_json
+from peoplecli.scoring.stream import REJECT_COLUMNS, OnBlock, Scorer, Settings, rejects_to
 from peoplecli.scoring.totals import Totals
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import open_table
-from peoplecli.tables.stream import STDIN
 from peoplecli.tables.writer import Destination
 
 
@@ -74,7 +72,7 @@ class Outcome:
 
 
 def score_shard(
-    engine: Engine,
+    predictor: Predictor,
     shard: Shard,
     settings: Settings,
     *,
@@ -82,16 +80,16 @@ def score_shard(
     threads: int,
     on_block: OnBlock,
 ) -> Outcome:
-    digests = [None if path == STDIN else digest(Path(path)) for path in shard.inputs]
-    job = checksum([engine.card.fingerprint, engine.name, asdict(settings), digests])
+    digests = [digest_of(path) for path in shard.inputs]
+    engine = type(predictor.engine).__name__
+    job = checksum([predictor.card.fingerprint, engine, asdict(settings), digests])
     if skip_existing and None not in digests and (earlier := _earlier_totals(shard, job)):
         return Outcome(earlier, skipped=True)
     destination = Destination(shard.output, settings.escape, shard.staged.get(shard.output))
-    scorer = Scorer(engine, settings, destination)
     rejects = shard.rejects if settings.on_error == "skip" else None
     with rejects_to(rejects, escape=False, staged=shard.staged.get(shard.rejects)) as reject:
-        totals = score_into(
-            scorer,
+        totals = Scorer(predictor, settings).score_into(
+            destination,
             shard.inputs,
             threads=threads,
             reject=reject,
@@ -100,7 +98,7 @@ def score_shard(
         )
     if not totals.all_bad:
         output = digest(shard.latest(shard.output))
-        receipt = {"job": job, "output": output, "totals": totals.to_json()}
+        receipt = {"job": job, "output": output, "totals": to_json(totals)}
         write_bytes(shard.receipt, json.dumps(receipt).encode(), shard.staged.get(shard.receipt))
     return Outcome(totals, skipped=False)
 
@@ -108,7 +106,7 @@ def score_shard(
 def _earlier_totals(shard: Shard, job: str) -> Totals | None:
     try:
         receipt = json.loads(shard.receipt.read_bytes())
-        totals = Totals.from_json(receipt["totals"])
+        totals = from_json(receipt["totals"], Totals)
         current = receipt["job"] == job and receipt["output"] == digest(shard.output)
     except (OSError, ValueError, KeyError, TypeError):
         return None

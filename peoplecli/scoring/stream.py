@@ -1,100 +1,226 @@
-"""Scores one table: this thread reads and writes, while others parse, infer and format."""
+"""Scores tables into one output: this thread reads and writes; others parse, infer and format."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from peoplecli.arrays import Floats, Integers
-from peoplecli.schema.reading import Batch, RowReader
-from peoplecli.scoring.runtime import Engine
-from peoplecli.scoring.settings import Settings
+from peoplecli.arrays import Floats
+from peoplecli.config import OnError, check_choice
+from peoplecli.errors import DataError, UsageError
+from peoplecli.inference.engines import no_outputs
+from peoplecli.inference.predictor import Predictor, check_reasons
+from peoplecli.inference.reasons import reason_text
+from peoplecli.messages import listed, printable, quoted
+from peoplecli.schema.reading import RowReader
+from peoplecli.schema.rows import Rows
 from peoplecli.scoring.totals import Totals
 from peoplecli.tables.cells import as_text
-from peoplecli.tables.reader import Source
-from peoplecli.tables.table import Fault, Table
-from peoplecli.tables.text import BLOCK_BYTES
+from peoplecli.tables.names import normalize
+from peoplecli.tables.options import ReadOptions
+from peoplecli.tables.reader import BLOCK_BYTES, Source
+from peoplecli.tables.table import Block, Fault, Table
 from peoplecli.tables.writer import Destination
 
+REJECT_COLUMNS = {"file": pl.String, "line": pl.Int64, "column": pl.String, "cause": pl.String}
+# Reasons cost so much more than reading that even a small file is worth sharing out.
+_ROWS_PER_JOB_WITH_REASONS = 1_000
+
+Reject = Callable[[pl.DataFrame], None]
+# Called with a source, the share of it that is read (if known), and the rows just scored.
+OnBlock = Callable[[Source, float | None, int], None]
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
-class Scored:
-    """One block's output, and how far through its table reading has come."""
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What a scoring run writes for each row."""
 
+    keep: Sequence[str] = ()
+    keep_all: bool = False
+    threshold: float | None = None
+    coverage: float | None = None
+    reasons: int = 0
+    on_error: OnError = "stop"
+    escape: bool = True
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+
+@dataclass(frozen=True)
+class _Scored:
     content: bytes
     totals: Totals
     faults: list[Fault]
     table: Table
 
 
-class Scorer:
-    def __init__(self, engine: Engine, settings: Settings, destination: Destination) -> None:
-        self.engine, self.settings, self.destination = engine, settings, destination
-        self.columns = [*settings.keep, *settings.result_columns(engine.card)]
-        self._target = engine.card.schema.target
-        self._labels = pl.Series(self._target.classes, dtype=pl.Enum(self._target.classes))
-        coverage = settings.coverage
-        self._floor = None if coverage is None else engine.card.set_floor(coverage)
+class _NothingScored(Exception):
+    """Leaves the earlier output in place when every row was bad."""
 
-    def blocks(self, source: Source, threads: int) -> Generator[Scored]:
+
+class Scorer:
+    """Maps a `Predictor` over blocks. Making one checks the settings against the model."""
+
+    def __init__(self, predictor: Predictor, settings: Settings) -> None:
+        check_choice("--on-error", settings.on_error, OnError)
+        if settings.keep and settings.keep_all:
+            raise UsageError("--keep-all keeps every column, so leave --keep out.")
+        self._predictor, self._settings, self._card = predictor, settings, predictor.card
+        self._target = predictor.schema.target.with_threshold(settings.threshold)
+        self._cutoffs = predictor.card.cutoffs(settings.coverage)
+        self._results = [
+            *self._target.columns(no_outputs(predictor.schema), self._cutoffs),
+            *(f"reason_{rank + 1}" for rank in range(check_reasons(settings.reasons))),
+        ]
+        self._kept = self._checked(list(settings.keep), "--keep")
+
+    def score_into(
+        self,
+        destination: Destination,
+        sources: Sequence[Source],
+        *,
+        threads: int,
+        reject: Reject,
+        on_block: OnBlock,
+        even_if_all_bad: bool = False,
+    ) -> Totals:
+        totals, write = Totals.empty(self._card), None
+        with suppress(_NothingScored), ExitStack() as stack:
+            for at, source in enumerate(sources):
+                with closing(self._blocks(source, destination, threads, first=not at)) as blocks:
+                    for scored in blocks:
+                        if write is None:  # Only now are the columns of --keep-all known.
+                            columns = [*self._kept, *self._results]
+                            write = stack.enter_context(destination.open(columns))
+                            totals.escaped = destination.header(columns).escaped
+                        if scored.content:
+                            write(scored.content)
+                        if scored.faults:
+                            reject(_rejects(scored.table, scored.faults))
+                        totals.add(scored.totals)
+                        on_block(source, scored.table.share_read(), scored.totals.tally.rows)
+            if totals.all_bad and not even_if_all_bad:
+                raise _NothingScored
+        return totals
+
+    def _checked(self, kept: list[str], flag: str) -> list[str]:
+        taken = set(map(normalize, self._results))
+        for name in kept:
+            if normalize(name) in taken:
+                raise UsageError(
+                    f"{flag} would give the output two columns named {quoted(name)}. "
+                    "Rename the input column, or name the columns to keep, each once."
+                )
+            taken.add(normalize(name))
+        return kept
+
+    def _keep_all(self, table: Table, *, first: bool) -> None:
+        names = [table.header.names[at] for at in table.header.distinct()]
+        if first:
+            self._kept = self._checked(names, "--keep-all")
+        elif extra := set(map(normalize, names)) - set(map(normalize, self._kept)):
+            raise DataError(
+                f"{table.name} has columns that the first file lacks: {listed(sorted(extra))}. "
+                "--keep-all would lose them, so score into a folder with -o DIR/."
+            )
+
+    def _blocks(
+        self, source: Source, destination: Destination, threads: int, *, first: bool
+    ) -> Generator[_Scored]:
         """The table's blocks in order, and last an empty one that carries the reader's notes."""
-        card, settings = self.engine.card, self.settings
+        card, settings = self._card, self._settings
         # Output grows with the classes, so many classes get small blocks.
-        block_bytes = max(BLOCK_BYTES * 4 // max(len(self._labels), 4), 1 << 13)
+        block_bytes = max(BLOCK_BYTES * 4 // max(self._target.n_outputs, 4), 1 << 13)
         with card.open(source, settings.options, settings.keep, block_bytes) as table:
-            reader = RowReader(table, card.schema, settings.keep)
-            jobs = (partial(self._score, table, piece) for piece in reader.pieces())
+            if settings.keep_all:
+                self._keep_all(table, first=first)
+            # A reason quotes its cell as it was typed.
+            quoted_columns = [c.name for c in card.schema.in_row_order if settings.reasons]
+            reader = RowReader(table, card.schema, [*self._kept, *quoted_columns])
+            pieces = _in_slices(reader.pieces()) if settings.reasons else reader.pieces()
+            jobs = (partial(self._score, reader, destination, piece) for piece in pieces)
             for scored in _in_order(jobs, threads):
                 if settings.on_error == "stop":
                     table.raise_first(scored.faults)
                 yield scored
-            closing = Totals.empty(card)
-            closing.notes = reader.notes()
-            kept = [pl.Series(dtype=pl.String)] * len(settings.keep)
-            none = self._frame(kept, np.empty((0, len(self._labels)), np.float32))[0]
-            yield Scored(self.destination.render(none).content, closing, [], table)
+            totals, nothing = Totals.empty(card), pl.Series(dtype=pl.String)
+            totals.notes = reader.notes()
+            rows = card.schema.background(0)
+            frame = self._frame([nothing] * len(reader.extras), rows, no_outputs(card.schema))
+            yield _Scored(destination.render(frame).content, totals, [], table)
 
-    def _score(self, table: Table, piece: Callable[[], Batch]) -> Scored:
-        batch = piece()
-        frame, counts = self._frame(batch.extras, self.engine.probabilities(batch.rows))
-        rendered = self.destination.render(frame)
-        first = str(table.error(batch.faults[0])) if batch.faults else None
-        totals = Totals(batch.tally, counts, len(batch.faults), rendered.escaped, first)
-        return Scored(rendered.content, totals, batch.faults, table)
+    def _score(
+        self, reader: RowReader, destination: Destination, piece: Callable[[], Block]
+    ) -> _Scored:
+        rows = reader.rows(block := piece())
+        outputs = self._predictor.outputs(rows)
+        frame = self._frame([block.cells[at] for at in reader.extras], rows, outputs)
+        rendered = destination.render(frame)
+        totals = Totals.of(self._card, reader.tally(block, rows), outputs, frame["prediction"])
+        totals.rejected, totals.escaped = len(block.faults), rendered.escaped
+        if block.faults:
+            totals.first_rejection = reader.table.error(block.faults[0]).args[0]
+        return _Scored(rendered.content, totals, block.faults, reader.table)
 
-    def _frame(self, kept: list[pl.Series], probabilities: Floats) -> tuple[pl.DataFrame, Integers]:
-        chosen = self._target.decide(probabilities, self.settings.threshold)
+    def _frame(self, extras: list[pl.Series], rows: Rows, outputs: Floats) -> pl.DataFrame:
+        texts = [as_text(cells.alias("")) for cells in extras]
         columns = [
-            *(_empty_as_null(as_text(cells)) for cells in kept),
-            self._labels.gather(pl.Series(chosen.astype(np.uint32))),
-            *(pl.Series(column) for column in probabilities.T),
+            *map(_empty_as_null, texts[: len(self._kept)]),
+            *self._target.columns(outputs, self._cutoffs).values(),
         ]
-        if self._floor is not None:
-            columns.append(self._sets(probabilities, self._floor))
-        frame = pl.DataFrame(dict(zip(self.columns, columns, strict=True)))
-        return frame, np.bincount(chosen, minlength=len(self._labels))
+        if self._settings.reasons:
+            cells = [own.to_list() for own in texts[len(self._kept) :]]
+            names = [column.name for column in self._card.schema.in_row_order]
+            for ranked in self._predictor.reasons.strongest(rows, outputs, self._settings.reasons):
+                named = [
+                    None if at < 0 else reason_text(names[at], cells[at][row])
+                    for row, at in enumerate(ranked.tolist())
+                ]
+                columns.append(pl.Series(named, dtype=pl.String))
+        return pl.DataFrame(dict(zip([*self._kept, *self._results], columns, strict=True)))
 
-    def _sets(self, probabilities: Floats, floor: float) -> pl.Series:
-        inside = pl.DataFrame({str(at): p >= floor for at, p in enumerate(probabilities.T)})
-        members = [
-            pl.when(pl.col(str(at))).then(pl.lit(label))
-            for at, label in enumerate(self._target.classes)
-        ]
-        joined = inside.select(pl.concat_str(members, separator="|", ignore_nulls=True))
-        return _empty_as_null(joined.to_series())
+
+@contextmanager
+def rejects_to(path: Path | None, *, escape: bool, staged: Path | None = None) -> Iterator[Reject]:
+    if path is None:
+        yield lambda rows: None
+        return
+    destination = Destination(path, escape, staged)
+    with destination.open(list(REJECT_COLUMNS)) as write:
+        yield lambda rows: write(destination.render(rows).content)
+        write(destination.render(pl.DataFrame(schema=REJECT_COLUMNS)).content)
+
+
+def _rejects(table: Table, faults: list[Fault]) -> pl.DataFrame:
+    places = [table.locate(fault.line) for fault in faults]
+    rows = [
+        (printable(file.name), line, fault.column, fault.cause)
+        for (file, line), fault in zip(places, faults, strict=True)
+    ]
+    return pl.DataFrame(rows, schema=REJECT_COLUMNS, orient="row")
 
 
 def _empty_as_null(text: pl.Series) -> pl.Series:
     """polars would write an empty string as a pair of quotes."""
     empty = text == ""
     return text.set(empty.fill_null(False), None) if empty.any() else text
+
+
+def _in_slices(pieces: Iterable[Callable[[], Block]]) -> Iterator[Callable[[], Block]]:
+    for piece in pieces:
+        block = piece()
+        for start in range(0, max(len(block.lines), 1), _ROWS_PER_JOB_WITH_REASONS):
+            rows = slice(start, start + _ROWS_PER_JOB_WITH_REASONS)
+            cells = {at: own[rows] for at, own in block.cells.items()}
+            floats = {at: np.ascontiguousarray(own[rows]) for at, own in block.floats.items()}
+            yield partial(Block, cells, block.lines[rows], [] if start else block.faults, floats)
 
 
 def _in_order(jobs: Iterable[Callable[[], _T]], threads: int) -> Iterator[_T]:

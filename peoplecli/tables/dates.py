@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Floats
-from peoplecli.choices import DateOrder
+from peoplecli.config import DateOrder
 from peoplecli.tables.cells import Parsed, Readings, as_text, is_missing
 
 ORDERS: tuple[DateOrder, DateOrder] = ("dmy", "mdy")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 
-from peoplecli.choices import DateOrder, check_choice
+from peoplecli.config import DateOrder, check_choice
 from peoplecli.errors import UsageError
 from peoplecli.messages import quoted
 

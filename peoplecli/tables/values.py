@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Flags, Integers
-from peoplecli.choices import DateOrder
+from peoplecli.config import DateOrder
 from peoplecli.messages import quoted
 from peoplecli.tables.cells import Parsed, as_text, blanked
 from peoplecli.tables.dates import read_dates, settle_order

@@ -1,1 +1,1 @@
-"""From a table to a saved model."""
+"""From a table in memory to a model, and the cross-validation of that."""

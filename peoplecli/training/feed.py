@@ -16,7 +16,10 @@ class Feed:
 
     def __init__(self, encoder: Encoder, examples: Examples) -> None:
         self._encoder, self._rows = encoder, examples.rows
-        self._labels = torch.from_numpy(examples.labels).long()
+        self._labels = torch.from_numpy(examples.targets.copy())
+        self._labels = (
+            self._labels.float() if self._labels.is_floating_point() else self._labels.long()
+        )
         self._cache = None
         if len(examples) * (2 * encoder.n_numbers + encoder.n_indicators) <= _MOST_CACHED_FLOATS:
             parts = map(self._encoded, torch.arange(len(examples)).split(_ENCODED_AT_ONCE))

@@ -2,24 +2,27 @@
 
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from peoplecli.arrays import Integers
+from peoplecli.arrays import Array, Floats, Integers
+from peoplecli.config import Config
 from peoplecli.errors import ModelError
 from peoplecli.events import Advance, Epoch, Progress
+from peoplecli.networks.architecture import Architecture
 from peoplecli.networks.classifier import Classifier, one_thread, tensors
 from peoplecli.networks.encoder import Inputs
-from peoplecli.schema.columns import Schema
 from peoplecli.schema.rows import Examples
+from peoplecli.schema.schema import Schema
+from peoplecli.tasks import Regression
 from peoplecli.training.feed import Feed
-from peoplecli.training.folds import stratified_folds, stratified_sample
 from peoplecli.training.losses import mean_loss
 from peoplecli.training.optimiser import Optimiser
-from peoplecli.training.recipes import Recipe
+from peoplecli.training.recipes import Recipe, recipe_for
+from peoplecli.training.splits import Splitter
 from peoplecli.training.stopping import EarlyStopping
 
 _SAMPLE_ROWS = 4_000
@@ -27,17 +30,26 @@ _SAMPLE_ROWS = 4_000
 
 @dataclass(frozen=True)
 class Fitted:
-    classifier: Classifier
+    architecture: Architecture
+    weights: dict[str, Array]
     history: list[Epoch]
     best_epoch: int | None
+    validation_rows: Integers
+    validation_outputs: Floats
 
 
-def fit(
-    schema: Schema, examples: Examples, recipe: Recipe, seed: int, progress: Progress
+def fit_network(
+    schema: Schema, examples: Examples, splitter: Splitter, config: Config, progress: Progress
 ) -> Fitted:
+    recipe, seed = recipe_for(config, len(examples)), config.seed
+    if isinstance(schema.target, Regression):
+        standard = (examples.targets - schema.target.mean) / schema.target.scale
+        examples = replace(examples, targets=standard)
     with one_thread(), torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
-        return _Training(schema, examples, recipe, np.random.default_rng(seed), progress).run()
+        return _Training(
+            schema, examples, splitter, recipe, np.random.default_rng(seed), progress
+        ).run()
 
 
 class _Training:
@@ -45,6 +57,7 @@ class _Training:
         self,
         schema: Schema,
         examples: Examples,
+        splitter: Splitter,
         recipe: Recipe,
         random: np.random.Generator,
         progress: Progress,
@@ -55,7 +68,8 @@ class _Training:
         classifier.encoder.fit(examples.rows)
         classifier.network.prepare(classifier.encoder(*tensors(self.sample)))
         self.feed = Feed(classifier.encoder, examples)
-        self.rows, validation = _cut(examples.labels, recipe, random)
+        self.rows, validation = _cut(splitter, recipe, random)
+        self.validation = validation
         # Batches of nearly equal size: a last one of a row or two would be all noise.
         self.steps = math.ceil(self.rows.shape[1] / recipe.batch_size)
         self.optimiser = Optimiser(classifier.network, recipe, self.steps * recipe.epochs)
@@ -70,7 +84,15 @@ class _Training:
             validation_loss = self.stopping.after_epoch(epoch) if self.stopping else None
             self._check_finite(validation_loss or 0.0, epoch)
             best = self.stopping is not None and self.stopping.best_epoch == epoch
-            history.append(Epoch(epoch, loss, accuracy, validation_loss, best))
+            history.append(
+                Epoch(
+                    epoch,
+                    loss,
+                    accuracy if self.classifier.target.classes else None,
+                    validation_loss,
+                    best,
+                )
+            )
             self.progress(history[-1])
         if self.stopping:
             self.stopping.restore_best()
@@ -78,7 +100,14 @@ class _Training:
         self._check_finite(
             float(self.classifier.probabilities(self.sample[:200]).sum()), len(history)
         )
-        return Fitted(self.classifier, history, self.stopping.best_epoch if self.stopping else None)
+        weights = {name: tensor.numpy() for name, tensor in self.classifier.state_dict().items()}
+        rows, outputs = self.validation.flatten().numpy(), np.empty((0, 2))
+        if self.stopping:
+            outputs = self.classifier.link(
+                self.stopping.best_logits[:, 0].transpose(0, 1).flatten(1)
+            ).T.numpy()
+        kept = self.stopping.best_epoch if self.stopping else None
+        return Fitted(self.recipe.architecture, weights, history, kept, rows, outputs)
 
     def _last_epoch(self) -> int:
         return min(self.recipe.epochs, self.stopping.last_epoch if self.stopping else sys.maxsize)
@@ -122,16 +151,15 @@ class _Training:
             )
 
 
-def _cut(labels: Integers, recipe: Recipe, random: np.random.Generator) -> tuple[Tensor, Tensor]:
+def _cut(splitter: Splitter, recipe: Recipe, random: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Each fold's training rows and validation rows, as `[folds, N]` row numbers."""
     n_folds = recipe.architecture.n_folds
-    held = np.zeros((n_folds, len(labels)), dtype=bool)
-    if n_folds > 1:
-        n_parts = round(1 / recipe.validation)
-        parts = stratified_folds(labels, n_parts, random)
-        for fold, own in enumerate(held):
-            own[np.flatnonzero(parts == fold)[: len(labels) // n_parts]] = True
-    elif recipe.validation:
-        held[0] = stratified_sample(labels, recipe.validation, random)
-    training, validation = (np.array([np.flatnonzero(own) for own in m]) for m in (~held, held))
+    if n_folds > 1 and not splitter.ordered:
+        splits = (splitter.folds(round(1 / recipe.validation), random) * n_folds)[:n_folds]
+    else:
+        splits = [splitter.holdout(recipe.validation, random)] * n_folds
+    training, validation = (
+        np.array([rows[: min(map(len, side))] for rows in side])
+        for side in zip(*splits, strict=True)
+    )
     return torch.from_numpy(training), torch.from_numpy(validation)

@@ -4,10 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from peoplecli.choices import LossName
+from peoplecli.config import Article, Config, LossName
 from peoplecli.networks.architecture import Architecture
-from peoplecli.presets import PRESETS, Preset
-from peoplecli.training.request import Method
 
 _T = TypeVar("_T")
 
@@ -36,7 +34,8 @@ class Recipe:
     patience: int = 0
 
 
-def recipe_for(method: Method, preset: Preset | None, n_rows: int) -> Recipe:
+def recipe_for(method: Config, n_rows: int) -> Recipe:
+    preset = method.article
     if method.recipe == "classic":
         recipe = _classic(method, preset)
     elif method.network == "ensemble":
@@ -48,34 +47,31 @@ def recipe_for(method: Method, preset: Preset | None, n_rows: int) -> Recipe:
     if recipe.validation and n_rows < _FEWEST_TO_VALIDATE:
         single = replace(recipe.architecture, n_folds=1)
         recipe = replace(recipe, architecture=single, validation=0.0, epochs=30)
-    given = method.overrides
     return replace(
         recipe,
-        epochs=int(given.get("epochs", recipe.epochs)),
-        batch_size=int(given.get("batch_size", recipe.batch_size)),
-        lr=min(given.get("lr", recipe.lr), _LARGEST_LR),
+        epochs=method.epochs or recipe.epochs,
+        batch_size=method.batch_size or recipe.batch_size,
+        lr=min(method.lr or recipe.lr, _LARGEST_LR),
     )
 
 
-def _classic(method: Method, preset: Preset | None) -> Recipe:
+def _classic(method: Config, preset: Article | None) -> Recipe:
     """The task's own article; for a user's table, the article that has this kind of network."""
     is_transformer = method.network == "transformer"
-    article = preset or next(
-        each for each in PRESETS.values() if (each.network == "transformer") == is_transformer
-    )
+    lr, epochs = (0.05, 2_500) if is_transformer else (0.01, 4_000)
     architecture = Architecture(
         network=method.network,
         scaling="decimal",
-        d_hidden=article.d_hidden,
+        d_hidden=preset.d_hidden if preset else 10,
         dropout=0.1,
         embedding_scale=0.01,
     )
     return Recipe(
         architecture=architecture,
-        loss=method.loss,
-        epochs=article.classic_epochs,
+        loss=method.loss or "mse",
+        epochs=preset.epochs if preset else epochs,
         batch_size=10,
-        lr=article.classic_lr,
+        lr=preset.lr if preset else lr,
         plain_sgd=True,
     )
 
@@ -88,13 +84,13 @@ _CYCLES = {
 }
 
 
-def _short_cycle(method: Method, preset: Preset, n_rows: int) -> Recipe:
+def _short_cycle(method: Config, preset: Article, n_rows: int) -> Recipe:
     """An article's network on so few rows that none can be spared for validation."""
     steps, lr, weight_decay, noise = _CYCLES[method.network]
     batch_size = min(n_rows, 512)
     return Recipe(
         architecture=Architecture(network=method.network, d_hidden=preset.d_hidden),
-        loss=method.loss,
+        loss=method.loss or "mse",
         epochs=max(math.ceil(steps / math.ceil(n_rows / batch_size)), 5),
         batch_size=batch_size,
         lr=lr,
@@ -104,11 +100,11 @@ def _short_cycle(method: Method, preset: Preset, n_rows: int) -> Recipe:
     )
 
 
-def _stopped_early(method: Method, n_rows: int) -> Recipe:
+def _stopped_early(method: Config, n_rows: int) -> Recipe:
     largest_batch = 128 if method.network == "transformer" else 1_024
     return Recipe(
         architecture=Architecture(network=method.network),
-        loss=method.loss,
+        loss=method.loss or "mse",
         epochs=_by_size(n_rows, 200, 60, 15),
         batch_size=min(max(n_rows // 40, 16), largest_batch),
         lr=0.02 if method.network == "linear" else 0.005,
@@ -118,7 +114,7 @@ def _stopped_early(method: Method, n_rows: int) -> Recipe:
     )
 
 
-def _ensemble(method: Method, n_rows: int) -> Recipe:
+def _ensemble(method: Config, n_rows: int) -> Recipe:
     validation = min(0.1, 20_000 / n_rows)
     steps, largest_batch = _by_size(n_rows, (16, 512), (32, 512), (32, 1_024))
     architecture = Architecture(
@@ -132,7 +128,7 @@ def _ensemble(method: Method, n_rows: int) -> Recipe:
     )
     return Recipe(
         architecture=architecture,
-        loss=method.loss,
+        loss=method.loss or "mse",
         epochs=_by_size(n_rows, 100, 40, min(max(10_000_000 // n_rows, 3), 40)),
         batch_size=min(max(int(n_rows * (1 - validation)) // steps, 16), largest_batch),
         lr=0.01,

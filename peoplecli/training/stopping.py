@@ -46,6 +46,7 @@ class EarlyStopping:
             self.last_epoch = epoch + self._recipe.patience
         if loss < self._best_loss:
             self._best_loss, self.best_epoch, self._temperature = loss, epoch, temperature
+            self.best_logits = self.logits
             self._best_state = copy.deepcopy(self._average.state_dict())
         return loss
 
@@ -58,6 +59,8 @@ class EarlyStopping:
         batches = map(self._feed, self._rows.split(2 * self._classifier.rows_per_run, dim=1))
         parts = [(self._average.members(x).mean(1, keepdim=True), y) for x, y in batches]
         logits, labels = (torch.cat(each, dim=-1) for each in zip(*parts, strict=True))
+        self.logits = logits
         return min(
-            (mean_loss(self._recipe.loss, logits / t, labels).item(), t) for t in _TEMPERATURES
+            (mean_loss(self._recipe.loss, logits / t, labels).item(), t)
+            for t in ([1.0] if labels.is_floating_point() else _TEMPERATURES)
         )

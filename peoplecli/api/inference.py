@@ -1,0 +1,213 @@
+"""`predict`, `explain`, `score` and `serve`: the functions that answer for rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from peoplecli.api import Data, sources_of
+from peoplecli.api.models import export_onnx
+from peoplecli.config import (
+    EngineName,
+    OnError,
+    allowed_cores,
+    column_names,
+    real_number,
+    whole_number,
+)
+from peoplecli.errors import ModelError, UsageError, installed_packages
+from peoplecli.events import Note, Progress, Reporter
+from peoplecli.files import Staging
+from peoplecli.home import StrPath
+from peoplecli.inference.engines import saved_export
+from peoplecli.inference.predictor import Explanation, Predictor
+from peoplecli.inference.records import Record
+from peoplecli.model.model import Model
+from peoplecli.scoring.plan import make_plan
+from peoplecli.scoring.run import ScoringRun
+from peoplecli.scoring.stream import Scorer, Settings
+from peoplecli.scoring.totals import DriftError, ScoreSummary
+from peoplecli.tables.options import ReadOptions
+from peoplecli.tables.reader import Source
+from peoplecli.tasks.predictions import Predictions
+
+
+def predict(
+    model: Model | StrPath,
+    data: Record | Sequence[Record] | Source,
+    *,
+    threshold: float | None = None,
+    coverage: float | None = None,
+    reasons: int = 0,
+    options: ReadOptions | None = None,
+    home: StrPath | None = None,
+    progress: Progress | None = None,
+) -> Predictions:
+    """Open a model and predict for every row, in memory. For many calls, keep a `Predictor`.
+
+    Args:
+        model: A `Model`, its name or path, or an .onnx file.
+        data: A dictionary of column to value, a list of them, a frame, or a path.
+        threshold: Of two classes, overrides the stored rule.
+        coverage: Adds conformal sets or intervals that hold the truth for this share of rows.
+        reasons: How many of each row's strongest columns to name.
+        options: How to read the values, if that is in doubt.
+        home: The folder that holds models/ and exports/.
+        progress: Receives events. Without it, warnings go to `warnings.warn`.
+    """
+    return Predictor(model, home=home).predict(
+        data,
+        threshold=threshold,
+        coverage=coverage,
+        reasons=reasons,
+        options=options,
+        progress=progress,
+    )
+
+
+def explain(
+    model: Model | StrPath,
+    record: Record,
+    *,
+    threshold: float | None = None,
+    coverage: float | None = None,
+    options: ReadOptions | None = None,
+    home: StrPath | None = None,
+    progress: Progress | None = None,
+) -> Explanation:
+    """Predict for one record, and say what each column adds.
+
+    Args:
+        model: A `Model`, its name or path, or an .onnx file.
+        record: A dictionary of column to value.
+        threshold: Of two classes, overrides the stored rule.
+        coverage: Adds a conformal set or interval that holds the truth this often.
+        options: How to read the values, if that is in doubt.
+        home: The folder that holds models/ and exports/.
+        progress: Receives events. Without it, warnings go to `warnings.warn`.
+    """
+    return Predictor(model, home=home).explain(
+        record, threshold=threshold, coverage=coverage, options=options, progress=progress
+    )
+
+
+@installed_packages()
+def score(
+    model: Model | StrPath,
+    data: Data,
+    output: StrPath,
+    *,
+    keep: Sequence[str] = (),
+    keep_all: bool = False,
+    engine: EngineName = "onnx",
+    threshold: float | None = None,
+    coverage: float | None = None,
+    reasons: int = 0,
+    on_error: OnError = "stop",
+    rejects: StrPath | None = None,
+    fail_on_drift: bool = False,
+    escape: bool = True,
+    threads: int | None = None,
+    skip_existing: bool = False,
+    cluster: str | None = None,
+    options: ReadOptions | None = None,
+    home: StrPath | None = None,
+    progress: Progress | None = None,
+) -> ScoreSummary:
+    """Stream tables of any length through a model, exporting it first if need be.
+
+    Args:
+        model: A `Model`, its name or path, or an .onnx file.
+        data: A path, a frame, or a list of those.
+        output: A .tsv, .csv, .jsonl or .parquet file, a folder ending in "/", or "-" for stdout.
+        keep: Columns to copy to the output as they were typed.
+        keep_all: Copy every column.
+        engine: "onnx" or "torch".
+        threshold: Of two classes, overrides the stored rule.
+        coverage: Adds conformal sets or intervals that hold the truth for this share of rows.
+        reasons: How many of each row's strongest columns to name.
+        on_error: "stop" at a bad row, or "skip" it.
+        rejects: A file in which to list the skipped rows.
+        fail_on_drift: On drift, raise `DriftError` and leave any earlier output as it is.
+        escape: Put an apostrophe before text that a spreadsheet would run as a formula.
+        threads: The most cores to use. By default, all.
+        skip_existing: Keep outputs that are still up to date.
+        cluster: The address of a Dask scheduler.
+        options: How to read the data, if that is in doubt.
+        home: The folder that holds models/ and exports/.
+        progress: Receives events. Without it, warnings go to `warnings.warn`.
+    """
+    threads = allowed_cores() if threads is None else whole_number("--threads", threads, least=1)
+    if rejects is not None and on_error != "skip":
+        raise UsageError("--rejects lists skipped rows, so it needs --on-error skip.")
+    if cluster is not None and engine != "onnx":
+        raise UsageError("--cluster scores with the export, so it cannot use --engine torch.")
+    plan = make_plan(
+        sources_of(data),
+        output,
+        rejects,
+        skip_existing=skip_existing,
+        on_cluster=cluster is not None,
+    )
+    settings = Settings(
+        keep=column_names(keep),
+        keep_all=bool(keep_all),
+        threshold=None if threshold is None else real_number("--threshold", threshold),
+        coverage=None if coverage is None else real_number("--coverage", coverage),
+        reasons=whole_number("--reasons", reasons, least=0),
+        on_error=on_error,
+        escape=bool(escape),
+        options=options or ReadOptions(),
+    )
+    predictor, reporter = Predictor(model, engine=engine, home=home), Reporter(progress)
+    Scorer(predictor, settings)  # Refuses settings that do not suit the model, before any work.
+    if engine == "onnx":
+        predictor = _from_current_export(predictor, reporter)
+    run = ScoringRun(predictor, plan, settings, threads, reporter)
+    with Staging() as staging:
+        held = staging if fail_on_drift else None
+        summary = run.run(skip_existing=skip_existing, cluster=cluster, staging=held)
+        summary = replace(summary, warnings=reporter.warnings)
+        if fail_on_drift and summary.drifted:
+            raise DriftError(summary)
+        staging.commit()
+    return summary
+
+
+@installed_packages()
+def serve(
+    model: Model | StrPath,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    threshold: float | None = None,
+    home: StrPath | None = None,
+    progress: Progress | None = None,
+) -> None:
+    """Answer HTTP requests with a model's export until a signal comes. There is no authentication.
+
+    Args:
+        model: A `Model`, its name or path, or an .onnx file.
+        host: The address to listen on.
+        port: The port, or 0 for any free one.
+        threshold: Of two classes, overrides the stored rule.
+        home: The folder that holds models/ and exports/.
+        progress: Receives events. Without it, warnings go to `warnings.warn`.
+    """
+    from peoplecli.inference.server import run_server
+
+    predictor, reporter = Predictor(model, home=home), Reporter(progress)
+    predictor.schema.target.with_threshold(threshold)
+    run_server(_from_current_export(predictor, reporter), host, port, threshold, reporter)
+
+
+def _from_current_export(predictor: Predictor, progress: Progress) -> Predictor:
+    """Never stale weights: a model whose export is missing or old is exported first."""
+    if (model := predictor.model) is None:
+        return predictor
+    state, export = saved_export(model)
+    if isinstance(export, ModelError):
+        raise export
+    if export:
+        return Predictor(export)
+    why = ", from an earlier training or decision" if state == "stale" else ""
+    progress(Note(f"{model.export_path} is {state}{why}. Exporting first."))
+    return Predictor(export_onnx(model, progress=progress).path)

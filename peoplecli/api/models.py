@@ -1,0 +1,157 @@
+"""`load`, `info`, `export_onnx` and `sample`: the functions about files."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from peoplecli.config import SampleLayout, TaskName, check_choice, whole_number
+from peoplecli.errors import UsageError, installed_packages
+from peoplecli.events import ColumnSummary, Progress, Reporter
+from peoplecli.exporting.results import Export
+from peoplecli.files import check_destination
+from peoplecli.home import Home, StrPath
+from peoplecli.inference.engines import saved_export
+from peoplecli.inference.predictor import Predictor
+from peoplecli.model.file import open_model
+from peoplecli.model.model import Model
+from peoplecli.model.origin import label_of
+from peoplecli.tasks import Classification
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    """The keys of `people info --json`. An export does not know how its model was trained.
+
+    `export` is "current", "stale", "missing" or "damaged". `operators` is "standard" if any ONNX
+    runtime can run the export, and "onnxruntime" if it needs that one's own.
+    """
+
+    name: str
+    path: Path | None
+    task: TaskName
+    target: str
+    classes: list[str]
+    positive: str | None
+    threshold: float | None
+    costs: dict[str, float] | None
+    rule: str | None
+    network: str
+    loss: str | None = None
+    recipe: str | None = None
+    seed: int | None = None
+    data: str | None = None
+    split: str | None = None
+    rows: int
+    test_rows: int
+    epochs: int | None = None
+    best_epoch: int | None = None
+    fingerprint: str
+    export: str = "current"
+    operators: str
+    columns: list[ColumnSummary]
+
+
+@installed_packages()
+def load(model: StrPath, *, home: StrPath | None = None) -> Model:
+    """Open a saved model.
+
+    Args:
+        model: Its name, or the path of its .safetensors file.
+        home: The folder that holds models/ and exports/.
+    """
+    return open_model(model, home)
+
+
+def list_models(*, home: StrPath | None = None) -> list[str]:
+    """The names of the trained models under `home`, sorted."""
+    return Home.at(home).model_names()
+
+
+@installed_packages()
+def info(model: Model | StrPath, *, home: StrPath | None = None) -> ModelInfo:
+    """Describe a model or an export.
+
+    Args:
+        model: A `Model`, its name or path, or an .onnx file.
+        home: The folder that holds models/ and exports/.
+    """
+    predictor = Predictor(model, home=home)
+    card, saved, target = predictor.card, predictor.model, predictor.schema.target
+    ruled = target if isinstance(target, Classification) else None
+    described = ModelInfo(
+        name=predictor.name,
+        path=model.path if isinstance(model, Model) else saved.path if saved else Path(model),
+        task=target.task,
+        target=target.name,
+        classes=predictor.classes,
+        positive=target.positive,
+        threshold=ruled.threshold if ruled and ruled.positive is not None else None,
+        costs=ruled.costs or None if ruled else None,
+        rule=target.describe_rule(),
+        network=card.network,
+        rows=card.training_rows,
+        test_rows=card.calibration.rows if card.calibration else 0,
+        fingerprint=card.fingerprint,
+        operators="onnxruntime" if card.schema.texts else "standard",
+        columns=card.schema.describe(),
+    )
+    if saved is None:
+        return described
+    config = saved.config
+    by = {"time": config.split_time, "group": config.split_group}
+    split = next((f"by {way}: {name}" for way, name in by.items() if name is not None), "random")
+    return replace(
+        described,
+        loss=saved.run.loss,
+        recipe=config.recipe,
+        seed=config.seed,
+        data=label_of(saved.origin.data) if saved.origin else None,
+        split=split + ", then refitted on all rows" * config.refit,
+        test_rows=saved.run.test_rows,
+        epochs=saved.run.epochs,
+        best_epoch=saved.run.best_epoch,
+        export=saved_export(saved)[0],
+    )
+
+
+@installed_packages()
+def export_onnx(
+    model: Model | StrPath,
+    path: StrPath | None = None,
+    *,
+    home: StrPath | None = None,
+    progress: Progress | None = None,
+) -> Export:
+    """Write the model as one ONNX file, if that agrees with PyTorch within 1e-4.
+
+    Args:
+        model: A `Model`, its name or its path.
+        path: The .onnx file. By default, exports/NAME.onnx in the model's home.
+        home: The folder that holds models/ and exports/.
+        progress: Receives events. Without it, warnings go to `warnings.warn`.
+    """
+    from peoplecli.exporting.export import export_model
+
+    model, reporter = open_model(model, home), Reporter(progress)
+    destination = model.export_path if path is None else Path(path)
+    if destination is None or destination.suffix.lower() != ".onnx":
+        raise UsageError(f"An export's name ends in .onnx, and {destination} does not.")
+    check_destination(destination)
+    return replace(export_model(model, destination, reporter), warnings=reporter.warnings)
+
+
+def sample(
+    rows: int, output: StrPath = "-", *, seed: int = 0, layout: SampleLayout = "encoded"
+) -> None:
+    """Write made-up People rows from our own generator.
+
+    Args:
+        rows: How many.
+        output: A text or Parquet file, or "-" for stdout.
+        seed: One seed gives one sequence of rows.
+        layout: "encoded" for the articles' nine numbers a row, or "table" for headers and words.
+    """
+    from peoplecli.presets.sample import write_sample
+
+    check_choice("--layout", layout, SampleLayout)
+    rows, seed = whole_number("--rows", rows, least=0), whole_number("--seed", seed, least=0)
+    write_sample(rows, seed, layout, None if output == "-" else Path(output))

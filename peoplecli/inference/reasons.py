@@ -1,0 +1,146 @@
+"""Why a row got its answer: Shapley values of its columns, and the effect of its words.
+
+Columns are compared with a background of made-up rows, drawn from each column's own training
+distribution.
+"""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from peoplecli.arrays import Floats, Integers
+from peoplecli.inference.engines import Engine
+from peoplecli.schema.rows import Rows
+from peoplecli.schema.schema import Schema
+from peoplecli.tasks import Regression
+
+EXACT_COLUMNS = 10
+BACKGROUND_ROWS = 50
+_SAMPLED_ROWS = 100_000
+# What a row's reasons may cost, in rows scored.
+_REASON_ROWS = 200
+_CELLS_AT_ONCE = 500_000
+_LONGEST_VALUE = 80
+_WORD = re.compile(r"[^\W_]+")
+_CHARACTERS_EXPLAINED = 2_000
+
+# One number for each row, such as the probability of one class.
+Value = Callable[[Rows], Floats]
+
+
+def shapley(value: Value, row: Rows, background: Rows) -> tuple[float, Floats]:
+    """The mean value over the background, and what each column of one row adds to it."""
+    n_columns = len(row.columns)
+    baseline = float(value(background).mean(dtype=np.float64))
+    if n_columns <= EXACT_COLUMNS:
+        return baseline, _exact(value, row, background)
+    repeats = max(_SAMPLED_ROWS // (2 * len(background) * (n_columns + 1)), 1)
+    starts = background.map(lambda array: np.tile(array, repeats))
+    return baseline, _sampled(value, row, starts)[:, 0]
+
+
+def _exact(value: Value, row: Rows, background: Rows) -> Floats:
+    n_columns = len(row.columns)
+    subsets = np.arange(1 << n_columns)
+    known = (subsets >> np.arange(n_columns)[:, None] & 1).astype(bool)
+    worth = np.zeros(len(subsets))
+    for at in range(len(background)):
+        mixed = background[np.full(len(subsets), at)]
+        for column, own, where in zip(mixed.columns, row.columns, known, strict=True):
+            column[where] = own[0]
+        worth += value(mixed).astype(np.float64) / len(background)
+    weights = np.array([1 / (n_columns * math.comb(n_columns - 1, k)) for k in range(n_columns)])
+    sizes = known.sum(axis=0)
+    return np.array(
+        [
+            weights[sizes[~has]] @ (worth[subsets[~has] | 1 << column] - worth[~has])
+            for column, has in enumerate(known)
+        ]
+    )
+
+
+def _sampled(value: Value, rows: Rows, starts: Rows) -> Floats:
+    """`[columns, N]` Shapley values, from one random order and its reverse for each start.
+
+    A path begins at a start, and takes a row's own values one column at a time.
+    """
+    own, n_rows = rows.columns, len(rows)
+    orders = np.random.default_rng(0).permuted(np.tile(range(len(own)), (len(starts), 1)), axis=1)
+    orders = np.concatenate([orders, orders[:, ::-1]])
+    state = starts[np.tile(np.arange(len(starts)), 2).repeat(n_rows)]
+    paths = [column.reshape(len(orders), n_rows) for column in state.columns]
+    worth = np.tile(value(starts).astype(np.float64), 2).repeat(n_rows)
+    gains = np.zeros((len(own), n_rows))
+    for step in orders.T:
+        changed = np.array([paths[column][at] != own[column] for at, column in enumerate(step)])
+        for at, column in enumerate(step):
+            paths[column][at] = own[column]
+        if len(moved := np.flatnonzero(changed)):
+            before, worth[moved] = worth.copy(), value(state[moved])
+            np.add.at(gains, step, (worth - before).reshape(len(orders), n_rows))
+    return gains / len(orders)
+
+
+class Reasons:
+    """Ranks the columns of many rows by Shapley values that are cheap enough to stream.
+
+    They are sampled from a few starts, on the scale where effects nearly add up. The error that
+    those starts bring is then about the same for every row, and is measured on the background
+    itself, whose true values average zero.
+    """
+
+    def __init__(self, engine: Engine, schema: Schema) -> None:
+        self._engine, self._schema = engine, schema
+        self._background = schema.background(2 * BACKGROUND_ROWS)
+        self._n_columns = len(schema.features)
+        self._starts = self._background[: int(np.clip(_REASON_ROWS // (2 * self._n_columns), 1, 8))]
+        self._offsets: dict[int, Floats] = {}
+
+    def strongest(self, rows: Rows, outputs: Floats, count: int) -> Integers:
+        """`[count, N]` columns in row order, strongest first, and -1 where none is left."""
+        target = self._schema.target
+        explained, effects = (
+            target.explained_outputs(outputs),
+            np.zeros((self._n_columns, len(rows))),
+        )
+        step = max(_CELLS_AT_ONCE // (2 * len(self._starts) * self._n_columns), 1)
+        for output in np.unique(explained).tolist():
+            if output not in self._offsets:
+                self._offsets[output] = self._effects(self._background, output).mean(1)[:, None]
+            own = np.flatnonzero(explained == output)
+            for part in np.split(own, range(step, len(own), step)):
+                effects[:, part] = self._effects(rows[part], output) - self._offsets[output]
+        if isinstance(target, Regression):
+            effects = np.abs(effects)
+        ranked = np.argsort(-effects, axis=0, kind="stable")[:count]
+        chosen = np.where(np.take_along_axis(effects, ranked, axis=0) > 0, ranked, -1)
+        return np.pad(chosen, [(0, count - len(chosen)), (0, 0)], constant_values=-1)
+
+    def _effects(self, rows: Rows, output: int) -> Floats:
+        def value(mixed: Rows) -> Floats:
+            return self._schema.target.link(self._engine.outputs(mixed)[:, output])
+
+        return _sampled(value, rows, self._starts)
+
+
+def reason_text(column: str, value: object) -> str:
+    text = "" if value is None else str(value).strip()
+    return f"{column}={text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + '...'}"
+
+
+def words_of(text: str) -> list[str]:
+    """The distinct words near the start of a text, in lower case."""
+    return list(dict.fromkeys(_WORD.findall(text[:_CHARACTERS_EXPLAINED].lower())))
+
+
+def word_effects(engine: Engine, rows: Rows, column: int, words: Sequence[str]) -> Floats:
+    """`[N, outputs]`: what each row's outputs lose when its word is taken out of a text column."""
+    without = rows.map(np.copy)
+    for at, word in enumerate(words):
+        head = rows.texts[column, at][: 2 * _CHARACTERS_EXPLAINED]
+        pattern = rf"(?<![^\W_]){re.escape(word)}(?![^\W_])"
+        rest = rows.texts[column, at][len(head) :]
+        without.texts[column, at] = re.sub(pattern, "", head, flags=re.IGNORECASE) + rest
+    return engine.outputs(rows).astype(np.float64) - engine.outputs(without)

@@ -1,0 +1,171 @@
+"""Reads records: dictionaries of column to value, with the same checks as a file's rows."""
+
+import difflib
+import numbers
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from peoplecli.errors import DataError, RecordError
+from peoplecli.messages import listed, printable, quoted, suggestion
+from peoplecli.model.card import Card
+from peoplecli.schema.columns import CategoryColumn, DateColumn, NotPlainError, NumberColumn
+from peoplecli.schema.reading import RowReader
+from peoplecli.schema.rows import Rows
+from peoplecli.schema.schema import Schema
+from peoplecli.tables.names import Header
+from peoplecli.tables.options import ReadOptions
+
+Record = Mapping[Any, Any]
+# Each column's values as they were given, in the order of `Rows`.
+Given = list[list[Any]]
+
+_PLAIN_OPTIONS = ReadOptions()
+
+
+def given_values(schema: Schema, records: Sequence[Record]) -> Given:
+    """Keys are matched as a header's names are. A column that a record lacks is an error."""
+    with suppress(KeyError, TypeError, IndexError):
+        return [[record[column.name] for record in records] for column in schema.in_row_order]
+    keys_for: dict[tuple[object, ...], list[object]] = {}
+    rows = []
+    for position, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            cause = f"must map each column to its value, but is of type {type(record).__name__}."
+            raise _error(records, position, None, f"A record {cause}")
+        if (keys := tuple(record)) not in keys_for:
+            keys_for[keys] = _matching_keys(schema, records, position)
+        rows.append([record[key] for key in keys_for[keys]])
+    return [list(column) for column in zip(*rows, strict=True)]
+
+
+def read_records(
+    card: Card, records: Sequence[Record], given: Given, options: ReadOptions | None
+) -> Rows:
+    """Values that are all written plainly are spared the cost of making a table of them."""
+    schema = card.schema
+    if options is None or options == _PLAIN_OPTIONS:
+        with suppress(NotPlainError):
+            columns = [
+                list(map(column.encode_value, values))
+                for column, values in zip(schema.in_row_order, given, strict=True)
+            ]
+            if not _need_a_table(schema, given):
+                return schema.rows(columns, len(records))
+    return _read_as_table(card, records, given, options or _PLAIN_OPTIONS)
+
+
+def check_spelling(schema: Schema, records: Sequence[Record], given: Given, rows: Rows) -> None:
+    """For values that a person typed: a misspelt category is an error, never a guess."""
+    for column, values, codes in zip(schema.in_row_order, given, rows.columns, strict=True):
+        if not isinstance(column, CategoryColumn):
+            continue
+        for position in np.flatnonzero(column.is_novel(codes)).tolist():
+            value = str(values[position])
+            # Rare values are not stored. Where they are many, an unknown one may well be real.
+            close = difflib.get_close_matches(
+                value.lower(), [*map(str.lower, column.levels)], 1, 0.8
+            )
+            if not column.pooled or (close and column.pooled_share < 0.01):
+                cause = f"has no category {quoted(value)}. {suggestion(value, column.codes())}"
+                raise _error(records, position, column.name, cause)
+
+
+def check_names(schema: Schema, records: Sequence[Record]) -> None:
+    """For names that a person typed. The target and the columns left out are no mistake."""
+    features = [name for column in schema.features for name in (column.name, *column.aliases)]
+    known = Header("The model", [*features, schema.target.name, *(c.name for c in schema.left_out)])
+    for position, record in enumerate(records):
+        for name in map(str, record):
+            if not known.has(name):
+                cause = f"The model has no column {quoted(name)}. {suggestion(name, features)}"
+                raise _error(records, position, None, cause)
+        _matching_keys(schema, records, position)
+
+
+def _matching_keys(schema: Schema, records: Sequence[Record], position: int) -> list[object]:
+    keys = list(records[position])
+    header = Header("The record", [str(key) for key in keys])
+    try:
+        found = {c.name: header.find(c.name, c.aliases) for c in schema.in_row_order}
+    except DataError as error:
+        raise _error(records, position, None, error.args[0]) from None
+    if absent := [column.name for column in schema.features if found[column.name] is None]:
+        cause = (
+            f"No value is given for {listed(absent)}. "
+            f"Give every column, with an empty value if it is missing: {printable(absent[0])}="
+        )
+        raise RecordError(_placed(records, position, cause), position, absent[0], cause)
+    features = Header("The model", list(found))
+    for at in set(range(len(keys))) - set(found.values()):
+        if features.has(header.names[at]):
+            raise _error(records, position, header.names[at], "is given twice. Give it once.")
+    return [keys[at] for at in found.values() if at is not None]
+
+
+def _need_a_table(schema: Schema, given: Given) -> bool:
+    """Whether a plain-looking value may be one that `--missing` named in training."""
+    if not schema.missing:
+        return False
+    words = {word.strip().lower() for word in schema.missing}
+    words |= {str(float(word)) for word in words if _is_float(word)}
+    texts = (str(value).strip().lower() for values in given for value in values)
+    return any(text in words or (_is_float(text) and str(float(text)) in words) for text in texts)
+
+
+def _is_float(text: str) -> bool:
+    with suppress(ValueError):
+        return text[:1] in "-+.0123456789" and float(text) is not None
+    return False
+
+
+def _read_as_table(
+    card: Card, records: Sequence[Record], given: Given, options: ReadOptions
+) -> Rows:
+    """Real numbers go round the table, so that no decimal comma beside them can regroup them."""
+    schema, series, real = card.schema, [], []
+    sentinels = [float(w) for w in (*schema.missing, *options.missing) if _is_float(w.strip())]
+    for column, values in zip(schema.in_row_order, given, strict=True):
+        cells = [_cell(records, at, column.name, value) for at, value in enumerate(values)]
+        if isinstance(column, NumberColumn):
+            is_real = [not isinstance(column, DateColumn) and _is_real(value) for value in values]
+            real.append([float(v) if r else np.nan for v, r in zip(values, is_real, strict=True)])
+            cells = [None if skip else cell for cell, skip in zip(cells, is_real, strict=True)]
+        series.append(pl.Series(column.name, cells, dtype=pl.String))
+    parts = []
+    with card.open(pl.DataFrame({each.name: each for each in series}), options) as table:
+        reader = RowReader(table, schema)
+        for piece in reader.pieces():
+            for fault in (block := piece()).faults:
+                raise _error(records, fault.line - 1, fault.column, fault.cause)
+            parts.append(reader.rows(block))
+    rows = Rows.concatenate(parts)
+    for read, own in zip(rows.numbers, np.array(real), strict=True):
+        np.copyto(read, own, where=~np.isnan(own) & ~np.isin(own, sentinels))
+    return rows
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < 1e308  # type: ignore[operator]
+
+
+def _cell(records: Sequence[Record], position: int, column: str, value: Any) -> str | None:
+    if isinstance(value, Mapping | list | tuple | set | np.ndarray):
+        cause = f"needs one value but holds a {type(value).__name__}."
+        raise _error(records, position, column, cause)
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    # The ways in which Python, NumPy and pandas print a missing value.
+    gap = not isinstance(value, str | bytes) and text in ("None", "nan", "NaT", "<NA>")
+    return None if gap else text.encode(errors="backslashreplace").decode()
+
+
+def _error(records: Sequence[Record], position: int, column: str | None, cause: str) -> RecordError:
+    said = cause if column is None else f"{quoted(column)} {cause}"
+    return RecordError(_placed(records, position, said), position, column, cause)
+
+
+def _placed(records: Sequence[Record], position: int, message: str) -> str:
+    return message if len(records) == 1 else f"Record {position}, counting from 0: {message}"

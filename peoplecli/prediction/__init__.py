@@ -1,1 +1,0 @@
-"""Predictions for rows in memory, and the reasons for one of them."""

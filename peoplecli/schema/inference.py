@@ -1,0 +1,216 @@
+"""Infers what a column holds from the whole of it: numbers, dates, strings, or an identifier."""
+
+import re
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from peoplecli.arrays import Flags, Integers
+from peoplecli.config import DateOrder, Declared
+from peoplecli.tables.cells import Parsed, as_text
+from peoplecli.tables.dates import DATE_HINT, is_temporal, read_dates, settle_order
+from peoplecli.tables.numbers import read_numbers
+from peoplecli.tables.table import Table
+from peoplecli.tables.values import parse_faults
+
+DATES_IN_DOUBT = "dates with day and month in doubt; give --date-order dmy or mdy"
+_SAMPLE = 5_000
+_FEW_VALUES = 20
+_YEAR_2050 = datetime(2050, 1, 1, tzinfo=UTC).timestamp()
+_COUNTER_WORDS = {"index", "idx", "key", "no", "nr", "num", "number", "row", "rownames", "serial"}
+_ENTITY_NUMBER = re.compile(
+    "(cust(omer)?|client|user|acc(oun)?t|patient|member|person|emp(loyee)?|student|subject|order|"
+    "invoice|product|item|store|shop|device|policy|household)(id|no|nr|num|number|key|code)"
+)
+
+
+@dataclass(frozen=True)
+class RawColumn:
+    """A column of the training table, before any statistic is taken from it.
+
+    `values` is float64 with NaN for a number or date, and strings for the other kinds. A
+    "string" may still become a category or text, or be left out. A `forced` kind is the user's
+    choice or the source's, so the column is no identifier. `blanks` are what `--missing` emptied.
+    """
+
+    name: str
+    kind: Literal["number", "date", "string", "category", "text"]
+    values: pl.Series
+    forced: bool = False
+    unusable: str | None = None
+    date_order: DateOrder | None = None
+    decimal_comma: bool = False
+    declared: Declared | None = None
+    blanks: tuple[str, ...] = ()
+
+    def present(self) -> pl.Series:
+        if self.values.dtype.is_float():
+            return self.values.drop_nans()
+        text = as_text(self.values)
+        return text.filter(text.str.contains(r"\S"))
+
+    def take(self, rows: Integers) -> "RawColumn":
+        return replace(self, values=self.values.gather(rows))
+
+
+def infer_column(
+    table: Table,
+    name: str,
+    cells: pl.Series,
+    lines: Integers,
+    mark: str | None,
+    order: DateOrder | None,
+) -> RawColumn:
+    """`mark` and `order` settle how to read the cells, should they be numbers or dates."""
+    if not looks_numeric(cells):
+        return _date_column(table, name, cells, lines, order) or string_column(name, cells)
+    parsed = read_numbers(cells, mark)
+    if has_identifier_name(name) and not (np.nan_to_num(parsed.values) % 1).any():
+        return string_column(name, cells)  # Customer 812 is not twice customer 406.
+    if parsed.bad.any() and not _are_slips(parsed, cells):
+        return string_column(name, cells)
+    advice = " If the column holds codes, use --categorical or --ignore."
+    values = _checked(table, name, "number", parsed, cells, lines, advice)
+    return RawColumn(name, "number", values, decimal_comma=mark == ",")
+
+
+def number_column(
+    table: Table, name: str, cells: pl.Series, lines: Integers, mark: str | None, advice: str = ""
+) -> RawColumn:
+    """A column that must hold numbers."""
+    values = _checked(table, name, "number", read_numbers(cells, mark), cells, lines, advice)
+    return RawColumn(name, "number", values, forced=True, decimal_comma=mark == ",")
+
+
+def string_column(name: str, cells: pl.Series, unusable: str | None = None) -> RawColumn:
+    text = as_text(cells)
+    distinct = text.drop_nulls().unique()
+    if 4 * len(distinct) <= len(text):  # As codes, such a column takes a sixteenth of the memory.
+        text = text.cast(pl.Enum(distinct.sort()))
+    return RawColumn(name, "string", text, unusable=unusable)
+
+
+def _date_column(
+    table: Table, name: str, cells: pl.Series, lines: Integers, order: DateOrder | None
+) -> RawColumn | None:
+    if not _looks_dated(cells):
+        return None
+    order = order or settle_order(cells)
+    parsed = read_dates(cells, order)
+    if parsed.doubtful.any():
+        return string_column(name, cells, DATES_IN_DOUBT)
+    if parsed.bad.any() and not _are_slips(parsed, cells):
+        return string_column(name, cells, "dates mixed with other text")
+    if _has_century_in_doubt(parsed, cells):
+        return string_column(name, cells, "two-digit years of unclear century")
+    advice = " If the column holds no dates, use --ignore."
+    values = _checked(table, name, "date", parsed, cells, lines, advice)
+    return RawColumn(name, "date", values, date_order=order)
+
+
+def looks_numeric(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String:
+        return cells.dtype.is_numeric()
+    sample = _sample(cells)
+    padded = sample.str.contains(r"^\s*0\d+\s*$").sum()
+    if padded > 0.05 * len(sample):  # Postcodes and the like: `01234` is no quantity.
+        return False
+    parsed = read_numbers(sample, None)
+    return _mostly_read(parsed) or _are_placeholders(parsed, sample)
+
+
+def _looks_dated(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String:
+        return is_temporal(cells)
+    sample = _sample(cells)
+    shaped = sample.str.contains(DATE_HINT).sum()
+    return shaped > 0.2 * len(sample) and _mostly_read(read_dates(sample, None))
+
+
+def holds_unread_dates(present: pl.Series) -> bool:
+    sample = _sample(present)
+    dated = sample.str.contains(r"\d:\d\d|\b(19|20)\d\d\b") & (sample.str.len_chars() <= 45)
+    few_words = sample.str.extract_all(r"\p{L}+").explode().n_unique() <= 60
+    return dated.sum() > 0.9 * len(sample) and few_words and present.n_unique() > 100
+
+
+def is_identifier(column: RawColumn) -> bool:
+    """Whether its values name rows, and so say nothing of new ones."""
+    present = column.present()
+    distinct = present.n_unique()
+    if column.forced or column.kind == "date" or distinct < 8:
+        return False
+    if column.kind != "number":
+        return distinct > (0.5 if has_identifier_name(column.name) else 0.9) * len(present)
+    values = present.to_numpy()
+    if distinct < len(values) or (values % 1).any():
+        return False
+    # Measurements packed this tightly would repeat.
+    dense = distinct >= 50 and np.ptp(values) < 3 * distinct
+    return bool(dense) or not _COUNTER_WORDS.isdisjoint(_name_words(column.name)[-1:])
+
+
+def has_identifier_name(name: str) -> bool:
+    if not (words := _name_words(name)):
+        return not name
+    named = words[0] in ("id", "unnamed") or words[-1] in ("id", "uuid", "guid")
+    return named or bool(_ENTITY_NUMBER.fullmatch("".join(words)))
+
+
+def _name_words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
+
+
+def _sample(cells: pl.Series) -> pl.Series:
+    present = cells.drop_nulls()
+    return present if len(present) <= _SAMPLE else present.sample(_SAMPLE, seed=0)
+
+
+def _has_century_in_doubt(parsed: Parsed, cells: pl.Series) -> bool:
+    """Two-digit years are read as 1970 to 2069. Dates in its last decades are really births."""
+    short = cells.dtype == pl.String and not cells.str.contains(r"\d{4}").any()
+    return short and bool((parsed.values > _YEAR_2050).any())
+
+
+def _is_read(parsed: Parsed) -> Flags:
+    read: Flags = np.isfinite(parsed.values) | parsed.doubtful
+    return read
+
+
+def _mostly_read(parsed: Parsed) -> bool:
+    return bool(_is_read(parsed).sum() > parsed.bad.sum())
+
+
+def _are_slips(parsed: Parsed, cells: pl.Series) -> bool:
+    """Whether the unread cells are mistakes, like `4O`, or categories, like `3+` after 0, 1, 2."""
+    n_bad, n_read = int(parsed.bad.sum()), int(_is_read(parsed).sum())
+    words = cells.filter(parsed.bad).n_unique()
+    if cells.filter(_is_read(parsed)).n_unique() > _FEW_VALUES:
+        return n_bad <= 0.1 * n_read or _are_placeholders(parsed, cells)
+    return n_bad <= 0.01 * n_read or (n_bad == words <= 2 and n_read >= 4 * n_bad)
+
+
+def _are_placeholders(parsed: Parsed, cells: pl.Series) -> bool:
+    """Whether a few words, like `unknown` or `<5`, stand among many different values."""
+    values, words = (cells.filter(flags).n_unique() for flags in (_is_read(parsed), parsed.bad))
+    return values > max(_FEW_VALUES, 8 * words)
+
+
+def _checked(
+    table: Table,
+    name: str,
+    kind: Literal["number", "date"],
+    parsed: Parsed,
+    cells: pl.Series,
+    lines: Integers,
+    advice: str,
+) -> pl.Series:
+    """The values, unless a cell is unread: then an error for the first of those."""
+    unread = np.flatnonzero(parsed.bad | parsed.doubtful)[:1]
+    first = Parsed(parsed.values[unread], parsed.bad[unread], parsed.doubtful[unread])
+    for fault in parse_faults(first, cells.gather(unread), lines[unread], name, kind):
+        raise table.error(replace(fault, cause=fault.cause + advice * bool(first.bad[0])))
+    return pl.Series(parsed.values)

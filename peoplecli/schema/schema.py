@@ -1,0 +1,154 @@
+"""The schema: the one description of a model's columns, stored with the model and its export."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from peoplecli import limits
+from peoplecli.arrays import Array, Integers
+from peoplecli.errors import DataError
+from peoplecli.events import ColumnSummary
+from peoplecli.messages import quoted
+from peoplecli.schema.columns import BooleanColumn, CategoryColumn, DateColumn, NumberColumn
+from peoplecli.schema.dataset import GROUP, IGNORED, WEIGHT, Dataset
+from peoplecli.schema.inference import RawColumn, holds_unread_dates, is_identifier
+from peoplecli.schema.rows import Examples, Rows
+from peoplecli.schema.text import TextColumn, is_text
+from peoplecli.tables.cells import as_text
+from peoplecli.tasks import Target
+
+Feature = NumberColumn | DateColumn | CategoryColumn | BooleanColumn | TextColumn
+IDENTIFIER = "identifier"
+
+
+class LeftOut(msgspec.Struct, frozen=True):
+    name: str
+    reason: str
+    missing: float | None
+
+
+class Schema(msgspec.Struct, frozen=True, dict=True):
+    """`missing` holds the words that `--missing` named in training; they hold for every file."""
+
+    features: list[Feature]
+    target: Target
+    left_out: list[LeftOut] = []
+    missing: list[str] = []
+
+    @classmethod
+    def fit(cls, dataset: Dataset, rows: Integers) -> Self:
+        """Chooses the columns, and takes their levels and spread, from these `rows` alone."""
+        fitted = [_fit_column(column, rows, dataset.missing) for column in dataset.columns]
+        features = [column for column in fitted if not isinstance(column, LeftOut)]
+        left_out = [column for column in fitted if isinstance(column, LeftOut)]
+        if not features:
+            reasons = "; ".join(f"{quoted(each.name)}: {each.reason}" for each in left_out[:5])
+            raise DataError(
+                f"No column is left to learn from ({reasons or 'the target is the only one'}). "
+                "Add columns that describe the rows."
+            )
+        weights = None if dataset.weights is None else dataset.weights[rows]
+        if weights is not None and not weights.any():
+            raise DataError("Every training row has a weight of 0. Give more rows a weight.")
+        target = dataset.target.fit(dataset.targets[rows], weights)
+        return cls(features, target, left_out, list(dataset.missing))
+
+    @cached_property
+    def numbers(self) -> list[NumberColumn]:
+        """Number and date columns."""
+        return [column for column in self.features if isinstance(column, NumberColumn)]
+
+    @cached_property
+    def categories(self) -> list[CategoryColumn]:
+        return [column for column in self.features if isinstance(column, CategoryColumn)]
+
+    @cached_property
+    def texts(self) -> list[TextColumn]:
+        return [column for column in self.features if isinstance(column, TextColumn)]
+
+    @cached_property
+    def in_row_order(self) -> list[Feature]:
+        """The features as `Rows` holds them."""
+        return [*self.numbers, *self.categories, *self.texts]
+
+    @property
+    def weight(self) -> str | None:
+        return next((each.name for each in self.left_out if each.reason == WEIGHT), None)
+
+    @property
+    def group(self) -> str | None:
+        return next((each.name for each in self.left_out if each.reason == GROUP), None)
+
+    def rows(self, columns: Sequence[Any], n_rows: int) -> Rows:
+        """Stacks encoded columns that are `in_row_order`."""
+        first, second = len(self.numbers), len(self.numbers) + len(self.categories)
+        return Rows.of(columns[:first], columns[first:second], columns[second:], n_rows)
+
+    def examples(self, dataset: Dataset, rows: Integers) -> Examples:
+        values = {column.name: column.values for column in dataset.columns}
+        encoded: list[Array] = [c.encode(values[c.name].gather(rows)) for c in self.in_row_order]
+        weights = None if dataset.weights is None else dataset.weights[rows]
+        groups = None if dataset.groups is None else dataset.groups[rows]
+        return Examples(self.rows(encoded, len(rows)), dataset.targets[rows], weights, groups)
+
+    def background(self, n_rows: int) -> Rows:
+        """Made-up rows with each column's training distribution, and no link between columns."""
+        random, points = np.random.default_rng(0), (np.arange(n_rows) + 0.5) / n_rows
+        columns = [random.permutation(column.background(points)) for column in self.in_row_order]
+        return self.rows(columns, n_rows)
+
+    def describe(self) -> list[ColumnSummary]:
+        used = [ColumnSummary(c.name, c.kind, c.missing, c.describe()) for c in self.features]
+        return used + [
+            ColumnSummary(
+                c.name, "left out", c.missing, c.reason, c.reason in (IGNORED, WEIGHT, GROUP)
+            )
+            for c in self.left_out
+        ]
+
+
+def _fit_column(whole: RawColumn, rows: Integers, missing: Sequence[str]) -> Feature | LeftOut:
+    column = whole.take(rows)
+    fitted = column.unusable or _fit_or_reason(column)
+    if isinstance(fitted, str):
+        empty = 1 - len(column.present()) / len(rows)
+        return LeftOut(column.name, fitted, None if column.values.dtype == pl.Null else empty)
+    if isinstance(fitted, CategoryColumn):
+        # A spelling is no statistic, so held-out rows give theirs too.
+        cells = as_text(whole.values.drop_nulls().unique()).to_list()
+        return fitted.with_spellings([*cells, *whole.blanks], missing)
+    return replace(fitted, blanks=list(whole.blanks)) if isinstance(fitted, TextColumn) else fitted
+
+
+def _fit_or_reason(column: RawColumn) -> Feature | str:
+    """The fitted column, or the reason to leave it out."""
+    present, declared = column.present(), column.declared
+    if present.is_empty():
+        return "empty"
+    if len(present) == len(column.values) and present.n_unique() == 1 and not declared:
+        return "constant"
+    if column.kind == "string" and holds_unread_dates(present):
+        return "dates or times in a spelling that is not read"
+    if column.kind == "text" or (column.kind == "string" and is_text(present)):
+        return TextColumn.fit(column.name, column.values) or "text in which no word is common"
+    if is_identifier(column):
+        return IDENTIFIER
+    if column.kind in ("number", "date"):
+        return (DateColumn if column.kind == "date" else NumberColumn).fit(
+            column.name,
+            column.values.to_numpy(),
+            aliases=list(declared.aliases) if declared else [],
+            date_order=column.date_order,
+            decimal_comma=column.decimal_comma,
+        )
+    if present.n_unique() > limits.DISTINCT_CATEGORIES:
+        return f"more than {limits.DISTINCT_CATEGORIES:,} different values"
+    fitted = CategoryColumn.fit(column.name, column.values, declared)
+    if not fitted.levels and not fitted.missing:
+        return "no value is common enough to learn from"
+    return "constant" if max(fitted.shares) == 1 and not declared else fitted

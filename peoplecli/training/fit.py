@@ -1,0 +1,230 @@
+"""The one fit: a dataset and a config in, a model in memory out."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+
+import msgspec
+import numpy as np
+
+from peoplecli.arrays import Floats, Integers
+from peoplecli.config import Config
+from peoplecli.errors import UsageError
+from peoplecli.events import ColumnsFound, Epoch, Event, Note, Progress, silent
+from peoplecli.messages import counted, quoted
+from peoplecli.model.card import Card
+from peoplecli.model.file import with_fingerprint
+from peoplecli.model.model import Model, Results, Run
+from peoplecli.model.sketch import find_repeats, hash_rows, make_sketch
+from peoplecli.networks.engine import TorchEngine
+from peoplecli.schema.columns import DateColumn, NumberColumn
+from peoplecli.schema.dataset import Dataset
+from peoplecli.schema.rows import Examples, Rows
+from peoplecli.schema.schema import Schema
+from peoplecli.training import diagnostics
+from peoplecli.training.loop import fit_network
+from peoplecli.training.splits import Split, Splitter
+
+_HISTORY_POINTS = 250
+_PROFILED_ROWS, _FEWEST_PROFILED = 5_000, 200
+_VALIDATION_CELLS = 400_000
+_WEEK = 7 * 86_400
+
+
+def fit(
+    dataset: Dataset,
+    config: Config,
+    split: Split | None = None,
+    *,
+    read_test: Callable[[Card], Examples] | None = None,
+    progress: Progress = silent,
+) -> Model:
+    """Fit on the training rows of `split`, by default the config's holdout, and test on the rest.
+
+    `read_test` supplies test rows from elsewhere, once there is a schema to read them by.
+    """
+    started, warnings = time.monotonic(), []
+
+    def noting(event: Event) -> None:
+        if isinstance(event, Note) and event.warning:
+            warnings.append(event.text)
+        progress(event)
+
+    settled, splitter = _for_task(config, dataset), Splitter.of(dataset)
+    rows = _usable_rows(dataset, config, progress) if split is None else np.union1d(*split)
+    if split is None:
+        own = splitter.take(rows).holdout(config.holdout, np.random.default_rng(config.seed))
+        split = Split(rows[own.train], rows[own.test])
+    refits = config.refit and bool(len(split.test))
+
+    def within(share: float) -> Config:
+        """The config with this share of the time that is left, less a little for finishing."""
+        if config.time_limit is None:
+            return settled
+        left = 0.97 * config.time_limit - (time.monotonic() - started)
+        return replace(settled, time_limit=max(share * left, 1e-3))
+
+    card = _make_card(dataset, split.train, config)
+    training = card.schema.examples(dataset, split.train)
+    test = read_test(card) if read_test else card.schema.examples(dataset, split.test)
+    _announce(dataset, card.schema, settled, training, len(test), noting)
+    model = _fit_model(
+        card, within(0.45 if refits else 1), training, splitter.take(split.train), noting
+    )
+    model = _tested(model, training, test)
+    if refits:
+        progress(Note(f"Training again, on all {counted(len(rows), 'row')}."))
+        card = _make_card(dataset, rows, config)
+        training = card.schema.examples(dataset, rows)
+        model = _refitted(model, _fit_model(card, within(1), training, splitter.take(rows), noting))
+    model = _profiled(model, test if len(test) >= _FEWEST_PROFILED else training)
+
+    extras = model.extras | {"sketch": make_sketch(hash_rows(training))}
+    for name, marked in {
+        "holdout": split.test,
+        "copies": np.setdiff1d(np.arange(len(dataset)), rows),
+    }.items():
+        if len(marked):
+            extras[name] = np.packbits(np.isin(np.arange(len(dataset)), marked))
+    run = replace(model.run, rows=len(dataset), warnings=warnings)
+    seconds = time.monotonic() - started
+    return with_fingerprint(
+        replace(model, config=config, run=run, extras=extras, fit_seconds=seconds)
+    )
+
+
+def _for_task(config: Config, dataset: Dataset) -> Config:
+    target = dataset.target
+    if config.loss not in (None, *target.losses):
+        raise UsageError(
+            f"--loss {config.loss} is for classes, and {quoted(target.name)} is a number. "
+            "Leave it out, or give --task classification."
+        )
+    return replace(config, loss=config.loss or target.losses[0])
+
+
+def _usable_rows(dataset: Dataset, config: Config, progress: Progress) -> Integers:
+    if not config.unique:
+        return np.arange(len(dataset))
+    rows = diagnostics.distinct_rows(dataset).astype(np.int64)
+    progress(Note(f"Dropped {counted(len(dataset) - len(rows), 'copy', 'copies')} of other rows."))
+    return rows
+
+
+def _make_card(dataset: Dataset, rows: Integers, config: Config) -> Card:
+    return Card(
+        schema=Schema.fit(dataset, rows),
+        network=config.network,
+        preset=config.article.name if config.article else None,
+        training_rows=len(rows),
+    )
+
+
+def _announce(
+    dataset: Dataset,
+    schema: Schema,
+    config: Config,
+    training: Examples,
+    n_test: int,
+    progress: Progress,
+) -> None:
+    progress(ColumnsFound(schema.describe()))
+    progress(Note(f"Predicting {quoted(schema.target.name)}: {schema.target.describe()}."))
+    for note in (
+        *diagnostics.leak_notes(schema, training),
+        *diagnostics.split_notes(dataset, config),
+    ):
+        progress(note)
+    method = f"{config.network} ({config.loss}, {config.recipe})"
+    rows = f"{counted(len(training), 'row')}, with {n_test:,} kept for testing"
+    progress(Note(f"Training {method} on {rows}."))
+
+
+def _fit_model(
+    card: Card, config: Config, training: Examples, splitter: Splitter, progress: Progress
+) -> Model:
+    assert config.loss is not None
+    fitted, extras = fit_network(card.schema, training, splitter, config, progress), {}
+    # Validation results serve to set a threshold, which takes two classes.
+    if len(fitted.validation_rows) and card.schema.target.classes:
+        most = _VALIDATION_CELLS // card.schema.target.n_outputs
+        kept = np.random.default_rng(0).permutation(len(fitted.validation_rows))[:most]
+        rows = fitted.validation_rows[kept]
+        weights = None if training.weights is None else training.weights[rows]
+        results = Results(training.targets[rows], fitted.validation_outputs[kept], weights)
+        extras = results.arrays("validation_")
+    run = Run(
+        loss=config.loss,
+        epochs=len(fitted.history),
+        best_epoch=fitted.best_epoch,
+        history=_thinned(fitted.history),
+        rows=len(training),
+        test_rows=0,
+    )
+    return Model(
+        card=card,
+        config=config,
+        run=run,
+        architecture=asdict(fitted.architecture),
+        weights=fitted.weights,
+        extras=extras,
+    )
+
+
+def _outputs(model: Model, rows: Rows) -> Floats:
+    return TorchEngine(model.card.schema, model.architecture, model.weights).outputs(rows)
+
+
+def _tested(model: Model, training: Examples, test: Examples) -> Model:
+    """The model with its results on the test rows, and the conformal scores that they give."""
+    if not len(test):
+        return model
+    weights = test.weights if test.weights is not None and test.weights.any() else None
+    outputs = _outputs(model, test.rows)
+    repeated, by_chance = find_repeats(test, hash_rows(training), whole=True)
+    results = Results(test.targets, outputs, weights, test.groups, repeated)
+    calibration = model.card.schema.target.calibrate(test.targets, outputs, weights)
+    return replace(
+        model,
+        card=msgspec.structs.replace(model.card, calibration=calibration),
+        run=replace(model.run, test_rows=len(test), chance_repeats=by_chance),
+        extras=model.extras | results.arrays("test_"),
+    )
+
+
+def _refitted(before: Model, after: Model) -> Model:
+    """The new weights, with the results of the fit that had not seen the test rows."""
+    card = msgspec.structs.replace(after.card, calibration=before.card.calibration)
+    run = replace(
+        after.run, test_rows=before.run.test_rows, chance_repeats=before.run.chance_repeats
+    )
+    return replace(after, card=card, run=run, extras=before.extras)
+
+
+def _profiled(model: Model, examples: Examples) -> Model:
+    """Records what predictions normally look like, so that a scoring run can tell if they drift.
+
+    There are several normal looks: on these rows, on validation rows, and once dates move on.
+    """
+    schema = model.card.schema
+    rows = examples.rows[np.random.default_rng(0).permutation(len(examples))[:_PROFILED_ROWS]]
+    outputs = [_outputs(model, rows)]
+    if dates := [(at, c) for at, c in enumerate(schema.numbers) if isinstance(c, DateColumn)]:
+        for at, column in dates:
+            rows.numbers[at] += ((column.high - column.low) // (52 * _WEEK) + 1) * 52 * _WEEK
+        outputs.append(_outputs(model, rows))
+    if validation := model.results("validation"):
+        outputs.append(validation.outputs)
+    profiles = [
+        msgspec.structs.replace(
+            NumberColumn.fit("prediction", schema.target.summarise(own)), typical=[]
+        )
+        for own in outputs
+    ]
+    card = msgspec.structs.replace(model.card, profiles=profiles, profiled_rows=len(rows))
+    return replace(model, card=card)
+
+
+def _thinned(history: list[Epoch]) -> list[Epoch]:
+    step = max(-(-len(history) // _HISTORY_POINTS), 1)
+    return [each for at, each in enumerate(history, 1) if (len(history) - at) % step == 0]
