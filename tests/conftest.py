@@ -4,7 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import peoplecli
-from tests.support import customers
+from peoplecli.events import silent
+from tests.support import customers, houses
 
 settings.register_profile(
     "seeded",
@@ -29,8 +30,23 @@ def trained(tmp_path_factory):
     data = home / "customers.csv"
     customers(600).write_csv(data)
     for arguments in (["gender"], ["politics"], ["churn", data, "churn"]):
-        peoplecli.export_onnx(peoplecli.train(*arguments, home=home))
+        peoplecli.export_onnx(peoplecli.train(*arguments, home=home, progress=silent))
     return home
+
+
+@pytest.fixture(scope="session")
+def priced(tmp_path_factory):
+    """A home with the regression price, trained and exported. Tests must not change it."""
+    home = tmp_path_factory.mktemp("priced")
+    houses(2_000).write_csv(data := home / "houses.csv")
+    peoplecli.export_onnx(peoplecli.train("price", data, "price", home=home))
+    return home
+
+
+@pytest.fixture
+def price(priced, tmp_path):
+    """The current folder, holding a copy of that home."""
+    shutil.copytree(priced, tmp_path, dirs_exist_ok=True)
 
 
 @pytest.fixture

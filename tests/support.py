@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import polars as pl
 import pytest
 from typer.testing import CliRunner
@@ -92,6 +91,35 @@ def customers(n_rows, seed=0):
     )
 
 
+def houses(n_rows, seed=0):
+    """A skewed price, whose noise grows with it, from a number, a category, a date and some text."""
+    random = np.random.default_rng(seed)
+    area, town = random.uniform(30, 200, n_rows).round(1), random.choice(["Ayr", "Bath"], n_rows)
+    sold = np.datetime64("2021-01-01") + random.integers(0, 1_000, n_rows)
+    filler = ["bright", "quiet", "near", "the", "shops", "roomy", "café", "old", "street", "flat"]
+    pool = random.random(n_rows) < 0.3
+    blurbs = [" ".join([*random.choice(filler, 5), *["pool"] * has]) for has in pool]
+    logarithm = area / 100 + 0.4 * (town == "Bath") + 0.5 * pool + random.normal(0, 0.1, n_rows)
+    return pl.DataFrame(
+        {
+            "area": area,
+            "town": town,
+            "sold": sold.astype(str),
+            "blurb": blurbs,
+            "price": (50_000 * np.exp(logarithm)).round(),
+        }
+    )
+
+
+def loans(n_rows, seed=0):
+    """About one row in fifteen is bad, which is the first class."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(n_rows, 4)).round(3)
+    bad = 1.2 * x[:, 0] - 0.6 * x[:, 1] + random.logistic(size=n_rows) > 3.3
+    frame = pl.DataFrame(x, schema=["debt", "income", "noise", "static"])
+    return frame.with_columns(status=pl.Series(np.where(bad, "bad", "good")))
+
+
 def as_rows(frame):
     return [frame.columns, *([str(cell) for cell in row] for row in frame.iter_rows())]
 
@@ -117,7 +145,9 @@ def train_on(frame, *flags, target="churn", name="m"):
 
 
 def plain_onnx(path, frame):
-    """Labels and probabilities from raw columns, with onnxruntime and no code of the package."""
+    """The outputs for raw columns, with onnxruntime and no code of the package."""
+    import onnxruntime  # After the package, which turns its telemetry off.
+
     session = onnxruntime.InferenceSession(path)
     names = json.loads(session.get_modelmeta().custom_metadata_map["inputs"])
     types = {each.name: each.type for each in session.get_inputs()}
@@ -127,4 +157,4 @@ def plain_onnx(path, frame):
             feed[name] = frame[column].cast(pl.String).fill_null("").to_numpy()
         else:
             feed[name] = frame[column].cast(pl.Float64, strict=False).to_numpy()
-    return session.run(["label", "probabilities"], feed)
+    return session.run(None, feed)

@@ -1,7 +1,12 @@
 import dataclasses
+import inspect
+import re
 import subprocess
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -87,3 +92,77 @@ def test_a_missing_package_says_how_to_install_it(home, absent, arguments, sayin
     )
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert saying in result.stderr
+
+
+def test_warnings_reach_the_caller_and_stay_on_the_result():
+    frame = customers(200).with_columns(copy="churn")
+    with pytest.warns(peoplecli.PeopleWarning) as caught:
+        model = peoplecli.train("m", frame, "churn", network="linear")
+        found = peoplecli.predict(model, frame.with_columns(city=pl.lit("Oslo")))
+    assert [str(each.message) for each in caught] == model.warnings + found.warnings
+    assert {each.filename for each in caught} == {__file__}
+    assert ['"id"' in model.warnings[0], '"Oslo"' in found.warnings[-1]] == [True, True]
+    assert 'retrain with ignore="copy"' in model.warnings[1]
+
+    events = []
+    with warnings.catch_warnings(action="error"):
+        again = peoplecli.train("m", frame, "churn", network="linear", progress=events.append)
+    assert again.warnings == model.warnings
+    assert {peoplecli.Note, peoplecli.Epoch, peoplecli.ColumnsFound} <= set(map(type, events))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "saying"),
+    [
+        ({"holdout": 2}, "holdout= is a share"),
+        ({"batch_size": 0.5}, "batch_size= must be a whole number"),
+        ({"seed": "--x"}, 'seed= must be a finite number, not "--x"'),
+        ({"numeric": "city"}, r"name it with ReadOptions\(missing=...\)"),
+    ],
+)
+def test_messages_name_the_argument(arguments, saying):
+    with pytest.raises(peoplecli.PeopleError, match=saying):
+        peoplecli.train("m", customers(50), "churn", **arguments)
+
+
+def test_numpy_scalars_and_numbered_columns():
+    frame = pd.DataFrame(np.random.default_rng(0).integers(10**5, size=(200, 3)))
+    frame[3] = frame[0] > 50_000
+    plain = {"seed": 3, "epochs": 5, "lr": 0.25, "holdout": 0.5, "ignore": ["2"]}
+    scalars = {
+        "seed": np.int64(3),
+        "epochs": np.int32(5),
+        "lr": np.float32(0.25),
+        "holdout": np.float64(0.5),
+        "ignore": 2,
+    }
+    models = [peoplecli.train("m", frame, 3, network="linear", **own) for own in (plain, scalars)]
+    assert models[0].features == ["0", "1"]
+    assert models[0].card.fingerprint == models[1].card.fingerprint
+    assert peoplecli.evaluate("m", threshold=np.float32(0.5), by=3).accuracy > 0.9
+
+
+def test_a_declared_category_stays_one():
+    frame = pd.DataFrame({"x": pd.Categorical(np.arange(200) % 20), "y": np.arange(200) % 2})
+    model = peoplecli.train("m", frame, "y", network="linear")
+    assert peoplecli.info(model).columns[0].kind == "category"
+
+
+def test_every_function_takes_a_home_and_documents_its_arguments():
+    for name in peoplecli.__all__:
+        if inspect.isfunction(function := getattr(peoplecli, name)) and name != "list_models":
+            parameters = inspect.signature(function).parameters
+            assert re.findall(r"^    (\w+): ", inspect.getdoc(function), re.MULTILINE) == list(
+                parameters
+            )
+            assert "home" in parameters or name == "sample"
+
+
+def test_two_threads_train_and_export_as_they_would_in_turn():
+    def build(name, seed):
+        model = peoplecli.train(name, customers(200), "churn", seed=seed, epochs=3)
+        return peoplecli.export_onnx(model).path.read_bytes()
+
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(build, "ab", (1, 2)))
+    assert together[1] == build("b", 2) != together[0]

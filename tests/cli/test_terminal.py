@@ -68,6 +68,8 @@ def test_version_and_help_with_examples():
     for command in (
         "train",
         "eval",
+        "decide",
+        "serve",
         "predict",
         "export onnx",
         "score",
@@ -82,6 +84,7 @@ def test_version_and_help_with_examples():
 def test_the_home_comes_from_the_flag_or_the_environment(trained, monkeypatch):
     assert ok("info", "--json").json == []
     assert len(ok("--home", trained, "info", "--json").json) == 3
+    assert len(ok("info", "--json", "--home", trained).json) == 3
     monkeypatch.setenv("PEOPLE_HOME", str(trained))
     assert "churn" in ok("info").out
 
@@ -96,6 +99,10 @@ def test_completion_offers_model_names(home):
     [
         (["--help"], {"torch", "polars", "numpy"}),
         (["score", "churn", "customers.csv"], {"torch", "onnx", "sklearn", "scipy"}),
+        (
+            ["predict", "exports/politics.onnx", "sex=", "age=", "state=", "income=", "--explain"],
+            {"torch", "onnx", "scipy"},
+        ),
         (["train", "politics"], {"sklearn", "onnx", "scipy", "torch._dynamo"}),
     ],
 )
@@ -105,3 +112,11 @@ def test_what_a_fresh_process_imports(home, arguments, unwanted):
     imported = set(re.findall(r"^import time:.*\| +(\S+)$", log, re.MULTILINE))
     assert "typer" in imported
     assert not imported & unwanted
+
+
+def test_help_puts_everyday_flags_first_and_the_articles_dials_last():
+    shown = ok("train", "--help").out
+    places = [
+        shown.index(f" {flag} ") for flag in ("--data", "--text", "--refit", "--sheet", "--recipe")
+    ]
+    assert places == sorted(places)

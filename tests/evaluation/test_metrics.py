@@ -5,10 +5,15 @@ import pytest
 from scipy import stats
 from sklearn import metrics as reference
 
-from peoplecli.evaluation.bootstrap import bootstrap_intervals
+from peoplecli.evaluation import metrics
 from peoplecli.evaluation.intervals import newcombe, wilson
-from peoplecli.evaluation.metrics import measure
-from peoplecli.schema.columns import Target
+from peoplecli.model.model import Results
+from peoplecli.tasks import Classification as Target
+from peoplecli.tasks import Regression
+
+
+def measure(name, target, labels, outputs, threshold=None, **more):
+    return metrics.measure(name, target.with_threshold(threshold), Results(labels, outputs, **more))
 
 
 def made_up(n_classes, n_rows=300):
@@ -71,5 +76,47 @@ def test_bootstrap():
     labels, probabilities = made_up(2)
     losses = -np.log(probabilities[np.arange(len(labels)), labels])
     expected = stats.bootstrap([losses], np.mean, method="percentile", rng=0).confidence_interval
-    found = bootstrap_intervals(Target("y", ["a", "b"], "b"), labels, probabilities)
+    found = measure("m", Target("y", ["a", "b"], "b"), labels, probabilities).intervals
     assert found["log_loss"] == pytest.approx(expected, abs=0.006)
+
+
+def test_groups_of_rows_are_resampled_whole():
+    labels, probabilities = made_up(2)
+    target, rows = Target("y", ["a", "b"], "b"), np.arange(300).repeat(8)
+    once = measure("m", target, labels, probabilities).intervals
+    grouped = measure("m", target, labels[rows], probabilities[rows], groups=rows).intervals
+    for metric in ("accuracy", "roc_auc", "log_loss"):
+        assert grouped[metric] == pytest.approx(once[metric], abs=0.015)
+
+
+def test_weighted_figures():
+    labels, probabilities = made_up(2)
+    weights, costs = np.random.default_rng(1).exponential(size=300), {"a": 7}
+    target = Target("y", ["a", "b"], "b").with_costs(costs)
+    found, stay = measure("m", target, labels, probabilities, weights=weights), probabilities[:, 1]
+    predicted = (stay >= 7 / 8).astype(int)
+    assert found.average_precision == pytest.approx(
+        reference.average_precision_score(labels, stay, sample_weight=weights)
+    )
+    assert found.roc_auc == pytest.approx(
+        reference.roc_auc_score(labels, stay, sample_weight=weights)
+    )
+    assert found.log_loss == pytest.approx(reference.log_loss(labels, stay, sample_weight=weights))
+    assert found.expected_cost == pytest.approx(
+        np.average((predicted != labels) * np.where(labels, 1, 7), weights=weights)
+    )
+
+
+@pytest.mark.parametrize("unit", [1, 1e-140, 1e140])
+def test_a_regressions_figures(unit):
+    truth, noise, weights = np.random.default_rng(0).exponential(size=(3, 200))
+    outputs = unit * np.stack([truth + noise - 0.5, noise], axis=1)
+    found = measure("m", Regression("y", unit, unit), unit * truth, outputs, weights=weights)
+    for value, metric, guess in (
+        (found.mae / unit, reference.mean_absolute_error, outputs[:, 0] / unit),
+        (found.rmse / unit, reference.root_mean_squared_error, outputs[:, 0] / unit),
+        (found.r2, reference.r2_score, outputs[:, 0] / unit),
+        (found.baseline_rmse / unit, reference.root_mean_squared_error, np.ones(200)),
+    ):
+        assert value == pytest.approx(metric(truth, guess, sample_weight=weights))
+    assert found.intervals["mae"][0] < found.mae < found.intervals["mae"][1]

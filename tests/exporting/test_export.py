@@ -10,6 +10,8 @@ from onnx import numpy_helper
 
 import peoplecli
 from peoplecli.exporting import export as exporter
+from peoplecli.presets import sample_path
+from peoplecli.schema.columns import CategoryColumn
 from tests.support import ROOT, customers, ok, plain_onnx, refused, train_on
 
 
@@ -28,18 +30,22 @@ def test_the_file_is_as_the_format_says(home, trained):
     }
     assert [each.name for each in model.graph.output] == ["label", "probabilities"]
     metadata = {each.key: each.value for each in model.metadata_props}
-    assert (metadata["format_version"], json.loads(metadata["classes"])) == ("1", ["leave", "stay"])
+    assert (metadata["format_version"], json.loads(metadata["classes"])) == ("2", ["leave", "stay"])
     assert metadata["fingerprint"] == ok("info", "churn", "--json").json[0]["fingerprint"]
     core = zlib.decompress(base64.b64decode(metadata["core"]))
-    for private in (str(trained), str(ROOT), "site-packages", "customers.csv", "background"):
+    for private in (str(trained), str(ROOT), "site-packages", "customers.csv", "sketch"):
         assert private.encode() not in path.read_bytes() + core
 
 
 def test_json_and_parity_table(home):
     (result,) = ok("export", "onnx", "politics", "--json").json
     assert result["rows_checked"] > 240
-    assert result["max_abs_diff"] <= 1e-4
-    assert result["label_mismatches"] == 0
+    assert result["max_abs_diff"] == max(check["max_abs_diff"] for check in result["checks"])
+    rows = pl.read_csv(sample_path("train"), separator="\t")
+    expected = peoplecli.Predictor("politics", engine="torch").predict(rows).probabilities
+    assert (
+        abs(plain_onnx(result["path"], rows)[1] - expected).max() <= result["max_abs_diff"] + 1e-7
+    )
     assert ok("export", "onnx", "politics").out.count("pass") == 4
 
 
@@ -128,5 +134,28 @@ def test_a_random_schema_exports_within_parity(seed, network, kinds):
     )
     frame = frame.with_columns(y=random.integers(random.integers(2, 6), size=900))
     model = peoplecli.train("m", frame, "y", network=network, epochs=2)
+    expected = peoplecli.Predictor(model, engine="torch").predict(frame).probabilities
     found = plain_onnx(peoplecli.export_onnx(model).path, frame)[1]
-    assert found == pytest.approx(peoplecli.predict(model, frame).probabilities, abs=1e-4)
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_graph_knows_raw_training_spellings():
+    padded = pl.when(pl.col("age") % 2 == 0).then(pl.format("  {} ", "city")).otherwise("city")
+    frame = customers(300).drop("joined").with_columns(city=padded)
+    frame = frame.with_columns(frame["city"].scatter(range(0, 300, 7), " Unknown "))
+    options = peoplecli.ReadOptions(missing="unknown")
+    model = peoplecli.train("m", frame, "churn", network="linear", options=options)
+    expected = peoplecli.Predictor(model, engine="torch").predict(frame).probabilities
+    assert plain_onnx(peoplecli.export_onnx(model).path, frame)[1] == pytest.approx(
+        expected, abs=1e-5
+    )
+
+
+def test_parity_feeds_raw_cells(monkeypatch):
+    customers(300).with_columns(pl.col("city") + "  ").write_parquet("t.parquet")
+    model = peoplecli.train("m", "t.parquet", "churn", network="linear")
+    known = CategoryColumn.graph_codes.func
+    forgetful = property(lambda column: {k.strip(): v for k, v in known(column).items()})
+    monkeypatch.setattr(CategoryColumn, "graph_codes", forgetful)
+    with pytest.raises(peoplecli.ModelError, match="failed parity"):
+        peoplecli.export_onnx(model)

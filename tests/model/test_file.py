@@ -1,7 +1,7 @@
 import json
 import pickle
 import shutil
-from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,17 +11,17 @@ import safetensors
 import safetensors.numpy
 
 import peoplecli
-from peoplecli.model.file import save_model
-from tests.support import ROOT, ok, refused, save
+from peoplecli.model.export_file import ExportFile
+from tests.support import ROOT, customers, ok, refused, save, train_on
 
-FORMAT_1 = ROOT / "tests" / "fixtures" / "format1"
+FIXTURES = ROOT / "tests" / "fixtures"
 PERSON = ["age=30", "state=oklahoma", "income=40000", "politics=moderate"]
 
 
 @pytest.mark.parametrize("name", ["gender", "politics", "churn"])
 def test_files_of_format_1_still_give_their_scores(name):
     """The fixtures are real files of a released format. Never regenerate them."""
-    shutil.copytree(FORMAT_1, ".", dirs_exist_ok=True)
+    shutil.copytree(FIXTURES / "format1", ".", dirs_exist_ok=True)
     rows = "customers.csv" if name == "churn" else "people.tsv"
     expected = pl.read_csv(f"{name}.scored.tsv", separator="\t")
 
@@ -89,8 +89,63 @@ def test_a_name_cannot_leave_the_home(home, name):
     assert set(home.parent.rglob("*.safetensors")) == before
 
 
-def test_a_model_without_a_background_loads_and_says_to_retrain(home):
-    model = peoplecli.load("gender")
-    save_model(model.path, replace(model.contents, extras={}))
-    ok("predict", "gender", *PERSON)
-    refused("predict", "gender", *PERSON, "--explain", saying="Retrain")
+@pytest.mark.parametrize("name", ["gender", "churn"])
+def test_a_model_of_format_1_migrates_whole(name):
+    shutil.copytree(FIXTURES / "format1", ".", dirs_exist_ok=True)
+    rows = "customers.csv" if name == "churn" else "people.tsv"
+    record = pl.read_csv(rows, separator="," if name == "churn" else "\t").row(0, named=True)
+    before, explained = ok("score", name, rows, "--coverage", 0.8), peoplecli.explain(name, record)
+    figures = ok("eval", name, "--json").json[0]
+    assert ok("score", f"exports/{name}.onnx", rows, "--reasons", 1).table["reason_1"].count() > 0
+    ok("report", name)
+
+    ok("decide", name, "--threshold", 0.5)  # Saves it as the current format.
+    after = ok("score", name, rows, "--coverage", 0.8)
+    assert "Exporting first" in after.err
+    assert after.probabilities == pytest.approx(before.probabilities, abs=1e-6)
+    assert after.table.select("^prediction.*$").equals(before.table.select("^prediction.*$"))
+    assert ok("eval", name, "--json").json[0]["log_loss"] == pytest.approx(figures["log_loss"])
+    assert peoplecli.explain(name, record).contributions == pytest.approx(
+        explained.contributions, abs=1e-6
+    )
+
+
+def edit_weight(model):
+    weight = max(model.graph.initializer, key=lambda tensor: np.prod(tensor.dims))
+    weight.CopyFrom(
+        onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight) * 2, weight.name)
+    )
+
+
+def edit_classes(model):
+    next(each for each in model.metadata_props if each.key == "classes").value = '["stay", "leave"]'
+
+
+@pytest.mark.parametrize("edit", [edit_weight, edit_classes])
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_edited_export_is_never_scored_by_its_hidden_copy(home, version, edit):
+    if version == 1:
+        shutil.copytree(FIXTURES / "format1", ".", dirs_exist_ok=True)
+    model = onnx.load(path := "exports/churn.onnx")
+    model.metadata_props.add(key="owner", value="a harmless note")
+    onnx.save(model, path)
+    ok("score", "churn", "customers.csv")
+    edit(model)
+    onnx.save(model, path)
+    refused("score", "churn", "customers.csv", saying=["churn.onnx", "edited", "differ"])
+    assert ok("info", "churn", "--json").json[0]["export"] == "damaged"
+
+
+def test_pooled_values_are_in_neither_file_and_change_no_score():
+    emails = [
+        f"{'often' + str(at % 10) if at < 100 else 'once' + str(at)}@x.org" for at in range(400)
+    ]
+    train_on(frame := customers(400).with_columns(email=pl.Series(emails)), "--holdout", 0)
+    strangers = frame.with_columns(pl.col("email").str.replace("once", "never"))
+    scores = [ok("score", "m", save("t.csv", rows)).out for rows in (frame, strangers)]
+    assert scores[0] == scores[1]
+    export = ExportFile.read(Path("exports/m.onnx"))
+    for content in (Path("models/m.safetensors").read_bytes(), export.content + export.core):
+        assert b"often3@x.org" in content
+        assert b"once" not in content
+    ok("predict", "m", *(f"{k}={v}" for k, v in frame.row(-1, named=True).items()))

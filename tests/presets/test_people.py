@@ -109,3 +109,25 @@ def test_the_authors_rows(suffix):
         assert result["rows"] == 40
         assert result["accuracy"] > result["baseline_accuracy"]
         assert ok("score", result["name"], test).table.height == 40
+
+
+def test_other_columns_are_named_and_another_table_trains_as_any():
+    people = pl.read_csv(sample_path("train"), separator="\t")
+    quick = ["--target", "sex", "--epochs", 1, "--json"]
+    result = ok(
+        "train",
+        "gender",
+        "--data",
+        save("t.csv", people.with_columns(height=pl.col("age") % 9)),
+        *quick,
+    )
+    columns = {each["name"]: each["kind"] for each in result.json[0]["columns"]}
+    assert (result.json[0]["network"], columns["height"]) == ("transformer", "left out")
+    for frame in (
+        people.drop("state"),
+        people.with_columns(pl.col("state").replace("michigan", "ohio")),
+    ):
+        result = ok("train", "gender", "--data", save("t.csv", frame), *quick)
+        assert result.json[0]["network"] == "ensemble"
+        assert "does not hold the People columns" in result.err
+    refused("train", "gender", "--data", "t.csv", saying='"ohio"')

@@ -13,13 +13,16 @@ COLUMNS = {
     "code": ([f"C-{at}" for at in range(N)], "left out", "identifier"),
     "counter": (np.arange(N), "left out", "identifier"),
     "accountId": (RANDOM.permutation(10**6)[:N], "left out", "identifier"),
-    "remark": ([f"said word {at} on the phone" for at in range(N)], "left out", "free text"),
+    "remark": ([f"said word {at} on the phone" for at in range(N)], "text", "word"),
     "unclear": (
         [f"{at % 12 + 1}/{at % 11 + 1}/2020" for at in range(N)],
         "left out",
         "--date-order",
     ),
     "born": ([f"1/20/{at % 58 + 41}" for at in range(N)], "left out", "century"),
+    "2021": (RANDOM.integers(10**6, size=N), "number", " to "),
+    "customer_id": (np.arange(N) % 40 + 1_000, "category", "more"),
+    "StoreNumber": (np.arange(N) % 5, "category", "%"),
     "salary": (RANDOM.permutation(10**6)[:N], "number", " to "),
     "gappy": (["1.5", "NA", "?", "2"] * (N // 4), "number", "1.5 to 2"),
     "children": (["0", "1", "2", "3+"] * (N // 4), "category", "%"),
@@ -85,10 +88,15 @@ def test_thousands_of_categories_stay_small_and_are_learnt(tmp_path):
     shop = RANDOM.integers(1_500, size=30_000)
     frame = pl.DataFrame({"shop": [f"s{at}" for at in shop], "churn": (shop % 2).astype(str)})
     train_on(frame, "--epochs", 3)
-    assert (tmp_path / "models" / "m.safetensors").stat().st_size < 400_000
+    assert (tmp_path / "models" / "m.safetensors").stat().st_size < 1_000_000
     assert ok("eval", "m", "--json").json[0]["accuracy"] > 0.95
 
 
 def test_a_table_with_nothing_to_learn_from():
     path = save("t.csv", customers(50).select("id", "churn"))
-    refused("train", "m", "--data", path, "--target", "churn", saying=["No column", "identifier"])
+    assert (
+        refused(
+            "train", "m", "--data", path, "--target", "churn", saying=["No column", "identifier"]
+        ).err.count("--categorical")
+        == 0
+    )

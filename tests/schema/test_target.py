@@ -57,7 +57,6 @@ def test_rows_with_no_label_are_left_out_and_counted():
     ("target", "saying"),
     [
         (pl.lit("stay"), "only one class"),
-        (pl.col("spend"), "continuous"),
         (pl.lit(None), "empty"),
         ("x" + pl.col("id"), "too many classes"),
     ],

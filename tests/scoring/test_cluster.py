@@ -15,8 +15,8 @@ import pytest
 import peoplecli
 from peoplecli.files import Staging
 from peoplecli.scoring import cluster as clusters
-from peoplecli.scoring.settings import Settings
 from peoplecli.scoring.shards import Shard
+from peoplecli.scoring.stream import Settings
 from tests.support import ROOT, ok, refused, save, spawn
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")

@@ -171,3 +171,15 @@ def test_skip_existing_redoes_only_what_changed():
     ok("train", "churn", "--data", "customers.csv", "--target", "churn", "--epochs", 1)
     assert redone("--engine", "torch") == list("abcd")
     assert redone("--engine", "torch", "--keep", "id") == list("abcd")
+
+
+def test_keep_all_copies_every_column_as_typed():
+    frame = customers(20).with_columns(pl.lit("x").alias("note"))
+    first = save("a.csv", frame.write_csv().replace("note", "^id$", 1))
+    second = save("b.csv", frame.select(frame.columns[::-1]).write_csv().replace("note", "^id$", 1))
+    result = ok("score", "churn", first, second, "--keep-all").table
+    assert result.columns == [*frame.columns[:-1], "^id$", "prediction", "p_leave", "p_stay"]
+    assert [row[:8] for row in result.rows()] == frame.cast(pl.String).rows() * 2
+    refused("score", "churn", "customers.csv", first, "--keep-all", "-o", "o.tsv", saying='"^id$"')
+    clash = save("c.csv", frame.rename({"note": "Prediction"}))
+    refused("score", "churn", clash, "--keep-all", saying="two columns", status=2)

@@ -7,7 +7,6 @@ import pytest
 
 import peoplecli
 from peoplecli.events import Advance, Epoch
-from peoplecli.training.folds import stratified_folds, stratified_sample
 from tests.support import customers, ok, refused, save, spawn, train_on
 
 
@@ -102,10 +101,10 @@ def test_the_best_epoch_is_kept_and_progress_moves_within_one():
     model = peoplecli.train("m", customers(300), "churn", progress=events.append)
     epochs = [event for event in events if isinstance(event, Epoch)]
     best = min(epochs, key=lambda epoch: epoch.validation_loss).epoch
-    assert model.contents.run.best_epoch == best < len(epochs) < 100
+    assert model.run.best_epoch == best < len(epochs) < 100
     assert any(isinstance(e, Advance) and e.task == "Training" and 0 < e.done < 1 for e in events)
     shorter = peoplecli.train("s", customers(300), "churn", epochs=best)
-    assert shorter.contents.card.fingerprint == model.contents.card.fingerprint
+    assert shorter.card.fingerprint == model.card.fingerprint
 
 
 @pytest.mark.parametrize("name", ["gender", "politics", "churn"])
@@ -140,9 +139,39 @@ def test_bad_usage(arguments):
     refused("train", *arguments, saying="Error", status=2)
 
 
-def test_cuts_are_stratified():
-    labels, random = np.repeat([0, 1, 2], [900, 99, 1]), np.random.default_rng(0)
-    assert np.bincount(labels[stratified_sample(labels, 0.2, random)]).tolist() == [180, 20]
-    folds = stratified_folds(labels, 5, random)
-    assert np.bincount(folds[labels == 0]).tolist() == [180] * 5
-    assert np.bincount(folds).tolist() == [200] * 5
+def test_several_files_are_joined_by_name():
+    frame = customers(200)
+    parts = [
+        save("a.csv", frame.head(120)),
+        save("b.csv", frame.tail(80).select(frame.columns[::-1])),
+    ]
+    flags = ["--data", parts[0], "--data", parts[1]]
+    ok("train", "j", *flags, "--target", "churn", "--network", "linear", "--epochs", 8)
+    train_on(frame)
+    joined, whole = ok("eval", "j", "m", "--by", "city", "--json").json
+    assert (joined["rows"], joined["log_loss"]) == (40, whole["log_loss"])
+    assert ok("eval", "m", *flags, "--json").json[0]["rows"] == 200
+
+
+def test_a_file_that_changes_under_training_is_refused():
+    def rewrite(event):
+        if isinstance(event, Advance) and event.task == "Reading":
+            save("new.csv", customers(100, seed=1)).replace("t.csv")
+
+    with pytest.raises(peoplecli.DataError, match="changed"):
+        peoplecli.train("m", save("t.csv", customers(100)), "churn", progress=rewrite)
+
+
+def test_refit_keeps_the_figures_of_the_fit_before_it():
+    train_on(customers(300), name="held")
+    assert "replaces" not in train_on(customers(300), "--refit").err
+    assert ok("info", "m", "--json").json[0]["rows"] == 300
+    before, after = ok("eval", "held", "m", "--by", "city", "--json").json
+    assert (after["log_loss"], after["gaps"]) == (before["log_loss"], before["gaps"])
+    assert "before the refit" in after["source"]
+    assert ok("eval", "m", "--split", "train", "--json").json[0]["rows"] == 300
+    found = [
+        peoplecli.predict(name, customers(9), coverage=0.9).probabilities for name in ("held", "m")
+    ]
+    assert not np.array_equal(*found)
+    assert 'replaces the earlier model "m"' in train_on(customers(300)).err

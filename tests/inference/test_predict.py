@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import peoplecli
-from peoplecli.prediction.shapley import EXACT_COLUMNS, shapley
+from peoplecli.inference.reasons import EXACT_COLUMNS, shapley
 from peoplecli.schema.rows import Rows
 from tests.support import customers, ok, refused, save
 
@@ -53,7 +53,7 @@ def test_contributions_add_up(home):
 
 
 def test_the_background_holds_nobodys_value(home):
-    background = peoplecli.load("churn").contents.extras["background"]
+    background = peoplecli.load("churn").card.schema.background(50).numbers
     assert not set(background[1]) & set(customers(600)["spend"])
 
 
@@ -66,7 +66,7 @@ def test_shapley_values_of_a_known_model(n_columns):
     background[:3] = 0
 
     def rows(numbers):
-        return Rows.of(numbers, [], numbers.shape[1])
+        return Rows.of(numbers, [], [], numbers.shape[1])
 
     def value(rows):
         return weights @ rows.numbers + rows.numbers[:3].prod(axis=0)

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from peoplecli import PeopleError
-from peoplecli.comparison.pool import process_pool
+from peoplecli.training.pool import process_pool
 
 PARENT = """
 import time
-from peoplecli.comparison.pool import process_pool
+from peoplecli.training.pool import process_pool
 
 with process_pool(1) as pool:
     print(pool.submit(abs, -7).result(), flush=True)

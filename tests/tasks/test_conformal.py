@@ -3,21 +3,20 @@ import polars as pl
 import pytest
 
 import peoplecli
-from peoplecli.model.conformal import Calibration
-from tests.support import customers, ok, refused, save, train_on
+from peoplecli.tasks.conformal import Calibration
+from tests.support import customers, loans, ok, refused, save, train_on
 
 
 @pytest.mark.parametrize(("n_rows", "rank"), [(9, 9), (19, 18), (100, 91)])
 def test_the_cut_off_is_the_conformal_quantile(n_rows, rank):
     p = np.random.default_rng(0).random(n_rows)
-    calibration = Calibration.fit(np.stack([p, 1 - p], axis=1), np.zeros(n_rows, int))
-    assert calibration.floor(0.9) == pytest.approx(np.sort(p)[-rank], abs=1e-5)
+    calibration = Calibration.fit(p)
+    assert calibration.quantile(0.9) == pytest.approx(np.sort(p)[rank - 1], abs=1e-8)
 
 
 def test_a_thinned_calibration_errs_towards_more_coverage():
     p = np.random.default_rng(0).random(50_000)
-    floor = Calibration.fit(np.stack([p, 1 - p], axis=1), np.zeros(len(p), int)).floor(0.9)
-    assert 0.9 < np.mean(p >= floor) < 0.901
+    assert 0.9 < np.mean(p <= Calibration.fit(p).quantile(0.9)) < 0.901
 
 
 def test_sets_cover_fresh_rows():
@@ -52,3 +51,16 @@ def test_too_few_rows_for_the_coverage(home):
 def test_a_class_that_holds_the_joining_mark():
     train_on(customers(100).with_columns(pl.col("churn") + "|x"))
     refused("score", "m", "m.csv", "--coverage", 0.8, saying='"|"', status=2)
+
+
+def test_sets_cover_a_rare_class_too():
+    model = peoplecli.train("m", loans(1_000), "status", test=loans(4_000, 1), network="linear")
+    fresh = loans(8_000, seed=2)
+    sets = np.array(peoplecli.predict(model, fresh, coverage=0.9).sets, dtype=object)
+    for label in ("bad", "good"):
+        assert 0.85 < np.mean([label in own for own in sets[fresh["status"] == label]]) < 0.95
+
+
+def test_heavy_rows_weigh_more_in_the_quantile():
+    scores = np.linspace(0, 1, 2_001)
+    assert Calibration.fit(scores, scores).quantile(0.5) == pytest.approx(0.5**0.5, abs=0.002)

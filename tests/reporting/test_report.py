@@ -10,7 +10,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from tests.support import customers, ok, refused, train_on
+import peoplecli
+from tests.support import customers, loans, ok, refused, train_on
 
 CHROMIUM = shutil.which("chromium")
 HOSTILE = "<script>document.title='ran'</script>$\\x{\x1b[31m"
@@ -91,3 +92,52 @@ def test_the_command_reproduces_the_model():
 
 def test_cannot_overwrite_a_table(home):
     refused("report", "churn", "-o", "customers.csv", saying=".html", status=2)
+
+
+def page_of(*arguments):
+    ok("report", *arguments, "-o", "page.html")
+    return unescape(Path("page.html").read_text(encoding="utf-8"))
+
+
+def test_warnings_that_bear_on_the_figures_are_on_the_page(tmp_path):
+    train_on(customers(200).with_columns(copy="churn"))
+    page = page_of("m", "--data", tmp_path / "m.csv")
+    assert "holds the model's training rows" in page
+    assert '"copy" looks like a leak' in page
+    assert str(tmp_path) not in page
+    assert "synthetic" not in page
+
+
+def test_a_rare_class_follows_the_stored_rule():
+    train_on(loans(2_000), target="status")
+    page = page_of("m")
+    assert "says little" in page
+    assert 'most likely to be "bad"' in page
+    assert 'It relies most on "debt"' in page
+    assert '"noise"' not in page.partition("<h2>Metrics")[0]
+    ok("decide", "m", "--positive", "bad", "--cost", "bad=10")
+    page, result = page_of("m", "--by", "debt"), ok("eval", "m", "--by", "debt", "--json").json[0]
+    low, high = result["intervals"]["recall"]
+    gap = next(each for each in result["gaps"] if each["metric"] == "positive_rate")
+    for words in (
+        f"{low:.1%} to {high:.1%}",
+        f"{100 * gap['difference']:.1f} points",
+        "expected cost",
+    ):
+        assert words in page
+    assert "people decide m --positive bad --cost bad=10" in page
+
+
+def test_a_regression_with_text(price):
+    page = page_of("price")
+    assert "<h3>Predicted against actual" in page
+    assert "<h3>Residuals" in page
+    assert "Confusion" not in page
+    assert re.search(r'Words in blurb.*?scope="row">(\w+)', page, re.DOTALL)[1] == "pool"
+
+
+def test_a_model_from_a_frame_is_reported_from_its_stored_results():
+    model = peoplecli.train("m", customers(200), "churn", network="linear")
+    page = peoplecli.report(model).read_text(encoding="utf-8")
+    assert f"{peoplecli.evaluate(model).accuracy:.1%}" in page
+    assert "cannot be read again" in page
