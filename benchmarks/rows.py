@@ -19,11 +19,13 @@ def write_encoded(people: pl.DataFrame, path: str) -> None:
     encoded(people).with_columns(income).write_csv(path, separator="\t", include_header=False)
 
 
-def resampled(table: pl.DataFrame, n_rows: int, varied: str) -> pl.DataFrame:
-    """Rows drawn from a real table, made distinct by noise in the number column `varied`."""
-    rows = table.sample(int(n_rows * 1.05), with_replacement=True, seed=0)
-    noise = np.random.default_rng(0).integers(10_000, size=rows.height)
-    return rows.with_columns(pl.col(varied) + noise).unique(maintain_order=True).head(n_rows)
+def resampled(table: pl.DataFrame, n_rows: int) -> pl.DataFrame:
+    """Rows drawn from a real table, made distinct by shuffling its three most varied numbers."""
+    rows = table.sample(int(n_rows * 1.1), with_replacement=True, seed=0)
+    numbers = [column for column in table if column.dtype.is_numeric()]
+    varied = sorted(numbers, key=pl.Series.n_unique)[-3:]
+    shuffled = [rows[column.name].shuffle(seed) for seed, column in enumerate(varied)]
+    return rows.with_columns(shuffled).unique(maintain_order=True).head(n_rows)
 
 
 def fifteen_columns(n_rows: int) -> pl.DataFrame:

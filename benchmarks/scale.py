@@ -8,8 +8,10 @@ from harness import people, print_table, scratch_folder
 from rows import fifteen_columns
 
 from peoplecli import ReadOptions
+from peoplecli.config import Config
 from peoplecli.events import silent
-from peoplecli.training.request import make_request
+from peoplecli.schema.dataset import make_dataset, read_cells
+from peoplecli.tables.reader import open_table
 
 SIZES = (100_000, 1_000_000)
 
@@ -17,7 +19,9 @@ SIZES = (100_000, 1_000_000)
 def seconds_to_read(path: str) -> tuple[float, float]:
     """Ours, with every check and the inference of kinds, and then plain polars."""
     started = time.perf_counter()
-    make_request("m", path, "y", options=ReadOptions()).read(silent)
+    config = Config(target="y")
+    with open_table(path, ReadOptions(), ["y"]) as table:
+        make_dataset(table, read_cells(table, config, silent), config, silent)
     between = time.perf_counter()
     pl.read_csv(path)
     return between - started, time.perf_counter() - between

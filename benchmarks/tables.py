@@ -1,27 +1,23 @@
-"""The default network, through the installed command, against five peers on a folder of tables.
+"""The default network on real tables, through the installed command.
 
-Each table is NAME/train.tsv and NAME/test.tsv. Everything fits on one thread. Peers are told to
-ignore the columns that `people` leaves out.
+DATA holds `suite/` and `tables/`. Each has a folder for each table, with its training and test
+files, and the peers' recorded results in `peers.tsv`.
+
+losses: test loss over the best peer's, and seconds to train.
+scoring: a million rows from file to file, against CatBoost around polars in the same run.
 """
 
 import argparse
 import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
-from harness import (
-    ONE_THREAD,
-    existing,
-    median_seconds,
-    people,
-    print_table,
-    scratch_folder,
-    script,
-)
+from harness import Run, existing, median_seconds, people, print_table, scratch_folder, script
 from rows import resampled
-from table_peers import PEERS
 
-TARGETS = {
+NOISY_TARGETS = {
     "adult": "income",
     "bank": "y",
     "cmc": "method",
@@ -30,104 +26,153 @@ TARGETS = {
     "telco": "Churn",
     "titanic": "Survived",
 }
-SMALL_ROWS = 6_000
-KEYS = ("log_loss", "accuracy", "roc_auc", "seconds")
+NOISY = "noisy"
+RACED = ("phone_churn", "magic", "diamonds", "adult")
+GENEROUS = 5
 
-Result = dict[str, float]
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    kind: str
+    task: str
+    target: str
+    train: Path
+    test: Path
+    peers: dict[str, float]
+    autogluon_seconds: float | None = None
 
 
-def ours(folder: Path, target: str, seed: int) -> Result:
-    files = ["--data", folder / "train.tsv", "--test", folder / "test.tsv"]
-    trained = people(
-        "train", "m", *files, "--target", target, "--seed", seed, "--json", env=ONE_THREAD
+@dataclass(frozen=True)
+class Result:
+    table: Table
+    loss: float
+    trained: Run
+
+    @property
+    def ratio(self) -> float:
+        return self.loss / min(self.table.peers.values())
+
+
+def find_tables(data: Path) -> list[Table]:
+    def listed(path: str) -> list[tuple]:
+        return pl.read_csv(data / path, separator="\t").rows() if (data / path).exists() else []
+
+    tables, peers = [], listed("suite/peers.tsv")
+    for name, kind, task, target, *_ in listed("suite/tables.tsv"):
+        files = (data / "suite" / name / f"{part}.tsv.gz" for part in ("train", "test"))
+        losses = {peer: loss for table, peer, loss, _ in peers if table == name}
+        seconds = next(s for table, peer, _, s in peers if (table, peer) == (name, "autogluon"))
+        tables.append(Table(name, kind, task, target, *files, losses, seconds))
+    peers = listed("tables/peers.tsv")
+    for name, target in NOISY_TARGETS.items() if peers else ():
+        files = (data / "tables" / name / f"{part}.tsv" for part in ("train", "test"))
+        losses = {peer: loss for table, peer, _, loss, *_ in peers if table == name}
+        tables.append(Table(name, NOISY, "classification", target, *files, losses))
+    return tables
+
+
+def train(table: Table, *flags: object) -> Run:
+    return people(
+        "train", "m", "--data", table.train, "--target", table.target, "--holdout", 0, *flags
     )
-    times = {"seconds": trained.json[0]["seconds"], "process": trained.seconds}
-    return {
-        key: value for key, value in people("eval", "m", "--json").json[0].items() if key in KEYS
-    } | times
 
 
-def contest(folder: Path, target: str, peers: tuple[str, ...]) -> dict[str, Result]:
-    """Each contender's mean over three seeds on a small table, or its one run on a large one."""
-    small = len((folder / "train.tsv").read_bytes().splitlines()) < SMALL_ROWS
-    seeds = range(3 if small else 1)
-    runs = {"people": [ours(folder, target, seed) for seed in seeds]}
-    columns = people("info", "m", "--json").json[0]["columns"]
-    ignored = [column["name"] for column in columns if column["kind"] == "left out"]
-    for peer in peers:
-        runs[peer] = [
-            script(
-                "table_peers.py", "fit", peer, folder, target, seed, *ignored, env=ONE_THREAD
-            ).json
-            for seed in seeds
-        ]
-    return {
-        name: {key: statistics.mean(r[key] for r in own) for key in own[0]}
-        for name, own in runs.items()
-    }
+def measure(table: Table, *flags: object) -> Result:
+    trained = train(table, *flags)
+    figures = people("eval", "m", "--data", table.test, "--json").json[0]
+    return Result(table, figures["rmse" if table.task == "regression" else "log_loss"], trained)
 
 
-def scoring_speed(folder: Path, peers: tuple[str, ...]) -> list[list[str]]:
-    rows = resampled(pl.read_csv(folder / "train.tsv", separator="\t"), 1_000_000, "fnlwgt")
-    rows.write_csv("million.tsv", separator="\t")
-    people("export", "onnx", "m")
-    runs = {"people": [people("score", "m", "million.tsv", "-o", "out.tsv") for _ in range(3)]}
-    for peer in sorted({"CatBoost", "LightGBM"} & set(peers)):
-        runs[peer] = [
-            script("table_peers.py", "score", peer, "million.tsv", "out.tsv") for _ in range(3)
-        ]
-    return [[name, f"{rows.height / median_seconds(own):,.0f}"] for name, own in runs.items()]
+def averages(values: Iterable[float]) -> list[str]:
+    values = list(values)
+    return [f"{f(values):.3f}" for f in (statistics.geometric_mean, statistics.median)]
 
 
-def print_results(results: dict[str, dict[str, Result]]) -> None:
-    for key, spelling in zip(KEYS, ("{:.4f}", "{:.1%}", "{:.4f}", "{:.1f}"), strict=True):
-        lines = []
-        for table, own in results.items():
-            values = [result[key] for result in own.values()]
-            best = min(values) if key in ("log_loss", "seconds") else max(values)
-            lines.append(
-                [
-                    table,
-                    *(("**{}**" if v == best else "{}").format(spelling.format(v)) for v in values),
-                ]
-            )
-        print_table([key, *own], lines)
-    for name, key in [*((name, "seconds") for name in own), ("people", "process")]:
-        print(f"Total {key} of {name}: {sum(own[name][key] for own in results.values()):.1f}")
+def losses(tables: list[Table], generous: bool) -> None:
+    results, longer = [], []
 
+    def line(table: Table) -> list[object]:
+        results.append(own := measure(table))
+        best = min(table.peers, key=table.peers.__getitem__)
+        cells = [table.name, table.kind, f"{own.loss:.5g}", f"{table.peers[best]:.5g} ({best})"]
+        cells += [f"{own.ratio:.3f}", f"{own.trained.seconds:.1f}", table.autogluon_seconds or ""]
+        if generous:
+            longer.append(more := measure(table, "--time-limit", GENEROUS * own.trained.seconds))
+            cells += [f"{more.ratio:.3f}", f"{more.trained.seconds:.1f}"]
+        return cells
 
-def print_ratios(results: dict[str, dict[str, Result]]) -> None:
-    ratios = {
-        table: own["people"]["log_loss"]
-        / min(r["log_loss"] for name, r in own.items() if name != "people")
-        for table, own in results.items()
-    }
-    ratios["geometric mean"] = statistics.geometric_mean(ratios.values())
-    print()
-    print_table(
-        ["table", "log loss over the best peer's"], ([k, f"{v:.3f}"] for k, v in ratios.items())
+    headings = ["table", "kind", "test loss", "best peer's", "ours over it", "seconds"]
+    headings += ["AutoGluon's seconds, as recorded"]
+    headings += [f"with a limit of {GENEROUS} times those seconds", "seconds taken"] * generous
+    print_table(headings, map(line, tables))
+    print_summary("loss over the best peer's", results, lambda own: own.ratio)
+    print_summary("the same with the generous limit", longer, lambda own: own.ratio)
+    suite = [own for own in results if own.table.kind != NOISY]
+    print_summary("loss over AutoGluon's", suite, lambda o: o.loss / o.table.peers["autogluon"])
+    print_summary("seconds", results, lambda own: own.trained.seconds)
+    print_summary(
+        "seconds over AutoGluon's, which are recorded and not from this run",
+        suite,
+        lambda own: own.trained.seconds / own.table.autogluon_seconds,
     )
+
+
+def print_summary(title: str, results: list[Result], figure: Callable[[Result], float]) -> None:
+    groups = {"the suite": [own for own in results if own.table.kind != NOISY]}
+    for own in results:
+        groups.setdefault(own.table.kind, []).append(own)
+    lines = [[name, len(own), *averages(map(figure, own))] for name, own in groups.items() if own]
+    if lines:
+        print_table([title, "tables", "geometric mean", "median"], lines)
+
+
+def scoring(tables: list[Table]) -> None:
+    ratios = []
+
+    def line(table: Table) -> list[object]:
+        rows = pl.read_csv(table.train, separator="\t", infer_schema_length=None)
+        resampled(rows.drop(table.target), 1_000_000).write_csv("million.tsv", separator="\t")
+        train(table)
+        people("export", "onnx", "m")
+        script("table_peers.py", "fit", table.train, table.target, table.task)
+        ours, theirs = [], []
+        for _ in range(3):
+            ours.append(people("score", "m", "million.tsv", "-o", "ours.tsv"))
+            theirs.append(script("table_peers.py", "score", "million.tsv", "theirs.tsv"))
+        ratios.append(median_seconds(ours) / median_seconds(theirs))
+        seconds = [f"{median_seconds(runs):.2f}" for runs in (ours, theirs)]
+        peaks = [f"{max(run.megabytes for run in runs):.0f}" for runs in (ours, theirs)]
+        return [table.name, *seconds, f"{ratios[-1]:.2f}", *peaks]
+
+    headings = ["a million rows", "seconds", "CatBoost's", "ours over it", "peak MB", "CatBoost's"]
+    print_table(headings, map(line, tables))
+    print("Our time over CatBoost's: geometric mean {}, median {}.".format(*averages(ratios)))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", type=existing)
-    parser.add_argument(
-        "targets", nargs="*", metavar="NAME=TARGET", help="by default, the usual seven"
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--peer", action="append", choices=PEERS, help="by default, all five")
+    parser.add_argument("data", type=existing, metavar="DATA")
+    parser.add_argument("part", choices=("losses", "scoring"))
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="these tables, or kinds of table")
+    parser.add_argument(
+        "--generous",
+        action="store_true",
+        help=f"train again with a --time-limit of {GENEROUS} times the default's seconds",
+    )
     arguments = parser.parse_args()
-    targets = dict(pair.split("=", 1) for pair in arguments.targets) or TARGETS
-    peers, results, speeds = tuple(arguments.peer or PEERS), {}, []
+    tables = find_tables(arguments.data)
+    only = set(arguments.only or (RACED if arguments.part == "scoring" else ()))
+    if unknown := only - {each for table in tables for each in (table.name, table.kind)}:
+        parser.error(f"no such table or kind: {', '.join(sorted(unknown))}")
+    tables = [table for table in tables if not only or only & {table.name, table.kind}]
     with scratch_folder():
-        for name, target in targets.items():
-            results[name] = contest(arguments.tables / name, target, peers)
-            if name == "adult":
-                speeds = scoring_speed(arguments.tables / name, peers)
-    print_results(results)
-    print_ratios(results)
-    if speeds:
-        print_table(["a million Adult rows, file to file", "rows/s"], speeds)
+        if arguments.part == "losses":
+            losses(tables, arguments.generous)
+        else:
+            scoring(tables)
 
 
 if __name__ == "__main__":

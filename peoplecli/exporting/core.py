@@ -1,86 +1,126 @@
-"""The numeric core: encoder, network and calibration as an ONNX graph on the arrays of `Rows`."""
+"""The core graph: a model's whole `Pipeline` in ONNX, on the arrays of `Rows`."""
 
+import copy
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
-from torch import Tensor, nn
+from onnx import TensorProto, helper, numpy_helper
 
-from peoplecli.networks.classifier import Classifier
+from peoplecli.networks import lookup
+from peoplecli.networks.context import one_thread, own_defaults
 from peoplecli.networks.engine import TorchEngine
-from peoplecli.tasks import Regression
+from peoplecli.networks.text import FIRST_CHARACTER, PADDING, UNKNOWN, TextEncoder
+from peoplecli.schema.text import MOST_CHARACTERS
 
 OPSET = 18
 # Fixed, because a new onnx writes an IR version that older runtimes refuse.
 IR_VERSION = 8
-
-
-class _Core(nn.Module):
-    def __init__(self, classifier: Classifier) -> None:
-        super().__init__()
-        self.encoder, self.network = classifier.encoder, classifier.network.for_export()
-        self.temperature = nn.Buffer(classifier.temperature)
-        self.target = classifier.target
-        if isinstance(self.target, Regression):
-            self.mean, self.scale = (
-                nn.Buffer(torch.tensor(x, dtype=torch.float64))
-                for x in (self.target.mean, self.target.scale)
-            )
-
-    def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        logits: Tensor = self.network(self.encoder(numbers, codes)) / self.temperature
-        if not self.target.classes:
-            return torch.stack(
-                [
-                    logits[0].double() * self.scale + self.mean,
-                    (logits[1].double().abs() + 0.01) * self.scale,
-                ]
-            )
-        # onnxruntime's Softmax would transpose twice, and then work row by row.
-        weights = (logits - logits.amax(0, keepdim=True)).exp()
-        return weights / weights.sum(0, keepdim=True)
+_ML, _MICROSOFT = "ai.onnx.ml", "com.microsoft"
+_VERSIONS = {"": OPSET, _ML: 2, _MICROSOFT: 1}
+_LONGEST_REPEAT = 1_000  # In onnxruntime's regular expressions.
 
 
 def core_graph(engine: TorchEngine) -> onnx.ModelProto:
-    """Takes `numbers` and `codes`, or the one that the schema needs; gives `[classes, N]`."""
-    classifier, schema = engine.classifier, engine.schema
-    n_rows = torch.export.Dim("N")
-    example = (
-        torch.zeros(len(schema.numbers), 3, dtype=torch.float64),
-        torch.zeros(len(schema.categories), 3, dtype=torch.int32),
-    )
-    with _quiet(), torch.no_grad():
+    """Takes those of `numbers`, `codes`, `text_0`... that the schema has; gives `[outputs, N]`."""
+    schema, pipeline = engine.schema, copy.deepcopy(engine.pipeline)
+    texts = [f"characters_{at}" for at in range(len(schema.texts))]
+    numbers = torch.zeros(len(schema.numbers), 3, dtype=torch.float64)
+    codes = torch.zeros(len(schema.categories), 3, dtype=torch.int32)
+    n_rows, length = torch.export.Dim("N"), torch.export.Dim.DYNAMIC
+    shapes: list[Any] = [{1: n_rows} if len(each) else None for each in (numbers, codes)]
+    with own_defaults(), one_thread(), _quiet(), torch.no_grad():
+        pipeline.add_module("network", pipeline.network.for_export())
         program = torch.onnx.export(
-            _Core(classifier).eval(),
-            example,
-            input_names=["numbers", "codes"],
+            pipeline.eval(),
+            (numbers, codes, [torch.zeros(3, 500, dtype=torch.int64) for _ in texts]),
+            input_names=["numbers", "codes", *texts],
             output_names=["by_class"],
-            dynamic_shapes=tuple({1: n_rows} if len(each) else None for each in example),
+            dynamic_shapes=(*shapes, [{0: n_rows, 1: length} for _ in texts]),
             opset_version=OPSET,
             external_data=False,
             verbose=False,
         )
     assert program is not None
     model: onnx.ModelProto = program.model_proto
+    if pipeline.encoder.text:
+        _add_tokenisers(model.graph, texts, pipeline.encoder.text)
+    _fill_lookups(model.graph)
     _tidy(model)
-    for at in range(len(schema.texts)):
-        model.graph.input.append(
-            onnx.helper.make_tensor_value_info(f"text_{at}", onnx.TensorProto.STRING, ["N"])
-        )
     return model
 
 
+def _add_tokenisers(graph: onnx.GraphProto, outputs: list[str], text: TextEncoder) -> None:
+    """Raw strings to what `TextEncoder.characters` gives.
+
+    Cells are cut first, as Tokenizer pads each to the longest. It gives nothing for a batch of
+    empty strings, so one more row goes through it and is dropped afterwards.
+    """
+    constants = {"extra": np.array(["x"], object), "zero": [0], "last": [-1]}
+    graph.initializer.extend(
+        numpy_helper.from_array(np.array(value), f"tokeniser/{name}")
+        for name, value in constants.items()
+    )
+    start = "(?s)^." + f".{{0,{_LONGEST_REPEAT}}}" * ((MOST_CHARACTERS - 1) // _LONGEST_REPEAT)
+    start += f".{{0,{(MOST_CHARACTERS - 1) % _LONGEST_REPEAT}}}"
+    tokenizer = {"domain": _MICROSOFT, "mincharnum": 1, "pad_value": ""}
+    alphabet = {
+        "keys_strings": ["", *map(chr, text.alphabet.tolist())],
+        "values_int64s": [PADDING, *range(FIRST_CHARACTER, FIRST_CHARACTER + len(text.alphabet))],
+    }
+    steps: list[tuple[str, list[str], dict[str, Any]]] = [
+        ("Concat", ["extra"], {"axis": 0}),
+        ("Tokenizer", [], {"mark": 0, "tokenexp": start, **tokenizer}),
+        ("Reshape", ["last"], {}),
+        ("Tokenizer", [], {"mark": 1, "separators": [""], **tokenizer}),
+        ("LabelEncoder", [], {"domain": _ML, "default_int64": UNKNOWN, **alphabet}),
+        ("Slice", ["zero", "last", "zero"], {}),
+    ]
+    nodes = []
+    for at, output in enumerate(outputs):
+        names = [f"text_{at}", *(f"{output}/{step}" for step in range(len(steps) - 1)), output]
+        graph.input.append(helper.make_tensor_value_info(names[0], TensorProto.STRING, ["N"]))
+        for (op, others, attributes), source, result in zip(steps, names, names[1:], strict=False):
+            inputs = [source, *(f"tokeniser/{name}" for name in others)]
+            nodes.append(helper.make_node(op, inputs, [result], **attributes))
+    for replaced in [each for each in graph.input if each.name in outputs]:
+        graph.input.remove(replaced)
+    for node in reversed(nodes):
+        graph.node.insert(0, node)
+
+
+def _fill_lookups(graph: onnx.GraphProto) -> None:
+    """Each `KeyLookup` becomes a LabelEncoder, which takes its keys as an attribute."""
+    constants = {each.name: each for each in graph.initializer}
+    for node in graph.node:
+        if node.domain == lookup.DOMAIN:
+            keys = numpy_helper.to_array(constants[node.input.pop()]).tolist()
+            table = {
+                "keys_int64s": keys,
+                "values_int64s": range(1, len(keys) + 1),
+                "default_int64": 0,
+            }
+            node.op_type, node.domain = "LabelEncoder", _ML
+            node.attribute.extend(helper.make_attribute(*each) for each in table.items())
+
+
 def _tidy(model: onnx.ModelProto) -> None:
-    """Drop an unused input, and the exporter's notes, which hold paths of this machine."""
+    """Drop what is unused, and the exporter's notes, which hold paths of this machine."""
     graph = model.graph
     used = {name for node in graph.node for name in node.input}
-    for unused in [each for each in graph.input if each.name not in used]:
-        graph.input.remove(unused)
-    del graph.value_info[:]
+    listed: Any
+    for listed in (graph.input, graph.initializer):
+        for at in reversed(range(len(listed))):
+            if listed[at].name not in used:
+                del listed[at]
+    del graph.value_info[:], model.opset_import[:]
+    domains = sorted({node.domain for node in graph.node})
+    model.opset_import.extend(helper.make_opsetid(each, _VERSIONS[each]) for each in domains)
     parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
     for part in parts:
         part.ClearField("metadata_props")

@@ -12,10 +12,13 @@ Scaling = Literal["standard", "decimal"]
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
-    """Each network reads the fields that apply to it.
+    """Each network reads the fields that apply to it. The defaults describe a file of format 1.
 
     `embedding_scale` bounds the transformer's first embedding weights, and is the gain of the
-    ensemble's piecewise-linear ones.
+    ensemble's piecewise-linear ones. `stacked` puts a `Stack` in front of the network, which reads
+    character n-grams from the first `n_gram_characters` of a text. `positive` chooses the
+    link of a regression. In `version` 1, a date is a
+    plain number and the ensemble is a `TabM` of `n_members` a fold.
     """
 
     network: NetworkName
@@ -27,3 +30,7 @@ class Architecture:
     n_bins: int = 0
     n_members: int = 1
     n_folds: int = 1
+    version: int = 1
+    positive: bool = False
+    stacked: bool = False
+    n_gram_characters: int = 0

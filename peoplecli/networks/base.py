@@ -1,32 +1,51 @@
-"""What the training loop and the exporter expect of a network."""
+"""What passes from the encoder to a network, and what training and export expect of a network."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from peoplecli.networks.encoder import Encoder, Inputs
-
 D_TOKEN = 8
 
 
+class Inputs(NamedTuple):
+    """Rows run along the last axis. In training, a first axis holds the folds."""
+
+    scaled: Tensor  # [numbers, N]
+    positions: Tensor  # [numbers, N] among the bins, or [0, N] without bins
+    indicators: Tensor  # [levels, flags and other plain inputs, N]
+    tokens: Tensor  # [many-level columns, N], rows of one embedding table
+
+
+class Widths(NamedTuple):
+    """The heights of the parts of `Inputs`, the embedding table's length, and the outputs."""
+
+    n_numbers: int
+    n_indicators: int
+    n_wide: int
+    n_tokens: int
+    d_out: int
+
+
 class Network(nn.Module):
-    """`forward` maps `Inputs` to `[classes, N]` logits.
+    """`forward` maps `Inputs` to `[d_out, N]`.
 
     `d_widest` is the most floats that one row needs at any layer. It sizes blocks of rows.
     """
 
     d_widest: int
 
-    def members(self, inputs: Inputs) -> Tensor:
-        """Inputs with a first axis of folds to `[folds, members, classes, N]`, for training."""
-        logits: Tensor = self(Inputs(*(part[0] for part in inputs)))
-        return logits[None, None]
+    def by_fold(self, inputs: Inputs) -> Tensor:
+        """Inputs with a first axis of folds to `[folds, d_out, N]`, for training."""
+        outputs: Tensor = self(Inputs(*(part[0] for part in inputs)))
+        return outputs[None]
 
-    def prepare(self, sample: Inputs) -> None:
-        """Look at some training rows before the first step."""
+    def prepare(self, sample: Inputs, prior: Tensor) -> None:
+        """Look at some training rows, and the best constant outputs, before the first step."""
 
     def penalty(self) -> Tensor:
         """What a recipe with `sparsity` adds to the loss."""
-        return torch.zeros(())
+        return torch.zeros((), dtype=torch.float32)
 
     def matrices(self) -> list[nn.Parameter]:
         """The `[folds, d_out, d_in]` hidden weights that a recipe may train with Muon."""
@@ -38,26 +57,30 @@ class Network(nn.Module):
 
 
 class Features(nn.Module):
-    """All inputs as one `[d_out, N]` matrix. A wide category takes a small learnt embedding."""
+    """All inputs as one `[d_out, N]` matrix. A many-level column takes a small learnt embedding."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, widths: Widths) -> None:
         super().__init__()
-        self.d_out = encoder.n_numbers + encoder.n_indicators + D_TOKEN * encoder.n_wide
+        self.d_out = widths.n_numbers + widths.n_indicators + D_TOKEN * widths.n_wide
         # Zeros, so that a level which training never met adds nothing.
-        self.tokens = nn.Parameter(torch.zeros(encoder.n_tokens, D_TOKEN))
+        self.tokens = nn.Parameter(torch.zeros(widths.n_tokens, D_TOKEN))
 
     def forward(self, inputs: Inputs) -> Tensor:
         parts = [inputs.scaled, inputs.indicators]
         if len(self.tokens):
             parts.append(nn.functional.embedding(inputs.tokens, self.tokens).mT.flatten(0, 1))
-        return torch.cat([part for part in parts if part.shape[0]])
+        return joined(parts)
 
 
-def n_outputs(n_classes: int) -> int:
-    """Two classes need one logit: a sigmoid is a softmax with the first logit held at zero."""
-    return 1 if n_classes == 2 else n_classes
+def joined(parts: list[Tensor]) -> Tensor:
+    """`torch.cat`, less the empty tensors, on which ONNX runtimes disagree."""
+    present = [part for part in parts if part.shape[0]]
+    return torch.cat(present) if len(present) > 1 else (present or parts)[0]
 
 
 def all_logits(outputs: Tensor) -> Tensor:
-    """`[..., outputs, N]` to `[..., classes, N]`."""
+    """`[..., outputs, N]` to `[..., classes, N]`.
+
+    Two classes need one output: a sigmoid is a softmax with the first logit held at zero.
+    """
     return torch.cat([outputs * 0, outputs], dim=-2) if outputs.shape[-2] == 1 else outputs

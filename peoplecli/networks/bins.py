@@ -41,11 +41,14 @@ class Bins(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         """float64 `[columns, N]` to float32 `[columns, N]`."""
-        index = self._search(values)
+        if torch.compiler.is_exporting():
+            index = self.search(values)
+        else:
+            index = torch.searchsorted(self.edges, values, right=True).sub_(1).clamp_(min=0)
         fraction = (values - self.edges.gather(1, index)) / self.widths.gather(1, index)
         return index.float() + fraction.float().clamp(0, 1)
 
-    def _search(self, values: Tensor) -> Tensor:
+    def search(self, values: Tensor) -> Tensor:
         """A binary search spelt out, because ONNX has no `searchsorted`."""
         step = self.edges.shape[1] // 2
         index = (values >= self.edges[:, step : step + 1]).long() * step

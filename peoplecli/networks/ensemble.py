@@ -1,21 +1,21 @@
-"""A parameter-efficient ensemble in the manner of TabM (Gorishniy et al., ICLR 2025).
+"""The default network: one small perceptron for each validation fold, with their outputs averaged.
 
-Members share their hidden weights, and own only their input scales, biases and output layer.
-Several such ensembles, one for each validation fold, are packed along a first axis and train in
-one pass, so the rows that stop and calibrate one fold are still learnt from by the others.
+The folds are packed along a first axis and train in one pass, so the rows that stop and calibrate
+one fold are still learnt from by the others. Numbers enter through piecewise-linear embeddings
+(Gorishniy et al., 2022).
 """
 
 import torch
 from torch import Tensor, nn
 
 from peoplecli.networks.architecture import Architecture
-from peoplecli.networks.base import D_TOKEN, Network
-from peoplecli.networks.encoder import Encoder, Inputs
+from peoplecli.networks.base import D_TOKEN, Inputs, Network, Widths
 
 D_NUMBER = 4
 _GATE_GAIN = 5.0
 _NORM_EPS = 0.1
 _SCALE_PENALTY = 0.3
+_TOKEN_PENALTY = 2.0
 
 
 def _uniform(*shape: int, bound: float) -> nn.Parameter:
@@ -42,15 +42,20 @@ class NumberEmbedding(nn.Module):
             centre[0] = (column[:, None] - torch.arange(centre.shape[1])).clamp(0, 1).mean(0)
         self.gain[:, 0, 0] = gain * positions.amax(1).ceil().clamp(min=1).rsqrt()
 
+    def segments(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each bin's first value and rise, and the slope of the straight line added to them."""
+        gates = 1 + _GATE_GAIN * self.gates
+        rises = self.rises * (self.gain * gates)
+        starts = rises.cumsum(3) - rises - (rises * self.centre).sum(3, keepdim=True)
+        return starts, rises, self.slopes * gates
+
     def forward(self, scaled: Tensor, positions: Tensor) -> Tensor:
         """`[folds or 1, columns, N]` to `[folds, columns * D_NUMBER, N]`."""
-        gates = 1 + _GATE_GAIN * self.gates
-        rises = self.rises * self.gain * gates
-        starts = rises.cumsum(3) - rises - (rises * self.centre).sum(3, keepdim=True)
+        starts, rises, slopes = self.segments()
         bins = positions.floor().clamp(max=rises.shape[3] - 1)
         at = bins.long()[:, :, None].expand(len(rises), -1, D_NUMBER, -1)
-        curves = starts.gather(3, at) + rises.gather(3, at) * (positions - bins)[:, :, None]
-        return (curves + self.slopes * gates * scaled[:, :, None]).flatten(1, 2)
+        curves = starts.gather(3, at).addcmul(rises.gather(3, at), (positions - bins)[:, :, None])
+        return curves.addcmul(slopes, scaled[:, :, None]).flatten(1, 2)
 
     def penalty(self) -> Tensor:
         """A group lasso, which lets a column of noise go."""
@@ -62,69 +67,115 @@ class NumberEmbedding(nn.Module):
 class PooledDropout(nn.Module):
     """Dropout that cuts its masks from one long draw; a new draw each step would dominate it."""
 
-    def __init__(self, rate: float) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.rate, self._pool = rate, torch.empty(0)
+        self._rate, self._pool, self._generator = 0.0, torch.empty(0), torch.Generator()
+        self._draws = self._pool
+
+    def reset(self, rate: float, generator: torch.Generator) -> None:
+        self._rate, self._pool, self._generator = rate, torch.empty(0), generator
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
+        if not self.training or not self._rate:
             return x
-        if len(self._pool) < 2 * x.numel():
-            self._pool = (torch.rand(max(2 * x.numel(), 1 << 21)) >= self.rate) / (1 - self.rate)
-        start = int(torch.randint(len(self._pool) - x.numel(), ()))
+        if len(self._draws) < 2 * x.numel():
+            size = 2 * x.numel() + (1 << 16)
+            self._draws = torch.rand(size, generator=self._generator, dtype=torch.float32)
+        if len(self._pool) != len(self._draws):
+            self._pool = (self._draws >= self._rate).to(x.dtype) / (1 - self._rate)
+        start = int(torch.randint(len(self._pool) - x.numel(), (), generator=self._generator))
         return x * self._pool[start : start + x.numel()].view_as(x)
 
 
-class Ensemble(Network):
-    """Activations are `[folds, members, d_hidden, N]`."""
+class _Embedded(Network):
+    """The input layer of both ensembles."""
 
-    def __init__(self, encoder: Encoder, architecture: Architecture, *, n_classes: int) -> None:
+    def __init__(self, widths: Widths, architecture: Architecture) -> None:
         super().__init__()
-        folds, members, d = architecture.n_folds, architecture.n_members, architecture.d_hidden
-        self._d_numbers, self._gain = D_NUMBER * encoder.n_numbers, architecture.embedding_scale
-        d_in = self._d_numbers + encoder.n_indicators + D_TOKEN * encoder.n_wide
-        widths = [d_in] + [d] * (architecture.n_layers - 1)
-        self.d_widest = folds * max(d_in, members * max(d, n_classes))
+        self.n_folds, self._d_numbers = architecture.n_folds, D_NUMBER * widths.n_numbers
+        self.d_in = self._d_numbers + widths.n_indicators + D_TOKEN * widths.n_wide
         self.numbers = NumberEmbedding(
-            n_folds=folds, n_columns=encoder.n_numbers, n_bins=architecture.n_bins
+            n_folds=self.n_folds, n_columns=widths.n_numbers, n_bins=architecture.n_bins
         )
-        self.tokens = _uniform(folds, D_TOKEN, encoder.n_tokens, bound=0.05)
-        self.scales = nn.Parameter(torch.randn(folds, members, 1, d_in).sign())
-        self.weights = nn.ParameterList(_uniform(folds, d, m, bound=m**-0.5) for m in widths)
-        self.biases = nn.ParameterList(_uniform(folds, members, d, 1, bound=0.1) for _ in widths)
-        self.head = _uniform(folds, members, n_classes, d, bound=d**-0.5)
-        self.head_bias = nn.Parameter(torch.zeros(folds, members, n_classes, 1))
-        self.dropout = PooledDropout(architecture.dropout)
-
-    def prepare(self, sample: Inputs) -> None:
-        self.numbers.prepare(sample.positions, self._gain)
+        self.tokens = _uniform(self.n_folds, D_TOKEN, widths.n_tokens, bound=0.05)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        return self.members(Inputs(*(part[None] for part in inputs))).flatten(0, 1).mean(0)
+        return self.by_fold(Inputs(*(part[None] for part in inputs))).mean(0)
 
-    def members(self, inputs: Inputs) -> Tensor:
-        # Scaling each member's weights costs less than scaling each member's rows.
-        first = (self.weights[0][:, None] * self.scales).flatten(1, 2)
-        x = (first @ self._embedded(inputs)).unflatten(1, self.biases[0].shape[1:3])
-        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            x = (weight[:, None] @ x if depth else x) + bias
-            x = x * ((x * x).mean(2, keepdim=True) + _NORM_EPS).rsqrt()
-            x = self.dropout(nn.functional.silu(x))
-        return torch.matmul(self.head, x) + self.head_bias
-
-    def _embedded(self, inputs: Inputs) -> Tensor:
-        folds, parts = len(self.scales), []
-        if self._d_numbers:
-            parts.append(self.numbers(inputs.scaled, inputs.positions))
+    def embed(self, inputs: Inputs) -> Tensor:
+        parts = [self.numbers(inputs.scaled, inputs.positions)] if self._d_numbers else []
         if inputs.indicators.shape[1]:
-            parts.append(inputs.indicators.expand(folds, -1, -1))
+            parts.append(inputs.indicators.expand(self.n_folds, -1, -1))
         for column in inputs.tokens.unbind(1):
-            parts.append(self.tokens.gather(2, column[:, None].expand(folds, D_TOKEN, -1)))
+            parts.append(self.tokens.gather(2, column[:, None].expand(self.n_folds, D_TOKEN, -1)))
         return torch.cat(parts, dim=1)
 
+
+class Ensemble(_Embedded):
+    """Activations are `[folds, d_hidden, N]`.
+
+    Training may lower `precision`, in which the hidden layers are computed.
+    """
+
+    def __init__(self, widths: Widths, architecture: Architecture) -> None:
+        super().__init__(widths, architecture)
+        folds, d, d_out = self.n_folds, architecture.d_hidden, widths.d_out
+        sizes = [self.d_in] + [d] * (architecture.n_layers - 1)
+        self.d_widest = folds * max(self.d_in, d, d_out)
+        self.precision, self._gain = torch.float32, architecture.embedding_scale
+        self.scales = nn.Parameter(torch.ones(folds, 1, self.d_in))
+        self.weights = nn.ParameterList(_uniform(folds, d, m, bound=m**-0.5) for m in sizes)
+        self.biases = nn.ParameterList(_uniform(folds, d, 1, bound=0.1) for _ in sizes)
+        self.head = _uniform(folds, d_out, d, bound=d**-0.5)
+        self.head_bias = nn.Parameter(torch.zeros(folds, d_out, 1))
+        self.dropout = PooledDropout()
+
+    def prepare(self, sample: Inputs, prior: Tensor) -> None:
+        self.numbers.prepare(sample.positions, self._gain)
+        self.head_bias.data[:, : len(prior)] = prior
+
+    def by_fold(self, inputs: Inputs) -> Tensor:
+        x, dtype = self.embed(inputs), self.precision
+        for weight, bias in zip(self.hidden_weights(), self.biases, strict=True):
+            x = self.dropout(torch.baddbmm(bias.to(dtype), weight.to(dtype), x.to(dtype)).relu_())
+        return torch.baddbmm(self.head_bias, self.head, x.float())
+
+    def hidden_weights(self) -> list[Tensor]:
+        first, *others = self.weights
+        return [first * self.scales, *others]
+
     def penalty(self) -> Tensor:
-        others = self.scales[..., self._d_numbers :].abs().mean(1).sum()
-        return self.numbers.penalty() + _SCALE_PENALTY * others
+        return (
+            self.numbers.penalty()
+            + _SCALE_PENALTY * self.scales[..., self._d_numbers :].abs().sum()
+            + _TOKEN_PENALTY * self.tokens.square().sum()
+        )
 
     def matrices(self) -> list[nn.Parameter]:
         return list(self.weights)
+
+
+class TabM(_Embedded):
+    """The ensemble in files of format 1, after Gorishniy et al. (2025). It is no longer trained.
+
+    A fold's members share their hidden weights, and own their input scales, biases and heads.
+    """
+
+    def __init__(self, widths: Widths, architecture: Architecture, *, n_classes: int) -> None:
+        super().__init__(widths, architecture)
+        folds, members, d = self.n_folds, architecture.n_members, architecture.d_hidden
+        sizes = [self.d_in] + [d] * (architecture.n_layers - 1)
+        self.d_widest = folds * max(self.d_in, members * max(d, n_classes))
+        self.scales = nn.Parameter(torch.empty(folds, members, 1, self.d_in))
+        self.weights = nn.ParameterList(torch.empty(folds, d, m) for m in sizes)
+        self.biases = nn.ParameterList(torch.empty(folds, members, d, 1) for _ in sizes)
+        self.head = nn.Parameter(torch.empty(folds, members, n_classes, d))
+        self.head_bias = nn.Parameter(torch.empty(folds, members, n_classes, 1))
+
+    def by_fold(self, inputs: Inputs) -> Tensor:
+        first = (self.weights[0][:, None] * self.scales).flatten(1, 2)
+        x = (first @ self.embed(inputs)).unflatten(1, self.biases[0].shape[1:3])
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            x = (weight[:, None] @ x if depth else x) + bias
+            x = nn.functional.silu(x * ((x * x).mean(2, keepdim=True) + _NORM_EPS).rsqrt())
+        return (torch.matmul(self.head, x) + self.head_bias).mean(1)

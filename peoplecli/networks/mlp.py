@@ -6,25 +6,24 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from peoplecli.networks.base import Features, Network, all_logits, n_outputs
-from peoplecli.networks.encoder import Encoder, Inputs
+from peoplecli.networks.base import Features, Inputs, Network, Widths
 
 
 class MLP(Network):
     """Tanh layers with Xavier-uniform weights and zero biases."""
 
-    def __init__(self, encoder: Encoder, *, d_hidden: Sequence[int], n_classes: int) -> None:
+    def __init__(self, widths: Widths, *, d_hidden: Sequence[int]) -> None:
         super().__init__()
-        self.features = Features(encoder)
-        widths = [self.features.d_out, *d_hidden, n_outputs(n_classes)]
-        self.d_widest = max(widths)
+        self.features = Features(widths)
+        sizes = [self.features.d_out, *d_hidden, widths.d_out]
+        self.d_widest = max(sizes)
         self.weights = nn.ParameterList(
-            nn.init.xavier_uniform_(torch.empty(d_out, d_in)) for d_in, d_out in pairwise(widths)
+            nn.init.xavier_uniform_(torch.empty(d_out, d_in)) for d_in, d_out in pairwise(sizes)
         )
-        self.biases = nn.ParameterList(torch.zeros(d_out, 1) for d_out in widths[1:])
+        self.biases = nn.ParameterList(torch.zeros(d_out, 1) for d_out in sizes[1:])
 
     def forward(self, inputs: Inputs) -> Tensor:
-        x = self.features(inputs)
+        x: Tensor = self.features(inputs)
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             x = weight @ (x.tanh() if depth else x) + bias
-        return all_logits(x)
+        return x

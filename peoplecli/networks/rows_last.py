@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from peoplecli.networks.base import Features, all_logits
-from peoplecli.networks.encoder import Inputs
+from peoplecli.networks.base import Features, Inputs
 
 
 class _Affine(nn.Module):
@@ -112,4 +111,5 @@ class RowsLastTransformer(nn.Module):
         d_model, n_tokens, _ = self.embed_weight.shape
         tokens = self.features(inputs) * self.embed_weight + self.embed_bias
         encoded = self.layers(tokens.reshape(d_model, -1)).reshape(d_model * n_tokens, -1)
-        return all_logits(self.output(self.hidden(encoded).tanh()))
+        outputs: Tensor = self.output(self.hidden(encoded).tanh())
+        return outputs

@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from peoplecli import limits
 from peoplecli.errors import DataError
-from peoplecli.networks.base import Features, Network, all_logits, n_outputs
-from peoplecli.networks.encoder import Encoder, Inputs
+from peoplecli.networks.base import Features, Inputs, Network, Widths
 from peoplecli.networks.rows_last import RowsLastTransformer
 
 D_MODEL, N_HEADS, D_FEEDFORWARD, N_LAYERS = 4, 2, 10, 2
@@ -19,18 +18,16 @@ class Transformer(Network):
 
     positions: Tensor
 
-    def __init__(
-        self, encoder: Encoder, *, d_hidden: int, n_classes: int, dropout: float, init: float
-    ) -> None:
+    def __init__(self, widths: Widths, *, d_hidden: int, dropout: float, init: float) -> None:
         super().__init__()
-        self.features = Features(encoder)
+        self.features = Features(widths)
         n_tokens = self.features.d_out
         if n_tokens > limits.TRANSFORMER_INPUTS:
             raise DataError(
                 f"These columns make {n_tokens:,} inputs, past the transformer's limit of "
                 f"{limits.TRANSFORMER_INPUTS}. Use --network ensemble, or --ignore some."
             )
-        self.d_widest = max(N_HEADS * n_tokens**2, D_FEEDFORWARD * n_tokens, n_classes)
+        self.d_widest = max(N_HEADS * n_tokens**2, D_FEEDFORWARD * n_tokens, widths.d_out)
         self.embed_weight = nn.Parameter(torch.empty(n_tokens, D_MODEL).uniform_(-init, init))
         # The article's embeddings have one bias each, where four are meant.
         self.embed_bias = nn.Parameter(torch.zeros(n_tokens, D_MODEL))
@@ -41,12 +38,13 @@ class Transformer(Network):
         )
         self.encoder = nn.TransformerEncoder(layer, N_LAYERS, enable_nested_tensor=False)
         self.hidden = nn.Linear(n_tokens * D_MODEL, d_hidden)
-        self.output = nn.Linear(d_hidden, n_outputs(n_classes))
+        self.output = nn.Linear(d_hidden, widths.d_out)
 
     def forward(self, inputs: Inputs) -> Tensor:
         x = self.features(inputs).T[:, :, None]
         tokens = self.encoder(x * self.embed_weight + self.embed_bias + self.positions)
-        return all_logits(self.output(self.hidden(tokens.flatten(1)).tanh()).T)
+        outputs: Tensor = self.output(self.hidden(tokens.flatten(1)).tanh())
+        return outputs.T
 
     def for_export(self) -> nn.Module:
         return RowsLastTransformer(

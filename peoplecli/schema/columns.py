@@ -28,7 +28,7 @@ from peoplecli.tables.categories import (
 )
 from peoplecli.tables.cells import blanked
 
-MOST_LEVELS = 2_000
+MOST_LEVELS = 10_000
 _FEW_LEVELS = 32
 _DRIFT_BINS = 10
 _SLICES, _ROWS_PER_SLICE = 50, 4
@@ -229,7 +229,7 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
             levels, spellings, rare = list(declared.levels), dict(declared.spellings), []
         else:
             groups = grouped_spellings(values)
-            enough = 2 if len(groups) <= _FEW_LEVELS else 5
+            enough = 2 if len(groups) <= _FEW_LEVELS else 3
             common = [group for group in groups[:MOST_LEVELS] if sum(group.values()) >= enough]
             levels = in_order(next(iter(group)) for group in common)
             spellings = {other: first for first, *others in common for other in others}

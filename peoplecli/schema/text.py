@@ -13,6 +13,11 @@ from peoplecli.tables.cells import as_text
 
 WORD = r"[\p{L}\p{N}]+"
 FEWEST_ROWS = 3
+MOST_CHARACTERS = 2_000
+# Three letters on their own, or two characters of a script that is written without spaces.
+_REAL_WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]{2}|\b[\p{L}\p{M}]{3,}\b"
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{5}"
+_MANY_VALUES = 64
 
 
 class TextColumn(Column, frozen=True, kw_only=True, tag="text"):
@@ -31,10 +36,11 @@ class TextColumn(Column, frozen=True, kw_only=True, tag="text"):
     def fit(cls, name: str, values: pl.Series) -> Self | None:
         """None if no word is common enough to learn from."""
         text = as_text(values).fill_null("")
-        words = text.str.to_lowercase().str.extract_all(WORD).list.unique().explode().drop_nulls()
+        read = text.str.head(MOST_CHARACTERS).str.to_lowercase()
+        words = read.str.extract_all(WORD).list.unique().explode().drop_nulls()
         counts = words.rename("word").value_counts(name="rows")
         vocabulary = counts.filter(pl.col("rows") >= FEWEST_ROWS)["word"].sort().to_list()
-        if not vocabulary:
+        if not vocabulary and read.str.contains(_UNSPACED).sum() < FEWEST_ROWS:
             return None
         lengths = _lengths(text.to_numpy())
         edges = deciles(lengths[~np.isnan(lengths)])
@@ -76,9 +82,16 @@ class TextColumn(Column, frozen=True, kw_only=True, tag="text"):
 
 def is_text(present: pl.Series) -> bool:
     """Whether a column's values are better known by their words than as categories."""
-    sample = present.sample(min(len(present), 5_000), seed=0)
-    words = sample.str.count_matches(r"\S+").sum() / len(sample)
-    return words >= 2 and present.n_unique() >= max(8, 0.2 * len(present))
+    counts = present.rename("value").value_counts(name="rows")["rows"]
+    rare = counts.filter(counts < FEWEST_ROWS).sum() / len(present)
+    if len(counts) < 8 or rare < (0.01 if len(counts) > _MANY_VALUES else 0.3):
+        return False
+    # E-mail addresses, paths and codes have no spaces, or few real words.
+    sample = present.sample(min(len(present), 5_000), seed=0).str.head(200)
+    several = sample.str.contains(rf"\S\s+\S|{_UNSPACED}").sum() >= 0.2 * len(sample)
+    wordy = sample.str.count_matches(_REAL_WORD).sum() >= 1.3 * len(sample)
+    long = sample.str.count_matches(r"\S*\p{L}\S*").sum() >= 5 * len(sample)
+    return several and (wordy or long)
 
 
 def _lengths(texts: Strings) -> Floats:

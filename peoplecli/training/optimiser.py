@@ -1,9 +1,11 @@
-"""Weight updates, through torch's functional optimisers.
+"""Weight updates, through torch's functional optimisers where it has them.
 
 The optimiser classes import the compiler on first use, which takes longer than training a preset.
 """
 
-import math
+import copy
+from collections import deque
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -12,27 +14,32 @@ from torch.optim.adamw import adamw
 from peoplecli.networks.base import Network
 from peoplecli.training.recipes import Recipe
 
-_MUON_RATE = 3.5  # Times the recipe's rate.
-_MUON_DECAY = 0.1
-_WARM_UP = 0.3
+MUON_RATE = 1.3  # Times the recipe's rate.
+_HISTORY = 5
+
+
+def fast_precision() -> torch.dtype:
+    """bfloat16 where the processor multiplies it, at four times the speed of float32."""
+    features = torch.cpu.get_capabilities()
+    return torch.bfloat16 if features.get("avx512_bf16") else torch.float32
 
 
 class Optimiser:
     """SGD or AdamW, and Muon (Jordan et al., 2024) for the matrices that a network offers to it."""
 
-    def __init__(self, network: Network, recipe: Recipe, n_steps: int) -> None:
-        self._recipe, self._n_steps, self._step = recipe, n_steps, 0
+    def __init__(self, network: Network, recipe: Recipe) -> None:
+        self._recipe, self._precision = recipe, fast_precision()
+        self.muon_decay = 0.1
         self._matrices = network.matrices()
         taken = {id(matrix) for matrix in self._matrices}
         self._others = [p for p in network.parameters() if p.numel() and id(p) not in taken]
         self._momenta = [torch.zeros_like(matrix) for matrix in self._matrices]
         self._means, self._squares = ([torch.zeros_like(p) for p in self._others] for _ in range(2))
-        self._counts = [torch.zeros(()) for _ in self._others]
+        self._counts = [torch.zeros((), dtype=torch.float32) for _ in self._others]
 
-    def step(self, loss: Tensor) -> None:
-        gradients = list(torch.autograd.grad(loss, [*self._others, *self._matrices]))
-        self._step += 1
-        lr, split = self._rate(), len(self._others)
+    def step(self, loss: Tensor, lr: float) -> None:
+        gradients = torch.autograd.grad(loss, [*self._others, *self._matrices])
+        split = len(self._others)
         with torch.no_grad():
             if self._recipe.plain_sgd:
                 for parameter, gradient in zip(self._others, gradients, strict=True):
@@ -40,14 +47,7 @@ class Optimiser:
                 return
             self._adamw([gradient.contiguous() for gradient in gradients[:split]], lr)
             for parts in zip(self._matrices, gradients[split:], self._momenta, strict=True):
-                _muon(*parts, lr * _MUON_RATE)
-
-    def _rate(self) -> float:
-        if not self._recipe.one_cycle:
-            return self._recipe.lr
-        done = self._step / (self._n_steps + 1)
-        falling = math.cos(math.pi / 2 * (done - _WARM_UP) / (1 - _WARM_UP)) ** 2
-        return self._recipe.lr * (done / _WARM_UP if done < _WARM_UP else falling)
+                self._muon(*parts, lr * MUON_RATE)
 
     def _adamw(self, gradients: list[Tensor], lr: float) -> None:
         adamw(
@@ -67,18 +67,66 @@ class Optimiser:
             maximize=False,
         )
 
+    def _muon(self, matrices: Tensor, gradient: Tensor, momentum: Tensor, lr: float) -> None:
+        """Step along the momentum with its singular values pushed towards one.
 
-def _muon(matrices: Tensor, gradient: Tensor, momentum: Tensor, lr: float) -> None:
-    """Step along the momentum with its singular values pushed towards one.
+        `torch.optim.Muon` takes single matrices only, and these are stacked by fold.
+        """
+        step = gradient.lerp(momentum.lerp_(gradient, 0.1), 0.9)
+        step = step.div_(step.norm(dim=(1, 2), keepdim=True) + 1e-12).to(self._precision)
+        tall = step.shape[1] > step.shape[2]
+        step = step.mT if tall else step
+        for _ in range(4):  # Newton-Schulz, with the coefficients of Muon's authors.
+            gram = step @ step.mT
+            polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+            step = torch.baddbmm(step, polynomial, step, beta=3.4445)
+        matrices.mul_(1 - lr * self.muon_decay).sub_(step.mT if tall else step, alpha=lr)
 
-    `torch.optim.Muon` takes single matrices only, and these are stacked by fold.
-    """
-    step = gradient.lerp(momentum.lerp_(gradient, 0.1), 0.9)
-    tall = step.shape[1] > step.shape[2]
-    step = step.mT if tall else step
-    step = step / (step.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    for _ in range(4):  # Newton-Schulz, with the coefficients of Muon's authors.
-        gram = step @ step.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        step = torch.baddbmm(step, polynomial, step, beta=3.4445)
-    matrices.mul_(1 - lr * _MUON_DECAY).sub_(step.mT if tall else step, alpha=lr)
+
+class EMA:
+    """An exponential moving average of a network's weights, over about `horizon` steps."""
+
+    def __init__(self, network: Network, horizon: int) -> None:
+        self.network = copy.deepcopy(network).eval().requires_grad_(False)
+        self._pairs = list(zip(self.network.parameters(), network.parameters(), strict=True))
+        self._horizon, self._steps = horizon, 0
+
+    @torch.no_grad()
+    def update(self) -> None:
+        self._steps += 1
+        for average, current in self._pairs:
+            average.lerp_(current, max(1 / self._horizon, 2 / (self._steps + 1)))
+
+
+def lbfgs(objective: Callable[[Tensor], tuple[float, Tensor]], x: Tensor, n_steps: int) -> Tensor:
+    """Minimise a function that gives its value and gradient, and has a Hessian of about 1."""
+    history: deque[tuple[Tensor, Tensor, float]] = deque(maxlen=_HISTORY)
+    value, gradient = objective(x)
+    scale = 1.0
+
+    def dot(a: Tensor, b: Tensor) -> float:
+        return float(a.flatten().dot(b.flatten()))
+
+    for _ in range(n_steps):
+        step, alphas = -gradient, []
+        for moved, change, curvature in reversed(history):
+            alphas.append(dot(moved, step) / curvature)
+            step.sub_(change, alpha=alphas[-1])
+        step *= scale
+        for (moved, change, curvature), alpha in zip(history, reversed(alphas), strict=True):
+            step.add_(moved, alpha=alpha - dot(change, step) / curvature)
+        for _ in range(12):
+            new_value, new_gradient = objective(candidate := x + step)
+            if new_value < value:
+                break
+            step /= 4
+        else:
+            break
+        change, gain = new_gradient - gradient, value - new_value
+        x, value, gradient = candidate, new_value, new_gradient
+        if (curvature := dot(step, change)) > 0:
+            history.append((step, change, curvature))
+            scale = curvature / dot(change, change)
+        if gain < 2e-5 * value:
+            break
+    return x

@@ -1,77 +1,124 @@
 """Every training default. A recipe depends on the size of a table, never on its name."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from peoplecli.config import Article, Config, LossName
+import numpy as np
+
+from peoplecli.config import Article, Config
 from peoplecli.networks.architecture import Architecture
+from peoplecli.networks.encoder import MOST_INDICATORS
+from peoplecli.networks.text import LONGEST_GRAM, Cells
+from peoplecli.schema.rows import Examples
+from peoplecli.schema.schema import Schema
+from peoplecli.tasks.regression import Regression
+from peoplecli.training.schedule import ScheduleName
 
 _T = TypeVar("_T")
 
 _FEWEST_TO_VALIDATE = 10
-_SMALL, _HUGE = 8_000, 100_000
+_SMALL, _HUGE = 8_000, 200_000
 _LARGEST_LR = 1e30  # Diverges as surely as a larger rate, and still fits in a float32.
+_MOST_STACKED_FLOATS = 25_000_000
+_MOST_GRAMS = 8_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """With a `validation` share, weights are averaged, training stops after `patience` epochs
-    without gain, and a temperature is fitted. Without one, it runs for all of its `epochs`.
+    """With `patience`, each fold validates on a share of the rows: weights are averaged, training
+    stops after that many epochs without gain, and a temperature is fitted. Without it, training
+    runs for all of its `epochs`.
     """
 
     architecture: Architecture
-    loss: LossName
     epochs: int
     batch_size: int
     lr: float
+    schedule: ScheduleName = "constant"
     plain_sgd: bool = False
     weight_decay: float = 0.0
-    one_cycle: bool = False
     noise: float = 0.0
     sparsity: float = 0.0
     validation: float = 0.0
     patience: int = 0
 
+    def lengthened(self, factor: float) -> "Recipe":
+        return replace(self, epochs=int(self.epochs * factor), patience=int(self.patience * factor))
 
-def recipe_for(method: Config, n_rows: int) -> Recipe:
-    preset = method.article
-    if method.recipe == "classic":
-        recipe = _classic(method, preset)
-    elif method.network == "ensemble":
-        recipe = _ensemble(method, n_rows)
-    elif preset:
-        recipe = _short_cycle(method, preset, n_rows)
+
+def recipe_for(
+    config: Config, schema: Schema, examples: Examples, texts: Sequence[Cells]
+) -> Recipe:
+    n_rows, n_outputs = len(examples), max(len(schema.target.classes) - 1, 1)
+    d_dense = len(schema.numbers) + sum(
+        len(column.levels) if len(column.levels) <= MOST_INDICATORS else 1
+        for column in schema.categories
+    )
+    if config.recipe == "classic":
+        recipe = _classic(config, config.article)
+    elif config.network == "ensemble":
+        recipe = _ensemble(n_rows, d_dense)
+    elif config.article:
+        recipe = _short_cycle(config, config.article, n_rows)
     else:
-        recipe = _stopped_early(method, n_rows)
-    if recipe.validation and n_rows < _FEWEST_TO_VALIDATE:
+        recipe = _stopped_early(config, n_rows)
+    if recipe.patience and n_rows < _FEWEST_TO_VALIDATE:
         single = replace(recipe.architecture, n_folds=1)
-        recipe = replace(recipe, architecture=single, validation=0.0, epochs=30)
+        recipe = replace(recipe, architecture=single, patience=0, epochs=30)
+    is_ensemble = config.network == "ensemble"
+    affordable = n_rows * (d_dense + 10 * n_outputs) <= _MOST_STACKED_FLOATS
+    architecture = replace(
+        recipe.architecture,
+        version=2,
+        positive=is_ensemble and _is_positive_and_skewed(schema, examples),
+        stacked=bool(texts) or (is_ensemble and affordable and recipe.patience > 0),
+        n_gram_characters=_gram_characters(texts, n_outputs),
+    )
     return replace(
         recipe,
-        epochs=method.epochs or recipe.epochs,
-        batch_size=method.batch_size or recipe.batch_size,
-        lr=min(method.lr or recipe.lr, _LARGEST_LR),
+        architecture=architecture,
+        epochs=config.epochs or recipe.epochs,
+        batch_size=config.batch_size or recipe.batch_size,
+        lr=min(config.lr or recipe.lr, _LARGEST_LR),
     )
 
 
-def _classic(method: Config, preset: Article | None) -> Recipe:
+def _is_positive_and_skewed(schema: Schema, examples: Examples) -> bool:
+    """Whether the target is like a price or a count: never negative, near 0, and long-tailed."""
+    target = schema.target
+    if not isinstance(target, Regression) or examples.targets.min() < 0:
+        return False
+    standard = (examples.targets - target.mean) / target.scale
+    skewness = np.average(standard.clip(max=1e9) ** 3, weights=examples.weights)
+    return bool(skewness > 1 and target.mean < 4 * target.scale)
+
+
+def _gram_characters(texts: Sequence[Cells], n_outputs: int) -> int:
+    """How much of each text's start can be read as character n-grams, within a fixed cost."""
+    lengths = np.array([len(cell) + 2 for cells in texts for cell in cells.distinct])
+    most = _MOST_GRAMS / LONGEST_GRAM / max(n_outputs / 3, 1)
+    fitting = (n for n in (192, 96, 48, 24) if texts and lengths.clip(max=n).sum() <= most)
+    return next(fitting, 0)
+
+
+def _classic(config: Config, article: Article | None) -> Recipe:
     """The task's own article; for a user's table, the article that has this kind of network."""
-    is_transformer = method.network == "transformer"
+    is_transformer = config.network == "transformer"
     lr, epochs = (0.05, 2_500) if is_transformer else (0.01, 4_000)
     architecture = Architecture(
-        network=method.network,
+        network=config.network,
         scaling="decimal",
-        d_hidden=preset.d_hidden if preset else 10,
-        dropout=0.1,
+        d_hidden=article.d_hidden if article else 10,
+        dropout=0.1 if is_transformer else 0.0,
         embedding_scale=0.01,
     )
     return Recipe(
         architecture=architecture,
-        loss=method.loss or "mse",
-        epochs=preset.epochs if preset else epochs,
+        epochs=article.epochs if article else epochs,
         batch_size=10,
-        lr=preset.lr if preset else lr,
+        lr=article.lr if article else lr,
         plain_sgd=True,
     )
 
@@ -84,58 +131,57 @@ _CYCLES = {
 }
 
 
-def _short_cycle(method: Config, preset: Article, n_rows: int) -> Recipe:
+def _short_cycle(config: Config, article: Article, n_rows: int) -> Recipe:
     """An article's network on so few rows that none can be spared for validation."""
-    steps, lr, weight_decay, noise = _CYCLES[method.network]
+    steps, lr, weight_decay, noise = _CYCLES[config.network]
     batch_size = min(n_rows, 512)
     return Recipe(
-        architecture=Architecture(network=method.network, d_hidden=preset.d_hidden),
-        loss=method.loss or "mse",
+        architecture=Architecture(network=config.network, d_hidden=article.d_hidden),
         epochs=max(math.ceil(steps / math.ceil(n_rows / batch_size)), 5),
         batch_size=batch_size,
         lr=lr,
         weight_decay=weight_decay,
-        one_cycle=True,
+        schedule="one-cycle",
         noise=noise,
     )
 
 
-def _stopped_early(method: Config, n_rows: int) -> Recipe:
-    largest_batch = 128 if method.network == "transformer" else 1_024
+def _stopped_early(config: Config, n_rows: int) -> Recipe:
+    largest_batch = 128 if config.network == "transformer" else 1_024
     return Recipe(
-        architecture=Architecture(network=method.network),
-        loss=method.loss or "mse",
+        architecture=Architecture(network=config.network),
         epochs=_by_size(n_rows, 200, 60, 15),
         batch_size=min(max(n_rows // 40, 16), largest_batch),
-        lr=0.02 if method.network == "linear" else 0.005,
+        lr=0.02 if config.network == "linear" else 0.005,
         weight_decay=0.01,
         validation=min(0.2, 40_000 / n_rows),
         patience=_by_size(n_rows, 12, 5, 2),
     )
 
 
-def _ensemble(method: Config, n_rows: int) -> Recipe:
+def _ensemble(n_rows: int, d_dense: int) -> Recipe:
     validation = min(0.1, 20_000 / n_rows)
-    steps, largest_batch = _by_size(n_rows, (16, 512), (32, 512), (32, 1_024))
     architecture = Architecture(
         network="ensemble",
-        n_folds=_by_size(n_rows, 10, 3, 1),
-        n_members=_by_size(n_rows, 2, 2, 8),
-        n_layers=_by_size(n_rows, 3, 2, 2),
+        n_folds=_by_size(n_rows, 8, 4, 4),
+        d_hidden=96,
+        n_layers=3,
         n_bins=min(max(math.isqrt(n_rows), 4), 128),
-        embedding_scale=_by_size(n_rows, 2.0, 3.0, 3.0),
-        dropout=0.1,
+        embedding_scale=2.0,
     )
+    epochs = int(np.clip(1_500_000 / (n_rows * (1 + d_dense / 1_000)), 4, 80))
     return Recipe(
         architecture=architecture,
-        loss=method.loss or "mse",
-        epochs=_by_size(n_rows, 100, 40, min(max(10_000_000 // n_rows, 3), 40)),
-        batch_size=min(max(int(n_rows * (1 - validation)) // steps, 16), largest_batch),
-        lr=0.01,
-        weight_decay=min(0.2, 1_000 / n_rows),
+        epochs=epochs,
+        batch_size=int(
+            np.clip(n_rows // 12, min(64, n_rows // 3 + 1), 512 if n_rows < 50_000 else 1_024)
+        ),
+        lr=0.02,
+        schedule="linear",
+        weight_decay=min(0.15, 750 / n_rows),
         sparsity=16.0,
-        validation=validation,
-        patience=_by_size(n_rows, 7, 3, 2),
+        validation=max(validation, 1 / 8 if n_rows < _SMALL else 0),
+        patience=max(epochs // 6, 3),
     )
 
 
