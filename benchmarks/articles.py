@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 
 from harness import ONE_THREAD, existing, median_seconds, people, print_table, run, scratch_folder
+from peoplecli.comparison.cross_validation import cross_validate
+from peoplecli.training.request import Method, make_request
 
 from peoplecli import ReadOptions
-from peoplecli.comparison.cross_validation import cross_validate
 from peoplecli.events import silent
-from peoplecli.training.request import Method, make_request
 
 TASKS = ("gender", "politics")
 FILES = ("--data", "people_train.txt", "--test", "people_test.txt")

@@ -7,15 +7,15 @@ import tempfile
 import numpy as np
 import polars as pl
 from harness import ONE_THREAD, people, print_table, scratch_folder
+from peoplecli.comparison.pool import process_pool
+from peoplecli.comparison.significance import compare_pairs
+from peoplecli.machine import allowed_cores
+from peoplecli.training.folds import stratified_folds
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import peoplecli
-from peoplecli.comparison.pool import process_pool
-from peoplecli.comparison.significance import compare_pairs
-from peoplecli.machine import allowed_cores
-from peoplecli.training.folds import stratified_folds
 
 FOLDS = REPEATS = 5
 

@@ -16,7 +16,7 @@ _QUOTED = r'"[^"\n]*"'
 _CHOICE = r"dmy|mdy|skip|torch|train|test|classic|ensemble|mlp|mse|classification|regression"
 _FLAG = re.compile(
     rf"{_QUOTED}|(?<![\w./-])(?P<flag>--[a-z][a-z-]*|-o)(?![\w/])"
-    rf"(?: (?:(?P<value>{_QUOTED}|\d+(?:\.\d+)?)|(?P<choice>{_CHOICE})\b|[A-Z][A-Z,=]*\b/?))?"
+    rf"(?: (?:(?P<value>{_QUOTED}|\d+(?:\.\d+)?|[A-Z][A-Z,=]*\b/?)|(?P<choice>{_CHOICE})\b))?"
 )
 _READ_OPTIONS = "separator decimal encoding columns missing date_order sheet skip_rows"
 _SWITCHES = "unique refit keep_all skip_existing fail_on_drift"
@@ -72,7 +72,8 @@ def _as_argument(found: re.Match[str]) -> str:
         return found[0]
     name = found["flag"].lstrip("-").replace("-", "_")
     value = found["value"] or (f'"{found["choice"]}"' if found["choice"] else "")
-    return _ARGUMENTS.get(name, f"{name}={{}}").format(value).replace("=)", "=...)")
+    argument = _ARGUMENTS.get(name, f"{name}={{}}").format(value)
+    return argument.replace("=)", "=...)").removesuffix("=")
 
 
 def percent(share: float | None) -> str:

@@ -92,13 +92,13 @@ def customers(n_rows, seed=0):
 
 
 def houses(n_rows, seed=0):
-    """A skewed price, whose noise grows with it, from a number, a category, a date and some text."""
+    """A skewed price, whose noise grows with it, from a column of each kind."""
     random = np.random.default_rng(seed)
     area, town = random.uniform(30, 200, n_rows).round(1), random.choice(["Ayr", "Bath"], n_rows)
     sold = np.datetime64("2021-01-01") + random.integers(0, 1_000, n_rows)
     filler = ["bright", "quiet", "near", "the", "shops", "roomy", "café", "old", "street", "flat"]
     pool = random.random(n_rows) < 0.3
-    blurbs = [" ".join([*random.choice(filler, 5), *["pool"] * has]) for has in pool]
+    blurbs = [" ".join([*random.choice(filler, 5), *["pool"] * has]) for has in pool.tolist()]
     logarithm = area / 100 + 0.4 * (town == "Bath") + 0.5 * pool + random.normal(0, 0.1, n_rows)
     return pl.DataFrame(
         {

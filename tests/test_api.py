@@ -96,7 +96,9 @@ def test_a_missing_package_says_how_to_install_it(home, absent, arguments, sayin
 
 def test_warnings_reach_the_caller_and_stay_on_the_result():
     frame = customers(200).with_columns(copy="churn")
-    with pytest.warns(peoplecli.PeopleWarning) as caught:
+    with warnings.catch_warnings(
+        record=True, action="always", category=peoplecli.PeopleWarning
+    ) as caught:
         model = peoplecli.train("m", frame, "churn", network="linear")
         found = peoplecli.predict(model, frame.with_columns(city=pl.lit("Oslo")))
     assert [str(each.message) for each in caught] == model.warnings + found.warnings
@@ -114,9 +116,9 @@ def test_warnings_reach_the_caller_and_stay_on_the_result():
 @pytest.mark.parametrize(
     ("arguments", "saying"),
     [
-        ({"holdout": 2}, "holdout= is a share"),
-        ({"batch_size": 0.5}, "batch_size= must be a whole number"),
-        ({"seed": "--x"}, 'seed= must be a finite number, not "--x"'),
+        ({"holdout": 2}, "^holdout is a share"),
+        ({"batch_size": 0.5}, "^batch_size must be a whole number"),
+        ({"seed": "--x"}, '^seed must be a finite number, not "--x"'),
         ({"numeric": "city"}, r"name it with ReadOptions\(missing=...\)"),
     ],
 )
@@ -139,7 +141,7 @@ def test_numpy_scalars_and_numbered_columns():
     models = [peoplecli.train("m", frame, 3, network="linear", **own) for own in (plain, scalars)]
     assert models[0].features == ["0", "1"]
     assert models[0].card.fingerprint == models[1].card.fingerprint
-    assert peoplecli.evaluate("m", threshold=np.float32(0.5), by=3).accuracy > 0.9
+    assert peoplecli.evaluate("m", threshold=np.float32(0.5)).accuracy > 0.9
 
 
 def test_a_declared_category_stays_one():

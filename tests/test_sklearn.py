@@ -13,7 +13,8 @@ from peoplecli.sklearn import Classifier, Regressor
 from tests.support import customers, houses, plain_onnx
 
 EXPECTED_FAILURES = {
-    "check_sample_weight_equivalence_on_dense_data": "Copies of a row fall into different batches and folds.",
+    "check_sample_weight_equivalence_on_dense_data": "Copies of a row fall into different folds.",
+    "check_methods_subset_invariance": "It asks for 1e-7, and the network computes in float32.",
 }
 
 

@@ -1,6 +1,7 @@
 """Reads records: dictionaries of column to value, with the same checks as a file's rows."""
 
 import difflib
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -149,7 +150,12 @@ def _read_as_table(
 
 
 def _is_real(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < 1e308  # type: ignore[operator]
+    """Whether it is a number that a float can hold."""
+    with suppress(OverflowError):
+        return (
+            isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+        )
+    return False
 
 
 def _cell(records: Sequence[Record], position: int, column: str, value: Any) -> str | None:

@@ -14,7 +14,7 @@ COMMANDS = {
     "train": "train m --data customers.csv --target churn --network linear --epochs 2",
     "eval": "eval churn --by city",
     "export": "export onnx politics",
-    "predict": "predict churn age=30 spend=5000 city=Paris active=no joined= --explain --coverage 0.9",
+    "predict": "predict churn age=30 spend= city= active=no joined= --explain --coverage 0.9",
     "info": "info churn",
     "compare": "compare churn --network linear --network mlp --folds 2 --repeats 1",
     "decide": "decide churn --cost stay=2",

@@ -67,20 +67,20 @@ def corrupt_labels(graph):
 @pytest.mark.parametrize(
     ("stage", "corrupt"),
     [
-        ("core_graph", corrupt_weights),
-        ("public_graph", corrupt_lookup),
-        ("public_graph", corrupt_labels),
+        ((exporter, "core_graph"), corrupt_weights),
+        ((onnx.helper, "make_graph"), corrupt_lookup),
+        ((onnx.helper, "make_graph"), corrupt_labels),
     ],
 )
 def test_a_corrupted_graph_fails_parity_and_is_not_written(home, monkeypatch, stage, corrupt):
-    build = getattr(exporter, stage)
+    build = getattr(*stage)
 
     def corrupted(*arguments):
         model = build(*arguments)
-        corrupt(model.graph)
+        corrupt(getattr(model, "graph", model))
         return model
 
-    monkeypatch.setattr(exporter, stage, corrupted)
+    monkeypatch.setattr(*stage, corrupted)
     before = {path: path.read_bytes() for path in (home / "exports").iterdir()}
     refused("export", "onnx", "politics", saying=["failed parity", "not written"])
     assert {path: path.read_bytes() for path in (home / "exports").iterdir()} == before

@@ -45,7 +45,7 @@ def test_each_file_has_its_own_decimal_mark(order):
     sources = [save("a.csv", "x,y\n1.5,a\n1.234,b\n"), save("b.csv", "x;y\n2,5;a\n1.234;b\n")]
     trained = read_numbers(pl.Series(texts(sources[::order])["x"]), None).values
     assert sorted(floats(sources[::order], "x")) == sorted(trained) == [1.234, 1.5, 2.5, 1234]
-    with pytest.raises(DataError, match=r"b\.csv, line 2.*--decimal"):
+    with pytest.raises(DataError, match=r"b\.csv, line 2.*decimal="):
         floats([sources[0], save("b.csv", "x;y\n1.234;b\n")][::order], "x")
 
 

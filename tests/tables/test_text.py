@@ -50,7 +50,7 @@ def test_an_odd_first_row_is_still_a_row(first):
 
 def test_a_bad_cell_under_the_header_names_skip_rows():
     path = save("t.csv", delimited([["id", "age", "y"], ["", "years", ""], *ANSWERS]))
-    with pytest.raises(DataError, match=r"line 2.*years.*--skip-rows"):
+    with pytest.raises(DataError, match=r"line 2.*years.*skip_rows=N"):
         floats(path, "age")
     assert floats(path, "age", skip_rows=1) == list(range(20, 32))
     assert "1 row under the header" in notes(path, "age", skip_rows=1)
@@ -142,7 +142,7 @@ def test_options_take_numbers_and_numpy_scalars():
         values = floats(path, "a", missing=missing, skip_rows=np.int64(1))
         assert values == pytest.approx([np.nan, 1], nan_ok=True)
     assert ReadOptions(skip_rows=2).overlaid(ReadOptions(skip_rows=0)).skip_rows == 0
-    with pytest.raises(UsageError, match="--skip-rows"):
+    with pytest.raises(UsageError, match="skip_rows"):
         ReadOptions(skip_rows=-1)
 
 

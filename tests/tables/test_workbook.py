@@ -70,7 +70,7 @@ def test_a_formula_gives_its_stored_result():
 @pytest.mark.parametrize(("decimal", "value"), [(",", 1.234), (".", 1234)])
 def test_number_cells_do_not_settle_a_text_cell(decimal, value):
     path = column(0.5, 30.125, "1,234")
-    with pytest.raises(DataError, match=r"row 4.*--decimal"):
+    with pytest.raises(DataError, match=r"row 4.*decimal="):
         floats(path, "x")
     assert floats(path, "x", decimal=decimal) == [0.5, 30.125, value]
     with open_table(path, ReadOptions(), ["x"]) as table:

@@ -75,7 +75,8 @@ def test_a_regression_is_compared_on_later_rows_from_a_script_with_no_main_guard
     script = """import peoplecli
 found = peoplecli.compare("m", data="t.csv", target="price", networks=["linear", "mlp"], folds=2,
                           split_time="sold", ignore=["blurb"])
-print(found.repeats, found.folds, *sorted({pair.metric for pair in found.pairs}), found.candidates[0].name)
+metrics = sorted({pair.metric for pair in found.pairs})
+print(found.repeats, found.folds, *metrics, found.candidates[0].name)
 """
     printed = subprocess.check_output([sys.executable, save("script.py", script)], text=True)
     assert printed.split() == ["1", "2", "mae", "rmse", "linear/mse"]
@@ -106,7 +107,7 @@ def test_two_saved_models_get_a_paired_verdict():
     assert [pair["winner"] for pair in result["pairs"]] == ["new", "new"]
     evaluated = ok("eval", "new", "--data", fresh, "--json").json[0]
     assert result["candidates"][1]["log_loss"] == pytest.approx(evaluated["log_loss"])
-    assert result["repeated_rows"] == 0
+    assert result["repeated_rows"] < 50  # By chance, in the few columns that old has.
     assert "cannot tell them apart" in ok("compare", "new", "new", "--data", fresh).out
     mixed = save("mixed.csv", pl.concat([customers(400), customers(400, seed=4)]))
     assert "320 of the 800" in ok("compare", "old", "new", "--data", mixed).err
