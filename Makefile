@@ -16,7 +16,7 @@ BIN := $(VENV)/$(SCRIPTS)
 PEOPLE := $(BIN)/people
 PINS := $(VENV)/constraints.txt
 
-.PHONY: demo test test-score test-lowest docs
+.PHONY: demo test test-score test-lowest docs transcripts
 
 demo: $(VENV)/.installed
 	$(PEOPLE) train gender
@@ -50,6 +50,9 @@ test-lowest:
 
 docs: $(VENV)/.installed
 	$(BIN)/python docs/generate.py
+
+transcripts: $(VENV)/.installed
+	$(BIN)/python docs/transcripts.py "$(PEOPLE_DATA)"
 
 $(VENV)/.installed: pyproject.toml $(CONSTRAINTS)
 	$(PYTHON) -m venv $(if $(OWN_TORCH),--system-site-packages) $(VENV)

@@ -5,14 +5,17 @@ import re
 import shutil
 import statistics
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from harness import ONE_THREAD, existing, median_seconds, people, print_table, run, scratch_folder
-from peoplecli.comparison.cross_validation import cross_validate
-from peoplecli.training.request import Method, make_request
 
 from peoplecli import ReadOptions
+from peoplecli.api.training import read_dataset
+from peoplecli.config import Config
 from peoplecli.events import silent
+from peoplecli.presets import PRESETS
+from peoplecli.training.cross_validation import cross_validate
 
 TASKS = ("gender", "politics")
 FILES = ("--data", "people_train.txt", "--test", "people_test.txt")
@@ -49,18 +52,14 @@ def fast_recipe(programs: Path) -> None:
 def five_fold(recipes: list[str]) -> None:
     lines = []
     for task in TASKS:
-        request = make_request(task, "all.txt", None, options=ReadOptions())
+        preset = PRESETS[task]
+        own = Config(
+            target=preset.target, network=preset.network, loss=preset.loss, article=preset.article
+        )
+        dataset, _ = read_dataset(["all.txt"], own, preset, ReadOptions(), silent, strict=True)
         for recipe in recipes:
-            method = Method.chosen(request.preset, None, None, recipe)
-            (found,) = cross_validate(
-                request.read(silent),
-                request.preset,
-                [method],
-                n_folds=5,
-                n_repeats=1,
-                seed=0,
-                progress=silent,
-            ).candidates
+            configs = {recipe: replace(own, recipe=recipe)}
+            (found,) = cross_validate(dataset, configs, 5, 1, silent).candidates
             lines.append([task, recipe, f"{found.accuracy:.1%}", f"{found.log_loss:.3f}"])
     print_table(["five-fold, 240 rows", "recipe", "accuracy", "log loss"], lines)
 

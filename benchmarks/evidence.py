@@ -7,15 +7,16 @@ import tempfile
 import numpy as np
 import polars as pl
 from harness import ONE_THREAD, people, print_table, scratch_folder
-from peoplecli.comparison.pool import process_pool
-from peoplecli.comparison.significance import compare_pairs
-from peoplecli.machine import allowed_cores
-from peoplecli.training.folds import stratified_folds
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import peoplecli
+from peoplecli.config import allowed_cores
+from peoplecli.evaluation.comparison import compare_folds
+from peoplecli.events import silent
+from peoplecli.training.pool import process_pool
+from peoplecli.training.splits import Splitter
 
 FOLDS = REPEATS = 5
 
@@ -31,15 +32,14 @@ def false_winners(seed: int) -> tuple[bool, bool]:
     halves = {name: random.normal(0.6 * y[:, None], 1, (len(y), 3)) for name in "ab"}
     scores = {name: {"accuracy": [], "log_loss": []} for name in halves}
     for _ in range(REPEATS):
-        folds = stratified_folds(y, FOLDS, random)
-        for held in (folds == fold for fold in range(FOLDS)):
+        for kept, held in Splitter(y).folds(FOLDS, random):
             for name, x in halves.items():
-                p = LogisticRegression().fit(x[~held], y[~held]).predict_proba(x[held])
+                p = LogisticRegression().fit(x[kept], y[kept]).predict_proba(x[held])
                 scores[name]["accuracy"].append(np.mean(p.argmax(axis=1) == y[held]))
                 scores[name]["log_loss"].append(log_loss(y[held], p))
     arrays = {name: {k: np.array(v) for k, v in own.items()} for name, own in scores.items()}
     plain = [stats.ttest_rel(arrays["a"][k], arrays["b"][k]).pvalue for k in arrays["a"]]
-    return any(pair.winner for pair in compare_pairs(arrays, FOLDS)), min(plain) < 0.025
+    return any(pair.winner for pair in compare_folds(arrays, 1 / (FOLDS - 1))), min(plain) < 0.025
 
 
 def three_classes(n_rows: int, random: np.random.Generator) -> pl.DataFrame:
@@ -53,9 +53,11 @@ def three_classes(n_rows: int, random: np.random.Generator) -> pl.DataFrame:
 def coverage(seed: int) -> float:
     random = np.random.default_rng(seed)
     with tempfile.TemporaryDirectory() as home:
-        model = peoplecli.train("m", three_classes(5_000, random), "y", seed=seed, home=home)
+        model = peoplecli.train(
+            "m", three_classes(5_000, random), "y", seed=seed, threads=1, home=home
+        )
     fresh = three_classes(20_000, random)
-    sets = peoplecli.predict(model, fresh, coverage=0.9).sets
+    sets = peoplecli.predict(model, fresh, coverage=0.9, progress=silent).sets
     return float(np.mean([str(y) in own for y, own in zip(fresh["y"], sets, strict=True)]))
 
 

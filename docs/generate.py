@@ -33,7 +33,7 @@ def _sections(name: str, command: Any) -> Iterator[str]:
         arguments = [p.metavar for p in command.params if p.param_type_name == "argument"]
         yield f"## {name}\n\n`{' '.join([name, *arguments])}`: {command.help}\n"
         yield "| Argument or option | Meaning |\n| --- | --- |"
-        yield from map(_row, command.params)
+        yield from map(_row, (p for p in command.params if not getattr(p, "hidden", False)))
         examples = [line for line in command.epilog.splitlines() if line.startswith("people")]
         yield "\n```sh\n" + "\n".join(examples) + "\n```\n"
     for word, child in getattr(command, "commands", {}).items():

@@ -62,6 +62,11 @@ def baseline_sentence(result: "Metrics") -> str:
     )
 
 
+def confusion_cell(count: float) -> str:
+    """A number of rows, or their weight."""
+    return f"{count:,.0f}" if count % 1 == 0 and count < 1e15 else _units(count)
+
+
 def class_rows(result: "Metrics") -> Cells:
     return [["class", "rows", "precision", "recall", "F1", "ROC AUC"]] + [
         [

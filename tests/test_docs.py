@@ -24,7 +24,8 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = "".join(blocks(page, "sh")).splitlines()
+    typed = re.findall(r"^\$ (.*\n)", "".join(blocks(page, "console")).replace("\\\n", ""), re.M)
+    lines = "".join([*blocks(page, "sh"), *typed]).splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("people ")]
 
 
@@ -66,9 +67,23 @@ def test_links_and_flags_exist(page):
 
 
 def test_the_stated_limits_are_the_real_ones():
-    for limit in (limits.COLUMNS, limits.CLASSES, limits.SHEET_CELLS, limits.TRANSFORMER_INPUTS):
-        assert f"| {limit:,}" in text("docs/formats.md")
-    assert f"| {limits.LINE_BYTES >> 20} MB" in text("docs/formats.md")
+    stated = dict(
+        re.findall(r"^\| (.+) \| (.+) \|$", text("docs/formats.md").partition("## Limits")[2], re.M)
+    )
+    assert stated == {
+        "What": "Limit",
+        "---": "---",
+        "A line, or a quoted value": f"{limits.LINE_BYTES / 2**20:g} MB",
+        "A request to the server": f"{limits.REQUEST_BYTES / 2**20:g} MB",
+        "Numbers in the server's answer": f"{limits.RESPONSE_NUMBERS:,}",
+        "Columns": f"{limits.COLUMNS:,}",
+        "Classes": f"{limits.CLASSES:,}",
+        "The size of a regression's target": f"{limits.TARGET_SIZE:g}".replace("+", ""),
+        "Reasons for a row": f"{limits.REASONS:,}",
+        "A workbook unpacked; Parquet from a pipe or in gzip": f"{limits.WORKBOOK_BYTES >> 30} GB",
+        "Cells that a sheet spans": f"{limits.SHEET_CELLS:,}",
+        "The transformer's inputs, after one-hot encoding": f"{limits.TRANSFORMER_INPUTS:,}",
+    }
 
 
 def test_the_plain_python_example_agrees_with_predict(home):

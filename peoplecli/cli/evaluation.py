@@ -16,7 +16,7 @@ from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import print_json, say, show, show_cells, table
 from peoplecli.config import LossName, NetworkName, SplitName
 from peoplecli.errors import UsageError
-from peoplecli.messages import amount, quoted, shortened
+from peoplecli.messages import quoted, shortened
 
 if TYPE_CHECKING:
     _Network = StrEnum
@@ -107,7 +107,13 @@ def _show_confusion(result: "peoplecli.Evaluation") -> None:
         headings = [f"({at})" for at in range(1, len(labels) + 1)]
         labels = [f"{number} {label}" for number, label in zip(headings, labels, strict=True)]
     rows: list[list[str | Text]] = [
-        [label, *(Text(amount(n, 4), "bold" if at == row else "") for at, n in enumerate(counts))]
+        [
+            label,
+            *(
+                Text(display.confusion_cell(n), "bold" if at == row else "")
+                for at, n in enumerate(counts)
+            ),
+        ]
         for row, (label, counts) in enumerate(zip(labels, result.confusion, strict=True))
     ]
     say("Confusion matrix", "bold")

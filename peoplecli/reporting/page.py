@@ -196,5 +196,5 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters |= {"amount": amount, "percent": percent}
+    environment.filters |= {"amount": amount, "percent": percent, "cell": display.confusion_cell}
     return environment.get_template("page.html")

@@ -140,8 +140,8 @@ class Classification(
         )
 
     def describe_rule(self) -> str:
-        costs = ", ".join(f"{quoted(label)} {cost:g}" for label, cost in self.costs.items())
-        weighed = f" A miss costs: {costs}; any other 1." if costs else ""
+        costs = ", ".join(f"{quoted(label)} costs {cost:g}" for label, cost in self.costs.items())
+        weighed = f" Missing {costs}, and any other mistake 1." if costs else ""
         if self.positive is None:
             largest = "cost times probability" if costs else "probability"
             return f"The class with the largest {largest} is predicted.{weighed}"

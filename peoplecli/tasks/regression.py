@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
+from peoplecli import limits
 from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.config import LossName, TaskName
 from peoplecli.errors import DataError, UsageError
@@ -18,7 +19,6 @@ from peoplecli.tasks.conformal import Calibration
 from peoplecli.tasks.metrics import Figures, regression_figures
 from peoplecli.tasks.predictions import Predictions
 
-LARGEST = 1e150  # Its square is still finite.
 _STRATA = 10
 
 
@@ -49,8 +49,8 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
     def encode(self, table: Table, cells: pl.Series, lines: Integers) -> Floats:
         """The cells are numbers already: they are read along with the number columns."""
         values = cells.to_numpy()
-        for row in np.flatnonzero(np.abs(values) > LARGEST)[:1].tolist():
-            cause = f"holds {values[row]:g}, past the limit of {LARGEST:g}. Correct or rescale it."
+        for row in np.flatnonzero(np.abs(values) > limits.TARGET_SIZE)[:1].tolist():
+            cause = f"holds {values[row]:g}, past the limit of {limits.TARGET_SIZE:g}. Rescale it."
             raise table.error(Fault(int(lines[row]), self.name, cause))
         return values
 

@@ -55,9 +55,10 @@ def test_everything_follows_the_stored_rule(model):
     ]
 
 
-def test_a_recall_is_met_on_new_rows(model):
+def test_a_recall_is_met_on_new_rows():
+    train_on(loans(20_000), target="status")
     peoplecli.decide("m", positive="bad", recall=0.8)
-    assert flagged()[FRESH["status"] == "bad"].mean() == pytest.approx(0.8, abs=0.1)
+    assert flagged()[FRESH["status"] == "bad"].mean() == pytest.approx(0.8, abs=0.07)
     peoplecli.decide("m", recall=0.5, data=FRESH)
     assert flagged()[FRESH["status"] == "bad"].mean() == pytest.approx(0.5, abs=0.003)
     peoplecli.decide("m", top=0.2, data=FRESH.drop("status"))
