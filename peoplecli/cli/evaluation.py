@@ -106,16 +106,10 @@ def _show_confusion(result: "peoplecli.Evaluation") -> None:
     if sum(len(label) + 2 for label in labels) + max(map(len, labels)) > 76:
         headings = [f"({at})" for at in range(1, len(labels) + 1)]
         labels = [f"{number} {label}" for number, label in zip(headings, labels, strict=True)]
-    rows: list[list[str | Text]] = [
-        [
-            label,
-            *(
-                Text(display.confusion_cell(n), "bold" if at == row else "")
-                for at, n in enumerate(counts)
-            ),
-        ]
-        for row, (label, counts) in enumerate(zip(labels, result.confusion, strict=True))
-    ]
+    cells = [[Text(display.confusion_cell(n)) for n in counts] for counts in result.confusion]
+    for at, row in enumerate(cells):
+        row[at].stylize("bold")
+    rows = [[Text(label), *row] for label, row in zip(labels, cells, strict=True)]
     say("Confusion matrix", "bold")
     show(table(["true \\ predicted", *headings], rows, "lr"))
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -9,7 +10,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 import peoplecli
-from peoplecli.config import DateOrder, TaskName
+from peoplecli.config import DateOrder, TaskName, allowed_cores
 from peoplecli.errors import ModelError
 from peoplecli.home import Home
 
@@ -49,6 +50,12 @@ def _home(context: typer.Context, given: Path | None) -> Path | None:
     return given or context.find_root().params.get("home")
 
 
+def _limit_pools(threads: int | None) -> int | None:
+    """polars and torch size their own pools once, as they are imported."""
+    os.environ.update(POLARS_MAX_THREADS=str(allowed_cores(threads)), OMP_NUM_THREADS="1")
+    return threads
+
+
 HOME_HELP = "The folder that holds models/ and exports/; by default, this one."
 HomeFolder = Annotated[Path | None, option("DIR", HOME_HELP, callback=_home)]
 Name = Annotated[str, model_argument("NAME", "A trained model.")]
@@ -56,7 +63,9 @@ NameOrExport = Annotated[str, model_argument("NAME|FILE.onnx", "A trained model,
 Names = Annotated[list[str] | None, model_argument("[NAME]...", "Trained models; by default, all.")]
 Json = Annotated[bool, switch("--json", "Print JSON, and nothing else, on stdout.")]
 Seed = Annotated[int, option("N", "One seed gives one result.", min=0)]
-Threads = Annotated[int | None, option("N", "The most cores to use; by default, all.", min=1)]
+Threads = Annotated[
+    int | None, option("N", "The most cores to use; by default, all.", min=1, callback=_limit_pools)
+]
 Target = Annotated[str | None, option("COLUMN", "The column to predict.")]
 Positive = Annotated[str | None, option("CLASS", "Of two classes, the one to look for.")]
 Threshold = Annotated[

@@ -1,6 +1,5 @@
 """`people score` and `people serve`."""
 
-import os
 import sys
 from typing import Annotated
 
@@ -42,6 +41,7 @@ def score(
     ] = None,
     threshold: shared.Threshold = None,
     coverage: shared.Coverage = None,
+    threads: shared.Threads = None,
     home: shared.HomeFolder = None,
     on_error: Annotated[OnError, option(one_of(OnError), "What a bad row does.", _JOBS)] = "stop",
     rejects: Annotated[
@@ -57,9 +57,6 @@ def score(
     no_escape: Annotated[
         bool, switch("--no-escape", "Put no apostrophe before text like a formula.", _JOBS)
     ] = False,
-    threads: Annotated[
-        int | None, option("N", "The most cores to use; by default, all.", _JOBS, min=1)
-    ] = None,
     cluster: Annotated[
         str | None, option("ADDRESS", "A Dask scheduler: tcp://HOST:PORT.", _JOBS)
     ] = None,
@@ -71,9 +68,6 @@ def score(
     """Stream tables of any length through a model, on the CPU."""
     if as_json and output in (None, "-", "/dev/stdout", "/dev/fd/1"):
         raise UsageError("--json prints on stdout, so the rows need a file: give -o OUT.")
-    # polars and torch size their own pools once, as they are imported.
-    threads = allowed_cores(threads)
-    os.environ["POLARS_MAX_THREADS"], os.environ["OMP_NUM_THREADS"] = str(threads), "1"
     try:
         with shown_progress(live=output is not None or not sys.stdout.isatty()) as progress:
             summary = peoplecli.score(
@@ -90,7 +84,7 @@ def score(
                 rejects=rejects,
                 fail_on_drift=fail_on_drift,
                 escape=not no_escape,
-                threads=threads,
+                threads=allowed_cores(threads),
                 skip_existing=skip_existing,
                 cluster=cluster,
                 options=peoplecli.ReadOptions(**reading),

@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import peoplecli
@@ -17,7 +18,7 @@ from peoplecli.files import Staging
 from peoplecli.scoring import cluster as clusters
 from peoplecli.scoring.shards import Shard
 from peoplecli.scoring.stream import Settings
-from tests.support import ROOT, ok, refused, save, spawn
+from tests.support import ROOT, houses, ok, refused, run, save, spawn
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
 
@@ -111,6 +112,30 @@ def test_outputs_equal_local_ones_though_a_worker_is_killed(cluster):
     refused(*remote, saying=["bad.txt, line", "found 2 fields"])
     ok(*remote, "--on-error", "skip", "--rejects", "rejects.tsv")
     assert "found 2 fields" in Path("rejects.tsv").read_text()
+
+
+def test_a_regression_with_text_reasons_and_drift(cluster, price):
+    cluster.add_workers(1)
+    usual = houses(1_500, seed=1)
+    larger = usual.with_columns(pl.col("area") + 120)
+    arguments = [
+        "score",
+        "price",
+        save("a.csv", usual),
+        "--reasons",
+        2,
+        "--coverage",
+        0.9,
+        "--json",
+    ]
+    remote = ["-o", "remote/", "--cluster", cluster.address, "--fail-on-drift"]
+    assert ok(*arguments, *remote).json["drifted"] == []
+    ok(*arguments, "-o", "local/")
+    assert outputs("remote") == outputs("local") != {}
+    save("a.csv", larger)
+    result = run(*arguments, *remote)
+    assert (result.status, result.json["drifted"]) == (1, ["area", "prediction"])
+    assert outputs("remote") == outputs("local")
 
 
 def test_a_cluster_with_no_workers(cluster, monkeypatch):
