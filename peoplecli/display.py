@@ -1,6 +1,6 @@
 """Results as rows of text, headings first, for the terminal and the report alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -31,6 +31,7 @@ METRICS: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "r2": ("R²", decimal),
     "bias": ("bias", _units),
 }
+_MOST_CLASSES = 30
 _MACRO = ("precision", "recall", "f1", "roc_auc", "average_precision")
 _RATES = {
     "accuracy": "accuracy",
@@ -60,6 +61,12 @@ def baseline_sentence(result: "Metrics") -> str:
         f"The baseline is always guessing {shortened(result.baseline_class, 30)} for accuracy, the "
         f"training shares for log loss, and chance for the rest.{costs}"
     )
+
+
+def leading(by_class: Mapping[str, float]) -> Mapping[str, float]:
+    """All of a few classes, in their own order; of many, the largest."""
+    ranked = sorted(by_class.items(), key=lambda pair: -pair[1])
+    return by_class if len(ranked) <= _MOST_CLASSES else dict(ranked[:_MOST_CLASSES])
 
 
 def confusion_cell(count: float) -> str:

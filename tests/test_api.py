@@ -53,6 +53,8 @@ def test_pandas_polars_and_a_file_give_one_model():
         lambda: peoplecli.train("gender", network="forest"),
         lambda: peoplecli.score("absent.onnx", customers(1), "out.csv"),
         lambda: peoplecli.evaluate("gender"),
+        lambda: peoplecli.evaluate(customers(1)),
+        lambda: peoplecli.train("gender", options={"decimal": ","}),
         lambda: peoplecli.ReadOptions(decimal=";"),
     ],
 )

@@ -33,12 +33,14 @@ from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import counted, quoted
 from peoplecli.model.file import open_model
 from peoplecli.model.model import Model
-from peoplecli.model.origin import label_of
+from peoplecli.model.origin import digest_of, label_of
 from peoplecli.presets import Preset, preset_for, sample_path
+from peoplecli.tables.encoded import decode_layout
 from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
-from peoplecli.tables.reader import STDIN, Source, path_of
+from peoplecli.tables.reader import STDIN, Source, open_table, path_of
 
+_COLUMN_LISTS = ("ignore", "categorical", "numeric", "text")
 _USUAL_NETWORKS: tuple[NetworkName, ...] = ("ensemble", "mlp", "linear")
 
 
@@ -67,6 +69,8 @@ def evaluate(
         progress: Receives events. Without it, warnings go to `warnings.warn`.
     """
     check_choice("--split", split, SplitName)
+    if len(column_names(by)) > 1:
+        raise UsageError("--by takes one column here. A report takes several.")
     predictor, reporter = Predictor(model, home=home), Reporter(progress)
     target = predictor.schema.target.with_threshold(threshold)
     evidence = gather_evidence(
@@ -191,7 +195,8 @@ def compare(
     }
     given = {key: value for key, value in given.items() if value not in (None, ())}
     if other is not None:
-        if unused := [*given, *["network"] * bool(networks), *["loss"] * bool(losses)]:
+        training = {"network": networks, "loss": losses, "repeats": repeats, "folds": folds != 5}
+        if unused := [*given, *(name for name, value in training.items() if value)]:
             flag = f"--{unused[0].replace('_', '-')}"
             raise UsageError(f"Two saved models are compared as they are, so leave {flag} out.")
         pair = [Predictor(each, home=home) for each in (model, other)]
@@ -207,9 +212,11 @@ def compare(
     preset = preset_for(name, saved.target if saved else target)
     if not (saved or preset) and (target is None or not sources):
         raise needs_a_table(name)
-    config = _config_to_compare(saved, preset, given, own_rows=not sources)
+    config = _config_to_compare(saved, preset, given)
     config = replace(config, seed=seed, threads=threads)
     own = None if sources else saved
+    if saved and sources:
+        config = _suited_to(sources, config, bool(saved.card.preset), given, options, reporter)
     if own and own.origin and own.path:
         sources = [file.find(own.path.parent) for file in own.origin.data]
         options = own.origin.options
@@ -245,18 +252,44 @@ def _saved_model(
     return saved.name, saved if same else None
 
 
-def _config_to_compare(
-    saved: Model | None, preset: Preset | None, given: dict[str, Any], *, own_rows: bool
-) -> Config:
+def _config_to_compare(saved: Model | None, preset: Preset | None, given: dict[str, Any]) -> Config:
     """A saved model's choices of columns and splits, with the caller's on top."""
     if saved is None:
         return Config(**{**given, "target": preset.target if preset else given["target"]})
-    own, lists = saved.config, ("ignore", "categorical", "numeric", "text") if own_rows else ()
+    own = saved.config
     kept = {key: getattr(own, key) for key in ("weight", "split_time", "split_group", "unique")}
     if given.keys() & {"split_time", "split_group"}:
         kept |= {"split_time": None, "split_group": None}
-    joined = {key: (*getattr(own, key), *given.get(key, ())) for key in lists}
+    joined = {key: (*getattr(own, key), *given.get(key, ())) for key in _COLUMN_LISTS}
     return Config(**{**kept, "task": saved.task, **given, **joined, "target": saved.target})
+
+
+def _suited_to(
+    sources: Sequence[Source],
+    config: Config,
+    encoded: bool,
+    given: dict[str, Any],
+    options: ReadOptions,
+    progress: Progress,
+) -> Config:
+    """Less the saved model's choices about columns that other rows do not have."""
+    if not all(path is None or digest_of(path) for path in map(path_of, sources)):
+        # A pipe can be read only once, so its header cannot be looked at first.
+        return replace(config, **{key: given.get(key, ()) for key in _COLUMN_LISTS})
+    decoder = decode_layout if encoded else None
+    with open_table(sources, options, [config.target], decoder=decoder) as table:
+        has = table.header.has
+    changes: dict[str, Any] = {
+        key: [name for name in getattr(config, key) if has(name) or name in given.get(key, ())]
+        for key in _COLUMN_LISTS
+    }
+    for key in ("weight", "split_time", "split_group"):
+        if key not in given and (name := getattr(config, key)) is not None and not has(name):
+            changes[key], flag = None, f"--{key.replace('_', '-')}"
+            progress(
+                Note(f"The rows have no {quoted(name)}, so the model's {flag} is left out.", True)
+            )
+    return replace(config, **changes)
 
 
 def _candidates(

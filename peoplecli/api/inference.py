@@ -159,6 +159,7 @@ def score(
     )
     predictor, reporter = Predictor(model, engine=engine, home=home), Reporter(progress)
     Scorer(predictor, settings)  # Refuses settings that do not suit the model, before any work.
+    predictor.card.warn_of_uncovered(predictor.card.cutoffs(coverage), reporter)
     if engine == "onnx":
         predictor = _from_current_export(predictor, reporter)
     run = ScoringRun(predictor, plan, settings, threads, reporter)

@@ -7,14 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from peoplecli.api import Data, sources_of
 from peoplecli.config import DEFAULT_HOLDOUT, Config, LossName, NetworkName, RecipeName, TaskName
 from peoplecli.errors import DataError, PeopleError, UsageError, installed_packages
 from peoplecli.evaluation.decisions import Cuts, Decision, apply_rule, checked_rule
 from peoplecli.evaluation.evaluate import check_copies
-from peoplecli.evaluation.sources import Evidence, gather_evidence
+from peoplecli.evaluation.sources import gather_evidence, own_evidence
 from peoplecli.events import Note, Progress, Reporter
 from peoplecli.files import check_destination
 from peoplecli.home import Home, StrPath
@@ -23,7 +21,7 @@ from peoplecli.messages import quoted
 from peoplecli.model.card import Card
 from peoplecli.model.file import load_model, open_model, save_model
 from peoplecli.model.model import Model, Results, Rule
-from peoplecli.model.origin import DataFile, Origin, are_same, label_of
+from peoplecli.model.origin import DataFile, Origin, are_same, digest_of, label_of
 from peoplecli.presets import COLUMNS, Preset, holds_people, preset_for, sample_path
 from peoplecli.schema.dataset import Dataset, make_dataset, read_cells
 from peoplecli.schema.reading import RowReader
@@ -240,13 +238,14 @@ def _succeeding(model: Model, path: Path, progress: Progress) -> Model:
     target = model.card.schema.target
     try:
         if not isinstance(target, Classification) or earlier.target != model.target:
-            raise DataError("The target is another.")
+            raise DataError("The new model predicts something else.")
         rule = checked_rule(target, earlier.rule)
         if model.config.positive is not None and rule.positive != target.positive:
             raise DataError("--positive names the other class.")
         model = apply_rule(model, rule, model.results("validation"))
     except PeopleError as error:
-        text = f"The earlier model's decision was not applied. {error.args[0]}"
+        cause = error.args[0].replace('--positive "', '"').replace('--cost "', '"')
+        text = f"The earlier model's decision was not applied, and is lost. {cause}"
         progress(Note(text, warning=True))
         return model
     rule_now = model.card.schema.target.describe_rule()
@@ -257,7 +256,7 @@ def _succeeding(model: Model, path: Path, progress: Progress) -> Model:
 def _comment_on(model: Model, progress: Progress) -> None:
     target, test = model.card.schema.target, model.results("test")
     if test is not None:
-        evidence = Evidence(test, "test rows", "test", model.run.chance_repeats)
+        evidence = own_evidence(model, test, "test rows", "test")
         check_copies(model.name, target, evidence, progress)
     if isinstance(target, Classification) and model.rule is None:
         chosen = model.config.positive is not None
@@ -281,8 +280,6 @@ def decide(
 ) -> Decision:
     """Store a decision rule in a model's file, or with no rule, list the choices.
 
-    A `Model` that was loaded before does not change: load it again, and export it again.
-
     Args:
         model: A saved `Model`, its name, or its path.
         positive: Of two classes, the one to flag.
@@ -299,6 +296,8 @@ def decide(
     target = model.card.schema.target
     if not isinstance(target, Classification):
         target.require_two_classes("A decision rule")
+    if costs is not None and not isinstance(costs, Mapping):
+        raise UsageError('--cost takes a dictionary, such as {"bad": 10}.')
     asked = Rule(
         positive=None if positive is None else str(positive),
         threshold=threshold,
@@ -321,12 +320,15 @@ def decide(
             target = target.with_positive(rule.positive).with_threshold(1 - target.threshold)
         cuts = Cuts(target, results)
     at = target.positive_index
-    if at is not None and target.shares and target.shares[at] > 0.6 and (top or not saved):
+    if at is not None and target.shares and target.shares[at] > 0.6 and not (saved and costs):
         text = (
             f"This flags {quoted(target.classes[at])}, the common class. To flag the rarer one, "
             f"give --positive {quoted(target.classes[1 - at])}."
         )
         reporter(Note(text, warning=positive is None))
+    if cuts and saved:
+        for note in cuts.doubts(rule, target.threshold):
+            reporter(note)
     return Decision(
         name=model.name,
         positive=target.positive,
@@ -351,26 +353,21 @@ def _decision_rows(
         if is_own:
             progress(Note("These are the model's own rows, so its validation rows are used."))
         return validation, f"{len(validation or ()):,} validation rows"
-    if origin and origin.test and are_same(data, origin.test):
-        raise UsageError(
-            "These are the model's test rows, and a rule set on them would flatter its figures. "
-            "Give other rows, or leave --data out."
-        )
     predictor, target = Predictor(model), model.card.schema.target
     if is_own:
-        progress(
-            Note("The model was trained on these rows, so the rule may not hold on new ones.", True)
+        text = "The model was trained on these rows, so the rule may not hold on new ones."
+        progress(Note(text, warning=True))
+        evidence = gather_evidence(predictor, data, "train", options=options, progress=progress)
+        return evidence.results, f"{len(evidence.results):,} {evidence.source}"
+    tested = (origin.test or origin.data) if origin and model.run.test_rows else []
+    if ({file.digest for file in tested} - {None}) & set(map(digest_of, data)):
+        raise UsageError(
+            "These hold the model's test rows, and a rule set on them would flatter its figures. "
+            "Give other rows, or leave --data out."
         )
-    elif STDIN not in map(path_of, data):
-        with model.card.open(data, options) as table:
-            if not table.header.has(target.name):  # Enough to say how many rows are flagged.
-                outputs = predictor.outputs(
-                    RowReader(table, model.card.schema).read_all(progress)[0]
-                )
-                source = f"{len(outputs):,} unlabelled rows of {label_of(data)}"
-                return Results(np.full(len(outputs), -1), outputs), source
-    evidence = gather_evidence(
-        predictor, data, "train" if is_own else None, options=options, progress=progress
-    )
-    check_copies(model.name, target, evidence, progress)
-    return evidence.results, f"{len(evidence.results):,} {evidence.source}"
+    with model.card.open(data, options) as table:
+        # Rows with no targets are enough to say how many are flagged.
+        reader = RowReader(table, model.card.schema, labelled=table.header.has(target.name))
+        examples = reader.read_examples(progress, or_unlabelled=True)[0]
+    results = Results(examples.targets, predictor.outputs(examples.rows), examples.weights)
+    return results, f"{len(results):,} rows of {label_of(data)}"

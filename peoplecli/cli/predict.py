@@ -6,6 +6,7 @@ import typer
 from rich.text import Text
 
 import peoplecli
+from peoplecli import display
 from peoplecli.cli import options as shared
 from peoplecli.cli.options import Flags, switch
 from peoplecli.cli.progress import shown_progress
@@ -80,7 +81,7 @@ def _show_answer(answer: dict[str, Any], target: str, coverage: float | None) ->
     say(f"{target}: {predicted}", "bold")
     rows = [
         (shortened(label), percent(p), bar(p, "green" if label == predicted else "cyan"))
-        for label, p in answer["probabilities"].items()
+        for label, p in display.leading(answer["probabilities"]).items()
     ]
     show(table(["class", "probability", ""], rows, "lrl"))
     if coverage:

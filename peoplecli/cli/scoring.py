@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import peoplecli
+from peoplecli import display
 from peoplecli.cli import options as shared
 from peoplecli.cli.exits import Terminated
 from peoplecli.cli.options import Flags, one_of, option, switch
@@ -103,7 +104,7 @@ def score(
 def _show(summary: "peoplecli.ScoreSummary", output: str | None) -> None:
     classes = [
         [shortened(label), f"{count:,}", percent(count / summary.rows)]
-        for label, count in summary.classes.items()
+        for label, count in display.leading(summary.classes).items()
         if summary.rows
     ]
     columns = [

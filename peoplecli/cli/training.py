@@ -154,7 +154,7 @@ def decide(
         show_cells(display.choice_rows(decision.choices), "r")
     elif decision.positive is not None and not decision.saved:
         say("The model has no validation rows. To see choices, give rows with --data FILE.")
-    say(decision.rule, "bold")
+    say(f"The rule in force: {decision.rule}", "bold", wrap=True)
     if now := decision.current:
         found = "" if now.recall is None else f" and finds {percent(now.recall)} of those that are"
         say(f"That flags {percent(now.flagged)} of the rows as {positive}{found}.")

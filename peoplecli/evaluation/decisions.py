@@ -1,5 +1,6 @@
 """Decision rules: the choices that a model's ranking offers, and setting one of them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -8,11 +9,13 @@ import numpy as np
 from peoplecli.arrays import Floats
 from peoplecli.config import real_number
 from peoplecli.errors import DataError, UsageError
-from peoplecli.messages import quoted
+from peoplecli.events import Note
+from peoplecli.messages import counted, percent, quoted
 from peoplecli.model.model import Model, Results, Rule
 from peoplecli.tasks import Classification
 from peoplecli.tasks.metrics import Ranking, share
 
+_FEWEST_POSITIVES = 30
 _TOP_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75)
 
 
@@ -67,6 +70,7 @@ class Cuts:
         ranking = Ranking(results.targets == at, results.outputs[:, at])
         self._hits, false = ranking.counts(results.row_weights)
         self._flagged, self._scores = self._hits + false, ranking.thresholds
+        self._n_positives = int(np.sum(results.targets == at))
         self._labelled = bool((results.targets >= 0).all())
         # Halfway to the next row, so that no row's decision hangs on rounding.
         self._thresholds: Floats = (self._scores.astype(float) + np.append(self._scores[1:], 0)) / 2
@@ -76,7 +80,9 @@ class Cuts:
 
     def for_recall(self, recall: float) -> float:
         if not self._hits[-1]:
-            raise DataError("--recall needs rows of the positive class, and these hold none.")
+            raise DataError(
+                "--recall needs rows labelled with the positive class. These hold none."
+            )
         return float(self._thresholds[np.argmax(self._hits >= recall * self._hits[-1] - 1e-9)])
 
     def at(self, threshold: float) -> Choice:
@@ -91,6 +97,16 @@ class Cuts:
             recall=share(hits, self._hits[-1]),
             lift=None if precision is None else share(precision, base_rate),
         )
+
+    def doubts(self, rule: Rule, threshold: float) -> Iterator[Note]:
+        """Warns where these rows cannot settle what a rule asks for."""
+        if rule.recall is not None and self._n_positives < _FEWEST_POSITIVES:
+            rows = counted(self._n_positives, "positive row")
+            yield Note(f"The rule rests on {rows}, so recall on new rows may be far off.", True)
+        flagged = self.at(threshold).flagged
+        if rule.top is not None and abs(flagged - rule.top) > 0.2 * rule.top:
+            text = f"These rows are too few or too alike to flag nearer than {percent(flagged)}."
+            yield Note(text, warning=True)
 
     def choices(self) -> list[Choice]:
         """The lift table: what flagging each of some round shares of the rows would find."""

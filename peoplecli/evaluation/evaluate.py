@@ -49,6 +49,7 @@ def evaluate_evidence(
 ) -> Evaluation:
     """`target` is the schema's, under the rule to follow. The first grouping, if any, is used."""
     results, by = evidence.results, next(iter(evidence.groupings), None)
+    target = target.with_prior(evidence.prior or target.prior)
     metrics = measure(name, target, results)
     groups = None if by is None else measure_groups(name, target, results, evidence.groupings[by])
     binary = target if isinstance(target, Classification) and target.positive is not None else None
@@ -78,7 +79,7 @@ def check_copies(
     about = "About " if np.isnan(results.repeated).any() else ""
     text = f"{about}{count:,} of the {len(results):,} {evidence.source} ({percent(share)}) "
     text += f"are copies of rows that {name} was trained on"
-    advice = " Retrain with --unique to drop the copies." if evidence.split else ""
+    advice = f" {evidence.remedy}".rstrip()
     rest = results[np.flatnonzero((results.repeated == 0) & (results.row_weights > 0))]
     if len(rest) < _FEWEST_OTHERS and share > 0.5:
         text += ", so the figures may flatter it, and too few other rows remain to tell."

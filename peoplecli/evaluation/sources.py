@@ -21,7 +21,7 @@ from peoplecli.schema import inference
 from peoplecli.schema.columns import DateColumn
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Examples
-from peoplecli.schema.schema import Schema
+from peoplecli.schema.schema import IDENTIFIER, Schema
 from peoplecli.tables.cells import blanked
 from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
@@ -34,7 +34,8 @@ class Evidence:
     """Results, with words for their `source`. `examples` are the rows, if those were read.
 
     `split` is None for rows that are not the model's own. `by_chance` is the share of the rows
-    that would equal a training row by chance alone.
+    that would equal a training row by chance alone, and `remedy` is what to do about more.
+    `prior` replaces the target's own for baselines, where a refit has moved that.
     """
 
     results: Results
@@ -43,6 +44,18 @@ class Evidence:
     by_chance: float = 0.0
     examples: Examples | None = None
     groupings: dict[str, Groups] = field(default_factory=dict)
+    remedy: str = ""
+    prior: list[float] | None = None
+
+
+def own_evidence(model: Model, results: Results, source: str, split: SplitName) -> Evidence:
+    identifiers = [c.name for c in model.card.schema.left_out if c.reason == IDENTIFIER]
+    ignored = "".join(f" --ignore {quoted(name)}" for name in identifiers[:3])
+    remedy = f"Retrain with --unique{ignored} to drop the copies."
+    if model.origin and model.origin.test:
+        remedy = "Take them out of the training file."
+    prior = model.run.tested_prior if split == "test" else None
+    return Evidence(results, source, split, model.run.chance_repeats, remedy=remedy, prior=prior)
 
 
 def gather_evidence(
@@ -63,6 +76,10 @@ def gather_evidence(
         if is_own and origin and options.sheet in (None, origin.options.sheet):
             text = f"{label_of(data)} holds the model's training rows, so these figures flatter it."
             progress(Note(text, warning=True))
+        if split:
+            progress(
+                Note("These are not the model's own files, so --split picks none of the rows out.")
+            )
         return _new_rows(predictor, data, by, options, progress)
     if model is None or origin is None:
         raise UsageError("Only a saved model has rows of its own. Give some with --data FILE.")
@@ -115,10 +132,10 @@ def _own_rows(
     if origin.options.overlaid(options) != origin.options and not by:
         progress(Note("The model's own rows are read as in training, whatever is given now."))
     if stored and not by and any(file.digest is None for file in files):
-        return Evidence(stored, source, split, model.run.chance_repeats)
+        return own_evidence(model, stored, source, split)
     data = data or _find(model, files)
     if stored and not by and not with_rows:
-        return Evidence(stored, source, split, model.run.chance_repeats)
+        return own_evidence(model, stored, source, split)
 
     with model.card.open(data, origin.options, [model.target]) as table:
         reader = RowReader(table, model.card.schema, by, labelled=True)
@@ -134,7 +151,9 @@ def _own_rows(
     }
     repeated = np.ones(len(examples)) if split == "train" else None
     results = stored or replace(_results(predictor, examples), repeated=repeated)
-    return Evidence(results, source, split, model.run.chance_repeats, examples, groupings)
+    return replace(
+        own_evidence(model, results, source, split), examples=examples, groupings=groupings
+    )
 
 
 def _find(model: Model, files: Sequence[DataFile]) -> list[Source]:

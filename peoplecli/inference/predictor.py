@@ -164,6 +164,7 @@ class Predictor:
         target = self.schema.target.with_threshold(threshold)
         cutoffs, reporter = self.card.cutoffs(coverage), Reporter(progress)
         reasons = reasons and check_reasons(reasons)
+        self.card.warn_of_uncovered(cutoffs, reporter)
         if isinstance(data, Mapping | list | tuple):
             records = cast(Sequence[Record], [data] if isinstance(data, Mapping) else data)
             rows, given = self._read_records(records, options, strict)
@@ -260,7 +261,9 @@ class Predictor:
             column, found = self.schema.in_row_order[at], np.flatnonzero(novel[at]).tolist()
             reporter(novelty_note(column, len(found), str(given[at][found[0]]), len(rows)))
             for row in found:
-                if (note := novelty_note(column, 1, str(given[at][row]), 1)).warning:
+                note = novelty_note(column, 1, str(given[at][row]), 1)
+                too_early = at < len(outside) and rows.numbers[at, row] < self._low[at, 0]
+                if note.warning or too_early:
                     by_record.setdefault(row, []).append(for_caller(note.text))
         return by_record
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from peoplecli.errors import DataError, RecordError
-from peoplecli.messages import listed, printable, quoted, suggestion
+from peoplecli.messages import listed, quoted, suggestion
 from peoplecli.model.card import Card
 from peoplecli.schema.columns import CategoryColumn, DateColumn, NotPlainError, NumberColumn
 from peoplecli.schema.reading import RowReader
@@ -29,14 +29,15 @@ _PLAIN_OPTIONS = ReadOptions()
 
 def given_values(schema: Schema, records: Sequence[Record]) -> Given:
     """Keys are matched as a header's names are. A column that a record lacks is an error."""
-    with suppress(KeyError, TypeError, IndexError):
-        return [[record[column.name] for record in records] for column in schema.in_row_order]
-    keys_for: dict[tuple[object, ...], list[object]] = {}
-    rows = []
     for position, record in enumerate(records):
         if not isinstance(record, Mapping):
             cause = f"must map each column to its value, but is of type {type(record).__name__}."
             raise _error(records, position, None, f"A record {cause}")
+    with suppress(KeyError):
+        return [[record[column.name] for record in records] for column in schema.in_row_order]
+    keys_for: dict[tuple[object, ...], list[object]] = {}
+    rows = []
+    for position, record in enumerate(records):
         if (keys := tuple(record)) not in keys_for:
             keys_for[keys] = _matching_keys(schema, records, position)
         rows.append([record[key] for key in keys_for[keys]])
@@ -97,7 +98,7 @@ def _matching_keys(schema: Schema, records: Sequence[Record], position: int) -> 
     if absent := [column.name for column in schema.features if found[column.name] is None]:
         cause = (
             f"No value is given for {listed(absent)}. "
-            f"Give every column, with an empty value if it is missing: {printable(absent[0])}="
+            "Give every column, with an empty value where it is missing."
         )
         raise RecordError(_placed(records, position, cause), position, absent[0], cause)
     features = Header("The model", list(found))

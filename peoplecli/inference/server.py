@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -25,6 +26,8 @@ from peoplecli.messages import quoted
 
 # A body this small is answered in less time than handing it to a thread would take.
 _INLINE_BYTES = 4_096
+# A closing sentence that offers a flag or an argument, neither of which a client can give.
+_ADVICE = re.compile(r'\. [^."]*(?:--[a-z]|ReadOptions\().*')
 _PARAMETERS = {"reasons": int, "coverage": float}
 
 
@@ -39,7 +42,9 @@ def make_app(predictor: Predictor, threshold: float | None) -> Starlette:
         found = predictor.predict(records, threshold=threshold, progress=silent, **arguments)
         answers = found.to_records()
         for position, each in enumerate(answers):
-            each["warnings"] = found.record_warnings.get(position, [])
+            each["warnings"] = [
+                _ADVICE.sub(".", text) for text in found.record_warnings.get(position, ())
+            ]
         return _json(answers if given is records else answers[0])
 
     async def predict(request: Request) -> Response:
@@ -137,10 +142,11 @@ def _arguments(query: QueryParams) -> dict[str, Any]:
 async def _refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return _json({"error": error.detail}, error.status_code, error.headers)
-    body: dict[str, object] = {"error": str(error)}
-    if isinstance(error, RecordError):
-        body |= {"position": error.position, "column": error.column, "cause": error.cause}
-    return _json(body, 422)
+    if not isinstance(error, RecordError):
+        return _json({"error": str(error)}, 422)
+    message, cause = (_ADVICE.sub(".", text) for text in (error.args[0], error.cause))
+    place = {"position": error.position, "column": error.column}
+    return _json({"error": message, **place, "cause": cause}, 422)
 
 
 def _json(content: object, status: int = 200, headers: Any = None) -> Response:

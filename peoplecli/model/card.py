@@ -5,14 +5,17 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import msgspec
+import numpy as np
 
 from peoplecli.arrays import Floats
 from peoplecli.config import NetworkName, real_number
 from peoplecli.errors import ModelError, UsageError
+from peoplecli.events import Note, Progress
+from peoplecli.messages import listed
 from peoplecli.schema.columns import CategoryColumn, NumberColumn
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.encoded import decode_layout
-from peoplecli.tables.options import ReadOptions
+from peoplecli.tables.options import ReadOptions, check_options
 from peoplecli.tables.reader import Source, open_table
 from peoplecli.tables.table import Table
 from peoplecli.tables.text import BLOCK_BYTES
@@ -43,6 +46,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
         block_bytes: int = BLOCK_BYTES,
     ) -> AbstractContextManager[Table]:
         """Open a table that should hold this model's columns, and the `extras`."""
+        check_options(options)
         names = [name for c in self.schema.features for name in (c.name, *c.aliases)]
         return open_table(
             source,
@@ -65,6 +69,13 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
             )
         self.calibration.check(coverage)
         return self.schema.target.cutoffs(self.calibration, coverage)
+
+    def warn_of_uncovered(self, cutoffs: Floats | None, progress: Progress) -> None:
+        if cutoffs is not None and np.isinf(cutoffs).any():
+            pairs = zip(self.schema.target.classes, cutoffs, strict=True)
+            rare = listed(label for label, cutoff in pairs if np.isinf(cutoff))
+            text = f"Too few held-out rows have the class {rare} for this coverage"
+            progress(Note(f"{text}, so it is in every prediction set.", warning=True))
 
     def without_pooled_names(self) -> "Card":
         """As any file must hold it. Only a card of format 1 still names its pooled values."""

@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from peoplecli.config import Config
-from peoplecli.errors import ModelError
+from peoplecli.errors import ModelError, UsageError
 from peoplecli.files import write_bytes
 from peoplecli.home import Home, StrPath
 from peoplecli.messages import for_caller, listed, quoted
@@ -57,8 +57,12 @@ def save_model(model: Model, path: Path) -> Model:
 def open_model(model: Model | StrPath, home: StrPath | None) -> Model:
     """A model itself, the path of its .safetensors file, or its name under `home`."""
     if isinstance(model, Model):
-        return model
+        return _with_stored_rule(model)
+    if not isinstance(model, str | os.PathLike):
+        raise UsageError(f"Give a Model, a name or a path, not a {type(model).__name__}.")
     name, folder = os.fspath(model), Home.at(home)
+    if name.lower().endswith(".onnx"):
+        raise UsageError(f"This needs the model itself, and {name} is an export. Give its name.")
     if name.endswith(".safetensors"):
         return load_model(Path(name))
     if not (path := folder.model_path(name)).exists():
@@ -67,6 +71,20 @@ def open_model(model: Model | StrPath, home: StrPath | None) -> Model:
             f"{quoted(name)} is not trained yet: no {path}. Run: people train {name}.{others}"
         )
     return load_model(path)
+
+
+def _with_stored_rule(model: Model) -> Model:
+    """`decide` changes a model's file, and an object that was loaded earlier must follow it."""
+    if model.path is None:
+        return model
+    try:
+        saved = load_model(model.path)
+    except ModelError:
+        return model
+    if saved.rule == model.rule and saved.card.fingerprint == model.card.fingerprint:
+        return model
+    same_training = _blobs(saved.weights) == _blobs(model.weights) and saved.run == model.run
+    return replace(model, card=saved.card, rule=saved.rule) if same_training else model
 
 
 def load_model(path: Path) -> Model:

@@ -21,7 +21,7 @@ class Run:
     """How training went. `warnings` are those that bear on the model's figures.
 
     `rows` counts the labelled rows of the data. `chance_repeats` is the share of test rows that
-    would equal a training row by chance alone.
+    would equal a training row by chance alone. `tested_prior` is the target's before any refit.
     """
 
     loss: LossName
@@ -31,6 +31,7 @@ class Run:
     rows: int
     test_rows: int
     chance_repeats: float = 0.0
+    tested_prior: list[float] | None = None
     warnings: list[str] = field(default_factory=list)
 
 

@@ -97,7 +97,8 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, dict=True, tag_field="ki
 class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
     """Its bins lie between the `edges`, and the last counts missing values.
 
-    `typical` holds the means of equal slices of the sorted training values.
+    `typical` holds the means of equal slices of the sorted training values. `is_time` marks a
+    date, or the number that rows were split by: new rows are expected to lie beyond it.
     """
 
     low: float
@@ -106,6 +107,7 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
     typical: list[float | None] = []
     date_order: DateOrder | None = None
     decimal_comma: bool = False
+    is_time: bool = False
 
     array: ClassVar[Literal["numbers"]] = "numbers"
 
@@ -162,6 +164,12 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
         outside: Flags = (values < self.low) | (values > self.high)
         return outside
 
+    def drift_bins(self, seen: Floats) -> tuple[Floats, Floats]:
+        if not self.is_time:
+            return seen, np.array(self.shares)
+        # Time moves on by itself, so only the share that is missing can drift.
+        return np.array([seen[:-1].sum(), seen[-1]]), np.array([1 - self.missing, self.missing])
+
     def background(self, points: Floats) -> Floats:
         if self.typical:
             return np.array(self.typical, float).take((points * len(self.typical)).astype(int))
@@ -181,6 +189,8 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
 
 class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
     """Points in time, as seconds since 1970 UTC."""
+
+    is_time: bool = True
 
     @staticmethod
     def format(value: float) -> str:
@@ -202,10 +212,6 @@ class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
         if type(value) is not datetime:
             raise NotPlainError
         return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
-
-    def drift_bins(self, seen: Floats) -> tuple[Floats, Floats]:
-        """Time moves on by itself, so only the share of missing dates can drift."""
-        return np.array([seen[:-1].sum(), seen[-1]]), np.array([1 - self.missing, self.missing])
 
 
 class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):

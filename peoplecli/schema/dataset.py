@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from peoplecli import limits
 from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.config import Config, Declared
 from peoplecli.errors import DataError, UsageError
@@ -24,6 +25,7 @@ from peoplecli.tasks import Regression, Target
 
 # Why a column is left out when that is what the user asked for.
 IGNORED, WEIGHT, GROUP = "--ignore", "the weight", "the group that splits the rows"
+_KINDS = {"--text", "--categorical", "--numeric"}
 _TASK_ADVICE = " If its values are classes, give --task classification."
 
 
@@ -122,9 +124,10 @@ def _roles(table: Table, config: Config) -> dict[int, str]:
     for flag, names in flags.items():
         for name in (name for name in names if name is not None):
             at = table.header.require(name)
-            if roles.get(at, flag) != flag and flag in ("--categorical", "--numeric"):
+            rivals = {flag, roles.get(at, flag)}
+            if len(rivals) > 1 and (rivals <= _KINDS or rivals == {"--weight", "--split-group"}):
                 raise UsageError(
-                    f"A column has one kind, but {roles[at]} and {flag} both name {quoted(name)}."
+                    f"A column has one use, but {roles[at]} and {flag} both name {quoted(name)}."
                 )
             roles[at] = flag
     return roles
@@ -146,6 +149,7 @@ class _ColumnTyper:
         self._table, self._config = table, config
         self._cells, self._lines = block.cells, block.lines
         self._roles = dict.fromkeys(table.categorical, "declared") | _roles(table, config)
+        self._at_time: int | None = None
         self._declared = {
             table.header.require(each.name, each.aliases): each
             for each in (config.article.columns if config.article else ())
@@ -187,7 +191,8 @@ class _ColumnTyper:
             classes = list(self._declared[at].levels or ()) if at in self._declared else None
             classes = classes or targets.infer_classes(name, cells, progress, forced=bool(task))
         if classes is None:
-            column = self.numbers(at, "" if task else _TASK_ADVICE)
+            may_be_classes = not task and cells.n_unique() <= min(len(cells) / 5, limits.CLASSES)
+            column = self.numbers(at, _TASK_ADVICE * may_be_classes)
             regression = Regression(name, decimal_comma=column.decimal_comma)
             return regression.with_positive(config.positive), column.values
         typed = isinstance(self._table, FrameTable) and at not in self._table.categorical
@@ -195,13 +200,15 @@ class _ColumnTyper:
         return found.with_positive(config.positive), cells
 
     def times(self, at: int, progress: Progress) -> Floats:
-        name = self._name(at)
-        column = self._inferred(at, "the time" if inference.has_identifier_name(name) else name)
-        if column.kind not in ("number", "date") or column.present().is_empty():
-            holds = column.unusable or "other text"
+        name, column = self._name(at), self._inferred(at)
+        if column.unusable or column.present().is_empty():
+            holds = column.unusable or "nothing"
             raise DataError(
                 f"--split-time needs dates or numbers, and {quoted(name)} holds {holds}."
             )
+        if column.kind == "string":  # Months as 01 to 12 are codes, but in order all the same.
+            column = self.numbers(at, " --split-time needs dates or numbers.")
+        self._at_time = at
         times = column.values.to_numpy()
         if undated := int(np.isnan(times).sum()):
             text = (
@@ -225,8 +232,8 @@ class _ColumnTyper:
     def _mark(self, at: int) -> str | None:
         return self._marks.get(at, self._table.options.decimal)
 
-    def _inferred(self, at: int, name: str) -> RawColumn:
-        settings = self._mark(at), self._table.options.date_order
+    def _inferred(self, at: int) -> RawColumn:
+        name, settings = self._name(at), (self._mark(at), self._table.options.date_order)
         return inference.infer_column(self._table, name, self.cells(at), self._lines, *settings)
 
     def _feature(self, at: int) -> RawColumn:
@@ -241,7 +248,7 @@ class _ColumnTyper:
             unusable = unusable or "not a column of the built-in task"
         cells = self.cells(at)
         column = inference.string_column(name, cells, unusable) if unusable else self._typed(at)
-        raw = self._cells.pop(at)
+        column, raw = replace(column, is_time=at == self._at_time), self._cells.pop(at)
         if self._table.options.missing and not column.values.dtype.is_float():
             blanks = as_text(raw).filter(cells.is_null()).drop_nulls().unique().sort()
             column = replace(column, blanks=tuple(blanks))
@@ -257,7 +264,7 @@ class _ColumnTyper:
         elif role == "--numeric" or (declared and not role):
             return replace(self.numbers(at), declared=declared)
         elif not role:
-            return self._inferred(at, name)
+            return self._inferred(at)
         strings = inference.string_column(name, cells)
         return replace(strings, kind="category", forced=True, declared=declared)
 

@@ -9,7 +9,7 @@ import polars as pl
 from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.events import Note
 from peoplecli.messages import counted, quoted
-from peoplecli.schema.columns import CategoryColumn, Column, DateColumn
+from peoplecli.schema.columns import CategoryColumn, Column, NumberColumn
 from peoplecli.tables.cells import MISSING_WORDS, as_text
 
 _BINNED_PER_BLOCK = 1_024
@@ -89,7 +89,7 @@ def novelty_note(column: Column, count: int, example: str, n_rows: int) -> Note:
     """A warning, unless such values are to be expected in so many rows."""
     name, values = quoted(column.name), counted(count, "value")
     if not isinstance(column, CategoryColumn):
-        expected = isinstance(column, DateColumn) or count <= 0.01 * n_rows
+        expected = (isinstance(column, NumberColumn) and column.is_time) or count <= 0.01 * n_rows
         return Note(f"{name} has {values} outside the training range.", warning=not expected)
     rare = "rare or " if column.pooled else ""
     text = f"{name} has {values} {rare}unseen in training, such as {quoted(example)}."

@@ -21,10 +21,9 @@ _SAMPLE = 5_000
 _FEW_VALUES = 20
 _YEAR_2050 = datetime(2050, 1, 1, tzinfo=UTC).timestamp()
 _COUNTER_WORDS = {"index", "idx", "key", "no", "nr", "num", "number", "row", "rownames", "serial"}
-_ENTITY_NUMBER = re.compile(
-    "(cust(omer)?|client|user|acc(oun)?t|patient|member|person|emp(loyee)?|student|subject|order|"
-    "invoice|product|item|store|shop|device|policy|household)(id|no|nr|num|number|key|code)"
-)
+_ENTITY = "cust(omer)?|client|user|acc(oun)?t|patient|member|person|emp(loyee)?|student"
+_THING = "subject|participant|order|invoice|product|item|store|shop|device|policy|household"
+_ENTITY_NAME = re.compile(rf"({_ENTITY}|{_THING})(id|no|nr|num|number|key|code)|{_ENTITY}|subject")
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,7 @@ class RawColumn:
     unusable: str | None = None
     date_order: DateOrder | None = None
     decimal_comma: bool = False
+    is_time: bool = False
     declared: Declared | None = None
     blanks: tuple[str, ...] = ()
 
@@ -157,7 +157,7 @@ def has_identifier_name(name: str) -> bool:
     if not (words := _name_words(name)):
         return not name
     named = words[0] in ("id", "unnamed") or words[-1] in ("id", "uuid", "guid")
-    return named or bool(_ENTITY_NUMBER.fullmatch("".join(words)))
+    return named or bool(_ENTITY_NAME.fullmatch("".join(words)))
 
 
 def _name_words(name: str) -> list[str]:

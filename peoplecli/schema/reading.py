@@ -15,7 +15,7 @@ from peoplecli.schema.drift import Tally
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.target import check_weights, group_codes, labelled_rows
-from peoplecli.tables.cells import blanked
+from peoplecli.tables.cells import as_text, blanked
 from peoplecli.tables.names import normalize
 from peoplecli.tables.table import Block, Table
 from peoplecli.tables.values import ValueReader
@@ -105,18 +105,24 @@ class RowReader:
         for note in self.notes():
             progress(Note(note))
         whole = Block(
-            {at: pl.concat([each.cells[at] for each in blocks]) for at in cells},
+            {at: _joined([each.cells[at] for each in blocks]) for at in cells},
             np.concatenate([each.lines for each in blocks]),
             [],
             {at: np.concatenate([each.floats[at] for each in blocks]) for at in floats},
         )
         return Rows.concatenate(parts), whole, tally
 
-    def read_examples(self, progress: Progress) -> tuple[Examples, Block, Tally]:
-        """The rows that have a target, with a block of their `extras`."""
-        assert self._target is not None
+    def read_examples(
+        self, progress: Progress, *, or_unlabelled: bool = False
+    ) -> tuple[Examples, Block, Tally]:
+        """The rows that have a target, with a block of their `extras`.
+
+        If none has one, `or_unlabelled` gives them all, with the class index -1.
+        """
         table, schema = self.table, self.schema
         rows, block, tally = self.read_all(progress)
+        if self._target is None or (or_unlabelled and self._unlabelled(block).all()):
+            return Examples(rows, np.full(len(rows), -1)), block, tally
         answers = self._cells(block, self._target)
         if isinstance(schema.target, Regression):
             answers = pl.Series(block.floats[self._target])
@@ -140,6 +146,11 @@ class RowReader:
     def _unlabelled(self, block: Block) -> Flags:
         assert self._target is not None
         return self.schema.target.is_missing(self._cells(block, self._target))
+
+
+def _joined(parts: list[pl.Series]) -> pl.Series:
+    """One column of several blocks, which may come from files that type it differently."""
+    return pl.concat(parts if len({part.dtype for part in parts}) == 1 else map(as_text, parts))
 
 
 def _absent(table: Table, names: list[str]) -> DataError:

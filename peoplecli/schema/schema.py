@@ -145,6 +145,7 @@ def _fit_or_reason(column: RawColumn) -> Feature | str:
             aliases=list(declared.aliases) if declared else [],
             date_order=column.date_order,
             decimal_comma=column.decimal_comma,
+            is_time=column.is_time or column.kind == "date",
         )
     if present.n_unique() > limits.DISTINCT_CATEGORIES:
         return f"more than {limits.DISTINCT_CATEGORIES:,} different values"

@@ -28,7 +28,7 @@ def infer_classes(
     distinct, n_rows = text.n_unique(), len(text) - text.null_count()
     if distinct > 4 * limits.CLASSES:
         if forced or not looks_numeric(cells):
-            raise _too_many(name, distinct, n_rows)
+            raise _too_many(name, distinct, text)
         return None
     spellings = grouped_spellings(text)
     labels = [next(iter(group)) for group in spellings]
@@ -42,9 +42,9 @@ def infer_classes(
         if looks_numeric(cells):
             return None
         if scattered:
-            raise _too_many(name, len(classes), n_rows)
+            raise _too_many(name, len(classes), text)
     if len(classes) > limits.CLASSES:
-        raise _too_many(name, len(classes), n_rows)
+        raise _too_many(name, len(classes), text)
     if merged := [spelling for group in spellings if len(group) > 1 for spelling in group]:
         progress(
             Note(f"Spellings of one class are read as one in {quoted(name)}: {listed(merged)}.")
@@ -55,12 +55,15 @@ def infer_classes(
     return in_order(classes)
 
 
-def _too_many(name: str, count: int, n_rows: int) -> DataError:
+def _too_many(name: str, count: int, text: pl.Series) -> DataError:
+    n_rows = text.count()
     advice = "Group its values into fewer classes, or choose another target."
     if count > limits.CLASSES:
         advice = f"The limit is {limits.CLASSES:,} classes. {advice}"
     elif n_rows >= 2 * count:
         advice += " To train on them as they are, give --task classification."
+    if text.head(1_000).str.contains(r"^\s*\d").sum() > 0.9 * text.head(1_000).count():
+        advice += " If it is a quantity, write it as plain numbers and give --task regression."
     return DataError(
         f"The target {quoted(name)} has too many classes: {count:,} in {n_rows:,} rows. {advice}"
     )

@@ -1,5 +1,6 @@
 """Text as a kind of column: messages, titles and dirty categories, learnt by their words."""
 
+import re
 from typing import ClassVar, Literal, Self
 
 import msgspec
@@ -17,6 +18,7 @@ MOST_CHARACTERS = 2_000
 # Three letters on their own, or two characters of a script that is written without spaces.
 _REAL_WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]{2}|\b[\p{L}\p{M}]{3,}\b"
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{5}"
+_SURROGATE = re.compile("[\ud800-\udfff]")  # A byte of a command line that is not UTF-8.
 _MANY_VALUES = 64
 
 
@@ -54,7 +56,7 @@ class TextColumn(Column, frozen=True, kw_only=True, tag="text"):
         return as_text(cells).fill_null("").to_numpy()
 
     def encode_value(self, value: object) -> str:
-        if value is not None and not isinstance(value, str):
+        if value is not None and (not isinstance(value, str) or _SURROGATE.search(value)):
             raise NotPlainError
         return value or ""
 

@@ -79,3 +79,8 @@ def _words(values: object) -> tuple[str, ...]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         return () if values is None else (str(values),)
     return tuple(map(str, values))
+
+
+def check_options(options: object) -> None:
+    if not isinstance(options, ReadOptions):
+        raise UsageError(f"options must be a ReadOptions, not a {type(options).__name__}.")

@@ -15,7 +15,7 @@ from peoplecli.tables.delimited import DelimitedTable
 from peoplecli.tables.frames import PandasTable, PolarsTable
 from peoplecli.tables.joined import JoinedTable
 from peoplecli.tables.jsonl import JsonLinesTable, is_json
-from peoplecli.tables.options import ReadOptions
+from peoplecli.tables.options import ReadOptions, check_options
 from peoplecli.tables.parquet import ParquetTable, partition_of
 from peoplecli.tables.stream import (
     STDIN,
@@ -90,6 +90,7 @@ def open_table(
     def open_frame(frame: object) -> Iterator[Table]:
         yield _frame_table(frame, options, block_bytes)
 
+    check_options(options)
     sources = _listed(source)
     if not sources:
         raise UsageError("Give at least one file or frame.")
@@ -115,7 +116,10 @@ def _frame_table(frame: object, options: ReadOptions, block_bytes: int) -> Table
         return PolarsTable(frame, options, block_bytes)
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):
         return PandasTable(frame, options, block_bytes)
-    raise UsageError(f"Give a path, or a pandas or polars frame, not a {type(frame).__name__}.")
+    advice = " Call its collect()." * isinstance(frame, pl.LazyFrame)
+    raise UsageError(
+        f"Give a path, or a pandas or polars frame, not a {type(frame).__name__}.{advice}"
+    )
 
 
 def _table_in(

@@ -81,27 +81,35 @@ class Destination:
 
     def render(self, frame: pl.DataFrame) -> Rendered:
         """The bytes for a block of rows. Safe to call from any thread."""
-        buffer, escaped = io.BytesIO(), 0
+        buffer = io.BytesIO()
         if self.is_parquet:
             frame.cast({pl.Enum: pl.String}).write_ipc(buffer)
         elif not self.is_delimited:
             frame.write_ndjson(buffer)
-        else:
+        elif frame.height:
             # polars takes a name such as ^id$ for a pattern, even on a lone series.
-            columns = [cells.alias(str(at)) for at, cells in enumerate(frame.get_columns())]
-            if self._is_terminal:
-                columns = [_without_controls(cells) for cells in columns]
-            elif self.path and self.escape:
-                columns, counts = map(list, zip(*map(_without_formulas, columns), strict=True))
-                escaped = sum(counts)
-            separator = "," if self._suffix == ".csv" else "\t"
-            pl.DataFrame(columns).write_csv(buffer, include_header=False, separator=separator)
-        return Rendered(buffer.getvalue(), escaped)
+            safe = [self._safe(cells.alias(str(at))) for at, cells in enumerate(frame)]
+            content = self._delimited(pl.DataFrame([cells for cells, _ in safe]))
+            return Rendered(content, sum(escaped for _, escaped in safe))
+        return Rendered(buffer.getvalue(), 0)
+
+    def _safe(self, cells: pl.Series) -> tuple[pl.Series, int]:
+        """The cells as text that stays text here, and how many formulas were escaped."""
+        if self._is_terminal:
+            return _without_controls(cells), 0
+        return _without_formulas(cells) if self.path and self.escape else (cells, 0)
+
+    def _delimited(self, frame: pl.DataFrame) -> bytes:
+        buffer = io.BytesIO()
+        separator = "," if self._suffix == ".csv" else "\t"
+        frame.write_csv(buffer, include_header=False, separator=separator)
+        return buffer.getvalue()
 
     def header(self, names: Sequence[str]) -> Rendered:
         if not self.is_delimited:
             return Rendered(b"", 0)
-        return self.render(pl.DataFrame([list(names)], orient="row"))
+        cells, escaped = self._safe(pl.Series(names, dtype=pl.String))
+        return Rendered(self._delimited(pl.DataFrame([cells.to_list()], orient="row")), escaped)
 
     @contextmanager
     def open(

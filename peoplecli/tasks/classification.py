@@ -92,10 +92,19 @@ class Classification(
         counts = np.bincount(targets, weights, len(self.classes))
         if np.count_nonzero(counts) < 2:
             raise DataError(
-                f"The target {quoted(self.name)} has only one class in the training rows, "
+                f"The target {quoted(self.name)} has only one class in the rows to train on, "
                 f"{quoted(self.classes[counts.argmax()])}. A classifier needs at least two."
             )
-        return replace(self, shares=(counts / counts.sum()).tolist())
+        counts = np.maximum(counts, counts.sum() / len(targets) / 2)  # No class is impossible.
+        return self.with_prior((counts / counts.sum()).tolist())
+
+    @property
+    def prior(self) -> list[float]:
+        """The best answer that looks at no row, on which baselines rest."""
+        return self.shares
+
+    def with_prior(self, prior: list[float]) -> Self:
+        return replace(self, shares=prior)
 
     # The decision rule.
 

@@ -70,6 +70,14 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         variance = np.average(np.square((targets - mean) / size), weights=weights)
         return replace(self, mean=mean, scale=float(size * np.sqrt(variance)))
 
+    @property
+    def prior(self) -> list[float]:
+        """The best answer that looks at no row, on which baselines rest."""
+        return [self.mean]
+
+    def with_prior(self, prior: list[float]) -> Self:
+        return replace(self, mean=prior[0])
+
     # A regression has no decision rule.
 
     def require_two_classes(self, option: str) -> NoReturn:

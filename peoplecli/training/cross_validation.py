@@ -12,6 +12,7 @@ from peoplecli.evaluation.comparison import Candidate, Comparison, compare_folds
 from peoplecli.events import Advance, Note, Progress
 from peoplecli.messages import percent
 from peoplecli.schema.dataset import Dataset
+from peoplecli.schema.schema import Schema
 from peoplecli.training import diagnostics
 from peoplecli.training.fit import fit
 from peoplecli.training.pool import process_pool
@@ -28,10 +29,12 @@ def cross_validate(
     """The configs are the candidates, by name. They differ only in how they train."""
     shared = next(iter(configs.values()))
     if shared.unique:
-        dataset = dataset.take(diagnostics.distinct_rows(dataset))
+        dataset = dataset.take(diagnostics.distinct_rows(dataset, progress))
     if len(dataset) < 2 * n_folds:
         raise DataError(f"{len(dataset)} rows are too few for {n_folds} folds. Lower --folds.")
-    for note in diagnostics.split_notes(dataset, shared):
+    schema = Schema.fit(dataset, rows := np.arange(len(dataset)))
+    leaks = diagnostics.leak_notes(schema, schema.examples(dataset, rows))
+    for note in (*leaks, *diagnostics.split_notes(dataset, shared)):
         progress(note)
     splitter, random = Splitter.of(dataset), np.random.default_rng(shared.seed)
     # Periods of time are the same in every repeat, so repeating them adds no evidence.

@@ -7,10 +7,10 @@ import polars as pl
 
 from peoplecli.arrays import Array, Integers
 from peoplecli.config import Config
-from peoplecli.events import Note
-from peoplecli.messages import listed, percent, quoted
+from peoplecli.events import Note, Progress
+from peoplecli.messages import counted, listed, percent, quoted
 from peoplecli.model.model import Results
-from peoplecli.schema.dataset import GROUP, IGNORED, WEIGHT, Dataset
+from peoplecli.schema.dataset import IGNORED, Dataset
 from peoplecli.schema.inference import RawColumn, has_identifier_name, is_identifier
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
@@ -21,20 +21,46 @@ _SAMPLE = 20_000
 _FEWEST_ROWS = 12
 
 
-def distinct_rows(dataset: Dataset) -> Integers:
-    """The first of each set of copies. Identifiers and unused columns tell no two rows apart."""
-    compared = [
-        column.values
-        for column in dataset.columns
-        if column.unusable in (None, WEIGHT, GROUP) and not _names_rows(column)
-    ]
+def distinct_rows(dataset: Dataset, progress: Progress) -> Integers:
+    """The first of each set of exact copies. An ignored column tells no two rows apart."""
+    columns = [column for column in dataset.columns if column.unusable != IGNORED]
+    rows = _first_of_each(dataset, columns)
+    text = f"Dropped {counted(len(dataset) - len(rows), 'copy', 'copies')} of other rows."
+    if names := [column.name for column in columns if _names_rows(column)]:
+        others = [column for column in columns if column.name not in names]
+        if more := len(rows) - len(_first_of_each(dataset, others)):
+            text += (
+                f" {more:,} more differ only in {listed(names)}, which --ignore would disregard."
+            )
+    progress(Note(text))
+    return rows
+
+
+def _first_of_each(dataset: Dataset, columns: list[RawColumn]) -> Integers:
     arrays = [pl.Series(a) for a in (dataset.targets, dataset.times) if a is not None]
-    frame = pl.DataFrame({str(at): cells for at, cells in enumerate([*compared, *arrays])})
-    return frame.select(pl.struct(pl.all()).is_first_distinct().arg_true()).to_series().to_numpy()
+    compared = [*(column.values for column in columns), *arrays]
+    frame = pl.DataFrame({str(at): cells for at, cells in enumerate(compared)})
+    firsts = frame.select(pl.struct(pl.all()).is_first_distinct().arg_true())
+    return firsts.to_series().to_numpy().astype(np.int64)
 
 
 def _names_rows(column: RawColumn) -> bool:
     return is_identifier(column) and not (column.kind == "string" and is_text(column.present()))
+
+
+def absence_notes(schema: Schema, training: Examples, test: Examples) -> Iterator[Note]:
+    """Warns of what a split has left with nothing to count."""
+    if classes := schema.target.classes:
+        counts = np.bincount(training.targets, training.weights, len(classes))
+        if absent := [label for label, count in zip(classes, counts, strict=True) if not count]:
+            text = (
+                f"No training row has the class {listed(absent)}, so the model cannot predict it."
+            )
+            yield Note(text, warning=True)
+    if test.weights is not None and len(test) and not test.weights.any():
+        yield Note(
+            "Every test row has a weight of 0, so the test figures count rows equally.", True
+        )
 
 
 def leak_notes(schema: Schema, examples: Examples) -> Iterator[Note]:

@@ -17,7 +17,7 @@ from peoplecli.model.file import with_fingerprint
 from peoplecli.model.model import Model, Results, Run
 from peoplecli.model.sketch import find_repeats, hash_rows, make_sketch
 from peoplecli.networks.engine import TorchEngine
-from peoplecli.schema.columns import DateColumn, NumberColumn
+from peoplecli.schema.columns import NumberColumn
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
@@ -51,11 +51,8 @@ def fit(
         progress(event)
 
     settled, splitter = _for_task(config, dataset), Splitter.of(dataset)
-    rows = _usable_rows(dataset, config, progress) if split is None else np.union1d(*split)
-    if split is None:
-        own = splitter.take(rows).holdout(config.holdout, np.random.default_rng(config.seed))
-        split = Split(rows[own.train], rows[own.test])
-    refits = config.refit and bool(len(split.test))
+    split = split or _holdout(dataset, splitter, config, noting)
+    rows, refits = np.union1d(*split), config.refit and bool(len(split.test))
 
     def within(share: float) -> Config:
         """The config with this share of the time that is left, less a little for finishing."""
@@ -67,7 +64,7 @@ def fit(
     card = _make_card(dataset, split.train, config)
     training = card.schema.examples(dataset, split.train)
     test = read_test(card) if read_test else card.schema.examples(dataset, split.test)
-    _announce(dataset, card.schema, settled, training, len(test), noting)
+    _announce(dataset, card.schema, settled, training, test, noting)
     model = _fit_model(
         card, within(0.45 if refits else 1), training, splitter.take(split.train), noting
     )
@@ -80,12 +77,8 @@ def fit(
     model = _profiled(model, test if len(test) >= _FEWEST_PROFILED else training)
 
     extras = model.extras | {"sketch": make_sketch(hash_rows(training))}
-    for name, marked in {
-        "holdout": split.test,
-        "copies": np.setdiff1d(np.arange(len(dataset)), rows),
-    }.items():
-        if len(marked):
-            extras[name] = np.packbits(np.isin(np.arange(len(dataset)), marked))
+    held, used = (np.bincount(own, minlength=len(dataset)) > 0 for own in (split.test, rows))
+    extras |= {k: np.packbits(v) for k, v in {"holdout": held, "copies": ~used}.items() if v.any()}
     run = replace(model.run, rows=len(dataset), warnings=warnings)
     seconds = time.monotonic() - started
     return with_fingerprint(
@@ -103,12 +96,20 @@ def _for_task(config: Config, dataset: Dataset) -> Config:
     return replace(config, loss=config.loss or target.losses[0])
 
 
-def _usable_rows(dataset: Dataset, config: Config, progress: Progress) -> Integers:
-    if not config.unique:
-        return np.arange(len(dataset))
-    rows = diagnostics.distinct_rows(dataset).astype(np.int64)
-    progress(Note(f"Dropped {counted(len(dataset) - len(rows), 'copy', 'copies')} of other rows."))
-    return rows
+def _holdout(dataset: Dataset, splitter: Splitter, config: Config, progress: Progress) -> Split:
+    rows = (
+        diagnostics.distinct_rows(dataset, progress) if config.unique else np.arange(len(dataset))
+    )
+    own = splitter.take(rows).holdout(config.holdout, np.random.default_rng(config.seed))
+    wanted = config.holdout * len(rows)
+    in_blocks = splitter.ordered or splitter.groups is not None
+    if in_blocks and not wanted / 2 <= len(own.test) <= 2 * wanted:
+        text = (
+            f"{len(own.test):,} of {counted(len(rows), 'row')} are held out, far from "
+            f"{config.holdout:.0%}, as rows of one group or time stay together."
+        )
+        progress(Note(text, warning=True))
+    return Split(rows[own.train], rows[own.test])
 
 
 def _make_card(dataset: Dataset, rows: Integers, config: Config) -> Card:
@@ -125,18 +126,19 @@ def _announce(
     schema: Schema,
     config: Config,
     training: Examples,
-    n_test: int,
+    test: Examples,
     progress: Progress,
 ) -> None:
     progress(ColumnsFound(schema.describe()))
     progress(Note(f"Predicting {quoted(schema.target.name)}: {schema.target.describe()}."))
     for note in (
         *diagnostics.leak_notes(schema, training),
+        *diagnostics.absence_notes(schema, training, test),
         *diagnostics.split_notes(dataset, config),
     ):
         progress(note)
     method = f"{config.network} ({config.loss}, {config.recipe})"
-    rows = f"{counted(len(training), 'row')}, with {n_test:,} kept for testing"
+    rows = f"{counted(len(training), 'row')}, with {len(test):,} kept for testing"
     progress(Note(f"Training {method} on {rows}."))
 
 
@@ -196,7 +198,10 @@ def _refitted(before: Model, after: Model) -> Model:
     """The new weights, with the results of the fit that had not seen the test rows."""
     card = msgspec.structs.replace(after.card, calibration=before.card.calibration)
     run = replace(
-        after.run, test_rows=before.run.test_rows, chance_repeats=before.run.chance_repeats
+        after.run,
+        test_rows=before.run.test_rows,
+        chance_repeats=before.run.chance_repeats,
+        tested_prior=before.card.schema.target.prior,
     )
     return replace(after, card=card, run=run, extras=before.extras)
 
@@ -204,13 +209,13 @@ def _refitted(before: Model, after: Model) -> Model:
 def _profiled(model: Model, examples: Examples) -> Model:
     """Records what predictions normally look like, so that a scoring run can tell if they drift.
 
-    There are several normal looks: on these rows, on validation rows, and once dates move on.
+    There are several normal looks: on these rows, on validation rows, and once time moves on.
     """
     schema = model.card.schema
     rows = examples.rows[np.random.default_rng(0).permutation(len(examples))[:_PROFILED_ROWS]]
     outputs = [_outputs(model, rows)]
-    if dates := [(at, c) for at, c in enumerate(schema.numbers) if isinstance(c, DateColumn)]:
-        for at, column in dates:
+    if times := [(at, column) for at, column in enumerate(schema.numbers) if column.is_time]:
+        for at, column in times:  # By whole weeks, so that hours and weekdays stay as they are.
             rows.numbers[at] += ((column.high - column.low) // (52 * _WEEK) + 1) * 52 * _WEEK
         outputs.append(_outputs(model, rows))
     if validation := model.results("validation"):

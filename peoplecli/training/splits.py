@@ -92,7 +92,7 @@ class Splitter:
         found, first, sizes = np.unique(groups[by_rarity], return_index=True, return_counts=True)
         if len(found) < 2:
             raise DataError(
-                "--split-group leaves one group where two are needed. Choose a column with more."
+                "--split-group has too few groups: testing, validation and training each need one."
             )
         order = _shuffled_by_stratum(self.strata[by_rarity[first]], random)
         return found[order], sizes[order]
@@ -103,7 +103,7 @@ def _cut_times(times: Floats, shares: list[float]) -> Floats:
     distinct, counts = np.unique(times, return_counts=True)
     if len(distinct) < 2:
         raise DataError(
-            "--split-time leaves one point in time where two are needed. Choose a finer column."
+            "--split-time has too few times: testing, validation and training each need one."
         )
     before = np.cumsum(counts)[:-1] / len(times)
     return distinct[1:].take(np.unique([np.abs(before - share).argmin() for share in shares]))

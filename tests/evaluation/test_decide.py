@@ -63,6 +63,16 @@ def test_a_recall_is_met_on_new_rows():
     assert flagged()[FRESH["status"] == "bad"].mean() == pytest.approx(0.5, abs=0.003)
     peoplecli.decide("m", top=0.2, data=FRESH.drop("status"))
     assert flagged().sum() == 1_200
+    ok(
+        "decide",
+        "m",
+        "--top",
+        0.1,
+        "--data",
+        "-",
+        stdin=FRESH.with_columns(status=None).write_csv(),
+    )
+    assert flagged().sum() == 600
 
 
 def test_test_rows_set_no_rule():
@@ -71,7 +81,9 @@ def test_test_rows_set_no_rule():
         train_on(loans(600), "--test", save("test.csv", loans(300, seed)), target="status")
         found.append(peoplecli.decide("m", positive="bad", top=0.1).threshold)
     assert found[0] == found[1]
-    refused("decide", "m", "--top", 0.1, "--data", "test.csv", saying="test rows", status=2)
+    both = ["--data", save("other.csv", FRESH), "--data", "test.csv"]
+    refused("decide", "m", "--top", 0.1, *both, saying="test rows", status=2)
+    assert "rests on" in ok("decide", "m", "--recall", 0.8).err
 
 
 def test_costs_choose_among_any_number_of_classes():
@@ -127,3 +139,11 @@ def test_bad_rules_change_nothing(home, flags, saying, status):
     before = Path("models/gender.safetensors").read_bytes()
     refused("decide", "gender", *flags, saying=saying, status=status)
     assert Path("models/gender.safetensors").read_bytes() == before
+
+
+def test_a_model_that_was_loaded_earlier_follows_the_rule(model):
+    loaded = peoplecli.load("m")
+    peoplecli.decide("m", positive="bad", top=0.3)
+    assert peoplecli.predict(loaded, FRESH).labels.count("bad") == flagged().sum() > 1_000
+    train_on(loans(500, seed=2), target="status")
+    assert peoplecli.info(loaded).rows == 2_400

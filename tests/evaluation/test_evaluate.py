@@ -152,13 +152,14 @@ MEMORISE = ["--network", "mlp", "--epochs", 40]
 def test_copies_that_flatter_are_named_and_the_other_rows_measured():
     rows = coin_flips(400)
     frame = pl.concat([rows, *[rows.head(150)] * 4]).with_row_index("row_id")
-    assert "--unique" in train_on(frame, *MEMORISE).err
+    assert '--unique --ignore "row_id"' in train_on(frame, *MEMORISE).err
     result = ok("eval", "m", "--json").json[0]
     assert result["repeated_rows"] + result["unrepeated"]["rows"] == result["rows"] == 200
     assert result["unrepeated"]["accuracy"] < 0.7 < result["accuracy"]
     assert "flatters" in result["warnings"][0]
 
-    assert "Dropped 600 copies" in train_on(frame, *MEMORISE, "--unique").err
+    assert "Dropped 0 copies of other rows. 600 more" in train_on(frame, "--unique").err
+    assert "Dropped 600 copies" in train_on(frame, *MEMORISE, "--unique", "--ignore", "row_id").err
     test, train = (ok("eval", "m", "--split", s, "--json").json[0] for s in ("test", "train"))
     assert (test["rows"], train["rows"], test["repeated_rows"], test["warnings"]) == (
         80,

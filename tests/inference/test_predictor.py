@@ -129,7 +129,7 @@ def test_missing_words_from_training_hold_for_records():
         (RECORD | {"city": ["Paris"]}, "city", "one value"),
         (RECORD | {"spend": float("inf")}, "spend", "needs a number"),
         ({"age": 30}, "spend", "No value"),
-        (7, None, "must map"),
+        (customers(1), None, "must map"),
     ],
 )
 def test_a_bad_record_is_named(predictor, bad, column, saying):
@@ -170,6 +170,12 @@ def test_reasons_agree_with_shapley_values_and_quote_the_cell(home):
         name = schema.in_row_order[shares.argmax()].name
         agreed.append(named[at][0] == f"{name}={frame[name][at]}")
     assert np.mean(agreed) >= 0.85
+
+
+def test_a_stray_byte_in_text_and_a_date_before_training(price):
+    house = {"area": 31, "town": "Bath", "sold": "1970-03-04", "blurb": "caf\udce9 pool"}
+    found = peoplecli.predict("price", [house, house | {"sold": "2070-03-04"}])
+    assert found.record_warnings == {0: ['"sold" has 1 value outside the training range.']}
 
 
 def test_a_regressions_reasons_are_its_largest_moves(price):

@@ -80,7 +80,7 @@ def test_health_and_openapi_describe_this_model(trained, port):
 def test_a_bad_record_gets_its_position_column_and_cause(port):
     status, answer = ask(port, "/predict", [RECORD, RECORD | {"age": "4O"}])
     assert (status, answer["position"], answer["column"]) == (422, 1, "age")
-    assert '"4O"' in answer["cause"]
+    assert answer["cause"] == 'needs a number but holds "4O".'
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,13 @@ def test_a_model_of_format_1_migrates_whole(name):
     )
 
 
+def test_a_model_of_format_1_explains_as_it_did():
+    shutil.copytree(FIXTURES / "format1", ".", dirs_exist_ok=True)
+    found = ok("predict", "gender", *PERSON, "--explain", "--json").json
+    for key, value in json.loads(Path("gender.explained.json").read_text()).items():
+        assert found[key] == pytest.approx(value, abs=1e-5)
+
+
 def edit_weight(model):
     weight = max(model.graph.initializer, key=lambda tensor: np.prod(tensor.dims))
     weight.CopyFrom(

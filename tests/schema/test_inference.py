@@ -22,6 +22,7 @@ COLUMNS = {
     "born": ([f"1/20/{at % 58 + 41}" for at in range(N)], "left out", "century"),
     "2021": (RANDOM.integers(10**6, size=N), "number", " to "),
     "customer_id": (np.arange(N) % 40 + 1_000, "category", "more"),
+    "patient": (np.arange(N) % 50, "category", "more"),
     "StoreNumber": (np.arange(N) % 5, "category", "%"),
     "salary": (RANDOM.permutation(10**6)[:N], "number", " to "),
     "gappy": (["1.5", "NA", "?", "2"] * (N // 4), "number", "1.5 to 2"),

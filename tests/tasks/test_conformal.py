@@ -64,3 +64,10 @@ def test_sets_cover_a_rare_class_too():
 def test_heavy_rows_weigh_more_in_the_quantile():
     scores = np.linspace(0, 1, 2_001)
     assert Calibration.fit(scores, scores).quantile(0.5) == pytest.approx(0.5**0.5, abs=0.002)
+
+
+def test_too_rare_a_class_is_in_every_set_and_named():
+    model = peoplecli.train("m", loans(300), "status", network="linear")
+    found = peoplecli.predict(model, loans(50, seed=1), coverage=0.9)
+    assert all("bad" in own for own in found.sets)
+    assert '"bad" for this coverage' in found.warnings[0]

@@ -112,3 +112,12 @@ def test_two_saved_models_get_a_paired_verdict():
     mixed = save("mixed.csv", pl.concat([customers(400), customers(400, seed=4)]))
     assert "320 of the 800" in ok("compare", "old", "new", "--data", mixed).err
     refused("compare", "old", "new", saying="--data", status=2)
+
+
+def test_a_models_choices_hold_for_other_rows_that_have_those_columns():
+    frame = customers(200).with_columns(leak="churn", w=1)
+    train_on(frame, "--ignore", "leak", "--ignore", "id", "--weight", "w")
+    quick = ["--network", "linear", "--network", "mlp", "--folds", 2, "--repeats", 1, "--json"]
+    result = ok("compare", "m", "--data", save("t.csv", frame.drop("id", "w")), *quick).json
+    assert max(each["accuracy"] for each in result["candidates"]) < 0.97
+    assert result["warnings"] == ['The rows have no "w", so the model\'s --weight is left out.']

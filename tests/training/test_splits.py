@@ -76,8 +76,8 @@ def test_split_group_holds_out_whole_people(inner):
     ("flags", "saying", "status"),
     [
         (["--split-time", "city"], "dates or numbers", 1),
-        (["--split-time", "same"], "one point in time", 1),
-        (["--split-group", "same"], "one group", 1),
+        (["--split-time", "same"], "too few times", 1),
+        (["--split-group", "same"], "too few groups", 1),
         (["--split-group", "churn"], "is the target", 2),
         (["--split-time", "joined", "--split-group", "city"], "one way", 2),
         (["--refit", "--holdout", 0], "needs a holdout", 2),
@@ -86,3 +86,27 @@ def test_split_group_holds_out_whole_people(inner):
 def test_splits_that_cannot_be_made(flags, saying, status):
     path = save("t.csv", customers(60).with_columns(same=1))
     refused("train", "m", "--data", path, "--target", "churn", *flags, saying=saying, status=status)
+
+
+def test_a_class_that_first_appears_after_the_cut_is_named():
+    frame = customers(300).with_columns(week=pl.format("0{}", pl.int_range(300) // 30))
+    frame = frame.with_columns(
+        churn=pl.when(pl.col("week") == "09").then(pl.lit("new")).otherwise("churn")
+    )
+    assert 'No training row has the class "new"' in train_on(frame, "--split-time", "week").err
+    assert ok("eval", "m", "--json").json[0]["baseline_log_loss"] < 5
+
+
+def test_a_split_far_from_the_share_asked_for_is_flagged():
+    frame = customers(240).with_columns(week=pl.int_range(240).clip(upper_bound=30))
+    assert "210 of 240 rows are held out" in train_on(frame, "--split-time", "week").err
+
+
+def test_a_number_that_rows_were_split_by_moves_on_without_drift():
+    def weeks(first, seed):
+        return customers(1_000, seed).with_columns(week=first + pl.int_range(1_000) // 20)
+
+    model = peoplecli.train("m", weeks(0, 0), "churn", split_time="week", network="linear")
+    summary = peoplecli.score(model, weeks(50, 1), "out.tsv", engine="torch")
+    assert summary.drifted == []
+    assert not any("week" in text for text in summary.warnings)

@@ -150,7 +150,8 @@ def test_several_files_are_joined_by_name():
     train_on(frame)
     joined, whole = ok("eval", "j", "m", "--by", "city", "--json").json
     assert (joined["rows"], joined["log_loss"]) == (40, whole["log_loss"])
-    assert ok("eval", "m", *flags, "--json").json[0]["rows"] == 200
+    frame.tail(80).write_parquet("b.csv")
+    assert ok("eval", "m", *flags, "--by", "spend", "--json").json[0]["rows"] == 200
 
 
 def test_a_file_that_changes_under_training_is_refused():
@@ -163,11 +164,12 @@ def test_a_file_that_changes_under_training_is_refused():
 
 
 def test_refit_keeps_the_figures_of_the_fit_before_it():
-    train_on(customers(300), name="held")
-    assert "replaces" not in train_on(customers(300), "--refit").err
+    train_on(customers(300), "--split-time", "age", name="held")
+    assert "replaces" not in train_on(customers(300), "--split-time", "age", "--refit").err
     assert ok("info", "m", "--json").json[0]["rows"] == 300
     before, after = ok("eval", "held", "m", "--by", "city", "--json").json
     assert (after["log_loss"], after["gaps"]) == (before["log_loss"], before["gaps"])
+    assert after["baselines"] == before["baselines"]
     assert "before the refit" in after["source"]
     assert ok("eval", "m", "--split", "train", "--json").json[0]["rows"] == 300
     found = [
