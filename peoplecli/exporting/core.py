@@ -13,7 +13,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from peoplecli.networks import lookup
-from peoplecli.networks.context import one_thread, own_defaults
+from peoplecli.networks.context import EXPORTING, one_thread, own_defaults
 from peoplecli.networks.engine import TorchEngine
 from peoplecli.networks.text import FIRST_CHARACTER, PADDING, UNKNOWN, TextEncoder
 from peoplecli.schema.text import MOST_CHARACTERS
@@ -34,7 +34,7 @@ def core_graph(engine: TorchEngine) -> onnx.ModelProto:
     codes = torch.zeros(len(schema.categories), 3, dtype=torch.int32)
     n_rows, length = torch.export.Dim("N"), torch.export.Dim.DYNAMIC
     shapes: list[Any] = [{1: n_rows} if len(each) else None for each in (numbers, codes)]
-    with own_defaults(), one_thread(), _quiet(), torch.no_grad():
+    with own_defaults(), one_thread(), _tracing(), torch.no_grad():
         pipeline.add_module("network", pipeline.network.for_export())
         program = torch.onnx.export(
             pipeline.eval(),
@@ -129,15 +129,17 @@ def _tidy(model: onnx.ModelProto) -> None:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter warns of its own internals, and of packages that we do not use."""
+def _tracing() -> Iterator[None]:
+    """Also quiets the exporter, which warns of its internals and of packages we do not use."""
     loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings(action="ignore"):
+        token = EXPORTING.set(True)
         try:
             for logger in loggers:
                 logger.setLevel(logging.ERROR)
             yield
         finally:
+            EXPORTING.reset(token)
             for logger, level in zip(loggers, levels, strict=True):
                 logger.setLevel(level)

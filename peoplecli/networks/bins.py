@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from peoplecli.arrays import Floats
+from peoplecli.networks.context import EXPORTING
 
 
 class Bins(nn.Module):
@@ -41,7 +42,7 @@ class Bins(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         """float64 `[columns, N]` to float32 `[columns, N]`."""
-        if torch.compiler.is_exporting():
+        if EXPORTING.get():
             index = self.search(values)
         else:
             index = torch.searchsorted(self.edges, values, right=True).sub_(1).clamp_(min=0)

@@ -3,12 +3,15 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 
 _DEFAULTS = threading.RLock()
 _THREADS = threading.Lock()
 _counts_before: list[int] = []
+# Whether this thread is tracing an export. torch's own flag is shared by all threads.
+EXPORTING = ContextVar("exporting", default=False)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from peoplecli.networks.base import D_TOKEN, Inputs, Network, Widths
 
 D_NUMBER = 4
 _GATE_GAIN = 5.0
+_SOFT_CLIP = 3.0
 _NORM_EPS = 0.1
 _SCALE_PENALTY = 0.3
 _TOKEN_PENALTY = 2.0
@@ -123,6 +124,7 @@ class Ensemble(_Embedded):
         sizes = [self.d_in] + [d] * (architecture.n_layers - 1)
         self.d_widest = folds * max(self.d_in, d, d_out)
         self.precision, self._gain = torch.float32, architecture.embedding_scale
+        self._indicators = slice(self._d_numbers, self._d_numbers + widths.n_indicators)
         self.scales = nn.Parameter(torch.ones(folds, 1, self.d_in))
         self.weights = nn.ParameterList(_uniform(folds, d, m, bound=m**-0.5) for m in sizes)
         self.biases = nn.ParameterList(_uniform(folds, d, 1, bound=0.1) for _ in sizes)
@@ -135,6 +137,9 @@ class Ensemble(_Embedded):
         self.head_bias.data[:, : len(prior)] = prior
 
     def by_fold(self, inputs: Inputs) -> Tensor:
+        if self._d_numbers:  # A soft clip, so that no outlier drags the output along a line.
+            squeeze = (1 + (inputs.scaled / _SOFT_CLIP).square()).rsqrt()
+            inputs = inputs._replace(scaled=inputs.scaled * squeeze)
         x, dtype = self.embed(inputs), self.precision
         for weight, bias in zip(self.hidden_weights(), self.biases, strict=True):
             x = self.dropout(torch.baddbmm(bias.to(dtype), weight.to(dtype), x.to(dtype)).relu_())
@@ -147,7 +152,7 @@ class Ensemble(_Embedded):
     def penalty(self) -> Tensor:
         return (
             self.numbers.penalty()
-            + _SCALE_PENALTY * self.scales[..., self._d_numbers :].abs().sum()
+            + _SCALE_PENALTY * self.scales[..., self._indicators].abs().sum()
             + _TOKEN_PENALTY * self.tokens.square().sum()
         )
 

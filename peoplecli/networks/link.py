@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from peoplecli.networks.base import all_logits
+from peoplecli.networks.context import EXPORTING
 
 _LEAST_SPREAD = 1e-3
 _KNEE = 2.0
@@ -21,7 +22,7 @@ class Softmax(nn.Module):
 
     def forward(self, outputs: Tensor) -> Tensor:
         logits = all_logits(outputs) / self.temperature
-        if not torch.compiler.is_exporting():
+        if not EXPORTING.get():
             return logits.softmax(dim=0)
         # onnxruntime's Softmax would transpose twice, and then work row by row.
         weights = (logits - logits.amax(0, keepdim=True)).exp()

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from peoplecli.arrays import Integers
+from peoplecli.networks.context import EXPORTING
 
 # The exporter replaces a node of this name with a LabelEncoder.
 DOMAIN = "peoplecli"
@@ -29,7 +30,7 @@ class KeyLookup(nn.Module):
     def forward(self, keys: Tensor) -> Tensor:
         if not len(self.keys):
             return keys * 0
-        if torch.compiler.is_exporting():
+        if EXPORTING.get():
             return torch.onnx.ops.symbolic(
                 f"{DOMAIN}::KeyLookup",
                 (keys, self.keys),

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from peoplecli.networks.base import Inputs, joined
+from peoplecli.networks.context import EXPORTING
 from peoplecli.networks.lookup import KeyLookup
 from peoplecli.networks.text import TextEncoder
 
@@ -30,7 +31,7 @@ class TermWeights(nn.Module):
     def forward(self, keys: Tensor) -> Tensor:
         """`[N, terms]` keys to `[outputs, N]`."""
         places = self.vocabulary(keys)
-        if torch.compiler.is_exporting():
+        if EXPORTING.get():
             sums = nn.functional.embedding(places, self.table).sum(1).T
         else:
             sums = nn.functional.embedding_bag(places, self.table, mode="sum").T

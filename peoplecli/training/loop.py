@@ -27,6 +27,7 @@ from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
 from peoplecli.training.feed import Feed
 from peoplecli.training.losses import Loss
+from peoplecli.training.optimiser import lbfgs
 from peoplecli.training.recipes import Recipe, recipe_for
 from peoplecli.training.schedule import Deadline
 from peoplecli.training.splits import Split, Splitter
@@ -37,7 +38,6 @@ _SAMPLE_ROWS = 4_000
 _DEBIASED_ON = 50_000
 _STEPS_AT_ONCE = 16
 _WORTHWHILE_GAIN = 0.001
-_TOLERANCE = 0.0
 _STACK_FOLDS = 5
 _LINEAR_SHARES, _LINEAR_HANDICAP = (0, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9), 0.005
 _MOST_ROUNDS = 4
@@ -153,6 +153,8 @@ class _Training:
         if recipe.patience and (n_folds == 1 or self.splitter.ordered):
             # Some folds must learn from the latest rows, and so validate on none.
             splits = [self.splitter.holdout(recipe.validation, self.random)] * max(n_folds // 2, 1)
+        elif recipe.patience and recipe.validation < 0.1:  # Holdouts this small hardly overlap.
+            splits = [self.splitter.holdout(recipe.validation, self.random) for _ in range(n_folds)]
         elif recipe.patience:
             splits = self.splitter.folds(round(1 / recipe.validation), self.random)[:n_folds]
         splits = _usable(splits)
@@ -194,7 +196,6 @@ class _Training:
         best = _Checkpoint([each.result for each in trainers], 0, math.inf, rows, torch.empty(0))
         deadline, end = self.deadline.remainder(_TRAINING_SHARE), before + recipe.epochs
         last = min(before + recipe.patience, end) if len(rows) else end
-        least = math.inf
         while (epoch := len(self.history) + 1) <= last:
             loss, accuracy = self._epoch(trainers, steps, deadline, last)
             validation_loss = None
@@ -203,10 +204,9 @@ class _Training:
                 parts = [fold for folds in self.pool.map(validate, trainers) for fold in folds]
                 outputs = torch.cat(parts, dim=1)
                 validation_loss = self._check_finite(self._calibrated_loss(outputs, rows))
-                if validation_loss < least * (1 - _WORTHWHILE_GAIN):
+                if validation_loss < best.loss * (1 - _WORTHWHILE_GAIN):
                     last = min(epoch + recipe.patience, end)
-                least = min(least, validation_loss)
-                if validation_loss <= least * (1 + _TOLERANCE):
+                if validation_loss < best.loss:
                     networks = [copy.deepcopy(each.result) for each in trainers]
                     best = _Checkpoint(networks, epoch, validation_loss, rows, outputs)
                     constant = self._loss_on(self.prior.expand(-1, len(rows)), rows)
@@ -242,6 +242,8 @@ class _Training:
 
     def _calibrated_loss(self, outputs: Tensor, rows: Tensor) -> float:
         """Moves the temperature of a classifier downhill, within 1/e to e."""
+        if self.splitter.ordered:
+            outputs = outputs + self._drift(outputs / self.temperature, rows) * self.temperature
         loss = self._loss_on(outputs / self.temperature, rows)
         for factor in (1.05, 1 / 1.05) if isinstance(self.pipeline.link, Softmax) else ():
             while abs(math.log(moved := self.temperature * factor)) <= 1:
@@ -249,6 +251,17 @@ class _Training:
                     break
                 loss, self.temperature = trial, moved
         return loss
+
+    def _drift(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        """The shift that suits these later rows best. It may not last, so it decides nothing."""
+        targets, weights = self.feed.targets[rows][None], self.feed.weights[rows][None]
+
+        def objective(shift: Tensor) -> tuple[float, Tensor]:
+            shift = shift.detach().requires_grad_()
+            loss = self.loss((outputs + shift)[None], targets, weights)
+            return loss.item(), torch.autograd.grad(loss, shift)[0]
+
+        return lbfgs(objective, outputs.new_zeros(len(outputs), 1), 8)
 
     def _finish(self, rounds: list[_Checkpoint]) -> Fitted:
         pipeline, link = self.pipeline, self.pipeline.link

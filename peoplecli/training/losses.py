@@ -9,7 +9,7 @@ from peoplecli.config import LossName
 from peoplecli.networks.base import all_logits
 from peoplecli.networks.link import Link, MeanAndSpread
 
-_SPREAD_WEIGHT = 0.1
+_SPREAD_WEIGHT = 0.7
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ class _Block:
         self.squares = np.ones(factors[0].shape[0], dtype=np.float32)
         for factor in factors:
             self.squares = self.squares @ (factor * factor)
-        wrap = _Sparse if sparse.issparse(factors[0]) else torch.from_numpy
+        self.is_sparse = sparse.issparse(factors[0])
+        wrap = _Sparse if self.is_sparse else torch.from_numpy
         self._forward = [wrap(factor) for factor in reversed(factors)]
         self._backward = [wrap(factor.T) for factor in factors]
 
@@ -83,9 +84,11 @@ class _Ridge:
         self.weights = torch.zeros(len(self._squares), len(sets) * len(self._prior)).float()
 
     def parts(self, weights: Tensor) -> Tensor:
-        """What each block adds to the outputs, as `[blocks, sets, outputs, N]`."""
-        parts = zip(self._blocks, weights.split([b.width for b in self._blocks]), strict=True)
-        by_row = torch.stack([block.times(part) for block, part in parts])
+        """What the dense and the sparse blocks add to the outputs, as `[2, sets, outputs, N]`."""
+        by_row = weights.new_zeros(2, self._targets.shape[1], weights.shape[1])
+        widths = [block.width for block in self._blocks]
+        for block, own in zip(self._blocks, weights.split(widths), strict=True):
+            by_row[int(block.is_sparse)].add_(block.times(own))
         return torch.unflatten(by_row.mT, 1, (self._n_sets, -1))
 
     def fit(self, penalty: float) -> Tensor:
@@ -140,7 +143,7 @@ def fit_stack(
     stack.bias = prior + _BIAS * bias.T - stack.dense @ centres[:, None]
     feed.linear = (prior + parts.sum(0)).T
     if stack.n_levelled:
-        stack.levels, feed.added = others.pop(0) * _LEVEL, parts[2:].sum(0).T
+        stack.levels, feed.added = others.pop(0) * _LEVEL, parts[1].T
     for module, (_, idf), own in zip(stack.terms, terms, others, strict=True):
         module.table = torch.cat([own, idf[:, None]], dim=1) * idf[:, None]
     if stack.n_levelled > 1 and n_outputs <= _MOST_CROSSED_CLASSES:
@@ -213,7 +216,7 @@ def _cross_fit(
     pool: Executor,
     deadline: Deadline,
 ) -> tuple[Tensor, Tensor]:
-    """The weights for all rows and each block's out-of-fold outputs, at the best penalty."""
+    """The weights for all rows and the out-of-fold `parts`, at the best penalty."""
     sets = [*(split.train for split in splits), np.arange(feed.n_rows)]
     halves = [sets[: len(sets) // 2], sets[len(sets) // 2 :]]
     ridges = [_Ridge(blocks, feed, loss, half) for half in halves if half]

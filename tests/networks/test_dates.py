@@ -59,4 +59,4 @@ def test_a_placeholder_does_not_stretch_the_period():
 def test_single_days_are_learnt_where_rows_are_plenty():
     random = np.random.default_rng(0)
     days = random.uniform(0, 300, 8_000)
-    assert Learnt(table(days, random.normal(size=300)[days.astype(int)]), epochs=10).loss < 0.45
+    assert Learnt(table(days, random.normal(size=300)[days.astype(int)]), epochs=15).loss < 0.4

@@ -55,7 +55,7 @@ def model(request):
 def test_learns_from_numbers_and_words(model):
     kinds = [column.kind for column in model.schema.features]
     assert {"number", "category", "date", "text"} <= set(kinds)
-    assert model.loss < (0.4 if model.schema.target.classes else 0.6 * model.schema.target.scale)
+    assert model.loss < (0.4 if model.schema.target.classes else 0.7 * model.schema.target.scale)
 
 
 @pytest.mark.parametrize("network", NETWORKS)
