@@ -19,14 +19,19 @@ NORM_EPS = 1.0
 
 
 class TermWeights(nn.Module):
-    """A linear model of TF-IDF vectors. `table` holds weight times IDF, and last, IDF squared."""
+    """A linear model of TF-IDF vectors. `table` holds weight times IDF, and last, IDF squared.
+
+    Outputs are held within the `bounds` met in training, or repeating a word would move them far.
+    """
 
     table: Tensor
+    bounds: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.vocabulary = KeyLookup()
         self.register_buffer("table", torch.zeros(0))
+        self.register_buffer("bounds", torch.zeros(0))
 
     def forward(self, keys: Tensor) -> Tensor:
         """`[N, terms]` keys to `[outputs, N]`."""
@@ -35,7 +40,8 @@ class TermWeights(nn.Module):
             sums = nn.functional.embedding(places, self.table).sum(1).T
         else:
             sums = nn.functional.embedding_bag(places, self.table, mode="sum").T
-        return sums[:-1] / (sums[-1:] + NORM_EPS).sqrt()
+        outputs = sums[:-1] / (sums[-1:] + NORM_EPS).sqrt()
+        return outputs.maximum(self.bounds[0]).minimum(self.bounds[1])
 
 
 class Stack(nn.Module):

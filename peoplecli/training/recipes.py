@@ -10,6 +10,7 @@ import numpy as np
 from peoplecli.config import Article, Config
 from peoplecli.networks.architecture import Architecture
 from peoplecli.networks.encoder import MOST_INDICATORS
+from peoplecli.networks.ensemble import D_NUMBER
 from peoplecli.networks.text import LONGEST_GRAM, Cells
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
@@ -19,9 +20,11 @@ from peoplecli.training.schedule import ScheduleName
 _T = TypeVar("_T")
 
 _FEWEST_TO_VALIDATE = 10
-_SMALL, _HUGE = 8_000, 200_000
+_SMALL, _HUGE = 8_000, 100_000
 _LARGEST_LR = 1e30  # Diverges as surely as a larger rate, and still fits in a float32.
 _MOST_STACKED_FLOATS = 25_000_000
+_D_HIDDEN = 96
+_ROWS_SEEN = 1_500_000
 _MOST_GRAMS = 8_000_000
 
 
@@ -59,7 +62,7 @@ def recipe_for(
     if config.recipe == "classic":
         recipe = _classic(config, config.article)
     elif config.network == "ensemble":
-        recipe = _ensemble(n_rows, d_dense)
+        recipe = _ensemble(n_rows, d_dense + (D_NUMBER - 1) * len(schema.numbers))
     elif config.article:
         recipe = _short_cycle(config, config.article, n_rows)
     else:
@@ -159,28 +162,28 @@ def _stopped_early(config: Config, n_rows: int) -> Recipe:
     )
 
 
-def _ensemble(n_rows: int, d_dense: int) -> Recipe:
-    validation = min(0.1, 20_000 / n_rows)
+def _ensemble(n_rows: int, d_in: int) -> Recipe:
+    """Each fold costs time in scoring, so a small table has more only while its inputs are few."""
+    n_folds = 4 if n_rows >= _SMALL else 6 if d_in > _D_HIDDEN else 8
     architecture = Architecture(
         network="ensemble",
-        n_folds=_by_size(n_rows, 8, 4, 4),
-        d_hidden=96,
+        n_folds=n_folds,
+        d_hidden=_D_HIDDEN,
         n_layers=3,
         n_bins=min(max(math.isqrt(n_rows), 4), 128),
         embedding_scale=2.0,
     )
-    epochs = int(np.clip(1_500_000 / (n_rows * (1 + d_dense / 1_000)), 4, 80))
+    epochs = int(np.clip(_ROWS_SEEN / (n_rows * (1 + d_in / 1_000)), 4, 80))
+    smallest_batch, largest_batch = min(64, n_rows // 3 + 1), 512 if n_rows < 50_000 else 1_024
     return Recipe(
         architecture=architecture,
         epochs=epochs,
-        batch_size=int(
-            np.clip(n_rows // 12, min(64, n_rows // 3 + 1), 512 if n_rows < 50_000 else 1_024)
-        ),
+        batch_size=min(max(n_rows // 12, smallest_batch), largest_batch),
         lr=0.02,
         schedule="linear",
         weight_decay=min(0.15, 750 / n_rows),
         sparsity=16.0,
-        validation=max(validation, 1 / 8 if n_rows < _SMALL else 0),
+        validation=1 / n_folds if n_rows < _SMALL else min(0.1, 20_000 / n_rows),
         patience=max(epochs // 6, 3),
     )
 

@@ -144,8 +144,10 @@ def fit_stack(
     feed.linear = (prior + parts.sum(0)).T
     if stack.n_levelled:
         stack.levels, feed.added = others.pop(0) * _LEVEL, parts[1].T
-    for module, (_, idf), own in zip(stack.terms, terms, others, strict=True):
+    for module, (block, idf), own in zip(stack.terms, terms, others, strict=True):
         module.table = torch.cat([own, idf[:, None]], dim=1) * idf[:, None]
+        outputs = nn.functional.pad(block.times(own.contiguous()), (0, 0, 0, 1))  # 0 for no term.
+        module.bounds = torch.stack([outputs.amin(0), outputs.amax(0)])[:, :, None]
     if stack.n_levelled > 1 and n_outputs <= _MOST_CROSSED_CLASSES:
         _fit_crosses(stack, feed, tokens, splits, loss, feed.linear.T)
 

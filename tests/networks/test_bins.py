@@ -29,5 +29,5 @@ def test_the_exported_search_finds_the_same_bins(n_bins):
     bins = Bins(1, n_bins)
     bins.fit_column(0, values)
     probes = np.append(values, [-9, 9])
-    expected = (np.searchsorted(bins.edges[0], probes, side="right") - 1).clip(min=0)
+    expected = (np.searchsorted(bins.edges[0].numpy(), probes, side="right") - 1).clip(min=0)
     assert bins.search(torch.from_numpy(probes[None]))[0].tolist() == expected.tolist()

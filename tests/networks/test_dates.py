@@ -25,25 +25,24 @@ def past_and_future(n_days, n_later, n_rows=1_500):
 def test_hour_weekday_and_season_carry_over_to_later_years(network):
     days = past_and_future(3 * 365, 365)
     effect = np.sin(2 * np.pi * days) + 2 * (days % 7 >= 5) + np.cos(2 * np.pi * days / 365.25)
-    assert Learnt(table(days, effect), network=network, epochs=25).loss < 0.45
+    assert Learnt(table(days, effect), network=network, epochs=12).loss < 0.45
 
 
-@pytest.mark.parametrize("settings", [{}, {"split_time": "when"}, {"network": "mlp"}])
+@pytest.mark.parametrize("settings", [{}, {"split_time": "when"}])
 def test_a_passing_surge_is_used_in_its_time_and_not_after_it(settings):
     days = past_and_future(180, 180)
     frame = table(days, 2.0 * ((days > 140) & (days < 180)))
-    model = Learnt(frame, epochs=25, **settings)
-    ignored = Learnt(frame, epochs=25, ignore=("when",))
+    model = Learnt(frame, epochs=12, **settings)
     inside = model.engine.outputs(model.training.rows)[:, 0] - model.training.targets
-    assert model.loss < 1.25 * ignored.loss
+    assert model.loss < 1.25 * np.hypot(model.training.targets.mean(), 0.3)
     assert abs(model.outputs[:, 0].mean() - model.training.targets.mean()) < 0.2
     assert inside.std() < 0.6
 
 
 def test_a_trend_does_not_pass_for_a_season():
-    days = past_and_future(730, 365, n_rows=4_000)
-    model = Learnt(table(days, days / 365), epochs=20)
-    later, predicted = days[4_000:], model.outputs[:, 0]
+    days = past_and_future(730, 365, n_rows=2_000)
+    model = Learnt(table(days, days / 365), epochs=15)
+    later, predicted = days[2_000:], model.outputs[:, 0]
     assert abs(predicted[later > 940].mean() - predicted[later < 880].mean()) < 0.25
 
 

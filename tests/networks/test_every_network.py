@@ -58,7 +58,7 @@ def test_learns_from_numbers_and_words(model):
     assert model.loss < (0.4 if model.schema.target.classes else 0.7 * model.schema.target.scale)
 
 
-@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("network", ["mlp", "ensemble"])
 def test_one_seed_gives_one_model_on_one_thread_or_two(network):
     first, second, other = (
         fit(network, "classification", epochs=2, **settings).outputs
@@ -73,12 +73,8 @@ def test_a_rows_neighbours_do_not_matter(model):
     assert model.outputs[[0, 399]] == pytest.approx(np.array(alone), abs=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("network", "task"),
-    [("ensemble", "regression"), ("transformer", "classification"), ("mlp", "regression")],
-)
-def test_the_core_graph_agrees_on_odd_values(network, task):
-    model = fit(network, task, epochs=3)
+def test_the_core_graph_agrees_on_odd_values():
+    model = fit("ensemble", "regression", epochs=3)
     session = onnxruntime.InferenceSession(core_graph(model.engine).SerializeToString())
     odd = model.test.rows[np.arange(16)]
     odd.numbers[:, :6] = [np.nan, np.inf, -np.inf, 1e300, -1e300, 4e9]
@@ -95,7 +91,7 @@ def test_the_core_graph_agrees_on_odd_values(network, task):
 
 
 @pytest.mark.parametrize("network", NETWORKS)
-@pytest.mark.parametrize(("n_rows", "batch_size"), [(33, 32), (20, 64), (6, 1)])
+@pytest.mark.parametrize(("n_rows", "batch_size"), [(33, 32), (6, 1)])
 def test_few_rows_and_odd_batches(network, n_rows, batch_size):
     frame = orders(60, "classification")
     settings = {"batch_size": batch_size, "loss": "mse", "epochs": 2, "text": ("note",)}

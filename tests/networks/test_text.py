@@ -51,6 +51,17 @@ def test_parts_of_unseen_words_are_learnt():
     assert Learnt(pl.DataFrame({"title": texts, "y": plural}), epochs=6).loss < 0.1
 
 
+def test_repeating_a_word_does_not_run_past_the_training_range():
+    grand = RANDOM.random(300) < 0.5
+    texts = [
+        f"{s} {'pool' if g else 'shed'}" for s, g in zip(sentences(300, 6), grand, strict=True)
+    ]
+    model = Learnt(pl.DataFrame({"note": texts, "y": grand + RANDOM.normal(0, 0.1, 300)}), epochs=9)
+    rows = model.test.rows[np.arange(2)]
+    rows.texts[0] = "pool " * 400, "shed " * 400
+    assert model.engine.outputs(rows)[:, 0] == pytest.approx([1, 0], abs=0.5)
+
+
 def test_a_word_of_two_rows_stays_out_of_the_weights():
     texts = ["secret secret secret"] * 2 + ["public"] * 3 + sentences(95, 6)
     model = Learnt(pl.DataFrame({"note": texts, "y": RANDOM.random(100) < 0.5}), 90, epochs=1)
