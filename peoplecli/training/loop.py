@@ -39,7 +39,7 @@ _DEBIASED_ON = 50_000
 _STEPS_AT_ONCE = 16
 _WORTHWHILE_GAIN = 0.001
 _STACK_FOLDS = 5
-_LINEAR_SHARES, _LINEAR_HANDICAP = (0, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9), 0.005
+_LINEAR_SHARES, _LINEAR_HANDICAP = (0, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9, 1), 0.005
 _MOST_ROUNDS = 4
 _TRAINING_SHARE = 0.93  # Of a time limit. The rest is for the last validation and calibration.
 
@@ -135,7 +135,7 @@ class _Training:
         may_repeat = recipe.architecture.n_folds > 1 and self.config.time_limit is not None
         for _ in range(_MOST_ROUNDS - 1 if may_repeat else 0):
             now = self.deadline.used()
-            room, started = (_TRAINING_SHARE - now) / (now - started), now
+            room, started = (_TRAINING_SHARE - now) / max(now - started, 1e-9), now
             if room < 1:
                 break
             if self.config.epochs is None and self._ended_too_soon(rounds[-1], recipe):

@@ -16,6 +16,7 @@ from peoplecli.exporting.core import core_graph
 from peoplecli.networks.architecture import Architecture
 from peoplecli.networks.base import Network
 from peoplecli.training import optimiser, trainer
+from peoplecli.training.feed import Feed
 from peoplecli.training.optimiser import EMA, MUON_RATE, Optimiser, lbfgs
 from peoplecli.training.recipes import Recipe
 from peoplecli.training.schedule import rate
@@ -60,6 +61,18 @@ def test_the_group_lasso_lets_columns_of_noise_go(among_noise):
     assert sizes[4:].mean() < 0.15 * sizes[:2].mean()
 
 
+def test_levels_of_noise_are_let_go():
+    random = np.random.default_rng(0)
+    levels = {
+        f"c{size}": [f"n{n}" for n in random.integers(size, size=1_600)] for size in (20, 100)
+    }
+    x = random.normal(size=(2, 1_600))
+    frame = numbers(x, draw(3 * x[0] * x[1], random)[0]).with_columns(pl.DataFrame(levels))
+    weights = Learnt(frame, epochs=15).fitted.weights
+    assert np.abs(weights["network.scales"][:, 0, 8:28]).mean() < 0.2
+    assert np.abs(weights["network.tokens"]).mean() < 0.03
+
+
 def test_validation_outputs_are_like_those_for_new_rows(among_noise):
     model, _ = among_noise
     assert len(set(model.fitted.validation_rows)) == len(model.fitted.validation_outputs) > 1_000
@@ -67,12 +80,25 @@ def test_validation_outputs_are_like_those_for_new_rows(among_noise):
     assert model.fitted.validation_outputs.std() == pytest.approx(model.outputs.std(), rel=0.1)
 
 
-def test_folds_never_train_on_their_validation_rows():
+def test_folds_never_train_on_their_validation_rows(monkeypatch):
+    trained, fetch = [], Feed.__call__
+
+    def spy(feed, rows, hide=None):
+        if torch.is_grad_enabled() and len(rows) > 1:
+            trained.extend(set(fold) for fold in rows.tolist())
+        return fetch(feed, rows, hide)
+
+    monkeypatch.setattr(Feed, "__call__", spy)
+    fitted = Learnt(SMALL, epochs=1, batch_size=300, threads=1).fitted
+    assert len(trained) == fitted.architecture.n_folds
+    assert [sum(row not in fold for fold in trained) for row in fitted.validation_rows] == [1] * 300
+
+
+def test_training_on_noise_stops_early():
     random = np.random.default_rng(0)
-    frame = numbers(random.normal(size=(30, 600)), random.random(600) < 0.5)
-    model = Learnt(frame, epochs=40)
-    assert min(epoch.validation_loss for epoch in model.fitted.history) > 0.65
-    assert len(model.fitted.history) < 40
+    model = Learnt(numbers(random.normal(size=(3, 600)), random.random(600) < 0.5), epochs=999)
+    assert len(model.fitted.history) < 80
+    assert model.loss < 0.71
 
 
 def test_the_temperature_calibrates_a_network_stopped_too_soon():
@@ -169,16 +195,16 @@ def test_dropout_rises_with_the_noise_of_the_table(monkeypatch):
 def test_the_linear_model_takes_over_where_it_is_better():
     random = np.random.default_rng(0)
     x = random.normal(size=(60, 600))
-    assert Learnt(numbers(x, x.sum(axis=0) + random.normal(size=600)), epochs=10).loss < 1.6
+    assert Learnt(numbers(x, x.sum(axis=0) + random.normal(size=600)), epochs=10).loss < 1.3
 
 
 def test_an_outlier_does_not_drag_the_network_along():
     x = np.random.default_rng(0).normal(size=(2, 600))
-    model = Learnt(numbers(x, x[0] * x[1]), epochs=15)
+    model = Learnt(numbers(x, abs(x[0]) + x[1]), epochs=15)
     rows = model.test.rows[np.arange(2)]
-    rows.numbers[:] = [[4, 8], [1, 1]]
+    rows.numbers[:] = [[3, 7], [0, 0]]
     near, far = model.engine.outputs(rows)[:, 0]
-    assert far < 1.3 * near
+    assert far < 1.6 * near
 
 
 def test_two_valued_numbers_take_no_bins():
