@@ -173,8 +173,8 @@ def _ensemble(n_rows: int, d_in: int) -> Recipe:
         n_bins=min(max(math.isqrt(n_rows), 4), 128),
         embedding_scale=2.0,
     )
-    epochs = int(np.clip(_ROWS_SEEN / (n_rows * (1 + d_in / 1_000)), 4, 80))
-    smallest_batch, largest_batch = min(64, n_rows // 3 + 1), 512 if n_rows < 50_000 else 1_024
+    epochs = int(np.clip(_ROWS_SEEN / (n_rows * (1 + d_in / 1_000)), 3, 80))
+    smallest_batch, largest_batch = min(64, n_rows // 3 + 1), min(max(n_rows // 100, 512), 2_048)
     return Recipe(
         architecture=architecture,
         epochs=epochs,
