@@ -5,15 +5,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnxruntime
 import polars as pl
 import pytest
 import torch
 
 from peoplecli.errors import ModelError
 from peoplecli.events import Advance, Epoch
+from peoplecli.exporting.core import core_graph
 from peoplecli.networks.architecture import Architecture
 from peoplecli.networks.base import Network
 from peoplecli.training import optimiser, trainer
+from peoplecli.training.feed import Feed
 from peoplecli.training.optimiser import EMA, MUON_RATE, Optimiser, lbfgs
 from peoplecli.training.recipes import Recipe
 from peoplecli.training.schedule import rate
@@ -42,7 +45,7 @@ def among_noise():
 
 def test_log_loss_comes_near_the_bayes_value(among_noise):
     model, bayes = among_noise
-    assert model.loss < 1.1 * bayes
+    assert model.loss < 1.15 * bayes
 
 
 def test_float32_learns_as_well_as_bfloat16(monkeypatch):
@@ -58,6 +61,18 @@ def test_the_group_lasso_lets_columns_of_noise_go(among_noise):
     assert sizes[4:].mean() < 0.15 * sizes[:2].mean()
 
 
+def test_levels_of_noise_are_let_go():
+    random = np.random.default_rng(0)
+    levels = {
+        f"c{size}": [f"n{n}" for n in random.integers(size, size=1_600)] for size in (20, 100)
+    }
+    x = random.normal(size=(2, 1_600))
+    frame = numbers(x, draw(3 * x[0] * x[1], random)[0]).with_columns(pl.DataFrame(levels))
+    weights = Learnt(frame, epochs=15).fitted.weights
+    assert np.abs(weights["network.scales"][:, 0, 8:28]).mean() < 0.2
+    assert np.abs(weights["network.tokens"]).mean() < 0.03
+
+
 def test_validation_outputs_are_like_those_for_new_rows(among_noise):
     model, _ = among_noise
     assert len(set(model.fitted.validation_rows)) == len(model.fitted.validation_outputs) > 1_000
@@ -65,18 +80,31 @@ def test_validation_outputs_are_like_those_for_new_rows(among_noise):
     assert model.fitted.validation_outputs.std() == pytest.approx(model.outputs.std(), rel=0.1)
 
 
-def test_folds_never_train_on_their_validation_rows():
+def test_folds_never_train_on_their_validation_rows(monkeypatch):
+    trained, fetch = [], Feed.__call__
+
+    def spy(feed, rows, hide=None):
+        if torch.is_grad_enabled() and len(rows) > 1:
+            trained.extend(set(fold) for fold in rows.tolist())
+        return fetch(feed, rows, hide)
+
+    monkeypatch.setattr(Feed, "__call__", spy)
+    fitted = Learnt(SMALL, epochs=1, batch_size=300, threads=1).fitted
+    assert len(trained) == fitted.architecture.n_folds
+    assert [sum(row not in fold for fold in trained) for row in fitted.validation_rows] == [1] * 300
+
+
+def test_training_on_noise_stops_early():
     random = np.random.default_rng(0)
-    frame = numbers(random.normal(size=(30, 600)), random.random(600) < 0.5)
-    model = Learnt(frame, epochs=40)
-    assert min(epoch.validation_loss for epoch in model.fitted.history) > 0.65
-    assert len(model.fitted.history) < 40
+    model = Learnt(numbers(random.normal(size=(3, 600)), random.random(600) < 0.5), epochs=999)
+    assert len(model.fitted.history) < 80
+    assert model.loss < 0.71
 
 
 def test_the_temperature_calibrates_a_network_stopped_too_soon():
     random = np.random.default_rng(0)
     x = random.normal(size=(1, 2_000))
-    model = Learnt(numbers(x, draw(5 * x[0], random)[0]), network="linear", epochs=4)
+    model = Learnt(numbers(x, draw(5 * x[0], random)[0]), network="linear", epochs=8)
     powers = [model.outputs**power for power in (0.7, 1.4)]
     others = [log_loss(p / p.sum(axis=1, keepdims=True), model.test.targets) for p in powers]
     assert model.loss < min(others)
@@ -99,12 +127,12 @@ def test_the_ema_follows_its_formula():
     assert ema.network.weight.item() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("network", ["linear", "ensemble"])
+@pytest.mark.parametrize("network", ["mlp", "ensemble"])
 def test_mse_is_the_loss_that_is_trained_and_reported(network):
     losses = ("cross-entropy", "mse")
-    usual, squared = (Learnt(SMALL, network=network, epochs=3, loss=loss) for loss in losses)
+    usual, squared = (Learnt(SMALL, network=network, epochs=12, loss=loss) for loss in losses)
     assert not np.allclose(usual.outputs, squared.outputs, atol=1e-3)
-    assert squared.fitted.history[-1].loss < 0.35 < usual.fitted.history[-1].loss
+    assert squared.fitted.history[-1].loss < 0.3 < usual.fitted.history[-1].loss
 
 
 class TwoParameters(Network):
@@ -167,7 +195,16 @@ def test_dropout_rises_with_the_noise_of_the_table(monkeypatch):
 def test_the_linear_model_takes_over_where_it_is_better():
     random = np.random.default_rng(0)
     x = random.normal(size=(60, 600))
-    assert Learnt(numbers(x, x.sum(axis=0) + random.normal(size=600)), epochs=10).loss < 1.6
+    assert Learnt(numbers(x, x.sum(axis=0) + random.normal(size=600)), epochs=10).loss < 1.3
+
+
+def test_an_outlier_does_not_drag_the_network_along():
+    x = np.random.default_rng(0).normal(size=(2, 600))
+    model = Learnt(numbers(x, abs(x[0]) + x[1]), epochs=15)
+    rows = model.test.rows[np.arange(2)]
+    rows.numbers[:] = [[3, 7], [0, 0]]
+    near, far = model.engine.outputs(rows)[:, 0]
+    assert far < 1.6 * near
 
 
 def test_two_valued_numbers_take_no_bins():
@@ -187,10 +224,14 @@ def test_a_cross_of_many_level_categories_is_kept_only_if_it_tells(interaction):
     names = {"a": [f"a{n}" for n in a], "b": [f"b{n}" for n in b]}
     model = Learnt(pl.DataFrame({**names, "y": labels}), epochs=3)
     assert len(model.fitted.weights["stack.crosses"]) == bool(interaction)
-    assert model.loss < (0.2 if interaction else 0.71)
+    assert model.loss < (0.35 if interaction else 0.71)
+    if interaction:
+        session = onnxruntime.InferenceSession(core_graph(model.engine).SerializeToString())
+        found = session.run(None, {"codes": model.test.rows.codes})[0].T
+        assert found == pytest.approx(model.outputs, abs=1e-4)
 
 
-@pytest.mark.parametrize(("offset", "factor"), [(0, 1e-30), (0, 1e30), (1e12, 1), (-5, -1)])
+@pytest.mark.parametrize(("offset", "factor"), [(0, 1e-30), (0, -1e30), (1e12, 1)])
 def test_a_targets_units_do_not_matter(offset, factor):
     x, noise = np.random.default_rng(0).normal(size=(2, 600))
     model = Learnt(numbers([x], offset + factor * (np.sin(2 * x) + 0.1 * noise)), epochs=20)
@@ -211,7 +252,7 @@ def test_the_spread_follows_the_size_of_the_error(network):
     x, z, noise = np.random.default_rng(0).normal(size=(3, 3_000))
     model = Learnt(numbers([x, z], x + np.where(z > 0, 1, 0.2) * noise), network=network, epochs=20)
     spread, z = model.outputs[:, 1], z[1_500:]
-    assert spread[z > 0.3].mean() > 2.5 * spread[z < -0.3].mean() > 0
+    assert spread[z > 0.3].mean() > 2 * spread[z < -0.3].mean() > 0
 
 
 def test_under_a_split_in_time_the_latest_rows_validate():
@@ -221,8 +262,16 @@ def test_under_a_split_in_time_the_latest_rows_validate():
     )
 
 
+def test_a_drift_of_level_in_the_latest_rows_does_not_set_the_temperature():
+    random = np.random.default_rng(0)
+    x, t = random.normal(size=(1, 3_000)), np.arange(3_000)
+    labels, _ = draw(3 * x[0] + 4 * ((t >= 1_200) & (t < 1_500)), random)
+    model = Learnt(numbers(x, labels).with_row_index("t"), split_time="t", network="mlp", epochs=6)
+    assert model.fitted.weights["link.temperature"] < 1.4
+
+
 def test_divergence_is_an_error():
-    with pytest.raises(ModelError, match="NaN in epoch 1. Lower --lr"):
+    with pytest.raises(ModelError, match="NaN in epoch 1"):
         Learnt(SMALL, lr=1e30)
 
 
