@@ -1,1 +1,1 @@
-"""From a saved model to one ONNX file, proved equal to the network before it is written."""
+"""From a saved model to one ONNX file, checked against the network before it is written."""

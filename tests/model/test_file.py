@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 import safetensors
 import safetensors.numpy
+from polars.testing import assert_frame_equal
 
 import peoplecli
 from peoplecli.model.export_file import ExportFile
@@ -34,6 +35,21 @@ def test_files_of_format_1_still_give_their_scores(name):
     check(name, "--engine", "torch")
     assert ok("info", name, "--json").json[0]["export"] == "current"
     assert ok("eval", name, "--json").json[0]["accuracy"] > 0.5
+
+
+@pytest.mark.parametrize("name", ["price", "lost"])
+def test_files_of_format_2_still_give_their_scores(name):
+    shutil.copytree(FIXTURES / "format2", ".", dirs_exist_ok=True)
+    expected = pl.read_csv(f"{name}.scored.tsv", separator="\t")
+
+    def check(*arguments):
+        found = ok("score", *arguments, f"{name}.csv", "--coverage", 0.8, "--reasons", 1).table
+        assert_frame_equal(found, expected, rel_tol=1e-4, abs_tol=1e-5)
+
+    check(f"exports/{name}.onnx")
+    check(name, "--engine", "torch")
+    assert ok("info", name, "--json").json[0]["export"] == "current"
+    assert ok("eval", name, "--json").json[0]["rows"] in (80, 400)
 
 
 def flipped(content):
