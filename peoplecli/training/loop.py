@@ -19,15 +19,13 @@ from peoplecli.events import Advance, Epoch, Progress
 from peoplecli.networks.architecture import Architecture
 from peoplecli.networks.base import Inputs, Network
 from peoplecli.networks.context import one_thread, own_defaults
-from peoplecli.networks.link import MeanAndSpread, Softmax
 from peoplecli.networks.pipeline import Pipeline
-from peoplecli.networks.stack import Stack
 from peoplecli.networks.text import Cells
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
+from peoplecli.training.calibration import Calibrator
 from peoplecli.training.feed import Feed
 from peoplecli.training.losses import Loss
-from peoplecli.training.optimiser import lbfgs
 from peoplecli.training.recipes import Recipe, recipe_for
 from peoplecli.training.schedule import Deadline
 from peoplecli.training.splits import Split, Splitter
@@ -35,11 +33,10 @@ from peoplecli.training.stacking import fit_stack
 from peoplecli.training.trainer import Trainer
 
 _SAMPLE_ROWS = 4_000
-_DEBIASED_ON = 50_000
+_DEBIASED_ROWS = 50_000
 _STEPS_AT_ONCE = 16
 _WORTHWHILE_GAIN = 0.001
 _STACK_FOLDS = 5
-_LINEAR_SHARES, _LINEAR_HANDICAP = (0, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9, 1), 0.005
 _MOST_ROUNDS = 4
 _TRAINING_SHARE = 0.93  # Of a time limit. The rest is for the last validation and calibration.
 
@@ -112,7 +109,6 @@ class _Training:
         self.random = np.random.default_rng(config.seed)
         self.generator = torch.Generator().manual_seed(config.seed)
         self.history: list[Epoch] = []
-        self.temperature = 1.0
         texts = [Cells.of(column) for column in examples.rows.texts]
         self.recipe = recipe_for(config, schema, examples, texts)
         with own_defaults():
@@ -125,6 +121,7 @@ class _Training:
             log_loss = Loss(schema.target.losses[0], pipeline.link)
             fit_stack(pipeline.stack, feed, texts, _usable(folds), log_loss, pool, deadline)
         feed.cache()
+        self.calibrator = Calibrator(pipeline, feed, self.loss, ordered=splitter.ordered)
         self.shuffled = torch.from_numpy(self.random.permutation(len(examples)))
         self.prior = self.loss.best_constant(feed.targets, feed.weights)
 
@@ -203,13 +200,13 @@ class _Training:
                 validate = partial(Trainer.validate, later=self.splitter.ordered)
                 parts = [fold for folds in self.pool.map(validate, trainers) for fold in folds]
                 outputs = torch.cat(parts, dim=1)
-                validation_loss = self._check_finite(self._calibrated_loss(outputs, rows))
+                validation_loss = self._check_finite(self.calibrator.loss(outputs, rows))
                 if validation_loss < best.loss * (1 - _WORTHWHILE_GAIN):
                     last = min(epoch + recipe.patience, end)
                 if validation_loss < best.loss:
                     networks = [copy.deepcopy(each.result) for each in trainers]
                     best = _Checkpoint(networks, epoch, validation_loss, rows, outputs)
-                    constant = self._loss_on(self.prior.expand(-1, len(rows)), rows)
+                    constant = self.calibrator.raw_loss(self.prior.expand(-1, len(rows)), rows)
                     for trainer in trainers:
                         trainer.regularise(validation_loss / max(constant, 1e-9))
             self.history.append(Epoch(epoch, loss, accuracy, validation_loss, best.epoch == epoch))
@@ -229,39 +226,11 @@ class _Training:
                 self._check_finite(own[-1][0])
                 figures += own
             done, used = len(self.history) + (start + n_steps) / steps, self.deadline.used()
-            self.progress(Advance("Training", done, min(last, done / np.clip(used, 1e-9, 1))))
+            self.progress(Advance("Training", done, min(last, done / min(used or 1e-9, 1))))
             if deadline.used() >= 1:
                 break
         loss, accuracy = np.mean(figures, axis=0).tolist()
         return loss, None if math.isnan(accuracy) else accuracy
-
-    def _loss_on(self, outputs: Tensor, rows: Tensor) -> float:
-        weights = self.feed.weights[rows]
-        weights = weights / weights.mean().clamp(min=1e-30)
-        return self.loss(outputs[None], self.feed.targets[rows][None], weights[None]).item()
-
-    def _calibrated_loss(self, outputs: Tensor, rows: Tensor) -> float:
-        """Moves the temperature of a classifier downhill, within 1/e to e."""
-        if self.splitter.ordered:
-            outputs = outputs + self._drift(outputs / self.temperature, rows) * self.temperature
-        loss = self._loss_on(outputs / self.temperature, rows)
-        for factor in (1.05, 1 / 1.05) if isinstance(self.pipeline.link, Softmax) else ():
-            while abs(math.log(moved := self.temperature * factor)) <= 1:
-                if not (trial := self._loss_on(outputs / moved, rows)) < loss:
-                    break
-                loss, self.temperature = trial, moved
-        return loss
-
-    def _drift(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        """The shift that suits these later rows best. It may not last, so it decides nothing."""
-        targets, weights = self.feed.targets[rows][None], self.feed.weights[rows][None]
-
-        def objective(shift: Tensor) -> tuple[float, Tensor]:
-            shift = shift.detach().requires_grad_()
-            loss = self.loss((outputs + shift)[None], targets, weights)
-            return loss.item(), torch.autograd.grad(loss, shift)[0]
-
-        return lbfgs(objective, outputs.new_zeros(len(outputs), 1), 8)
 
     def _finish(self, rounds: list[_Checkpoint]) -> Fitted:
         pipeline, link = self.pipeline, self.pipeline.link
@@ -281,15 +250,11 @@ class _Training:
         if len(rows):
             outputs.index_add_(1, places, torch.cat([each.outputs for each in rounds], dim=1))
             outputs /= places.bincount()
-            if pipeline.stack:
-                outputs = self._blend(pipeline.stack, outputs, rows)
-            self._calibrated_loss(outputs, rows)
+            outputs = self.calibrator.fit(outputs, rows)
         if pipeline.stack and not (pipeline.stack.n_added or pipeline.stack.share):
             pipeline.stack, architecture = None, replace(architecture, stacked=False)
-        if isinstance(link, MeanAndSpread):
-            self._remove_bias(link)
-        else:
-            link.temperature.fill_(self.temperature)
+        hurried = self.deadline.used() >= _TRAINING_SHARE
+        self.calibrator.remove_bias(self.shuffled[: _SAMPLE_ROWS if hurried else _DEBIASED_ROWS])
         self._check_finite(float(pipeline.outputs(self.feed.rows[:200]).sum()), len(self.history))
         return Fitted(
             architecture,
@@ -299,29 +264,6 @@ class _Training:
             rows.numpy(),
             link(outputs).T.numpy(),
         )
-
-    def _blend(self, stack: Stack, outputs: Tensor, rows: Tensor) -> Tensor:
-        """Gives the linear model its best share, erring low: the folds' average beats a fold."""
-        linear, losses = self.feed.linear[rows].T, {}
-        for share in _LINEAR_SHARES:
-            stack.share.fill_(share)
-            loss = self._calibrated_loss(stack.blend(outputs, linear), rows)
-            losses[share] = loss * (1 + _LINEAR_HANDICAP * share)
-        stack.share.fill_(min(losses, key=losses.__getitem__))
-        return stack.blend(outputs, linear)
-
-    def _remove_bias(self, link: MeanAndSpread) -> None:
-        """Make the predictions for the training rows add up to their targets."""
-        totals = torch.zeros(3, dtype=torch.float64)
-        n_rows = _DEBIASED_ON if self.deadline.used() < _TRAINING_SHARE else _SAMPLE_ROWS
-        for rows in self.shuffled[:n_rows].split(self.pipeline.rows_per_run):
-            inputs, targets, weights = self.feed(rows[None])
-            raw, stack = self.pipeline.network(Inputs(*(p[0] for p in inputs))), self.pipeline.stack
-            means = link.mean(stack.blend(raw, self.feed.linear[rows].T) if stack else raw)
-            totals += (torch.cat([targets, means, torch.ones_like(means)]) * weights).sum(1)
-        truth, predicted, weight = totals.tolist()
-        if weight and (truth * predicted or not link.positive):
-            link.bias.fill_(truth / predicted if link.positive else (truth - predicted) / weight)
 
     def _check_finite(self, value: float, epoch: int | None = None) -> float:
         if not math.isfinite(value):
