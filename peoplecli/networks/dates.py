@@ -6,6 +6,7 @@ hides them on a share of its rows, which teaches the network what to predict wit
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from peoplecli.arrays import Floats
 from peoplecli.networks.base import joined
+from peoplecli.schema.columns import NumberColumn
 
 DAY, YEAR = 86_400, 31_556_952
 # The shortest periods from which the hour, the weekday and the season carry over to other times.
@@ -24,7 +26,10 @@ _MOST_SLOTS = 10_000
 
 
 class Calendar(nn.Module):
-    """The period is also cut into slots, of one day where rows are plenty, for an embedding."""
+    """The period is also cut into slots, of one day where rows are plenty, for an embedding.
+
+    A number that rows were split by in time counts as a date with no cycles.
+    """
 
     dates: Tensor
     others: Tensor
@@ -37,8 +42,10 @@ class Calendar(nn.Module):
     slot_seconds: Tensor
     n_slots: Tensor
 
-    def __init__(self, is_date: list[bool]) -> None:
+    def __init__(self, columns: Sequence[NumberColumn]) -> None:
         super().__init__()
+        is_date = [column.is_time for column in columns]
+        self._in_seconds = [column.kind == "date" for column in columns if column.is_time]
         self.n_dates = n_dates = sum(is_date)
         self.n_indicators = n_dates * (len(_CYCLE_OF_PART) + 2)
         self.register_buffer("dates", torch.from_numpy(np.flatnonzero(is_date)))
@@ -55,20 +62,27 @@ class Calendar(nn.Module):
     def fit(self, numbers: Floats) -> None:
         for at, dates in enumerate(numbers[self.dates.numpy()]):
             self.has_missing[at] = float(np.isnan(dates).any())
-            dates = _without_placeholders(dates[~np.isnan(dates)].clip(-_FARTHEST, _FARTHEST))
-            span = float(np.ptp(dates))
+            farthest = _FARTHEST if self._in_seconds[at] else 1e300
+            dates = _without_placeholders(dates[~np.isnan(dates)].clip(-farthest, farthest))
             # Rows drawn from the same period can fall just past the first and last of ours.
-            margin = span * min(5 / len(dates), 0.02)
-            start, end = float(dates.min()) - margin, float(dates.max()) + margin
-            self.start[at], self.end[at] = start, end
-            self.repeats[:, at, 0] = torch.tensor([span >= _REPEATED[c] for c in _CYCLE_OF_PART])
-            seconds = torch.from_numpy(dates[:: len(dates) // 50_000 + 1]).long() + _FARTHEST
-            parts = _cycles(seconds[None])
-            self.varies[:, at] = parts.amax(2) > parts.amin(2)
-            n_slots = np.clip(len(dates) // _ROWS_PER_SLOT, 1, _MOST_SLOTS)
-            slot, origin = DAY * max(math.ceil(span / DAY / n_slots), 1), int(start // DAY) * DAY
-            self.origin[at], self.slot_seconds[at] = origin + _FARTHEST, slot
-            self.n_slots[at] = int(end + 1 - origin) // slot + 2
+            margin = float(np.ptp(dates)) * min(5 / len(dates), 0.02)
+            self.start[at], self.end[at] = float(dates.min()) - margin, float(dates.max()) + margin
+            if self._in_seconds[at]:
+                self._fit_cycles_and_slots(at, dates)
+            else:  # No cycles, and one slot for all time.
+                self.repeats[:, at] = self.varies[:, at] = self.origin[at] = 0
+                self.slot_seconds[at], self.n_slots[at] = 4 * _FARTHEST, 2
+
+    def _fit_cycles_and_slots(self, at: int, dates: Floats) -> None:
+        span, start, end = float(np.ptp(dates)), float(self.start[at]), float(self.end[at])
+        self.repeats[:, at, 0] = torch.tensor([span >= _REPEATED[c] for c in _CYCLE_OF_PART])
+        seconds = torch.from_numpy(dates[:: len(dates) // 50_000 + 1]).long() + _FARTHEST
+        parts = _cycles(seconds[None])
+        self.varies[:, at] = parts.amax(2) > parts.amin(2)
+        n_slots = np.clip(len(dates) // _ROWS_PER_SLOT, 1, _MOST_SLOTS)
+        slot, origin = DAY * max(math.ceil(span / DAY / n_slots), 1), int(start // DAY) * DAY
+        self.origin[at], self.slot_seconds[at] = origin + _FARTHEST, slot
+        self.n_slots[at] = int(end + 1 - origin) // slot + 2
 
     def forward(self, numbers: Tensor, hide: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """The numbers, with times and hours last; the indicators; and the slots, from 1.

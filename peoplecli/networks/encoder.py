@@ -50,8 +50,8 @@ class Encoder(nn.Module):
     def __init__(self, schema: Schema, architecture: Architecture) -> None:
         super().__init__()
         self.scaling, is_new = architecture.scaling, architecture.version > 1
-        is_date = [is_new and column.kind == "date" for column in schema.numbers]
-        self.calendar = Calendar(is_date) if any(is_date) else None
+        is_date = [is_new and column.is_time for column in schema.numbers]
+        self.calendar = Calendar(schema.numbers) if any(is_date) else None
         self.text = TextEncoder(len(schema.texts)) if schema.texts else None
         n_numbers = len(is_date) + sum(is_date)
         for name in ("fill", "low", "high", "centre", "scale"):

@@ -73,7 +73,7 @@ class Calibrator:
 
     def _mean_loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         weights = self._feed.weights[rows]
-        weights = weights / weights.mean().clamp(min=1e-30)
+        weights = weights / weights.mean() if weights.any() else torch.ones_like(weights)
         return self._loss(outputs[None], self._feed.targets[rows][None], weights[None])
 
     def _drift(self, outputs: Tensor, rows: Tensor) -> Tensor:

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+import torch
 
 from tests.networks.learning import Learnt
 
@@ -59,3 +60,16 @@ def test_single_days_are_learnt_where_rows_are_plenty():
     random = np.random.default_rng(0)
     days = random.uniform(0, 300, 8_000)
     assert Learnt(table(days, random.normal(size=300)[days.astype(int)]), epochs=15).loss < 0.4
+
+
+@pytest.mark.parametrize("unit", [1, 1e15])
+def test_a_number_that_orders_the_rows_is_hidden_after_its_period(unit):
+    days = past_and_future(180, 180, n_rows=600)
+    frame = table(days, 2.0 * (days > 90)).with_columns(when=(days + 2_000) * unit)
+    model = Learnt(frame, split_time="when", epochs=2)
+    rows = model.test.rows[np.zeros(4, dtype=int)]
+    rows.numbers[0] = np.array([1_900, 2_190, 2_300, 2_170]) * unit
+    pipeline = model.engine.pipeline
+    inputs = pipeline.encoder(*map(torch.tensor, (rows.numbers, rows.codes)), torch.empty(0, 4))
+    before, soon, later, inside = torch.cat([part.float() for part in inputs]).T.tolist()
+    assert before == soon == later != inside

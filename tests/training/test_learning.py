@@ -270,6 +270,12 @@ def test_a_drift_of_level_in_the_latest_rows_does_not_set_the_temperature():
     assert model.fitted.weights["link.temperature"] < 1.4
 
 
+def test_validation_rows_without_weight_still_give_a_loss():
+    frame = SMALL.with_row_index("t").with_columns(w=(pl.col("t") < 200).cast(pl.Float64))
+    model = Learnt(frame, split_time="t", weight="w", network="linear", epochs=1)
+    assert model.fitted.history[0].validation_loss > 0.5
+
+
 def test_divergence_is_an_error():
     with pytest.raises(ModelError, match="NaN in epoch 1"):
         Learnt(SMALL, lr=1e30)
