@@ -164,7 +164,7 @@ def test_every_function_takes_a_home_and_documents_its_arguments():
 
 def test_two_threads_train_and_export_as_they_would_in_turn():
     def build(name, seed):
-        model = peoplecli.train(name, customers(200), "churn", seed=seed, epochs=3)
+        model = peoplecli.train(name, customers(200), "churn", seed=seed, network="mlp", epochs=3)
         return peoplecli.export_onnx(model).path.read_bytes()
 
     with ThreadPoolExecutor(2) as pool:

@@ -52,7 +52,7 @@ def fit(
 
     settled, splitter = _for_task(config, dataset), Splitter.of(dataset)
     split = split or _holdout(dataset, splitter, config, noting)
-    rows, refits = np.union1d(*split), config.refit and bool(len(split.test))
+    rows, refits = np.sort(np.concatenate(split)), config.refit and bool(len(split.test))
 
     def within(share: float) -> Config:
         """The config with this share of the time that is left, less a little for finishing."""

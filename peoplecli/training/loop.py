@@ -29,7 +29,6 @@ from peoplecli.training.losses import Loss
 from peoplecli.training.recipes import Recipe, recipe_for
 from peoplecli.training.schedule import Deadline
 from peoplecli.training.splits import Split, Splitter
-from peoplecli.training.stacking import fit_stack
 from peoplecli.training.trainer import Trainer
 
 _SAMPLE_ROWS = 4_000
@@ -117,6 +116,8 @@ class _Training:
         self.feed = feed = Feed(pipeline, examples, texts, self.random)
         self.loss = Loss(config.loss or schema.target.losses[0], pipeline.link)
         if pipeline.stack:
+            from peoplecli.training.stacking import fit_stack  # SciPy is slow to import.
+
             folds = splitter.folds(_STACK_FOLDS, self.random) if self.recipe.patience else []
             log_loss = Loss(schema.target.losses[0], pipeline.link)
             fit_stack(pipeline.stack, feed, texts, _usable(folds), log_loss, pool, deadline)

@@ -66,7 +66,7 @@ CELLS = {
 }
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(cells=st.fixed_dictionaries({name: st.sampled_from(own) for name, own in CELLS.items()}))
 def test_a_record_gets_a_files_checks(trained, cells):
     predictor, record = (

@@ -44,7 +44,7 @@ def test_files_of_format_2_still_give_their_scores(name):
 
     def check(*arguments):
         found = ok("score", *arguments, f"{name}.csv", "--coverage", 0.8, "--reasons", 1).table
-        assert_frame_equal(found, expected, rel_tol=1e-4, abs_tol=1e-5)
+        assert_frame_equal(found.cast(expected.schema), expected, rel_tol=1e-4, abs_tol=1e-5)
 
     check(f"exports/{name}.onnx")
     check(name, "--engine", "torch")

@@ -54,7 +54,7 @@ def test_a_bad_cell_under_the_header_names_skip_rows():
         floats(path, "age")
     assert floats(path, "age", skip_rows=1) == list(range(20, 32))
     assert "1 row under the header" in notes(path, "age", skip_rows=1)
-    with pytest.raises(DataError, match=r"line 14.*--missing\.$"):
+    with pytest.raises(DataError, match=r"line 14.*missing=\.\.\.\)\.$"):
         floats(save("t.csv", delimited([["id", "age", "y"], *ANSWERS, ["1", "x", "no"]])), "age")
 
 

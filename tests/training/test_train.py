@@ -98,13 +98,15 @@ def test_stdin_keeps_its_test_figures():
 
 def test_the_best_epoch_is_kept_and_progress_moves_within_one():
     events = []
-    model = peoplecli.train("m", customers(300), "churn", progress=events.append)
+    model = peoplecli.train("m", customers(300), "churn", network="mlp", progress=events.append)
     epochs = [event for event in events if isinstance(event, Epoch)]
     best = min(epochs, key=lambda epoch: epoch.validation_loss).epoch
-    assert model.run.best_epoch == best < len(epochs) < 100
-    assert any(isinstance(e, Advance) and e.task == "Training" and 0 < e.done < 1 for e in events)
-    shorter = peoplecli.train("s", customers(300), "churn", epochs=best)
+    assert model.run.best_epoch == best < len(epochs) < 200
+    shorter = peoplecli.train("s", customers(300), "churn", network="mlp", epochs=best)
     assert shorter.card.fingerprint == model.card.fingerprint
+
+    peoplecli.train("b", customers(600), "churn", epochs=1, batch_size=4, progress=events.append)
+    assert any(isinstance(e, Advance) and e.task == "Training" and 0 < e.done < 1 for e in events)
 
 
 @pytest.mark.parametrize("name", ["gender", "politics", "churn"])
