@@ -1,3 +1,4 @@
+import gc
 import shutil
 
 import pytest
@@ -15,6 +16,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# torch's exporter makes millions of objects, and each full collection walks every library loaded.
+gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(autouse=True)

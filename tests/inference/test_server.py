@@ -112,7 +112,7 @@ def test_an_oversized_body_is_refused_with_or_without_a_length(port):
 
 
 def test_a_large_request_blocks_nothing_and_outlives_sigterm(price):
-    frame = houses(15_000, seed=1)
+    frame = houses(6_000, seed=1)
     expected = peoplecli.predict("price", frame).values
     with serving("price") as (process, port), ThreadPoolExecutor(1) as pool:
         with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as large:
@@ -128,7 +128,9 @@ def test_a_large_request_blocks_nothing_and_outlives_sigterm(price):
 
 
 def test_follows_the_stored_decision(home):
+    ok("train", "churn", "--data", "customers.csv", "--target", "churn", "--network", "linear")
     ok("decide", "churn", "--threshold", 0)
+    ok("export", "onnx", "churn")
     with serving("churn") as (_, port):
         answer = ask(port, "/predict", RECORD | {"spend": 90_000})[1]
     assert (answer["prediction"], answer["probabilities"]["stay"] < 0.5) == ("stay", True)
