@@ -1,6 +1,6 @@
 """Metrics for each group of rows, and the largest gaps between groups."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ MOST_VALUES = 10
 _MOST_GROUPS = 50
 _RANGES = 5
 _RESAMPLES = 200
-_EMPTY = "(missing)"
+EMPTY, OTHER = "(missing)", "(other)"
 _COMPARED = (
     "accuracy",
     "positive_rate",
@@ -43,11 +43,22 @@ Groups = list[tuple[str, Integers]]
 
 @dataclass(frozen=True, kw_only=True)
 class GroupMetrics(Metrics):
-    """`positive_rate` is the share predicted positive. The three rates need two classes."""
+    """A model's metrics on one group of rows. The fields from `flagged` on need two classes.
+
+    Attributes:
+        actual: The mean target, or the share that is positive; of more classes, each one's share.
+        mean_predicted: The mean prediction or probability, in the same form.
+        flagged: The share predicted positive. `positive_rate` is the same figure.
+        flagged_ratio: That share over the share of the group with the most rows, unless that is 0.
+    """
 
     group: str
     small: bool
+    actual: float | list[float]
+    mean_predicted: float | list[float]
     error_rate: float | None
+    flagged: float | None = None
+    flagged_ratio: float | None = None
     positive_rate: float | None = None
     positive_rate_interval: Interval | None = None
     false_positive_rate: float | None = None
@@ -72,12 +83,19 @@ def measure_groups(
     name: str, target: Target, results: Results, groups: Groups
 ) -> list[GroupMetrics]:
     parts = [(group, results[rows]) for group, rows in groups]
-    return [_measure(name, target, own, group) for group, own in parts if own.row_weights.any()]
+    found = [_measure(name, target, own, group) for group, own in parts if own.row_weights.any()]
+    if not found or not (reference := largest_group(found).flagged):
+        return found
+    return [replace(each, flagged_ratio=(each.flagged or 0) / reference) for each in found]
+
+
+def largest_group(groups: list[GroupMetrics]) -> GroupMetrics:
+    return max(groups, key=lambda group: group.rows)
 
 
 def _measure(name: str, target: Target, results: Results, group: str) -> GroupMetrics:
     metrics = measure(name, target, results, _RESAMPLES)
-    fields: dict[str, Any] = dict(vars(metrics))
+    fields: dict[str, Any] = vars(metrics) | _means(target, results)
     if isinstance(target, Classification) and (at := target.positive_index) is not None:
         flagged, positive = target.decide(results.outputs) == at, results.targets == at
         for rate, (happened, among) in {
@@ -88,8 +106,21 @@ def _measure(name: str, target: Target, results: Results, group: str) -> GroupMe
             fields[rate], around = proportion(happened, among, results.row_weights)
             fields[f"{rate}_interval"] = around
             fields["intervals"] |= {rate: around} if around else {}
+        fields["flagged"] = fields["positive_rate"]
     errors = None if metrics.accuracy is None else 1 - metrics.accuracy
     return GroupMetrics(group=group, small=len(results) < SMALL_GROUP, error_rate=errors, **fields)
+
+
+def _means(target: Target, results: Results) -> dict[str, Any]:
+    weights = results.row_weights / results.row_weights.sum()
+    actual, predicted = weights @ results.targets, weights @ results.outputs
+    if isinstance(target, Classification):
+        actual = np.bincount(results.targets, weights, len(target.classes))
+        if (at := target.positive_index) is not None:
+            actual, predicted = actual[at], predicted[at]
+    else:
+        predicted = predicted[0]
+    return {"actual": actual.tolist(), "mean_predicted": predicted.tolist()}
 
 
 def largest_gaps(groups: list[GroupMetrics]) -> list[Gap]:
@@ -126,7 +157,7 @@ def groups_of(column: RawColumn) -> Groups:
 
 
 def groups_of_codes(codes: Integers, levels: list[str]) -> Groups:
-    names = {**dict(enumerate(levels, FIRST_LEVEL)), RARE: "(other)", MISSING: _EMPTY}
+    names = {**dict(enumerate(levels, FIRST_LEVEL)), RARE: OTHER, MISSING: EMPTY}
     codes = np.where(codes == UNSEEN, RARE, codes)
     return _filled([(name, np.flatnonzero(codes == code)) for code, name in names.items()])
 
@@ -143,7 +174,7 @@ def groups_of_numbers(values: Floats, *, dated: bool) -> Groups:
         rows = np.flatnonzero(ranges == at)
         low, high = written(values[rows].min()), written(top)
         groups.append((low if low == high else f"{low} to {high}", rows))
-    return _filled([*groups, (_EMPTY, np.flatnonzero(np.isnan(values)))])
+    return _filled([*groups, (EMPTY, np.flatnonzero(np.isnan(values)))])
 
 
 def _filled(groups: Groups) -> Groups:
