@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import peoplecli
-from peoplecli.config import allowed_cores
+from peoplecli.cores import allowed_cores
 from peoplecli.evaluation.comparison import compare_folds
 from peoplecli.events import silent
 from peoplecli.training.pool import process_pool

@@ -14,10 +14,12 @@ __version__ = "1.1.0"
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from peoplecli.api.evaluation import compare, evaluate, report
+    from peoplecli.api.decisions import decide
+    from peoplecli.api.evaluation import compare, evaluate
     from peoplecli.api.inference import explain, predict, score, serve
     from peoplecli.api.models import ModelInfo, export_onnx, info, list_models, load, sample
-    from peoplecli.api.training import decide, train
+    from peoplecli.api.reporting import report
+    from peoplecli.api.training import train
     from peoplecli.errors import (
         DataError,
         ModelError,
@@ -79,10 +81,12 @@ __all__ = [
 ]
 
 _NAMES = {
-    "api.evaluation": "compare evaluate report",
+    "api.decisions": "decide",
+    "api.evaluation": "compare evaluate",
     "api.inference": "explain predict score serve",
     "api.models": "ModelInfo export_onnx info list_models load sample",
-    "api.training": "decide train",
+    "api.reporting": "report",
+    "api.training": "train",
     "errors": "DataError ModelError PeopleError PeopleWarning RecordError UsageError",
     "evaluation.comparison": "Comparison",
     "evaluation.decisions": "Decision",

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -12,7 +11,7 @@ from peoplecli.messages import quoted, suggestion
 
 TaskName = Literal["classification", "regression"]
 NetworkName = Literal["transformer", "mlp", "linear", "ensemble"]
-LossName = Literal["cross-entropy", "mse"]
+LossName = Literal["cross-entropy", "mse", "poisson", "tweedie"]
 RecipeName = Literal["fast", "classic"]
 SplitName = Literal["train", "test"]
 EngineName = Literal["onnx", "torch"]
@@ -20,7 +19,11 @@ OnError = Literal["stop", "skip"]
 DateOrder = Literal["dmy", "mdy"]
 SampleLayout = Literal["encoded", "table"]
 
+CLASS_LOSSES: tuple[LossName, ...] = ("cross-entropy", "mse")
 DEFAULT_HOLDOUT = 0.2
+# The fields of `Config` that name columns: those that list several, and those that name one.
+COLUMN_LISTS = ("ignore", "categorical", "numeric", "text", "increasing", "decreasing", "series")
+SINGLE_COLUMNS = ("weight", "exposure", "split_time", "split_group")
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,16 @@ class Config:
     numeric: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
     weight: str | None = None
+    on_error: OnError = "stop"
+
+    quantile: float | None = None
+    exposure: str | None = None
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
+    series: tuple[str, ...] = ()
 
     holdout: float = 0.0
+    folds: int | None = None
     split_time: str | None = None
     split_group: str | None = None
     unique: bool = False
@@ -85,12 +96,27 @@ class Config:
         check_choice("--network", self.network, NetworkName)
         check_choice("--loss", self.loss, LossName)
         check_choice("--recipe", self.recipe, RecipeName)
+        check_choice("--on-error", self.on_error, OnError)
+        if self.quantile is not None and not 0 < self.quantile < 1:
+            raise UsageError(
+                f"--quantile is a share between 0 and 1, such as 0.9, not {self.quantile}."
+            )
+        if self.quantile is not None and self.loss is not None:
+            raise UsageError("A quantile has a loss of its own: give --quantile or --loss.")
+        if self.series and self.split_time is None:
+            raise UsageError("--series needs the column that dates the rows: give --split-time.")
         if not 0 <= self.holdout < 1:
             raise UsageError(
                 f"--holdout is a share from 0 up to 1, such as 0.2, not {self.holdout}."
             )
         if self.split_time is not None and self.split_group is not None:
             raise UsageError("Rows are split in one way: give --split-time or --split-group.")
+
+    @property
+    def implies_regression(self) -> bool:
+        """Whether any setting makes sense only for a numeric target."""
+        given = (self.quantile, self.exposure, self.series or None)
+        return self.loss not in (None, *CLASS_LOSSES) or any(each is not None for each in given)
 
     def _plain_values(self) -> dict[str, Any]:
         plain: dict[str, Any] = {
@@ -101,14 +127,18 @@ class Config:
         }
         for name, value in vars(self).items():
             flag = f"--{name.replace('_', '-')}"
-            if name in ("ignore", "categorical", "numeric", "text"):
+            if name in COLUMN_LISTS:
                 plain[name] = column_names(value)
             elif value is None:
                 continue
-            elif name in ("target", "positive", "weight", "split_time", "split_group"):
+            elif name in ("target", "positive", *SINGLE_COLUMNS):
                 plain[name] = str(value)
             elif name in ("epochs", "batch_size", "threads"):
                 plain[name] = whole_number(flag, value, least=1)
+            elif name == "folds":
+                plain[name] = whole_number(flag, value, least=2)
+            elif name == "quantile":
+                plain[name] = real_number(flag, value)
             elif name in ("lr", "time_limit"):
                 plain[name] = real_number(flag, value)
                 if plain[name] <= 0:
@@ -142,10 +172,3 @@ def column_names(names: object) -> tuple[str, ...]:
     if isinstance(names, Iterable) and not isinstance(names, str):
         return tuple(map(str, names))
     return (str(names),)
-
-
-def allowed_cores(most: int | None = None) -> int:
-    """The cores that this process may use, and at most `most`."""
-    has_set = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_set else os.cpu_count() or 1
-    return min(cores, most or cores)

@@ -1,10 +1,9 @@
-"""`evaluate`, `compare` and `report`: the functions that weigh the evidence."""
+"""`evaluate` and `compare`: the functions that weigh the evidence."""
 
 import itertools
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,6 @@ from peoplecli.evaluation.evaluate import Evaluation, check_copies, evaluate_evi
 from peoplecli.evaluation.metrics import count_repeats
 from peoplecli.evaluation.sources import check_row_count, gather_evidence, split_mask
 from peoplecli.events import Note, Progress, Reporter
-from peoplecli.files import check_destination, write_bytes
 from peoplecli.home import Home, StrPath
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import counted, quoted
@@ -83,49 +81,6 @@ def evaluate(
     )
     result = evaluate_evidence(predictor.name, predictor.schema, target, evidence, reporter)
     return replace(result, warnings=reporter.warnings)
-
-
-@installed_packages()
-def report(
-    model: Model | StrPath,
-    output: StrPath | None = None,
-    *,
-    data: Data | None = None,
-    by: Sequence[str] = (),
-    threshold: float | None = None,
-    options: ReadOptions | None = None,
-    home: StrPath | None = None,
-    progress: Progress | None = None,
-) -> Path:
-    """Write one self-contained HTML page about a model, warnings included, and return its path.
-
-    Args:
-        model: A `Model`, its name or its path.
-        output: The .html file. By default, NAME.html in the current folder.
-        data: Labelled rows to report on. By default, the test rows.
-        by: Columns to group by. By default, the most important ones.
-        threshold: Of two classes, overrides the stored rule.
-        options: How to read `data`, if that is in doubt.
-        home: The folder that holds models/ and exports/.
-        progress: Receives events. Without it, warnings go to `warnings.warn`.
-    """
-    from peoplecli.reporting.page import render_report
-
-    model = open_model(model, home)
-    path = Path(f"{model.name}.html" if output is None else output)
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(f"A report's name ends in .html, and {path} does not.")
-    check_destination(path)
-    page = render_report(
-        model,
-        sources_of(data),
-        by=column_names(by),
-        threshold=threshold,
-        options=options or ReadOptions(),
-        progress=Reporter(progress),
-    )
-    write_bytes(path, page.encode())
-    return path
 
 
 @installed_packages()

@@ -5,14 +5,8 @@ from dataclasses import replace
 
 from peoplecli.api import Data, sources_of
 from peoplecli.api.models import export_onnx
-from peoplecli.config import (
-    EngineName,
-    OnError,
-    allowed_cores,
-    column_names,
-    real_number,
-    whole_number,
-)
+from peoplecli.config import EngineName, OnError, column_names, real_number, whole_number
+from peoplecli.cores import allowed_cores
 from peoplecli.errors import ModelError, UsageError, installed_packages
 from peoplecli.events import Note, Progress, Reporter
 from peoplecli.files import Staging

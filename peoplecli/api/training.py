@@ -1,27 +1,35 @@
-"""`train` and `decide`: the functions that save a model."""
+"""`train`: from a table to a saved model."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from peoplecli.api import Data, sources_of
-from peoplecli.config import DEFAULT_HOLDOUT, Config, LossName, NetworkName, RecipeName, TaskName
-from peoplecli.errors import DataError, PeopleError, UsageError, installed_packages
-from peoplecli.evaluation.decisions import Cuts, Decision, apply_rule, checked_rule
+from peoplecli.api.decisions import carry_rule_over
+from peoplecli.config import (
+    DEFAULT_HOLDOUT,
+    Config,
+    LossName,
+    NetworkName,
+    OnError,
+    RecipeName,
+    TaskName,
+    column_names,
+)
+from peoplecli.errors import DataError, UsageError, installed_packages
 from peoplecli.evaluation.evaluate import check_copies
-from peoplecli.evaluation.sources import gather_evidence, own_evidence
+from peoplecli.evaluation.sources import own_evidence
 from peoplecli.events import Note, Progress, Reporter
 from peoplecli.files import check_destination
 from peoplecli.home import Home, StrPath
-from peoplecli.inference.predictor import Predictor
+from peoplecli.inspection.diagnostics import class_notes
 from peoplecli.messages import quoted
 from peoplecli.model.card import Card
-from peoplecli.model.file import load_model, open_model, save_model
-from peoplecli.model.model import Model, Results, Rule
-from peoplecli.model.origin import DataFile, Origin, are_same, digest_of, label_of
+from peoplecli.model.file import save_model
+from peoplecli.model.model import Model
+from peoplecli.model.origin import DataFile, Origin, label_of
 from peoplecli.presets import COLUMNS, Preset, holds_people, preset_for, sample_path
 from peoplecli.schema.dataset import Dataset, make_dataset, read_cells
 from peoplecli.schema.reading import RowReader
@@ -30,7 +38,6 @@ from peoplecli.tables.encoded import decode_layout
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import STDIN, Source, check_readable, open_table, path_of
 from peoplecli.tasks import Classification
-from peoplecli.training.diagnostics import class_notes
 
 # Starting the interpreter and leaving it, which no clock of ours sees.
 _PROCESS_SECONDS = 0.8
@@ -44,6 +51,7 @@ def train(
     *,
     test: Source | None = None,
     holdout: float | None = None,
+    folds: int | None = None,
     task: TaskName | None = None,
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
@@ -51,6 +59,11 @@ def train(
     text: Sequence[str] = (),
     weight: str | None = None,
     positive: object = None,
+    quantile: float | None = None,
+    exposure: str | None = None,
+    increasing: Sequence[str] = (),
+    decreasing: Sequence[str] = (),
+    series: Sequence[str] = (),
     split_time: str | None = None,
     split_group: str | None = None,
     unique: bool = False,
@@ -64,6 +77,8 @@ def train(
     seed: int = 0,
     time_limit: float | None = None,
     threads: int | None = None,
+    on_error: OnError = "stop",
+    rejects: StrPath | None = None,
     options: ReadOptions | None = None,
     home: StrPath | None = None,
     progress: Progress | None = None,
@@ -76,6 +91,7 @@ def train(
         target: The column to predict.
         test: Test rows, in place of a holdout.
         holdout: The share of the rows kept for testing: 0.2 by default, or 0 for none.
+        folds: In place of a holdout, test on every row by so many folds, and train on all.
         task: "classification" or "regression". By default, the target's values decide.
         ignore: Columns to leave out.
         categorical: Columns whose values are categories, whatever they look like.
@@ -83,12 +99,17 @@ def train(
         text: Columns to learn from by their words.
         weight: A column of row weights, for training and for every figure.
         positive: Of two classes, the positive one. By default, the last.
+        quantile: Predict this quantile of the target, such as 0.9.
+        exposure: A column, such as years insured, to which the prediction is proportional.
+        increasing: Number columns in which a larger value never lowers the prediction.
+        decreasing: Number columns in which a larger value never raises it.
+        series: The columns that name a series in time, such as a shop. They need `split_time`.
         split_time: A date or number column. The latest rows are held out.
         split_group: A column, such as a customer's ID, whose groups are held out whole.
         unique: Drop copies of a row before any split.
         refit: After measuring on the holdout, train again on all rows.
         network: "ensemble" (the default), "mlp", "linear" or "transformer".
-        loss: "cross-entropy" or "mse". By default, the task's own.
+        loss: "cross-entropy" or "mse"; for a number also "mae", "poisson" or "tweedie".
         recipe: "fast", or "classic" for the articles' own.
         epochs: The most passes over the rows.
         lr: The learning rate.
@@ -96,6 +117,8 @@ def train(
         seed: One seed gives one model.
         time_limit: Seconds in which to finish. More than the default takes buys a better model.
         threads: The most cores to use. By default, all.
+        on_error: "stop" at a row that cannot be read, or "skip" it.
+        rejects: A file in which to list the skipped rows.
         options: How to read the data, if that is in doubt.
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
@@ -109,30 +132,40 @@ def train(
     if data is None:
         data = sample_path("train")
         test = sample_path("test") if test is None and holdout is None else test
-    settings: dict[str, Any] = {
-        "target": preset.target if preset else target,
-        "task": task,
-        "positive": positive,
-        "ignore": ignore,
-        "categorical": categorical,
-        "numeric": numeric,
-        "text": text,
-        "weight": weight,
-        "holdout": 0 if test is not None else DEFAULT_HOLDOUT if holdout is None else holdout,
-        "split_time": split_time,
-        "split_group": split_group,
-        "unique": unique,
-        "refit": refit,
-        "loss": loss,
-        "recipe": recipe,
-        "epochs": epochs,
-        "lr": lr,
-        "batch_size": batch_size,
-        "seed": seed,
-        "threads": threads,
-        "time_limit": time_limit,
-    }
-    config = Config(network=network or (preset.network if preset else "ensemble"), **settings)
+    held_out = 0 if test is not None or folds is not None else DEFAULT_HOLDOUT
+    config = Config(
+        target=preset.target if preset else str(target),
+        task=task,
+        positive=None if positive is None else str(positive),
+        ignore=column_names(ignore),
+        categorical=column_names(categorical),
+        numeric=column_names(numeric),
+        text=column_names(text),
+        weight=weight,
+        on_error=on_error,
+        quantile=quantile,
+        exposure=exposure,
+        increasing=column_names(increasing),
+        decreasing=column_names(decreasing),
+        series=column_names(series),
+        holdout=held_out if holdout is None else holdout,
+        folds=folds,
+        split_time=split_time,
+        split_group=split_group,
+        unique=unique,
+        refit=refit,
+        network=network or (preset.network if preset else "ensemble"),
+        loss=loss,
+        recipe=recipe,
+        epochs=epochs,
+        lr=lr,
+        batch_size=batch_size,
+        seed=seed,
+        threads=threads,
+        time_limit=time_limit,
+    )
+    if config.series and config.holdout:
+        config = replace(config, refit=True)
     if config.refit and not config.holdout:
         raise UsageError("--refit trains again with the held-out rows, so it needs a holdout.")
     _check_recipe(config)
@@ -161,7 +194,7 @@ def train(
         read_test=partial(_read_test, tests, options, reporter) if tests else None,
         progress=reporter,
     )
-    model = _succeeding(replace(model, name=name, config=config, origin=origin), path, reporter)
+    model = carry_rule_over(replace(model, name=name, config=config, origin=origin), path, reporter)
     _comment_on(model, reporter)
     return replace(save_model(model, path), warnings=reporter.warnings)
 
@@ -224,35 +257,6 @@ def _read_test(
         return RowReader(table, card.schema, labelled=True).read_examples(progress)[0]
 
 
-def _succeeding(model: Model, path: Path, progress: Progress) -> Model:
-    """Says that an earlier model is replaced, and asks its decision of the new one."""
-    if not path.exists():
-        return model
-    progress(Note(f"This replaces the earlier model {quoted(model.name)}."))
-    try:
-        earlier = load_model(path)
-    except PeopleError:
-        return model
-    if earlier.rule is None:
-        return model
-    target = model.card.schema.target
-    try:
-        if not isinstance(target, Classification) or earlier.target != model.target:
-            raise DataError("The new model predicts something else.")
-        rule = checked_rule(target, earlier.rule)
-        if model.config.positive is not None and rule.positive != target.positive:
-            raise DataError("--positive names the other class.")
-        model = apply_rule(model, rule, model.results("validation"))
-    except PeopleError as error:
-        cause = error.args[0].replace('--positive "', '"').replace('--cost "', '"')
-        text = f"The earlier model's decision was not applied, and is lost. {cause}"
-        progress(Note(text, warning=True))
-        return model
-    rule_now = model.card.schema.target.describe_rule()
-    progress(Note(f"The earlier model's decision was applied to this one. {rule_now}"))
-    return model
-
-
 def _comment_on(model: Model, progress: Progress) -> None:
     target, test = model.card.schema.target, model.results("test")
     if test is not None:
@@ -262,112 +266,3 @@ def _comment_on(model: Model, progress: Progress) -> None:
         chosen = model.config.positive is not None
         for note in class_notes(target, model.results("validation") or test, model.name, chosen):
             progress(note)
-
-
-@installed_packages()
-def decide(
-    model: Model | StrPath,
-    *,
-    positive: object = None,
-    threshold: float | None = None,
-    top: float | None = None,
-    recall: float | None = None,
-    costs: Mapping[Any, float] | None = None,
-    data: Data | None = None,
-    options: ReadOptions | None = None,
-    home: StrPath | None = None,
-    progress: Progress | None = None,
-) -> Decision:
-    """Store a decision rule in a model's file, or with no rule, list the choices.
-
-    Args:
-        model: A saved `Model`, its name, or its path.
-        positive: Of two classes, the one to flag.
-        threshold: Flag a row from this probability up.
-        top: Flag this share of the rows.
-        recall: Find this share of the positive rows.
-        costs: For each class named, what missing it costs. Any other mistake costs 1.
-        data: The rows on which to set `top` or `recall`. By default, the validation rows.
-        options: How to read `data`, if that is in doubt.
-        home: The folder that holds models/ and exports/.
-        progress: Receives events. Without it, warnings go to `warnings.warn`.
-    """
-    model, reporter = open_model(model, home), Reporter(progress)
-    target = model.card.schema.target
-    if not isinstance(target, Classification):
-        target.require_two_classes("A decision rule")
-    if costs is not None and not isinstance(costs, Mapping):
-        raise UsageError('--cost takes a dictionary, such as {"bad": 10}.')
-    asked = Rule(
-        positive=None if positive is None else str(positive),
-        threshold=threshold,
-        top=top,
-        recall=recall,
-        costs=dict(costs) if costs else None,
-    )
-    rule = checked_rule(target, asked)
-    results, source = _decision_rows(model, sources_of(data), options or ReadOptions(), reporter)
-    saved = rule != Rule(positive=rule.positive)
-    if saved:
-        if model.path is None:
-            raise UsageError("Only a saved model can store a rule.")
-        model = save_model(apply_rule(model, rule, results), model.path)
-    target = model.card.schema.target
-    assert isinstance(target, Classification)
-    ruled, cuts = target, None
-    if target.positive is not None and results is not None:
-        if rule.positive != target.positive:  # The same rule, seen from the other class.
-            target = target.with_positive(rule.positive).with_threshold(1 - target.threshold)
-        cuts = Cuts(target, results)
-    at = target.positive_index
-    if at is not None and target.shares and target.shares[at] > 0.6 and not (saved and costs):
-        text = (
-            f"This flags {quoted(target.classes[at])}, the common class. To flag the rarer one, "
-            f"give --positive {quoted(target.classes[1 - at])}."
-        )
-        reporter(Note(text, warning=positive is None))
-    if cuts and saved:
-        for note in cuts.doubts(rule, target.threshold):
-            reporter(note)
-    return Decision(
-        name=model.name,
-        positive=target.positive,
-        threshold=None if target.positive is None else target.threshold,
-        costs=target.costs or None,
-        rule=ruled.describe_rule(),
-        saved=saved,
-        source=source if cuts else None,
-        current=cuts.at(target.threshold) if cuts else None,
-        choices=cuts.choices() if cuts else [],
-        warnings=reporter.warnings,
-    )
-
-
-def _decision_rows(
-    model: Model, data: Sequence[Source], options: ReadOptions, progress: Progress
-) -> tuple[Results | None, str]:
-    """Validation rows, or those of `data`; never test rows."""
-    origin, validation = model.origin, model.results("validation")
-    is_own = bool(data and origin and are_same(data, origin.data))
-    if not data or (is_own and validation):
-        if is_own:
-            progress(Note("These are the model's own rows, so its validation rows are used."))
-        return validation, f"{len(validation or ()):,} validation rows"
-    predictor, target = Predictor(model), model.card.schema.target
-    if is_own:
-        text = "The model was trained on these rows, so the rule may not hold on new ones."
-        progress(Note(text, warning=True))
-        evidence = gather_evidence(predictor, data, "train", options=options, progress=progress)
-        return evidence.results, f"{len(evidence.results):,} {evidence.source}"
-    tested = (origin.test or origin.data) if origin and model.run.test_rows else []
-    if ({file.digest for file in tested} - {None}) & set(map(digest_of, data)):
-        raise UsageError(
-            "These hold the model's test rows, and a rule set on them would flatter its figures. "
-            "Give other rows, or leave --data out."
-        )
-    with model.card.open(data, options) as table:
-        # Rows with no targets are enough to say how many are flagged.
-        reader = RowReader(table, model.card.schema, labelled=table.header.has(target.name))
-        examples = reader.read_examples(progress, or_unlabelled=True)[0]
-    results = Results(examples.targets, predictor.outputs(examples.rows), examples.weights)
-    return results, f"{len(results):,} rows of {label_of(data)}"

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from peoplecli import __version__
-from peoplecli.cli import evaluation, models, predict, scoring, training
+from peoplecli.cli import decisions, evaluation, models, predict, reporting, scoring, training
 from peoplecli.cli.exits import with_exits
 from peoplecli.cli.options import HOME_HELP
 from peoplecli.messages import ON_COMMAND_LINE
@@ -71,7 +71,7 @@ app.command("evaluate", hidden=True)(with_exits(evaluation.evaluate))
 _add(
     app,
     "decide",
-    training.decide,
+    decisions.decide,
     "decide loans --positive bad",
     "decide loans --positive bad --top 0.05",
     "decide loans --positive bad --cost bad=10",
@@ -100,6 +100,6 @@ _add(
     "compare churn churn2 --data last_month.csv",
     "compare gender",
 )
-_add(app, "report", evaluation.report, "report churn -o churn.html")
+_add(app, "report", reporting.report, "report churn -o churn.html")
 _add(app, "info", models.info, "info", "info churn")
 _add(app, "sample", models.sample, "sample --rows 1000 -o rows.txt")

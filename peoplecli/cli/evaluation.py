@@ -1,8 +1,7 @@
-"""`people eval`, `people compare` and `people report`."""
+"""`people eval` and `people compare`."""
 
 import itertools
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast, get_args
 
 import typer
@@ -205,37 +204,3 @@ def _show_comparison(result: "peoplecli.Comparison") -> None:
         say("")
     test = "Corrected resampled t-test" if result.folds else "Paired t-test"
     say(f"{test}, adjusted for {len(result.pairs)} tests.", "dim")
-
-
-@shared.with_flags(reading=shared.READING_FLAGS)
-def report(
-    name: shared.Name,
-    *,
-    output: Annotated[
-        Path | None,
-        typer.Option("-o", "--output", metavar="FILE.html", help="By default, NAME.html here."),
-    ] = None,
-    data: Annotated[
-        list[str] | None, option("FILE", "Labelled rows; by default, the test rows. Repeatable.")
-    ] = None,
-    by: Annotated[
-        list[str] | None,
-        option("COLUMN", "Group by this column; by default, the most important. Repeatable."),
-    ] = None,
-    threshold: shared.Threshold = None,
-    home: shared.HomeFolder = None,
-    reading: Flags,
-) -> None:
-    """Write one self-contained HTML page about a model."""
-    with shown_progress() as progress:
-        path = peoplecli.report(
-            name,
-            output,
-            data=list(data) if data else None,
-            by=by or (),
-            threshold=threshold,
-            options=peoplecli.ReadOptions(**reading),
-            home=home,
-            progress=progress,
-        )
-    say(f"Wrote {path}.", "green")

@@ -10,7 +10,8 @@ from typing import Annotated, Any, get_args
 import typer
 
 import peoplecli
-from peoplecli.config import DateOrder, TaskName, allowed_cores
+from peoplecli.config import DateOrder, TaskName
+from peoplecli.cores import allowed_cores
 from peoplecli.errors import ModelError
 from peoplecli.home import Home
 
@@ -101,6 +102,28 @@ COLUMN_FLAGS = {
         str | None, option("COLUMN", "Test on whole groups, such as customers.", SPLITS)
     ],
     "unique": Annotated[bool | None, switch("--unique", "Drop copies of a row first.", SPLITS)],
+}
+KNOWLEDGE = "What to predict, and what you know"
+OBJECTIVE_FLAGS = {
+    "quantile": Annotated[
+        float | None, option("Q", "Predict this quantile, such as 0.9, not the mean.", KNOWLEDGE)
+    ],
+    "exposure": Annotated[
+        str | None,
+        option("COLUMN", "The target is proportional to it, as to years insured.", KNOWLEDGE),
+    ],
+    "increasing": Annotated[
+        list[str] | None,
+        option("COLUMN", "More of it never lowers the prediction. Repeatable.", KNOWLEDGE),
+    ],
+    "decreasing": Annotated[
+        list[str] | None,
+        option("COLUMN", "More of it never raises the prediction. Repeatable.", KNOWLEDGE),
+    ],
+    "series": Annotated[
+        list[str] | None,
+        option("COLUMN", "Names each series in time, such as a shop. Repeatable.", KNOWLEDGE),
+    ],
 }
 READING_FLAGS = {
     "separator": Annotated[

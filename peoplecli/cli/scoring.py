@@ -12,7 +12,8 @@ from peoplecli.cli.exits import Terminated
 from peoplecli.cli.options import Flags, one_of, option, switch
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import print_json, say, show, table
-from peoplecli.config import EngineName, OnError, allowed_cores
+from peoplecli.config import EngineName, OnError
+from peoplecli.cores import allowed_cores
 from peoplecli.errors import UsageError
 from peoplecli.messages import counted, percent, shortened
 

@@ -64,6 +64,8 @@ class Metrics:
     rmse: float | None = None
     r2: float | None = None
     bias: float | None = None
+    loss_value: float | None = None
+    share_below: float | None = None
     baseline_prediction: float | None = None
     baseline_mae: float | None = None
     baseline_rmse: float | None = None

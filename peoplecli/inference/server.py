@@ -17,7 +17,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from peoplecli import limits
-from peoplecli.config import allowed_cores, whole_number
+from peoplecli.config import whole_number
+from peoplecli.cores import allowed_cores
 from peoplecli.errors import PeopleError, RecordError, UsageError
 from peoplecli.events import Note, Progress, silent
 from peoplecli.inference.openapi import describe_service

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from peoplecli.arrays import Array, Floats, Integers
-from peoplecli.config import Config, LossName, TaskName
+from peoplecli.config import Config, TaskName
 from peoplecli.events import Epoch
 from peoplecli.home import Home
 from peoplecli.model.card import Card
@@ -24,7 +24,7 @@ class Run:
     would equal a training row by chance alone. `tested_prior` is the target's before any refit.
     """
 
-    loss: LossName
+    loss: str
     epochs: int
     best_epoch: int | None
     history: list[Epoch]
@@ -51,6 +51,7 @@ class Results:
     """A model's outputs on rows with known targets: all that its figures are made from.
 
     `repeated` is 1 for a copy of a training row, 0 for any other row, and NaN where unknown.
+    `exposures`, `times` and `series` (a code for each series) are there if the model has them.
     """
 
     targets: Array
@@ -58,6 +59,9 @@ class Results:
     weights: Floats | None = None
     groups: Integers | None = None
     repeated: Floats | None = None
+    exposures: Floats | None = None
+    times: Floats | None = None
+    series: Integers | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -81,6 +85,7 @@ class Model:
         name: The name it is saved under.
         path: Its file, or None while it is only in memory.
         fit_seconds: The time from a table in memory to a fitted network. Only `train` knows it.
+        trained: When, in UTC and ISO 8601. Files of formats 1 and 2 do not say.
         warnings: What `train` warned of; after `load`, the warnings that bear on its figures.
 
     The fields from `card` on are internal. docs/formats.md describes them.
@@ -89,6 +94,7 @@ class Model:
     name: str = "model"
     path: Path | None = None
     fit_seconds: float | None = None
+    trained: str | None = None
     warnings: list[str] = field(default_factory=list)
 
     card: Card = field(repr=False)

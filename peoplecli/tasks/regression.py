@@ -13,6 +13,7 @@ from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.config import LossName, TaskName
 from peoplecli.errors import DataError, UsageError
 from peoplecli.messages import amount, quoted
+from peoplecli.objectives import Objective, objective_named
 from peoplecli.tables.cells import as_text, is_missing
 from peoplecli.tables.table import Fault, Table
 from peoplecli.tasks.conformal import Calibration
@@ -23,23 +24,51 @@ _STRATA = 10
 
 
 class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"):
-    """`mean` and `scale`, the standard deviation, are those of the training rows."""
+    """A numeric target, and the objective that it is predicted under.
+
+    `mean` and `scale`, the standard deviation, are those of the training rows, and `low` and
+    `high` are bounds that all of them kept. `constant` is the one prediction with the least loss
+    on them, or under an exposure the one rate; where it is None, the mean is.
+    """
 
     name: str
     mean: float = 0.0
     scale: float = 1.0
     decimal_comma: bool = False
+    loss: str = "mse"
+    quantile: float | None = None
+    low: float | None = None
+    high: float | None = None
+    constant: float | None = None
 
     task: ClassVar[TaskName] = "regression"
-    losses: ClassVar[tuple[LossName, ...]] = ("mse",)
-    main_metric: ClassVar[str] = "rmse"
-    compared_metrics: ClassVar[tuple[str, ...]] = ("mae", "rmse")
     n_outputs: ClassVar[int] = 2
     classes: ClassVar[list[str]] = []
     positive: ClassVar[None] = None
 
+    @property
+    def objective(self) -> Objective:
+        return objective_named(self.loss, self.quantile)
+
+    @property
+    def losses(self) -> tuple[LossName, ...]:
+        return ("mse",)
+
+    @property
+    def main_metric(self) -> str:
+        return "rmse" if self.loss == "mse" else "loss_value"
+
+    @property
+    def compared_metrics(self) -> tuple[str, ...]:
+        return ("mae", "rmse")
+
+    def with_objective(self, loss: str | None, quantile: float | None) -> Self:
+        name = objective_named(loss or self.loss, quantile).name
+        return replace(self, loss=name, quantile=quantile)
+
     def describe(self) -> str:
-        return f"a number with mean {amount(self.mean)} and spread {amount(self.scale, 3)}"
+        number = f"a number with mean {amount(self.mean)} and spread {amount(self.scale, 3)}"
+        return number if self.quantile is None else f"the {self.quantile:g} quantile of {number}"
 
     # From cells to targets.
 
@@ -59,7 +88,7 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         n_strata = min(_STRATA, max(len(targets) // 10, 1))
         return np.argsort(np.argsort(targets, kind="stable")) * n_strata // len(targets)
 
-    def fit(self, targets: Array, weights: Floats | None) -> Self:
+    def fit(self, targets: Array, weights: Floats | None, exposures: Floats | None = None) -> Self:
         mean = float(np.average(targets, weights=weights))
         if not np.ptp(targets if weights is None else targets[weights > 0]):
             raise DataError(
@@ -68,15 +97,28 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
             )
         size = np.abs(targets - mean).max()  # Squares of tiny values would vanish.
         variance = np.average(np.square((targets - mean) / size), weights=weights)
-        return replace(self, mean=mean, scale=float(size * np.sqrt(variance)))
+        rows = targets, weights
+        if exposures is not None:
+            rows = self.objective.as_rates(targets, weights, exposures)
+        low = 0.0 if targets.min() >= 0 else None
+        # A bound of 1 would keep a prediction from growing with its exposure.
+        is_share = low == 0 and targets.max() <= 1 and exposures is None
+        return replace(
+            self,
+            mean=mean,
+            scale=float(size * np.sqrt(variance)),
+            low=low,
+            high=1.0 if is_share else 0.0 if targets.max() <= 0 else None,
+            constant=self.objective.best_constant(*rows),
+        )
 
     @property
     def prior(self) -> list[float]:
         """The best answer that looks at no row, on which baselines rest."""
-        return [self.mean]
+        return [self.mean, self.mean if self.constant is None else self.constant]
 
     def with_prior(self, prior: list[float]) -> Self:
-        return replace(self, mean=prior[0])
+        return replace(self, mean=prior[0], constant=prior[-1])
 
     # A regression has no decision rule.
 
@@ -103,26 +145,31 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         """How many times its likely error an interval reaches to each side of a prediction."""
         return np.array([calibration.quantile(coverage)])
 
+    def _interval(self, outputs: Floats, cutoffs: Floats) -> tuple[Floats, Floats]:
+        values, reach = outputs[:, 0], cutoffs * outputs[:, 1]
+        low = -np.inf if self.low is None else self.low
+        high = np.inf if self.high is None else self.high
+        return (values - reach).clip(low, high), (values + reach).clip(low, high)
+
     # From outputs to answers.
 
     def predictions(self, outputs: Floats, cutoffs: Floats | None) -> Predictions:
         values = outputs[:, 0]
-        reach = None if cutoffs is None else cutoffs * outputs[:, 1]
+        low, high = (None, None) if cutoffs is None else self._interval(outputs, cutoffs)
         return Predictions(
             values=values,
             labels=[repr(value) for value in values.tolist()],
             classes=[],
             probabilities=outputs[:, :0],
-            low=None if reach is None else values - reach,
-            high=None if reach is None else values + reach,
+            low=low,
+            high=high,
         )
 
     def columns(self, outputs: Floats, cutoffs: Floats | None) -> dict[str, pl.Series]:
         """What `score` writes."""
         columns = {"prediction": outputs[:, 0]}
         if cutoffs is not None:
-            reach = cutoffs * outputs[:, 1]
-            columns |= {"low": outputs[:, 0] - reach, "high": outputs[:, 0] + reach}
+            columns["low"], columns["high"] = self._interval(outputs, cutoffs)
         return {name: pl.Series(values) for name, values in columns.items()}
 
     def summarise(self, outputs: Floats) -> Floats:
@@ -139,9 +186,17 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
 
     def figures(self, targets: Array, outputs: Floats) -> Callable[[Floats], Figures]:
         """A function from the rows' weights to the metrics, quick enough to bootstrap."""
-        return regression_figures(targets, outputs[:, 0], self.mean, self.scale)
+        usual = regression_figures(targets, outputs[:, 0], self.mean, self.scale)
+        of_rows = {"loss_value": self.objective.losses(targets, outputs[:, 0])}
+        if self.quantile is not None:
+            of_rows["share_below"] = targets <= outputs[:, 0]
+        return lambda weights: (
+            usual(weights)
+            | {name: float(np.average(values, weights=weights)) for name, values in of_rows.items()}
+        )
 
     def row_figures(self, targets: Array, outputs: Floats) -> dict[str, Floats]:
         """The metrics on which models are compared, for each row. `rmse` is before its root."""
         errors = targets - outputs[:, 0]
-        return {"mae": np.abs(errors), "rmse": np.square(errors)}
+        losses = self.objective.losses(targets, outputs[:, 0])
+        return {"mae": np.abs(errors), "rmse": np.square(errors), "loss_value": losses}

@@ -6,14 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from peoplecli.config import Config, allowed_cores
+from peoplecli.config import Config
+from peoplecli.cores import allowed_cores
 from peoplecli.errors import DataError
 from peoplecli.evaluation.comparison import Candidate, Comparison, compare_folds
 from peoplecli.events import Advance, Note, Progress
+from peoplecli.inspection import diagnostics
 from peoplecli.messages import percent
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.schema import Schema
-from peoplecli.training import diagnostics
 from peoplecli.training.fit import fit
 from peoplecli.training.pool import process_pool
 from peoplecli.training.splits import Split, Splitter

@@ -11,6 +11,7 @@ from peoplecli.arrays import Floats, Integers
 from peoplecli.config import Config
 from peoplecli.errors import UsageError
 from peoplecli.events import ColumnsFound, Epoch, Event, Note, Progress, silent
+from peoplecli.inspection import diagnostics
 from peoplecli.messages import counted, quoted
 from peoplecli.model.card import Card
 from peoplecli.model.file import with_fingerprint
@@ -21,7 +22,6 @@ from peoplecli.schema.columns import NumberColumn
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
-from peoplecli.training import diagnostics
 from peoplecli.training.loop import fit_network
 from peoplecli.training.splits import Split, Splitter
 
@@ -131,11 +131,7 @@ def _announce(
 ) -> None:
     progress(ColumnsFound(schema.describe()))
     progress(Note(f"Predicting {quoted(schema.target.name)}: {schema.target.describe()}."))
-    for note in (
-        *diagnostics.leak_notes(schema, training),
-        *diagnostics.absence_notes(schema, training, test),
-        *diagnostics.split_notes(dataset, config),
-    ):
+    for note in diagnostics.training_notes(dataset, schema, training, test, config):
         progress(note)
     method = f"{config.network} ({config.loss}, {config.recipe})"
     rows = f"{counted(len(training), 'row')}, with {len(test):,} kept for testing"

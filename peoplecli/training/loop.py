@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from peoplecli.arrays import Array, Floats, Integers
-from peoplecli.config import Config, allowed_cores
+from peoplecli.config import Config
+from peoplecli.cores import allowed_cores
 from peoplecli.errors import ModelError
 from peoplecli.events import Advance, Epoch, Progress
 from peoplecli.networks.architecture import Architecture

@@ -157,3 +157,12 @@ def class_notes(
             f"To choose a rule that finds such rows, run: people decide {name}"
         )
         yield Note(text, warning=True)
+
+
+def training_notes(
+    dataset: Dataset, schema: Schema, training: Examples, test: Examples, config: Config
+) -> Iterator[Note]:
+    """All that a fit has to say of its rows before it starts."""
+    yield from leak_notes(schema, training)
+    yield from absence_notes(schema, training, test)
+    yield from split_notes(dataset, config)

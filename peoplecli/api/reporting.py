@@ -1,0 +1,59 @@
+"""`report` and `effects`: the functions that show what a model learnt."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from peoplecli.api import Data, sources_of
+from peoplecli.config import (
+    column_names,
+)
+from peoplecli.errors import UsageError, installed_packages
+from peoplecli.events import Progress, Reporter
+from peoplecli.files import check_destination, write_bytes
+from peoplecli.home import StrPath
+from peoplecli.model.file import open_model
+from peoplecli.model.model import Model
+from peoplecli.tables.options import ReadOptions
+
+
+@installed_packages()
+def report(
+    model: Model | StrPath,
+    output: StrPath | None = None,
+    *,
+    data: Data | None = None,
+    by: Sequence[str] = (),
+    threshold: float | None = None,
+    options: ReadOptions | None = None,
+    home: StrPath | None = None,
+    progress: Progress | None = None,
+) -> Path:
+    """Write one self-contained HTML page about a model, warnings included, and return its path.
+
+    Args:
+        model: A `Model`, its name or its path.
+        output: The .html file. By default, NAME.html in the current folder.
+        data: Labelled rows to report on. By default, the test rows.
+        by: Columns to group by. By default, the most important ones.
+        threshold: Of two classes, overrides the stored rule.
+        options: How to read `data`, if that is in doubt.
+        home: The folder that holds models/ and exports/.
+        progress: Receives events. Without it, warnings go to `warnings.warn`.
+    """
+    from peoplecli.reporting.page import render_report
+
+    model = open_model(model, home)
+    path = Path(f"{model.name}.html" if output is None else output)
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"A report's name ends in .html, and {path} does not.")
+    check_destination(path)
+    page = render_report(
+        model,
+        sources_of(data),
+        by=column_names(by),
+        threshold=threshold,
+        options=options or ReadOptions(),
+        progress=Reporter(progress),
+    )
+    write_bytes(path, page.encode())
+    return path

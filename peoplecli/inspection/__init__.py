@@ -1,0 +1,1 @@
+"""Checks of a table, which `inspect` reports and `train` warns of. Nothing here imports torch."""
