@@ -11,7 +11,7 @@ from peoplecli.messages import quoted, suggestion
 
 TaskName = Literal["classification", "regression"]
 NetworkName = Literal["transformer", "mlp", "linear", "ensemble"]
-LossName = Literal["cross-entropy", "mse", "poisson", "tweedie"]
+LossName = Literal["cross-entropy", "mse", "mae", "poisson", "tweedie"]
 RecipeName = Literal["fast", "classic"]
 SplitName = Literal["train", "test"]
 EngineName = Literal["onnx", "torch"]
