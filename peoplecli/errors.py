@@ -3,14 +3,29 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from peoplecli.messages import for_caller
+from peoplecli.messages import split_hint, with_hint, worded
 
 
 class PeopleError(Exception):
-    """Something the user can put right. The message gives the place and the next step."""
+    """Something the user can put right. As text, it is its `cause` followed by its `hint`."""
+
+    def __init__(self, cause: object = "", *details: object, hint: str = "") -> None:
+        # Not yet worded for a front end, so this is the form to build another message from.
+        self.message = with_hint(str(cause), hint)
+        super().__init__(worded(self.message, "command line"), *details)
+
+    @property
+    def cause(self) -> str:
+        """What is wrong, and where."""
+        return worded(split_hint(self.message)[0])
+
+    @property
+    def hint(self) -> str:
+        """What to do about it. Empty where the cause says all."""
+        return worded(split_hint(self.message)[1])
 
     def __str__(self) -> str:
-        return for_caller(super().__str__())
+        return worded(self.message)
 
 
 class DataError(PeopleError):
@@ -22,10 +37,15 @@ class RecordError(DataError):
 
     def __init__(self, message: str, position: int, column: str | None, cause: str) -> None:
         super().__init__(message)
-        self.position, self.column, self.cause = position, column, cause
+        self.position, self.column, self._cause = position, column, cause
+
+    @property
+    def cause(self) -> str:
+        """The message without the record's place."""
+        return worded(self._cause)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.args[0], self.position, self.column, self.cause)
+        return type(self), (self.message, self.position, self.column, self._cause)
 
 
 class ModelError(PeopleError):

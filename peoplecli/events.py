@@ -3,10 +3,10 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass, replace
 
 from peoplecli.errors import PeopleWarning
-from peoplecli.messages import for_caller, quoted
+from peoplecli.messages import FRONT_END, quoted, with_hint, worded
 
 
 @dataclass(frozen=True)
@@ -16,13 +16,20 @@ class Event:
 
 @dataclass(frozen=True)
 class Note(Event):
-    """A sentence for the user. A `warning` bears on whether a result can be trusted."""
+    """A sentence for the user. A `warning` bears on whether a result can be trusted.
+
+    A `hint`, which says what to do about it, becomes the end of `text`.
+    """
 
     text: str
     warning: bool = False
+    hint: InitVar[str] = ""
+
+    def __post_init__(self, hint: str) -> None:
+        object.__setattr__(self, "text", with_hint(self.text, hint))
 
     def __str__(self) -> str:
-        return self.text
+        return worded(self.text)
 
 
 @dataclass(frozen=True)
@@ -77,24 +84,28 @@ def silent(event: Event) -> None:
 class Reporter:
     """Hands events to the caller's callback, or without one, warnings to `warnings.warn`.
 
-    Either way it keeps the warnings, for the result.
+    Either way it words them for the caller's front end, and keeps the warnings for the result.
     """
 
     def __init__(self, callback: Progress | None) -> None:
         self.warnings: list[str] = []
         self._callback = callback
+        self._front_end = FRONT_END.get()  # Events may come from other threads.
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Note):
-            event = Note(for_caller(event.text), event.warning)
+            event = Note(worded(event.text, self._front_end), event.warning)
             if event.warning:
                 self._warn(event.text)
         elif isinstance(event, ColumnsFound):
+            event = ColumnsFound(
+                [replace(c, detail=worded(c.detail, self._front_end)) for c in event.columns]
+            )
             dropped = [c for c in event.columns if c.kind == "left out" and not c.asked]
             if dropped:
                 reasons = ", ".join(f"{quoted(c.name)} ({c.detail})" for c in dropped[:20])
                 more = f" and {len(dropped) - 20:,} more" if len(dropped) > 20 else ""
-                self._warn(for_caller(f"Left out {reasons}{more}."))
+                self._warn(f"Left out {reasons}{more}.")
         if self._callback:
             self._callback(event)
 

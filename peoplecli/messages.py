@@ -1,32 +1,29 @@
-"""How messages write users' text, figures and options. Text never acts on a terminal."""
+"""How messages write users' text, figures, options and hints. Text never acts on a terminal.
+
+A message is a plain string, so it can be joined, pickled and stored. `option` and `with_hint` put
+marks in it, and `worded` turns those into a front end's own words just before it is shown. A mark
+is made of NUL characters, which no path holds and which `quoted` spells out in users' text.
+"""
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Literal
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST_VALUE = 60
 _LONGEST_LIST = 5
 UNDEFINED = "n/a"
 
-# Messages are written with the command's flags. A Python caller sees arguments instead.
-ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
-_QUOTED = r'"[^"\n]*"'
-_CHOICE = r"dmy|mdy|skip|torch|train|test|classic|ensemble|mlp|mse|classification|regression"
-_FLAG = re.compile(
-    rf"{_QUOTED}|(?<![\w./-])(?P<flag>--[a-z][a-z-]*|-o)(?![\w/])"
-    rf"(?: (?:(?P<value>{_QUOTED}|\d+(?:\.\d+)?|[A-Z][A-Z,=]*\b/?)|(?P<choice>{_CHOICE})\b))?"
-)
+FrontEnd = Literal["command line", "python", "http"]
+FRONT_END: ContextVar[FrontEnd] = ContextVar("front_end", default="python")
+HTTP_PARAMETERS = ("reasons", "coverage")
+_FLAGS = {"output": "-o", "costs": "--cost"}
 _READ_OPTIONS = "separator decimal encoding columns missing date_order sheet skip_rows"
-_SWITCHES = "unique refit keep_all skip_existing fail_on_drift"
-_ARGUMENTS = {
-    "o": "output={}",
-    "cost": "costs={}",
-    "no_escape": "escape=False",
-    **{name: f"ReadOptions({name}={{}})" for name in _READ_OPTIONS.split()},
-    **{name: f"{name}=True" for name in _SWITCHES.split()},
-}
+_OPTION = re.compile(r"\0<(?P<name>\w+)\0(?P<kind>\w*)\0(?P<value>[^\0]*)\0>")
+_HINT = re.compile(r"\0\((.*?)\0\)", re.DOTALL)
 
 
 def printable(text: str) -> str:
@@ -62,20 +59,6 @@ def suggestion(text: str, choices: Iterable[str]) -> str:
     return f"Choose from {listed(by_case.values())}."
 
 
-def for_caller(message: str) -> str:
-    """Outside the command line, `--holdout 0.2` becomes `holdout=0.2`. Quoted text is kept."""
-    return message if ON_COMMAND_LINE.get() else _FLAG.sub(_as_argument, message)
-
-
-def _as_argument(found: re.Match[str]) -> str:
-    if not found["flag"]:
-        return found[0]
-    name = found["flag"].lstrip("-").replace("-", "_")
-    value = found["value"] or (f'"{found["choice"]}"' if found["choice"] else "")
-    argument = _ARGUMENTS.get(name, f"{name}={{}}").format(value)
-    return argument.replace("=)", "=...)").removesuffix("=")
-
-
 def percent(share: float | None) -> str:
     return UNDEFINED if share is None else f"{share:.1%}"
 
@@ -91,3 +74,96 @@ def amount(value: float | None, digits: int = 6) -> str:
     return (
         f"{value:,.0f}" if 10 ** min(digits - 1, 4) <= abs(value) < 1e15 else f"{value:z.{digits}g}"
     )
+
+
+def option(
+    name: str, value: str | float | None = None, *, choice: str = "", metavar: str = ""
+) -> str:
+    """A mark that names an option in a message, by its Python name.
+
+    Written as                           Command line         Python
+    option("holdout")                    --holdout            holdout
+    option("holdout", 0.2)               --holdout 0.2        holdout=0.2
+    option("ignore", column)             --ignore "id"        ignore="id"
+    option("unique", True)               --unique             unique=True
+    option("escape", False)              --no-escape          escape=False
+    option("task", choice="regression")  --task regression    task="regression"
+    option("data", metavar="FILE")       --data FILE          data=FILE
+    """
+    if isinstance(value, bool):
+        kind, text = "switch", str(value)
+    elif value is not None:
+        kind, text = "value", quoted(value) if isinstance(value, str) else str(value)
+    else:
+        kind, text = "choice" if choice else "value", printable(choice or metavar)
+    return f"\0<{name}\0{kind}\0{text}\0>"
+
+
+def with_hint(cause: str, hint: str) -> str:
+    """A message of what is wrong, then what to do about it. An empty hint adds nothing."""
+    return f"{cause}\0( {_HINT.sub(lambda inner: inner[1], hint).strip()}\0)" if hint else cause
+
+
+def split_hint(message: str) -> tuple[str, str]:
+    """The cause and the hint of a message, with their options still to be worded."""
+    return _HINT.sub("", message), "".join(_HINT.findall(message)).strip()
+
+
+def worded(message: str, front_end: FrontEnd | None = None) -> str:
+    """A message as the user of a front end reads it. The default is the one that is running."""
+    front_end = front_end or FRONT_END.get()
+    message = _reword_bare_flags(message, front_end)
+    message = _HINT.sub(lambda hint: hint[1] if _can_follow(hint[1], front_end) else "", message)
+    return _OPTION.sub(lambda mark: _spell_option(front_end, *mark.groups()), message)
+
+
+@contextmanager
+def wording_for(front_end: FrontEnd) -> Iterator[None]:
+    """Word this thread's errors and notes for a front end."""
+    token = FRONT_END.set(front_end)
+    try:
+        yield
+    finally:
+        FRONT_END.reset(token)
+
+
+def _can_follow(hint: str, front_end: FrontEnd) -> bool:
+    return front_end != "http" or all(m["name"] in HTTP_PARAMETERS for m in _OPTION.finditer(hint))
+
+
+def _spell_option(front_end: FrontEnd, name: str, kind: str, value: str) -> str:
+    if front_end == "command line":
+        flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
+        if kind == "switch":
+            return flag if value == "True" else f"--no-{flag[2:]}"
+        return f"{flag} {value}" if value else flag
+    value = f'"{value}"' if kind == "choice" else value
+    if front_end == "python" and name in _READ_OPTIONS.split():
+        return f"ReadOptions({name}={value or '...'})"
+    return f"{name}={value}" if value else name
+
+
+# All that follows serves messages that spell a flag out, where they should call `option`.
+_QUOTED = r'"[^"\n]*"'
+_CHOICE = r"dmy|mdy|skip|torch|train|test|classic|ensemble|mlp|mse|classification|regression"
+_BARE_FLAG = re.compile(
+    rf"{_QUOTED}|(?<![\w./-])(?P<flag>--[a-z][a-z-]*|-o)(?![\w/])"
+    rf"(?: (?:(?P<value>{_QUOTED}|\d+(?:\.\d+)?|[A-Z][A-Z,=]*\b/?)|(?P<choice>{_CHOICE})\b))?"
+)
+_BARE_ADVICE = re.compile(r'\. [^."\0]*--[a-z][^\0]*')
+_SWITCHES = "unique refit keep_all skip_existing fail_on_drift"
+
+
+def _reword_bare_flags(message: str, front_end: FrontEnd) -> str:
+    def mark(found: re.Match[str]) -> str:
+        if not found["flag"]:
+            return found[0]
+        name = found["flag"].lstrip("-").replace("-", "_")
+        name = {"o": "output", "cost": "costs"}.get(name, name)
+        if name == "no_escape" or name in _SWITCHES.split():
+            return option(name.removeprefix("no_"), name != "no_escape")
+        return option(name, choice=found["choice"] or "", metavar=found["value"] or "")
+
+    if front_end == "http":
+        message = _BARE_ADVICE.sub(".", message)
+    return message if front_end == "command line" else _BARE_FLAG.sub(mark, message)

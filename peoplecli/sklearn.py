@@ -105,7 +105,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 dataset = Dataset(read_features(table, config), target, targets, weights)
             self.model_ = fit(dataset, config, progress=reporter)
         except DataError as error:
-            raise _InputError(*error.args) from error
+            raise _InputError(error.message) from error
         self.predictor_ = Predictor(self.model_)
         return self
 
@@ -122,7 +122,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         try:
             return self.predictor_.predict(self._frame(X, reset=False), progress=silent)
         except DataError as error:
-            raise _InputError(*error.args) from error
+            raise _InputError(error.message) from error
 
     def _frame(self, X: Any, *, reset: bool) -> Any:
         """A frame under the names that the fit used. As in scikit-learn, columns go by position."""

@@ -1,7 +1,6 @@
 """The `people` command and its subcommands."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from peoplecli import __version__
 from peoplecli.cli import decisions, evaluation, models, predict, reporting, scoring, training
 from peoplecli.cli.exits import with_exits
 from peoplecli.cli.options import HOME_HELP
-from peoplecli.messages import ON_COMMAND_LINE
+from peoplecli.messages import wording_for
 
 
 def _examples(*commands: str) -> str:
@@ -51,7 +50,7 @@ def _main(
     ] = False,
 ) -> None:
     """Train a model on a table, export it as one ONNX file, and score huge files with it."""
-    context.call_on_close(partial(ON_COMMAND_LINE.reset, ON_COMMAND_LINE.set(True)))
+    context.with_resource(wording_for("command line"))
 
 
 def _add(parent: typer.Typer, name: str, command: Callable[..., None], *examples: str) -> None:

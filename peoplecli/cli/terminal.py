@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from peoplecli.events import ColumnSummary
-from peoplecli.messages import percent, printable
+from peoplecli.messages import percent, printable, worded
 
 _LOG_WIDTH = 80
 _BAR_WIDTH = 30
@@ -31,7 +31,7 @@ def console(*, stderr: bool = False) -> Console:
 
 def say(text: str, style: str = "", *, stderr: bool = False, wrap: bool = False) -> None:
     """One line, so that it can be copied or searched for, unless it is prose to `wrap`."""
-    out, line = console(stderr=stderr), Text(printable(text), style)
+    out, line = console(stderr=stderr), Text(printable(worded(text)), style)
     out.print(_wrapped(line, out, out.width) if wrap else line, soft_wrap=True)
 
 
@@ -142,13 +142,13 @@ def show_cells(cells: Sequence[Sequence[str]], align: str) -> None:
 
 
 def _text(cell: str | Text) -> Text:
-    return cell if isinstance(cell, Text) else Text(printable(cell))
+    return cell if isinstance(cell, Text) else Text(printable(worded(cell)))
 
 
 def columns_table(columns: Sequence[ColumnSummary]) -> Table:
     rows = (
         [
-            Text(printable(cell), "dim" if column.kind == "left out" else "")
+            Text(printable(worded(cell)), "dim" if column.kind == "left out" else "")
             for cell in (
                 column.name or "(no name)",
                 column.kind,

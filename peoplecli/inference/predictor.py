@@ -19,7 +19,7 @@ from peoplecli.inference import reasons as shapley
 from peoplecli.inference import records as recorded
 from peoplecli.inference.engines import Engine, OnnxEngine, no_outputs, saved_export
 from peoplecli.inference.records import Given, Record
-from peoplecli.messages import for_caller, quoted
+from peoplecli.messages import quoted, worded
 from peoplecli.model.export_file import ExportFile
 from peoplecli.model.file import open_model
 from peoplecli.model.model import Model
@@ -264,7 +264,7 @@ class Predictor:
                 note = novelty_note(column, 1, str(given[at][row]), 1)
                 too_early = at < len(outside) and rows.numbers[at, row] < self._low[at, 0]
                 if note.warning or too_early:
-                    by_record.setdefault(row, []).append(for_caller(note.text))
+                    by_record.setdefault(row, []).append(worded(note.text))
         return by_record
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -23,18 +22,17 @@ from peoplecli.errors import PeopleError, RecordError, UsageError
 from peoplecli.events import Note, Progress, silent
 from peoplecli.inference.openapi import describe_service
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import quoted
+from peoplecli.messages import quoted, wording_for
 
 # A body this small is answered in less time than handing it to a thread would take.
 _INLINE_BYTES = 4_096
-# A closing sentence that offers a flag or an argument, neither of which a client can give.
-_ADVICE = re.compile(r'\. [^."]*(?:--[a-z]|ReadOptions\().*')
 _PARAMETERS = {"reasons": int, "coverage": float}
 
 
 def make_app(predictor: Predictor, threshold: float | None) -> Starlette:
     pool, specification = ThreadPoolExecutor(allowed_cores()), describe_service(predictor)
 
+    @wording_for("http")
     def answer(body: bytes, arguments: dict[str, Any]) -> Response:
         given = _decode(body)
         records = given if isinstance(given, list) else [given]
@@ -43,9 +41,7 @@ def make_app(predictor: Predictor, threshold: float | None) -> Starlette:
         found = predictor.predict(records, threshold=threshold, progress=silent, **arguments)
         answers = found.to_records()
         for position, each in enumerate(answers):
-            each["warnings"] = [
-                _ADVICE.sub(".", text) for text in found.record_warnings.get(position, ())
-            ]
+            each["warnings"] = found.record_warnings.get(position, [])
         return _json(answers if given is records else answers[0])
 
     async def predict(request: Request) -> Response:
@@ -143,11 +139,11 @@ def _arguments(query: QueryParams) -> dict[str, Any]:
 async def _refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return _json({"error": error.detail}, error.status_code, error.headers)
-    if not isinstance(error, RecordError):
-        return _json({"error": str(error)}, 422)
-    message, cause = (_ADVICE.sub(".", text) for text in (error.args[0], error.cause))
-    place = {"position": error.position, "column": error.column}
-    return _json({"error": message, **place, "cause": cause}, 422)
+    with wording_for("http"):
+        refusal: dict[str, object] = {"error": str(error)}
+        if isinstance(error, RecordError):
+            refusal |= {"position": error.position, "column": error.column, "cause": error.cause}
+    return _json(refusal, 422)
 
 
 def _json(content: object, status: int = 200, headers: Any = None) -> Response:

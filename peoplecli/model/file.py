@@ -15,7 +15,7 @@ from peoplecli.config import Config
 from peoplecli.errors import ModelError, UsageError
 from peoplecli.files import write_bytes
 from peoplecli.home import Home, StrPath
-from peoplecli.messages import for_caller, listed, quoted
+from peoplecli.messages import listed, quoted, worded
 from peoplecli.model import stored
 from peoplecli.model.card import Card
 from peoplecli.model.model import Arrays, Model, Rule, Run
@@ -107,7 +107,7 @@ def load_model(path: Path) -> Model:
         ) from error
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error}.") from error
-    warnings = [for_caller(text) for text in parts.run.warnings]
+    warnings = [worded(text) for text in parts.run.warnings]
     return Model(
         name=path.stem, path=path, warnings=warnings, weights=arrays, extras=extras, **vars(parts)
     )
