@@ -17,7 +17,15 @@ if TYPE_CHECKING:
     from peoplecli.api.decisions import decide
     from peoplecli.api.evaluation import compare, evaluate
     from peoplecli.api.inference import explain, predict, score, serve
-    from peoplecli.api.models import ModelInfo, export_onnx, info, list_models, load, sample
+    from peoplecli.api.models import (
+        ModelInfo,
+        export_onnx,
+        info,
+        list_models,
+        load,
+        promote,
+        sample,
+    )
     from peoplecli.api.reporting import report
     from peoplecli.api.training import train
     from peoplecli.errors import (
@@ -73,6 +81,7 @@ __all__ = [
     "list_models",
     "load",
     "predict",
+    "promote",
     "report",
     "sample",
     "score",
@@ -84,7 +93,7 @@ _NAMES = {
     "api.decisions": "decide",
     "api.evaluation": "compare evaluate",
     "api.inference": "explain predict score serve",
-    "api.models": "ModelInfo export_onnx info list_models load sample",
+    "api.models": "ModelInfo export_onnx info list_models load promote sample",
     "api.reporting": "report",
     "api.training": "train",
     "errors": "DataError ModelError PeopleError PeopleWarning RecordError UsageError",

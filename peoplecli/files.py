@@ -202,6 +202,15 @@ def _place(finished: Path, target: Path, started: float) -> None:
     _remove_abandoned(target, before=min(started, time.time() - _ABANDONED_SECONDS))
 
 
+@contextmanager
+def folder_lock(destination: Path) -> Iterator[None]:
+    """Wait for other writers that lock `destination`'s folder. A lock dies with its process."""
+    from filelock import FileLock
+
+    with _explained(destination), FileLock(destination.with_name(".people.lock")):
+        yield
+
+
 def files_placed() -> int:
     """How many files this process has put in place, so that a stopped run can say if any was."""
     return _files_placed

@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from peoplecli.errors import ModelError
-from peoplecli.messages import quoted
+from peoplecli.errors import ModelError, UsageError
+from peoplecli.messages import option, quoted
 
 StrPath = str | os.PathLike[str]
 
+PREVIOUS = "@previous"
 _NAME = re.compile(r"\w[\w.\- ]{0,59}")
 
 
@@ -24,18 +25,35 @@ class Home:
     def model_path(self, name: str) -> Path:
         return self.folder / "models" / f"{_checked(name)}.safetensors"
 
+    def new_model_path(self, name: str) -> Path:
+        """Where to save a model under this name."""
+        if name.endswith(PREVIOUS):
+            raise UsageError(
+                f"{quoted(name)} is kept for the model that the last replacement displaced.",
+                hint=f"Choose a name without {PREVIOUS}.",
+            )
+        return self.model_path(name)
+
     def export_path(self, name: str) -> Path:
         return self.folder / "exports" / f"{_checked(name)}.onnx"
 
     def model_names(self) -> list[str]:
+        """Sorted, and without the previous ones."""
         paths = (self.folder / "models").glob("*.safetensors")
         return sorted(path.stem for path in paths if _NAME.fullmatch(path.stem))
 
 
+def previous_path(path: Path) -> Path:
+    """Where the model or export that came before this one is kept."""
+    return path.with_stem(path.stem + PREVIOUS)
+
+
 def _checked(name: str) -> str:
-    if not _NAME.fullmatch(name) or name.lower().endswith((".onnx", ".safetensors")):
+    own = name.removesuffix(PREVIOUS)
+    if not _NAME.fullmatch(own) or own.lower().endswith((".onnx", ".safetensors")):
         raise ModelError(
-            f"{quoted(name)} is not a model name. Use up to 60 letters, digits, dots, dashes and "
-            "underscores, with no folder or file extension; --home chooses the folder."
+            f"{quoted(name)} is not a model name.",
+            hint="Use up to 60 letters, digits, dots, dashes and underscores, with no folder or "
+            f"file extension; {option('home')} chooses the folder.",
         )
     return name

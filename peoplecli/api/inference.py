@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from peoplecli.api import Data, sources_of
 from peoplecli.api.models import export_onnx
@@ -14,6 +16,7 @@ from peoplecli.home import StrPath
 from peoplecli.inference.engines import saved_export
 from peoplecli.inference.predictor import Explanation, Predictor
 from peoplecli.inference.records import Record
+from peoplecli.model.file import is_superseded
 from peoplecli.model.model import Model
 from peoplecli.scoring.plan import make_plan
 from peoplecli.scoring.run import ScoringRun
@@ -203,6 +206,13 @@ def _from_current_export(predictor: Predictor, progress: Progress) -> Predictor:
         raise export
     if export:
         return Predictor(export)
+    if is_superseded(model):  # The export's place belongs to the training that is there now.
+        with TemporaryDirectory() as folder:
+            path = Path(folder, f"{model.name}.onnx")
+            return Predictor(export_onnx(model, path, progress=progress).path)
     why = ", from an earlier training or decision" if state == "stale" else ""
     progress(Note(f"{model.export_path} is {state}{why}. Exporting first."))
-    return Predictor(export_onnx(model, progress=progress).path)
+    exported = Predictor(export_onnx(model, progress=progress).path)
+    if exported.card.fingerprint != model.card.fingerprint:
+        raise ModelError(f"{model.path} changed while it was exported.", hint="Try again.")
+    return exported

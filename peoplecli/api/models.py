@@ -1,17 +1,18 @@
-"""`load`, `info`, `export_onnx` and `sample`: the functions about files."""
+"""`load`, `info`, `promote`, `export_onnx` and `sample`: the functions about files."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from peoplecli.config import SampleLayout, TaskName, check_choice, whole_number
-from peoplecli.errors import UsageError, installed_packages
-from peoplecli.events import ColumnSummary, Progress, Reporter
+from peoplecli.errors import ModelError, UsageError, installed_packages
+from peoplecli.events import ColumnSummary, Note, Progress, Reporter
 from peoplecli.exporting.results import Export
 from peoplecli.files import check_destination
 from peoplecli.home import Home, StrPath
 from peoplecli.inference.engines import saved_export
 from peoplecli.inference.predictor import Predictor
-from peoplecli.model.file import open_model
+from peoplecli.messages import option, quoted
+from peoplecli.model.file import copy_model, is_superseded, open_model
 from peoplecli.model.model import Model
 from peoplecli.model.origin import label_of
 from peoplecli.tasks import Classification
@@ -62,7 +63,11 @@ def load(model: StrPath, *, home: StrPath | None = None) -> Model:
 
 
 def list_models(*, home: StrPath | None = None) -> list[str]:
-    """The names of the trained models under `home`, sorted."""
+    """The names of the trained models, sorted, and without the previous ones.
+
+    Args:
+        home: The folder that holds models/ and exports/.
+    """
     return Home.at(home).model_names()
 
 
@@ -114,6 +119,35 @@ def info(model: Model | StrPath, *, home: StrPath | None = None) -> ModelInfo:
 
 
 @installed_packages()
+def promote(
+    model: Model | StrPath,
+    to: str,
+    *,
+    home: StrPath | None = None,
+    progress: Progress | None = None,
+) -> Model:
+    """Make a copy of a model the model `to`, with its decision and any current export.
+
+    The model that it replaces is kept, so `promote("churn@previous", "churn")` rolls back.
+
+    Args:
+        model: A `Model`, its name or its path.
+        to: The name that the copy takes.
+        home: The folder that holds models/ and exports/.
+        progress: Receives events. Without it, warnings go to `warnings.warn`.
+    """
+    check_destination(path := Home.at(home).new_model_path(str(to)))
+    model, reporter = open_model(model, home), Reporter(progress)
+    if model.path and model.path.resolve() == path.resolve() and not is_superseded(model):
+        raise UsageError(f"This is the model {quoted(to)} already.", hint="Name another.")
+    copy = copy_model(model, path)
+    if saved_export(copy)[0] in ("stale", "damaged"):
+        text = f"{copy.export_path} is not the export of the model that is now {quoted(to)}."
+        reporter(Note(text, warning=True, hint=f"Before you ship it, run: people export onnx {to}"))
+    return replace(copy, warnings=reporter.warnings)
+
+
+@installed_packages()
 def export_onnx(
     model: Model | StrPath,
     path: StrPath | None = None,
@@ -135,6 +169,11 @@ def export_onnx(
     destination = model.export_path if path is None else Path(path)
     if destination is None or destination.suffix.lower() != ".onnx":
         raise UsageError(f"An export's name ends in .onnx, and {destination} does not.")
+    if path is None and is_superseded(model) and model.path and model.path.exists():
+        raise ModelError(
+            f"{model.path} holds another training now, so {destination} was left to it.",
+            hint="To export this one, give a path.",
+        )
     check_destination(destination)
     return replace(export_model(model, destination, reporter), warnings=reporter.warnings)
 
@@ -152,6 +191,7 @@ def sample(
     """
     from peoplecli.presets.sample import write_sample
 
-    check_choice("--layout", layout, SampleLayout)
-    rows, seed = whole_number("--rows", rows, least=0), whole_number("--seed", seed, least=0)
+    check_choice(option("layout"), layout, SampleLayout)
+    rows = whole_number(option("rows"), rows, least=0)
+    seed = whole_number(option("seed"), seed, least=0)
     write_sample(rows, seed, layout, None if output == "-" else Path(output))

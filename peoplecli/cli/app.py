@@ -9,6 +9,7 @@ import typer
 from peoplecli import __version__
 from peoplecli.cli import decisions, evaluation, models, predict, reporting, scoring, training
 from peoplecli.cli.exits import with_exits
+from peoplecli.cli.help import Command, Group, stage_of
 from peoplecli.cli.options import HOME_HELP
 from peoplecli.messages import wording_for
 
@@ -19,6 +20,7 @@ def _examples(*commands: str) -> str:
 
 app = typer.Typer(
     name="people",
+    cls=Group,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -28,7 +30,7 @@ app = typer.Typer(
         "score churn new.tsv --keep customerID -o scored.csv",
     ),
 )
-_export = typer.Typer(no_args_is_help=True, help="Write models in a portable format.")
+_export = typer.Typer(cls=Group, no_args_is_help=True, help="Write models in a portable format.")
 
 
 def _show_version(asked: bool) -> None:
@@ -54,7 +56,10 @@ def _main(
 
 
 def _add(parent: typer.Typer, name: str, command: Callable[..., None], *examples: str) -> None:
-    parent.command(name, epilog=_examples(*examples))(with_exits(command))
+    register = parent.command(
+        name, cls=Command, epilog=_examples(*examples), rich_help_panel=stage_of(name)
+    )
+    register(with_exits(command))
 
 
 _add(
@@ -66,7 +71,7 @@ _add(
     "train gender",
 )
 _add(app, "eval", evaluation.evaluate, "eval", "eval churn --by Contract --threshold 0.3")
-app.command("evaluate", hidden=True)(with_exits(evaluation.evaluate))
+app.command("evaluate", cls=Command, hidden=True)(with_exits(evaluation.evaluate))
 _add(
     app,
     "decide",
@@ -82,7 +87,7 @@ _add(
     "predict gender age=30 state=oklahoma income=40000 politics=moderate --explain",
 )
 _add(_export, "onnx", models.export_onnx, "export onnx", "export onnx churn")
-app.add_typer(_export, name="export")
+app.add_typer(_export, name="export", rich_help_panel=stage_of("export"))
 _add(
     app,
     "score",
@@ -101,4 +106,5 @@ _add(
 )
 _add(app, "report", reporting.report, "report churn -o churn.html")
 _add(app, "info", models.info, "info", "info churn")
+_add(app, "promote", models.promote, "promote candidate churn", "promote churn@previous churn")
 _add(app, "sample", models.sample, "sample --rows 1000 -o rows.txt")

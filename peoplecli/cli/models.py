@@ -1,5 +1,6 @@
-"""`people info`, `people export onnx` and `people sample`."""
+"""`people info`, `people promote`, `people export onnx` and `people sample`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from peoplecli.cli.options import one_of, option
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import columns_table, print_json, say, show, show_cells, table
 from peoplecli.config import SampleLayout
+from peoplecli.home import PREVIOUS
 
 _OPERATORS = {
     "standard": "standard ONNX",
@@ -48,6 +50,21 @@ def info(
 
 def _shown(value: object) -> str:
     return ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
+
+
+def promote(
+    name: Annotated[str, shared.model_argument("NAME", "The model to copy, or NAME@previous.")],
+    to: Annotated[str, shared.model_argument("TO", "The name that the copy takes.")],
+    *,
+    home: shared.HomeFolder = None,
+) -> None:
+    """Put a model in service under another name, or roll one back."""
+    replaces = to in peoplecli.list_models(home=home)
+    with shown_progress(live=False) as progress:
+        model = peoplecli.promote(name, to, home=home, progress=progress)
+    say(f"{to} is now a copy of {name}: {model.path}", "green")
+    if replaces:
+        say(f"To undo this, run: people promote {shlex.quote(to + PREVIOUS)} {shlex.quote(to)}")
 
 
 def export_onnx(

@@ -2,7 +2,9 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +14,16 @@ import safetensors
 import safetensors.numpy
 
 from peoplecli.config import Config
-from peoplecli.errors import ModelError, UsageError
+from peoplecli.errors import ModelError, PeopleError, UsageError
 from peoplecli.files import write_bytes
-from peoplecli.home import Home, StrPath
+from peoplecli.home import PREVIOUS, Home, StrPath, previous_path
 from peoplecli.messages import listed, quoted, worded
 from peoplecli.model import stored
 from peoplecli.model.card import Card
+from peoplecli.model.export_file import ExportFile
 from peoplecli.model.model import Arrays, Model, Rule, Run
 from peoplecli.model.origin import Origin
+from peoplecli.model.previous import finish_replacements, locked, replace_keeping_previous
 
 # One key, because safetensors writes several in no fixed order, and one seed should give one file.
 _KEY = "people"
@@ -34,6 +38,7 @@ class _Document:
     run: Run
     origin: Origin | None
     rule: Rule | None = None
+    trained: str | None = None
 
 
 def with_fingerprint(model: Model) -> Model:
@@ -43,15 +48,85 @@ def with_fingerprint(model: Model) -> Model:
     return replace(model, card=msgspec.structs.replace(card, fingerprint=mark))
 
 
+def save_training(model: Model, path: Path) -> Model:
+    """Save a new training with its time, and keep any model that it replaces as NAME@previous."""
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    model, content = _serialised(replace(model, trained=now, name=path.stem, path=path))
+    with locked(path):
+        _replace(path, content)
+    return model
+
+
+def save_decision(model: Model) -> Model:
+    """Rewrite a model's own file, unless another training has replaced it since it was read."""
+    if model.path is None:
+        raise UsageError("Only a saved model can store a rule.")
+    decided, content = _serialised(model)
+    with locked(model.path):
+        if is_superseded(model):
+            raise ModelError(
+                f"{model.path} was replaced or removed after it was read, so nothing was stored.",
+                hint="Decide again, on the model that is there now.",
+            )
+        write_bytes(model.path, content)
+    return decided
+
+
+def copy_model(model: Model, path: Path) -> Model:
+    """Make `path` a copy of a model and of its export, and keep any model that it replaces."""
+    with locked(path):
+        model = _with_stored_rule(model)
+        own_file = None if is_superseded(model) else model.path
+        content = own_file.read_bytes() if own_file else _serialised(model)[1]
+        export = _current_export(model)
+        _replace(path, content)
+        copy = load_model(path)
+        if export and copy.export_path and copy.card.fingerprint == model.card.fingerprint:
+            write_bytes(copy.export_path, export)
+    return copy
+
+
 def save_model(model: Model, path: Path) -> Model:
+    model, content = _serialised(model)
+    write_bytes(path, content)
+    return replace(model, name=path.stem, path=path)
+
+
+def _serialised(model: Model) -> tuple[Model, bytes]:
     model = with_fingerprint(replace(model, card=model.card.without_pooled_names()))
     arrays = model.weights | {_EXTRA + name: array for name, array in model.extras.items()}
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     document = stored.to_json({name: getattr(model, name) for name in _Document.__annotations__})
     document["checksum"] = stored.checksum(document, _blobs(arrays))
     metadata = {_KEY: json.dumps({"format_version": stored.FORMAT_VERSION, **document})}
-    write_bytes(path, safetensors.numpy.save(arrays, metadata=metadata))
-    return replace(model, name=path.stem, path=path)
+    return model, safetensors.numpy.save(arrays, metadata=metadata)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    earlier = _readable(path)
+    if not path.is_file() or (earlier is None and previous_path(path).exists()):
+        write_bytes(path, content)  # A damaged model must not displace a sound one.
+    elif content != path.read_bytes():
+        replace_keeping_previous(path, content)
+        if earlier:
+            _keep_export(earlier)
+
+
+def _keep_export(earlier: Model) -> None:
+    """A rollback then needs no new export. If this fails, the fingerprints still tell."""
+    assert earlier.export_path is not None
+    kept = previous_path(earlier.export_path)
+    with suppress(PeopleError, OSError):
+        export = _current_export(earlier)
+        write_bytes(kept, export) if export else kept.unlink()
+
+
+def _current_export(model: Model) -> bytes | None:
+    with suppress(ModelError):
+        export = model.export_path and ExportFile.read(model.export_path)
+        if export and export.card.fingerprint == model.card.fingerprint:
+            return export.content
+    return None
 
 
 def open_model(model: Model | StrPath, home: StrPath | None) -> Model:
@@ -62,34 +137,62 @@ def open_model(model: Model | StrPath, home: StrPath | None) -> Model:
         raise UsageError(f"Give a Model, a name or a path, not a {type(model).__name__}.")
     name, folder = os.fspath(model), Home.at(home)
     if name.lower().endswith(".onnx"):
-        raise UsageError(f"This needs the model itself, and {name} is an export. Give its name.")
-    if name.endswith(".safetensors"):
-        return load_model(Path(name))
-    if not (path := folder.model_path(name)).exists():
-        others = f" Trained so far: {listed(names)}." if (names := folder.model_names()) else ""
-        raise ModelError(
-            f"{quoted(name)} is not trained yet: no {path}. Run: people train {name}.{others}"
+        raise UsageError(
+            f"This needs the model itself, and {name} is an export.", hint="Give its name."
         )
+    is_path = name.endswith(".safetensors")
+    path = Path(name) if is_path else folder.model_path(name)
+    if path.stem.endswith(PREVIOUS):
+        finish_replacements(path)
+    if not is_path and not path.exists():
+        raise _not_trained(name, folder)
     return load_model(path)
+
+
+def _not_trained(name: str, folder: Home) -> ModelError:
+    own, names = name.removesuffix(PREVIOUS), folder.model_names()
+    if own in names:
+        return ModelError(f"{quoted(own)} has not replaced a model yet, so it has no previous one.")
+    others = f" Trained so far: {listed(names)}." if names else ""
+    return ModelError(
+        f"{quoted(own)} is not trained yet: no {folder.model_path(own)}.",
+        hint=f"Run: people train {own}.{others}",
+    )
+
+
+def is_superseded(model: Model) -> bool:
+    """Whether a saved model's file no longer holds this training."""
+    if model.path is None:
+        return False
+    saved = _readable(model.path)
+    return saved is None or saved.trained != model.trained or not _same_fit(saved, model)
 
 
 def _with_stored_rule(model: Model) -> Model:
     """`decide` changes a model's file, and an object that was loaded earlier must follow it."""
-    if model.path is None:
-        return model
-    try:
-        saved = load_model(model.path)
-    except ModelError:
+    if model.path is None or (saved := _readable(model.path)) is None:
         return model
     if saved.rule == model.rule and saved.card.fingerprint == model.card.fingerprint:
         return model
-    same_training = _blobs(saved.weights) == _blobs(model.weights) and saved.run == model.run
-    return replace(model, card=saved.card, rule=saved.rule) if same_training else model
+    return replace(model, card=saved.card, rule=saved.rule) if _same_fit(saved, model) else model
+
+
+def _same_fit(one: Model, other: Model) -> bool:
+    # As JSON, in which a NaN equals a NaN.
+    runs = {json.dumps(stored.to_json(each.run)) for each in (one, other)}
+    return len(runs) == 1 and _blobs(one.weights) == _blobs(other.weights)
+
+
+def _readable(path: Path) -> Model | None:
+    try:
+        return load_model(path)
+    except ModelError:
+        return None
 
 
 def load_model(path: Path) -> Model:
     if not path.is_file():
-        raise ModelError(f"{path} does not exist: no such model file. Check the path.")
+        raise ModelError(f"{path} does not exist: no such model file.", hint="Check the path.")
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             document = json.loads((file.metadata() or {})[_KEY])
@@ -103,7 +206,7 @@ def load_model(path: Path) -> Model:
         parts = stored.from_json(document, _Document)
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise ModelError(
-            f"{path} is damaged, or is not a people model. Restore it, or train it again."
+            f"{path} is damaged, or is not a people model.", hint="Restore it, or train it again."
         ) from error
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error}.") from error
