@@ -1,19 +1,51 @@
 """`report` and `effects`: the functions that show what a model learnt."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from peoplecli.api import Data, sources_of
-from peoplecli.config import (
-    column_names,
-)
+from peoplecli.config import column_names
 from peoplecli.errors import UsageError, installed_packages
+from peoplecli.evaluation.effects import Effects, find_columns, partial_dependence
+from peoplecli.evaluation.population import given_population, training_population
 from peoplecli.events import Progress, Reporter
 from peoplecli.files import check_destination, write_bytes
 from peoplecli.home import StrPath
+from peoplecli.inference.predictor import Predictor
 from peoplecli.model.file import open_model
 from peoplecli.model.model import Model
 from peoplecli.tables.options import ReadOptions
+
+
+@installed_packages()
+def effects(
+    model: Model | StrPath,
+    columns: Sequence[str] = (),
+    *,
+    data: Data | None = None,
+    options: ReadOptions | None = None,
+    home: StrPath | None = None,
+    progress: Progress | None = None,
+) -> Effects:
+    """Find how the mean prediction moves with each column: its partial dependence.
+
+    Args:
+        model: A `Model`, its name or path, or an .onnx file.
+        columns: The columns to vary. By default, all.
+        data: The rows to average over, which need no target. By default, the training rows.
+        options: How to read `data`, if that is in doubt.
+        home: The folder that holds models/ and exports/.
+        progress: Receives events. Without it, warnings go to `warnings.warn`.
+    """
+    predictor, reporter = Predictor(model, home=home), Reporter(progress)
+    chosen = find_columns(predictor.schema, column_names(columns))
+    if sources := sources_of(data):
+        population = given_population(predictor, sources, options or ReadOptions(), reporter)
+    else:
+        population = training_population(predictor, reporter)
+    found = partial_dependence(predictor, population, chosen, reporter)
+    return replace(found, warnings=reporter.warnings)
 
 
 @installed_packages()

@@ -1,24 +1,51 @@
 """`people report` and `people effects`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, get_args
+from typing import Annotated
 
 import typer
 
 import peoplecli
 from peoplecli.cli import options as shared
+from peoplecli.cli.charts import show_effects
 from peoplecli.cli.options import Flags, option
 from peoplecli.cli.progress import shown_progress
-from peoplecli.cli.terminal import say
-from peoplecli.config import LossName, NetworkName
+from peoplecli.cli.terminal import print_json, say
 
-if TYPE_CHECKING:
-    _Network = StrEnum
-    _Loss = StrEnum
-else:
-    # Typer takes a list of an Enum, but not of a Literal.
-    _Network, _Loss = (StrEnum("Choice", get_args(kind)) for kind in (NetworkName, LossName))
+_PLOTTED_COLUMNS = 10
+
+
+@shared.with_flags(reading=shared.READING_FLAGS)
+def effects(
+    name: shared.NameOrExport,
+    columns_: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[COLUMN]...", help="The columns to vary; by default, all."),
+    ] = None,
+    *,
+    data: Annotated[
+        list[str] | None,
+        option("FILE", "Rows, which need no target; by default, the training rows. Repeatable."),
+    ] = None,
+    as_json: shared.Json = False,
+    home: shared.HomeFolder = None,
+    reading: Flags,
+) -> None:
+    """Show how the prediction moves with each column, most important first."""
+    with shown_progress() as progress:
+        found = peoplecli.effects(
+            name,
+            columns_ or (),
+            data=list(data) if data else None,
+            options=peoplecli.ReadOptions(**reading),
+            home=home,
+            progress=progress,
+        )
+    if as_json:
+        keys = ("values", "predictions", "rows")
+        print_json({column: {key: getattr(e, key) for key in keys} for column, e in found.items()})
+    else:
+        show_effects(found, None if columns_ else _PLOTTED_COLUMNS)
 
 
 @shared.with_flags(reading=shared.READING_FLAGS)

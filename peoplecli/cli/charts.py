@@ -1,0 +1,112 @@
+"""Effects as small plots, drawn in characters."""
+
+import bisect
+from collections.abc import Sequence
+
+from rich.text import Text
+
+import peoplecli
+from peoplecli import effect_views as views
+from peoplecli.cli.terminal import bar, console, say, show, table
+from peoplecli.messages import counted, listed, quoted, shortened
+
+_WIDEST, _NARROWEST, _BAR_WIDTH = 56, 20, 24
+_HEIGHT, _HEIGHT_OF_A_CLASS = 4, 2
+_MOST_CLASSES, _MOST_LEVELS = 3, 12
+_BLOCKS, _ASCII_BLOCKS = " ▁▂▃▄▅▆▇█", " ___--==#"
+
+
+def show_effects(effects: "peoplecli.Effects", most: int | None) -> None:
+    """Plots the first `most` columns, or in full, all of them."""
+    say(f"{effects.name}: the {views.outcome(effects)} as each column varies", "bold", wrap=True)
+    say(f"On {views.source(effects)}. Each plot has its own scale.", "dim", wrap=True)
+    say("")
+    names = list(effects)
+    for name in names[:most]:
+        effect = effects[name]
+        say(f"{shortened(name) or '(no name)'}: {views.strength(effects, effect)}", "bold")
+        if views.is_curve(effect):
+            _show_curves(effects, effect)
+        elif effect.values or effect.missing_rows:
+            _show_levels(effects, effect, len(effect.values) if most is None else _MOST_LEVELS)
+        else:
+            say(views.NO_VALUES, "dim", wrap=True)
+            say("")
+    if most is not None and (rest := names[most:]):
+        text = f"{counted(len(rest), 'weaker column')}: {listed(rest)}. Name any to see it."
+        say(text, "dim", wrap=True)
+
+
+def _show_levels(effects: "peoplecli.Effects", effect: "peoplecli.Effect", most: int) -> None:
+    levels, names = views.levels(effect, _MOST_CLASSES, most), views.curves(effect, _MOST_CLASSES)
+    headings = [shortened(name, 20) for name in names]
+    rows: list[list[str | Text]] = [
+        [shortened(level.label, 30), f"{level.rows:,}"]
+        + [views.written(effects, each) for each in level.predictions]
+        for level in levels
+    ]
+    if len(names) == 1:
+        headings = ["probability" if effects.classes else "prediction", ""]
+        figures = [level.predictions[0] for level in levels]
+        low, high = min(0, *figures), max(0, *figures)
+        for row, figure in zip(rows, figures, strict=True):
+            row.append(bar((figure - low) / (high - low or 1), "cyan", _BAR_WIDTH))
+    if (hidden := len(effect.values) - most) > 0:
+        rows.append([Text(f"{hidden:,} more", "dim")])
+    first = "word added" if effect.kind == "text" else "value"
+    show(table([first, "rows", *headings], rows, "lrrl" if len(names) == 1 else "lr"))
+
+
+def _show_curves(effects: "peoplecli.Effects", effect: "peoplecli.Effect") -> None:
+    curves, positions = views.curves(effect, _MOST_CLASSES), views.positions(effect)
+    ends = {
+        name: [views.written(effects, f(own)) for f in (max, min)] for name, own in curves.items()
+    }
+    margin = max(len("rows"), *(len(label) for pair in ends.values() for label in pair))
+    width = min(max(console().width - margin - 2, _NARROWEST), _WIDEST)
+    span = positions[-1] - positions[0]
+    places = [(position - positions[0]) / span * (width - 1) for position in positions]
+    for name, own in curves.items():
+        if name:
+            say(f"{'':{margin}} {quoted(name)}")
+        height, low, high = _HEIGHT_OF_A_CLASS if name else _HEIGHT, min(own), max(own)
+        shares = [(y - low) / (high - low or 1) for y in _interpolated(places, own, width)]
+        labels = [ends[name][0], *[""] * (height - 2), ends[name][1]]
+        for label, line in zip(labels, _filled(shares, height), strict=True):
+            _line(f"{label:>{margin}} ", line, "cyan")
+    first, last = (views.label(effect.values[at]) for at in (0, -1))
+    say(f"{'':{margin}} {first} {last:>{max(width - len(first) - 1, 0)}}")
+    _line(f"{'rows':>{margin}} ", _rug(places, effect.rows, width), "dim")
+    if missing := views.when_missing(effects, effect, _MOST_CLASSES):
+        say(missing, "dim", wrap=True)
+    say("")
+
+
+def _line(label: str, blocks: str, style: str) -> None:
+    console().print(Text.assemble(label, (blocks.rstrip(), style)), soft_wrap=True)
+
+
+def _interpolated(places: Sequence[float], figures: Sequence[float], width: int) -> list[float]:
+    found = []
+    for cell in range(width):
+        at = min(max(bisect.bisect_left(places, cell), 1), len(places) - 1)
+        along = (cell - places[at - 1]) / (places[at] - places[at - 1] or 1)
+        found.append(figures[at - 1] + along * (figures[at] - figures[at - 1]))
+    return found
+
+
+def _filled(shares: Sequence[float | None], height: int) -> list[str]:
+    """Columns of blocks, top line first. A share of 0 is the thinnest block, and None is blank."""
+    blocks = _ASCII_BLOCKS if console().options.ascii_only else _BLOCKS
+    eighths = [0 if share is None else 1 + round(share * (8 * height - 1)) for share in shares]
+    return [
+        "".join(blocks[min(max(each - 8 * line, 0), 8)] for each in eighths)
+        for line in reversed(range(height))
+    ]
+
+
+def _rug(places: Sequence[float], rows: Sequence[int], width: int) -> str:
+    counts = [0] * width
+    for place, count in zip(places, rows, strict=True):
+        counts[round(place)] += count
+    return _filled([count / max(counts) if count else None for count in counts], 1)[0]
