@@ -102,7 +102,7 @@ class Panel:
         return len(self.keys), int(self.periods.max()) + 1
 
     def grid(self, values: Floats) -> tuple[Floats, Floats]:
-        """The weighted mean of these values of the rows in each cell (0 if none), and its weight."""
+        """The weighted mean of the rows' values in each cell, or 0, and the cell's weight."""
         n_series, n_periods = self.shape
         sums, weights = (
             np.bincount(self.series * n_periods + self.periods, each, n_series * n_periods)

@@ -1,0 +1,1 @@
+"""The offset of `--series`: each series' level, times its season."""

@@ -1,0 +1,69 @@
+"""The grid that levels and seasons are estimated from."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+
+from peoplecli.arrays import Floats, Integers
+from peoplecli.schema.panel import Panel
+from peoplecli.schema.periods import Cycle, Period
+
+TINY = 1e-9
+
+
+@dataclass(frozen=True)
+class History:
+    """`[series, periods]` values of 0 and up, and their weights. Both are near 1 in each series."""
+
+    values: Floats
+    weights: Floats
+    period: Period
+    first: int
+
+    @classmethod
+    def of(cls, panel: Panel, values: Floats) -> Self:
+        means, weights = panel.grid(values)
+        weights /= weights.sum(axis=1, keepdims=True) / (weights > 0).sum(axis=1, keepdims=True)
+        return cls(means, weights, panel.period, panel.first)
+
+    def __len__(self) -> int:
+        return int(self.values.shape[1])
+
+    def before(self, end: int) -> Self:
+        return replace(self, values=self.values[:, :end], weights=self.weights[:, :end])
+
+    @property
+    def cycles(self) -> list[Cycle]:
+        """The cycles that it is long enough to hold once."""
+        return [each for each in self.period.cycles if self.period.periods_in(each) <= len(self)]
+
+    @property
+    def starts(self) -> Integers:
+        """Each series' first period with a row."""
+        starts: Integers = (self.weights > 0).argmax(axis=1)
+        return starts
+
+    @property
+    def ends(self) -> Integers:
+        """Each series' last period with a row."""
+        ends: Integers = len(self) - 1 - (self.weights[:, ::-1] > 0).argmax(axis=1)
+        return ends
+
+    def slots(self, cycle: Cycle, periods: Integers) -> Integers:
+        return self.period.slots(cycle, self.first + periods)
+
+    def moving_level(self, season: Floats, width: int) -> Floats:
+        """The centred moving average of the values, with their `season` taken out."""
+        values, expected = (
+            uniform_filter1d(self.weights * each, width, mode="constant")
+            for each in (self.values, season)
+        )
+        return divide(values, expected).clip(0)
+
+
+def divide(above: Floats, below: Floats, otherwise: float = 0.0) -> Floats:
+    """The quotient, where there is anything to divide by."""
+    result = np.full(np.broadcast_shapes(above.shape, below.shape), otherwise)
+    return np.divide(above, below, out=result, where=below > TINY)
