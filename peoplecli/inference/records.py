@@ -13,11 +13,12 @@ import polars as pl
 from peoplecli.errors import DataError, RecordError
 from peoplecli.messages import listed, quoted, suggestion
 from peoplecli.model.card import Card
-from peoplecli.schema.columns import CategoryColumn, DateColumn, NotPlainError, NumberColumn
+from peoplecli.schema.columns import CategoryColumn, NotPlainError
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.names import Header
+from peoplecli.tables.numbers import without_mark
 from peoplecli.tables.options import ReadOptions
 
 Record = Mapping[Any, Any]
@@ -55,8 +56,10 @@ def read_records(
                 list(map(column.encode_value, values))
                 for column, values in zip(schema.in_row_order, given, strict=True)
             ]
-            if not _need_a_table(schema, given):
-                return schema.rows(columns, len(records))
+            rows = schema.rows(columns, len(records))
+            exposures = schema.exposures(rows)
+            if not _need_a_table(schema, given) and (exposures is None or (exposures >= 0).all()):
+                return rows
     return _read_as_table(card, records, given, options or _PLAIN_OPTIONS)
 
 
@@ -94,7 +97,7 @@ def _matching_keys(schema: Schema, records: Sequence[Record], position: int) -> 
     try:
         found = {c.name: header.find(c.name, c.aliases) for c in schema.in_row_order}
     except DataError as error:
-        raise _error(records, position, None, error.args[0]) from None
+        raise _error(records, position, None, error.message) from None
     if absent := [column.name for column in schema.features if found[column.name] is None]:
         cause = (
             f"No value is given for {listed(absent)}. "
@@ -127,27 +130,21 @@ def _is_float(text: str) -> bool:
 def _read_as_table(
     card: Card, records: Sequence[Record], given: Given, options: ReadOptions
 ) -> Rows:
-    """Real numbers go round the table, so that no decimal comma beside them can regroup them."""
-    schema, series, real = card.schema, [], []
-    sentinels = [float(w) for w in (*schema.missing, *options.missing) if _is_float(w.strip())]
+    schema, cells, parts = card.schema, {}, []
     for column, values in zip(schema.in_row_order, given, strict=True):
-        cells = [_cell(records, at, column.name, value) for at, value in enumerate(values)]
-        if isinstance(column, NumberColumn):
-            is_real = [not isinstance(column, DateColumn) and _is_real(value) for value in values]
-            real.append([float(v) if r else np.nan for v, r in zip(values, is_real, strict=True)])
-            cells = [None if skip else cell for cell, skip in zip(cells, is_real, strict=True)]
-        series.append(pl.Series(column.name, cells, dtype=pl.String))
-    parts = []
-    with card.open(pl.DataFrame({each.name: each for each in series}), options) as table:
+        cells[column.name] = [
+            without_mark(float(value))
+            if column.kind == "number" and _is_real(value)
+            else _cell(records, at, column.name, value)
+            for at, value in enumerate(values)
+        ]
+    with card.open(pl.DataFrame(cells, dict.fromkeys(cells, pl.String)), options) as table:
         reader = RowReader(table, schema)
         for piece in reader.pieces():
             for fault in (block := piece()).faults:
                 raise _error(records, fault.line - 1, fault.column, fault.cause)
             parts.append(reader.rows(block))
-    rows = Rows.concatenate(parts)
-    for read, own in zip(rows.numbers, np.array(real), strict=True):
-        np.copyto(read, own, where=~np.isnan(own) & ~np.isin(own, sentinels))
-    return rows
+    return Rows.concatenate(parts)
 
 
 def _is_real(value: Any) -> bool:

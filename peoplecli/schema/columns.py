@@ -215,7 +215,7 @@ class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
 
 
 class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
-    """Its bins are its codes. Values too rare to learn from are `pooled`, and not named.
+    """A column of categories. Those too rare to learn from are `pooled`, unless they name series.
 
     `spellings` are other ways in which training spelt a level, and `blanks` a missing value.
     `rare` lists only those pooled values that would otherwise be read as one of these.
@@ -226,17 +226,21 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
     rare: list[str] = []
     spellings: dict[str, str] = {}
     blanks: list[str] = []
+    is_series: bool = False
 
     array: ClassVar[Literal["codes"]] = "codes"
 
     @staticmethod
-    def fit(name: str, values: pl.Series, declared: Declared | None) -> "CategoryColumn":
+    def fit(
+        name: str, values: pl.Series, declared: Declared | None, *, is_series: bool = False
+    ) -> "CategoryColumn":
         if declared and declared.levels:
             levels, spellings, rare = list(declared.levels), dict(declared.spellings), []
         else:
             groups = grouped_spellings(values)
             enough = 2 if len(groups) <= _FEW_LEVELS else 3
             common = [group for group in groups[:MOST_LEVELS] if sum(group.values()) >= enough]
+            common = groups if is_series else common
             levels = in_order(next(iter(group)) for group in common)
             spellings = {other: first for first, *others in common for other in others}
             rare = sorted(spelling for group in groups[len(common) :] for spelling in group)
@@ -247,6 +251,7 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
             pooled=len(rare),
             rare=rare,
             spellings=spellings,
+            is_series=is_series,
             aliases=list(declared.aliases) if declared else [],
         )
         counts = np.bincount(draft.encode(values), minlength=FIRST_LEVEL + len(levels))

@@ -1,37 +1,44 @@
 """A whole training table in memory, typed, before any statistic is taken from it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from peoplecli import limits
 from peoplecli.arrays import Array, Floats, Integers
-from peoplecli.config import Config, Declared
-from peoplecli.errors import DataError, UsageError
+from peoplecli.config import Config
+from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress, silent
-from peoplecli.messages import counted, quoted, suggestion
-from peoplecli.schema import inference
+from peoplecli.messages import counted, quoted
 from peoplecli.schema import target as targets
 from peoplecli.schema.inference import RawColumn
-from peoplecli.tables.categories import UNSEEN, Lookup
-from peoplecli.tables.cells import as_text, blanked
+from peoplecli.schema.kinds import ColumnTyper, unknown_levels
+from peoplecli.schema.roles import IGNORED, find_roles
+from peoplecli.schema.skipping import refuse_bad_cells, skip_bad_rows
 from peoplecli.tables.delimited import DelimitedTable
+from peoplecli.tables.faults import BadCells, Fault, Places, Reject, faults_of
 from peoplecli.tables.frames import FrameTable
-from peoplecli.tables.numbers import settle_marks
-from peoplecli.tables.table import Block, Fault, Table
+from peoplecli.tables.table import Block, Table
 from peoplecli.tasks import Regression, Target
 
-# Why a column is left out when that is what the user asked for.
-IGNORED, WEIGHT, GROUP = "--ignore", "the weight", "the group that splits the rows"
-_KINDS = {"--text", "--categorical", "--numeric"}
-_TASK_ADVICE = " If its values are classes, give --task classification."
+__all__ = [
+    "IGNORED",
+    "Dataset",
+    "make_dataset",
+    "read_cells",
+    "read_features",
+    "survey",
+    "unknown_levels",
+]
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """The rows that have a target. `groups` or `times` are there if the rows are split by them."""
+    """The rows to learn from and test on.
+
+    `groups` or `times` are there if the rows are split by them. `lines` has each row's line in
+    its source, and `skipped` the lines of the bad rows that were left out.
+    """
 
     columns: list[RawColumn]
     target: Target
@@ -40,6 +47,9 @@ class Dataset:
     groups: Integers | None = None
     times: Floats | None = None
     missing: tuple[str, ...] = ()
+    lines: Integers | None = None
+    places: Places = field(default_factory=Places)
+    skipped: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -50,232 +60,140 @@ class Dataset:
         }
         return replace(self, columns=[column.take(rows) for column in self.columns], **arrays)
 
+    @property
+    def exposures(self) -> Floats | None:
+        return next((c.values.to_numpy() for c in self.columns if "exposure" in c.roles), None)
+
+    def place(self, row: int) -> str:
+        """Where a row came from, as in `sales.csv, line 42`."""
+        return self.places.describe(self._line(row))
+
+    def error(self, row: int, column: str, cause: str) -> DataError:
+        """The error for one cell. `cause` follows the column's name, as in `holds -1.`"""
+        return self.places.error(Fault(self._line(row), column, cause))
+
+    def _line(self, row: int) -> int:
+        return row + 1 if self.lines is None else int(self.lines[row])
+
 
 def read_cells(table: Table, config: Config, progress: Progress) -> Block:
     """Every cell that training may look at. A misspelt column is found before any is read."""
-    _check_target(table, config)
-    ignored = set(map(table.header.require, config.ignore))
+    table.header.require(config.target)
+    return _read_cells(table, config, progress, strict=config.on_error == "stop")
+
+
+def make_dataset(
+    table: Table, block: Block, config: Config, progress: Progress, reject: Reject | None = None
+) -> Dataset:
+    """Types the cells, and stops at bad rows or skips them. `reject` receives those skipped."""
+    dataset, bad = _typed(table, block, config, progress)
+    refuse_bad_cells(dataset.places, [each for each in bad if each.in_doubt])
+    if config.on_error == "stop":
+        refuse_bad_cells(dataset.places, bad)
+    skipped = skip_bad_rows(dataset.places, [*block.faults, *faults_of(bad)], progress, reject)
+    if len(skipped):
+        assert dataset.lines is not None
+        dataset = dataset.take(np.flatnonzero(~np.isin(dataset.lines, skipped)))
+        if not len(dataset):
+            raise DataError(f"{table.name}: every row is bad, so none is left to train on.")
+    target, weights = dataset.target, dataset.weights
+    if not isinstance(target, Regression):
+        targets.check_classes(target, dataset.targets, progress)
+    if weights is not None:
+        weights = targets.scaled_weights(table.name, config.weight or "", weights)
+    return replace(dataset, weights=weights, skipped=tuple(skipped.tolist()))
+
+
+def read_features(table: Table, config: Config) -> list[RawColumn]:
+    """Every column of a table whose target is held elsewhere."""
+    config = replace(config, target="\0")  # A feature may share the target's name.
+    block = _read_cells(table, config, silent, strict=True)
+    columns = ColumnTyper(table, block, config).features(None)
+    refuse_bad_cells(table.places, [each for column in columns for each in column.bad])
+    return columns
+
+
+def survey(table: Table, config: Config, progress: Progress) -> tuple[list[RawColumn], Block]:
+    """Types every column as training would, but raises for no bad row and leaves none out.
+
+    The target, if the table has it, comes last. The block has the rows' lines, and a fault for
+    each row of the wrong shape.
+    """
+    block = _read_cells(table, config, progress, strict=False)
+    typer, at = ColumnTyper(table, block, config), table.header.find(config.target)
+    answers = [] if at is None else [typer.target(at, progress)[1]]
+    return [*typer.features(at), *answers], Block({}, block.lines, block.faults)
+
+
+def _read_cells(table: Table, config: Config, progress: Progress, *, strict: bool) -> Block:
+    roles = find_roles(table, config)
+    ignored = {at for at, own in roles.items() if own == {"ignore"}}
     # An ignored column is read, to say how full it is, only where reading it cannot fail.
     safe = isinstance(table, DelimitedTable | FrameTable)
     skipped = table.unreadable.keys() | (ignored & table.header.repeated if safe else ignored)
-    needed = set(map(table.header.require, _needed(config)))
-    positions = [at for at in table.header.distinct() if at not in skipped]
-    block = table.read_all(sorted({*positions, *needed}), progress)
+    positions = {at for at in table.header.distinct() if at not in skipped}
+    needed = {*roles.keys() - ignored, table.header.find(config.target)}
+    positions |= {at for at in needed if at is not None}
+    block = table.read_all(sorted(positions), progress, strict=strict)
     for note in table.notes():
         progress(Note(note))
     return block
 
 
-def make_dataset(table: Table, block: Block, config: Config, progress: Progress) -> Dataset:
-    """Types the cells, letting each column's text go as soon as it is done."""
-    header, typer = table.header, _ColumnTyper(table, block, config)
-    target, answers = typer.target(header.require(config.target), progress)
-    rows = targets.labelled_rows(table.name, target, answers, progress)
-    lines = block.lines[rows]
-    encoded: Array = target.encode(table, answers.gather(rows), lines)
-    if not isinstance(target, Regression):
-        targets.check_classes(target, encoded, progress)
+def _typed(
+    table: Table, block: Block, config: Config, progress: Progress
+) -> tuple[Dataset, list[BadCells]]:
+    """The rows that have a target and an exposure, and the bad cells among them."""
+    find, typer = table.header.require, ColumnTyper(table, block, config)
+    target, answers = typer.target(find(config.target), progress)
+    exposures = None if config.exposure is None else typer.numbers(find(config.exposure))
+    rows, bad = _usable_rows(table, target, answers, exposures, typer.lines, progress)
     typer.keep(rows)
+    lines, cells = typer.lines, answers.values.gather(rows)
+    if isinstance(target, Regression):
+        encoded: Array = cells.to_numpy()
+        target = target.with_objective(targets.choose_loss(config, encoded), config.quantile)
+        bad += target.out_of_range(encoded, lines)
+    else:
+        encoded = target.encode(table, cells, lines)
+    if exposures:
+        bad += targets.negative_exposures(exposures.name, exposures.values.to_numpy()[rows], lines)
     weights = groups = times = None
     if config.weight is not None:
-        numbers = typer.numbers(header.require(config.weight)).values.to_numpy()
-        weights = targets.check_weights(table, config.weight, numbers, lines)
+        column = typer.numbers(find(config.weight))
+        weights, read = column.values.to_numpy(), ~column.is_bad(lines)
+        bad += [*column.bad, *targets.bad_weights(column.name, weights[read], lines[read])]
     if config.split_group is not None:
-        groups = targets.group_codes(typer.cells(header.require(config.split_group)))
+        groups = targets.group_codes(typer.cells(find(config.split_group)))
     if config.split_time is not None:
-        times = typer.times(header.require(config.split_time), progress)
-    missing = tuple(table.options.missing)
-    return Dataset(
-        typer.features(header.require(config.target)),
-        target,
-        encoded,
-        weights,
-        groups,
-        times,
-        missing,
-    )
+        column = typer.times(find(config.split_time))
+        times, bad = _times(column, lines, progress), [*bad, *column.bad]
+    columns = typer.features(find(config.target))
+    bad += [each for c in columns if "split_time" not in c.roles for each in c.bad]
+    missing, places = tuple(table.options.missing), table.places
+    return Dataset(columns, target, encoded, weights, groups, times, missing, lines, places), bad
 
 
-def read_features(table: Table, config: Config) -> list[RawColumn]:
-    """Every column of a table whose target is held elsewhere."""
-    block = table.read_all(
-        [at for at in table.header.distinct() if at not in table.unreadable], silent
-    )
-    return _ColumnTyper(table, block, config).features(None)
+def _usable_rows(
+    table: Table,
+    target: Target,
+    answers: RawColumn,
+    exposures: RawColumn | None,
+    lines: Integers,
+    progress: Progress,
+) -> tuple[Integers, list[BadCells]]:
+    """The rows with a target and an exposure, read or not, and the target's unread cells."""
+    unlabelled = target.is_missing(answers.values) & ~answers.is_bad(lines)
+    rows = targets.labelled_rows(table.name, target.name, unlabelled, progress)
+    if exposures:
+        none = targets.lacks_exposure(exposures.values.to_numpy()) & ~exposures.is_bad(lines)
+        rows = rows[targets.exposed_rows(table.name, exposures.name, none[rows], progress)]
+    return rows, [kept for each in answers.bad for kept in each.among(lines[rows])]
 
 
-def _needed(config: Config) -> list[str]:
-    single = (config.target, config.weight, config.split_group, config.split_time)
-    lists = (*config.categorical, *config.numeric, *config.text)
-    return [name for name in (*single, *lists) if name is not None]
-
-
-def _roles(table: Table, config: Config) -> dict[int, str]:
-    """The flag that settles each column that one names."""
-    flags = {
-        "--text": config.text,
-        "--categorical": config.categorical,
-        "--numeric": config.numeric,
-        IGNORED: config.ignore,
-        "--split-group": [config.split_group],
-        "--weight": [config.weight],
-    }
-    roles: dict[int, str] = {}
-    for flag, names in flags.items():
-        for name in (name for name in names if name is not None):
-            at = table.header.require(name)
-            rivals = {flag, roles.get(at, flag)}
-            if len(rivals) > 1 and (rivals <= _KINDS or rivals == {"--weight", "--split-group"}):
-                raise UsageError(
-                    f"A column has one use, but {roles[at]} and {flag} both name {quoted(name)}."
-                )
-            roles[at] = flag
-    return roles
-
-
-def _check_target(table: Table, config: Config) -> None:
-    at = table.header.require(config.target)
-    flag = _roles(table, config).get(at)
-    if config.split_time is not None and table.header.require(config.split_time) == at:
-        flag = "--split-time"
-    if flag not in (None, "--categorical", "--numeric"):
-        raise UsageError(f"{quoted(config.target)} is the target, so {flag} cannot name it.")
-
-
-class _ColumnTyper:
-    """Gives each column of a block its kind, under the flags and one choice of decimal marks."""
-
-    def __init__(self, table: Table, block: Block, config: Config) -> None:
-        self._table, self._config = table, config
-        self._cells, self._lines = block.cells, block.lines
-        self._roles = dict.fromkeys(table.categorical, "declared") | _roles(table, config)
-        self._at_time: int | None = None
-        self._declared = {
-            table.header.require(each.name, each.aliases): each
-            for each in (config.article.columns if config.article else ())
-        }
-        numeric = {
-            at: self.cells(at)
-            for at in self._cells
-            if self._roles.get(at) in ("--numeric", "--weight")
-            or (at not in self._roles and inference.looks_numeric(self.cells(at)))
-        }
-        self._marks = settle_marks(
-            numeric, table.options.decimal, points_may_group=table.points_may_group
-        )
-
-    def keep(self, rows: Integers) -> None:
-        if len(rows) < len(self._lines):
-            self._lines = self._lines[rows]
-            self._cells.update((at, cells.gather(rows)) for at, cells in list(self._cells.items()))
-
-    def cells(self, at: int) -> pl.Series:
-        return blanked(self._cells[at], self._table.options.missing)
-
-    def numbers(self, at: int, advice: str = "") -> RawColumn:
-        name, cells = self._name(at), self.cells(at)
-        return inference.number_column(
-            self._table, name, cells, self._lines, self._mark(at), advice
-        )
-
-    def target(self, at: int, progress: Progress) -> tuple[Target, pl.Series]:
-        """The target, and its cells: as they are for classes, and as floats for a regression."""
-        config = self._config
-        name, cells, role = self._name(at), self.cells(at), self._roles.get(at)
-        implied = {"--numeric": "regression", "--categorical": "classification"}.get(role or "")
-        if implied and config.task not in (None, implied):
-            raise UsageError(f"{role} names the target, which --task {config.task} contradicts.")
-        task = config.task or implied or ("classification" if role == "declared" else None)
-        classes = None
-        if task != "regression":
-            classes = list(self._declared[at].levels or ()) if at in self._declared else None
-            classes = classes or targets.infer_classes(name, cells, progress, forced=bool(task))
-        if classes is None:
-            may_be_classes = not task and cells.n_unique() <= min(len(cells) / 5, limits.CLASSES)
-            column = self.numbers(at, _TASK_ADVICE * may_be_classes)
-            regression = Regression(name, decimal_comma=column.decimal_comma)
-            return regression.with_positive(config.positive), column.values
-        typed = isinstance(self._table, FrameTable) and at not in self._table.categorical
-        found = targets.make_classification(name, classes, cells, from_frame=typed)
-        return found.with_positive(config.positive), cells
-
-    def times(self, at: int, progress: Progress) -> Floats:
-        name, column = self._name(at), self._inferred(at)
-        if column.unusable or column.present().is_empty():
-            holds = column.unusable or "nothing"
-            raise DataError(
-                f"--split-time needs dates or numbers, and {quoted(name)} holds {holds}."
-            )
-        if column.kind == "string":  # Months as 01 to 12 are codes, but in order all the same.
-            column = self.numbers(at, " --split-time needs dates or numbers.")
-        self._at_time = at
-        times = column.values.to_numpy()
-        if undated := int(np.isnan(times).sum()):
-            text = (
-                f"{quoted(name)} is empty in {counted(undated, 'row')}, taken to be the earliest."
-            )
-            progress(Note(text, warning=True))
-        return np.where(np.isnan(times), -np.inf, times)
-
-    def features(self, at_target: int | None) -> list[RawColumn]:
-        positions = dict.fromkeys([*self._declared, *self._table.header.distinct()])
-        columns = [self._feature(at) for at in positions if at != at_target]
-        columns = [column for column in columns if column.name or len(column.present())]
-        if sum(not column.name for column in columns) > 1:
-            reason = "one of several columns with no name"
-            columns = [c if c.name else replace(c, unusable=reason) for c in columns]
-        return columns
-
-    def _name(self, at: int) -> str:
-        return self._declared[at].name if at in self._declared else self._table.header.names[at]
-
-    def _mark(self, at: int) -> str | None:
-        return self._marks.get(at, self._table.options.decimal)
-
-    def _inferred(self, at: int) -> RawColumn:
-        name, settings = self._name(at), (self._mark(at), self._table.options.date_order)
-        return inference.infer_column(self._table, name, self.cells(at), self._lines, *settings)
-
-    def _feature(self, at: int) -> RawColumn:
-        name, role = self._name(at), self._roles.get(at, "")
-        unusable = {IGNORED: IGNORED, "--weight": WEIGHT, "--split-group": GROUP}.get(role)
-        if at not in self._cells:
-            unread = pl.repeat(None, len(self._lines), eager=True)
-            return RawColumn(
-                name, "string", unread, unusable=unusable or self._table.unreadable[at]
-            )
-        if self._declared and at not in self._declared:
-            unusable = unusable or "not a column of the built-in task"
-        cells = self.cells(at)
-        column = inference.string_column(name, cells, unusable) if unusable else self._typed(at)
-        column, raw = replace(column, is_time=at == self._at_time), self._cells.pop(at)
-        if self._table.options.missing and not column.values.dtype.is_float():
-            blanks = as_text(raw).filter(cells.is_null()).drop_nulls().unique().sort()
-            column = replace(column, blanks=tuple(blanks))
-        return column
-
-    def _typed(self, at: int) -> RawColumn:
-        name, cells = self._name(at), self.cells(at)
-        role, declared = self._roles.get(at), self._declared.get(at)
-        if declared and declared.levels:
-            self._check_levels(declared, cells)
-        elif role == "--text":
-            return replace(inference.string_column(name, cells), kind="text", forced=True)
-        elif role == "--numeric" or (declared and not role):
-            return replace(self.numbers(at), declared=declared)
-        elif not role:
-            return self._inferred(at)
-        strings = inference.string_column(name, cells)
-        return replace(strings, kind="category", forced=True, declared=declared)
-
-    def _check_levels(self, declared: Declared, cells: pl.Series) -> None:
-        for row in unknown_levels(declared, cells)[:1].tolist():
-            value = as_text(cells)[row]
-            cause = f"cannot be {quoted(value)}. {suggestion(value, declared.levels or ())}"
-            raise self._table.error(Fault(int(self._lines[row]), declared.name, cause))
-
-
-def unknown_levels(declared: Declared, cells: pl.Series) -> Integers:
-    """The rows that hold none of a declared column's levels."""
-    known = Lookup(dict.fromkeys([*(declared.levels or ()), *dict(declared.spellings)], 1))
-    return np.flatnonzero(known(cells) == UNSEEN)
+def _times(column: RawColumn, lines: Integers, progress: Progress) -> Floats:
+    times = column.values.to_numpy()
+    if undated := int((np.isnan(times) & ~column.is_bad(lines)).sum()):
+        where = f"{quoted(column.name)} is empty in {counted(undated, 'row')}"
+        progress(Note(f"{where}, taken to be the earliest.", warning=True))
+    return np.where(np.isnan(times), -np.inf, times)

@@ -1,6 +1,7 @@
 """Infers what a column holds from the whole of it: numbers, dates, strings, or an identifier."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal
@@ -10,13 +11,17 @@ import polars as pl
 
 from peoplecli.arrays import Flags, Integers
 from peoplecli.config import DateOrder, Declared
+from peoplecli.messages import option
 from peoplecli.tables.cells import Parsed, as_text
 from peoplecli.tables.dates import DATE_HINT, is_temporal, read_dates, settle_order
+from peoplecli.tables.faults import BadCells, faults_of
 from peoplecli.tables.numbers import read_numbers
 from peoplecli.tables.table import Table
-from peoplecli.tables.values import parse_faults
+from peoplecli.tables.values import unread_cells
 
-DATES_IN_DOUBT = "dates with day and month in doubt; give --date-order dmy or mdy"
+DATES_IN_DOUBT = (
+    f"dates with day and month in doubt; give {option('date_order', choice='dmy')} or mdy"
+)
 _SAMPLE = 5_000
 _FEW_VALUES = 20
 _YEAR_2050 = datetime(2050, 1, 1, tzinfo=UTC).timestamp()
@@ -33,6 +38,7 @@ class RawColumn:
     `values` is float64 with NaN for a number or date, and strings for the other kinds. A
     "string" may still become a category or text, or be left out. A `forced` kind is the user's
     choice or the source's, so the column is no identifier. `blanks` are what `--missing` emptied.
+    `roles` are the fields of `Config` that name it, and `bad` the cells that could not be read.
     """
 
     name: str
@@ -42,9 +48,19 @@ class RawColumn:
     unusable: str | None = None
     date_order: DateOrder | None = None
     decimal_comma: bool = False
-    is_time: bool = False
+    roles: frozenset[str] = frozenset()
     declared: Declared | None = None
     blanks: tuple[str, ...] = ()
+    bad: Sequence[BadCells] = ()
+
+    @property
+    def is_time(self) -> bool:
+        """Whether rows are split by it."""
+        return "split_time" in self.roles
+
+    def is_bad(self, lines: Integers) -> Flags:
+        """Which of the rows on these lines could not be read."""
+        return np.isin(lines, np.concatenate([lines[:0], *(each.lines for each in self.bad)]))
 
     def present(self) -> pl.Series:
         if self.values.dtype.is_float():
@@ -53,7 +69,7 @@ class RawColumn:
         return text.filter(text.str.contains(r"\S"))
 
     def take(self, rows: Integers) -> "RawColumn":
-        return replace(self, values=self.values.gather(rows))
+        return replace(self, values=self.values.gather(rows), bad=())
 
 
 def infer_column(
@@ -64,25 +80,39 @@ def infer_column(
     mark: str | None,
     order: DateOrder | None,
 ) -> RawColumn:
+    """As `infer_kind`, but a cell that cannot be read is an error."""
+    column = infer_kind(name, cells, lines, mark, order)
+    table.raise_first(faults_of(column.bad, 1))
+    return column
+
+
+def infer_kind(
+    name: str,
+    cells: pl.Series,
+    lines: Integers,
+    mark: str | None,
+    order: DateOrder | None,
+) -> RawColumn:
     """`mark` and `order` settle how to read the cells, should they be numbers or dates."""
     if not looks_numeric(cells):
-        return _date_column(table, name, cells, lines, order) or string_column(name, cells)
+        return _date_column(name, cells, lines, order) or string_column(name, cells)
     parsed = read_numbers(cells, mark)
     if has_identifier_name(name) and not (np.nan_to_num(parsed.values) % 1).any():
         return string_column(name, cells)  # Customer 812 is not twice customer 406.
     if parsed.bad.any() and not _are_slips(parsed, cells):
         return string_column(name, cells)
-    advice = " If the column holds codes, use --categorical or --ignore."
-    values = _checked(table, name, "number", parsed, cells, lines, advice)
-    return RawColumn(name, "number", values, decimal_comma=mark == ",")
+    advice = f"If the column holds codes, use {option('categorical')} or {option('ignore')}."
+    bad = unread_cells(parsed, cells, lines, name, "number", advice)
+    return RawColumn(name, "number", pl.Series(parsed.values), decimal_comma=mark == ",", bad=bad)
 
 
 def number_column(
-    table: Table, name: str, cells: pl.Series, lines: Integers, mark: str | None, advice: str = ""
+    name: str, cells: pl.Series, lines: Integers, mark: str | None, advice: str = ""
 ) -> RawColumn:
     """A column that must hold numbers."""
-    values = _checked(table, name, "number", read_numbers(cells, mark), cells, lines, advice)
-    return RawColumn(name, "number", values, forced=True, decimal_comma=mark == ",")
+    parsed = read_numbers(cells, mark)
+    bad, values = unread_cells(parsed, cells, lines, name, "number", advice), parsed.values
+    return RawColumn(name, "number", pl.Series(values), True, decimal_comma=mark == ",", bad=bad)
 
 
 def string_column(name: str, cells: pl.Series, unusable: str | None = None) -> RawColumn:
@@ -94,7 +124,7 @@ def string_column(name: str, cells: pl.Series, unusable: str | None = None) -> R
 
 
 def _date_column(
-    table: Table, name: str, cells: pl.Series, lines: Integers, order: DateOrder | None
+    name: str, cells: pl.Series, lines: Integers, order: DateOrder | None
 ) -> RawColumn | None:
     if not _looks_dated(cells):
         return None
@@ -106,9 +136,9 @@ def _date_column(
         return string_column(name, cells, "dates mixed with other text")
     if _has_century_in_doubt(parsed, cells):
         return string_column(name, cells, "two-digit years of unclear century")
-    advice = " If the column holds no dates, use --ignore."
-    values = _checked(table, name, "date", parsed, cells, lines, advice)
-    return RawColumn(name, "date", values, date_order=order)
+    advice = f"If the column holds no dates, use {option('ignore')}."
+    bad = unread_cells(parsed, cells, lines, name, "date", advice)
+    return RawColumn(name, "date", pl.Series(parsed.values), date_order=order, bad=bad)
 
 
 def looks_numeric(cells: pl.Series) -> bool:
@@ -197,20 +227,3 @@ def _are_placeholders(parsed: Parsed, cells: pl.Series) -> bool:
     """Whether a few words, like `unknown` or `<5`, stand among many different values."""
     values, words = (cells.filter(flags).n_unique() for flags in (_is_read(parsed), parsed.bad))
     return values > max(_FEW_VALUES, 8 * words)
-
-
-def _checked(
-    table: Table,
-    name: str,
-    kind: Literal["number", "date"],
-    parsed: Parsed,
-    cells: pl.Series,
-    lines: Integers,
-    advice: str,
-) -> pl.Series:
-    """The values, unless a cell is unread: then an error for the first of those."""
-    unread = np.flatnonzero(parsed.bad | parsed.doubtful)[:1]
-    first = Parsed(parsed.values[unread], parsed.bad[unread], parsed.doubtful[unread])
-    for fault in parse_faults(first, cells.gather(unread), lines[unread], name, kind):
-        raise table.error(replace(fault, cause=fault.cause + advice * bool(first.bad[0])))
-    return pl.Series(parsed.values)

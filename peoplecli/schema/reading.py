@@ -6,16 +6,20 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from peoplecli.arrays import Flags
+from peoplecli.arrays import Array, Flags, Floats, Integers
+from peoplecli.config import OnError
 from peoplecli.errors import DataError
 from peoplecli.events import Advance, Note, Progress
 from peoplecli.messages import counted, listed, quoted
+from peoplecli.schema import target as targets
 from peoplecli.schema.columns import DateColumn
 from peoplecli.schema.drift import Tally
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
-from peoplecli.schema.target import check_weights, group_codes, labelled_rows
+from peoplecli.schema.skipping import skip_bad_rows
+from peoplecli.schema.target import labelled_rows
 from peoplecli.tables.cells import as_text, blanked
+from peoplecli.tables.faults import BadCells, Reject
 from peoplecli.tables.names import normalize
 from peoplecli.tables.table import Block, Table
 from peoplecli.tables.values import ValueReader
@@ -26,7 +30,7 @@ class RowReader:
     """Reads a table's blocks, and turns each into `Rows`.
 
     Blocks also hold the cells of the `extras`, as they were typed. With `labelled` they hold the
-    target, weights and groups too, and a row without a target may hold anything.
+    target, weights and groups too, and a row without a target or exposure may hold anything.
     """
 
     def __init__(
@@ -48,6 +52,7 @@ class RowReader:
         }
         floats, texts = set(numbers), {*self.positions[len(schema.numbers) :], *self.extras}
         table.points_may_group |= any(column.decimal_comma for column in numbers.values())
+        self._exposure = None if schema.exposure is None else found[schema.exposure]
         self._target = self._weight = self._group = None
         if labelled:
             self._target = header.require(target.name)
@@ -64,7 +69,7 @@ class RowReader:
             dates={at: column.date_order for at, column in dated.items()},
             texts=texts,
             truths=[at for at, column in numbers.items() if column.is_indicator],
-            unused=self._unlabelled if labelled else None,
+            review=self._review,
         )
 
     def pieces(self) -> Iterator[Callable[[], Block]]:
@@ -87,58 +92,106 @@ class RowReader:
         cells = [block.cells[at] for at in self.positions]
         return Tally.of(self.schema.in_row_order, rows.columns, cells)
 
-    def read_all(self, progress: Progress) -> tuple[Rows, Block, Tally]:
-        """Every row, with a block of the columns that are not features. A bad row is an error."""
+    def read_all(self, progress: Progress, on_error: OnError = "stop") -> tuple[Rows, Block, Tally]:
+        """Every good row, with a block of the columns that are not features, and of any faults."""
         others = {*self.extras, self._target, self._weight, self._group}
         parts, blocks, tally = [], [], Tally.empty(self.schema.in_row_order)
         for piece in self.pieces():
             block = piece()
-            self.table.raise_first(block.faults)
+            self.table.raise_first(block.faults if on_error == "stop" else ())
             parts.append(self.rows(block))
             tally += self.tally(block, parts[-1])
             cells = {at: own for at, own in block.cells.items() if at in others}
             floats = {at: own for at, own in block.floats.items() if at in others}
-            blocks.append(Block(cells, block.lines, [], floats))
+            blocks.append(Block(cells, block.lines, block.faults, floats))
             progress(Advance("Reading", self.table.share_read() or 0, 1))
+        faults = [fault for each in blocks for fault in each.faults]
         if not tally.rows:
+            self.table.raise_first(faults)
             raise self.table.no_rows()
         for note in self.notes():
             progress(Note(note))
         whole = Block(
             {at: _joined([each.cells[at] for each in blocks]) for at in cells},
             np.concatenate([each.lines for each in blocks]),
-            [],
+            faults,
             {at: np.concatenate([each.floats[at] for each in blocks]) for at in floats},
         )
         return Rows.concatenate(parts), whole, tally
 
     def read_examples(
-        self, progress: Progress, *, or_unlabelled: bool = False
+        self,
+        progress: Progress,
+        *,
+        or_unlabelled: bool = False,
+        on_error: OnError = "stop",
+        reject: Reject | None = None,
+        without: Sequence[int] | Integers = (),
     ) -> tuple[Examples, Block, Tally]:
-        """The rows that have a target, with a block of their `extras`.
+        """The rows that have a target and an exposure, with a block of their `extras`.
 
-        If none has one, `or_unlabelled` gives them all, with the class index -1.
+        Args:
+            progress: Receives notes on the rows that are left out.
+            or_unlabelled: If no row has a target, gives them all, with the class index -1.
+            on_error: "stop" at a bad row, or "skip" it.
+            reject: Receives the rows that are skipped.
+            without: The lines to leave out in silence: those that training skipped.
         """
         table, schema = self.table, self.schema
-        rows, block, tally = self.read_all(progress)
+        rows, block, tally = self.read_all(progress, on_error)
+        known = set(np.asarray(without).tolist())
+        faults = [fault for fault in block.faults if fault.line not in known]
+        skip_bad_rows(table.places, faults, progress, reject)
         if self._target is None or (or_unlabelled and self._unlabelled(block).all()):
             return Examples(rows, np.full(len(rows), -1)), block, tally
-        answers = self._cells(block, self._target)
-        if isinstance(schema.target, Regression):
-            answers = pl.Series(block.floats[self._target])
-        kept = labelled_rows(table.name, schema.target, answers, progress)
-        lines, weights, groups = block.lines[kept], None, None
-        if self._weight is not None:
-            name = table.header.names[self._weight]
-            weights = check_weights(table, name, block.floats[self._weight][kept], lines)
-        elif schema.weight is not None:
-            text = f"{table.name} has no weight {quoted(schema.weight)}, so its rows count equally."
-            progress(Note(text, warning=True))
+        target, unlabelled = schema.target, self._unlabelled(block)
+        kept = labelled_rows(table.name, target.name, unlabelled, progress)
+        if (exposures := schema.exposures(rows)) is not None:
+            none = targets.lacks_exposure(exposures[kept])
+            kept = kept[targets.exposed_rows(table.name, schema.exposure or "", none, progress)]
+        kept = kept[~np.isin(block.lines[kept], without)]
+        lines, groups = block.lines[kept], None
         if self._group is not None:
-            groups = group_codes(self._cells(block, self._group).gather(kept))
-        targets = schema.target.encode(table, answers.gather(kept), lines)
+            groups = targets.group_codes(self._cells(block, self._group).gather(kept))
+        if isinstance(target, Regression):
+            answers: Array = block.floats[self._target][kept]
+        else:
+            answers = target.encode(table, self._cells(block, self._target).gather(kept), lines)
         extras = Block({at: block.cells[at].gather(kept) for at in self.extras}, lines)
-        return Examples(rows[kept], targets, weights, groups), extras, tally
+        weights = self._weights(block, kept, progress)
+        return Examples(rows[kept], answers, weights, groups), extras, tally
+
+    def _weights(self, block: Block, kept: Integers, progress: Progress) -> Floats | None:
+        source, name = self.table.name, self.schema.weight
+        if name is not None and self._weight is not None:
+            return targets.scaled_weights(source, name, block.floats[self._weight][kept])
+        if name is not None:
+            text = f"{source} has no weight {quoted(name)}, so its rows count equally."
+            progress(Note(text, warning=True))
+        return None
+
+    def _review(self, block: Block, bad: list[BadCells]) -> list[BadCells]:
+        """Adds the numbers that their roles forbid, and excuses the rows that will be left out."""
+        target, names, lines = self.schema.target, self.table.header.names, block.lines
+        unused = None
+        if (at := self._exposure) is not None:
+            exposures = block.floats[at]
+            if self._target is None:
+                bad = bad + targets.missing_exposures(names[at], exposures, lines)
+            else:
+                unread = [n for each in bad if each.column == names[at] for n in each.lines]
+                unused = targets.lacks_exposure(exposures) & ~np.isin(lines, unread)
+            bad = bad + targets.negative_exposures(names[at], exposures, lines)
+        if self._target is None:
+            return bad
+        if isinstance(target, Regression):
+            bad = bad + target.out_of_range(block.floats[self._target], lines)
+        if (at := self._weight) is not None:
+            bad = bad + targets.bad_weights(names[at], block.floats[at], lines)
+        if not bad:
+            return bad
+        unused = self._unlabelled(block) | (False if unused is None else unused)
+        return [kept for each in bad for kept in each.among(lines[~unused])]
 
     def _cells(self, block: Block, at: int) -> pl.Series:
         return blanked(block.cells[at], self.table.options.missing)

@@ -10,17 +10,19 @@ import polars as pl
 from msgspec.structs import replace
 
 from peoplecli import limits
-from peoplecli.arrays import Array, Integers
+from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.errors import DataError
 from peoplecli.events import ColumnSummary
-from peoplecli.messages import quoted
+from peoplecli.messages import option, quoted
 from peoplecli.schema.columns import BooleanColumn, CategoryColumn, DateColumn, NumberColumn
-from peoplecli.schema.dataset import GROUP, IGNORED, WEIGHT, Dataset
+from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.inference import RawColumn, holds_unread_dates, is_identifier
+from peoplecli.schema.roles import DIRECTIONS, GROUP, IGNORED, WEIGHT
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.text import TextColumn, is_text
+from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN
 from peoplecli.tables.cells import as_text
-from peoplecli.tasks import Target
+from peoplecli.tasks import Regression, Target
 
 Feature = NumberColumn | DateColumn | CategoryColumn | BooleanColumn | TextColumn
 IDENTIFIER = "identifier"
@@ -33,17 +35,27 @@ class LeftOut(msgspec.Struct, frozen=True):
 
 
 class Schema(msgspec.Struct, frozen=True, dict=True):
-    """`missing` holds the words that `--missing` named in training; they hold for every file."""
+    """A model's features and target, and the roles that some features have.
+
+    `missing` holds the words that `--missing` named in training; they hold for every file. `time`
+    is the `--split-time` column, if that is a number or date feature.
+    """
 
     features: list[Feature]
     target: Target
     left_out: list[LeftOut] = []
     missing: list[str] = []
+    exposure: str | None = None
+    series: list[str] = []
+    time: str | None = None
+    increasing: list[str] = []
+    decreasing: list[str] = []
 
     @classmethod
     def fit(cls, dataset: Dataset, rows: Integers) -> Self:
         """Chooses the columns, and takes their levels and spread, from these `rows` alone."""
         fitted = [_fit_column(column, rows, dataset.missing) for column in dataset.columns]
+        roles = _roles(dataset.columns, fitted)
         features = [column for column in fitted if not isinstance(column, LeftOut)]
         left_out = [column for column in fitted if isinstance(column, LeftOut)]
         if not features:
@@ -55,8 +67,12 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         weights = None if dataset.weights is None else dataset.weights[rows]
         if weights is not None and not weights.any():
             raise DataError("Every training row has a weight of 0. Give more rows a weight.")
-        target = dataset.target.fit(dataset.targets[rows], weights)
-        return cls(features, target, left_out, list(dataset.missing))
+        target, exposures = dataset.target, dataset.exposures
+        if isinstance(target, Regression) and exposures is not None:
+            target = target.fit(dataset.targets[rows], weights, exposures[rows])
+        else:
+            target = target.fit(dataset.targets[rows], weights)
+        return cls(features, target, left_out, list(dataset.missing), **roles)
 
     @cached_property
     def numbers(self) -> list[NumberColumn]:
@@ -83,6 +99,27 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     @property
     def group(self) -> str | None:
         return next((each.name for each in self.left_out if each.reason == GROUP), None)
+
+    def place(self, name: str) -> int:
+        """A feature's place in its own array of `Rows`."""
+        arrays = (self.numbers, self.categories, self.texts)
+        return next(at for own in arrays for at, column in enumerate(own) if column.name == name)
+
+    def exposures(self, rows: Rows) -> Floats | None:
+        return None if self.exposure is None else rows.numbers[self.place(self.exposure)]
+
+    def times(self, rows: Rows) -> Floats | None:
+        return None if self.time is None else rows.numbers[self.place(self.time)]
+
+    def series_keys(self, rows: Rows) -> Integers | None:
+        """One integer for each series: the codes of its columns, as the digits of a number."""
+        if not self.series:
+            return None
+        keys = np.zeros(len(rows), dtype=np.int64)
+        for at in map(self.place, self.series):
+            base = len(self.categories[at].levels) + FIRST_LEVEL - UNSEEN
+            keys = keys * base + (rows.codes[at] - UNSEEN)
+        return keys
 
     def rows(self, columns: Sequence[Any], n_rows: int) -> Rows:
         """Stacks encoded columns that are `in_row_order`."""
@@ -112,6 +149,30 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         ]
 
 
+def _roles(columns: Sequence[RawColumn], fitted: Sequence[Feature | LeftOut]) -> dict[str, Any]:
+    """The fields of a schema that name features. A role that needs a feature must get one."""
+    pairs = list(zip(columns, fitted, strict=True))
+    has_series = any("series" in column.roles for column in columns)
+    for column, found in pairs:
+        needy = column.roles & {"exposure", "series", *DIRECTIONS}
+        for role in ["series"] if has_series and column.is_time else sorted(needy):
+            needs = f"{option(role)} needs {quoted(column.name)}"
+            if isinstance(found, LeftOut):
+                raise DataError(f"{needs} as a feature, and it is left out ({found.reason}).")
+            if role in DIRECTIONS and found.kind != "number":
+                raise DataError(f"{needs} to be a number, and it is a {found.kind} column.")
+
+    def named(role: str, kind: type = NumberColumn) -> list[str]:
+        return [c.name for c, found in pairs if role in c.roles and isinstance(found, kind)]
+
+    return {
+        "exposure": next(iter(named("exposure")), None),
+        "time": next(iter(named("split_time")), None),
+        "series": named("series", CategoryColumn),
+        **{role: named(role) for role in DIRECTIONS},
+    }
+
+
 def _fit_column(whole: RawColumn, rows: Integers, missing: Sequence[str]) -> Feature | LeftOut:
     column = whole.take(rows)
     fitted = column.unusable or _fit_or_reason(column)
@@ -130,7 +191,12 @@ def _fit_or_reason(column: RawColumn) -> Feature | str:
     present, declared = column.present(), column.declared
     if present.is_empty():
         return "empty"
-    if len(present) == len(column.values) and present.n_unique() == 1 and not declared:
+    if "series" in column.roles:
+        if present.n_unique() > limits.SERIES_LEVELS:
+            return f"more values than the limit of {limits.SERIES_LEVELS:,}"
+        return CategoryColumn.fit(column.name, column.values, declared, is_series=True)
+    always = declared or "exposure" in column.roles or (column.is_time and column.forced)
+    if len(present) == len(column.values) and present.n_unique() == 1 and not always:
         return "constant"
     if column.kind == "string" and holds_unread_dates(present):
         return "dates or times in a spelling that is not read"

@@ -5,19 +5,21 @@ import polars as pl
 from msgspec.structs import replace
 
 from peoplecli import limits
-from peoplecli.arrays import Floats, Integers
-from peoplecli.errors import DataError
+from peoplecli.arrays import Flags, Floats, Integers
+from peoplecli.config import Config
+from peoplecli.errors import DataError, UsageError
 from peoplecli.events import Note, Progress
-from peoplecli.messages import amount, counted, listed, quoted
+from peoplecli.messages import counted, listed, option, quoted, with_hint
 from peoplecli.schema.inference import looks_numeric
 from peoplecli.tables.categories import as_number, category_key, grouped_spellings, in_order
 from peoplecli.tables.cells import MISSING_WORDS, as_text
+from peoplecli.tables.faults import BadCells
 from peoplecli.tables.names import normalize
-from peoplecli.tables.table import Fault, Table
-from peoplecli.tasks import Classification, Target
+from peoplecli.tasks import Classification
 from peoplecli.tasks.classification import LabelType
 
 _FEW_ROWS = 5
+_TINY_WEIGHT = 1e-20
 
 
 def infer_classes(
@@ -80,13 +82,52 @@ def make_classification(
     return replace(target, positive=classes[-1]) if len(classes) == 2 else target
 
 
-def labelled_rows(source: str, target: Target, cells: pl.Series, progress: Progress) -> Integers:
-    rows, name = np.flatnonzero(~target.is_missing(cells)), quoted(target.name)
-    if not len(rows):
-        raise DataError(f"{source}: the target {name} is empty in every row. Fill it in.")
-    if empty := len(cells) - len(rows):
-        progress(Note(f"{source}: left out {counted(empty, 'row')} with an empty {name}.", True))
-    return rows
+def choose_loss(config: Config, values: Floats) -> str | None:
+    """The loss asked for. Under an exposure the default is Poisson for counts, or else Tweedie."""
+    if config.loss == "cross-entropy":
+        raise UsageError(
+            f"{option('loss', choice=config.loss)} is for classes, and {quoted(config.target)} "
+            "is a number.",
+            hint=f"Leave it out, or give {option('task', choice='classification')}.",
+        )
+    if config.loss or config.exposure is None:
+        return config.loss
+    return "tweedie" if (np.nan_to_num(values) % 1).any() else "poisson"
+
+
+def labelled_rows(source: str, name: str, unlabelled: Flags, progress: Progress) -> Integers:
+    if unlabelled.all():
+        cause = f"{source}: the target {quoted(name)} is empty in every row."
+        raise DataError(cause, hint="Fill it in.")
+    if count := int(unlabelled.sum()):
+        text = f"{source}: left out {counted(count, 'row')} with an empty {quoted(name)}."
+        progress(Note(text, warning=True))
+    return np.flatnonzero(~unlabelled)
+
+
+def lacks_exposure(exposures: Floats) -> Flags:
+    lacks: Flags = np.isnan(exposures) | (exposures == 0)
+    return lacks
+
+
+def exposed_rows(source: str, name: str, unexposed: Flags, progress: Progress) -> Integers:
+    if unexposed.all():
+        raise DataError(f"{source}: the exposure {quoted(name)} is empty or 0 in every row.")
+    if count := int(unexposed.sum()):
+        text = f"left out {counted(count, 'row')} with no exposure: {quoted(name)} is empty or 0"
+        progress(Note(f"{source}: {text}.", warning=True))
+    return np.flatnonzero(~unexposed)
+
+
+def negative_exposures(name: str, exposures: Floats, lines: Integers) -> list[BadCells]:
+    cause = with_hint("holds {}, but an exposure cannot be negative.", "Correct the row.")
+    return BadCells.of_numbers(exposures < 0, name, exposures, lines, cause)
+
+
+def missing_exposures(name: str, exposures: Floats, lines: Integers) -> list[BadCells]:
+    cause = "is empty, but the prediction is proportional to this exposure."
+    cause = with_hint(cause, "Fill it in; 1 gives the rate.")
+    return BadCells.of_numbers(np.isnan(exposures), name, exposures, lines, cause)
 
 
 def check_classes(target: Classification, labels: Integers, progress: Progress) -> None:
@@ -100,15 +141,31 @@ def check_classes(target: Classification, labels: Integers, progress: Progress) 
         progress(Note(text, warning=True))
 
 
-def check_weights(table: Table, name: str, weights: Floats, lines: Integers) -> Floats:
-    """Only the ratios of weights matter, but a confusion matrix adds them up as they are."""
-    for row in np.flatnonzero(~((weights >= 0) & (weights <= 1e100)))[:1].tolist():
-        held = "is empty" if np.isnan(weights[row]) else f"holds {amount(weights[row])}"
-        cause = f"{held}, but a weight is a number from 0 up, and not negative. Correct the row."
-        raise table.error(Fault(int(lines[row]), name, cause))
+def bad_weights(name: str, weights: Floats, lines: Integers) -> list[BadCells]:
+    rule = with_hint(", but a weight is a number from 0 up, and not negative.", "Correct the row.")
+    limit = with_hint(f", past the limit of {limits.WEIGHT_SIZE:g}.", "Rescale the weights.")
+    causes = {
+        "is empty" + rule: np.isnan(weights),
+        "holds {}" + rule: weights < 0,
+        "holds {}" + limit: weights > limits.WEIGHT_SIZE,
+    }
+    return [
+        each
+        for cause, flags in causes.items()
+        for each in BadCells.of_numbers(flags, name, weights, lines, cause)
+    ]
+
+
+def scaled_weights(source: str, name: str, weights: Floats) -> Floats:
+    """Weights whose squares and products do not vanish.
+
+    Only their ratios matter, but a confusion matrix adds them up, so usual ones stay as they are.
+    """
     if not weights.any():
-        raise DataError(f"{table.name}: the weight {quoted(name)} is 0 in every row.")
-    return weights
+        raise DataError(f"{source}: the weight {quoted(name)} is 0 in every row.")
+    if weights.max() < _TINY_WEIGHT:
+        weights = weights / weights.max()
+    return np.where(weights < weights.max() / limits.WEIGHT_SIZE, 0.0, weights)
 
 
 def group_codes(cells: pl.Series) -> Integers:

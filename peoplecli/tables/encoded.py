@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Floats, Integers
+from peoplecli.tables.faults import Places
 from peoplecli.tables.table import Block, Fault, Piece, Table
 from peoplecli.tables.values import ValueReader
 
@@ -54,6 +55,10 @@ class _DecodedTable(Table):
 
     def locate(self, line: int) -> tuple[Table, int]:
         return self._fields.locate(line)
+
+    @property
+    def places(self) -> Places:
+        return self._fields.places
 
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
         fields = [field for at in columns for field in self._spans[at]]

@@ -11,9 +11,10 @@ import polars as pl
 from peoplecli.errors import DataError
 from peoplecli.messages import listed, quoted
 from peoplecli.tables.cells import blanked
+from peoplecli.tables.faults import Places, faults_of
 from peoplecli.tables.numbers import read_numbers, settle_marks
 from peoplecli.tables.table import Block, Piece, Table
-from peoplecli.tables.values import parse_faults
+from peoplecli.tables.values import unread_cells
 
 
 class JoinedTable(Table):
@@ -43,6 +44,11 @@ class JoinedTable(Table):
     def locate(self, line: int) -> tuple[Table, int]:
         at = max(bisect_left(self._offsets, line) - 1, 0)
         return self._parts[at].locate(line - self._offsets[at])
+
+    @property
+    def places(self) -> Places:
+        pairs = zip(self._parts, self._offsets, strict=False)
+        return Places(tuple(part.places.parts[0]._replace(offset=at) for part, at in pairs))
 
     def notes(self) -> list[str]:
         notes = [note for part in self._parts for note in part.notes()]
@@ -98,7 +104,8 @@ def _with_own_marks(piece: Piece, part: Table, numbers: Collection[int]) -> Bloc
         parsed = read_numbers(cells, marks[at])
         if not parsed.bad.any():
             floats[at] = parsed.values
-            faults += parse_faults(parsed, cells, block.lines, part.header.names[at], "number")
+            name = part.header.names[at]
+            faults += faults_of(unread_cells(parsed, cells, block.lines, name, "number"))
     return replace(block, floats=floats).without(faults)
 
 

@@ -80,11 +80,15 @@ def with_exact_numbers(text: pl.Series, floats: Floats, options: ReadOptions) ->
     plain = (text.cast(pl.Float64, strict=False) == pl.Series(floats)).fill_null(False) | ~known
     if options.decimal != "," and plain.all() and not marked.any():
         return text
-    # Beside text whose mark is yet to be settled, 30.125 is written with none, as `30125e-3`.
     rows = (known & text.str.contains(r"[.,]")).arg_true()
-    parts = (Decimal(repr(value)).as_tuple() for value in floats[rows.to_numpy()].tolist())
-    exact = [f"{'-' * sign}{''.join(map(str, digits))}e{power}" for sign, digits, power in parts]
+    exact = list(map(without_mark, floats[rows.to_numpy()].tolist()))
     return text.scatter(rows, exact) if exact else text
+
+
+def without_mark(value: float) -> str:
+    """A spelling that no choice of decimal mark can change: 30.125 is `30125e-3`."""
+    sign, digits, power = Decimal(repr(value)).as_tuple()
+    return f"{'-' * sign}{''.join(map(str, digits))}e{power}"
 
 
 def _all_plain(cells: pl.Series) -> bool:

@@ -15,23 +15,12 @@ from peoplecli.errors import DataError
 from peoplecli.events import Advance, Progress
 from peoplecli.messages import counted, quoted
 from peoplecli.tables.cells import as_text
+from peoplecli.tables.faults import Fault, Part, Places
 from peoplecli.tables.names import Header
 from peoplecli.tables.numbers import with_exact_numbers
 from peoplecli.tables.options import ReadOptions
 
-_TOP_LINES = 3
-
-
-@dataclass(frozen=True)
-class Fault:
-    """Why one row cannot be used. `column` is None when the row's shape is at fault."""
-
-    line: int
-    column: str | None
-    cause: str
-
-    def __str__(self) -> str:
-        return self.cause if self.column is None else f"{quoted(self.column)} {self.cause}"
+__all__ = ["Block", "Fault", "Piece", "Table", "ready", "too_many_columns", "unreadable_column"]
 
 
 @dataclass(frozen=True)
@@ -125,16 +114,19 @@ class Table(ABC):
                 )
         return block
 
-    def read_all(self, columns: Sequence[int], progress: Progress) -> Block:
+    def read_all(self, columns: Sequence[int], progress: Progress, *, strict: bool = True) -> Block:
+        """Every row. One of the wrong shape is an error if `strict`, and else a fault."""
         blocks = []
         for piece in self.pieces(columns):
             blocks.append(piece(()))
-            self.raise_first(blocks[-1].faults)
+            self.raise_first(blocks[-1].faults if strict else ())
             progress(Advance("Reading", self.share_read() or 0, 1))
+        faults = [fault for block in blocks for fault in block.faults]
         if not sum(len(block.lines) for block in blocks):
+            self.raise_first(faults)
             raise self.no_rows()
         cells = {at: self._concatenate(blocks, at) for at in columns}
-        return Block(cells, np.concatenate([block.lines for block in blocks]))
+        return Block(cells, np.concatenate([block.lines for block in blocks]), faults)
 
     def _concatenate(self, blocks: Sequence[Block], at: int) -> pl.Series:
         """One column of all the blocks, which need not agree on its type."""
@@ -164,12 +156,12 @@ class Table(ABC):
         """The file that one of a block's `lines` came from, and the line's number there."""
         return self, line
 
+    @property
+    def places(self) -> Places:
+        return Places((Part(self.name, self.unit, self.first_line),))
+
     def error(self, fault: Fault) -> DataError:
-        table, line = self.locate(fault.line)
-        message = f"{table.name}, {table.unit} {line}: {fault}"
-        if table.first_line and line < table.first_line + _TOP_LINES:
-            message += " If the row belongs to the header, --skip-rows N passes over N rows."
-        return DataError(message)
+        return self.places.error(fault)
 
     def raise_first(self, faults: Sequence[Fault]) -> None:
         if faults:

@@ -7,24 +7,26 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from peoplecli.arrays import Flags, Integers
+from peoplecli.arrays import Integers
 from peoplecli.config import DateOrder
-from peoplecli.messages import quoted
+from peoplecli.messages import option, quoted, with_hint
 from peoplecli.tables.cells import Parsed, as_text, blanked
 from peoplecli.tables.dates import read_dates, settle_order
+from peoplecli.tables.faults import BadCells, faults_of
 from peoplecli.tables.numbers import read_numbers, settle_marks
-from peoplecli.tables.table import Block, Fault, Piece, Table, ready
+from peoplecli.tables.table import Block, Piece, Table, ready
 
-_BAD = {
-    "number": "needs a number but holds {}. Correct it, leave it empty, or name it with --missing.",
-    "date": "needs a date such as 2024-01-31 but holds {}. Correct it, leave it empty, "
-    "or name it with --missing.",
-}
+_NEEDS = {"number": "a number", "date": "a date such as 2024-01-31"}
+_MEND = f"Correct it, leave it empty, or name it with {option('missing')}."
 _DOUBT = {
-    "number": "holds {}, and nothing settles whether that is a decimal mark or a thousands "
-    'separator. Give the decimal mark: --decimal "." or --decimal ",".',
-    "date": "holds {}, and nothing settles whether the day or the month comes first. "
-    "Give --date-order dmy or --date-order mdy.",
+    "number": with_hint(
+        "holds {}, and nothing settles whether that is a decimal mark or a thousands separator.",
+        f"Give the decimal mark: {option('decimal', '.')} or {option('decimal', ',')}.",
+    ),
+    "date": with_hint(
+        "holds {}, and nothing settles whether the day or the month comes first.",
+        f"Give {option('date_order', choice='dmy')} or {option('date_order', choice='mdy')}.",
+    ),
 }
 _TRUTHS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
 
@@ -33,8 +35,8 @@ class ValueReader:
     """Reads `numbers` and `dates` as floats, and passes `texts` on as they were typed.
 
     The first block fixes the decimal marks and date orders. `dates` gives each date column the
-    order to assume if its cells leave that open. `unused` picks the rows of a block that the caller
-    will drop, so that their cells are not held against them. `truths` are the number columns in
+    order to assume if its cells leave that open. `review` gives the last word on a block's bad
+    cells: it may excuse some, and add others. `truths` are the number columns in
     which words such as `true` and `no` are 1 and 0.
     """
 
@@ -45,13 +47,13 @@ class ValueReader:
         numbers: Collection[int],
         dates: Mapping[int, DateOrder | None] | None = None,
         texts: Collection[int] = (),
-        unused: Callable[[Block], Flags] | None = None,
+        review: Callable[[Block, list[BadCells]], list[BadCells]] | None = None,
         truths: Collection[int] = (),
     ) -> None:
         self.table = table
         self.notes: list[str] = []
         self._numbers, self._texts, self._truths = numbers, set(texts), set(truths)
-        self._unused = unused
+        self._review = review
         self._orders = dict(dates or {})
         self._marks: dict[int, str | None] = {}
         self._plain: set[int] = set()
@@ -96,7 +98,7 @@ class ValueReader:
 
     def _read(self, piece: Piece) -> Block:
         block = piece(self._plain)
-        floats, faults = {}, []
+        floats, bad = {}, []
         for at in (*self._numbers, *self._orders):
             cells = self._cells(block, at)
             if at in self._orders:
@@ -104,11 +106,9 @@ class ValueReader:
             else:
                 kind, parsed = "number", self._read_numbers(block, at, cells)
             floats[at] = parsed.values
-            faults += parse_faults(parsed, cells, block.lines, self.table.header.names[at], kind)
-        if faults and self._unused:
-            excused = set(block.lines[self._unused(block)].tolist())
-            faults = [fault for fault in faults if fault.line not in excused]
-        return replace(block, floats=floats).without(faults)
+            bad += unread_cells(parsed, cells, block.lines, self.table.header.names[at], kind)
+        block = replace(block, floats=floats)
+        return block.without(faults_of(self._review(block, bad) if self._review else bad))
 
     def _read_numbers(self, block: Block, at: int, cells: pl.Series) -> Parsed:
         parsed = read_numbers(_unread(block, at, cells), self._marks.get(at))
@@ -131,13 +131,14 @@ def _unread(block: Block, at: int, cells: pl.Series) -> pl.Series:
     return cells.set(pl.Series(~np.isnan(block.floats[at])), None)
 
 
-def parse_faults(
-    parsed: Parsed, cells: pl.Series, lines: Integers, column: str, kind: str
-) -> list[Fault]:
-    """A fault for each bad or doubtful cell of a column whose `kind` is "number" or "date"."""
-    faults = []
-    for flags, cause in ((parsed.bad, _BAD[kind]), (parsed.doubtful, _DOUBT[kind])):
-        if len(rows := np.flatnonzero(flags)):
-            for line, text in zip(lines[rows].tolist(), as_text(cells.gather(rows)), strict=True):
-                faults.append(Fault(line, column, cause.format(quoted(text or ""))))
-    return faults
+def unread_cells(
+    parsed: Parsed, cells: pl.Series, lines: Integers, column: str, kind: str, advice: str = ""
+) -> list[BadCells]:
+    """The bad and the doubtful cells of a column whose `kind` is "number" or "date"."""
+    if not (parsed.bad.any() or parsed.doubtful.any()):
+        return []
+    cause = with_hint(f"needs {_NEEDS[kind]} but holds {{}}.", f"{_MEND} {advice}")
+    return [
+        *BadCells.where(parsed.bad, column, cells, lines, cause),
+        *BadCells.where(parsed.doubtful, column, cells, lines, _DOUBT[kind], in_doubt=True),
+    ]

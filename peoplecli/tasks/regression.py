@@ -12,10 +12,10 @@ from peoplecli import limits
 from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.config import LossName, TaskName
 from peoplecli.errors import DataError, UsageError
-from peoplecli.messages import amount, quoted
+from peoplecli.messages import amount, option, quoted, with_hint
 from peoplecli.objectives import Objective, objective_named
 from peoplecli.tables.cells import as_text, is_missing
-from peoplecli.tables.table import Fault, Table
+from peoplecli.tables.faults import BadCells
 from peoplecli.tasks.conformal import Calibration
 from peoplecli.tasks.metrics import Figures, regression_figures
 from peoplecli.tasks.predictions import Predictions
@@ -75,13 +75,22 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
     def is_missing(self, cells: pl.Series) -> Flags:
         return np.isnan(cells.to_numpy()) if cells.dtype.is_float() else is_missing(as_text(cells))
 
-    def encode(self, table: Table, cells: pl.Series, lines: Integers) -> Floats:
-        """The cells are numbers already: they are read along with the number columns."""
-        values = cells.to_numpy()
-        for row in np.flatnonzero(np.abs(values) > limits.TARGET_SIZE)[:1].tolist():
-            cause = f"holds {values[row]:g}, past the limit of {limits.TARGET_SIZE:g}. Rescale it."
-            raise table.error(Fault(int(lines[row]), self.name, cause))
-        return values
+    def out_of_range(self, values: Floats, lines: Integers) -> list[BadCells]:
+        """The targets that are too large, or for which the loss is undefined."""
+        size = with_hint(f"holds {{}}, past the limit of {limits.TARGET_SIZE:g}.", "Rescale it.")
+        undefined = with_hint(
+            f"holds {{}}, but the {self.objective.title} needs a target of 0 or more.",
+            f"Correct the row, or train with {option('loss', choice='mse')}.",
+        )
+        causes = {
+            size: np.abs(values) > limits.TARGET_SIZE,
+            undefined: self.objective.out_of_range(values),
+        }
+        return [
+            each
+            for cause, flags in causes.items()
+            for each in BadCells.of_numbers(flags, self.name, values, lines, cause)
+        ]
 
     def strata(self, targets: Array) -> Integers:
         """Equal ranges of rank, so that a split has its share of the extremes."""
@@ -96,6 +105,12 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
                 "so there is nothing to learn."
             )
         size = np.abs(targets - mean).max()  # Squares of tiny values would vanish.
+        if size < limits.TARGET_SPREAD:
+            raise DataError(
+                f"The target {quoted(self.name)} varies by only {size:.1g}, which is under the "
+                f"limit of {limits.TARGET_SPREAD:g}.",
+                hint="Rescale it.",
+            )
         variance = np.average(np.square((targets - mean) / size), weights=weights)
         rows = targets, weights
         if exposures is not None:

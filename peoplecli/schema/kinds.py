@@ -1,0 +1,185 @@
+"""Gives each column of a training table its kind, under the options that name it."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from peoplecli import limits
+from peoplecli.arrays import Integers
+from peoplecli.config import Config, Declared, TaskName
+from peoplecli.errors import DataError, UsageError
+from peoplecli.events import Progress
+from peoplecli.messages import option, quoted, suggestion
+from peoplecli.schema import inference
+from peoplecli.schema import target as targets
+from peoplecli.schema.inference import RawColumn
+from peoplecli.schema.roles import DIRECTIONS, UNUSED, find_roles
+from peoplecli.tables.categories import UNSEEN, Lookup
+from peoplecli.tables.cells import as_text, blanked
+from peoplecli.tables.faults import Fault
+from peoplecli.tables.frames import FrameTable
+from peoplecli.tables.numbers import settle_marks
+from peoplecli.tables.table import Block, Table
+from peoplecli.tasks import Regression, Target
+
+_NUMERIC = {"numeric", "weight", "exposure"}
+_NOT_INFERRED = {"text", "categorical", "series", "ignore", "split_group"}
+_TASK_ADVICE = f"If its values are classes, give {option('task', choice='classification')}."
+
+
+class ColumnTyper:
+    """Types the columns of one block, with one choice of decimal marks.
+
+    A cell that cannot be read is no error yet: its column lists it among the `bad`.
+    """
+
+    def __init__(self, table: Table, block: Block, config: Config) -> None:
+        self._table, self._config = table, config
+        self._cells, self.lines = block.cells, block.lines
+        self._roles = find_roles(table, config)
+        self._declared = {
+            table.header.require(each.name, each.aliases): each
+            for each in (config.article.columns if config.article else ())
+        }
+        numeric = {at: self.cells(at) for at in self._cells if self._is_numeric(at)}
+        self._marks = settle_marks(
+            numeric, table.options.decimal, points_may_group=table.points_may_group
+        )
+
+    def keep(self, rows: Integers) -> None:
+        if len(rows) < len(self.lines):
+            self.lines = self.lines[rows]
+            self._cells.update((at, cells.gather(rows)) for at, cells in list(self._cells.items()))
+
+    def cells(self, at: int) -> pl.Series:
+        return blanked(self._cells[at], self._table.options.missing)
+
+    def numbers(self, at: int, advice: str = "") -> RawColumn:
+        name, cells = self._name(at), self.cells(at)
+        return inference.number_column(name, cells, self.lines, self._mark(at), advice)
+
+    def target(self, at: int, progress: Progress) -> tuple[Target, RawColumn]:
+        """The target, and its column: of cells for classes, and of floats for a regression."""
+        config, name, cells, task = self._config, self._name(at), self.cells(at), self._task(at)
+        classes = None
+        if task != "regression":
+            classes = list(self._declared[at].levels or ()) if at in self._declared else None
+            classes = classes or targets.infer_classes(name, cells, progress, forced=bool(task))
+        if classes is None:
+            may_be_classes = not task and cells.n_unique() <= min(len(cells) / 5, limits.CLASSES)
+            column = self.numbers(at, _TASK_ADVICE * may_be_classes)
+            regression = Regression(name, decimal_comma=column.decimal_comma)
+            return regression.with_positive(config.positive), column
+        typed = isinstance(self._table, FrameTable) and at not in self._table.categorical
+        found = targets.make_classification(name, classes, cells, from_frame=typed)
+        return found.with_positive(config.positive), RawColumn(name, "category", cells)
+
+    def times(self, at: int) -> RawColumn:
+        """The column that `--split-time` names, as dates or numbers."""
+        column, needs = self._inferred(at), f"{option('split_time')} needs dates or numbers"
+        if column.unusable or column.present().is_empty():
+            holds = column.unusable or "nothing"
+            raise DataError(f"{needs}, and {quoted(column.name)} holds {holds}.")
+        # Months as 01 to 12 are codes, but in order all the same.
+        return self.numbers(at, f"{needs}.") if column.kind == "string" else column
+
+    def features(self, at_target: int | None) -> list[RawColumn]:
+        """Every column but the target. Each one's text is let go as soon as it is typed."""
+        positions = dict.fromkeys([*self._declared, *self._table.header.distinct()])
+        # A frame's index is read only where it is named, and is a feature only where it must be.
+        needed = {"exposure", "series", *DIRECTIONS}
+        needed |= {"split_time"} if self._config.series else set()
+        positions |= {at: None for at, roles in self._roles.items() if roles & needed}
+        columns = [self._feature(at) for at in positions if at != at_target]
+        columns = [column for column in columns if column.name or len(column.present())]
+        if sum(not column.name for column in columns) > 1:
+            reason = "one of several columns with no name"
+            columns = [c if c.name else replace(c, unusable=reason) for c in columns]
+        return columns
+
+    def _name(self, at: int) -> str:
+        return self._declared[at].name if at in self._declared else self._table.header.names[at]
+
+    def _mark(self, at: int) -> str | None:
+        return self._marks.get(at, self._table.options.decimal)
+
+    def _is_numeric(self, at: int) -> bool:
+        roles = self._roles.get(at, set())
+        if roles & _NOT_INFERRED or roles & _NUMERIC:
+            return "weight" in roles or not roles & _NOT_INFERRED
+        return at not in self._table.categorical and inference.looks_numeric(self.cells(at))
+
+    def _task(self, at: int) -> TaskName | None:
+        """The task that options or the source's types settle, if any do."""
+        config, roles = self._config, self._roles.get(at, set())
+        asked: dict[TaskName, str] = {}
+        if "categorical" in roles:
+            asked["classification"] = f"{option('categorical')} names the target"
+        if "numeric" in roles:
+            asked["regression"] = f"{option('numeric')} names the target"
+        if config.implies_regression:
+            given = [name for name in ("exposure", "series", "quantile") if getattr(config, name)]
+            flag = option(given[0]) if given else option("loss", choice=config.loss or "")
+            asked["regression"] = f"{flag} implies a regression"
+        for task, reason in asked.items():
+            if config.task not in (None, task):
+                flag = option("task", choice=config.task or "")
+                raise UsageError(f"{reason}, which {flag} contradicts.")
+        if len(asked) > 1:
+            raise UsageError(f"{asked['regression']}, but {asked['classification']}.")
+        declared: TaskName | None = "classification" if at in self._table.categorical else None
+        return config.task or next(iter(asked), declared)
+
+    def _inferred(self, at: int) -> RawColumn:
+        name, settings = self._name(at), (self._mark(at), self._table.options.date_order)
+        return inference.infer_kind(name, self.cells(at), self.lines, *settings)
+
+    def _feature(self, at: int) -> RawColumn:
+        name, roles = self._name(at), self._roles.get(at, set())
+        unusable = next((reason for role, reason in UNUSED.items() if role in roles), None)
+        if at not in self._cells:
+            unread = pl.repeat(None, len(self.lines), eager=True)
+            return RawColumn(
+                name, "string", unread, unusable=unusable or self._table.unreadable[at]
+            )
+        if self._declared and at not in self._declared:
+            unusable = unusable or "not a column of the built-in task"
+        cells = self.cells(at)
+        column = inference.string_column(name, cells, unusable) if unusable else self._typed(at)
+        column, raw = replace(column, roles=frozenset(roles)), self._cells.pop(at)
+        if self._table.options.missing and not column.values.dtype.is_float():
+            blanks = as_text(raw).filter(cells.is_null()).drop_nulls().unique().sort()
+            column = replace(column, blanks=tuple(blanks))
+        return column
+
+    def _typed(self, at: int) -> RawColumn:
+        name, cells = self._name(at), self.cells(at)
+        roles, declared = self._roles.get(at, set()), self._declared.get(at)
+        is_category = bool(roles & {"categorical", "series"})
+        if declared and declared.levels:
+            self._check_levels(declared, cells)
+        elif "text" in roles:
+            return replace(inference.string_column(name, cells), kind="text", forced=True)
+        elif roles & _NUMERIC or (declared and not is_category):
+            return replace(self.numbers(at), declared=declared)
+        elif "split_time" in roles and self._config.series:
+            return replace(self.times(at), forced=True)
+        elif roles & {*DIRECTIONS} and self._is_numeric(at):
+            return self.numbers(at)
+        elif not is_category and at not in self._table.categorical:
+            return self._inferred(at)
+        strings = inference.string_column(name, cells)
+        return replace(strings, kind="category", forced=True, declared=declared)
+
+    def _check_levels(self, declared: Declared, cells: pl.Series) -> None:
+        for row in unknown_levels(declared, cells)[:1].tolist():
+            value = as_text(cells)[row]
+            cause = f"cannot be {quoted(value)}. {suggestion(value, declared.levels or ())}"
+            raise self._table.error(Fault(int(self.lines[row]), declared.name, cause))
+
+
+def unknown_levels(declared: Declared, cells: pl.Series) -> Integers:
+    """The rows that hold none of a declared column's levels."""
+    known = Lookup(dict.fromkeys([*(declared.levels or ()), *dict(declared.spellings)], 1))
+    return np.flatnonzero(known(cells) == UNSEEN)
