@@ -139,7 +139,7 @@ def _read_as_table(
             for at, value in enumerate(values)
         ]
     with card.open(pl.DataFrame(cells, dict.fromkeys(cells, pl.String)), options) as table:
-        reader = RowReader(table, schema)
+        reader = RowReader(table, schema, unrelated=True)
         for piece in reader.pieces():
             for fault in (block := piece()).faults:
                 raise _error(records, fault.line - 1, fault.column, fault.cause)

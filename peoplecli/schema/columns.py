@@ -27,6 +27,7 @@ from peoplecli.tables.categories import (
     in_order,
 )
 from peoplecli.tables.cells import blanked
+from peoplecli.tables.units import Unit
 
 MOST_LEVELS = 10_000
 _FEW_LEVELS = 32
@@ -107,6 +108,8 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
     typical: list[float | None] = []
     date_order: DateOrder | None = None
     decimal_comma: bool = False
+    decimal_point: bool = False
+    unit: Unit | None = None
     is_time: bool = False
 
     array: ClassVar[Literal["numbers"]] = "numbers"
@@ -138,7 +141,8 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
         return amount(value)
 
     def describe(self) -> str:
-        return f"{self.format(self.low)} to {self.format(self.high)}"
+        extent = f"{self.format(self.low)} to {self.format(self.high)}"
+        return f"{extent}, {self.unit.title}" if self.unit else extent
 
     def encode(self, cells: pl.Series) -> Floats:
         return cells.to_numpy()

@@ -116,12 +116,16 @@ def read_features(table: Table, config: Config) -> list[RawColumn]:
 def survey(table: Table, config: Config, progress: Progress) -> tuple[list[RawColumn], Block]:
     """Types every column as training would, but raises for no bad row and leaves none out.
 
-    The target, if the table has it, comes last. The block has the rows' lines, and a fault for
-    each row of the wrong shape.
+    The target, if the table has a usable one, comes last. The block has the rows' lines, and a
+    fault for each row of the wrong shape.
     """
     block = _read_cells(table, config, progress, strict=False)
     typer, at = ColumnTyper(table, block, config), table.header.find(config.target)
-    answers = [] if at is None else [typer.target(at, progress)[1]]
+    try:
+        answers = [] if at is None else [typer.target(at, progress)[1]]
+    except DataError as error:
+        progress(Note(error.message, warning=True))
+        answers, at = [], None
     return [*typer.features(at), *answers], Block({}, block.lines, block.faults)
 
 
@@ -169,6 +173,8 @@ def _typed(
         column = typer.times(find(config.split_time))
         times, bad = _times(column, lines, progress), [*bad, *column.bad]
     columns = typer.features(find(config.target))
+    for warning in filter(None, (column.warning for column in (answers, *columns))):
+        progress(Note(warning, warning=True))
     bad += [each for c in columns if "split_time" not in c.roles for each in c.bad]
     missing, places = tuple(table.options.missing), table.places
     return Dataset(columns, target, encoded, weights, groups, times, missing, lines, places), bad

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -12,20 +12,25 @@ import polars as pl
 from peoplecli.arrays import Flags, Integers
 from peoplecli.config import DateOrder, Declared
 from peoplecli.messages import option
-from peoplecli.tables.cells import Parsed, as_text
-from peoplecli.tables.dates import DATE_HINT, is_temporal, read_dates, settle_order
+from peoplecli.schema.notation import Notation, brackets_warning, find_unit
+from peoplecli.tables.cells import Parsed, as_text, sample_of
+from peoplecli.tables.dates import DATE_HINT, DIGITS_ALONE, is_temporal, read_dates, settle_order
 from peoplecli.tables.faults import BadCells, faults_of
 from peoplecli.tables.numbers import read_numbers
 from peoplecli.tables.table import Table
+from peoplecli.tables.units import Unit
 from peoplecli.tables.values import unread_cells
 
 DATES_IN_DOUBT = (
     f"dates with day and month in doubt; give {option('date_order', choice='dmy')} or mdy"
 )
-_SAMPLE = 5_000
 _FEW_VALUES = 20
 _YEAR_2050 = datetime(2050, 1, 1, tzinfo=UTC).timestamp()
 _COUNTER_WORDS = {"index", "idx", "key", "no", "nr", "num", "number", "row", "rownames", "serial"}
+_DATE_WORD = re.compile(
+    r"\w*date(?<!candidate)(?<!update)\w*|\w*datum|data|fecha|day|month|period|time(stamp)?|d[st]"
+    r"|dob|born|birth(day)?|created|updated|y+m+d*|.*日.*"
+)
 _ENTITY = "cust(omer)?|client|user|acc(oun)?t|patient|member|person|emp(loyee)?|student"
 _THING = "subject|participant|order|invoice|product|item|store|shop|device|policy|household"
 _ENTITY_NAME = re.compile(rf"({_ENTITY}|{_THING})(id|no|nr|num|number|key|code)|{_ENTITY}|subject")
@@ -47,7 +52,9 @@ class RawColumn:
     forced: bool = False
     unusable: str | None = None
     date_order: DateOrder | None = None
-    decimal_comma: bool = False
+    mark: str | None = None
+    unit: Unit | None = None
+    warning: str = ""
     roles: frozenset[str] = frozenset()
     declared: Declared | None = None
     blanks: tuple[str, ...] = ()
@@ -57,6 +64,12 @@ class RawColumn:
     def is_time(self) -> bool:
         """Whether rows are split by it."""
         return "split_time" in self.roles
+
+    @property
+    def spelling(self) -> dict[str, Any]:
+        """The fields in which a number column or a numeric target remembers how it is written."""
+        marks = {"decimal_comma": self.mark == ",", "decimal_point": self.mark == "."}
+        return {**marks, "unit": self.unit}
 
     def is_bad(self, lines: Integers) -> Flags:
         """Which of the rows on these lines could not be read."""
@@ -87,32 +100,66 @@ def infer_column(
 
 
 def infer_kind(
+    name: str, cells: pl.Series, lines: Integers, mark: str | None, order: DateOrder | None
+) -> RawColumn:
+    """The kind of a column that stands alone."""
+    return infer_with(replace(infer_unit(name, cells), mark=mark), name, cells, lines, order)
+
+
+def infer_unit(name: str, cells: pl.Series) -> Notation:
+    """The unit of a column that no option calls a number."""
+    found = Notation() if has_identifier_name(name) else find_unit(name, cells)
+    return Notation() if found != Notation() and _looks_dated(cells) else found
+
+
+def infer_with(
+    notation: Notation,
     name: str,
     cells: pl.Series,
     lines: Integers,
-    mark: str | None,
     order: DateOrder | None,
+    *,
+    is_time: bool = False,
 ) -> RawColumn:
-    """`mark` and `order` settle how to read the cells, should they be numbers or dates."""
-    if not looks_numeric(cells):
-        return _date_column(name, cells, lines, order) or string_column(name, cells)
-    parsed = read_numbers(cells, mark)
+    """`notation` and `order` settle how to read the cells, should they be numbers or dates."""
+    if (is_time or _has_date_name(name)) and _are_digits_of_dates(name, cells):
+        return _date_column(name, cells, lines, order)
+    plain = notation.plain(cells)
+    if not looks_numeric(plain):
+        if _looks_dated(cells):
+            return _date_column(name, cells, lines, order)
+        return replace(string_column(name, cells), warning=notation.warning)
+    parsed = read_numbers(plain, notation.mark)
     if has_identifier_name(name) and not (np.nan_to_num(parsed.values) % 1).any():
         return string_column(name, cells)  # Customer 812 is not twice customer 406.
     if parsed.bad.any() and not _are_slips(parsed, cells):
-        return string_column(name, cells)
+        return replace(string_column(name, cells), warning=notation.warning)
     advice = f"If the column holds codes, use {option('categorical')} or {option('ignore')}."
-    bad = unread_cells(parsed, cells, lines, name, "number", advice)
-    return RawColumn(name, "number", pl.Series(parsed.values), decimal_comma=mark == ",", bad=bad)
+    return _numbers(parsed, notation, name, cells, lines, advice)
 
 
 def number_column(
-    name: str, cells: pl.Series, lines: Integers, mark: str | None, advice: str = ""
+    name: str, cells: pl.Series, lines: Integers, notation: Notation | None, advice: str = ""
 ) -> RawColumn:
     """A column that must hold numbers."""
-    parsed = read_numbers(cells, mark)
-    bad, values = unread_cells(parsed, cells, lines, name, "number", advice), parsed.values
-    return RawColumn(name, "number", pl.Series(values), True, decimal_comma=mark == ",", bad=bad)
+    notation = notation or Notation()
+    parsed = read_numbers(notation.plain(cells), notation.mark)
+    return replace(_numbers(parsed, notation, name, cells, lines, advice), forced=True)
+
+
+def _numbers(
+    parsed: Parsed, notation: Notation, name: str, cells: pl.Series, lines: Integers, advice: str
+) -> RawColumn:
+    in_brackets = "" if (parsed.values > 0).any() else brackets_warning(name, cells)
+    return RawColumn(
+        name,
+        "number",
+        pl.Series(parsed.values),
+        mark=notation.settled_mark,
+        unit=notation.unit,
+        warning=in_brackets or notation.warning,
+        bad=unread_cells(parsed, cells, lines, name, "number", notation.unit, advice),
+    )
 
 
 def string_column(name: str, cells: pl.Series, unusable: str | None = None) -> RawColumn:
@@ -125,9 +172,7 @@ def string_column(name: str, cells: pl.Series, unusable: str | None = None) -> R
 
 def _date_column(
     name: str, cells: pl.Series, lines: Integers, order: DateOrder | None
-) -> RawColumn | None:
-    if not _looks_dated(cells):
-        return None
+) -> RawColumn:
     order = order or settle_order(cells)
     parsed = read_dates(cells, order)
     if parsed.doubtful.any():
@@ -137,14 +182,14 @@ def _date_column(
     if _has_century_in_doubt(parsed, cells):
         return string_column(name, cells, "two-digit years of unclear century")
     advice = f"If the column holds no dates, use {option('ignore')}."
-    bad = unread_cells(parsed, cells, lines, name, "date", advice)
+    bad = unread_cells(parsed, cells, lines, name, "date", advice=advice)
     return RawColumn(name, "date", pl.Series(parsed.values), date_order=order, bad=bad)
 
 
 def looks_numeric(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return cells.dtype.is_numeric()
-    sample = _sample(cells)
+    sample = sample_of(cells)
     padded = sample.str.contains(r"^\s*0\d+\s*$").sum()
     if padded > 0.05 * len(sample):  # Postcodes and the like: `01234` is no quantity.
         return False
@@ -155,13 +200,29 @@ def looks_numeric(cells: pl.Series) -> bool:
 def _looks_dated(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return is_temporal(cells)
-    sample = _sample(cells)
+    sample = sample_of(cells)
     shaped = sample.str.contains(DATE_HINT).sum()
     return shaped > 0.2 * len(sample) and _mostly_read(read_dates(sample, None))
 
 
+def _has_date_name(name: str) -> bool:
+    words = _name_words(name)
+    return any(map(_DATE_WORD.fullmatch, words)) or (len(words) > 1 and words[-1] in ("at", "on"))
+
+
+def _are_digits_of_dates(name: str, cells: pl.Series) -> bool:
+    """Whether it holds `20230417` or `202304` throughout. A week's number is no month."""
+    sample = as_text(sample_of(cells))
+    if sample.str.contains(DIGITS_ALONE).sum() <= len(sample) / 2:
+        return False
+    parsed = read_dates(cells, None)
+    if "week" in name.lower() and not sample.str.contains(r"\d{8}").any():
+        return False
+    return not parsed.bad.any() or _are_slips(parsed, cells)
+
+
 def holds_unread_dates(present: pl.Series) -> bool:
-    sample = _sample(present)
+    sample = sample_of(present)
     dated = sample.str.contains(r"\d:\d\d|\b(19|20)\d\d\b") & (sample.str.len_chars() <= 45)
     few_words = sample.str.extract_all(r"\p{L}+").explode().n_unique() <= 60
     return dated.sum() > 0.9 * len(sample) and few_words and present.n_unique() > 100
@@ -192,11 +253,6 @@ def has_identifier_name(name: str) -> bool:
 
 def _name_words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
-
-
-def _sample(cells: pl.Series) -> pl.Series:
-    present = cells.drop_nulls()
-    return present if len(present) <= _SAMPLE else present.sample(_SAMPLE, seed=0)
 
 
 def _has_century_in_doubt(parsed: Parsed, cells: pl.Series) -> bool:

@@ -14,12 +14,12 @@ from peoplecli.messages import option, quoted, suggestion
 from peoplecli.schema import inference
 from peoplecli.schema import target as targets
 from peoplecli.schema.inference import RawColumn
+from peoplecli.schema.notation import Notation, find_unit, settle_notations
 from peoplecli.schema.roles import DIRECTIONS, UNUSED, find_roles
 from peoplecli.tables.categories import UNSEEN, Lookup
-from peoplecli.tables.cells import as_text, blanked
+from peoplecli.tables.cells import as_text, blanked, sample_of
 from peoplecli.tables.faults import Fault
 from peoplecli.tables.frames import FrameTable
-from peoplecli.tables.numbers import settle_marks
 from peoplecli.tables.table import Block, Table
 from peoplecli.tasks import Regression, Target
 
@@ -42,10 +42,10 @@ class ColumnTyper:
             table.header.require(each.name, each.aliases): each
             for each in (config.article.columns if config.article else ())
         }
-        numeric = {at: self.cells(at) for at in self._cells if self._is_numeric(at)}
-        self._marks = settle_marks(
-            numeric, table.options.decimal, points_may_group=table.points_may_group
-        )
+        found = {at: self._unit(at) for at in self._cells}
+        numeric = {at: self.cells(at) for at in self._cells if self._is_numeric(at, found[at])}
+        self._notations = found | settle_notations(table, numeric, found)
+        self._numeric = set(numeric)
 
     def keep(self, rows: Integers) -> None:
         if len(rows) < len(self.lines):
@@ -57,7 +57,7 @@ class ColumnTyper:
 
     def numbers(self, at: int, advice: str = "") -> RawColumn:
         name, cells = self._name(at), self.cells(at)
-        return inference.number_column(name, cells, self.lines, self._mark(at), advice)
+        return inference.number_column(name, cells, self.lines, self._notation(at), advice)
 
     def target(self, at: int, progress: Progress) -> tuple[Target, RawColumn]:
         """The target, and its column: of cells for classes, and of floats for a regression."""
@@ -65,11 +65,12 @@ class ColumnTyper:
         classes = None
         if task != "regression":
             classes = list(self._declared[at].levels or ()) if at in self._declared else None
-            classes = classes or targets.infer_classes(name, cells, progress, forced=bool(task))
+            notation = self._notation(at)
+            classes = classes or targets.infer_classes(name, cells, notation, progress, bool(task))
         if classes is None:
             may_be_classes = not task and cells.n_unique() <= min(len(cells) / 5, limits.CLASSES)
             column = self.numbers(at, _TASK_ADVICE * may_be_classes)
-            regression = Regression(name, decimal_comma=column.decimal_comma)
+            regression = Regression(name, **column.spelling)
             return regression.with_positive(config.positive), column
         typed = isinstance(self._table, FrameTable) and at not in self._table.categorical
         found = targets.make_classification(name, classes, cells, from_frame=typed)
@@ -101,14 +102,26 @@ class ColumnTyper:
     def _name(self, at: int) -> str:
         return self._declared[at].name if at in self._declared else self._table.header.names[at]
 
-    def _mark(self, at: int) -> str | None:
-        return self._marks.get(at, self._table.options.decimal)
+    def _notation(self, at: int) -> Notation:
+        own = self._notations[at]
+        return own if at in self._numeric else replace(own, mark=self._table.options.decimal)
 
-    def _is_numeric(self, at: int) -> bool:
+    def _unit(self, at: int) -> Notation:
+        name, roles = self._name(at), self._roles.get(at, set())
+        is_target = at == self._table.header.find(self._config.target)
+        if roles & _NUMERIC or (is_target and self._task(at) == "regression"):
+            return find_unit(name, self.cells(at), forced=True)
+        if roles & _NOT_INFERRED or at in self._table.categorical:
+            return Notation()
+        return inference.infer_unit(name, self.cells(at))
+
+    def _is_numeric(self, at: int, notation: Notation) -> bool:
         roles = self._roles.get(at, set())
         if roles & _NOT_INFERRED or roles & _NUMERIC:
             return "weight" in roles or not roles & _NOT_INFERRED
-        return at not in self._table.categorical and inference.looks_numeric(self.cells(at))
+        if at in self._table.categorical:
+            return False
+        return inference.looks_numeric(notation.plain(sample_of(self.cells(at))))
 
     def _task(self, at: int) -> TaskName | None:
         """The task that options or the source's types settle, if any do."""
@@ -132,8 +145,9 @@ class ColumnTyper:
         return config.task or next(iter(asked), declared)
 
     def _inferred(self, at: int) -> RawColumn:
-        name, settings = self._name(at), (self._mark(at), self._table.options.date_order)
-        return inference.infer_kind(name, self.cells(at), self.lines, *settings)
+        column = self._name(at), self.cells(at), self.lines, self._table.options.date_order
+        is_time = "split_time" in self._roles.get(at, ())
+        return inference.infer_with(self._notation(at), *column, is_time=is_time)
 
     def _feature(self, at: int) -> RawColumn:
         name, roles = self._name(at), self._roles.get(at, set())
@@ -147,6 +161,9 @@ class ColumnTyper:
             unusable = unusable or "not a column of the built-in task"
         cells = self.cells(at)
         column = inference.string_column(name, cells, unusable) if unusable else self._typed(at)
+        if "weight" in roles:
+            notation = self._notation(at)
+            column = replace(column, mark=notation.settled_mark, unit=notation.unit)
         column, raw = replace(column, roles=frozenset(roles)), self._cells.pop(at)
         if self._table.options.missing and not column.values.dtype.is_float():
             blanks = as_text(raw).filter(cells.is_null()).drop_nulls().unique().sort()
@@ -165,7 +182,7 @@ class ColumnTyper:
             return replace(self.numbers(at), declared=declared)
         elif "split_time" in roles and self._config.series:
             return replace(self.times(at), forced=True)
-        elif roles & {*DIRECTIONS} and self._is_numeric(at):
+        elif roles & {*DIRECTIONS} and at in self._numeric:
             return self.numbers(at)
         elif not is_category and at not in self._table.categorical:
             return self._inferred(at)

@@ -10,9 +10,9 @@ from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.config import OnError
 from peoplecli.errors import DataError
 from peoplecli.events import Advance, Note, Progress
-from peoplecli.messages import counted, listed, quoted
+from peoplecli.messages import counted, listed, option, quoted
 from peoplecli.schema import target as targets
-from peoplecli.schema.columns import DateColumn
+from peoplecli.schema.columns import DateColumn, NumberColumn
 from peoplecli.schema.drift import Tally
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
@@ -22,7 +22,7 @@ from peoplecli.tables.cells import as_text, blanked
 from peoplecli.tables.faults import BadCells, Reject
 from peoplecli.tables.names import normalize
 from peoplecli.tables.table import Block, Table
-from peoplecli.tables.values import ValueReader
+from peoplecli.tables.values import Known, ValueReader
 from peoplecli.tasks import Regression
 
 
@@ -31,10 +31,17 @@ class RowReader:
 
     Blocks also hold the cells of the `extras`, as they were typed. With `labelled` they hold the
     target, weights and groups too, and a row without a target or exposure may hold anything.
+    `unrelated` rows, such as the records of a batch, are each read as if alone.
     """
 
     def __init__(
-        self, table: Table, schema: Schema, extras: Sequence[str] = (), *, labelled: bool = False
+        self,
+        table: Table,
+        schema: Schema,
+        extras: Sequence[str] = (),
+        *,
+        labelled: bool = False,
+        unrelated: bool = False,
     ) -> None:
         self.table, self.schema = table, schema
         header, target = table.header, schema.target
@@ -46,12 +53,9 @@ class RowReader:
         aliases = {normalize(column.name): column.aliases for column in schema.features}
         self.extras = [header.require(name, aliases.get(normalize(name), ())) for name in extras]
 
-        dated = dict(zip(self.positions, schema.numbers, strict=False))
-        numbers = {
-            at: dated.pop(at) for at, c in list(dated.items()) if not isinstance(c, DateColumn)
-        }
-        floats, texts = set(numbers), {*self.positions[len(schema.numbers) :], *self.extras}
-        table.points_may_group |= any(column.decimal_comma for column in numbers.values())
+        numbers = dict(zip(self.positions, schema.numbers, strict=False))
+        known = {at: _known(column) for at, column in numbers.items()}
+        texts = {*self.positions[len(schema.numbers) :], *self.extras}
         self._exposure = None if schema.exposure is None else found[schema.exposure]
         self._target = self._weight = self._group = None
         if labelled:
@@ -59,17 +63,20 @@ class RowReader:
             self._weight = None if schema.weight is None else header.find(schema.weight)
             self._group = None if schema.group is None else header.find(schema.group)
             texts |= {at for at in (self._target, self._group) if at is not None}
-            floats |= set() if self._weight is None else {self._weight}
             if isinstance(target, Regression):
-                floats.add(self._target)
-                table.points_may_group |= target.decimal_comma
+                known[self._target] = Known(_mark(target), target.unit)
+            if self._weight is not None:
+                known[self._weight] = next(
+                    Known(c.mark, c.unit) for c in schema.left_out if c.name == schema.weight
+                )
         self._values = ValueReader(
             table,
-            numbers=sorted(floats),
-            dates={at: column.date_order for at, column in dated.items()},
+            numbers=sorted(at for at, own in known.items() if not own.period),
+            dates=[at for at, own in known.items() if own.period],
             texts=texts,
-            truths=[at for at, column in numbers.items() if column.is_indicator],
+            known=known,
             review=self._review,
+            unrelated=unrelated,
         )
 
     def pieces(self) -> Iterator[Callable[[], Block]]:
@@ -201,6 +208,16 @@ class RowReader:
         return self.schema.target.is_missing(self._cells(block, self._target))
 
 
+def _known(column: NumberColumn) -> Known:
+    if isinstance(column, DateColumn):
+        return Known(order=column.date_order, period=(column.low, column.high))
+    return Known(_mark(column), column.unit, truths=column.is_indicator)
+
+
+def _mark(column: NumberColumn | Regression) -> str | None:
+    return "," if column.decimal_comma else "." if column.decimal_point else None
+
+
 def _joined(parts: list[pl.Series]) -> pl.Series:
     """One column of several blocks, which may come from files that type it differently."""
     return pl.concat(parts if len({part.dtype for part in parts}) == 1 else map(as_text, parts))
@@ -209,12 +226,11 @@ def _joined(parts: list[pl.Series]) -> pl.Series:
 def _absent(table: Table, names: list[str]) -> DataError:
     if len(names) == 1:
         close = difflib.get_close_matches(names[0], table.header.names, n=1)
-        advice = f"Is it {quoted(close[0])}? Rename that." if close else "Add it, empty if unknown."
-        return DataError(
-            f"{table.name} has no column {listed(names)}, which the model needs. {advice}"
-        )
+        hint = f"Is it {quoted(close[0])}? Rename that." if close else "Add it, empty if unknown."
+        cause = f"{table.name} has no column {listed(names)}, which the model needs."
+        return DataError(cause, hint=hint)
     return DataError(
         f"{table.name} lacks {counted(len(names), 'column')} that the model needs: "
-        f"{listed(names)}. It has {listed(table.header.names)}. "
-        "Check the header, or give --columns if it has none."
+        f"{listed(names)}. It has {listed(table.header.names)}.",
+        hint=f"Check the header, or give {option('columns')} if it has none.",
     )

@@ -22,6 +22,7 @@ from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.text import TextColumn, is_text
 from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN
 from peoplecli.tables.cells import as_text
+from peoplecli.tables.units import Unit
 from peoplecli.tasks import Regression, Target
 
 Feature = NumberColumn | DateColumn | CategoryColumn | BooleanColumn | TextColumn
@@ -29,9 +30,13 @@ IDENTIFIER = "identifier"
 
 
 class LeftOut(msgspec.Struct, frozen=True):
+    """A column that is no feature. A weight is read again, so it keeps its `mark` and `unit`."""
+
     name: str
     reason: str
     missing: float | None
+    mark: str | None = None
+    unit: Unit | None = None
 
 
 class Schema(msgspec.Struct, frozen=True, dict=True):
@@ -54,7 +59,7 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     @classmethod
     def fit(cls, dataset: Dataset, rows: Integers) -> Self:
         """Chooses the columns, and takes their levels and spread, from these `rows` alone."""
-        fitted = [_fit_column(column, rows, dataset.missing) for column in dataset.columns]
+        fitted = [fit_column(column, rows, dataset.missing) for column in dataset.columns]
         roles = _roles(dataset.columns, fitted)
         features = [column for column in fitted if not isinstance(column, LeftOut)]
         left_out = [column for column in fitted if isinstance(column, LeftOut)]
@@ -173,12 +178,13 @@ def _roles(columns: Sequence[RawColumn], fitted: Sequence[Feature | LeftOut]) ->
     }
 
 
-def _fit_column(whole: RawColumn, rows: Integers, missing: Sequence[str]) -> Feature | LeftOut:
+def fit_column(whole: RawColumn, rows: Integers, missing: Sequence[str]) -> Feature | LeftOut:
     column = whole.take(rows)
     fitted = column.unusable or _fit_or_reason(column)
     if isinstance(fitted, str):
         empty = 1 - len(column.present()) / len(rows)
-        return LeftOut(column.name, fitted, None if column.values.dtype == pl.Null else empty)
+        known = None if column.values.dtype == pl.Null else empty
+        return LeftOut(column.name, fitted, known, column.mark, column.unit)
     if isinstance(fitted, CategoryColumn):
         # A spelling is no statistic, so held-out rows give theirs too.
         cells = as_text(whole.values.drop_nulls().unique()).to_list()
@@ -210,8 +216,8 @@ def _fit_or_reason(column: RawColumn) -> Feature | str:
             column.values.to_numpy(),
             aliases=list(declared.aliases) if declared else [],
             date_order=column.date_order,
-            decimal_comma=column.decimal_comma,
             is_time=column.is_time or column.kind == "date",
+            **column.spelling,
         )
     if present.n_unique() > limits.DISTINCT_CATEGORIES:
         return f"more than {limits.DISTINCT_CATEGORIES:,} different values"

@@ -9,28 +9,30 @@ from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.config import Config
 from peoplecli.errors import DataError, UsageError
 from peoplecli.events import Note, Progress
-from peoplecli.messages import counted, listed, option, quoted, with_hint
+from peoplecli.messages import counted, listed, option, quoted, split_hint, with_hint
 from peoplecli.schema.inference import looks_numeric
+from peoplecli.schema.notation import Notation
 from peoplecli.tables.categories import as_number, category_key, grouped_spellings, in_order
-from peoplecli.tables.cells import MISSING_WORDS, as_text
+from peoplecli.tables.cells import MISSING_WORDS, as_text, sample_of
 from peoplecli.tables.faults import BadCells
 from peoplecli.tables.names import normalize
 from peoplecli.tasks import Classification
 from peoplecli.tasks.classification import LabelType
 
 _FEW_ROWS = 5
+_REGRESSION = option("task", choice="regression")
 _TINY_WEIGHT = 1e-20
 
 
 def infer_classes(
-    name: str, cells: pl.Series, progress: Progress, *, forced: bool
+    name: str, cells: pl.Series, notation: Notation, progress: Progress, forced: bool
 ) -> list[str] | None:
     """The target's classes, or None if it is a quantity. `forced` says that it is not."""
-    text = as_text(cells)
+    text, is_numeric = as_text(cells), looks_numeric(notation.plain(sample_of(cells)))
     distinct, n_rows = text.n_unique(), len(text) - text.null_count()
     if distinct > 4 * limits.CLASSES:
-        if forced or not looks_numeric(cells):
-            raise _too_many(name, distinct, text)
+        if forced or not is_numeric:
+            raise _too_many(name, distinct, text, notation)
         return None
     spellings = grouped_spellings(text)
     labels = [next(iter(group)) for group in spellings]
@@ -40,35 +42,35 @@ def infer_classes(
     fractional = any(number != number.to_integral_value() for number in numbers)
     scattered = len(classes) > max(10, n_rows / 3)
     continuous = len(numbers) > (20 if fractional else 100)
-    if not forced and (scattered or continuous or len(classes) > limits.CLASSES):
-        if looks_numeric(cells):
-            return None
-        if scattered:
-            raise _too_many(name, len(classes), text)
-    if len(classes) > limits.CLASSES:
-        raise _too_many(name, len(classes), text)
+    if not forced and is_numeric and (scattered or continuous or len(classes) > limits.CLASSES):
+        return None
+    if len(classes) > limits.CLASSES or (scattered and not forced):
+        raise _too_many(name, len(classes), text, notation)
     if merged := [spelling for group in spellings if len(group) > 1 for spelling in group]:
         progress(
             Note(f"Spellings of one class are read as one in {quoted(name)}: {listed(merged)}.")
         )
-    if not forced and len(classes) > 10 and looks_numeric(cells):
-        words = f"{quoted(name)} is learnt as {len(classes)} classes"
-        progress(Note(f"{words}. If it is a quantity, give --task regression.", warning=True))
+    if not forced and is_numeric and (len(classes) > 10 or notation.unit):
+        hint = f"If it is a quantity, give {_REGRESSION}."
+        progress(
+            Note(f"{quoted(name)} is learnt as {len(classes)} classes.", len(classes) > 10, hint)
+        )
     return in_order(classes)
 
 
-def _too_many(name: str, count: int, text: pl.Series) -> DataError:
+def _too_many(name: str, count: int, text: pl.Series, notation: Notation) -> DataError:
     n_rows = text.count()
-    advice = "Group its values into fewer classes, or choose another target."
+    cause = f"The target {quoted(name)} has too many classes: {count:,} in {n_rows:,} rows."
+    hint = "Group its values into fewer classes, or choose another target."
     if count > limits.CLASSES:
-        advice = f"The limit is {limits.CLASSES:,} classes. {advice}"
+        cause += f" The limit is {limits.CLASSES:,} classes."
     elif n_rows >= 2 * count:
-        advice += " To train on them as they are, give --task classification."
+        hint += f" To train on them as they are, give {option('task', choice='classification')}."
+    if notation.warning:
+        cause += f" {split_hint(notation.warning)[0]}"
     if text.head(1_000).str.contains(r"^\s*\d").sum() > 0.9 * text.head(1_000).count():
-        advice += " If it is a quantity, write it as plain numbers and give --task regression."
-    return DataError(
-        f"The target {quoted(name)} has too many classes: {count:,} in {n_rows:,} rows. {advice}"
-    )
+        hint += f" If it is a quantity, write it as plain numbers and give {_REGRESSION}."
+    return DataError(cause, hint=hint)
 
 
 def make_classification(

@@ -37,6 +37,11 @@ class Parsed:
     bad: Flags
     doubtful: Flags
 
+    def mended(self, unread: Flags, values: Floats) -> "Parsed":
+        """With these `values` for the `unread` cells, wherever they are not NaN."""
+        read = unread & ~np.isnan(values)
+        return Parsed(np.where(read, values, self.values), self.bad & ~read, self.doubtful & ~read)
+
 
 @dataclass(frozen=True)
 class Readings:
@@ -62,6 +67,12 @@ class Readings:
         choice = self.verdict() if choice is None else choice
         values = self.second if choice else self.first
         doubtful = self.differ() & (choice is None)
+        return Parsed(np.where(doubtful, np.nan, values), np.isnan(values) & ~missing, doubtful)
+
+    def one_by_one(self, choice: int | None, missing: Flags) -> Parsed:
+        """No cell bears on another. `choice` settles only those that make sense both ways."""
+        liked, other = (self.second, self.first) if choice else (self.first, self.second)
+        values, doubtful = np.where(np.isnan(liked), other, liked), self.differ() & (choice is None)
         return Parsed(np.where(doubtful, np.nan, values), np.isnan(values) & ~missing, doubtful)
 
 
@@ -135,6 +146,12 @@ def blanked(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
     if sentinels := words.cast(pl.Float64, strict=False).drop_nulls().to_list():
         named |= text.cast(pl.Float64, strict=False).is_in(sentinels)  # -999 is also -999.0.
     return cells.set(named.fill_null(False), None)
+
+
+def sample_of(cells: pl.Series, most: int = 5_000) -> pl.Series:
+    """The cells that are not empty, or a fixed sample of them."""
+    present = cells.drop_nulls()
+    return present if len(present) <= most else present.sample(most, seed=0)
 
 
 def is_missing(text: pl.Series) -> Flags:

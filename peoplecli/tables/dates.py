@@ -10,7 +10,25 @@ from peoplecli.tables.cells import Parsed, Readings, as_text, is_missing
 ORDERS: tuple[DateOrder, DateOrder] = ("dmy", "mdy")
 
 # What every date that is read holds somewhere: a cheap test, before a column is tried.
-DATE_HINT = r"(?i)\d[-/. ]\w|[-/. ]\d\d|(?:jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)\d\d"
+DATE_HINT = (
+    r"(?i)\d[-/. ]\w|[-/. ]\d\d|(?:jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)\d\d"
+    r"|\d{4}[mqtw]\d|q[1-4]\d{4}"
+)
+# Dates as digits alone, which are dates only where something else says so.
+DIGITS_ALONE = r"^\s*(?:19|20)\d{4}(?:\d\d|\d{8})?(?:\.0)?\s*$"
+# Other spellings, and their usual form. A month, quarter or week stands for its first day.
+_RESPELLINGS = {
+    r"^([129]\d{3})(\d\d)(\d\d)(?:\.0)?$": "${1}-${2}-${3}",
+    r"^([12]\d{3})(\d\d)(\d\d)[t ]?(\d\d)(\d\d)(\d\d)(?:\.0|z)?$": "${1}-${2}-${3} ${4}:${5}:${6}",
+    r"^((?:19|20)\d\d)m?(\d\d)(?:\.0)?$": "${1}-${2}",
+    r"^(\d\d)/((?:19|20)\d\d)$": "${2}-${1}",
+    r"^([12]\d{3})[-/ ]?([qw]\d\d?)$": "${1}-${2}",
+    r"^(q[1-4])[-/ ]?([12]\d{3})$": "${2}-${1}",
+    **{rf"^(\d{{4}})-q{quarter + 1}$": f"${{1}}-{3 * quarter + 1:02}" for quarter in range(4)},
+}
+_RESPELT = r"(?i)\d{6}|[mqw]\d|^\s*\d\d/\d{4}"
+_TICKS_A_SECOND = np.array([[1.0], [1e3], [1e6], [1e9]])
+_NEAR = 10 * 365 * 86_400
 _PARTS = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?<date>.*?\d(?:st|nd|rd|th)?)"
     r"(?:(?:[t ,:]+| at )(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)"
@@ -44,6 +62,22 @@ def read_dates(cells: pl.Series, order: DateOrder | None) -> Parsed:
     return _readings(text).parsed(ORDERS.index(order) if order else None, is_missing(text))
 
 
+def read_each_date(text: pl.Series, order: DateOrder | None) -> Parsed:
+    """Read cells that have nothing to do with each other. `order` settles those in doubt."""
+    return _readings(text).one_by_one(ORDERS.index(order) if order else None, is_missing(text))
+
+
+def read_epochs(cells: pl.Series, first: float, last: float) -> Floats:
+    """Counts of seconds, or of their thousandths to billionths, since 1970.
+
+    A cell is NaN unless exactly one of those units puts it near the time from `first` to `last`.
+    """
+    counts = as_text(cells).str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
+    seconds = counts / _TICKS_A_SECOND
+    near = (seconds >= first - _NEAR) & (seconds <= last + _NEAR)
+    return np.where(near.sum(axis=0) == 1, seconds.sum(axis=0, where=near), np.nan)
+
+
 def settle_order(cells: pl.Series) -> DateOrder | None:
     choice = None if is_temporal(cells) else _readings(as_text(cells).unique()).verdict()
     return None if choice is None else ORDERS[choice]
@@ -64,6 +98,9 @@ def _readings(text: pl.Series) -> Readings:
     cell = pl.col("cell").str.strip_chars().str.to_lowercase().str.replace_all(r"\s+", " ")
     cell = cell.str.replace(_YEAR_LAST, "${1} ${3} ${2}")
     distinct = text.unique().to_frame("cell")
+    if distinct["cell"].str.contains(_RESPELT).any():
+        for spelling, usual in _RESPELLINGS.items():
+            cell = cell.str.replace(spelling, usual)
     parts = distinct.with_columns(parts=cell.str.extract_groups(_PARTS)).unnest("parts")
     both = parts.select("cell", dmy=_moment("%d-%m"), mdy=_moment("%m-%d"))
     rows = text.to_frame("cell").join(both, on="cell", how="left", maintain_order="left")
@@ -89,6 +126,7 @@ def _moment(order: str) -> pl.Expr:
     day = pl.coalesce(
         *(parse(shape, spelling) for shape, spelling in _ONE_MEANING.items()),
         parse(r"^\d{4}-\d\d-1$", "%Y-%m-%d", written + "-1"),
+        parse(r"^\d{4}-w\d\d?-1$", "%G-w%V-%u", written + "-1"),
         parse(r"^[a-z]+-\d{4}-1$", "%B-%Y-%d", date + "-1"),
         *(
             pl.when(~dotted)

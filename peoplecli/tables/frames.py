@@ -56,6 +56,8 @@ class FrameTable(Table):
         for at, (_, dtype) in enumerate(types):
             if isinstance(dtype, pl.Categorical | pl.Enum):
                 self.categorical.add(at)
+            elif dtype == pl.Duration:
+                self.durations.add(at)
             elif dtype is not None and (reason := _why_unreadable(dtype)):
                 self.unreadable[at] = reason
 
@@ -210,6 +212,8 @@ def _declared_type(dtype: Any) -> pl.DataType | None:
     """As much of a pandas dtype as must be known before its column is read."""
     if dtype.name == "category" or dtype.name.startswith("dictionary<"):
         return pl.Categorical()
+    if dtype.kind == "m":
+        return pl.Duration()
     if dtype.name.startswith("period["):
         return pl.Extension("pandas.period", pl.Int64, json.dumps({"freq": dtype.name[7:-1]}))
     return None

@@ -32,6 +32,7 @@ class JoinedTable(Table):
         super().__init__(name, first.header.names, first.options, first.header.index)
         self.unit, self.points_may_group = first.unit, first.points_may_group
         self.categorical, self.unreadable = first.categorical, first.unreadable
+        self.durations = first.durations
         self._parts, self._offsets = [first], [0]
         self._extras: dict[str, None] = {}
 

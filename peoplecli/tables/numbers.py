@@ -15,7 +15,7 @@ MARKS = (".", ",")
 UNSETTLED = "?"
 # A plain number whose point could also group thousands.
 _POINT_IN_DOUBT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
-_CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF)"
+CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF)"
 _EVIDENCE_CELLS = 2_000
 
 
@@ -44,6 +44,13 @@ def read_numbers(cells: pl.Series, mark: str | None) -> Parsed:
     values[others], parsed.bad[others] = closer.values, closer.bad
     parsed.doubtful[others] = closer.doubtful
     return Parsed(values, parsed.bad, parsed.doubtful)
+
+
+def read_each_number(text: pl.Series, mark: str | None) -> Parsed:
+    """Read cells that have nothing to do with each other. `mark` settles those in doubt."""
+    parsed = _readings(text).one_by_one(MARKS.index(mark) if mark else None, is_missing(text))
+    plain = text.str.strip_chars().cast(pl.Float64, strict=False)
+    return parsed.mended(parsed.doubtful, plain.to_numpy())
 
 
 def settle_marks(
@@ -125,8 +132,8 @@ def _readings(text: pl.Series) -> Readings:
         .str.replace_all("\u2212", "-", literal=True)
         .str.strip_chars()
         # Excel's accounting format for zero.
-        .str.replace(rf"^{_CURRENCY} ?[-\u2013]$|^[-\u2013] ?{_CURRENCY}$", "0")
-        .str.replace(rf"^([-+(]?) ?{_CURRENCY} ?| ?(?:{_CURRENCY}|%) ?([-)]?)$", "${1}${2}")
+        .str.replace(rf"^{CURRENCY} ?[-\u2013]$|^[-\u2013] ?{CURRENCY}$", "0")
+        .str.replace(rf"^([-+(]?) ?{CURRENCY} ?| ?(?:{CURRENCY}|%) ?([-)]?)$", "${1}${2}")
         .str.replace(r"^\( ?(.*?) ?\)$|^([^-+].*?) ?-$", "-${1}${2}")
         .str.replace(r"^- ", "-")
     )

@@ -80,6 +80,7 @@ class Table(ABC):
         self.header = Header(name, columns, index)
         self.options = options
         self.categorical: set[int] = set()  # The columns that the source declares as categories.
+        self.durations: set[int] = set()  # Those that it declares as durations, given in seconds.
         self.unreadable: dict[int, str] = {}  # Those of a type that is not read, and why.
         self.skipped: Counter[str] = Counter()
 

@@ -1,7 +1,7 @@
 """Reads a table's number and date columns block by block, and words the cells that fail."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,10 +11,11 @@ from peoplecli.arrays import Integers
 from peoplecli.config import DateOrder
 from peoplecli.messages import option, quoted, with_hint
 from peoplecli.tables.cells import Parsed, as_text, blanked
-from peoplecli.tables.dates import read_dates, settle_order
+from peoplecli.tables.dates import read_dates, read_each_date, read_epochs, settle_order
 from peoplecli.tables.faults import BadCells, faults_of
-from peoplecli.tables.numbers import read_numbers, settle_marks
+from peoplecli.tables.numbers import MARKS, read_each_number, read_numbers, settle_marks
 from peoplecli.tables.table import Block, Piece, Table, ready
+from peoplecli.tables.units import Unit
 
 _NEEDS = {"number": "a number", "date": "a date such as 2024-01-31"}
 _MEND = f"Correct it, leave it empty, or name it with {option('missing')}."
@@ -31,13 +32,25 @@ _DOUBT = {
 _TRUTHS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
 
 
+@dataclass(frozen=True)
+class Known:
+    """What training learnt of how a column is written, for whatever its cells leave open.
+
+    `period` is the first and last of its dates. With `truths`, `true` and `no` are 1 and 0.
+    """
+
+    mark: str | None = None
+    unit: Unit | None = None
+    truths: bool = False
+    order: DateOrder | None = None
+    period: tuple[float, float] | None = None
+
+
 class ValueReader:
     """Reads `numbers` and `dates` as floats, and passes `texts` on as they were typed.
 
-    The first block fixes the decimal marks and date orders. `dates` gives each date column the
-    order to assume if its cells leave that open. `review` gives the last word on a block's bad
-    cells: it may excuse some, and add others. `truths` are the number columns in
-    which words such as `true` and `no` are 1 and 0.
+    The first block fixes the decimal marks and date orders, unless the rows are `unrelated`.
+    `review` has the last word on a block's bad cells: it may excuse some, and add others.
     """
 
     def __init__(
@@ -45,83 +58,119 @@ class ValueReader:
         table: Table,
         *,
         numbers: Collection[int],
-        dates: Mapping[int, DateOrder | None] | None = None,
+        dates: Collection[int] = (),
         texts: Collection[int] = (),
+        known: Mapping[int, Known] | None = None,
         review: Callable[[Block, list[BadCells]], list[BadCells]] | None = None,
-        truths: Collection[int] = (),
+        unrelated: bool = False,
     ) -> None:
         self.table = table
         self.notes: list[str] = []
-        self._numbers, self._texts, self._truths = numbers, set(texts), set(truths)
-        self._review = review
-        self._orders = dict(dates or {})
-        self._marks: dict[int, str | None] = {}
+        self._numbers, self._texts = numbers, set(texts)
+        self._known = {at: Known() for at in (*numbers, *dates)} | dict(known or {})
+        self._review, self._unrelated = review, unrelated
+        self._orders: dict[int, DateOrder | None] = dict.fromkeys(dates, table.options.date_order)
+        self._marks: dict[int, str | None] = dict.fromkeys(numbers, table.options.decimal)
         self._plain: set[int] = set()
 
     def pieces(self) -> Iterator[Callable[[], Block]]:
         """Each piece gives a block with its `floats` and without its faulty rows."""
         columns = sorted({*self._numbers, *self._orders, *self._texts})
-        settled = False
+        settled = self._unrelated
         for piece in self.table.pieces(columns):
             if not settled:
                 first = piece(())
                 settled = len(first.lines) > 0
                 if settled:
-                    self._settle(first)
+                    self._settle_marks(first)
+                    self._settle_orders(first)
                 piece = ready(first)
             yield partial(self._read, piece)
 
-    def _settle(self, block: Block) -> None:
-        options = self.table.options
-        numbers = {at: _unread(block, at, self._cells(block, at)) for at in self._numbers}
-        self._marks = settle_marks(
-            numbers, options.decimal, points_may_group=self.table.points_may_group
-        )
+    def _settle_marks(self, block: Block) -> None:
+        table = self.table
+        typed = {at: _unread(block, at, self._cells(block, at)) for at in self._numbers}
+        numbers = {at: self._without_unit(at, cells) for at, cells in typed.items()}
+        # Columns that had different marks in training are no guide to each other.
+        for comma in (False, True):
+            alike = {at: c for at, c in numbers.items() if (self._known[at].mark == ",") == comma}
+            may_group = comma or table.points_may_group
+            self._marks |= settle_marks(alike, table.options.decimal, points_may_group=may_group)
+        for at, cells in numbers.items():
+            mark, assumed = self._marks[at], self._known[at].mark
+            if assumed and mark not in MARKS and read_numbers(cells, mark).doubtful.any():
+                reading = f"with the decimal mark {quoted(assumed)}"
+                self._note_assumed(at, "Numbers", reading, "decimal")
         self._plain = {
             at
-            for at, cells in numbers.items()
+            for at, cells in typed.items()
             if at not in self._texts
             and self._marks[at] in (".", None)
             and cells.cast(pl.Float64, strict=False).null_count() == cells.null_count()
         }
-        for at, assumed in self._orders.items():
-            own = options.date_order or settle_order(block.cells[at])
+
+    def _settle_orders(self, block: Block) -> None:
+        for at, given in self._orders.items():
+            own, assumed = given or settle_order(block.cells[at]), self._known[at].order
             self._orders[at] = own or assumed
             if assumed and not own and read_dates(block.cells[at], None).doubtful.any():
-                self.notes.append(
-                    f"Dates in {quoted(self.table.header.names[at])} were read as {assumed}, "
-                    "as in training; --date-order chooses."
-                )
+                self._note_assumed(at, "Dates", f"as {assumed}", "date_order")
+
+    def _note_assumed(self, at: int, values: str, reading: str, setting: str) -> None:
+        name = quoted(self.table.header.names[at])
+        cause = f"{values} in {name} were read {reading}, as in training."
+        self.notes.append(with_hint(cause, f"{option(setting)} chooses."))
 
     def _cells(self, block: Block, at: int) -> pl.Series:
         return blanked(block.cells[at], self.table.options.missing)
+
+    def _without_unit(self, at: int, cells: pl.Series) -> pl.Series:
+        if (unit := self._known[at].unit) is None:
+            return cells
+        in_seconds = at in self.table.durations and cells.dtype.is_float()
+        return unit.of_seconds(cells) if in_seconds else unit.plain(cells)
 
     def _read(self, piece: Piece) -> Block:
         block = piece(self._plain)
         floats, bad = {}, []
         for at in (*self._numbers, *self._orders):
-            cells = self._cells(block, at)
+            cells, name = self._cells(block, at), self.table.header.names[at]
             if at in self._orders:
-                kind, parsed = "date", read_dates(cells, self._orders[at])
+                kind, parsed = "date", self._read_dates(at, cells)
             else:
                 kind, parsed = "number", self._read_numbers(block, at, cells)
             floats[at] = parsed.values
-            bad += unread_cells(parsed, cells, block.lines, self.table.header.names[at], kind)
+            bad += unread_cells(parsed, cells, block.lines, name, kind, self._known[at].unit)
         block = replace(block, floats=floats)
         return block.without(faults_of(self._review(block, bad) if self._review else bad))
 
+    def _read_dates(self, at: int, cells: pl.Series) -> Parsed:
+        known, order = self._known[at], self._orders[at]
+        if self._unrelated and not order:
+            parsed = read_each_date(cells, known.order)
+        else:
+            parsed = read_dates(cells, order)
+        if known.period and parsed.bad.any():
+            parsed = parsed.mended(parsed.bad, read_epochs(cells, *known.period))
+        return parsed
+
     def _read_numbers(self, block: Block, at: int, cells: pl.Series) -> Parsed:
-        parsed = read_numbers(_unread(block, at, cells), self._marks.get(at))
-        values, bad = parsed.values, parsed.bad
+        known, mark = self._known[at], self._marks[at]
+        plain = self._without_unit(at, _unread(block, at, cells))
+        if self._unrelated and not mark:
+            parsed = read_each_number(plain, known.mark)
+        else:
+            parsed = read_numbers(plain, mark)
+        if known.mark and parsed.doubtful.any():
+            parsed = parsed.mended(parsed.doubtful, read_numbers(plain, known.mark).values)
         if at in block.floats:
-            values = np.where(
-                np.isnan(values) & ~cells.is_null().to_numpy(), block.floats[at], values
-            )
-        if at in self._truths and bad.any():
+            unread = np.isnan(parsed.values) & ~cells.is_null().to_numpy()
+            parsed = parsed.mended(unread, block.floats[at])
+        if known.truths and parsed.bad.any():
             words = as_text(cells).str.strip_chars().str.to_lowercase()
-            truths = words.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64).to_numpy()
-            values, bad = np.where(bad, truths, values), bad & np.isnan(truths)
-        return Parsed(values, bad, parsed.doubtful)
+            truths = words.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
+            parsed = parsed.mended(parsed.bad, truths.to_numpy())
+        return parsed
 
 
 def _unread(block: Block, at: int, cells: pl.Series) -> pl.Series:
@@ -132,12 +181,20 @@ def _unread(block: Block, at: int, cells: pl.Series) -> pl.Series:
 
 
 def unread_cells(
-    parsed: Parsed, cells: pl.Series, lines: Integers, column: str, kind: str, advice: str = ""
+    parsed: Parsed,
+    cells: pl.Series,
+    lines: Integers,
+    column: str,
+    kind: str,
+    unit: Unit | None = None,
+    advice: str = "",
 ) -> list[BadCells]:
     """The bad and the doubtful cells of a column whose `kind` is "number" or "date"."""
     if not (parsed.bad.any() or parsed.doubtful.any()):
         return []
-    cause = with_hint(f"needs {_NEEDS[kind]} but holds {{}}.", f"{_MEND} {advice}")
+    needs = _NEEDS[kind] if unit is None else f"a number ({unit.title})"
+    advice = "Units are not converted. " * (unit is not None) + f"{_MEND} {advice}"
+    cause = with_hint(f"needs {needs} but holds {{}}.", advice)
     return [
         *BadCells.where(parsed.bad, column, cells, lines, cause),
         *BadCells.where(parsed.doubtful, column, cells, lines, _DOUBT[kind], in_doubt=True),

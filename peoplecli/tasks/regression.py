@@ -16,6 +16,7 @@ from peoplecli.messages import amount, option, quoted, with_hint
 from peoplecli.objectives import Objective, objective_named
 from peoplecli.tables.cells import as_text, is_missing
 from peoplecli.tables.faults import BadCells
+from peoplecli.tables.units import Unit
 from peoplecli.tasks.conformal import Calibration
 from peoplecli.tasks.metrics import Figures, regression_figures
 from peoplecli.tasks.predictions import Predictions
@@ -40,6 +41,8 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
     low: float | None = None
     high: float | None = None
     constant: float | None = None
+    decimal_point: bool = False
+    unit: Unit | None = None
 
     task: ClassVar[TaskName] = "regression"
     n_outputs: ClassVar[int] = 2
@@ -68,12 +71,15 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
 
     def describe(self) -> str:
         number = f"a number with mean {amount(self.mean)} and spread {amount(self.scale, 3)}"
+        number += f", {self.unit.title}" if self.unit else ""
         return number if self.quantile is None else f"the {self.quantile:g} quantile of {number}"
 
     # From cells to targets.
 
     def is_missing(self, cells: pl.Series) -> Flags:
-        return np.isnan(cells.to_numpy()) if cells.dtype.is_float() else is_missing(as_text(cells))
+        if cells.dtype.is_float():
+            return np.isnan(cells.to_numpy())
+        return is_missing(as_text(self.unit.plain(cells) if self.unit else cells))
 
     def out_of_range(self, values: Floats, lines: Integers) -> list[BadCells]:
         """The targets that are too large, or for which the loss is undefined."""

@@ -1,0 +1,160 @@
+"""Finds how the number columns of a training table are written: their units and decimal marks."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from peoplecli.messages import listed, option, quoted, with_hint
+from peoplecli.tables.cells import is_missing, sample_of
+from peoplecli.tables.numbers import CURRENCY, MARKS, read_numbers, settle_marks
+from peoplecli.tables.table import Table
+from peoplecli.tables.units import (
+    HOURS_AND_MINUTES,
+    MINUTES_AND_SECONDS,
+    TIME_OF_DAY,
+    Unit,
+    suffix_key,
+    suffixes,
+)
+
+_ORDINALS = {"st", "nd", "rd", "th"}
+# Beside `1.2k`, a bare 500 is not in the same unit.
+_MULTIPLIERS = re.compile(r"k|m|b|mn|bn|cr|crore|lakh|lac|thousand|[mb]illion")
+_DURATION_NAME = re.compile(r"(?i)duration|elapsed|length|run.?time|taken|spent|delay|wait")
+_SHORT_DURATION_NAME = re.compile(r"(?i)(?<![a-z])(?:laps?|pace|song|track|split|mm.?ss)(?![a-z])")
+_MOST_UNITS = 4
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How one column's numbers are written, and what the user should know of that reading."""
+
+    mark: str | None = None
+    unit: Unit | None = None
+    warning: str = ""
+
+    @property
+    def settled_mark(self) -> str | None:
+        return self.mark if self.mark in MARKS else None
+
+    def plain(self, cells: pl.Series) -> pl.Series:
+        return self.unit.plain(cells) if self.unit else cells
+
+
+def find_unit(name: str, cells: pl.Series, *, forced: bool = False) -> Notation:
+    """The unit that most cells share, if any. Only a `forced` number column may mix units."""
+    if cells.dtype != pl.String:
+        return Notation()
+    sample = sample_of(cells)
+    shaped = sample.str.contains(r"^(?:\W{0,4}|PT?)\d.*(?:[\p{L}°℃℉²³\"']|:\d\d)")
+    if shaped.sum() <= 0.1 * (~is_missing(sample)).sum():
+        return Notation()
+    distinct = sample_of(cells.unique().sort(), 50_000)
+    unread = read_numbers(distinct, None).bad
+    spelt, bare = distinct.filter(unread), distinct.filter(~unread & ~is_missing(distinct))
+    written = _suffixes_by_use(spelt)
+    candidates = [*_clock(name), *map(Unit, written[:1]), _duration(name, spelt)]
+    failures = [int(read_numbers(unit.plain(spelt), None).bad.sum()) for unit in candidates]
+    unit = candidates[int(np.argmin(failures))]
+    if len(spelt) - min(failures) < (1 if forced else 2):
+        return Notation()
+    if unit.notation == "suffix":
+        if suffix_key(unit.name) in _ORDINALS:
+            return Notation()
+        if _differ_in_scale(unit, spelt, bare):
+            return Notation(warning=_mixed(name, [unit.name], distinct, also_none=True))
+        if len(written) > 1 and not forced:
+            return Notation(warning=_mixed(name, written, distinct))
+    return Notation(unit=unit)
+
+
+def settle_notations(
+    table: Table, columns: Mapping[int, pl.Series], found: Mapping[int, Notation]
+) -> dict[int, Notation]:
+    """Adds a decimal mark to what was `found` of each of these number columns."""
+    given, plain = table.options.decimal, {at: found[at].plain(c) for at, c in columns.items()}
+    marks = settle_marks(plain, given, points_may_group=table.points_may_group)
+    settled = {at: replace(found[at], mark=marks[at]) for at in columns}
+    for at, cells in plain.items():
+        if not given and marks[at] != "," and cells.dtype == pl.String:
+            settled[at] = _with_doubt_of_points(table.header.names[at], cells, settled[at])
+    return settled
+
+
+def brackets_warning(name: str, cells: pl.Series) -> str:
+    """Accountants' brackets mark the negative amounts, which are seldom all of them."""
+    present = cells.filter(~is_missing(cells)) if cells.dtype == pl.String else None
+    if present is None or present.is_empty() or not present.str.contains(r"^\s*\(").all():
+        return ""
+    cause = f"Every cell of {quoted(name)} is in brackets, as {quoted(present[0])} is"
+    hint = "If they are not, remove the brackets."
+    return with_hint(f"{cause}, so all were read as negative.", hint)
+
+
+def _clock(name: str) -> list[Unit]:
+    is_duration = _DURATION_NAME.search(name) or _SHORT_DURATION_NAME.search(name)
+    return [] if is_duration else [TIME_OF_DAY]
+
+
+def _duration(name: str, cells: pl.Series) -> Unit:
+    """`2:50` has no hours beside `1:02:50`, or where such a pair has a fraction."""
+    pairs = cells.filter(cells.str.contains(r"^\s*\d+:[\d.,]+\s*$"))
+    in_seconds = pairs.str.contains("[.,]").any() or cells.str.contains(r":\d\d:").any()
+    is_short = len(pairs) and (in_seconds or _SHORT_DURATION_NAME.search(name))
+    return MINUTES_AND_SECONDS if is_short else HOURS_AND_MINUTES
+
+
+def _suffixes_by_use(cells: pl.Series) -> list[str]:
+    """The commonest spelling of each unit that follows a number, from the commonest unit down."""
+    units: dict[str, Counter[str]] = {}
+    for suffix, count in Counter(suffixes(cells).drop_nulls()).items():
+        units.setdefault(suffix_key(suffix), Counter())[suffix] = count
+    return [own.most_common(1)[0][0] for own in sorted(units.values(), key=lambda c: -c.total())]
+
+
+def _differ_in_scale(unit: Unit, spelt: pl.Series, bare: pl.Series) -> bool:
+    """Whether the cells that have no unit seem to be in another."""
+    own, others = (np.abs(read_numbers(c, None).values) for c in (unit.plain(spelt), bare))
+    own, others = own[own > 0], others[others > 0]
+    if not len(own) or not len(others):
+        return False
+    within = own.min() / 2 <= np.median(others) <= 2 * own.max()
+    return bool(_MULTIPLIERS.fullmatch(suffix_key(unit.name))) or not within
+
+
+def _mixed(name: str, units: list[str], distinct: pl.Series, *, also_none: bool = False) -> str:
+    """Empty where the suffixes look more like parts of codes, such as the seats 12A to 12F."""
+    are_letters = all(len(unit) == 1 for unit in units) and len(distinct) <= 20
+    in_most = also_none or suffixes(distinct).count() > len(distinct) / 2
+    if len(units) > _MOST_UNITS or are_letters or not in_most:
+        return ""
+    return with_hint(
+        f"{quoted(name)} mixes units ({listed(units)}{' and none' * also_none}). "
+        "Units are not converted, so it is not read as a number.",
+        f"Write it in one unit, or keep it as it is with {option('categorical', name)}.",
+    )
+
+
+def _with_doubt_of_points(name: str, cells: pl.Series, notation: Notation) -> Notation:
+    """Looks again at a column in which every point has three digits after it, as in `77.117 €`."""
+    pointed = r"^\D*[1-9]\d{0,2}\.\d{3}\D*$"
+    marked = cells.filter(cells.str.contains(r"[.,]\d"))
+    if len(marked) < 3 or not all(c.str.contains(pointed).all() for c in (marked[:20], marked)):
+        return notation
+    is_money = marked.str.contains(CURRENCY).any()
+    # Whoever writes 12.500 with a decimal point does not write 950 without one.
+    uneven = cells.str.contains(r"^\D*[1-9]\d\d\D*$").any() and marked.str.contains(r"0\D*$").any()
+    # Only small prices, such as those of fuel, have three decimals.
+    is_large = is_money and marked.str.contains(r"\d\d\.").any()
+    reading = f"Each point in {quoted(name)} has three digits after it, as in {quoted(marked[0])},"
+    if is_large or (uneven and (is_money or notation.unit)):
+        hint = f"If it is a decimal point, give {option('decimal', '.')}."
+        warning = with_hint(f"{reading} and was read as separating thousands.", hint)
+        return replace(notation, mark=",", warning=warning)
+    hint = f"If it separates thousands, give {option('decimal', ',')}."
+    warning = with_hint(f"{reading} and was read as a decimal point.", hint)
+    return replace(notation, warning=warning) if is_money or notation.unit or uneven else notation
