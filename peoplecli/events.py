@@ -55,8 +55,9 @@ class Epoch(Event):
 
 @dataclass(frozen=True)
 class ColumnSummary:
-    """`kind` is "left out" for a column that is not used, and `detail` then says why.
+    """How one column of the training table was understood.
 
+    `kind` is "left out" for a column that is not used, and `detail` then says why.
     `asked` marks one left out at the user's own request. `missing` is None if it was not read.
     """
 

@@ -23,7 +23,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self, cast
 
 from peoplecli.errors import PeopleError, UsageError
+from peoplecli.messages import option
 
+_USE_A_FILE = f"Use {option('output', metavar='FILE')}."
 _ABANDONED_SECONDS = 0.5
 _MOST_LINKS = 40
 _SNIFFED_BYTES = 1 << 16
@@ -63,7 +65,7 @@ def check_destination(path: Path) -> int | Path | None:
             return target
         if stat.S_ISDIR(mode) or stat.S_ISBLK(mode):
             kind = "folder" if stat.S_ISDIR(mode) else "disk"
-            raise UsageError(f"{path} is a {kind}. Name a file to write.")
+            raise UsageError(f"{path} is a {kind}.", hint="Name a file to write.")
         if not stat.S_ISREG(mode):
             return None
         with path.open("rb") as file:
@@ -72,7 +74,8 @@ def check_destination(path: Path) -> int | Path | None:
     if not re.match(pattern, start, re.DOTALL | re.IGNORECASE):
         raise UsageError(
             f"{path} exists and is not {kind} of a kind that people writes, so it was not "
-            "replaced. Choose another name, or move it away."
+            "replaced.",
+            hint="Choose another name, or move it away.",
         )
     return target
 
@@ -115,7 +118,7 @@ def write_bytes(destination: Path, content: bytes, staged: Path | None = None) -
 def standard_output() -> Iterator[BinaryIO]:
     """stdout, for bytes. A reader that quits raises BrokenPipeError, and is no fault of ours."""
     if sys.stdout is None:
-        raise PeopleError("Cannot write to stdout: it is closed. Use -o FILE.")
+        raise PeopleError("Cannot write to stdout: it is closed.", hint=_USE_A_FILE)
     sys.stdout.flush()
     buffer = sys.stdout.buffer
     if isinstance(getattr(buffer, "raw", buffer), io.FileIO):
@@ -149,7 +152,9 @@ class _Stream(io.FileIO):
                 raise PeopleError(f"Cannot write all of {self._path}: {_cause(error)}.") from error
             if isinstance(error, BrokenPipeError):
                 raise
-            raise PeopleError(f"Cannot write to stdout: {_cause(error)}. Use -o FILE.") from error
+            raise PeopleError(
+                f"Cannot write to stdout: {_cause(error)}.", hint=_USE_A_FILE
+            ) from error
         return len(content)
 
 
@@ -167,14 +172,15 @@ def _explained(destination: Path) -> Iterator[None]:
         yield
     except BrokenPipeError as error:
         raise PeopleError(
-            f"{destination} was not finished, because the reader of stdout quit first. Use -o FILE."
+            f"{destination} was not finished, because the reader of stdout quit first.",
+            hint=_USE_A_FILE,
         ) from error
     except OSError as error:
         full = error.errno in (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         raise PeopleError(
-            f"Cannot write {destination}: {_cause(error)}. "
-            f"{'Free some space or choose' if full else 'Choose'} another place; "
-            "any earlier file there is unchanged."
+            f"Cannot write {destination}: {_cause(error)}.",
+            hint=f"{'Free some space or choose' if full else 'Choose'} another place; "
+            "any earlier file there is unchanged.",
         ) from error
 
 

@@ -16,6 +16,7 @@ from peoplecli.home import StrPath
 from peoplecli.inference.engines import saved_export
 from peoplecli.inference.predictor import Explanation, Predictor
 from peoplecli.inference.records import Record
+from peoplecli.messages import option
 from peoplecli.model.file import is_superseded
 from peoplecli.model.model import Model
 from peoplecli.scoring.plan import make_plan
@@ -98,6 +99,7 @@ def score(
     threshold: float | None = None,
     coverage: float | None = None,
     reasons: int = 0,
+    stamp: bool = False,
     on_error: OnError = "stop",
     rejects: StrPath | None = None,
     fail_on_drift: bool = False,
@@ -121,9 +123,11 @@ def score(
         threshold: Of two classes, overrides the stored rule.
         coverage: Adds conformal sets or intervals that hold the truth for this share of rows.
         reasons: How many of each row's strongest columns to name.
+        stamp: Write the model's fingerprint in a last column, "model".
         on_error: "stop" at a bad row, or "skip" it.
         rejects: A file in which to list the skipped rows.
-        fail_on_drift: On drift, raise `DriftError` and leave any earlier output as it is.
+        fail_on_drift: On drift, or an output with no rows, raise `DriftError` and leave any
+            earlier output as it is.
         escape: Put an apostrophe before text that a spreadsheet would run as a formula.
         threads: The most cores to use. By default, all.
         skip_existing: Keep outputs that are still up to date.
@@ -132,11 +136,19 @@ def score(
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
     """
-    threads = allowed_cores() if threads is None else whole_number("--threads", threads, least=1)
+    threads = (
+        allowed_cores() if threads is None else whole_number(option("threads"), threads, least=1)
+    )
     if rejects is not None and on_error != "skip":
-        raise UsageError("--rejects lists skipped rows, so it needs --on-error skip.")
+        raise UsageError(
+            f"{option('rejects')} lists skipped rows, "
+            f"so it needs {option('on_error', choice='skip')}."
+        )
     if cluster is not None and engine != "onnx":
-        raise UsageError("--cluster scores with the export, so it cannot use --engine torch.")
+        raise UsageError(
+            f"{option('cluster')} scores with the export, "
+            f"so it cannot use {option('engine', choice='torch')}."
+        )
     plan = make_plan(
         sources_of(data),
         output,
@@ -147,9 +159,10 @@ def score(
     settings = Settings(
         keep=column_names(keep),
         keep_all=bool(keep_all),
-        threshold=None if threshold is None else real_number("--threshold", threshold),
-        coverage=None if coverage is None else real_number("--coverage", coverage),
-        reasons=whole_number("--reasons", reasons, least=0),
+        threshold=None if threshold is None else real_number(option("threshold"), threshold),
+        coverage=None if coverage is None else real_number(option("coverage"), coverage),
+        reasons=whole_number(option("reasons"), reasons, least=0),
+        stamp=bool(stamp),
         on_error=on_error,
         escape=bool(escape),
         options=options or ReadOptions(),
@@ -164,8 +177,8 @@ def score(
         held = staging if fail_on_drift else None
         summary = run.run(skip_existing=skip_existing, cluster=cluster, staging=held)
         summary = replace(summary, warnings=reporter.warnings)
-        if fail_on_drift and summary.drifted:
-            raise DriftError(summary)
+        if fail_on_drift and (summary.drifted or run.empty):
+            raise DriftError(summary, run.empty)
         staging.commit()
     return summary
 

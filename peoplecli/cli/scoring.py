@@ -50,11 +50,15 @@ def score(
         str | None, option("FILE", "List skipped rows, with line and cause.", _JOBS)
     ] = None,
     fail_on_drift: Annotated[
-        bool, switch("--fail-on-drift", "On drift, exit with 1 and write no output.", _JOBS)
+        bool,
+        switch("--fail-on-drift", "On drift or no rows, exit with 1 and write nothing.", _JOBS),
     ] = False,
     as_json: Annotated[bool, switch("--json", "Print a summary as JSON. Needs -o.", _JOBS)] = False,
     skip_existing: Annotated[
         bool, switch("--skip-existing", "Keep outputs that are still up to date.", _JOBS)
+    ] = False,
+    stamp: Annotated[
+        bool, switch("--stamp", "Write the model's fingerprint in a column, model.", _JOBS)
     ] = False,
     no_escape: Annotated[
         bool, switch("--no-escape", "Put no apostrophe before text like a formula.", _JOBS)
@@ -82,6 +86,7 @@ def score(
                 threshold=threshold,
                 coverage=coverage,
                 reasons=reasons or 0,
+                stamp=stamp,
                 on_error=on_error,
                 rejects=rejects,
                 fail_on_drift=fail_on_drift,
@@ -138,11 +143,11 @@ def serve(
     threshold: shared.Threshold = None,
     home: shared.HomeFolder = None,
 ) -> None:
-    """Answer POST /predict over HTTP, with the scores that score would give."""
+    """Answer POST /predict, and MLflow's /invocations, over HTTP."""
     try:
         with shown_progress(live=False) as progress:
             peoplecli.serve(
                 model, host=host, port=port, threshold=threshold, home=home, progress=progress
             )
     except Terminated:  # The usual way to stop a service.
-        say("Stopped, after answering every request in flight.", stderr=True)
+        say("Stopped.", stderr=True)

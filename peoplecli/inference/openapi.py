@@ -6,6 +6,7 @@ from peoplecli import limits
 from peoplecli.inference.predictor import Predictor
 from peoplecli.schema.columns import CategoryColumn, Column
 
+FINGERPRINT_HEADER = "X-Model-Fingerprint"
 _STRINGS = {"type": "array", "items": {"type": "string"}}
 _NUMBER = {"type": "number"}
 

@@ -19,7 +19,7 @@ from peoplecli.inference import reasons as shapley
 from peoplecli.inference import records as recorded
 from peoplecli.inference.engines import Engine, OnnxEngine, no_outputs, saved_export
 from peoplecli.inference.records import Given, Record
-from peoplecli.messages import quoted, worded
+from peoplecli.messages import option, quoted, worded
 from peoplecli.model.export_file import ExportFile
 from peoplecli.model.file import open_model
 from peoplecli.model.model import Model
@@ -83,11 +83,13 @@ class Predictor:
         engine: EngineName | None = None,
         home: StrPath | None = None,
     ) -> None:
-        check_choice("--engine", engine, EngineName)
+        check_choice(option("engine"), engine, EngineName)
         self._engine_name, self.model = engine, None
         if isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".onnx"):
             if engine == "torch":
-                raise UsageError("--engine torch needs a model's name, not an .onnx file.")
+                raise UsageError(
+                    f"{option('engine', choice='torch')} needs a model's name, not an .onnx file."
+                )
             model = OnnxEngine(ExportFile.read(Path(model)))
         if isinstance(model, OnnxEngine):
             vars(self)["engine"] = model
@@ -124,7 +126,7 @@ class Predictor:
                 return export
             if self._engine_name == "onnx":
                 raise export or ModelError(
-                    f"The export of {quoted(self.name)} is {state}. Run: people export onnx"
+                    f"The export of {quoted(self.name)} is {state}.", hint="Run: people export onnx"
                 )
         with installed_packages():
             from peoplecli.networks.engine import TorchEngine
@@ -278,6 +280,6 @@ def _reopen(source: Model | ExportFile, engine: EngineName | None) -> Predictor:
 
 
 def check_reasons(count: int) -> int:
-    if (count := whole_number("--reasons", count, least=0)) > limits.REASONS:
-        raise UsageError(f"--reasons can be at most {limits.REASONS}, not {count}.")
+    if (count := whole_number(option("reasons"), count, least=0)) > limits.REASONS:
+        raise UsageError(f"{option('reasons')} can be at most {limits.REASONS}, not {count}.")
     return count

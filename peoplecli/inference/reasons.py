@@ -6,6 +6,7 @@ distribution.
 
 import math
 import re
+import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -21,6 +22,9 @@ BACKGROUND_ROWS = 50
 _SAMPLED_ROWS = 100_000
 # What a row's reasons may cost, in rows scored.
 _REASON_ROWS = 200
+# Each column on a row's paths costs two of those. A wider table is screened down to this many.
+_PATH_COLUMNS = _REASON_ROWS // 2
+_NEIGHBOURS = 2
 _CELLS_AT_ONCE = 500_000
 _LONGEST_VALUE = 80
 _WORD = re.compile(r"[^\W_]+")
@@ -83,12 +87,55 @@ def _sampled(value: Value, rows: Rows, starts: Rows) -> Floats:
     return gains / len(orders)
 
 
+def _sampled_among(value: Value, rows: Rows, start: Rows, chosen: Integers) -> Floats:
+    """As `_sampled` from one start, for each row's own `[K, N]` columns. The others get 0.
+
+    Those others move as one: last on the path from the start, and first on its reverse, which is
+    walked backwards from the row itself.
+    """
+    n_rows = len(rows)
+    starts, everyone = start[np.zeros(n_rows, np.int64)], np.arange(n_rows)
+    state, ends = Rows.concatenate([starts, rows]), Rows.concatenate([rows, starts])
+    worth = value(state).astype(np.float64)
+    gains = np.zeros((len(rows.columns), n_rows))
+    for step in np.random.default_rng(0).permutation(chosen):
+        columns = np.tile(step, 2)
+        for block, end in zip(state.arrays, ends.arrays, strict=True):
+            paths = np.flatnonzero((columns >= 0) & (columns < len(block)))
+            block[columns[paths], paths] = end[columns[paths], paths]
+            columns = columns - len(block)
+        before, worth = worth, value(state).astype(np.float64)
+        gained, lost = (worth - before).reshape(2, n_rows)
+        gains[step, everyone] = (gained - lost) / 2
+    return gains
+
+
+def _hopes(rows: Rows, background: Rows, effects: Floats) -> Floats:
+    """`[columns, N]`: the largest of the `effects` that like values had in the background.
+
+    A value like none there, such as a rare category, an outlier or any text, may be the strongest.
+    """
+    hopes = np.full((len(effects), len(rows)), np.inf)
+    for at, (own, known) in enumerate(zip(rows.numbers, background.numbers, strict=True)):
+        order = np.argsort(known)  # Missing values sort last, and are found there.
+        near = np.searchsorted(known[order], own) + np.arange(-_NEIGHBOURS, _NEIGHBOURS)[:, None]
+        like = (own >= np.fmin.reduce(known)) & (own <= np.fmax.reduce(known))
+        like |= np.isnan(own) & np.isnan(known).any()
+        hopes[at, like] = effects[at, order[near.clip(0, len(known) - 1)]].max(axis=0)[like]
+    pairs = zip(rows.codes, background.codes, strict=True)
+    for at, (own, known) in enumerate(pairs, len(rows.numbers)):
+        for code in np.unique(known):
+            hopes[at, own == code] = effects[at, known == code].max()
+    return hopes
+
+
 class Reasons:
     """Ranks the columns of many rows by Shapley values that are cheap enough to stream.
 
     They are sampled from a few starts, on the scale where effects nearly add up. The error that
     those starts bring is then about the same for every row, and is measured on the background
-    itself, whose true values average zero.
+    itself, whose true values average zero. In a wide table, a row's paths cover only the columns
+    whose values did most in the background, so the number of rows scored does not grow with it.
     """
 
     def __init__(self, engine: Engine, schema: Schema) -> None:
@@ -96,33 +143,44 @@ class Reasons:
         self._background = schema.background(2 * BACKGROUND_ROWS)
         self._n_columns = len(schema.features)
         self._starts = self._background[: int(np.clip(_REASON_ROWS // (2 * self._n_columns), 1, 8))]
-        self._offsets: dict[int, Floats] = {}
+        self._known: dict[int, Floats] = {}
+        self._lock = threading.Lock()  # Threads would each measure the background otherwise.
 
     def strongest(self, rows: Rows, outputs: Floats, count: int) -> Integers:
         """`[count, N]` columns in row order, strongest first, and -1 where none is left."""
-        target = self._schema.target
-        explained, effects = (
-            target.explained_outputs(outputs),
-            np.zeros((self._n_columns, len(rows))),
-        )
+        explained = self._schema.target.explained_outputs(outputs)
+        effects = np.zeros((self._n_columns, len(rows)))
         step = max(_CELLS_AT_ONCE // (2 * len(self._starts) * self._n_columns), 1)
         for output in np.unique(explained).tolist():
-            if output not in self._offsets:
-                self._offsets[output] = self._effects(self._background, output).mean(1)[:, None]
             own = np.flatnonzero(explained == output)
             for part in np.split(own, range(step, len(own), step)):
-                effects[:, part] = self._effects(rows[part], output) - self._offsets[output]
-        if isinstance(target, Regression):
-            effects = np.abs(effects)
+                effects[:, part] = self._strengths(rows[part], output)
         ranked = np.argsort(-effects, axis=0, kind="stable")[:count]
         chosen = np.where(np.take_along_axis(effects, ranked, axis=0) > 0, ranked, -1)
         return np.pad(chosen, [(0, count - len(chosen)), (0, 0)], constant_values=-1)
 
-    def _effects(self, rows: Rows, output: int) -> Floats:
-        def value(mixed: Rows) -> Floats:
-            return self._schema.target.link(self._engine.outputs(mixed)[:, output])
+    def _strengths(self, rows: Rows, output: int) -> Floats:
+        """`[columns, N]` effects towards a class, or for a regression, their sizes."""
+        target = self._schema.target
+        strength = np.abs if isinstance(target, Regression) else np.positive
 
-        return _sampled(value, rows, self._starts)
+        def value(mixed: Rows) -> Floats:
+            return target.link(self._engine.outputs(mixed)[:, output])
+
+        with self._lock:
+            if output not in self._known:
+                self._known[output] = _sampled(value, self._background, self._starts)
+        offsets = self._known[output].mean(axis=1, keepdims=True)
+        if self._n_columns <= _PATH_COLUMNS:
+            effects = _sampled(value, rows, self._starts) - offsets
+        else:
+            hopes = _hopes(rows, self._background, strength(self._known[output] - offsets))
+            chosen = np.argsort(-hopes, axis=0, kind="stable")[:_PATH_COLUMNS]
+            walked = np.zeros(hopes.shape, dtype=bool)
+            np.put_along_axis(walked, chosen, True, axis=0)
+            effects = (_sampled_among(value, rows, self._starts, chosen) - offsets) * walked
+        strengths: Floats = strength(effects)
+        return strengths
 
 
 def reason_text(column: str, value: object) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from peoplecli.errors import DataError
 from peoplecli.files import digest
+from peoplecli.messages import option
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source, files_of, path_of
 from peoplecli.tables.stream import STDIN
@@ -16,8 +17,9 @@ from peoplecli.tables.stream import STDIN
 
 @dataclass(frozen=True)
 class DataFile:
-    """`places` are paths to try, from the models folder, unless it is `bundled` with the package.
+    """A file that a model's rows came from.
 
+    `places` are paths to try, from the models folder, unless it is `bundled` with the package.
     `digest` is None for a stream or a frame, which cannot be read again.
     """
 
@@ -43,8 +45,8 @@ class DataFile:
         """The file's path, if it still holds the bytes that it held at training."""
         if self.digest is None:
             raise DataError(
-                f"The model's rows came from {self.label}, which cannot be read again. "
-                "Give the rows with --data FILE."
+                f"The model's rows came from {self.label}, which cannot be read again.",
+                hint=f"Give the rows with {option('data', metavar='FILE')}.",
             )
         places = [bundled_path(self.bundled)] if self.bundled else self.places
         paths = [path for place in places if (path := (folder / place).resolve()).exists()]
@@ -55,14 +57,18 @@ class DataFile:
             f"{paths[0]} has changed since" if paths else f"{places[-1]} is gone, and was used in"
         )
         raise DataError(
-            f"{what} training, so its training and test rows can no longer be told apart. "
-            "Restore the file, retrain, or give other rows with --data FILE."
+            f"{what} training, so its training and test rows can no longer be told apart.",
+            hint="Restore the file, retrain, or give other rows with "
+            f"{option('data', metavar='FILE')}.",
         )
 
 
 @dataclass(frozen=True)
 class Origin:
-    """With no `test` files, the test rows are those of `data` that the model's holdout marks."""
+    """A model's data files, and how they were read.
+
+    With no `test` files, the test rows are those of `data` that the model's holdout marks.
+    """
 
     data: list[DataFile]
     test: list[DataFile]

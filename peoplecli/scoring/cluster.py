@@ -19,7 +19,7 @@ from peoplecli.errors import PeopleError, UsageError
 from peoplecli.files import Staging
 from peoplecli.inference.engines import OnnxEngine
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import quoted, shortened
+from peoplecli.messages import option, quoted, shortened
 from peoplecli.model.export_file import ExportFile
 from peoplecli.scoring.shards import Outcome, Shard, score_shard
 from peoplecli.scoring.stream import Settings
@@ -80,7 +80,7 @@ def _connected(address: str) -> Iterator[Any]:
 
     # Given no address, a Client would start a cluster of its own on this machine.
     if ":" not in address:
-        raise UsageError(f"--cluster needs tcp://HOST:PORT, not {quoted(address)}.")
+        raise UsageError(f"{option('cluster')} needs tcp://HOST:PORT, not {quoted(address)}.")
     security = _security(address)
     try:
         with warnings.catch_warnings():
@@ -146,8 +146,9 @@ class _Workers:
         while not self.check():
             if time.monotonic() > deadline:
                 raise PeopleError(
-                    f"The cluster at {self._address} has no workers. Start one with: "
-                    f"dask worker {self._address}. --skip-existing then resumes."
+                    f"The cluster at {self._address} has no workers.",
+                    hint=f"Start one with: dask worker {self._address}. "
+                    f"{option('skip_existing', True)} then resumes.",
                 )
             time.sleep(_POLL_SECONDS)
 
@@ -200,7 +201,8 @@ def _outcome(task: Any, shard: Shard) -> Outcome:
 
 
 def _lost(cause: str) -> PeopleError:
-    return PeopleError(f"{cause}. Finished outputs are whole; --skip-existing resumes.")
+    resume = option("skip_existing", True)
+    return PeopleError(f"{cause}.", hint=f"Finished outputs are whole; {resume} resumes.")
 
 
 @lru_cache(maxsize=2)
@@ -212,8 +214,8 @@ def _score_staged(shard: Shard, settings: Settings, skip_existing: bool, export:
     def stop_if_abandoned(*progress: object) -> None:
         if not all(staged.parent.is_dir() for staged in shard.staged.values() if staged):
             raise PeopleError(
-                f"A worker cannot see the folder made for {shard.output}. --cluster needs storage "
-                "that every worker shares, under the same path."
+                f"A worker cannot see the folder made for {shard.output}.",
+                hint=f"{option('cluster')} needs storage that every worker shares, under the same path.",
             )
 
     stop_if_abandoned()

@@ -8,15 +8,21 @@ from pathlib import Path
 
 from peoplecli.errors import UsageError
 from peoplecli.home import StrPath
+from peoplecli.messages import option
 from peoplecli.scoring.shards import Shard
 from peoplecli.tables.reader import Source, path_of
 from peoplecli.tables.stream import STDIN, check_readable
 from peoplecli.tables.writer import Destination, is_stdout
 
+_SKIP, _FOLDER = option("skip_existing", True), option("output", metavar="DIR/")
+
 
 @dataclass(frozen=True)
 class Plan:
-    """With no `shards`, the sources go straight to `output`, or to stdout, and leave no receipt."""
+    """The inputs of a scoring run, and where its outputs go.
+
+    With no `shards`, the sources go straight to `output`, or to stdout, and leave no receipt.
+    """
 
     sources: Sequence[Source]
     output: Path | None
@@ -47,9 +53,13 @@ def make_plan(
     target = None if given is None else Path(given)
     is_folder = given is not None and (given.endswith(("/", os.sep)) or Path(given).is_dir())
     if on_cluster and (not is_folder or STDIN in paths):
-        raise UsageError("--cluster needs files on shared storage, and a folder: -o DIR/.")
+        raise UsageError(
+            f"{option('cluster')} needs files on shared storage, and a folder: {_FOLDER}."
+        )
     if (is_folder or skip_existing) and (target is None or len(paths) < len(sources)):
-        raise UsageError("--skip-existing and -o DIR/ need input files, and -o to write to.")
+        raise UsageError(
+            f"{_SKIP} and {_FOLDER} need input files, and {option('output')} to write to."
+        )
     shards = []
     if target and is_folder:
         shards = _shard_each(paths, target)
@@ -59,7 +69,7 @@ def make_plan(
     outputs: list[Path | None] = [*plan.outputs] or [None]
     _refuse_overwrites(paths, [*outputs, *([plan.rejects] if plan.rejects else [])])
     if shards and not isinstance(Destination(shards[0].output).target, Path) and not is_folder:
-        raise UsageError(f"--skip-existing needs a file or a folder, and {target} is neither.")
+        raise UsageError(f"{_SKIP} needs a file or a folder, and {target} is neither.")
     return plan
 
 
@@ -73,7 +83,8 @@ def _shard_each(paths: Sequence[str], folder: Path) -> list[Shard]:
         if earlier := by_stem.get(stem.casefold()):
             raise UsageError(
                 f"{earlier.inputs[0]} and {path} have the same stem, so both would be written to "
-                f"{shard.output}. Rename one, or score them into one file."
+                f"{shard.output}.",
+                hint="Rename one, or score them into one file.",
             )
         by_stem[stem.casefold()] = shard
     return list(by_stem.values())
@@ -90,8 +101,8 @@ def _refuse_overwrites(inputs: Sequence[str], outputs: Sequence[Path | None]) ->
         # Two descriptors can share a file, as under `> log 2>&1`: neither replaces it.
         if identity in taken and not (isinstance(target, int) and identity in descriptors):
             raise UsageError(
-                f"{output or 'stdout'} is also {taken[identity]}, and would be overwritten. "
-                "Choose another name."
+                f"{output or 'stdout'} is also {taken[identity]}, and would be overwritten.",
+                hint="Choose another name.",
             )
         taken[identity] = "the output"
         if isinstance(target, int):

@@ -10,6 +10,7 @@ from peoplecli.files import Staging
 from peoplecli.inference.engines import OnnxEngine
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import counted
+from peoplecli.model.origin import label_of
 from peoplecli.scoring.cluster import score_on_cluster
 from peoplecli.scoring.plan import Plan
 from peoplecli.scoring.shards import Outcome, Shard, score_shard
@@ -21,12 +22,15 @@ from peoplecli.tables.writer import Destination
 
 
 class ScoringRun:
+    """One run of a plan. Afterwards, `empty` names the inputs of each output that has no row."""
+
     def __init__(
         self, predictor: Predictor, plan: Plan, settings: Settings, threads: int, progress: Progress
     ) -> None:
         self._predictor, self._plan, self._settings = predictor, plan, settings
         self._threads, self._progress = threads, progress
         self._meter = _Meter(plan, progress)
+        self.empty: list[str] = []
 
     def run(
         self, *, skip_existing: bool, cluster: str | None, staging: Staging | None = None
@@ -43,6 +47,7 @@ class ScoringRun:
                 totals = self._gathered(outcomes, reject)
             else:
                 totals = self._streamed(reject, staging)
+                self.empty = [] if totals.tally.rows else [label_of(self._plan.sources)]
         if totals.all_bad:
             raise DataError(
                 f"Every row was bad ({counted(totals.rejected, 'row')}), so nothing was scored. "
@@ -97,6 +102,8 @@ class ScoringRun:
             shard, outcome = outcomes[output]
             own = outcome.totals
             totals.add(own)
+            if not own.tally.rows:
+                self.empty.append(label_of(shard.inputs))
             for rows in shard.rejected_rows() if own.rejected and self._plan.rejects else ():
                 reject(rows)
         return totals

@@ -24,7 +24,10 @@ from peoplecli.tables.writer import Destination
 
 @dataclass(frozen=True)
 class Shard:
-    """`alone` says that this is the run's only output, so that all rows being bad is a failure."""
+    """One output file and the inputs that make it.
+
+    `alone` says that this is the run's only output, so that all rows being bad is a failure.
+    """
 
     inputs: list[str]
     output: Path
@@ -67,6 +70,8 @@ class Shard:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a shard added up to, and whether it was `skipped` as up to date."""
+
     totals: Totals
     skipped: bool
 

@@ -18,7 +18,7 @@ from peoplecli.errors import DataError, UsageError
 from peoplecli.inference.engines import no_outputs
 from peoplecli.inference.predictor import Predictor, check_reasons
 from peoplecli.inference.reasons import reason_text
-from peoplecli.messages import listed, printable, quoted
+from peoplecli.messages import listed, option, printable, quoted, worded
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Rows
 from peoplecli.scoring.totals import Totals
@@ -32,6 +32,7 @@ from peoplecli.tables.writer import Destination
 REJECT_COLUMNS = {"file": pl.String, "line": pl.Int64, "column": pl.String, "cause": pl.String}
 # Reasons cost so much more than reading that even a small file is worth sharing out.
 _ROWS_PER_JOB_WITH_REASONS = 1_000
+_KEEP_ALL = option("keep_all", True)
 
 Reject = Callable[[pl.DataFrame], None]
 # Called with a source, the share of it that is read (if known), and the rows just scored.
@@ -48,6 +49,7 @@ class Settings:
     threshold: float | None = None
     coverage: float | None = None
     reasons: int = 0
+    stamp: bool = False
     on_error: OnError = "stop"
     escape: bool = True
     options: ReadOptions = field(default_factory=ReadOptions)
@@ -69,17 +71,18 @@ class Scorer:
     """Maps a `Predictor` over blocks. Making one checks the settings against the model."""
 
     def __init__(self, predictor: Predictor, settings: Settings) -> None:
-        check_choice("--on-error", settings.on_error, OnError)
+        check_choice(option("on_error"), settings.on_error, OnError)
         if settings.keep and settings.keep_all:
-            raise UsageError("--keep-all keeps every column, so leave --keep out.")
+            raise UsageError(f"{_KEEP_ALL} keeps every column, so leave {option('keep')} out.")
         self._predictor, self._settings, self._card = predictor, settings, predictor.card
         self._target = predictor.schema.target.with_threshold(settings.threshold)
         self._cutoffs = predictor.card.cutoffs(settings.coverage)
         self._results = [
             *self._target.columns(no_outputs(predictor.schema), self._cutoffs),
             *(f"reason_{rank + 1}" for rank in range(check_reasons(settings.reasons))),
+            *(["model"] if settings.stamp else []),
         ]
-        self._kept = self._checked(list(settings.keep), "--keep")
+        self._kept = self._checked(list(settings.keep), option("keep"))
 
     def score_into(
         self,
@@ -115,8 +118,8 @@ class Scorer:
         for name in kept:
             if normalize(name) in taken:
                 raise UsageError(
-                    f"{flag} would give the output two columns named {quoted(name)}. "
-                    "Rename the input column, or name the columns to keep, each once."
+                    f"{flag} would give the output two columns named {quoted(name)}.",
+                    hint="Rename the input column, or name the columns to keep, each once.",
                 )
             taken.add(normalize(name))
         return kept
@@ -124,11 +127,12 @@ class Scorer:
     def _keep_all(self, table: Table, *, first: bool) -> None:
         names = [table.header.names[at] for at in table.header.distinct()]
         if first:
-            self._kept = self._checked(names, "--keep-all")
+            self._kept = self._checked(names, _KEEP_ALL)
         elif extra := set(map(normalize, names)) - set(map(normalize, self._kept)):
             raise DataError(
-                f"{table.name} has columns that the first file lacks: {listed(sorted(extra))}. "
-                "--keep-all would lose them, so score into a folder with -o DIR/."
+                f"{table.name} has columns that the first file lacks: {listed(sorted(extra))}.",
+                hint=f"{_KEEP_ALL} would lose them, so score into a folder with "
+                f"{option('output', metavar='DIR/')}.",
             )
 
     def _blocks(
@@ -166,7 +170,7 @@ class Scorer:
         totals = Totals.of(self._card, reader.tally(block, rows), outputs, frame["prediction"])
         totals.rejected, totals.escaped = len(block.faults), rendered.escaped
         if block.faults:
-            totals.first_rejection = reader.table.error(block.faults[0]).args[0]
+            totals.first_rejection = reader.table.error(block.faults[0]).message
         return _Scored(rendered.content, totals, block.faults, reader.table)
 
     def _frame(self, extras: list[pl.Series], rows: Rows, outputs: Floats) -> pl.DataFrame:
@@ -184,6 +188,8 @@ class Scorer:
                     for row, at in enumerate(ranked.tolist())
                 ]
                 columns.append(pl.Series(named, dtype=pl.String))
+        if self._settings.stamp:
+            columns.append(pl.repeat(self._card.fingerprint, len(rows), eager=True))
         return pl.DataFrame(dict(zip([*self._kept, *self._results], columns, strict=True)))
 
 
@@ -201,7 +207,7 @@ def rejects_to(path: Path | None, *, escape: bool, staged: Path | None = None) -
 def _rejects(table: Table, faults: list[Fault]) -> pl.DataFrame:
     places = [table.locate(fault.line) for fault in faults]
     rows = [
-        (printable(file.name), line, fault.column, fault.cause)
+        (printable(file.name), line, fault.column, worded(fault.cause, "command line"))
         for (file, line), fault in zip(places, faults, strict=True)
     ]
     return pl.DataFrame(rows, schema=REJECT_COLUMNS, orient="row")

@@ -1,5 +1,6 @@
 """What a scoring run adds up, and the summary made from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import polars as pl
 from peoplecli.arrays import Floats
 from peoplecli.errors import DataError
 from peoplecli.events import Note
-from peoplecli.messages import counted, listed, quoted
+from peoplecli.messages import counted, listed, option, quoted
 from peoplecli.model.card import Card
 from peoplecli.schema.drift import ColumnCounts, Tally, measure_drift, sample_of_block
 
@@ -29,6 +30,7 @@ class ScoreSummary:
         outputs: The files written.
         skipped: How many of them were already up to date.
         seconds: How long scoring took.
+        fingerprint: That of the model that scored.
         warnings: Anything that bears on the scores.
     """
 
@@ -42,6 +44,7 @@ class ScoreSummary:
     outputs: list[Path]
     skipped: int
     seconds: float
+    fingerprint: str = ""
     warnings: list[str] = field(default_factory=list)
 
     def notes(self) -> list[Note]:
@@ -54,25 +57,30 @@ class ScoreSummary:
         ]
         if self.escaped:
             text = f"Escaped {counted(self.escaped, 'cell')} with a leading apostrophe"
-            notes.append(Note(f"{text}, so no spreadsheet runs a formula; --no-escape does not."))
+            text += f", so no spreadsheet runs a formula; {option('escape', False)} does not."
+            notes.append(Note(text))
         return notes
 
 
 class DriftError(DataError):
-    """Rows drifted in a run that was told to fail if they did. `summary` describes the run."""
+    """Rows drifted, or none came, in a run that was told to fail if so. `summary` describes it."""
 
-    def __init__(self, summary: ScoreSummary) -> None:
-        held = " The output was not put in place." if summary.outputs else ""
-        super().__init__(f"Drift in {listed(summary.drifted)}.{held}")
-        self.summary = summary
+    def __init__(self, summary: ScoreSummary, empty: Sequence[str] = ()) -> None:
+        causes = [
+            f"Drift in {listed(summary.drifted)}." if summary.drifted else "",
+            f"There is no row to score in {listed(empty)}." if empty else "",
+            "The output was not put in place." if summary.outputs else "",
+        ]
+        super().__init__(" ".join(filter(None, causes)))
+        self.summary, self._empty = summary, empty
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.summary,)
+        return type(self), (self.summary, self._empty)
 
 
 @dataclass
 class Totals:
-    """`predictions` holds a histogram of them for each of the card's profiles."""
+    """The running counts of a scoring run. `predictions` has a histogram for each profile."""
 
     tally: Tally
     classes: np.ndarray
@@ -133,6 +141,7 @@ class Totals:
             outputs=outputs,
             skipped=skipped,
             seconds=seconds,
+            fingerprint=card.fingerprint,
         )
 
     def reading_notes(self, card: Card) -> list[Note]:
