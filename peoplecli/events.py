@@ -59,6 +59,7 @@ class ColumnSummary:
 
     `kind` is "left out" for a column that is not used, and `detail` then says why.
     `asked` marks one left out at the user's own request. `missing` is None if it was not read.
+    `unit` is that of a number which was written with one, such as "kg".
     """
 
     name: str
@@ -66,6 +67,7 @@ class ColumnSummary:
     missing: float | None
     detail: str
     asked: bool = False
+    unit: str | None = None
 
 
 @dataclass(frozen=True)

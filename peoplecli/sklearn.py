@@ -1,5 +1,7 @@
 """scikit-learn estimators over the same fit and the same `Predictor`. They write no file."""
 
+import copy
+import numbers
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -13,13 +15,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from peoplecli.api.models import export_onnx
 from peoplecli.arrays import Array, Floats
-from peoplecli.config import Config, LossName, NetworkName
-from peoplecli.errors import DataError
+from peoplecli.config import COLUMN_LISTS, Config, LossName, NetworkName
+from peoplecli.errors import DataError, UsageError
 from peoplecli.events import Reporter, silent
 from peoplecli.exporting.results import Export
 from peoplecli.home import StrPath
 from peoplecli.inference.predictor import Predictor
+from peoplecli.messages import quoted
 from peoplecli.schema.dataset import Dataset, read_features
+from peoplecli.schema.target import choose_loss, scaled_weights
+from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import open_table
 from peoplecli.tasks import Classification, Regression, Target
@@ -27,21 +32,34 @@ from peoplecli.tasks.predictions import Predictions
 
 __all__ = ["Classifier", "Regressor"]
 
+_Columns = Sequence[str | int]
+
 
 class _InputError(DataError, ValueError):
     """scikit-learn's callers expect a ValueError of bad data."""
 
 
+class _SettingError(UsageError, ValueError):
+    """They expect one of a bad parameter too."""
+
+
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """Takes an array of numbers, or a pandas or polars frame with columns of any kind.
+    """Takes an array, or a pandas, polars or pyarrow table with columns of any kind.
+
+    A parameter that lists columns takes their names or positions. An array's columns are named x0,
+    x1, and so on. A column of numbers is never taken for an identifier: `ignore` any that is one.
 
     Args:
         network: "ensemble", "mlp", "linear" or "transformer".
-        loss: "cross-entropy" or "mse". By default, the task's own.
+        loss: "cross-entropy" or "mse"; for a number also "mae", "poisson" or "tweedie".
+        quantile: For a number, predict this quantile of it, such as 0.9.
+        increasing: Number columns in which a larger value never lowers the prediction, or the
+            probability of the second of two classes.
+        decreasing: Number columns in which a larger value never raises it.
         epochs: The most passes over the rows.
         lr: The learning rate.
         batch_size: The rows in a step.
-        categorical: Columns whose values are categories. An array's are named x0, x1, and so on.
+        categorical: Columns whose values are categories.
         text: Columns to learn from by their words.
         ignore: Columns to leave out.
         time_limit: Seconds in which to finish a fit.
@@ -57,18 +75,24 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         *,
         network: NetworkName = "ensemble",
         loss: LossName | None = None,
+        quantile: float | None = None,
+        increasing: _Columns = (),
+        decreasing: _Columns = (),
         epochs: int | None = None,
         lr: float | None = None,
         batch_size: int | None = None,
-        categorical: Sequence[str] = (),
-        text: Sequence[str] = (),
-        ignore: Sequence[str] = (),
+        categorical: _Columns = (),
+        text: _Columns = (),
+        ignore: _Columns = (),
         time_limit: float | None = None,
         threads: int | None = None,
         random_state: Any = 0,
     ) -> None:
         self.network = network
         self.loss = loss
+        self.quantile = quantile
+        self.increasing = increasing
+        self.decreasing = decreasing
         self.epochs = epochs
         self.lr = lr
         self.batch_size = batch_size
@@ -80,41 +104,61 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit on every row. Validation rows are cut from them, and none is held out."""
-        from peoplecli.training.fit import fit
+        """Fit on every row. Validation rows are cut from them, and none is held out.
 
-        frame, reporter = self._frame(X, reset=True), Reporter(None)
-        if y is None:
-            raise _InputError("The estimator requires y to be passed, but the target y is None.")
-        name = str(getattr(y, "name", None) or "y")
-        target, targets = self._target(name, column_or_1d(y, warn=True))
-        weights = None if sample_weight is None else _checked_weights(sample_weight)
-        check_consistent_length(frame, targets, weights)
-        if len(targets) < 2:
-            raise _InputError(f"A fit needs two rows or more, and there is {len(targets)} sample.")
-        settings = self.get_params()
-        if not isinstance(seed := settings.pop("random_state"), int | np.integer):
-            seed = check_random_state(seed).randint(2**31)
-        config = Config(target=name, seed=int(seed), **settings)
-        if not hasattr(X, "columns"):  # An array's numbers are never identifiers.
-            named = {*config.categorical, *config.text, *config.ignore}
-            numeric = [c.name for c in frame if c.dtype.is_numeric() and c.name not in named]
-            config = replace(config, numeric=tuple(numeric))
+        A fit that fails leaves the estimator as it was.
+
+        Args:
+            X: The features.
+            y: A target for each row.
+            sample_weight: A weight for each row, or one number for them all.
+        """
+        fitted = copy.copy(self)
         try:
-            with open_table(frame, ReadOptions(), ()) as table:
-                dataset = Dataset(read_features(table, config), target, targets, weights)
-            self.model_ = fit(dataset, config, progress=reporter)
+            fitted._fit(X, y, sample_weight)
         except DataError as error:
             raise _InputError(error.message) from error
-        self.predictor_ = Predictor(self.model_)
+        except UsageError as error:
+            raise _SettingError(error.message) from error
+        self.__dict__ = vars(fitted)
         return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        from peoplecli.training.fit import fit
+
+        frame = self._frame(X, reset=True)
+        if y is None:
+            raise DataError("The estimator requires y to be passed, but the target y is None.")
+        config = self._config(frame, str(getattr(y, "name", None) or "y"))
+        target, targets = self._target(config, column_or_1d(y, warn=True))
+        weights = None if sample_weight is None else _checked_weights(sample_weight, len(targets))
+        check_consistent_length(frame, targets, weights)
+        if len(targets) < 2:
+            raise DataError(f"A fit needs two rows or more, and there is {len(targets)} sample.")
+        with open_table(frame, ReadOptions(), ()) as table:
+            dataset = Dataset(read_features(table, config), target, targets, weights)
+        self.model_ = fit(dataset, config, progress=Reporter(None))
+        self.predictor_ = Predictor(self.model_)
+
+    def _config(self, frame: Any, target: str) -> Config:
+        settings, names = self.get_params(), list(frame.columns)
+        if not isinstance(seed := settings.pop("random_state"), int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        for key in settings.keys() & COLUMN_LISTS:
+            given = () if settings[key] is None else settings[key]
+            columns = [given] if isinstance(given, str | numbers.Integral) else given
+            settings[key] = [_column_name(column, names) for column in columns]
+        config = Config(target=target, seed=int(seed), **settings)
+        named = set(map(normalize, [*config.categorical, *config.text, *config.ignore]))
+        numeric = [name for name in _number_columns(frame) if normalize(name) not in named]
+        return replace(config, numeric=tuple(numeric))
 
     def export_onnx(self, path: StrPath) -> Export:
         """Write the fitted model as one .onnx file, if that agrees with PyTorch within 1e-4."""
         check_is_fitted(self)
         return export_onnx(self.model_, path)
 
-    def _target(self, name: str, y: Array) -> tuple[Target, Array]:
+    def _target(self, config: Config, y: Array) -> tuple[Target, Array]:
         raise NotImplementedError
 
     def _predictions(self, X: Any) -> Predictions:
@@ -126,10 +170,19 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _frame(self, X: Any, *, reset: bool) -> Any:
         """A frame under the names that the fit used. As in scikit-learn, columns go by position."""
+        if hasattr(X, "column_names"):  # A pyarrow table, whose `columns` are not names.
+            X = pl.DataFrame(X)
         if hasattr(X, "columns"):
             validate_data(self, X, reset=reset, skip_check_array=True)
         else:
-            X = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite="allow-nan")
+            X = validate_data(
+                self,
+                X,
+                reset=reset,
+                dtype=None,
+                ensure_all_finite="allow-nan",
+                ensure_min_samples=int(reset),
+            )
         default = [f"x{at}" for at in range(self.n_features_in_)]
         names = list(getattr(self, "feature_names_in_", default))
         if isinstance(X, pl.DataFrame):
@@ -164,31 +217,61 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         shares: Floats = found / found.sum(axis=1, keepdims=True)
         return shares
 
-    def _target(self, name: str, y: Array) -> tuple[Target, Array]:
+    def _target(self, config: Config, y: Array) -> tuple[Target, Array]:
+        if config.implies_regression:
+            asked = "quantile" if config.loss is None else f"loss={quoted(config.loss)}"
+            raise UsageError(f"{asked} is for a numeric target.", hint="Use Regressor.")
         check_classification_targets(check_array(y, dtype=None, ensure_2d=False, input_name="y"))
         self.classes_, indices = np.unique(y, return_inverse=True)
         classes = [str(label) for label in self.classes_]
-        return Classification(name, classes, classes[-1] if len(classes) == 2 else None), indices
+        positive = classes[-1] if len(classes) == 2 else None
+        return Classification(config.target, classes, positive), indices
 
 
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    __doc__ = f"A regressor that predicts the mean. {_Estimator.__doc__}"
+    __doc__ = f"A regressor that predicts the mean, the median or a quantile. {_Estimator.__doc__}"
 
     def predict(self, X: Any) -> Array:
         """Each row's predicted value."""
         return self._predictions(X).values
 
-    def _target(self, name: str, y: Array) -> tuple[Target, Array]:
-        return Regression(name), check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
+    def _target(self, config: Config, y: Array) -> tuple[Target, Array]:
+        values = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
+        target = Regression(config.target)
+        target = target.with_objective(choose_loss(config, values), config.quantile)
+        for bad in target.out_of_range(values, np.arange(len(values)))[:1]:
+            fault = bad.faults(1)[0]
+            raise DataError(f"At position {fault.line}, {fault}")
+        return target, values
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss in ("poisson", "tweedie")
+        return tags
 
 
-def _checked_weights(given: Any) -> Floats:
+def _column_name(column: object, names: list[str]) -> str:
+    if not isinstance(column, numbers.Integral) or str(column) in names:
+        return str(column)
+    if isinstance(column, bool) or not -len(names) <= (at := int(column)) < len(names):
+        raise UsageError(f"{column} is not the position of any of the {len(names):,} columns.")
+    return names[at]
+
+
+def _number_columns(frame: Any) -> list[str]:
+    if isinstance(frame, pl.DataFrame):
+        return [name for name, dtype in frame.schema.items() if dtype.is_numeric()]
+    return [name for name, dtype in frame.dtypes.items() if dtype.kind in "iuf"]
+
+
+def _checked_weights(given: Any, n_rows: int) -> Floats:
+    given = np.full(n_rows, given) if isinstance(given, numbers.Real) else given
     weights: Floats = check_array(
         given, dtype=np.float64, ensure_2d=False, input_name="sample_weight"
     )
     if weights.ndim != 1 or (weights < 0).any() or not weights.any():
         raise _InputError("sample_weight needs a weight from zero up for each row, not all zero.")
-    return weights
+    return scaled_weights("The frame", "sample_weight", weights)
 
 
 def _series(column: Array) -> pl.Series:

@@ -1,7 +1,9 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -51,3 +53,66 @@ def test_a_frame_keeps_its_labels_and_exports(convert):
     labels, probabilities = plain_onnx(fitted.export_onnx("m.onnx").path, frame)
     assert labels.tolist() == fitted.predict(x).tolist()
     assert probabilities == pytest.approx(fitted.predict_proba(x), abs=1e-4)
+
+
+def quick(kind=Regressor, **settings):
+    return kind(network="linear", epochs=8, threads=1, **settings)
+
+
+@pytest.fixture
+def rows():
+    random = np.random.default_rng(0)
+    x = np.column_stack([np.arange(300), random.integers(0, 9, 300)])
+    return x, x[:, 0] / 30 + x[:, 1] + random.exponential(2, 300)
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_table_gives_the_fit_of_its_array_though_a_column_counts_up(table, rows):
+    x, y = rows
+    frame = table({"step": x[:, 0], "size": x[:, 1]})
+    fitted = quick().fit(frame, y)
+    assert fitted.feature_names_in_.tolist() == fitted.model_.features == ["step", "size"]
+    assert fitted.predict(frame) == pytest.approx(quick().fit(x, y).predict(x))
+    assert fitted.predict(frame[:0]).shape == (0,)
+
+
+def test_one_weight_for_all_rows_is_no_weight(rows):
+    x, y = rows
+    weighted = quick().fit(x, y, sample_weight=2.0)
+    assert weighted.predict(x) == pytest.approx(quick().fit(x, y).predict(x), abs=1e-3)
+
+
+def test_a_failed_fit_leaves_the_estimator_as_it_was(rows):
+    x, y = rows
+    estimator = quick(Classifier)
+    with pytest.raises(ValueError, match="No column"):
+        estimator.fit(np.ones((300, 3)), np.where(y > 9, "x", "y"))
+    assert not [name for name in vars(estimator) if name.endswith("_")]
+    before = estimator.fit(x, np.where(y > 9, "high", "low")).predict(x)
+    with pytest.raises(ValueError, match="No column"):
+        estimator.fit(pd.DataFrame({"one": np.ones(300)}), np.where(y > 9, "x", "y"))
+    assert estimator.predict(x).tolist() == before.tolist()
+    assert not hasattr(estimator, "feature_names_in_")
+
+
+def test_a_quantile_and_directions_by_name_or_position(rows):
+    x, y = rows
+    fitted = Regressor(quantile=0.9, increasing=["x0"], decreasing=[-1], epochs=20, threads=1)
+    assert 0.84 < np.mean(y <= fitted.fit(x, y).predict(x)) < 0.96
+    assert fitted.model_.card.schema.increasing == ["x0"]
+    sizes = np.column_stack([np.full(9, 150), np.arange(9)])
+    assert (np.diff(fitted.predict(sizes)) <= 1e-5).all()  # Against the data, so by constraint.
+
+
+@pytest.mark.parametrize(
+    ("estimator", "saying"),
+    [
+        (quick(loss="poisson"), 'position 0, "y" holds "-1".*loss="mse"'),
+        (quick(increasing=[2]), "any of the 2 columns"),
+        (quick(quantile=2), "^quantile is a share"),
+        (quick(Classifier, quantile=0.5), "Use Regressor"),
+    ],
+)
+def test_a_setting_that_does_not_suit_is_a_value_error(estimator, saying, rows):
+    with pytest.raises(ValueError, match=saying):
+        estimator.fit(rows[0], np.arange(300) % 2 - 1)

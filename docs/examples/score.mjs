@@ -9,12 +9,21 @@ const { InferenceSession, Tensor } = await import("onnxruntime-web");
 const session = await InferenceSession.create(await readFile(process.argv[2]));
 const records = JSON.parse(process.argv[3]);
 
-// Numbers are float64 with NaN for missing, and dates are seconds since 1970. The rest are strings.
-const asNumber = (value) => (typeof value === "string" ? Date.parse(value) / 1000 : (value ?? NaN));
+// A number input is float64, with NaN for missing. A date is seconds since 1970, and is in UTC
+// unless it names a zone: left to itself, JavaScript would read it as local time.
+const ISO_DATE = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(Z|[+-]\d\d:\d\d)?)?$/;
+function asNumber(text) {
+  if (text === "true" || text === "false") return Number(text === "true");
+  const [, day, time = "00:00", zone = "Z"] = text.match(ISO_DATE) ?? [];
+  const number = day ? Date.parse(`${day}T${time}${zone}`) / 1000 : Number(text);
+  if (Number.isNaN(number)) throw new Error(`"${text}" is neither a plain number nor an ISO date.`);
+  return text === "" ? NaN : number;
+}
+
 const inputs = session.inputMetadata.map(({ name, type }) => {
-  const values = records.map((record) => record[name]);
-  const cells = type === "string" ? values.map((value) => String(value ?? "")) : values.map(asNumber);
-  return [name, new Tensor(type, cells)];
+  // The graph knows accents only in their composed form, NFC.
+  const texts = records.map((record) => String(record[name] ?? "").trim().normalize("NFC"));
+  return [name, new Tensor(type, type === "string" ? texts : texts.map(asNumber))];
 });
 
 // A classifier gives label and probabilities, and a regression gives prediction.

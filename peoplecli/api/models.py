@@ -1,6 +1,6 @@
 """`load`, `info`, `promote`, `export_onnx` and `sample`: the functions about files."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from peoplecli.config import SampleLayout, TaskName, check_choice, whole_number
@@ -15,15 +15,16 @@ from peoplecli.messages import option, quoted
 from peoplecli.model.file import copy_model, is_superseded, open_model
 from peoplecli.model.model import Model
 from peoplecli.model.origin import label_of
-from peoplecli.tasks import Classification
+from peoplecli.tasks import Classification, Regression
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelInfo:
     """The keys of `people info --json`. An export does not know how its model was trained.
 
-    `export` is "current", "stale", "missing" or "damaged". `operators` is "standard" if any ONNX
-    runtime can run the export, and "onnxruntime" if it needs that one's own.
+    `export` is "current", "stale", "missing" or "damaged". `operators` is "standard" if the export
+    uses only standard ONNX operators, and "onnxruntime" if it needs that runtime's own. `loss` is
+    the one that ran. `trained` is a time in UTC, which files of formats 1 and 2 do not hold.
     """
 
     name: str
@@ -37,14 +38,21 @@ class ModelInfo:
     rule: str | None
     network: str
     loss: str | None = None
+    quantile: float | None = None
+    exposure: str | None = None
+    series: list[str] = field(default_factory=list)
+    increasing: list[str] = field(default_factory=list)
+    decreasing: list[str] = field(default_factory=list)
     recipe: str | None = None
     seed: int | None = None
     data: str | None = None
     split: str | None = None
+    folds: int | None = None
     rows: int
     test_rows: int
     epochs: int | None = None
     best_epoch: int | None = None
+    trained: str | None = None
     fingerprint: str
     export: str = "current"
     operators: str
@@ -82,6 +90,7 @@ def info(model: Model | StrPath, *, home: StrPath | None = None) -> ModelInfo:
     predictor = Predictor(model, home=home)
     card, saved, target = predictor.card, predictor.model, predictor.schema.target
     ruled = target if isinstance(target, Classification) else None
+    number = target if isinstance(target, Regression) else None
     described = ModelInfo(
         name=predictor.name,
         path=model.path if isinstance(model, Model) else saved.path if saved else Path(model),
@@ -93,6 +102,12 @@ def info(model: Model | StrPath, *, home: StrPath | None = None) -> ModelInfo:
         costs=ruled.costs or None if ruled else None,
         rule=target.describe_rule(),
         network=card.network,
+        loss=number.loss if number else None,
+        quantile=number.quantile if number else None,
+        exposure=card.schema.exposure,
+        series=list(card.schema.series),
+        increasing=list(card.schema.increasing),
+        decreasing=list(card.schema.decreasing),
         rows=card.training_rows,
         test_rows=card.calibration.rows if card.calibration else 0,
         fingerprint=card.fingerprint,
@@ -111,6 +126,8 @@ def info(model: Model | StrPath, *, home: StrPath | None = None) -> ModelInfo:
         seed=config.seed,
         data=label_of(saved.origin.data) if saved.origin else None,
         split=split + ", then refitted on all rows" * config.refit,
+        folds=config.folds,
+        trained=saved.trained,
         test_rows=saved.run.test_rows,
         epochs=saved.run.epochs,
         best_epoch=saved.run.best_epoch,

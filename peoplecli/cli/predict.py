@@ -52,7 +52,8 @@ def predict(
     if as_json:
         print_json(answer)
         return
-    _show_answer(answer, predictor.target, coverage)
+    statistic = f" ({predictor.statistic})" if predictor.statistic else ""
+    _show_answer(answer, predictor.target + statistic, coverage)
     if explain:
         _show_explanation(found)
 

@@ -5,60 +5,119 @@ from typing import Any
 from peoplecli import limits
 from peoplecli.inference.predictor import Predictor
 from peoplecli.schema.columns import CategoryColumn, Column
+from peoplecli.schema.schema import Schema
 
 FINGERPRINT_HEADER = "X-Model-Fingerprint"
-_STRINGS = {"type": "array", "items": {"type": "string"}}
-_NUMBER = {"type": "number"}
+_STRING, _NUMBER = {"type": "string"}, {"type": "number"}
+_STRINGS = {"type": "array", "items": _STRING}
+_PARAMETERS = {
+    "reasons": {"type": "integer", "minimum": 0, "maximum": limits.REASONS},
+    "coverage": {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
+}
+_REFUSALS = {
+    "400": "The body is not JSON of the right shape.",
+    "413": "The body is too large, or holds too many records.",
+    "415": "The body is compressed, or in another format.",
+    "422": "A record or a parameter cannot be read.",
+}
 
 
 def describe_service(predictor: Predictor) -> dict[str, Any]:
-    columns = {column.name: _column(column) for column in predictor.schema.features}
-    answer: dict[str, Any] = {"prediction": _NUMBER, "low": _NUMBER, "high": _NUMBER}
-    if predictor.classes:
-        answer = {
-            "prediction": {"type": "string", "enum": predictor.classes},
-            "probabilities": _object(dict.fromkeys(predictor.classes, _NUMBER)),
-            "prediction_set": _STRINGS,
-        }
-    refusal = {"error": {"type": "string"}, "position": {"type": "integer"}}
-    refusal |= {"column": {"type": ["string", "null"]}, "cause": {"type": "string"}}  # type: ignore[dict-item]
-    parameters = {
-        "reasons": {"type": "integer", "minimum": 0, "maximum": limits.REASONS},
-        "coverage": {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
-    }
-    predict = {
-        "summary": f"Predict {predictor.schema.target.name} for one record, or for a list.",
-        "parameters": [{"name": k, "in": "query", "schema": v} for k, v in parameters.items()],
-        "requestBody": {"required": True, "content": _one_or_many("Record")},
-        "responses": {
-            "200": {"description": "An answer for each record.", "content": _one_or_many("Answer")},
-            "400": _refused("The body is not JSON."),
-            "413": _refused("The body, or the answer, is too large."),
-            "422": _refused("A record or a parameter cannot be read."),
-        },
-    }
-    health = {"responses": {"200": {"description": "The model's name and fingerprint."}}}
+    schema = predictor.schema
+    columns = {column.name: _column(column, schema) for column in schema.features}
+    answer = _answer(predictor)
+    health = {"get": {"responses": {"200": _reply("The model's name and fingerprint.")}}}
+    refusal = {"error": _STRING, "position": {"type": "integer"}}
     return {
         "openapi": "3.1.0",
         "info": {"title": predictor.name, "version": predictor.card.fingerprint},
-        "paths": {"/predict": {"post": predict}, "/health": {"get": health}},
+        "paths": {
+            "/predict": _post(
+                f"Predict {schema.target.name} for one record, or for a list.",
+                _one_or_many("Record"),
+                _one_or_many("Answer"),
+            ),
+            "/invocations": _post(
+                "Predict as MLflow's scoring server does. A parameter gives whole answers.",
+                _mlflow_request(),
+                _object({"predictions": _list({"oneOf": [answer["prediction"], _ref("Answer")]})}),
+            ),
+            "/health": health,
+            "/ping": health,
+        },
         "components": {
             "schemas": {
                 "Record": _object(columns) | {"required": list(columns)},
                 "Answer": _object(answer | {"reasons": _STRINGS, "warnings": _STRINGS}),
-                "Refusal": _object(refusal),
+                "Refusal": _object(
+                    refusal | {"column": {"type": ["string", "null"]}, "cause": _STRING}
+                ),
             }
         },
     }
 
 
-def _column(column: Column) -> dict[str, Any]:
+def _post(summary: str, request: dict[str, Any], response: dict[str, Any]) -> dict[str, Any]:
+    responses = {"200": _reply("An answer for each record.", response)}
+    responses |= {status: _reply(text, _ref("Refusal")) for status, text in _REFUSALS.items()}
+    operation = {
+        "summary": summary,
+        "parameters": [{"name": k, "in": "query", "schema": v} for k, v in _PARAMETERS.items()],
+        "requestBody": {"required": True, "content": {"application/json": {"schema": request}}},
+        "responses": responses,
+    }
+    return {"post": operation}
+
+
+def _reply(description: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+    return {
+        "description": description,
+        "headers": {FINGERPRINT_HEADER: {"schema": _STRING}},
+        "content": {"application/json": {"schema": body or {"type": "object"}}},
+    }
+
+
+def _mlflow_request() -> dict[str, Any]:
+    rows = _list({"type": "array"})
+    either = {"anyOf": [_list(_ref("Record")), rows, {"type": "object"}]}
+    return _object(
+        {
+            "dataframe_records": _list(_ref("Record")),
+            "dataframe_split": _object({"columns": _STRINGS, "data": rows}),
+            "instances": either,
+            "inputs": either,
+            "params": _object(_PARAMETERS),
+        }
+    )
+
+
+def _answer(predictor: Predictor) -> dict[str, Any]:
+    schema, target = predictor.schema, predictor.schema.target
+    if target.classes:
+        return {
+            "prediction": {"type": "string", "enum": target.classes},
+            "probabilities": _object(dict.fromkeys(target.classes, _NUMBER)),
+            "prediction_set": _STRINGS,
+        }
+    meaning = f"The {predictor.statistic or 'mean'} of {target.name}"
+    meaning += f", over the given {schema.exposure}." if schema.exposure else "."
+    return {"prediction": _NUMBER | {"description": meaning}, "low": _NUMBER, "high": _NUMBER}
+
+
+def _column(column: Column, schema: Schema) -> dict[str, Any]:
     types = {
         "number": ["number", "string"],
+        "date": ["string", "number"],
         "category": ["string", "number"],
         "boolean": ["boolean", "string", "number"],
     }.get(column.kind, ["string"])
-    described = {"type": [*types, "null"], "description": f"{column.kind}: {column.describe()}"}
+    text = f"{column.kind}: {column.describe()}"
+    if column.name == schema.exposure:
+        text += ". The exposure: the prediction is proportional to it, and 1 gives the rate."
+        return {"type": types, "minimum": 0, "description": text}
+    if column.name in schema.series:
+        text += ". Names the series; a new one gets the pooled level."
+    described = {"type": [*types, "null"], "description": text}
     return described | (
         {"examples": column.levels[:50]} if isinstance(column, CategoryColumn) else {}
     )
@@ -68,11 +127,13 @@ def _object(properties: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties}
 
 
+def _list(items: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "array", "items": items}
+
+
+def _ref(name: str) -> dict[str, Any]:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
 def _one_or_many(name: str) -> dict[str, Any]:
-    one = {"$ref": f"#/components/schemas/{name}"}
-    return {"application/json": {"schema": {"oneOf": [one, {"type": "array", "items": one}]}}}
-
-
-def _refused(description: str) -> dict[str, Any]:
-    schema = {"$ref": "#/components/schemas/Refusal"}
-    return {"description": description, "content": {"application/json": {"schema": schema}}}
+    return {"oneOf": [_ref(name), _list(_ref(name))]}

@@ -13,7 +13,7 @@ from peoplecli import limits
 from peoplecli.arrays import Floats
 from peoplecli.config import EngineName, TaskName, check_choice, whole_number
 from peoplecli.errors import ModelError, UsageError, installed_packages
-from peoplecli.events import Progress, Reporter
+from peoplecli.events import Advance, Note, Progress, Reporter
 from peoplecli.home import StrPath
 from peoplecli.inference import reasons as shapley
 from peoplecli.inference import records as recorded
@@ -23,13 +23,14 @@ from peoplecli.messages import option, quoted, worded
 from peoplecli.model.export_file import ExportFile
 from peoplecli.model.file import open_model
 from peoplecli.model.model import Model
-from peoplecli.schema.drift import novelty_note
+from peoplecli.schema.drift import Tally, novelty_note
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Rows
 from peoplecli.tables.categories import UNSEEN
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
+from peoplecli.tasks import Regression
 from peoplecli.tasks.predictions import Predictions
 
 _WORDS_SHOWN = 10
@@ -110,6 +111,14 @@ class Predictor:
         return self.schema.target.name
 
     @property
+    def statistic(self) -> str | None:
+        """What a numeric prediction is, such as "0.9 quantile", where that is not the mean."""
+        target = self.schema.target
+        if not isinstance(target, Regression) or target.objective.predicts_mean:
+            return None
+        return "median" if target.quantile in (None, 0.5) else f"{target.quantile:g} quantile"
+
+    @property
     def classes(self) -> list[str]:
         return list(self.schema.target.classes)
 
@@ -167,6 +176,8 @@ class Predictor:
         cutoffs, reporter = self.card.cutoffs(coverage), Reporter(progress)
         reasons = reasons and check_reasons(reasons)
         self.card.warn_of_uncovered(cutoffs, reporter)
+        if getattr(data, "shape", None) == (0, 0):  # What a frame makes of an empty list.
+            data = []
         if isinstance(data, Mapping | list | tuple):
             records = cast(Sequence[Record], [data] if isinstance(data, Mapping) else data)
             rows, given = self._read_records(records, options, strict)
@@ -244,13 +255,23 @@ class Predictor:
     def _read_table(
         self, source: Source, options: ReadOptions | None, reporter: Reporter, with_cells: bool
     ) -> tuple[Rows, Given]:
-        names = [column.name for column in self.schema.in_row_order] if with_cells else []
+        columns = self.schema.in_row_order
+        names = [column.name for column in columns] if with_cells else []
+        parts, tally = [self.schema.background(0)], Tally.empty(columns)
+        given: Given = [[] for _ in names]
         with installed_packages(), self.card.open(source, options or ReadOptions()) as table:
             reader = RowReader(table, self.schema, names)
-            rows, block, tally = reader.read_all(reporter)
-        for note in tally.notes(self.schema.in_row_order):
+            for piece in reader.pieces():
+                table.raise_first((block := piece()).faults)
+                parts.append(reader.rows(block))
+                tally += reader.tally(block, parts[-1])
+                for cells, at in zip(given, reader.extras, strict=True):
+                    cells += as_text(block.cells[at]).to_list()
+                reporter(Advance("Reading", table.share_read() or 0, 1))
+            notes = [*map(Note, reader.notes()), *tally.notes(columns)]
+        for note in notes:
             reporter(note)
-        return rows, [as_text(block.cells[at]).to_list() for at in reader.extras]
+        return Rows.concatenate(parts), given
 
     def _warn_of_novel_values(
         self, rows: Rows, given: Given, reporter: Reporter

@@ -215,7 +215,8 @@ def _score_staged(shard: Shard, settings: Settings, skip_existing: bool, export:
         if not all(staged.parent.is_dir() for staged in shard.staged.values() if staged):
             raise PeopleError(
                 f"A worker cannot see the folder made for {shard.output}.",
-                hint=f"{option('cluster')} needs storage that every worker shares, under the same path.",
+                hint=f"{option('cluster')} needs storage that every worker shares, "
+                "under the same path.",
             )
 
     stop_if_abandoned()

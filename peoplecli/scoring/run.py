@@ -14,8 +14,9 @@ from peoplecli.model.origin import label_of
 from peoplecli.scoring.cluster import score_on_cluster
 from peoplecli.scoring.plan import Plan
 from peoplecli.scoring.shards import Outcome, Shard, score_shard
-from peoplecli.scoring.stream import Reject, Scorer, Settings, rejects_to
+from peoplecli.scoring.stream import Scorer, Settings, rejects_to
 from peoplecli.scoring.totals import ScoreSummary, Totals
+from peoplecli.tables.faults import Reject
 from peoplecli.tables.reader import Source, path_of
 from peoplecli.tables.stream import STDIN
 from peoplecli.tables.writer import Destination

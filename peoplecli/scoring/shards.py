@@ -15,8 +15,9 @@ from peoplecli.files import Staging, digest, write_bytes
 from peoplecli.inference.predictor import Predictor
 from peoplecli.model.origin import digest_of
 from peoplecli.model.stored import checksum, from_json, to_json
-from peoplecli.scoring.stream import REJECT_COLUMNS, OnBlock, Scorer, Settings, rejects_to
+from peoplecli.scoring.stream import OnBlock, Scorer, Settings, rejects_to
 from peoplecli.scoring.totals import Totals
+from peoplecli.tables.faults import REJECT_COLUMNS
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import open_table
 from peoplecli.tables.writer import Destination

@@ -18,23 +18,22 @@ from peoplecli.errors import DataError, UsageError
 from peoplecli.inference.engines import no_outputs
 from peoplecli.inference.predictor import Predictor, check_reasons
 from peoplecli.inference.reasons import reason_text
-from peoplecli.messages import listed, option, printable, quoted, worded
+from peoplecli.messages import listed, option, quoted
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Rows
 from peoplecli.scoring.totals import Totals
 from peoplecli.tables.cells import as_text
+from peoplecli.tables.faults import REJECT_COLUMNS, Fault, Reject
 from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import BLOCK_BYTES, Source
-from peoplecli.tables.table import Block, Fault, Table
+from peoplecli.tables.table import Block, Table
 from peoplecli.tables.writer import Destination
 
-REJECT_COLUMNS = {"file": pl.String, "line": pl.Int64, "column": pl.String, "cause": pl.String}
 # Reasons cost so much more than reading that even a small file is worth sharing out.
 _ROWS_PER_JOB_WITH_REASONS = 1_000
 _KEEP_ALL = option("keep_all", True)
 
-Reject = Callable[[pl.DataFrame], None]
 # Called with a source, the share of it that is read (if known), and the rows just scored.
 OnBlock = Callable[[Source, float | None, int], None]
 _T = TypeVar("_T")
@@ -106,7 +105,7 @@ class Scorer:
                         if scored.content:
                             write(scored.content)
                         if scored.faults:
-                            reject(_rejects(scored.table, scored.faults))
+                            reject(scored.table.places.rejects(scored.faults))
                         totals.add(scored.totals)
                         on_block(source, scored.table.share_read(), scored.totals.tally.rows)
             if totals.all_bad and not even_if_all_bad:
@@ -202,15 +201,6 @@ def rejects_to(path: Path | None, *, escape: bool, staged: Path | None = None) -
     with destination.open(list(REJECT_COLUMNS)) as write:
         yield lambda rows: write(destination.render(rows).content)
         write(destination.render(pl.DataFrame(schema=REJECT_COLUMNS)).content)
-
-
-def _rejects(table: Table, faults: list[Fault]) -> pl.DataFrame:
-    places = [table.locate(fault.line) for fault in faults]
-    rows = [
-        (printable(file.name), line, fault.column, worded(fault.cause, "command line"))
-        for (file, line), fault in zip(places, faults, strict=True)
-    ]
-    return pl.DataFrame(rows, schema=REJECT_COLUMNS, orient="row")
 
 
 def _empty_as_null(text: pl.Series) -> pl.Series:

@@ -181,3 +181,12 @@ def test_a_stray_byte_in_text_and_a_date_before_training(price):
 def test_a_regressions_reasons_are_its_largest_moves(price):
     house = {"area": 31, "town": "Bath", "sold": "2022-03-04", "blurb": "quiet flat"}
     assert peoplecli.predict("price", house, reasons=2).reasons == [["area=31", "town=Bath"]]
+
+
+def test_an_empty_frame_gives_no_rows(predictor):
+    frame = customers(1)[:0]
+    for empty in (frame, frame.to_pandas(), pd.DataFrame(columns=frame.columns), pd.DataFrame([])):
+        found = predictor.predict(empty, reasons=2, coverage=0.9)
+        assert (found.probabilities.shape, found.reasons, found.to_records()) == ((0, 2), [], [])
+    with pytest.raises(peoplecli.DataError, match='"age"'):
+        predictor.predict(frame.drop("age"))

@@ -1,5 +1,7 @@
 """A real server process on 127.0.0.1."""
 
+import asyncio
+import gzip
 import http.client
 import json
 import re
@@ -14,6 +16,7 @@ import pytest
 
 import peoplecli
 from peoplecli import limits
+from peoplecli.inference.service import Service
 from tests.support import customers, houses, ok, refused, save, spawn
 
 RECORD = {"age": 30, "spend": "$5,000", "city": "Paris", "active": True, "joined": None}
@@ -96,6 +99,21 @@ def test_a_bad_record_gets_its_position_column_and_cause(port):
         ("/predict?reasons=-1", RECORD, 422, "from 0 up"),
         ("/predict?coverage=2", RECORD, 422, "between 0 and 1"),
         ("/predict?reason=1", RECORD, 422, '"reason"'),
+        ("/predict?coverage=0.999", RECORD, 422, "coverage=0.999 needs"),
+        ("/predict?reasons=1&reasons=2", RECORD, 422, "twice"),
+        ("/predict?reasons=1", [{}] * 9_981, 413, "limited to 9,980 records"),
+        ("/predict", json.dumps(RECORD)[:-1] + ', "age": 3}', 422, '"age" is given twice'),
+        ("/predict", '[{}, {"a": {"b": 1, "b": 2}}]', 422, 'Record 1, counting from 0: "a.b"'),
+        ("/predict", RECORD | {"Age ": 3}, 422, '"Age " is given twice'),
+        ("/predict", gzip.compress(b"[]"), 415, "compressed"),
+        ("/predict", b"age,spend\n30,5\n", 415, "CSV"),
+        ("/invocations", RECORD, 400, "dataframe_split"),
+        ("/invocations", {"inputs": [], "instances": []}, 400, "exactly one"),
+        ("/invocations", {"dataframe_split": []}, 400, '"columns" and "data"'),
+        ("/invocations", {"inputs": [[1, 2], [3, 4]]}, 422, "2 values for the columns"),
+        ("/invocations", {"inputs": {"a": [1], "b": []}}, 422, "differ in length"),
+        ("/invocations", '{"inputs": {"a": [1], "a": [2]}}', 422, "twice"),
+        ("/invocations", {"dataframe_split": {"columns": ["a", "a"], "data": []}}, 422, "twice"),
         ("/predict", None, 405, "Not Allowed"),
     ],
     ids=lambda value: str(value)[:20],
@@ -103,6 +121,79 @@ def test_a_bad_record_gets_its_position_column_and_cause(port):
 def test_bad_requests_are_refused_clearly(port, path, body, status, saying):
     found, answer = ask(port, path, body)
     assert (found, saying in answer["error"]) == (status, True), answer
+
+
+def test_a_declared_format_is_refused_only_if_it_is_not_json(port):
+    assert ask(port, "/predict", b"<a/>", headers={"Content-Type": "text/xml"})[0] == 415
+    assert ask(port, "/predict", b"[]", headers={"Content-Encoding": "br"})[0] == 415
+    assert ask(port, "/predict", b"[]", headers={"Content-Type": "text/csv"})[0] == 200
+
+
+def test_mlflows_bodies_give_the_answers_of_predict(port):
+    frame = customers(20, seed=2).drop("id", "churn").to_pandas()
+    frame.loc[0, "spend"] = np.nan  # Python's clients write this as NaN.
+    records = json.loads(frame.to_json(orient="records"))
+    answers = ask(port, "/predict?reasons=1", records)[1]
+    labels = [each["prediction"] for each in answers]
+    assert set(labels) == {"leave", "stay"}
+    for body in (
+        {"dataframe_split": frame.iloc[:, ::-1].to_dict(orient="split")},
+        {"dataframe_records": frame.to_dict(orient="records")},
+        {"instances": records},
+        {"inputs": frame.to_numpy().tolist()},
+        {"inputs": frame.to_dict(orient="list"), "params": {"max_answer_len": 10}},
+        records,
+    ):
+        found = ask(port, "/invocations", body, headers={"Content-Type": "application/json;"})
+        assert found == (200, {"predictions": labels})
+    asked = {"instances": records, "params": {"reasons": 1}}
+    assert ask(port, "/invocations", asked) == (200, {"predictions": answers})
+
+
+def test_every_answer_names_the_model(trained, port):
+    fingerprint = peoplecli.info("churn", home=trained).fingerprint
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
+        for *request, status in [
+            ("GET", "/ping", None, 200),
+            ("POST", "/predict", json.dumps(RECORD), 200),
+            ("POST", "/invocations", "{", 400),
+            ("GET", "/absent", None, 404),
+        ]:
+            connection.request(*request)
+            with connection.getresponse() as response:
+                response.read()
+                assert (response.status, response.headers["X-Model-Fingerprint"]) == (
+                    status,
+                    fingerprint,
+                )
+
+
+def test_work_for_a_client_that_has_gone_is_dropped(trained):
+    """The application is called as uvicorn calls it, with a client that leaves mid-answer."""
+    predictor, explained = peoplecli.Predictor(trained / "exports" / "churn.onnx"), []
+    strongest = predictor.reasons.strongest
+
+    def counting(rows, *arguments):
+        explained.append(len(rows))
+        return strongest(rows, *arguments)
+
+    predictor.reasons.strongest = counting
+    messages = [{"type": "http.request", "body": json.dumps([RECORD] * 9_000).encode()}]
+
+    async def receive():
+        while not messages and not explained:
+            await asyncio.sleep(0.001)
+        return messages.pop() if messages else {"type": "http.disconnect"}
+
+    async def call(app):
+        scope = {"type": "http", "method": "POST", "path": "/predict", "headers": []}
+        await app(scope | {"query_string": b"reasons=1"}, receive, lambda sent: asyncio.sleep(0))
+        while len(asyncio.all_tasks()) > 1:
+            await asyncio.sleep(0.001)
+
+    with ThreadPoolExecutor(1) as pool:
+        asyncio.run(call(Service(predictor, None, pool).app()))
+    assert 0 < sum(explained) < 3_000
 
 
 def test_an_oversized_body_is_refused_with_or_without_a_length(port):
@@ -139,6 +230,8 @@ def test_follows_the_stored_decision(home):
 def test_a_taken_port_and_an_open_address_are_named(home, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         refused("serve", "churn", "--port", taken.getsockname()[1], saying="Cannot listen")
-    monkeypatch.setattr("uvicorn.Server.run", lambda *arguments: None)
+    servers = []
+    monkeypatch.setattr("uvicorn.Server.run", lambda server, sockets: servers.append(server))
     assert "authentication" not in ok("serve", "churn", "--port", 0).err
     assert "no authentication" in ok("serve", "churn", "--port", 0, "--host", "0.0.0.0").err
+    assert servers[0].config.timeout_keep_alive == 75

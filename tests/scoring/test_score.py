@@ -183,3 +183,23 @@ def test_keep_all_copies_every_column_as_typed():
     refused("score", "churn", "customers.csv", first, "--keep-all", "-o", "o.tsv", saying='"^id$"')
     clash = save("c.csv", frame.rename({"note": "Prediction"}))
     refused("score", "churn", clash, "--keep-all", saying="two columns", status=2)
+
+
+def test_a_stamp_and_the_summary_name_the_model(home):
+    fingerprint = peoplecli.info("churn").fingerprint
+    for name, read in {"out.csv": pl.read_csv, "out.parquet": pl.read_parquet}.items():
+        summary = ok("score", "churn", "customers.csv", "-o", name, "--stamp", "--json").json
+        assert {summary["fingerprint"], *read(name)["model"]} == {fingerprint}
+    cars = save("cars.csv", customers(3).with_columns(model=pl.lit("T")))
+    refused("score", "churn", cars, "--keep-all", "--stamp", saying='"model"', status=2)
+
+
+@pytest.mark.parametrize("output", ["out.tsv", "out/"])
+def test_no_rows_fail_a_run_that_fails_on_drift(home, output):
+    inputs = [save("today.csv", customers(600)), *["customers.csv"] * (output == "out/")]
+    arguments = ["score", "churn", *inputs, "-o", output, "--fail-on-drift"]
+    ok(*arguments)
+    before = {path: path.read_bytes() for path in home.rglob("*.tsv")}
+    save("today.csv", customers(1)[:0])
+    refused(*arguments, saying=['no row to score in "today.csv"', "not put in place"])
+    assert {path: path.read_bytes() for path in home.rglob("*.tsv")} == before
