@@ -11,7 +11,7 @@ from peoplecli.files import check_destination
 from peoplecli.home import Home, StrPath
 from peoplecli.inference.engines import saved_export
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import option, quoted
+from peoplecli.messages import option, quoted, worded
 from peoplecli.model.file import copy_model, is_superseded, open_model
 from peoplecli.model.model import Model
 from peoplecli.model.origin import label_of
@@ -112,7 +112,7 @@ def info(model: Model | StrPath, *, home: StrPath | None = None) -> ModelInfo:
         test_rows=card.calibration.rows if card.calibration else 0,
         fingerprint=card.fingerprint,
         operators="onnxruntime" if card.schema.texts else "standard",
-        columns=card.schema.describe(),
+        columns=[replace(c, detail=worded(c.detail)) for c in card.schema.describe()],
     )
     if saved is None:
         return described

@@ -4,6 +4,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+import peoplecli
 from tests.support import customers, ok, refused, save
 
 pytestmark = pytest.mark.usefixtures("home")
