@@ -7,7 +7,7 @@ import numpy as np
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.model.model import Arrays, Model, Results
-from peoplecli.schema.panel import Panel, exposures_of, series_keys, times_of
+from peoplecli.schema.panel import Panel, panel_columns
 from peoplecli.schema.periods import Period
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
@@ -49,13 +49,13 @@ def forecasts(model: Model, rows: Rows) -> dict[str, Floats]:
         return {}
     schema, known = model.card.schema, model.extras[PREFIX + "keys"]
     origin, step, in_months, end = model.extras[PREFIX + "period"].tolist()
-    times = times_of(schema, rows)
+    keys, times, exposures = panel_columns(schema, rows)
     index = Period("", origin, step, bool(in_months)).index(times)
     if 2 * np.sum((index <= end) & ~np.isnan(times)) > len(rows):
         return {}
-    lines = _lines(known, series_keys(schema, rows))
+    lines = _lines(known, keys)
     tables = {name: model.extras[PREFIX + name] for name in TITLES if PREFIX + name in model.extras}
-    last, exposures = tables["last_value"][lines, 0], np.nan_to_num(exposures_of(schema, rows))
+    last, exposures = tables["last_value"][lines, 0], np.nan_to_num(exposures)
     return {
         name: np.where(np.isnan(times), last, table[lines, index % table.shape[1]]) * exposures
         for name, table in tables.items()

@@ -19,24 +19,13 @@ _USUAL_CYCLES = (4, 7, 12, 24, 52)
 
 
 def key_columns(schema: Schema) -> list[tuple[int, int]]:
-    """Each series column's place in `Rows.codes`, and its number of codes."""
-    return [
-        (at, len(column.levels) + FIRST_LEVEL - UNSEEN)
-        for name in schema.series
-        for at, column in enumerate(schema.categories)
-        if column.name == name
-    ]
-
-
-def series_keys(schema: Schema, rows: Rows) -> Integers:
-    """One integer for each series: the codes of its columns, as the digits of a number."""
-    keys = np.zeros(len(rows), dtype=np.int64)
-    for at, base in key_columns(schema):
-        keys = keys * base + (rows.codes[at] - UNSEEN)
-    return keys
+    """The digits of `Schema.series_keys`: each one's place in `Rows.codes`, and its base."""
+    places = map(schema.place, schema.series)
+    return [(at, len(schema.categories[at].levels) + FIRST_LEVEL - UNSEEN) for at in places]
 
 
 def series_name(schema: Schema, key: int) -> str:
+    """The values of a key's columns, as in "north / widgets"."""
     parts: list[str] = []
     for at, base in reversed(key_columns(schema)):
         key, code = key // base, key % base + UNSEEN
@@ -46,22 +35,12 @@ def series_name(schema: Schema, key: int) -> str:
     return " / ".join(parts)
 
 
-def number_column(schema: Schema, name: str | None) -> int:
-    """A column's place in `Rows.numbers`."""
-    return [column.name for column in schema.numbers].index(name or "")
-
-
-def times_of(schema: Schema, rows: Rows) -> Floats:
-    times: Floats = rows.numbers[number_column(schema, schema.time)]
-    return times
-
-
-def exposures_of(schema: Schema, rows: Rows) -> Floats:
-    """Each row's exposure, which is 1 for a model that has none."""
-    if schema.exposure is None:
-        return np.ones(len(rows))
-    exposures: Floats = rows.numbers[number_column(schema, schema.exposure)]
-    return exposures
+def panel_columns(schema: Schema, rows: Rows) -> tuple[Integers, Floats, Floats]:
+    """Each row's series key, time and exposure, which is 1 where the schema has none."""
+    keys, times, exposures = schema.series_keys(rows), schema.times(rows), schema.exposures(rows)
+    assert keys is not None
+    assert times is not None
+    return keys, times, np.ones(len(rows)) if exposures is None else exposures
 
 
 @dataclass(frozen=True)
@@ -83,14 +62,14 @@ class Panel:
 
     @classmethod
     def of(cls, schema: Schema, examples: Examples) -> Self:
-        times, exposures = times_of(schema, examples.rows), exposures_of(schema, examples.rows)
+        keys, times, exposures = panel_columns(schema, examples.rows)
         weights = exposures if examples.weights is None else exposures * examples.weights
         used = np.isfinite(times) & (weights > 0)
         if not used.any():
-            raise DataError(f"--series needs rows that have a value of {quoted(str(schema.time))}.")
+            raise DataError(f"No training row has both a weight and a {quoted(str(schema.time))}.")
         used[used] = _without_placeholders(times[used])
-        keys, series = np.unique(series_keys(schema, examples.rows)[used], return_inverse=True)
-        is_date = schema.numbers[number_column(schema, schema.time)].kind == "date"
+        keys, series = np.unique(keys[used], return_inverse=True)
+        is_date = schema.numbers[schema.place(str(schema.time))].kind == "date"
         period = _find_period(series, times[used], is_date=is_date)
         index = period.index(times[used])
         first, rates = int(index.min()), examples.targets[used] / exposures[used]

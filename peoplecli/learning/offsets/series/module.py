@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from peoplecli.networks.lookup import KeyLookup
-from peoplecli.schema.panel import key_columns, number_column
+from peoplecli.schema.panel import key_columns
 from peoplecli.schema.periods import DAY, FARTHEST, months, year_and_day
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import UNSEEN
@@ -45,7 +45,7 @@ class SeriesOffset(nn.Module):
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()
-        self._key_columns, self._time = key_columns(schema), number_column(schema, schema.time)
+        self._key_columns, self._time = key_columns(schema), schema.place(str(schema.time))
         self.lookup = KeyLookup()
         for name in SeriesOffset.__annotations__:
             self.register_buffer(name, torch.zeros(0))
