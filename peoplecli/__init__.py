@@ -26,7 +26,7 @@ if TYPE_CHECKING:
         promote,
         sample,
     )
-    from peoplecli.api.reporting import report
+    from peoplecli.api.reporting import effects, report
     from peoplecli.api.training import train
     from peoplecli.errors import (
         DataError,
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     )
     from peoplecli.evaluation.comparison import Comparison
     from peoplecli.evaluation.decisions import Decision
+    from peoplecli.evaluation.effects import Effect, Effects
     from peoplecli.evaluation.evaluate import Evaluation
     from peoplecli.events import Advance, ColumnsFound, ColumnSummary, Epoch, Event, Note
     from peoplecli.exporting.results import Export
@@ -55,6 +56,8 @@ __all__ = [
     "DataError",
     "Decision",
     "DriftError",
+    "Effect",
+    "Effects",
     "Epoch",
     "Evaluation",
     "Event",
@@ -74,6 +77,7 @@ __all__ = [
     "UsageError",
     "compare",
     "decide",
+    "effects",
     "evaluate",
     "explain",
     "export_onnx",
@@ -94,11 +98,12 @@ _NAMES = {
     "api.evaluation": "compare evaluate",
     "api.inference": "explain predict score serve",
     "api.models": "ModelInfo export_onnx info list_models load promote sample",
-    "api.reporting": "report",
+    "api.reporting": "effects report",
     "api.training": "train",
     "errors": "DataError ModelError PeopleError PeopleWarning RecordError UsageError",
     "evaluation.comparison": "Comparison",
     "evaluation.decisions": "Decision",
+    "evaluation.effects": "Effect Effects",
     "evaluation.evaluate": "Evaluation",
     "events": "Advance ColumnSummary ColumnsFound Epoch Event Note",
     "exporting.results": "Export",

@@ -24,13 +24,14 @@ class ModelInfo:
 
     `export` is "current", "stale", "missing" or "damaged". `operators` is "standard" if the export
     uses only standard ONNX operators, and "onnxruntime" if it needs that runtime's own. `loss` is
-    the one that ran. `trained` is a time in UTC, which files of formats 1 and 2 do not hold.
+    the one that ran, and `unit` the target's. `trained` is a time in UTC, which files of formats 1 and 2 do not hold.
     """
 
     name: str
     path: Path | None
     task: TaskName
     target: str
+    unit: str | None = None
     classes: list[str]
     positive: str | None
     threshold: float | None
@@ -96,6 +97,7 @@ def info(model: Model | StrPath, *, home: StrPath | None = None) -> ModelInfo:
         path=model.path if isinstance(model, Model) else saved.path if saved else Path(model),
         task=target.task,
         target=target.name,
+        unit=number.unit.name if number and number.unit else None,
         classes=predictor.classes,
         positive=target.positive,
         threshold=ruled.threshold if ruled and ruled.positive is not None else None,

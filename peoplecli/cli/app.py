@@ -104,6 +104,7 @@ _add(
     "compare churn churn2 --data last_month.csv",
     "compare gender",
 )
+_add(app, "effects", reporting.effects, "effects churn", "effects price area town --data new.csv")
 _add(app, "report", reporting.report, "report churn -o churn.html")
 _add(app, "info", models.info, "info", "info churn")
 _add(app, "promote", models.promote, "promote candidate churn", "promote churn@previous churn")

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import peoplecli
+from peoplecli.cli.help import STAGES
 from tests.support import COMMAND, customers, ok, run, spawn, train_on
 
 HOSTILE = "[/red]\x1b]0;title\x07:smile:"
@@ -65,20 +66,12 @@ def test_an_ascii_terminal(home):
 
 def test_version_and_help_with_examples():
     assert ok("--version").out == f"people {peoplecli.__version__}\n"
-    for command in (
-        "train",
-        "eval",
-        "decide",
-        "serve",
-        "predict",
-        "export onnx",
-        "score",
-        "compare",
-        "report",
-        "info",
-        "sample",
-    ):
-        assert f"people {command}" in ok(*command.split(), "--help").out.partition("Examples:")[2]
+    listed = [name for names in STAGES.values() for name in names]
+    for command in ["export onnx" if name == "export" else name for name in listed]:
+        shown = ok(*command.split(), "--help").out
+        assert f"people {command}" in shown.partition("Examples:")[2]
+        assert not re.search(r"<(bool|str|list)|\[\[|\{", shown)
+    assert re.findall(r"^\W (\w+) ", ok("--help").out, re.MULTILINE) == listed
 
 
 def test_the_home_comes_from_the_flag_or_the_environment(trained, monkeypatch):
