@@ -15,7 +15,7 @@ from peoplecli.api.training import read_dataset
 from peoplecli.config import Config
 from peoplecli.events import silent
 from peoplecli.presets import PRESETS
-from peoplecli.training.cross_validation import cross_validate
+from peoplecli.learning.cross_validation import cross_validate
 
 TASKS = ("gender", "politics")
 FILES = ("--data", "people_train.txt", "--test", "people_test.txt")

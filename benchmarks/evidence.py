@@ -15,8 +15,8 @@ import peoplecli
 from peoplecli.cores import allowed_cores
 from peoplecli.evaluation.comparison import compare_folds
 from peoplecli.events import silent
-from peoplecli.training.pool import process_pool
-from peoplecli.training.splits import Splitter
+from peoplecli.learning.pool import process_pool
+from peoplecli.learning.splits import Splitter
 
 FOLDS = REPEATS = 5
 

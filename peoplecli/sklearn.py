@@ -124,7 +124,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
-        from peoplecli.training.fit import fit
+        from peoplecli.learning.fit import fit
 
         frame = self._frame(X, reset=True)
         if y is None:

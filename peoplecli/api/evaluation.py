@@ -159,7 +159,7 @@ def compare(
             _compare_models(pair, sources, options, reporter), warnings=reporter.warnings
         )
 
-    from peoplecli.training.cross_validation import cross_validate
+    from peoplecli.learning.cross_validation import cross_validate
 
     folds = whole_number("--folds", folds, least=2)
     repeats = None if repeats is None else whole_number("--repeats", repeats, least=1)

@@ -173,7 +173,7 @@ def train(
     sources, tests = sources_of(data), sources_of(test)
     origin = _origin(sources, tests, options, path.parent)
 
-    from peoplecli.training.fit import fit
+    from peoplecli.learning.fit import fit
 
     dataset, preset = read_dataset(
         sources, config, preset, options, reporter, strict=target is None

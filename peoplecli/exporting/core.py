@@ -12,10 +12,10 @@ import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-from peoplecli.networks import lookup
-from peoplecli.networks.context import EXPORTING, one_thread, own_defaults
-from peoplecli.networks.engine import TorchEngine
-from peoplecli.networks.text import FIRST_CHARACTER, PADDING, UNKNOWN, TextEncoder
+from peoplecli.learning.context import EXPORTING, float32_default, one_thread
+from peoplecli.learning.encoders import lookup
+from peoplecli.learning.encoders.text import FIRST_CHARACTER, PADDING, UNKNOWN, TextEncoder
+from peoplecli.learning.engine import TorchEngine
 from peoplecli.schema.text import MOST_CHARACTERS
 
 OPSET = 18
@@ -34,7 +34,7 @@ def core_graph(engine: TorchEngine) -> onnx.ModelProto:
     codes = torch.zeros(len(schema.categories), 3, dtype=torch.int32)
     n_rows, length = torch.export.Dim("N"), torch.export.Dim.DYNAMIC
     shapes: list[Any] = [{1: n_rows} if len(each) else None for each in (numbers, codes)]
-    with own_defaults(), one_thread(), _tracing(), torch.no_grad():
+    with float32_default(), one_thread(), _tracing(), torch.no_grad():
         pipeline.add_module("network", pipeline.network.for_export())
         program = torch.onnx.export(
             pipeline.eval(),
@@ -48,8 +48,8 @@ def core_graph(engine: TorchEngine) -> onnx.ModelProto:
         )
     assert program is not None
     model: onnx.ModelProto = program.model_proto
-    if pipeline.encoder.text:
-        _add_tokenisers(model.graph, texts, pipeline.encoder.text)
+    if text := pipeline.encoder.part(TextEncoder):
+        _add_tokenisers(model.graph, texts, text)
     _fill_lookups(model.graph)
     _tidy(model)
     return model

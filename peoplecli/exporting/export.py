@@ -14,11 +14,11 @@ from peoplecli.exporting.parity import check_parity, real_cells
 from peoplecli.exporting.results import TOLERANCE, Export
 from peoplecli.files import write_bytes
 from peoplecli.inference.engines import OnnxEngine
+from peoplecli.learning.engine import TorchEngine
 from peoplecli.messages import quoted
 from peoplecli.model.card import Card
 from peoplecli.model.export_file import ExportFile
 from peoplecli.model.model import Model
-from peoplecli.networks.engine import TorchEngine
 from peoplecli.schema.columns import CategoryColumn
 
 

@@ -8,8 +8,8 @@ from peoplecli.arrays import Array, Floats
 from peoplecli.errors import DataError
 from peoplecli.exporting.results import TOLERANCE, ParityCheck
 from peoplecli.inference.engines import OnnxEngine, edge_cells, encode_cells, run_public_graph
+from peoplecli.learning.engine import TorchEngine
 from peoplecli.model.model import Model
-from peoplecli.networks.engine import TorchEngine
 from peoplecli.schema.reading import RowReader
 from peoplecli.tables.cells import as_text
 from peoplecli.tasks import Classification, Target

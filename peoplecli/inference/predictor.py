@@ -138,7 +138,7 @@ class Predictor:
                     f"The export of {quoted(self.name)} is {state}.", hint="Run: people export onnx"
                 )
         with installed_packages():
-            from peoplecli.networks.engine import TorchEngine
+            from peoplecli.learning.engine import TorchEngine
 
         return TorchEngine(self.schema, self.model.architecture, self.model.weights)
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from peoplecli.networks.lookup import KeyLookup
+from peoplecli.learning.encoders.lookup import KeyLookup
 from peoplecli.schema.panel import key_columns
 from peoplecli.schema.periods import DAY, FARTHEST, months, year_and_day
 from peoplecli.schema.schema import Schema

@@ -1,0 +1,1 @@
+"""What only the two articles need: the Transformer, and their recipes."""

@@ -1,0 +1,97 @@
+"""Repeated cross-validation of several configs, on identical folds."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from peoplecli.config import Config
+from peoplecli.cores import allowed_cores
+from peoplecli.errors import DataError
+from peoplecli.evaluation.comparison import Candidate, Comparison, compare_folds
+from peoplecli.events import Advance, Note, Progress
+from peoplecli.inspection import diagnostics
+from peoplecli.learning.fit import fit
+from peoplecli.learning.pool import process_pool
+from peoplecli.learning.splits import Split, Splitter
+from peoplecli.messages import percent
+from peoplecli.schema.dataset import Dataset
+from peoplecli.schema.schema import Schema
+
+
+def cross_validate(
+    dataset: Dataset,
+    configs: Mapping[str, Config],
+    n_folds: int,
+    n_repeats: int | None,
+    progress: Progress,
+) -> Comparison:
+    """The configs are the candidates, by name. They differ only in how they train."""
+    shared = next(iter(configs.values()))
+    if shared.unique:
+        dataset = dataset.take(diagnostics.distinct_rows(dataset, progress))
+    if len(dataset) < 2 * n_folds:
+        raise DataError(f"{len(dataset)} rows are too few for {n_folds} folds. Lower --folds.")
+    schema = Schema.fit(dataset, rows := np.arange(len(dataset)))
+    leaks = diagnostics.leak_notes(schema, schema.examples(dataset, rows))
+    for note in (*leaks, *diagnostics.split_notes(dataset, shared)):
+        progress(note)
+    splitter, random = Splitter.of(dataset), np.random.default_rng(shared.seed)
+    # Periods of time are the same in every repeat, so repeating them adds no evidence.
+    n_repeats = 1 if splitter.ordered else n_repeats or (5 if len(dataset) <= 2_000 else 2)
+    splits = [split for _ in range(n_repeats) for split in splitter.folds(n_folds, random)]
+    if len(splits) < 2 * n_repeats:
+        raise DataError("--split-time leaves one fold where two are needed. Choose a finer column.")
+    trials = [
+        (replace(config, seed=shared.seed + at, threads=1, refit=False, time_limit=None), split)
+        for at, split in enumerate(splits)
+        for config in configs.values()
+    ]
+    found = []
+    progress(Advance("Comparing", 0, len(trials)))
+    with process_pool(min(allowed_cores(shared.threads), len(trials))) as pool:
+        for figures in pool.map(partial(_run_trial, dataset), trials):
+            found.append(figures)
+            progress(Advance("Comparing", len(found), len(trials)))
+
+    by_name = {
+        name: {key: np.array([own[key] for own in found[at :: len(configs)]]) for key in found[0]}
+        for at, name in enumerate(configs)
+    }
+    repeated, by_chance = np.mean([(own["repeated"], own["by_chance"]) for own in found], axis=0)
+    if repeated > 2 * by_chance + 0.2:
+        text = (
+            f"{percent(repeated)} of each fold's test rows are copies of its training rows, which "
+            "favours the candidate that memorises. --unique drops the copies."
+        )
+        progress(Note(text, warning=True))
+    for own in by_name.values():
+        del own["repeated"], own["by_chance"]
+    candidates = [
+        Candidate(name=name, **{key: float(values.mean()) for key, values in own.items()})
+        for name, own in by_name.items()
+    ]
+    ratio = float(np.mean([len(split.test) / len(split.train) for split in splits]))
+    return Comparison(
+        rows=len(dataset),
+        folds=len(splits) // n_repeats,
+        repeats=n_repeats,
+        repeated_rows=round(repeated * len(dataset)),
+        candidates=candidates,
+        pairs=compare_folds(by_name, ratio),
+    )
+
+
+def _run_trial(dataset: Dataset, trial: tuple[Config, Split]) -> dict[str, float]:
+    model = fit(dataset, *trial)
+    results, target = model.results("test"), model.card.schema.target
+    assert results is not None
+    assert results.repeated is not None
+    figures = target.figures(results.targets, results.outputs)(results.row_weights)
+    return {
+        **{name: figures[name] or 0.0 for name in target.compared_metrics},
+        "seconds": model.fit_seconds or 0.0,
+        "repeated": float(results.repeated.mean()),
+        "by_chance": model.run.chance_repeats,
+    }

@@ -1,0 +1,1 @@
+"""Neural networks as a learner: the networks, and the loop that trains them."""

@@ -1,0 +1,138 @@
+"""The learner that trains a network on each bagged fold, until their validation loss stalls."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from peoplecli.errors import ModelError
+from peoplecli.events import Advance, Epoch
+from peoplecli.learning.calibration import Judge
+from peoplecli.learning.encoders.base import Inputs
+from peoplecli.learning.learners.base import Member, Problem
+from peoplecli.learning.learners.neural.network import Network
+from peoplecli.learning.learners.neural.networks import build_network
+from peoplecli.learning.learners.neural.recipe import Recipe
+from peoplecli.learning.learners.neural.trainer import Trainer
+
+_SAMPLE_ROWS = 4_000
+_STEPS_AT_ONCE = 16
+_WORTHWHILE_GAIN = 0.001
+# The folds train in this many packs whatever the cores, so that one seed gives one model.
+_PACKS = 2
+
+
+@dataclass(frozen=True)
+class Neural:
+    """A bag of networks, trained by a recipe. `seed` is for a bag of one."""
+
+    recipe: Recipe
+    seed: int
+
+    def fit(self, problem: Problem, random: np.random.Generator) -> Member:
+        n_packs = min(len(problem.folds.bagging), _PACKS)
+        seeds = (
+            [int(random.integers(1 << 62)) for _ in range(n_packs)] if n_packs > 1 else [self.seed]
+        )
+        return _Loop(problem, self.recipe, seeds).run()
+
+
+class _Loop:
+    """The epochs of one bag, whose packs of folds step side by side and stop together."""
+
+    def __init__(self, problem: Problem, recipe: Recipe, seeds: list[int]) -> None:
+        self._problem, self._recipe, splits = problem, recipe, problem.folds.bagging
+        self._steps = math.ceil(max(len(split.train) for split in splits) / recipe.batch_size)
+        self._history: list[Epoch] = []
+        self._trainers = []
+        sample = Inputs(*(p[0] for p in problem.data.batch(problem.sample[None, :_SAMPLE_ROWS])[0]))
+        for pack, seed in zip(
+            np.array_split(np.arange(len(splits)), len(seeds)), seeds, strict=True
+        ):
+            generator = torch.Generator().manual_seed(seed)
+            network = self._build(len(pack), generator)
+            network.prepare(sample, problem.prior)
+            own = [splits[at] for at in pack]
+            self._trainers.append(
+                Trainer(
+                    network, own, problem, recipe, steps_per_epoch=self._steps, generator=generator
+                )
+            )
+
+    def run(self) -> Member:
+        problem, recipe, trainers = self._problem, self._recipe, self._trainers
+        rows = torch.from_numpy(np.concatenate([s.test for s in problem.folds.bagging])).long()
+        networks, least, outputs = [each.result for each in trainers], math.inf, None
+        judge = Judge(problem, rows)
+        last = min(recipe.patience, recipe.epochs) if len(rows) else recipe.epochs
+        while (epoch := len(self._history) + 1) <= last:
+            loss, accuracy = self._epoch(last)
+            validation_loss, is_best = None, False
+            if len(rows):
+                packs = problem.pool.map(Trainer.validate, trainers)
+                found = torch.cat([fold for pack in packs for fold in pack], dim=1)
+                validation_loss = self._check_finite(judge.calibrated_loss(found))
+                if validation_loss < least * (1 - _WORTHWHILE_GAIN):
+                    last = min(epoch + recipe.patience, recipe.epochs)
+                if is_best := validation_loss < least:
+                    networks = [copy.deepcopy(each.result) for each in trainers]
+                    least, outputs = validation_loss, problem.out_of_fold(found)
+                    constant = judge.loss(problem.prior.expand(-1, len(rows)))
+                    for trainer in trainers:
+                        trainer.regularise(validation_loss / max(constant, 1e-9))
+            self._history.append(Epoch(epoch, loss, accuracy, validation_loss, is_best))
+            problem.progress(self._history[-1])
+            if problem.deadline.used() >= 1:
+                break
+        network = self._joined(networks)
+        self._check_finite(float(network(problem.data.inputs(problem.sample[:200])).sum()), 0)
+        return Member(
+            name="network",
+            module=network,
+            predict=network,
+            outputs=outputs,
+            history=self._history,
+            temperature=judge.temperature,
+        )
+
+    def _epoch(self, last: int) -> tuple[float, float | None]:
+        metrics, steps, deadline = [], self._steps, self._problem.deadline
+        for start in range(0, steps, _STEPS_AT_ONCE):
+            n_steps = min(_STEPS_AT_ONCE, steps - start)
+            train = partial(Trainer.train, n_steps=n_steps, deadline=deadline)
+            for own in self._problem.pool.map(train, self._trainers):
+                self._check_finite(own[-1][0])
+                metrics += own
+            done, used = len(self._history) + (start + n_steps) / steps, deadline.used()
+            self._problem.progress(
+                Advance("Training", done, min(last, done / min(used or 1e-9, 1)))
+            )
+            if deadline.used() >= 1:
+                break
+        loss, accuracy = np.mean(metrics, axis=0).tolist()
+        return loss, None if math.isnan(accuracy) else accuracy
+
+    def _build(self, n_folds: int, generator: torch.Generator) -> Network:
+        data, d_out = self._problem.data, self._problem.criterion.link.d_out
+        architecture = replace(self._recipe.architecture, n_folds=n_folds)
+        return build_network(data.encoder, data.features.shape[1], d_out, architecture, generator)
+
+    def _joined(self, packs: list[Network]) -> Network:
+        state = packs[0].state_dict()
+        for name, _ in packs[0].named_parameters():
+            state[name] = torch.cat([pack.get_parameter(name).data for pack in packs])
+        network = self._build(len(self._problem.folds.bagging), torch.Generator())
+        network.load_state_dict(state)
+        return network.eval().requires_grad_(False)
+
+    def _check_finite(self, value: float, running: int = 1) -> float:
+        if not math.isfinite(value):
+            raise ModelError(
+                f"Training diverged: the loss became NaN in epoch {len(self._history) + running}. "
+                f"Lower --lr from {self._recipe.lr:g}. Nothing was saved, and any earlier model is "
+                "unchanged."
+            )
+        return value

@@ -1,0 +1,42 @@
+"""The networks that `--network` names."""
+
+from collections.abc import Callable
+
+import torch
+
+from peoplecli.config import NetworkName
+from peoplecli.learning.architecture import Architecture
+from peoplecli.learning.articles.transformer import Transformer
+from peoplecli.learning.context import float32_default
+from peoplecli.learning.encoders import Encoder
+from peoplecli.learning.learners.neural.ensemble import Ensemble
+from peoplecli.learning.learners.neural.mlp import MLP
+from peoplecli.learning.learners.neural.network import Network, Widths
+
+NetworkKind = Callable[[Widths, Architecture, torch.Generator], Network]
+NETWORKS: dict[NetworkName, NetworkKind] = {
+    "linear": MLP,
+    "mlp": MLP,
+    "transformer": Transformer,
+    "ensemble": Ensemble,
+}
+
+
+def build_network(
+    encoder: Encoder,
+    n_features: int,
+    d_out: int,
+    architecture: Architecture,
+    generator: torch.Generator,
+    kind: NetworkKind | None = None,
+) -> Network:
+    """A new network for a fitted encoder's inputs, and `n_features` from earlier members."""
+    widths = Widths(
+        n_numbers=encoder.n_scaled,
+        n_indicators=encoder.n_indicators + n_features,
+        n_wide=len(encoder.token_counts),
+        n_tokens=sum(encoder.token_counts),
+        d_out=d_out,
+    )
+    with float32_default():
+        return (kind or NETWORKS[architecture.network])(widths, architecture, generator)

@@ -1,0 +1,95 @@
+"""Weight updates, through torch's functional optimisers where it has them.
+
+The optimiser classes import the compiler on first use, which takes longer than training a preset.
+"""
+
+import copy
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from peoplecli.learning.learners.neural.network import Network
+from peoplecli.learning.learners.neural.recipe import Recipe
+
+MUON_RATE = 1.3  # Times the recipe's rate.
+
+
+def fast_precision() -> torch.dtype:
+    """bfloat16 where the processor multiplies it, at four times the speed of float32."""
+    features = torch.cpu.get_capabilities()
+    return torch.bfloat16 if features.get("avx512_bf16") else torch.float32
+
+
+class Optimiser:
+    """SGD or AdamW, and Muon (Jordan et al., 2024) for the matrices that a network offers to it."""
+
+    def __init__(self, network: Network, recipe: Recipe) -> None:
+        self._recipe, self._precision = recipe, fast_precision()
+        self.muon_decay = 0.1
+        self._matrices = network.matrices()
+        taken = {id(matrix) for matrix in self._matrices}
+        self._others = [p for p in network.parameters() if p.numel() and id(p) not in taken]
+        self._momenta = [torch.zeros_like(matrix) for matrix in self._matrices]
+        self._means, self._squares = ([torch.zeros_like(p) for p in self._others] for _ in range(2))
+        self._counts = [torch.zeros((), dtype=torch.float32) for _ in self._others]
+
+    def step(self, loss: Tensor, lr: float) -> None:
+        gradients = torch.autograd.grad(loss, [*self._others, *self._matrices])
+        split = len(self._others)
+        with torch.no_grad():
+            if self._recipe.plain_sgd:
+                for parameter, gradient in zip(self._others, gradients, strict=True):
+                    parameter.sub_(gradient, alpha=lr)
+                return
+            self._adamw([gradient.contiguous() for gradient in gradients[:split]], lr)
+            for parts in zip(self._matrices, gradients[split:], self._momenta, strict=True):
+                self._muon(*parts, lr * MUON_RATE)
+
+    def _adamw(self, gradients: list[Tensor], lr: float) -> None:
+        adamw(
+            list(self._others),
+            gradients,
+            self._means,
+            self._squares,
+            [],
+            self._counts,
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=lr,
+            weight_decay=self._recipe.weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
+
+    def _muon(self, matrices: Tensor, gradient: Tensor, momentum: Tensor, lr: float) -> None:
+        """Step along the momentum with its singular values pushed towards one.
+
+        `torch.optim.Muon` takes single matrices only, and these are stacked by fold.
+        """
+        step = gradient.lerp(momentum.lerp_(gradient, 0.1), 0.9)
+        step = step.div_(step.norm(dim=(1, 2), keepdim=True) + 1e-12).to(self._precision)
+        tall = step.shape[1] > step.shape[2]
+        step = step.mT if tall else step
+        for _ in range(4):  # Newton-Schulz, with the coefficients of Muon's authors.
+            gram = step @ step.mT
+            polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+            step = torch.baddbmm(step, polynomial, step, beta=3.4445)
+        matrices.mul_(1 - lr * self.muon_decay).sub_(step.mT if tall else step, alpha=lr)
+
+
+class EMA:
+    """An exponential moving average of a network's weights, over about `horizon` steps."""
+
+    def __init__(self, network: Network, horizon: int) -> None:
+        self.network = copy.deepcopy(network).eval().requires_grad_(False)
+        self._pairs = list(zip(self.network.parameters(), network.parameters(), strict=True))
+        self._horizon, self._steps = horizon, 0
+
+    @torch.no_grad()
+    def update(self) -> None:
+        self._steps += 1
+        for average, current in self._pairs:
+            average.lerp_(current, max(1 / self._horizon, 2 / (self._steps + 1)))

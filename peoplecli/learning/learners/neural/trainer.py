@@ -1,0 +1,132 @@
+"""One thread's share of training: a network of one or more folds, its optimiser and its EMA."""
+
+import math
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from peoplecli.learning.deadline import Deadline
+from peoplecli.learning.learners.base import Problem
+from peoplecli.learning.learners.neural.ensemble import Ensemble
+from peoplecli.learning.learners.neural.network import Network
+from peoplecli.learning.learners.neural.optimiser import EMA, Optimiser, fast_precision
+from peoplecli.learning.learners.neural.recipe import Recipe, rate
+from peoplecli.learning.links import Softmax, all_logits
+from peoplecli.learning.splits import Split
+from peoplecli.learning.training_set import Batch
+
+_LONGEST_AVERAGE = 250
+_DROPOUT, _MOST_DROPOUT = 0.4, 0.3
+_DECAY, _LEAST_DECAY = 0.1, 0.1
+
+
+class Trainer:
+    """Trains some folds of a network in one pass. Smaller folds repeat some rows in an epoch."""
+
+    def __init__(
+        self,
+        network: Network,
+        splits: list[Split],
+        problem: Problem,
+        recipe: Recipe,
+        *,
+        steps_per_epoch: int,
+        generator: torch.Generator,
+    ) -> None:
+        self._network, self._problem, self._recipe = network, problem, recipe
+        self._data, self._criterion = problem.data, problem.criterion
+        self._splits, self._steps_per_epoch, self._generator = splits, steps_per_epoch, generator
+        self._n_rows = max(steps_per_epoch, *(len(split.train) for split in splits))
+        self._batches: list[Tensor] = []
+        self._step = 0
+        if isinstance(network, Ensemble):
+            network.precision = fast_precision()
+        self._optimiser = Optimiser(network, recipe)
+        horizon = min(steps_per_epoch, _LONGEST_AVERAGE)
+        self._ema = EMA(network, horizon) if recipe.patience else None
+        # The network that is judged and kept.
+        self.result = self._ema.network if self._ema else network
+        self.regularise(0.25)
+
+    def regularise(self, unexplained: float) -> None:
+        """Hold an ensemble back in step with the share of the loss that it cannot explain.
+
+        Noisy tables need dropout and decay that would blur a sharp rule or a precise regression.
+        """
+        self._network.regularise(min(_DROPOUT * unexplained, _MOST_DROPOUT), self._generator)
+        self._optimiser.muon_decay = _LEAST_DECAY + _DECAY * min(unexplained, 1.0)
+
+    def train(self, n_steps: int, deadline: Deadline) -> list[tuple[float, float]]:
+        """The loss and accuracy of each step. It takes at least one, and stops at the deadline."""
+        figures, recipe = [], self._recipe
+        for _ in range(n_steps):
+            self._step += 1
+            done = max(self._step / (self._steps_per_epoch * recipe.epochs + 1), deadline.used())
+            lr = recipe.lr * rate(recipe.schedule, self._step, min(done, 1.0))
+            figures.append(self._take_step(self._next_batch(), lr))
+            if deadline.used() >= 1 or not math.isfinite(figures[-1][0]):
+                break
+        return figures
+
+    @torch.no_grad()
+    def validate(self) -> list[Tensor]:
+        """Each fold's raw outputs on its test rows."""
+        sizes, parts = [len(split.test) for split in self._splits], []
+        if not any(sizes):
+            return []
+        padded, masked = self._validation
+        step = max((1 << 19) // self.result.d_widest, 16)
+        for start in range(0, max(sizes), step):
+            own = None if masked is None else masked[:, :, start : start + step].flatten(1)
+            batch = self._data.batch(padded[:, start : start + step], own)
+            parts.append(self.result.by_fold(batch.inputs))
+        return [own[:, :size] for own, size in zip(torch.cat(parts, dim=2), sizes, strict=True)]
+
+    @cached_property
+    def _validation(self) -> tuple[Tensor, Tensor | None]:
+        """The `[folds, N]` test rows, padded to one length, and any `[dates, folds, N]` to mask."""
+        tests = [torch.from_numpy(split.test).long() for split in self._splits]
+        padded = torch.nn.utils.rnn.pad_sequence(tests, batch_first=True)
+        masks = map(self._problem.masked_in_validation, self._splits, padded)
+        masked = [mask for mask in masks if mask is not None]
+        return padded, torch.stack(masked, dim=1) if masked else None
+
+    def _next_batch(self) -> Batch:
+        if not self._batches:
+            folds = []
+            for split in self._splits:
+                order = torch.randperm(len(split.train), generator=self._generator)
+                rows = torch.from_numpy(split.train).long()[order]
+                folds.append(rows.repeat(-(-self._n_rows // len(rows)))[: self._n_rows])
+            shuffled = self._data.sample_masking(torch.stack(folds), self._generator)
+            # Batches of nearly equal size: a last one of a row or two would be all noise.
+            self._batches = list(reversed(shuffled.tensor_split(self._steps_per_epoch, dim=1)))
+        return self._data.batch(self._batches.pop())
+
+    def _take_step(self, batch: Batch, lr: float) -> tuple[float, float]:
+        (inputs, targets, weights), recipe = batch, self._recipe
+        if recipe.noise:
+            inputs = inputs._replace(
+                scaled=self._noisy(inputs.scaled), indicators=self._noisy(inputs.indicators)
+            )
+        outputs = self._network.by_fold(inputs)
+        objective = self._criterion.to_minimise(outputs, targets, weights)
+        loss, accuracy = objective.item(), math.nan
+        if isinstance(self._criterion.link, Softmax):
+            predicted = all_logits(outputs.detach()).numpy().argmax(axis=1)
+            accuracy = float((predicted == targets.numpy()).mean())
+        else:
+            objective = objective + loss * self._criterion.of_spread(outputs, targets, weights)
+        objective = objective * len(self._splits)
+        if recipe.sparsity:
+            # In step with the loss, so that the penalty fades on a table with little noise.
+            objective = objective + recipe.sparsity * loss / self._n_rows * self._network.penalty()
+        self._optimiser.step(objective, lr)
+        if self._ema:
+            self._ema.update()
+        return loss, accuracy
+
+    def _noisy(self, values: Tensor) -> Tensor:
+        noise = torch.randn(values.shape, generator=self._generator, dtype=torch.float32)
+        return values + self._recipe.noise * noise

@@ -1,0 +1,220 @@
+"""A ridge model of every input but dates, and the one reader of a text's terms.
+
+A network overfits thousands of words or levels long before it has learnt from them, where a ridge
+model does not. So later members take its score as a feature, and its outputs join the blend.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from peoplecli.arrays import Integers
+from peoplecli.learning.architecture import Architecture
+from peoplecli.learning.encoders import Encoder
+from peoplecli.learning.encoders.base import Inputs, joined
+from peoplecli.learning.encoders.dates import DateEncoder
+from peoplecli.learning.encoders.text import TextEncoder
+from peoplecli.learning.lbfgs import lbfgs
+from peoplecli.learning.learners.base import Member, Problem, Stage
+from peoplecli.learning.learners.design_matrix import Block, one_hot
+from peoplecli.learning.learners.tf_idf import TermWeights, Vocabulary, fit_vocabulary, term_keys
+from peoplecli.learning.training_set import TrainingSet
+
+# Each input's size against a text's, whose TF-IDF vector has length 1. Larger is less penalised.
+_BIAS, _NUMBER, _INDICATOR, _LEVEL = 10.0, 0.25, 0.4, 0.5
+_PENALTIES = [256 / 4**power for power in range(9)]
+_STEPS = 15
+
+
+class RidgeModel(Stage):
+    """The fitted model. Its score is the part of its outputs that comes from texts and levels.
+
+    `readings` has a text's column and its number of n-gram characters for each of the `terms`.
+    """
+
+    bias: Tensor
+    dense: Tensor
+    levels: Tensor
+
+    def __init__(self, encoder: Encoder, architecture: Architecture) -> None:
+        super().__init__(encoder, architecture)
+        text, lengths = encoder.part(TextEncoder), sorted({0, architecture.n_gram_characters})
+        self._n_embedded = len(encoder.level_counts)
+        self.readings = [(at, n) for at in range(len(text.lookups) if text else 0) for n in lengths]
+        for name in ("bias", "dense", "levels"):
+            self.register_buffer(name, torch.zeros(0, 0))
+        self.terms = nn.ModuleList(TermWeights() for _ in self.readings)
+
+    @property
+    def n_features(self) -> int:
+        return self.levels.shape[1]
+
+    def forward(
+        self, encoder: Encoder, inputs: Inputs, texts: Sequence[Tensor]
+    ) -> tuple[list[Tensor], Tensor]:
+        if not self._n_embedded:
+            return [], self.of_dense(inputs)
+        score, text = self.of_levels(inputs.tokens), encoder.part(TextEncoder)
+        for (column, length), weights in zip(self.readings, self.terms, strict=True):
+            assert text is not None
+            score = score + weights(term_keys(text, texts[column], length))
+        return [score], self.of_dense(inputs) + score
+
+    def of_dense(self, inputs: Inputs) -> Tensor:
+        if not self.dense.shape[1]:
+            return self.bias
+        return self.bias + self.dense @ joined([inputs.scaled, inputs.indicators])
+
+    def of_levels(self, tokens: Tensor) -> Tensor:
+        return nn.functional.embedding(tokens[: self._n_embedded], self.levels).sum(0).T
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """The learner. It is cross-fitted, and its penalty is chosen on the same folds."""
+
+    architecture: Architecture
+
+    def fit(self, problem: Problem, random: np.random.Generator) -> Member:
+        data, n_levels = problem.data, sum(problem.data.encoder.level_counts)
+        model, timeless = RidgeModel(data.encoder, self.architecture), _timeless_inputs(data)
+        blocks = [Block(np.full((len(data), 1), _BIAS, np.float32)), Block(timeless.dense.numpy())]
+        blocks += [Block(one_hot(timeless.tokens.numpy(), n_levels) * _LEVEL)] if n_levels else []
+        texts = list(problem.pool.map(lambda own: _text_block(problem, *own), model.readings))
+        blocks += [block for _, block in texts]
+
+        weights, parts = _cross_fit(blocks, problem)
+        bias, of_dense, *others = weights.split([block.width for block in blocks])
+        model.dense = (of_dense * timeless.scales[:, None]).T.contiguous()
+        model.bias = problem.prior + _BIAS * bias.T - model.dense @ timeless.centres[:, None]
+        if n_levels:
+            model.levels = others.pop(0) * _LEVEL
+        for at, ((vocabulary, block), own) in enumerate(zip(texts, others, strict=True)):
+            model.terms[at] = _term_weights(vocabulary, block, own)
+        fitted = problem.prior + parts.sum(0)
+        n_plain, n_all = data.encoder.n_indicators, data.encoder.n_indicators + model.n_features
+
+        def predict(inputs: Inputs) -> Tensor:
+            linear = model.of_dense(inputs._replace(indicators=inputs.indicators[:n_plain]))
+            return linear + inputs.indicators[n_plain:n_all] if n_levels else linear
+
+        return Member(
+            name="ridge",
+            module=model,
+            predict=predict,
+            outputs=fitted[:, problem.validation_rows],
+            features=parts[1].T if n_levels else None,
+            fitted=fitted,
+        )
+
+
+class _Timeless(NamedTuple):
+    """`[N, inputs]` centred and scaled, their scales and centres, and the levels' tokens."""
+
+    dense: Tensor
+    scales: Tensor
+    centres: Tensor
+    tokens: Tensor
+
+
+def _timeless_inputs(data: TrainingSet) -> _Timeless:
+    """Every date is made the same, so that no weight rests on a time that may later be masked."""
+    dense, tokens, dates = [], [], data.encoder.part(DateEncoder)
+    for rows in torch.arange(len(data)).split(8_192):
+        raw = data.raw.take(rows)
+        if dates:
+            raw.numbers[dates.dates] = math.nan
+        inputs = data.encoder(raw)
+        dense.append(torch.cat([inputs.scaled, inputs.indicators]).T)
+        tokens.append(inputs.tokens[: len(data.encoder.level_counts)])
+    matrix = torch.cat(dense)
+    scales = torch.full(matrix.shape[1:], _INDICATOR, dtype=torch.float32)
+    scales[: len(inputs.scaled)] = _NUMBER
+    scales *= (matrix != matrix[0]).any(0)
+    centres = matrix.mean(0)
+    return _Timeless(matrix.sub_(centres).mul_(scales), scales, centres, torch.cat(tokens, dim=1))
+
+
+def _text_block(problem: Problem, column: int, n_gram_characters: int) -> tuple[Vocabulary, Block]:
+    text, cells = problem.data.encoder.part(TextEncoder), problem.data.texts[column]
+    assert text is not None
+    vocabulary = fit_vocabulary(text, cells, n_gram_characters, len(problem.prior))
+    return vocabulary, Block(one_hot(cells.of_row[None], len(cells.distinct)), vocabulary.vectors)
+
+
+def _term_weights(vocabulary: Vocabulary, block: Block, weights: Tensor) -> TermWeights:
+    module, idf = TermWeights(), torch.from_numpy(vocabulary.idf)[:, None]
+    module.vocabulary.fit(vocabulary.keys)
+    module.table = torch.cat([weights, idf], dim=1) * idf
+    outputs = nn.functional.pad(block.times(weights.contiguous()), (0, 0, 0, 1))  # 0 for no term.
+    module.bounds = torch.stack([outputs.amin(0), outputs.amax(0)])[:, :, None]
+    return module
+
+
+def _cross_fit(blocks: list[Block], problem: Problem) -> tuple[Tensor, Tensor]:
+    """The weights for all rows and the out-of-fold `parts`, at the best penalty."""
+    data, (splits, tested) = problem.data, problem.folds.covering(len(problem.data))
+    sets = [*(split.train for split in splits), np.arange(len(data))]
+    halves = [sets[: len(sets) // 2], sets[len(sets) // 2 :]]
+    paths = [_Path(blocks, problem, half) for half in halves if half]
+    judged, best = data.weights * torch.from_numpy(tested), math.inf
+    for penalty in _PENALTIES:
+        parts = torch.cat(list(problem.pool.map(_Path.fit, paths, [penalty] * len(paths))), dim=1)
+        held_out = parts[:, -1].clone()
+        for at, split in enumerate(splits):
+            held_out[:, :, split.test] = parts[:, at][:, :, split.test]
+        outputs = problem.prior + held_out.sum(0, keepdim=True)
+        value = problem.criterion.to_minimise(outputs, data.targets[None], judged[None]).item()
+        if value >= best:
+            break
+        best, result = value, (paths[-1].weights[:, -len(problem.prior) :], held_out)
+        if problem.deadline.used() > 0.4 or (not splits and penalty <= 1):
+            break
+    return result
+
+
+class _Path:
+    """Ridge models of several sets of rows, along a path of falling penalties."""
+
+    def __init__(self, blocks: list[Block], problem: Problem, sets: list[Integers]) -> None:
+        self._blocks, self._n_sets, data = blocks, len(sets), problem.data
+        self._criterion, self._prior = problem.criterion, problem.prior
+        self._targets = data.targets.expand(len(sets), -1)
+        self._row_weights = torch.zeros(len(sets), len(data), dtype=torch.float32)
+        for own, rows in zip(self._row_weights, sets, strict=True):
+            own[rows] = data.weights[rows]
+        self._squares = torch.from_numpy(np.concatenate([b.squares for b in blocks])).float()
+        self.weights = torch.zeros(len(self._squares), len(sets) * len(self._prior)).float()
+
+    def parts(self, weights: Tensor) -> Tensor:
+        """What the dense and the sparse blocks add to the outputs, as `[2, sets, outputs, N]`."""
+        by_row = weights.new_zeros(2, self._targets.shape[1], weights.shape[1])
+        widths = [block.width for block in self._blocks]
+        for block, own in zip(self._blocks, weights.split(widths), strict=True):
+            by_row[int(block.is_sparse)].add_(block.times(own))
+        return torch.unflatten(by_row.mT, 1, (self._n_sets, -1))
+
+    def fit(self, penalty: float) -> Tensor:
+        """Moves on from the last penalty's weights, and gives the `parts`."""
+        # Preconditioning by the Hessian's diagonal, roughly.
+        units = (self._squares[:, None] * 0.1 / math.sqrt(len(self._prior)) + penalty).rsqrt()
+
+        def objective(x: Tensor) -> tuple[float, Tensor]:
+            weights = x * units
+            outputs = (self.parts(weights).sum(0).contiguous() + self._prior).requires_grad_()
+            total = self._criterion.to_minimise(outputs, self._targets, self._row_weights)
+            total = total * self._targets.numel()
+            by_row = torch.autograd.grad(total, outputs)[0].flatten(0, 1).T.contiguous()
+            gradient = torch.cat([block.times(by_row, transposed=True) for block in self._blocks])
+            size = float(weights.flatten().dot(weights.flatten()))
+            return total.item() + penalty / 2 * size, gradient.add_(weights, alpha=penalty).mul_(
+                units
+            )
+
+        self.weights = lbfgs(objective, self.weights / units, _STEPS) * units
+        return self.parts(self.weights)

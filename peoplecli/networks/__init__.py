@@ -1,1 +1,0 @@
-"""The networks, as plain torch modules, and the encoding that is exported in front of them."""
