@@ -23,8 +23,9 @@ class ModelInfo:
     """The keys of `people info --json`. An export does not know how its model was trained.
 
     `export` is "current", "stale", "missing" or "damaged". `operators` is "standard" if the export
-    uses only standard ONNX operators, and "onnxruntime" if it needs that runtime's own. `loss` is
-    the one that ran, and `unit` the target's. `trained` is a time in UTC, which files of formats 1 and 2 do not hold.
+    uses only standard ONNX operators, and "onnxruntime" if it needs that runtime's own. `unit` is
+    the target's, and `loss` the one that ran. `trained` is a time in UTC, which files of formats 1
+    and 2 do not hold.
     """
 
     name: str
