@@ -1,24 +1,89 @@
-"""Seeded simulations of `compare`'s test and of prediction sets, on tables whose truth is known."""
+"""Seeded simulations of the intervals, tests and prediction sets, where the truth is known."""
 
 import argparse
 import os
 import tempfile
+from functools import partial
 
 import numpy as np
 import polars as pl
 from harness import ONE_THREAD, people, print_table, scratch_folder
-from scipy import stats
+from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import peoplecli
 from peoplecli.cores import allowed_cores
-from peoplecli.evaluation.comparison import compare_folds
+from peoplecli.evaluation.comparison import compare_folds, compare_rows
+from peoplecli.evaluation.metrics import measure
 from peoplecli.events import silent
 from peoplecli.learning.pool import process_pool
 from peoplecli.learning.splits import Splitter
+from peoplecli.model.model import Results
+from peoplecli.tasks import Classification, Regression
 
 FOLDS = REPEATS = 5
+CLASSES = Classification("y", ["no", "yes"], "yes", shares=[0.5, 0.5])
+NUMBER = Regression("y")
+
+
+def rare_positives(auc: float, n_positives: int, random: np.random.Generator, scale: int = 1):
+    """About `n_positives` of 300 rows, with calibrated probabilities of this true AUC."""
+    shift, share = np.sqrt(2) * stats.norm.ppf(auc), n_positives / 300
+    y = (random.random(300 * scale) < share).astype(int)
+    p = special.expit(shift * random.normal(shift * y) - shift**2 / 2 + special.logit(share))
+    return CLASSES, Results(y, np.stack([1 - p, p], axis=1))
+
+
+def grouped_errors(spread: float, n_groups: int, random: np.random.Generator, scale: int = 1):
+    """Groups of 10 to 70 rows, each with an effect of its own that the model cannot know."""
+    groups = np.repeat(np.arange(n_groups * scale), random.integers(10, 71, n_groups * scale))
+    known, noise = random.normal(size=(2, len(groups)))
+    y = 2 * known + noise + random.normal(0, spread, n_groups * scale)[groups]
+    return NUMBER, Results(y, np.stack([2 * known, np.ones(len(y))], axis=1), groups=groups)
+
+
+def grouped_classes(spread: float, n_groups: int, random: np.random.Generator, scale: int = 1):
+    latent = grouped_errors(spread, n_groups, random, scale)[1]
+    p = stats.norm.cdf(latent.outputs[:, 0] / np.hypot(1, spread))
+    y = (latent.targets > 0).astype(int)
+    return CLASSES, Results(y, np.stack([1 - p, p], axis=1), groups=latent.groups)
+
+
+SAMPLES = {
+    **{
+        f"{n} positives, AUC {auc}": partial(rare_positives, auc, n)
+        for auc in (0.95, 0.75)
+        for n in (5, 10)
+    },
+    **{
+        f"{n} groups, {kind}, effects of {spread}": partial(sample, spread, n)
+        for kind, sample in (("a number", grouped_errors), ("classes", grouped_classes))
+        for spread in (1, 2)
+        for n in (5, 10)
+    },
+}
+
+
+def interval_coverage(name: str, runs: int) -> list[str]:
+    """How often each metric's interval holds its value on a million rows or so of the kind."""
+    target, many = SAMPLES[name](np.random.default_rng(runs), scale=4_000)
+    truth = target.figures(many.targets, many.outputs)(many.row_weights)
+    held = {metric: [] for metric in truth}
+    for seed in range(runs):
+        intervals = measure("m", *SAMPLES[name](np.random.default_rng(seed)), 200).intervals
+        for metric in intervals.keys() & truth.keys():
+            held[metric].append(intervals[metric][0] <= truth[metric] <= intervals[metric][1])
+    return [name, ", ".join(f"{metric} {np.mean(own):.1%}" for metric, own in held.items() if own)]
+
+
+def false_winner_under_weights(n_rows: int, seed: int) -> bool:
+    """Whether one of two equally good models wins, on rows with log-normal weights of sigma 2."""
+    random = np.random.default_rng(seed)
+    y, weights = random.normal(size=n_rows), random.lognormal(0, 2, n_rows)
+    outputs = {name: random.normal(0, 0.5, (n_rows, 2)) for name in "ab"}
+    scores = {name: NUMBER.row_figures(y, own) for name, own in outputs.items()}
+    return any(pair.winner for pair in compare_rows(scores, Results(y, outputs["a"], weights)))
 
 
 def false_winners(seed: int) -> tuple[bool, bool]:

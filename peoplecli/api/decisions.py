@@ -11,8 +11,8 @@ from peoplecli.evaluation.sources import gather_evidence
 from peoplecli.events import Note, Progress, Reporter
 from peoplecli.home import StrPath
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import quoted
-from peoplecli.model.file import load_model, open_model, save_model
+from peoplecli.messages import option, quoted, split_hint
+from peoplecli.model.file import load_model, open_model, save_decision
 from peoplecli.model.model import Model, Results, Rule
 from peoplecli.model.origin import are_same, digest_of, label_of
 from peoplecli.schema.reading import RowReader
@@ -54,7 +54,7 @@ def decide(
     if not isinstance(target, Classification):
         target.require_two_classes("A decision rule")
     if costs is not None and not isinstance(costs, Mapping):
-        raise UsageError('--cost takes a dictionary, such as {"bad": 10}.')
+        raise UsageError(f'{option("costs")} takes a dictionary, such as {{"bad": 10}}.')
     asked = Rule(
         positive=None if positive is None else str(positive),
         threshold=threshold,
@@ -66,9 +66,7 @@ def decide(
     results, source = _decision_rows(model, sources_of(data), options or ReadOptions(), reporter)
     saved = rule != Rule(positive=rule.positive)
     if saved:
-        if model.path is None:
-            raise UsageError("Only a saved model can store a rule.")
-        model = save_model(apply_rule(model, rule, results), model.path)
+        model = save_decision(apply_rule(model, rule, results))
     target = model.card.schema.target
     assert isinstance(target, Classification)
     ruled, cuts = target, None
@@ -78,11 +76,9 @@ def decide(
         cuts = Cuts(target, results)
     at = target.positive_index
     if at is not None and target.shares and target.shares[at] > 0.6 and not (saved and costs):
-        text = (
-            f"This flags {quoted(target.classes[at])}, the common class. To flag the rarer one, "
-            f"give --positive {quoted(target.classes[1 - at])}."
-        )
-        reporter(Note(text, warning=positive is None))
+        text = f"This flags {quoted(target.classes[at])}, the common class."
+        hint = f"To flag the rarer one, give {option('positive', target.classes[1 - at])}."
+        reporter(Note(text, warning=positive is None, hint=hint))
     if cuts and saved:
         for note in cuts.doubts(rule, target.threshold):
             reporter(note)
@@ -119,8 +115,8 @@ def _decision_rows(
     tested = (origin.test or origin.data) if origin and model.run.test_rows else []
     if ({file.digest for file in tested} - {None}) & set(map(digest_of, data)):
         raise UsageError(
-            "These hold the model's test rows, and a rule set on them would flatter its figures. "
-            "Give other rows, or leave --data out."
+            "These hold the model's test rows, and a rule set on them would flatter its figures.",
+            hint=f"Give other rows, or leave {option('data')} out.",
         )
     with model.card.open(data, options) as table:
         # Rows with no targets are enough to say how many are flagged.
@@ -147,12 +143,12 @@ def carry_rule_over(model: Model, path: Path, progress: Progress) -> Model:
             raise DataError("The new model predicts something else.")
         rule = checked_rule(target, earlier.rule)
         if model.config.positive is not None and rule.positive != target.positive:
-            raise DataError("--positive names the other class.")
+            raise DataError(f"{option('positive')} names the other class.")
         model = apply_rule(model, rule, model.results("validation"))
     except PeopleError as error:
-        cause = error.args[0].replace('--positive "', '"').replace('--cost "', '"')
+        cause = split_hint(error.message)[0]
         text = f"The earlier model's decision was not applied, and is lost. {cause}"
-        progress(Note(text, warning=True))
+        progress(Note(text, warning=True, hint="Decide again, on the new model."))
         return model
     rule_now = model.card.schema.target.describe_rule()
     progress(Note(f"The earlier model's decision was applied to this one. {rule_now}"))

@@ -1,28 +1,20 @@
-"""`people eval` and `people compare`."""
+"""`people eval`."""
 
-import itertools
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, cast, get_args
+from pathlib import Path
+from typing import Annotated
 
-import typer
 from rich.text import Text
 
 import peoplecli
 from peoplecli import display
 from peoplecli.cli import options as shared
-from peoplecli.cli.options import Flags, one_of, option
+from peoplecli.cli.comparison import compare as compare
+from peoplecli.cli.options import Flags, one_of, option, switch
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import print_json, say, show, show_cells, table
-from peoplecli.config import LossName, NetworkName, SplitName
+from peoplecli.config import SplitName
 from peoplecli.errors import UsageError
 from peoplecli.messages import quoted, shortened
-
-if TYPE_CHECKING:
-    _Network = StrEnum
-    _Loss = StrEnum
-else:
-    # Typer takes a list of an Enum, but not of a Literal.
-    _Network, _Loss = (StrEnum("Choice", get_args(kind)) for kind in (NetworkName, LossName))
 
 _MOST_CLASSES_IN_MATRIX = 20
 
@@ -39,6 +31,13 @@ def evaluate(
     ] = None,
     threshold: shared.Threshold = None,
     by: Annotated[str | None, option("COLUMN", "Also measure each group in this column.")] = None,
+    errors: Annotated[
+        Path | None, option("FILE", "Write the rows there, from the largest loss down.")
+    ] = None,
+    fail_if_worse: Annotated[
+        bool,
+        switch("--fail-if-worse", "Give status 1 if --data shows a worse loss than at training."),
+    ] = False,
     as_json: shared.Json = False,
     home: shared.HomeFolder = None,
     reading: Flags,
@@ -46,7 +45,12 @@ def evaluate(
     """Measure models on rows with known answers. Also spelt evaluate."""
     names, options = shared.names_or_all(names, home), peoplecli.ReadOptions(**reading)
     if "-" in (data or ()) and len(names) > 1:
-        raise UsageError("stdin can be read only once. Name one model.")
+        raise UsageError("stdin can be read only once.", hint="Name one model.")
+    if errors is not None and len(names) > 1:
+        raise UsageError("--errors holds one model's rows.", hint="Name one model.")
+    if fail_if_worse and not data:
+        cause = "--fail-if-worse compares new rows with the held-out ones."
+        raise UsageError(cause, hint="Give --data FILE.")
     # Among several models, the threshold is for those that have two classes.
     binary = [len(peoplecli.Predictor(name, home=home).classes) == 2 for name in names]
     with shown_progress() as progress:
@@ -57,6 +61,7 @@ def evaluate(
                 split=split,
                 threshold=threshold if suits or not any(binary) else None,
                 by=by,
+                errors=errors,
                 options=options,
                 home=home,
                 progress=progress,
@@ -65,10 +70,11 @@ def evaluate(
         ]
     if as_json:
         print_json(results)
-        return
-    for result in results:
+    for result in () if as_json else results:
         show_headline(result)
         _show_details(result)
+    for result in results if fail_if_worse else ():
+        result.raise_if_worse()  # Only now, so that the figures are shown either way.
 
 
 def show_headline(result: "peoplecli.Evaluation") -> None:
@@ -78,7 +84,13 @@ def show_headline(result: "peoplecli.Evaluation") -> None:
         say(result.rule or "", wrap=True)
     show_cells(display.headline_rows(result), "lr")
     say(display.baseline_sentence(result), "dim", wrap=True)
+    if result.interval_note:
+        say(result.interval_note, "yellow", wrap=True)
+    if result.worse is not None:
+        say(display.worse_sentence(result), "yellow" if result.worse else "", wrap=True)
     say("")
+    if forecasts := display.forecast_rows(result):
+        show_cells(forecasts, "lr")
 
 
 def _show_details(result: "peoplecli.Evaluation") -> None:
@@ -88,7 +100,16 @@ def _show_details(result: "peoplecli.Evaluation") -> None:
     if result.lift:
         say(f"Lift: flagging the rows most likely to be {quoted(result.positive or '')}", "bold")
         show_cells(display.choice_rows(result.lift), "r")
+    if result.deciles:
+        say(f"Deciles, by rising {'rate' if result.exposure else 'prediction'}", "bold")
+        show_cells(display.decile_rows(result), "r")
+    if result.segments:
+        say("Where it does worst", "bold")
+        for segment in result.segments:
+            say(display.segment_sentence(result, segment), wrap=True)
+        say("")
     if result.groups:
+        show_cells(display.outcome_rows(result.by or "", result.groups), "lr")
         show_cells(display.group_rows(result.by or "", result.groups), "lr")
         if any(group.small for group in result.groups):
             say("* A small group: its rows are too few to judge by.", "dim")
@@ -111,96 +132,3 @@ def _show_confusion(result: "peoplecli.Evaluation") -> None:
     rows = [[Text(label), *row] for label, row in zip(labels, cells, strict=True)]
     say("Confusion matrix", "bold")
     show(table(["true \\ predicted", *headings], rows, "lr"))
-
-
-@shared.with_flags(columns_=shared.COLUMN_FLAGS, reading=shared.READING_FLAGS)
-def compare(
-    name: Annotated[
-        str,
-        typer.Argument(
-            metavar="NAME",
-            help="A built-in task, a trained model, or any name with --data and --target.",
-            autocompletion=shared.complete_task,
-        ),
-    ],
-    other: Annotated[
-        str | None, shared.model_argument("[OTHER]", "A second model, to compare both on --data.")
-    ] = None,
-    *,
-    data: Annotated[
-        list[str] | None,
-        option("FILE", "The rows to use; by default, the model's training rows. Repeatable."),
-    ] = None,
-    target: shared.Target = None,
-    network: Annotated[
-        list[_Network] | None,
-        option("NETWORK", "A candidate: ensemble, mlp, linear or transformer. Repeatable."),
-    ] = None,
-    loss: Annotated[
-        list[_Loss] | None, option("LOSS", "A candidate: cross-entropy or mse. Repeatable.")
-    ] = None,
-    folds: Annotated[int, option("K", "Folds in each repeat.", min=2)] = 5,
-    repeats: Annotated[int | None, option("R", "By default, 5; past 2,000 rows, 2.", min=1)] = None,
-    threads: shared.Threads = None,
-    seed: shared.Seed = 0,
-    as_json: shared.Json = False,
-    home: shared.HomeFolder = None,
-    columns_: Flags,
-    reading: Flags,
-) -> None:
-    """Say whether rows can tell networks and losses apart, or two trained models."""
-    with shown_progress() as progress:
-        result = peoplecli.compare(
-            name,
-            other,
-            data=list(data) if data else None,
-            target=target,
-            networks=[cast(NetworkName, str(each)) for each in network or ()],
-            losses=[cast(LossName, str(each)) for each in loss or ()],
-            folds=folds,
-            repeats=repeats,
-            seed=seed,
-            threads=threads,
-            options=peoplecli.ReadOptions(**reading),
-            home=home,
-            progress=progress,
-            **columns_,
-        )
-    if as_json:
-        print_json(result)
-    else:
-        _show_comparison(result)
-
-
-def _show_comparison(result: "peoplecli.Comparison") -> None:
-    metrics = list(dict.fromkeys(pair.metric for pair in result.pairs))
-    names = {metric: display.METRICS[metric][0] for metric in metrics}
-    how = (
-        f"{result.repeats} x {result.folds}-fold cross-validation"
-        if result.folds
-        else "Both models"
-    )
-    say(f"{how} on {result.rows:,} rows", "bold")
-    candidates = [
-        [
-            each.name,
-            *(display.METRICS[m][1](getattr(each, m)) for m in metrics),
-            f"{each.seconds:.1f} s",
-        ]
-        for each in result.candidates
-    ]
-    time = "time per fit" if result.folds else "time to score"
-    show(table(["candidate", *names.values(), time], candidates, "lr"))
-    for (a, b), own in itertools.groupby(result.pairs, lambda pair: (pair.a, pair.b)):
-        pairs, rows = list(own), []
-        for pair in pairs:
-            spelling = {"accuracy": "{:+.1%}", "log_loss": "{:+.4f}"}.get(pair.metric, "{:+,.4g}")
-            difference, low, high = map(spelling.format, (pair.difference, *pair.interval))
-            rows.append([names[pair.metric], difference, f"{low} to {high}", f"{pair.p_value:.3f}"])
-        say(f"{a} minus {b}", "bold")
-        show(table(["metric", "difference", "95% interval", "p"], rows, "lr"))
-        wins = [f"{pair.winner} wins on {names[pair.metric]}." for pair in pairs if pair.winner]
-        say(" ".join(wins) or "These rows cannot tell them apart.", "green" if wins else "yellow")
-        say("")
-    test = "Corrected resampled t-test" if result.folds else "Paired t-test"
-    say(f"{test}, adjusted for {len(result.pairs)} tests.", "dim")

@@ -2,18 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from peoplecli.arrays import Floats
-from peoplecli.evaluation.intervals import Interval
+from peoplecli.evaluation.intervals import Estimate, Interval, student, units_of
 from peoplecli.model.model import Results
+from peoplecli.tasks import Regression, Target
 
 _ALPHA = 0.05
 # Each metric, and the sign of a difference that favours the first candidate.
-_BETTER = {"accuracy": 1, "log_loss": -1, "mae": -1, "rmse": -1}
+_BETTER = {"accuracy": 1, "log_loss": -1, "mae": -1, "rmse": -1, "loss_value": -1}
 
 # For each candidate and metric, one value for each fold or row, always in one order.
 Scores = Mapping[str, Mapping[str, Floats]]
@@ -21,19 +23,23 @@ Scores = Mapping[str, Mapping[str, Floats]]
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
-    """Means over all folds, or rows. `seconds` is the time of one fit, or of scoring the rows."""
+    """A candidate's means over all folds, or rows.
+
+    `seconds` is the median time of one fit, or the time to score the rows. Neither counts start-up.
+    """
 
     name: str
     accuracy: float | None = None
     log_loss: float | None = None
     mae: float | None = None
     rmse: float | None = None
+    loss_value: float | None = None
     seconds: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pair:
-    """`difference` is `a` minus `b`. The interval and p-value allow for every test made."""
+    """A test of `a` minus `b` in one metric. The interval and p-value allow for every test made."""
 
     a: str
     b: str
@@ -46,8 +52,10 @@ class Pair:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """`folds` and `repeats` are None where saved models were compared on the same rows.
+    """Candidates, and the tests between them.
 
+    `folds` and `repeats` are None where saved models were compared on the same rows. `loss` is the
+    one objective under which every candidate's `loss_value` is measured.
     `repeated_rows` estimates how many of the rows a candidate had been trained on.
     """
 
@@ -57,7 +65,61 @@ class Comparison:
     repeated_rows: int | None
     candidates: list[Candidate]
     pairs: list[Pair]
+    loss: str | None = None
+    loss_title: str | None = None
     warnings: list[str] = field(default_factory=list)
+
+
+def common_objective(targets: Sequence[Target]) -> Target:
+    """The target under whose objective all of these candidates can be judged fairly.
+
+    That is their own if they share it. A deviance is infinite for a prediction of 0, so it judges
+    only candidates that keep above that. Any other mixture gets MAE and RMSE.
+    """
+    numbers = [target for target in targets if isinstance(target, Regression)]
+    if len({(each.loss, each.quantile) for each in numbers}) < 2:
+        return targets[0]
+    if all(each.objective.positive for each in numbers):
+        return numbers[0]
+    return numbers[0].with_objective("mse", None)
+
+
+def judged_metrics(judge: Target) -> tuple[str, ...]:
+    """The metrics that may name a winner."""
+    if not isinstance(judge, Regression):
+        return "accuracy", "log_loss"
+    return {"mse": ("mae", "rmse"), "mae": ("mae",)}.get(judge.loss, ("loss_value",))
+
+
+def judged_by(target: Target, judge: Target) -> Target:
+    """A candidate's own target, under the judge's objective."""
+    if isinstance(target, Regression) and isinstance(judge, Regression):
+        return target.with_objective(judge.loss, judge.quantile)
+    return target
+
+
+def candidate_figures(target: Target, judge: Target, results: Results) -> dict[str, float]:
+    """The metrics of a `Candidate`, on one fold or file."""
+    figures = judged_by(target, judge).figures(results.targets, results.outputs)
+    values = figures(results.row_weights)
+    return {name: values[name] or 0.0 for name in _BETTER if name in values}
+
+
+def judge_folds(
+    scores: Scores, test_ratio: float, judge: Target
+) -> tuple[list[Candidate], list[Pair]]:
+    """Candidates and their tests, from each fold's `candidate_figures` and "seconds"."""
+    candidates = [
+        Candidate(
+            name=name,
+            # The first fit in each process pays for its start-up.
+            seconds=float(statistics.median_low(own["seconds"])),
+            **{metric: float(own[metric].mean()) for metric in _BETTER if metric in own},
+        )
+        for name, own in scores.items()
+    ]
+    judged = {name: {m: own[m] for m in judged_metrics(judge)} for name, own in scores.items()}
+    return candidates, compare_folds(judged, test_ratio)
 
 
 def compare_folds(scores: Scores, test_ratio: float) -> list[Pair]:
@@ -75,19 +137,16 @@ def compare_folds(scores: Scores, test_ratio: float) -> list[Pair]:
 
 
 def compare_rows(scores: Scores, results: Results) -> list[Pair]:
-    """A paired t-test on weighted rows, in which a group of rows counts as one observation."""
+    """A paired t-test on the effective number of rows, or of their groups or series."""
     weights = results.row_weights / results.row_weights.sum()
-    units = np.arange(len(weights)) if results.groups is None else results.groups
-    tests, n_units, pairs = _tests(scores), len(np.unique(units)), []
+    tests, units, pairs = _tests(scores), units_of(results), []
     for a, b, metric in tests:
         differences = scores[a][metric] - scores[b][metric]
         if metric == "rmse":  # A difference of squares is that of the roots, times their sum.
             roots = sum(math.sqrt(weights @ scores[each][metric]) for each in (a, b))
             differences = differences / (roots or 1)
-        mean = float(weights @ differences)
-        spread = float(np.linalg.norm(np.bincount(units, weights * (differences - mean))))
-        error = spread * math.sqrt(n_units / (n_units - 1))
-        pairs.append(_pair(a, b, metric, mean, error, n_units - 1, len(tests)))
+        found = Estimate.of(differences, weights, units)
+        pairs.append(_pair(a, b, metric, found.mean, found.error, found.freedom, len(tests)))
     return pairs
 
 
@@ -97,13 +156,13 @@ def _tests(scores: Scores) -> list[tuple[str, str, str]]:
 
 
 def _pair(
-    a: str, b: str, metric: str, mean: float, error: float, freedom: int, n_tests: int
+    a: str, b: str, metric: str, mean: float, error: float, freedom: float, n_tests: int
 ) -> Pair:
     from scipy import special  # Here, so that the result types load without it.
 
     t = abs(mean) / error if error else math.inf if mean else 0.0
     p_value = min(1.0, 2 * float(special.stdtr(freedom, -t)) * n_tests)
-    half = float(special.stdtrit(freedom, 1 - _ALPHA / (2 * n_tests))) * error
+    half = student(freedom, _ALPHA / (2 * n_tests)) * error
     better = a if mean * _BETTER[metric] > 0 else b
     return Pair(
         a=a,

@@ -10,7 +10,7 @@ from peoplecli.arrays import Floats
 from peoplecli.config import real_number
 from peoplecli.errors import DataError, UsageError
 from peoplecli.events import Note
-from peoplecli.messages import counted, percent, quoted
+from peoplecli.messages import counted, option, percent, quoted
 from peoplecli.model.model import Model, Results, Rule
 from peoplecli.tasks import Classification
 from peoplecli.tasks.metrics import Ranking, share
@@ -21,8 +21,9 @@ _TOP_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75)
 
 @dataclass(frozen=True, kw_only=True)
 class Choice:
-    """What a threshold does. `flagged` is a share of the rows, and `lift` is precision over the
-    positive class's share of them all.
+    """What a threshold does. `lift` is precision over the positive class's share of all rows.
+
+    `flagged` is a share of the rows, whatever their weights. The other figures are weighted.
     """
 
     threshold: float
@@ -70,20 +71,21 @@ class Cuts:
         ranking = Ranking(results.targets == at, results.outputs[:, at])
         self._hits, false = ranking.counts(results.row_weights)
         self._flagged, self._scores = self._hits + false, ranking.thresholds
+        self._shares = np.add(*ranking.counts(np.ones(len(results)))) / len(results)
         self._n_positives = int(np.sum(results.targets == at))
         self._labelled = bool((results.targets >= 0).all())
         # Halfway to the next row, so that no row's decision hangs on rounding.
         self._thresholds: Floats = (self._scores.astype(float) + np.append(self._scores[1:], 0)) / 2
 
     def for_top(self, top: float) -> float:
-        return float(self._thresholds[np.abs(self._flagged / self._flagged[-1] - top).argmin()])
+        return float(self._thresholds[np.abs(self._shares - top).argmin()])
 
     def for_recall(self, recall: float) -> float:
         if not self._hits[-1]:
             raise DataError(
-                "--recall needs rows labelled with the positive class. These hold none."
+                f"{option('recall')} needs rows labelled with the positive class. These hold none."
             )
-        return float(self._thresholds[np.argmax(self._hits >= recall * self._hits[-1] - 1e-9)])
+        return float(self._thresholds[np.argmax(self._hits / self._hits[-1] >= recall - 1e-12)])
 
     def at(self, threshold: float) -> Choice:
         n_cuts = np.count_nonzero(self._scores >= threshold)
@@ -92,7 +94,7 @@ class Cuts:
         base_rate = self._hits[-1] / self._flagged[-1]
         return Choice(
             threshold=threshold,
-            flagged=float(flagged / self._flagged[-1]),
+            flagged=float(self._shares[n_cuts - 1]) if n_cuts else 0.0,
             precision=precision,
             recall=share(hits, self._hits[-1]),
             lift=None if precision is None else share(precision, base_rate),
@@ -115,10 +117,11 @@ class Cuts:
 
 def checked_rule(target: Classification, rule: Rule) -> Rule:
     """The request with plain values and the model's own spelling of each class, or an error."""
-    shares = {"--top": rule.top, "--recall": rule.recall}
+    shares = {option("top"): rule.top, option("recall"): rule.recall}
     given = [v for v in (rule.threshold, rule.top, rule.recall, rule.costs) if v is not None]
     if len(given) > 1:
-        raise UsageError("Give one rule: --threshold, --top, --recall or --cost.")
+        kinds = ", ".join(map(option, ("threshold", "top", "recall")))
+        raise UsageError(f"Give one rule: {kinds} or {option('costs')}.")
     for flag, value in shares.items():
         if value is not None:
             target.require_two_classes(flag)
@@ -131,8 +134,8 @@ def checked_rule(target: Classification, rule: Rule) -> Rule:
         threshold=None
         if rule.threshold is None
         else target.with_threshold(rule.threshold).threshold,
-        top=None if rule.top is None else real_number("--top", rule.top),
-        recall=None if rule.recall is None else real_number("--recall", rule.recall),
+        top=None if rule.top is None else real_number(option("top"), rule.top),
+        recall=None if rule.recall is None else real_number(option("recall"), rule.recall),
         costs=None if rule.costs is None else target.with_costs(rule.costs).costs,
     )
 
@@ -149,7 +152,8 @@ def apply_rule(model: Model, rule: Rule, results: Results | None) -> Model:
     elif results is None:
         raise DataError(
             f"{quoted(model.name)} has no validation rows to set this rule on, and test rows never "
-            "are used for that. Give other rows with --data FILE."
+            "are used for that.",
+            hint=f"Give other rows with {option('data', metavar='FILE')}.",
         )
     elif rule.top is not None:
         target = target.with_threshold(Cuts(target, results).for_top(rule.top))

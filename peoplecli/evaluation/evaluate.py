@@ -1,21 +1,27 @@
-"""From gathered results to an `Evaluation`, with a word on copies that flatter it."""
+"""From gathered results to an `Evaluation`."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from peoplecli.display import worse_sentence
+from peoplecli.errors import ModelError
+from peoplecli.evaluation.checks import check_copies as check_copies
+from peoplecli.evaluation.checks import check_metrics
+from peoplecli.evaluation.deciles import Decile, deciles
 from peoplecli.evaluation.decisions import Choice, Cuts
 from peoplecli.evaluation.groups import Gap, GroupMetrics, largest_gaps, measure_groups
-from peoplecli.evaluation.metrics import Metrics, count_repeats, measure
+from peoplecli.evaluation.intervals import FEWEST_UNITS, Estimate, count_units, units_of
+from peoplecli.evaluation.metrics import Metrics, measure, row_losses
+from peoplecli.evaluation.segments import Segment, worst_segments
 from peoplecli.evaluation.sources import Evidence
-from peoplecli.events import Note, Progress
-from peoplecli.messages import amount, counted, percent
+from peoplecli.events import Progress
+from peoplecli.messages import counted, option, quoted
+from peoplecli.model.model import Results
 from peoplecli.schema.schema import Schema
-from peoplecli.tasks import Classification, Target
-
-_FEWEST_OTHERS = 30
-# Copies flatter a model if its loss on the other rows is so many times its loss on all.
-_FLATTERED = 1.1
+from peoplecli.tasks import Classification, Regression, Target
+from peoplecli.tasks.metrics import Figures
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +32,12 @@ class Evaluation(Metrics):
         threshold: Of two classes, the probability from which the positive one was predicted.
         rule: The decision rule that the figures follow, as a sentence.
         weight: The column by which rows were weighted, if any.
+        interval_note: Why intervals are left out, if they are.
         lift: Of two classes, what flagging the highest-scoring rows would find.
+        deciles: For a regression, actual against predicted, by rising prediction.
+        segments: Where the model does worst. None if the rows' features were not at hand.
+        at_training: On new rows, each metric's value on the model's own test rows.
+        worse: Whether the loss is higher than it was there, by more than chance.
         unrepeated: Where copies of training rows flatter the model, its metrics on the others.
         by: The column that `groups` and `gaps` are by, if one was asked for.
         warnings: Anything that bears on the figures.
@@ -36,65 +47,89 @@ class Evaluation(Metrics):
     threshold: float | None
     rule: str | None = None
     weight: str | None = None
+    interval_note: str | None = None
     lift: list[Choice] | None = None
+    deciles: list[Decile] | None = None
+    segments: list[Segment] | None = None
+    at_training: Figures | None = None
+    worse: bool | None = None
     unrepeated: Metrics | None = None
     by: str | None = None
     groups: list[GroupMetrics] | None = None
     gaps: list[Gap] | None = None
     warnings: list[str] = field(default_factory=list)
 
+    def raise_if_worse(self) -> None:
+        """Raise `ModelError` if the loss is `worse`, or if there is nothing to compare it with."""
+        if self.worse is None:
+            raise ModelError(
+                f"{option('fail_if_worse', True)} needs the results on held-out rows, and "
+                f"{quoted(self.name)} keeps none.",
+                hint=f"Use a model that was trained with {option('holdout', 0.2)}, not its export.",
+            )
+        if self.worse:
+            raise ModelError(worse_sentence(self), hint="Consider retraining it on newer rows.")
+
 
 def evaluate_evidence(
     name: str, schema: Schema, target: Target, evidence: Evidence, progress: Progress
 ) -> Evaluation:
-    """`target` is the schema's, under the rule to follow. The first grouping, if any, is used."""
+    """The evaluation under `target`, which carries the rule to follow, by the first grouping."""
     results, by = evidence.results, next(iter(evidence.groupings), None)
+    examples, held_out = evidence.examples, evidence.held_out
     target = target.with_prior(evidence.prior or target.prior)
     metrics = measure(name, target, results)
+    unrepeated = check_copies(name, target, evidence, progress)
+    check_metrics(target, metrics, evidence, progress)
     groups = None if by is None else measure_groups(name, target, results, evidence.groupings[by])
     binary = target if isinstance(target, Classification) and target.positive is not None else None
-    return Evaluation(
+    evaluation = Evaluation(
         **vars(metrics),
         source=evidence.source,
         threshold=binary.threshold if binary else None,
         rule=target.describe_rule(),
         weight=None if results.weights is None else schema.weight,
+        interval_note=_interval_note(results),
         lift=Cuts(binary, results).choices() if binary else None,
-        unrepeated=check_copies(name, target, evidence, progress),
+        deciles=deciles(target, results) if isinstance(target, Regression) else None,
+        segments=None if examples is None else worst_segments(schema, examples.rows, results),
+        unrepeated=unrepeated,
         by=by,
         groups=groups,
         gaps=largest_gaps(groups) if groups else None,
     )
+    if held_out is None:
+        return evaluation
+    before = target.figures(held_out.targets, held_out.outputs)(held_out.row_weights)
+    return replace(evaluation, at_training=before, worse=is_worse(target, results, held_out))
 
 
-def check_copies(
-    name: str, target: Target, evidence: Evidence, progress: Progress
-) -> Metrics | None:
-    """Says if rows repeat training rows beyond chance. If that flatters, measures the others."""
-    results, count = evidence.results, count_repeats(evidence.results)
-    if evidence.split == "train" or results.repeated is None or not count:
+def is_worse(target: Target, now: Results, before: Results) -> bool:
+    """A one-sided Welch test at 2.5% of the mean losses, on the log scale for their skew."""
+    if min(np.count_nonzero(each.row_weights) for each in (now, before)) < 2:
+        return False
+    later, earlier = _mean_loss(target, now), _mean_loss(target, before)
+    if later.mean > 0 and earlier.mean > 0:
+        later, earlier = (
+            Estimate(math.log(each.mean), each.error / each.mean, each.freedom)
+            for each in (later, earlier)
+        )
+    return (later - earlier).is_above_zero()
+
+
+def _mean_loss(target: Target, results: Results) -> Estimate:
+    # One group alone shows nothing of how groups vary, which leaves only its rows to go by.
+    units = units_of(results) if count_units(results) > 1 else np.arange(len(results))
+    return Estimate.of(row_losses(target, results), results.row_weights, units)
+
+
+def _interval_note(results: Results) -> str | None:
+    if (n_units := count_units(results)) >= FEWEST_UNITS:
         return None
-    if (share := count / len(results)) <= 2 * evidence.by_chance + 0.01:
-        return None
-    about = "About " if np.isnan(results.repeated).any() else ""
-    text = f"{about}{count:,} of the {len(results):,} {evidence.source} ({percent(share)}) "
-    text += f"are copies of rows that {name} was trained on"
-    advice = f" {evidence.remedy}".rstrip()
-    rest = results[np.flatnonzero((results.repeated == 0) & (results.row_weights > 0))]
-    if len(rest) < _FEWEST_OTHERS and share > 0.5:
-        text += ", so the figures may flatter it, and too few other rows remain to tell."
-        progress(Note(text + advice, warning=True))
-        return None
-    metric = target.main_metric
-    overall = target.figures(results.targets, results.outputs)(results.row_weights)[metric] or 0
-    others = measure(name, target, rest) if len(rest) else None
-    if others and getattr(others, metric) > _FLATTERED * overall:
-        figures = f"{metric.replace('_', ' ')} is {amount(getattr(others, metric), 3)}"
-        figures += f", not {amount(overall, 3)}"
-        figures += f", and accuracy {percent(others.accuracy)}" if target.classes else ""
-        text += f", which flatters it. On {counted(len(rest), 'other row')}, {figures}."
-        progress(Note(text + advice, warning=True))
-        return others
-    if not evidence.split:
-        progress(Note(f"{text}.", warning=share >= 0.2))
-    return None
+    if results.groups is None and results.series is None:
+        return f"Most intervals are left out, because they need at least {FEWEST_UNITS} rows."
+    one, several = ("series", "series") if results.groups is None else ("group", "groups")
+    return (
+        f"There are no intervals: these rows come from only {counted(n_units, one, several)}. Rows "
+        f"of one {one} are not independent, so an interval needs at least {FEWEST_UNITS} {several}."
+    )

@@ -1,20 +1,37 @@
-"""A model's figures on some rows, each with its interval and its baseline."""
+"""A model's metrics on some rows, each with its interval and its baseline."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.config import TaskName
-from peoplecli.evaluation.intervals import Interval, bootstrap, proportion
+from peoplecli.evaluation import baselines as naive
+from peoplecli.evaluation.intervals import (
+    FEWEST_UNITS,
+    MANY,
+    Estimate,
+    Interval,
+    auc_score_interval,
+    count_units,
+    hull,
+    loss_interval,
+    proportion,
+    resampled,
+    units_of,
+    wilson,
+)
 from peoplecli.model.model import Results
 from peoplecli.tasks import Classification, Regression, Target
+from peoplecli.tasks.conformal import effective_rows
 from peoplecli.tasks.metrics import Figures, Ranking, class_figures, confusion_matrix, log_losses
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClassMetrics:
+    """One class against all the others."""
+
     label: str
     rows: int
     precision: float | None
@@ -28,8 +45,11 @@ class ClassMetrics:
 
 @dataclass(frozen=True, kw_only=True)
 class Metrics:
-    """A metric that belongs to the other task, or that these rows leave undefined, is None.
+    """A model's metrics on some rows. One of the other task, or left undefined, is None.
 
+    `main_metric` names the one that the model is judged by. `loss_value` is the mean of the
+    objective `loss`, and `share_below` the share of targets at or below a predicted `quantile`.
+    Under an `exposure`, `baseline_prediction` is a rate.
     Precision, recall, F1 and the two areas are the positive class's, or macro averages.
     `confusion` has true classes as rows. `bias` is the mean of prediction minus truth.
     `intervals` and `baselines` are keyed by metric; docs/evaluating.md says how they are made.
@@ -39,6 +59,7 @@ class Metrics:
     name: str
     task: TaskName
     rows: int
+    main_metric: str
     repeated_rows: int | None = None
     intervals: dict[str, Interval] = field(default_factory=dict)
     baselines: Figures = field(default_factory=dict)
@@ -64,28 +85,45 @@ class Metrics:
     rmse: float | None = None
     r2: float | None = None
     bias: float | None = None
-    loss_value: float | None = None
-    share_below: float | None = None
     baseline_prediction: float | None = None
     baseline_mae: float | None = None
     baseline_rmse: float | None = None
+    loss: str | None = None
+    loss_title: str | None = None
+    loss_value: float | None = None
+    baseline_loss_value: float | None = None
+    quantile: float | None = None
+    share_below: float | None = None
+    exposure: bool = False
 
 
 def measure(name: str, target: Target, results: Results, resamples: int = 1_000) -> Metrics:
+    """The metrics, with their intervals unless `resamples` is 0 or the units are too few."""
     figures = target.figures(results.targets, results.outputs)
-    fields: dict[str, Any] = {"intervals": bootstrap(figures, results, resamples)}
+    values, intervals = figures(results.row_weights), {}
+    if resamples and count_units(results) >= FEWEST_UNITS:
+        intervals = resampled(figures, results, resamples)
+    # Wilson's interval holds for a share of however few rows, but only of independent ones.
+    with_shares = bool(intervals) or (results.groups is None and results.series is None)
     if isinstance(target, Classification):
-        fields |= _of_classes(target, results, fields["intervals"])
+        fields = _of_classes(target, results, intervals, with_shares)
     else:
-        fields |= _of_numbers(target, results)
+        fields = _of_numbers(target, results, intervals, with_shares)
     return Metrics(
         name=name,
         task=target.task,
         rows=len(results),
+        main_metric=target.main_metric,
         repeated_rows=count_repeats(results),
-        **figures(results.row_weights),  # type: ignore[arg-type]
+        **values,  # type: ignore[arg-type]
         **fields,
     )
+
+
+def row_losses(target: Target, results: Results) -> Floats:
+    """Each row's log loss, or its loss under a regression's objective."""
+    figures = target.row_figures(results.targets, results.outputs)
+    return figures["log_loss" if target.classes else "loss_value"]
 
 
 def count_repeats(results: Results) -> int | None:
@@ -94,54 +132,94 @@ def count_repeats(results: Results) -> int | None:
     return round(float(np.nanmean(results.repeated, dtype=np.float64)) * len(results))
 
 
-def _of_numbers(target: Regression, results: Results) -> dict[str, Any]:
-    constant = np.full_like(results.outputs, target.mean)
-    baselines = target.figures(results.targets, constant)(results.row_weights)
+def _of_numbers(
+    target: Regression, results: Results, intervals: dict[str, Interval], with_shares: bool
+) -> dict[str, Any]:
+    weights, guess = results.row_weights, target.prior[-1]
+    constant = np.full(results.outputs.shape, guess)
+    if results.exposures is not None:
+        constant *= results.exposures[:, None]
+    baselines = target.figures(results.targets, constant)(weights)
+    for name, forecast in naive.of(results).items():
+        baselines[name] = float(np.abs(results.targets - forecast) @ (weights / weights.sum()))
+    if target.quantile is not None and with_shares:
+        below = proportion(results.targets <= results.outputs[:, 0], slice(None), weights)[1]
+        intervals = intervals | {"share_below": hull(below, intervals.get("share_below"))}
     return {
+        "intervals": intervals,
         "baselines": baselines,
-        "baseline_prediction": target.mean,
+        "baseline_prediction": guess,
         "baseline_mae": baselines["mae"],
         "baseline_rmse": baselines["rmse"],
+        "baseline_loss_value": baselines["loss_value"],
+        "loss": target.loss,
+        "loss_title": target.objective.title,
+        "quantile": target.quantile,
+        "exposure": results.exposures is not None,
     }
 
 
 def _of_classes(
-    target: Classification, results: Results, resampled: dict[str, Interval]
+    target: Classification, results: Results, intervals: dict[str, Interval], with_shares: bool
 ) -> dict[str, Any]:
-    labels, weights, predicted = (
-        results.targets,
-        results.row_weights,
-        target.decide(results.outputs),
-    )
-    confusion = confusion_matrix(labels, predicted, len(target.classes), results.weights)
-    per_class = [_of_class(target, at, results, predicted) for at in range(len(target.classes))]
-    # A bootstrap of "none of 88" says 0 to 0, so shares take Wilson's interval.
-    correct = labels == predicted
-    shares = {"accuracy": proportion(correct, slice(None), weights)[1]}
-    if (at := target.positive_index) is not None:
-        jaccard = proportion(correct, (labels == at) | (predicted == at), weights)[1]
-        shares["precision"] = per_class[at].precision_interval
-        shares["recall"] = per_class[at].recall_interval
-        shares["f1"] = jaccard and (_f1(jaccard[0]), _f1(jaccard[1]))
-    intervals = dict(resampled)
-    for metric, around in shares.items():
-        # Wilson's takes rows to be independent. Where they come in groups, the wider holds.
-        other = resampled.get(metric) if results.groups is not None else None
-        if around:
-            intervals[metric] = (min(*around, *(other or around)), max(*around, *(other or around)))
+    predicted, n_classes = target.decide(results.outputs), len(target.classes)
+    confusion = confusion_matrix(results.targets, predicted, n_classes, results.weights)
+    per_class = [_of_class(target, at, results, predicted) for at in range(n_classes)]
+    if with_shares:
+        intervals = intervals | _share_intervals(target, results, per_class, intervals)
+    else:
+        per_class = [replace(c, precision_interval=None, recall_interval=None) for c in per_class]
+    if (at := target.positive_index) is not None and "log_loss" in intervals:
+        intervals = intervals | _rare_class_intervals(at, results, per_class[at], intervals)
     baselines = _baselines(target, results, confusion)
     return {
         "intervals": intervals,
         "baselines": baselines,
         "classes": list(target.classes),
         "positive": target.positive,
-        "accuracy_interval": intervals["accuracy"],
+        "accuracy_interval": intervals.get("accuracy"),
         "confusion": confusion.tolist(),
         "per_class": per_class,
         "baseline_class": target.classes[int(confusion.sum(axis=1).argmax())],
         "baseline_accuracy": baselines["accuracy"],
         "baseline_log_loss": baselines["log_loss"],
     }
+
+
+def _share_intervals(
+    target: Classification,
+    results: Results,
+    per_class: list[ClassMetrics],
+    intervals: dict[str, Interval],
+) -> dict[str, Interval]:
+    """Wilson's intervals, because a bootstrap of "none of 88" says 0 to 0."""
+    labels, weights = results.targets, results.row_weights
+    correct = labels == (predicted := target.decide(results.outputs))
+    shares = {"accuracy": proportion(correct, slice(None), weights)[1]}
+    if (at := target.positive_index) is not None:
+        jaccard = proportion(correct, (labels == at) | (predicted == at), weights)[1]
+        shares["precision"] = per_class[at].precision_interval
+        shares["recall"] = per_class[at].recall_interval
+        shares["f1"] = jaccard and (_f1(jaccard[0]), _f1(jaccard[1]))
+    # Wilson's takes rows to be independent. Where they come in groups, the wider holds.
+    others = {} if results.groups is None else intervals
+    return {name: hull(around, others.get(name)) for name, around in shares.items() if around}
+
+
+def _rare_class_intervals(
+    positive: int, results: Results, own: ClassMetrics, intervals: dict[str, Interval]
+) -> dict[str, Interval]:
+    """Wider intervals where a class has few rows, as resamples can only repeat those few."""
+    weights, is_positive = results.row_weights, results.targets == positive
+    positives, negatives = (effective_rows(weights[rows]) for rows in (is_positive, ~is_positive))
+    if (fewest := min(positives, negatives)) >= MANY:
+        return {}
+    loss = Estimate.of(log_losses(results.targets, results.outputs), weights, units_of(results))
+    wider = {"log_loss": loss_interval(loss.mean, loss.error / (loss.mean or 1), fewest)}
+    if own.roc_auc is not None and own.average_precision is not None:
+        wider["roc_auc"] = auc_score_interval(own.roc_auc, positives, negatives)
+        wider["average_precision"] = wilson(own.average_precision * positives, positives)
+    return {name: hull(around, intervals.get(name)) for name, around in wider.items()}
 
 
 def _of_class(
@@ -169,13 +247,13 @@ def _baselines(target: Classification, results: Results, confusion: Floats) -> F
     """What can be had without looking at a row."""
     true, predicted = (confusion.sum(axis) / confusion.sum() for axis in (1, 0))
     at = target.positive_index
-    prior = np.broadcast_to(np.array(target.shares or true), results.outputs.shape)
+    prior = np.broadcast_to(np.array(target.shares or true), confusion.shape)
     baselines: Figures = {
         "accuracy": float(true.max()),
         **class_figures(true * predicted, true, predicted, at),
         "roc_auc": 0.5,
         "average_precision": float(true[true > 0].mean() if at is None else true[at]),
-        "log_loss": float(np.average(log_losses(results.targets, prior), weights=results.weights)),
+        "log_loss": float(true @ log_losses(np.arange(len(true)), prior)),
     }
     if at is not None:
         baselines["precision"] = float(true[at])

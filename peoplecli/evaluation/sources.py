@@ -1,41 +1,53 @@
 """Gathers a model's results on its own training or test rows, or on new rows."""
 
+import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Flags, Integers
-from peoplecli.config import SplitName
+from peoplecli.config import OnError, SplitName
 from peoplecli.errors import DataError, UsageError
+from peoplecli.evaluation import baselines
 from peoplecli.evaluation.groups import MOST_VALUES, Groups, groups_of
 from peoplecli.events import Note, Progress
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import quoted
+from peoplecli.messages import option, quoted
+from peoplecli.model.card import Card, is_refitted
 from peoplecli.model.model import Model, Results
-from peoplecli.model.origin import DataFile, Origin, are_same, label_of
+from peoplecli.model.origin import DataFile, are_same, label_of
 from peoplecli.model.sketch import find_repeats
 from peoplecli.schema import inference
 from peoplecli.schema.columns import DateColumn
+from peoplecli.schema.drift import Tally
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import IDENTIFIER, Schema
 from peoplecli.tables.cells import blanked
+from peoplecli.tables.faults import Places
 from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
-from peoplecli.tables.table import Table
+from peoplecli.tables.table import Block
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Results, with words for their `source`. `examples` are the rows, if those were read.
+    """A model's results on some rows, with what is known of those rows.
 
-    `split` is None for rows that are not the model's own. `by_chance` is the share of the rows
-    that would equal a training row by chance alone, and `remedy` is what to do about more.
-    `prior` replaces the target's own for baselines, where a refit has moved that.
+    Attributes:
+        source: Words for the rows.
+        split: None for rows that are not the model's own.
+        by_chance: The share of the rows that would equal a training row by chance alone.
+        examples: The rows, if they were read.
+        groupings: The groups in each column that was asked for.
+        remedy: What to do about copies of training rows.
+        prior: Replaces the target's own for baselines, where a refit has moved that.
+        held_out: For new rows, the model's results on its own test rows.
+        typed: If asked for, each row's place, and its features and target as they were typed.
+        seconds: For new rows, the time that scoring them took.
     """
 
     results: Results
@@ -46,12 +58,55 @@ class Evidence:
     groupings: dict[str, Groups] = field(default_factory=dict)
     remedy: str = ""
     prior: list[float] | None = None
+    held_out: Results | None = None
+    typed: "TypedRows | None" = None
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class TypedRows:
+    """Each row's `line`, after its `file` if there are several, and its cells by column."""
+
+    places: dict[str, pl.Series]
+    cells: dict[str, pl.Series]
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    """Labelled rows, with a block of the cells of the columns in `positions`."""
+
+    places: Places
+    schema: Schema
+    examples: Examples
+    block: Block
+    positions: dict[str, int]
+    tally: Tally
+
+    def take(self, rows: Integers) -> "_Labelled":
+        cells = {at: own.gather(rows) for at, own in self.block.cells.items()}
+        block = Block(cells, self.block.lines[rows])
+        return replace(self, examples=self.examples[rows], block=block)
+
+    def groupings(self, by: Sequence[str], options: ReadOptions) -> dict[str, Groups]:
+        cells, lines = self.block.cells, self.block.lines
+        return {
+            name: _groups(self.schema, name, cells[self.positions[name]], lines, options)
+            for name in by
+        }
+
+    def typed(self) -> TypedRows:
+        located = [self.places.locate(line) for line in self.block.lines.tolist()]
+        files = pl.Series([part.name for part, _ in located])
+        places = {"file": files} if files.n_unique() > 1 else {}
+        places["line"] = pl.Series([line for _, line in located])
+        cells = {name: self.block.cells[self.positions[name]] for name in _names(self.schema)}
+        return TypedRows(places, cells)
 
 
 def own_evidence(model: Model, results: Results, source: str, split: SplitName) -> Evidence:
     identifiers = [c.name for c in model.card.schema.left_out if c.reason == IDENTIFIER]
-    ignored = "".join(f" --ignore {quoted(name)}" for name in identifiers[:3])
-    remedy = f"Retrain with --unique{ignored} to drop the copies."
+    options = [option("unique", True), *(option("ignore", name) for name in identifiers[:3])]
+    remedy = f"Retrain with {' '.join(options)} to drop the copies."
     if model.origin and model.origin.test:
         remedy = "Take them out of the training file."
     prior = model.run.tested_prior if split == "test" else None
@@ -65,11 +120,15 @@ def gather_evidence(
     *,
     by: Sequence[str] = (),
     with_rows: bool = False,
+    with_cells: bool = False,
     options: ReadOptions,
     progress: Progress,
 ) -> Evidence:
-    """Every row of `data`; or a `split` of the model's own rows, which `data` may then locate."""
-    model = predictor.model
+    """Evidence on every row of `data`; or on a `split` of the model's own, which `data` may locate.
+
+    Stored test results are read back `with_rows` where the file allows, and `with_cells` or fail.
+    """
+    model, extras = predictor.model, [*by, *(_names(predictor.schema) if with_cells else ())]
     origin = model.origin if model else None
     is_own = bool(data and origin and are_same(data, origin.data))
     if data and not (is_own and split and origin and (split == "train" or not origin.test)):
@@ -77,14 +136,48 @@ def gather_evidence(
             text = f"{label_of(data)} holds the model's training rows, so these figures flatter it."
             progress(Note(text, warning=True))
         if split:
-            progress(
-                Note("These are not the model's own files, so --split picks none of the rows out.")
-            )
-        return _new_rows(predictor, data, by, options, progress)
-    if model is None or origin is None:
-        raise UsageError("Only a saved model has rows of its own. Give some with --data FILE.")
-    return _own_rows(
-        predictor, model, origin, data, split or "test", by, with_rows, options, progress
+            text = f"These are not the model's own files, so {option('split')} picks no rows out."
+            progress(Note(text))
+        read = _read(predictor.card, data, options, extras, progress)
+        evidence = _new_evidence(predictor, read, f"rows of {label_of(data)}", progress)
+    elif model is None or origin is None:
+        hint = f"Give some with {option('data', metavar='FILE')}."
+        raise UsageError("Only a saved model has rows of its own.", hint=hint)
+    else:
+        split = split or "test"
+        files, source = _own_files(model, split), _own_source(model, split)
+        stored = model.results("test") if split == "test" else None
+        if origin.options.overlaid(options) != origin.options and not by:
+            progress(Note("The model's own rows are read as in training, whatever is given now."))
+        options, can_read = origin.options.overlaid(options), all(file.digest for file in files)
+        if stored and not extras and not (with_rows and can_read):
+            if can_read and not data:
+                find_files(model, files)  # Figures for a file that has changed would mislead.
+            return own_evidence(model, stored, source, split)
+        read = _read_own(model, data, split, extras, progress)
+        repeated = np.ones(len(read.examples)) if split == "train" else None
+        results = stored or replace(results_of(predictor, read.examples), repeated=repeated)
+        evidence = own_evidence(model, results, source, split)
+    groupings, typed = read.groupings(by, options), read.typed() if with_cells else None
+    return replace(evidence, examples=read.examples, groupings=groupings, typed=typed)
+
+
+def own_examples(model: Model, split: SplitName, progress: Progress) -> Examples:
+    """A split of a saved model's own rows, read again from its files."""
+    return _read_own(model, (), split, (), progress).examples
+
+
+def results_of(predictor: Predictor, examples: Examples) -> Results:
+    schema, rows = predictor.schema, examples.rows
+    return Results(
+        examples.targets,
+        predictor.outputs(rows),
+        examples.weights,
+        examples.groups,
+        exposures=schema.exposures(rows),
+        times=schema.times(rows),
+        series=schema.series_keys(rows),
+        **(baselines.forecasts(predictor.model, rows) if predictor.model else {}),
     )
 
 
@@ -96,102 +189,101 @@ def split_mask(model: Model, split: SplitName) -> Flags:
     )
     if split == "test":
         return held.astype(bool)
-    return ~(copies if model.config.refit else held | copies).astype(bool)
+    return ~(copies if is_refitted(model.config) else held | copies).astype(bool)
 
 
 def check_row_count(model: Model, found: int, expected: int) -> None:
     if found != expected:
         raise DataError(
             f"The file of {quoted(model.name)} now reads as {found:,} rows, where training had "
-            f"{expected:,}, so its splits cannot be told apart. Retrain, or give --data FILE."
+            f"{expected:,}, so its splits cannot be told apart.",
+            hint=f"Retrain, or give {option('data', metavar='FILE')}.",
         )
 
 
-def _own_rows(
-    predictor: Predictor,
-    model: Model,
-    origin: Origin,
-    data: Sequence[Source],
-    split: SplitName,
-    by: Sequence[str],
-    with_rows: bool,
-    options: ReadOptions,
-    progress: Progress,
-) -> Evidence:
-    if split == "test" and not model.run.test_rows:
-        raise DataError(
-            f"{quoted(model.name)} was trained on every row, so it has no held-out test rows. "
-            "Give new rows with --data FILE, use --split train, or retrain with --holdout 0.2."
-        )
-    separate = split == "test" and bool(origin.test)
-    files = origin.test if separate else origin.data
-    kind = "training" if split == "train" else "test" if separate else "held-out"
-    stored = model.results("test") if split == "test" else None
-    source = f"{kind} rows of {label_of(files)}"
-    source += ", before the refit" * (split == "test" and model.config.refit and not separate)
-    if origin.options.overlaid(options) != origin.options and not by:
-        progress(Note("The model's own rows are read as in training, whatever is given now."))
-    if stored and not by and any(file.digest is None for file in files):
-        return own_evidence(model, stored, source, split)
-    data = data or _find(model, files)
-    if stored and not by and not with_rows:
-        return own_evidence(model, stored, source, split)
-
-    with model.card.open(data, origin.options, [model.target]) as table:
-        reader = RowReader(table, model.card.schema, by, labelled=True)
-        examples, block, _ = reader.read_examples(progress)
-    check_row_count(model, len(examples), model.run.test_rows if separate else model.run.rows)
-    rows = np.arange(len(examples)) if separate else np.flatnonzero(split_mask(model, split))
-    examples, options = examples[rows], origin.options.overlaid(options)
-    groupings = {
-        name: _groups(
-            table, reader.schema, name, block.cells[at].gather(rows), block.lines[rows], options
-        )
-        for name, at in zip(by, reader.extras, strict=True)
-    }
-    repeated = np.ones(len(examples)) if split == "train" else None
-    results = stored or replace(_results(predictor, examples), repeated=repeated)
-    return replace(
-        own_evidence(model, results, source, split), examples=examples, groupings=groupings
-    )
-
-
-def _find(model: Model, files: Sequence[DataFile]) -> list[Source]:
+def find_files(model: Model, files: Sequence[DataFile]) -> list[Source]:
     assert model.path is not None
     return [file.find(model.path.parent) for file in files]
 
 
-def _new_rows(
-    predictor: Predictor,
+def _own_files(model: Model, split: SplitName) -> list[DataFile]:
+    if model.origin is None:
+        hint = f"Give some with {option('data', metavar='FILE')}."
+        raise DataError(f"{quoted(model.name)} does not say where its rows are.", hint=hint)
+    if split == "test" and not model.run.test_rows:
+        raise DataError(
+            f"{quoted(model.name)} was trained on every row, so it has no held-out test rows.",
+            hint=f"Give new rows with {option('data', metavar='FILE')}, use "
+            f"{option('split', choice='train')}, or retrain with {option('holdout', 0.2)}.",
+        )
+    return (split == "test" and model.origin.test) or model.origin.data
+
+
+def _own_source(model: Model, split: SplitName) -> str:
+    rows = f"rows of {label_of(files := _own_files(model, split))}"
+    if split == "train":
+        return f"training {rows}"
+    if model.origin and files is model.origin.test:
+        return f"test {rows}"
+    if model.config.folds:
+        return f"out-of-fold {rows}"
+    return f"held-out {rows}" + ", before the refit" * is_refitted(model.config)
+
+
+def _read_own(
+    model: Model,
     data: Sequence[Source],
-    by: Sequence[str],
-    options: ReadOptions,
+    split: SplitName,
+    extras: Sequence[str],
     progress: Progress,
+) -> _Labelled:
+    files = _own_files(model, split)
+    assert model.origin is not None
+    separate = files is model.origin.test
+    skipped = () if separate else model.extras.get("skipped", ())
+    data, options = data or find_files(model, files), model.origin.options
+    read = _read(model.card, data, options, extras, progress, model.config.on_error, skipped)
+    check_row_count(model, len(read.examples), model.run.test_rows if separate else model.run.rows)
+    return read if separate else read.take(np.flatnonzero(split_mask(model, split)))
+
+
+def _read(
+    card: Card,
+    data: Sequence[Source],
+    options: ReadOptions,
+    extras: Sequence[str],
+    progress: Progress,
+    on_error: OnError = "stop",
+    without: Sequence[int] | Integers = (),
+) -> _Labelled:
+    with card.open(data, options, [card.schema.target.name]) as table:
+        reader = RowReader(table, card.schema, extras, labelled=True)
+        examples, block, tally = reader.read_examples(progress, on_error=on_error, without=without)
+    positions = dict(zip(extras, reader.extras, strict=True))
+    return _Labelled(table.places, card.schema, examples, block, positions, tally)
+
+
+def _new_evidence(
+    predictor: Predictor, read: _Labelled, source: str, progress: Progress
 ) -> Evidence:
-    schema = predictor.schema
-    with predictor.card.open(data, options, [schema.target.name]) as table:
-        reader = RowReader(table, schema, by, labelled=True)
-        examples, block, tally = reader.read_examples(progress)
-    for note in tally.notes(schema.in_row_order):
+    for note in read.tally.notes(predictor.schema.in_row_order):
         progress(note)
-    results, by_chance = _results(predictor, examples), 0.0
-    if predictor.model and "sketch" in predictor.model.extras:
-        repeated, by_chance = find_repeats(examples, predictor.model.extras["sketch"])
+    model, started = predictor.model, time.perf_counter()
+    results, by_chance = results_of(predictor, read.examples), 0.0
+    seconds = time.perf_counter() - started
+    if model and "sketch" in model.extras:
+        repeated, by_chance = find_repeats(read.examples, model.extras["sketch"])
         results = replace(results, repeated=repeated)
-    groupings = {
-        name: _groups(table, schema, name, block.cells[at], block.lines, options)
-        for name, at in zip(by, reader.extras, strict=True)
-    }
-    return Evidence(results, f"rows of {label_of(data)}", None, by_chance, examples, groupings)
+    held_out = model.results("test") if model else None
+    return Evidence(results, source, None, by_chance, held_out=held_out, seconds=seconds)
 
 
-def _results(predictor: Predictor, examples: Examples) -> Results:
-    outputs = predictor.outputs(examples.rows)
-    return Results(examples.targets, outputs, examples.weights, examples.groups)
+def _names(schema: Schema) -> list[str]:
+    return [*(column.name for column in schema.features), schema.target.name]
 
 
 def _groups(
-    table: Table, schema: Schema, name: str, cells: pl.Series, lines: Integers, options: ReadOptions
+    schema: Schema, name: str, cells: pl.Series, lines: Integers, options: ReadOptions
 ) -> Groups:
     """Types a column as training would, to cut many numbers or dates into ranges."""
     cells = blanked(cells, [*schema.missing, *options.missing])
@@ -204,8 +296,8 @@ def _groups(
         and cells.n_unique() > MOST_VALUES
     ):
         order = options.date_order or (known.date_order if isinstance(known, DateColumn) else None)
-        with suppress(DataError):  # Numbers mixed with words are grouped as they are spelt.
-            column = inference.infer_column(table, name, cells, lines, options.decimal, order)
+        typed = inference.infer_kind(name, cells, lines, options.decimal, order)
+        column = column if typed.bad else typed  # Numbers among words are grouped as spelt.
     if column.unusable == inference.DATES_IN_DOUBT:
         raise DataError(f"{quoted(name)} holds {column.unusable}.")
     return groups_of(column)

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import Self
 
 import msgspec
 import numpy as np
 
-from peoplecli.arrays import Floats
-from peoplecli.config import NetworkName, real_number
+from peoplecli.arrays import Floats, Integers
+from peoplecli.config import Config, NetworkName, real_number
 from peoplecli.errors import ModelError, UsageError
 from peoplecli.events import Note, Progress
-from peoplecli.messages import listed
+from peoplecli.messages import counted, listed, option
 from peoplecli.schema.columns import CategoryColumn, NumberColumn
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.encoded import decode_layout
@@ -21,9 +22,43 @@ from peoplecli.tables.table import Table
 from peoplecli.tables.text import BLOCK_BYTES
 from peoplecli.tasks.conformal import Calibration
 
+# With fewer held-out groups, a coverage of 90% is often several points off.
+_ENOUGH_GROUPS = 30
+
+
+class Holdout(msgspec.Struct, frozen=True):
+    """How the rows that calibrate coverage were held out, where that weakens its guarantee."""
+
+    by_time: bool = False
+    refitted: bool = False
+    groups: int | None = None
+
+    @classmethod
+    def of(cls, config: Config, groups: Integers | None) -> Self:
+        """`groups` are those of the held-out rows."""
+        n_groups = None if groups is None else len(np.unique(groups))
+        return cls(config.split_time is not None, is_refitted(config), n_groups)
+
+    def doubts(self) -> list[str]:
+        """Each reason why new rows may not be covered as often as the held-out ones were."""
+        doubts = []
+        if self.by_time:
+            doubts.append("later rows may differ from the period that it was set on")
+        if self.refitted:
+            doubts.append("it was set before the model learnt from the held-out rows")
+        if self.groups is not None and self.groups < _ENOUGH_GROUPS:
+            groups = counted(self.groups, "held-out group")
+            doubts.append(f"it rests on {groups}, and new groups may be covered far less often")
+        return doubts
+
+
+def is_refitted(config: Config) -> bool:
+    """Whether the saved weights have learnt from the rows that were held out."""
+    return bool(config.refit or config.folds or config.series)
+
 
 class Card(msgspec.Struct, frozen=True, kw_only=True):
-    """Holds no path and no row of data. `fingerprint` covers the rest and the weights.
+    """A model's description, with no path and no row. `fingerprint` covers it and the weights.
 
     `profiles` are the distributions that predictions are expected to have, each taken from
     `profiled_rows` rows. A `preset` also reads the articles' encoded layouts.
@@ -34,6 +69,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     preset: str | None
     training_rows: int
     calibration: Calibration | None = None
+    holdout: Holdout = Holdout()
     profiles: list[NumberColumn] = []
     profiled_rows: int = 0
     fingerprint: str = ""
@@ -60,25 +96,31 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
         """What the target needs to make prediction sets or intervals of this coverage."""
         if coverage is None:
             return None
-        if not 0 < (coverage := real_number("--coverage", coverage)) < 1:
-            raise UsageError(f"--coverage is a share between 0 and 1, such as 0.9, not {coverage}.")
+        if not 0 < (coverage := real_number(name := option("coverage"), coverage)) < 1:
+            raise UsageError(f"{name} is a share between 0 and 1, such as 0.9, not {coverage}.")
         if self.calibration is None:
             raise ModelError(
-                "--coverage needs held-out rows, and this model has none. "
-                "Retrain it with --holdout 0.2 or --test FILE."
+                f"{name} needs held-out rows, and this model has none.",
+                hint=f"Retrain it with {option('holdout', 0.2)} or "
+                f"{option('test', metavar='FILE')}.",
             )
         self.calibration.check(coverage)
         return self.schema.target.cutoffs(self.calibration, coverage)
 
     def warn_of_uncovered(self, cutoffs: Floats | None, progress: Progress) -> None:
-        if cutoffs is not None and np.isinf(cutoffs).any():
+        """Warns, if a coverage was asked for, of whatever keeps it from holding as stated."""
+        if cutoffs is None:
+            return
+        if doubts := self.holdout.doubts():
+            progress(Note(f"The coverage is not guaranteed: {'; '.join(doubts)}.", warning=True))
+        if np.isinf(cutoffs).any():
             pairs = zip(self.schema.target.classes, cutoffs, strict=True)
             rare = listed(label for label, cutoff in pairs if np.isinf(cutoff))
             text = f"Too few held-out rows have the class {rare} for this coverage"
             progress(Note(f"{text}, so it is in every prediction set.", warning=True))
 
     def without_pooled_names(self) -> "Card":
-        """As any file must hold it. Only a card of format 1 still names its pooled values."""
+        """The card as a file must hold it. Only one of format 1 still names its pooled values."""
         features = [
             column.without_pooled_names() if isinstance(column, CategoryColumn) else column
             for column in self.schema.features

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.config import LossName, TaskName, real_number
 from peoplecli.errors import DataError, UsageError
-from peoplecli.messages import listed, quoted, suggestion
+from peoplecli.messages import listed, option, quoted, suggestion, with_hint
 from peoplecli.tables.categories import FIRST_LEVEL, MISSING, UNSEEN, Lookup, as_number
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.table import Fault, Table
@@ -80,9 +80,9 @@ class Classification(
         codes = self._lookup(cells)
         for row in np.flatnonzero(codes == UNSEEN)[:1].tolist():
             label = as_text(cells)[row].strip()
-            cause = f"holds {quoted(label)}, which is not a class of this model. "
-            fault = Fault(int(lines[row]), self.name, cause + suggestion(label, self.classes))
-            raise table.error(fault)
+            cause = f"holds {quoted(label)}, which is not a class of this model."
+            cause = with_hint(cause, suggestion(label, self.classes))
+            raise table.error(Fault(int(lines[row]), self.name, cause))
         return codes - FIRST_LEVEL
 
     def strata(self, targets: Array) -> Integers:
@@ -108,39 +108,39 @@ class Classification(
 
     # The decision rule.
 
-    def find_class(self, option: str, label: object) -> str:
+    def find_class(self, label: object) -> str:
         text = str(label)
         index = self._lookup.code(text) - FIRST_LEVEL
         if text not in self.classes and index < 0:
-            raise DataError(
-                f"{option} {quoted(text)} is not a class. {suggestion(text, self.classes)}"
-            )
+            cause = f"{quoted(text)} is not a class of {quoted(self.name)}."
+            raise DataError(cause, hint=suggestion(text, self.classes))
         return text if text in self.classes else self.classes[index]
 
-    def require_two_classes(self, option: str) -> None:
+    def require_two_classes(self, what: str) -> None:
         if len(self.classes) != 2:
             raise UsageError(
-                f"{option} needs two classes, and {quoted(self.name)} has {len(self.classes)}."
+                f"{what} needs two classes, and {quoted(self.name)} has {len(self.classes)}."
             )
 
     def with_positive(self, label: object | None) -> Self:
         if label is None:
             return self
-        self.require_two_classes("--positive")
-        return replace(self, positive=self.find_class("--positive", label))
+        self.require_two_classes(option("positive"))
+        return replace(self, positive=self.find_class(label))
 
     def with_threshold(self, threshold: float | None) -> Self:
         if threshold is None:
             return self
-        if not 0 <= (threshold := real_number("--threshold", threshold)) <= 1:
-            raise UsageError(f"--threshold is a probability from 0 to 1, not {threshold}.")
-        self.require_two_classes("--threshold")
+        if not 0 <= (threshold := real_number(name := option("threshold"), threshold)) <= 1:
+            raise UsageError(f"{name} is a probability from 0 to 1, not {threshold}.")
+        self.require_two_classes(name)
         return replace(self, threshold=threshold)
 
     def with_costs(self, given: Mapping[Any, float]) -> Self:
-        costs = {self.find_class("--cost", k): real_number("--cost", v) for k, v in given.items()}
+        name = option("costs")
+        costs = {self.find_class(k): real_number(name, v) for k, v in given.items()}
         if len(costs) < len(given) or not all(1e-9 <= cost <= 1e9 for cost in costs.values()):
-            raise UsageError("--cost names each class once, with a number above 0 and up to 1e9.")
+            raise UsageError(f"{name} names each class once, with a number above 0 and up to 1e9.")
         costed = replace(self, costs=costs)
         if (at := self.positive_index) is None:
             return costed
@@ -215,8 +215,9 @@ class Classification(
             return columns
         if piped := [label for label in self.classes if "|" in label]:
             raise UsageError(
-                f'--coverage joins classes with "|", which the class {listed(piped)} holds. '
-                "Rename the class and retrain."
+                f'{option("coverage")} joins classes with "|", which the class {listed(piped)} '
+                "holds.",
+                hint="Rename the class and retrain.",
             )
         inside = pl.DataFrame({str(at): p >= cutoffs[at] for at, p in enumerate(outputs.T)})
         members = [pl.when(pl.nth(at)).then(pl.lit(c)) for at, c in enumerate(self.classes)]

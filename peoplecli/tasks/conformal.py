@@ -9,6 +9,7 @@ import numpy as np
 
 from peoplecli.arrays import Floats
 from peoplecli.errors import ModelError
+from peoplecli.messages import option
 
 _MOST_SCORES = 4_000
 
@@ -43,9 +44,9 @@ class Calibration(msgspec.Struct, frozen=True):
         if self.quantile(coverage) == math.inf:
             share = Fraction(str(coverage))
             raise ModelError(
-                f"--coverage {coverage} needs at least {math.ceil(share / (1 - share)):,} held-out "
-                f"rows, and this model has {self.rows:,}: too few. Ask for less, or retrain with "
-                "more rows held out."
+                f"{option('coverage', coverage)} needs at least {math.ceil(share / (1 - share)):,} "
+                f"held-out rows, and this model has {self.rows:,}: too few.",
+                hint="Ask for less, or retrain with more rows held out.",
             )
 
 

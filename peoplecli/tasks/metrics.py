@@ -25,8 +25,8 @@ class Ranking:
         self.thresholds = scores[self._order][self._ends]
 
     def counts(self, weights: Floats) -> tuple[Floats, Floats]:
-        """The weight of the true and of the false positives at each threshold."""
-        ordered = weights[self._order]
+        """The relative weight of the true and of the false positives at each threshold."""
+        ordered = weights[self._order] / weights.max()
         hits = ordered * self._truth
         return np.cumsum(hits)[self._ends], np.cumsum(ordered - hits)[self._ends]
 
@@ -36,9 +36,9 @@ class Ranking:
         if not hits[-1] or not false[-1]:
             return None, None
         gained, lost = np.diff(hits, prepend=0), np.diff(false, prepend=0)
-        auc = (lost * (hits - gained / 2)).sum() / (hits[-1] * false[-1])
+        auc = (lost / false[-1]) @ ((hits - gained / 2) / hits[-1])
         precision = hits / np.maximum(hits + false, 1e-300)
-        return float(auc), float((gained * precision).sum() / hits[-1])
+        return min(float(auc), 1), min(float((gained / hits[-1]) @ precision), 1)
 
 
 def share(part: float, whole: float) -> float | None:
@@ -88,6 +88,7 @@ def classification_figures(
     losses = log_losses(labels, probabilities)
 
     def figures(weights: Floats) -> Figures:
+        weights = weights / weights.max()
         total = weights.sum()
         hits, true, guessed = (
             np.bincount(classes, own, n_classes).astype(np.float64)
@@ -120,12 +121,14 @@ def regression_figures(
     errors, centred = (predicted - targets) / scale, (targets - mean) / scale
 
     def figures(weights: Floats) -> Figures:
+        shares = weights / weights.sum()
+
         def average(values: Floats) -> float:
-            return float(np.average(values, weights=weights))
+            return float(shares @ values)
 
         squared = average(np.square(errors))
-        constant = np.ptp(centred[weights > 0]) == 0
         variance = average(np.square(centred - average(centred)))
+        constant = not variance or np.ptp(centred[weights > 0]) == 0
         return {
             "mae": scale * average(np.abs(errors)),
             "rmse": scale * math.sqrt(squared),
