@@ -12,7 +12,7 @@ from peoplecli.learning.offsets.series.seasons import Seasons
 _N_ORIGINS = 16
 _N_HALF_LIVES, _SHORTEST_HALF_LIFE = 10, 0.3
 # A half-life's share falls with these powers of its error: in the series itself, and in all.
-_OWN_POWER, _POOLED_POWER = 5, 10
+_OWN_POWER, _POOLED_POWER = 3, 8
 # As a share of the series' mean. A level of 0 would leave the other columns nothing to scale.
 _LEAST_LEVEL = 1e-3
 _MOST_STRETCHES, _SHORTEST_STRETCH = 24, 4
@@ -94,16 +94,17 @@ def _smoothed_levels(history: History, season: Floats, n_periods: int) -> Floats
 
 
 def _errors(history: History, origin: int, horizon: int, levels: Floats, season: Floats) -> Floats:
-    """`[series, half-lives]`: the absolute errors after an origin, the nearest counting most."""
+    """`[series, half-lives]`: the squared errors after an origin, the nearest counting most."""
     ahead = slice(origin, origin + horizon)
     values, season = history.values[:, ahead], season[:, ahead]
     weights = history.weights[:, ahead] / np.sqrt(1 + np.arange(values.shape[1]))
-    errors = [(np.abs(values - own[:, None] * season) * weights).sum(axis=1) for own in levels.T]
+    errors = [(np.square(values - own[:, None] * season) * weights).sum(axis=1) for own in levels.T]
     return np.stack(errors, axis=1)
 
 
 def _shares(errors: Floats) -> Floats:
     """A blend of the half-lives, as picking each series' best would follow its noise."""
-    own, pooled = np.log(errors + TINY), np.log(errors.sum(axis=0) + TINY)
+    own = np.log(errors + TINY)
+    pooled = own.mean(axis=0)
     shares: Floats = softmax(-_OWN_POWER * own - _POOLED_POWER * pooled, axis=1)
     return shares

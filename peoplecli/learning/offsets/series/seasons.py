@@ -4,18 +4,20 @@ A series' own season is shrunk towards the pooled one, and that towards none, by
 would explain. So a short or erratic series borrows its season, and a long one keeps its own.
 """
 
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 from scipy.sparse import csr_array
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.learning.offsets.series.history import TINY, History, divide
 from peoplecli.schema.periods import Cycle
 
-# A season's memory halves after this many cycles, or this many periods if that is longer.
-_HALF_LIFE_CYCLES, _HALF_LIFE_PERIODS = 3, 12
+# A season's memory halves after this many cycles, or this share of the history if that is longer.
+_HALF_LIFE_CYCLES, _HALF_LIFE_SHARE = 3, 0.25
+_PASSES = 4
 _LEAST_INDEX = 0.01
 # The first harmonic of each band. Smooth and jagged parts of a long cycle are shrunk apart.
 _BANDS = (7, 14, 27, 64)
@@ -34,21 +36,40 @@ class Seasons:
 
     @classmethod
     def fit(cls, history: History) -> "Seasons":
-        """Fits twice, as the first moving level is biased wherever it lacks a whole cycle."""
+        """Each pass mends the last one's moving level, and sets aside stretches that fit badly."""
         periods, indices = np.arange(len(history)), dict[Cycle, Floats]()
-        for cycle in 2 * history.cycles:
+        for at, cycle in product(range(_PASSES), history.cycles):
             width = history.period.periods_in(cycle)
-            level = history.moving_level(cls(history, indices).over(periods), width)
+            season = cls(history, indices).over(periods)
+            level = history.moving_level(season, width)
+            trusted = _reweighted(history, level * season, width) if at else history
             others = cls(history, {key: own for key, own in indices.items() if key != cycle})
-            indices[cycle] = _fit_cycle(history, cycle, level * others.over(periods))
+            indices[cycle] = _fit_cycle(trusted, cycle, level * others.over(periods))
         return cls(history, indices)
 
     def over(self, periods: Integers) -> Floats:
         """`[series, periods]`: the product of all cycles."""
-        product = np.ones((len(self.history.values), len(periods)))
+        season = np.ones((len(self.history.values), len(periods)))
         for cycle, indices in self.indices.items():
-            product *= indices[:, self.history.slots(cycle, periods)]
-        return product
+            season *= indices[:, self.history.slots(cycle, periods)]
+        return season
+
+
+def _reweighted(history: History, fitted: Floats, width: int) -> History:
+    """The history with less weight where it strays from the fit, as around a jump in the level.
+
+    Such a jump would otherwise come back in every cycle, as part of the season.
+    """
+    present = (history.weights > 0) * 1.0
+    squares = divide(np.square(history.values - fitted), fitted) * present
+    sums, counts = (
+        uniform_filter1d(each, max(width // 2, 3), mode="constant") for each in (squares, present)
+    )
+    logs = np.log(divide(sums, counts).clip(TINY))
+    counted = present * (logs > np.log(TINY))
+    usual = divide(*(each.sum(axis=1, keepdims=True) for each in (logs * counted, counted)))
+    weights = history.weights * np.exp((usual - logs).clip(max=0))
+    return replace(history, weights=weights)
 
 
 def _fit_cycle(history: History, cycle: Cycle, expected: Floats) -> Floats:
@@ -79,7 +100,9 @@ def _slot_means(
     periods = np.arange(len(history))
     slots = history.slots(cycle, periods)
     by_slot = csr_array((np.ones(len(slots)), (periods, slots)), shape=(len(slots), cycle.length))
-    half_life = max(_HALF_LIFE_CYCLES * history.period.periods_in(cycle), _HALF_LIFE_PERIODS)
+    half_life = max(
+        _HALF_LIFE_CYCLES * history.period.periods_in(cycle), _HALF_LIFE_SHARE * len(history)
+    )
     ages = (history.ends[:, None] - periods).clip(0)
     weights = history.weights * expected * np.exp2(-periods / half_life)[ages]
     departures = divide(history.values, expected, 1.0) - 1
