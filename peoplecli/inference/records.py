@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,13 +12,17 @@ import numpy as np
 import polars as pl
 
 from peoplecli.errors import DataError, RecordError
-from peoplecli.messages import listed, quoted, suggestion
+from peoplecli.events import Note
+from peoplecli.messages import listed, quoted, suggestion, with_hint, worded
 from peoplecli.model.card import Card
 from peoplecli.schema.columns import CategoryColumn, NotPlainError
+from peoplecli.schema.drift import is_late, novelty_note, pairings_note
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
+from peoplecli.tables.categories import UNSEEN
 from peoplecli.tables.names import Header
+from peoplecli.tables.nested import flattened
 from peoplecli.tables.numbers import without_mark
 from peoplecli.tables.options import ReadOptions
 
@@ -36,6 +41,7 @@ def given_values(schema: Schema, records: Sequence[Record]) -> Given:
             raise _error(records, position, None, f"A record {cause}")
     with suppress(KeyError):
         return [[record[column.name] for record in records] for column in schema.in_row_order]
+    records = _flat(schema, records)
     keys_for: dict[tuple[object, ...], list[object]] = {}
     rows = []
     for position, record in enumerate(records):
@@ -63,6 +69,28 @@ def read_records(
     return _read_as_table(card, records, given, options or _PLAIN_OPTIONS)
 
 
+def novelty(schema: Schema, rows: Rows, given: Given) -> tuple[list[Note], dict[int, list[str]]]:
+    """Notes on what the records as a whole hold that training did not, and each one's warnings."""
+    low, high = schema.ranges
+    early = rows.numbers < low
+    novel = np.concatenate([early | (rows.numbers > high), rows.codes == UNSEEN])
+    notes, by_record = [], defaultdict(list)
+    for at in np.flatnonzero(novel.any(axis=1)).tolist() if novel.any() else ():
+        column, found = schema.in_row_order[at], np.flatnonzero(novel[at]).tolist()
+        late = set(np.flatnonzero(is_late(column, rows.columns[at])).tolist())
+        example = str(given[at][found[0]])
+        notes.append(novelty_note(column, len(found), example, len(rows), len(late)))
+        for row in found:
+            note = novelty_note(column, 1, str(given[at][row]), 1, row in late)
+            if note.warning or (at < len(early) and early[at, row]):
+                by_record[row].append(worded(note.text))
+    if schema.known_series and (paired := np.flatnonzero(schema.are_new_pairings(rows)).tolist()):
+        notes.append(pairings_note(schema.categories, len(paired)))
+        for row in paired:
+            by_record[row].append(worded(pairings_note(schema.categories, 1).text))
+    return notes, dict(by_record)
+
+
 def check_spelling(schema: Schema, records: Sequence[Record], given: Given, rows: Rows) -> None:
     """For values that a person typed: a misspelt category is an error, never a guess."""
     for column, values, codes in zip(schema.in_row_order, given, rows.columns, strict=True):
@@ -74,8 +102,11 @@ def check_spelling(schema: Schema, records: Sequence[Record], given: Given, rows
             close = difflib.get_close_matches(
                 value.lower(), [*map(str.lower, column.levels)], 1, 0.8
             )
+            if column.is_series:
+                continue  # A new series is no slip, and gets a warning.
             if not column.pooled or (close and column.pooled_share < 0.01):
-                cause = f"has no category {quoted(value)}. {suggestion(value, column.codes())}"
+                hint = suggestion(value, column.codes())
+                cause = with_hint(f"has no category {quoted(value)}.", hint)
                 raise _error(records, position, column.name, cause)
 
 
@@ -83,12 +114,20 @@ def check_names(schema: Schema, records: Sequence[Record]) -> None:
     """For names that a person typed. The target and the columns left out are no mistake."""
     features = [name for column in schema.features for name in (column.name, *column.aliases)]
     known = Header("The model", [*features, schema.target.name, *(c.name for c in schema.left_out)])
+    records = _flat(schema, records)
     for position, record in enumerate(records):
         for name in map(str, record):
             if not known.has(name):
-                cause = f"The model has no column {quoted(name)}. {suggestion(name, features)}"
+                hint = suggestion(name, features)
+                cause = with_hint(f"The model has no column {quoted(name)}.", hint)
                 raise _error(records, position, None, cause)
         _matching_keys(schema, records, position)
+
+
+def _flat(schema: Schema, records: Sequence[Record]) -> Sequence[Record]:
+    """Records in which `{"home": {"area": 81.5}}` is `home.area`, if the model has such columns."""
+    names = [c.name for c in (*schema.features, *schema.left_out) if "." in c.name]
+    return [flattened(record, names) for record in records] if names else records
 
 
 def _matching_keys(schema: Schema, records: Sequence[Record], position: int) -> list[object]:
@@ -99,15 +138,17 @@ def _matching_keys(schema: Schema, records: Sequence[Record], position: int) -> 
     except DataError as error:
         raise _error(records, position, None, error.message) from None
     if absent := [column.name for column in schema.features if found[column.name] is None]:
-        cause = (
-            f"No value is given for {listed(absent)}. "
-            "Give every column, with an empty value where it is missing."
+        cause = with_hint(
+            f"No value is given for {listed(absent)}.",
+            "Give every column, with an empty value where it is missing.",
         )
         raise RecordError(_placed(records, position, cause), position, absent[0], cause)
     features = Header("The model", list(found))
     for at in set(range(len(keys))) - set(found.values()):
         if features.has(header.names[at]):
-            raise _error(records, position, header.names[at], "is given twice. Give it once.")
+            raise _error(
+                records, position, header.names[at], with_hint("is given twice.", "Give it once.")
+            )
     return [keys[at] for at in found.values() if at is not None]
 
 

@@ -33,6 +33,7 @@ MOST_LEVELS = 10_000
 _FEW_LEVELS = 32
 _DRIFT_BINS = 10
 _SLICES, _ROWS_PER_SLICE = 50, 4
+_DAY, _YEAR = 86_400, 366 * 86_400
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,2}|\.[0-9]{4,20})?")
 _PLAIN_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?Z?)?", re.ASCII)
@@ -43,11 +44,16 @@ class NotPlainError(Exception):
 
 
 class Column(msgspec.Struct, frozen=True, kw_only=True, dict=True, tag_field="kind"):
-    """`shares` is the training rows' distribution over the bins of `histogram`."""
+    """A fitted feature.
+
+    `shares` is the training rows' distribution over the bins of `histogram`, and `usually_strange`
+    the `strange_share` of the held-out rows.
+    """
 
     name: str
     shares: list[float]
     aliases: list[str] = []
+    usually_strange: float = 0.0
 
     # The array of `Rows` that holds it. The export takes numbers as float64, the rest as strings.
     array: ClassVar[Literal["numbers", "codes", "texts"]]
@@ -82,6 +88,14 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, dict=True, tag_field="ki
         """Which values lie beyond what training met."""
         return np.zeros(len(values), dtype=bool)
 
+    def strange_share(self, values: Array) -> float:
+        """The share of these values that are unseen, or far from any that training met."""
+        return float(self.is_novel(values).sum()) / max(len(values), 1)
+
+    def expected_strange(self, training_rows: int) -> float:
+        """The `strange_share` of new rows that are like the training rows."""
+        return self.usually_strange
+
     def drift_bins(self, seen: Floats) -> tuple[Floats, Floats]:
         """A histogram of new rows and the training shares, in the bins that drift is judged on."""
         return seen, np.array(self.shares)
@@ -96,10 +110,11 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, dict=True, tag_field="ki
 
 
 class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
-    """Its bins lie between the `edges`, and the last counts missing values.
+    """A column of numbers. Its bins lie between the `edges`, and the last counts missing values.
 
     `typical` holds the means of equal slices of the sorted training values. `is_time` marks a
     date, or the number that rows were split by: new rows are expected to lie beyond it.
+    Past the `horizon`, they lie so far beyond that their scores get a warning.
     """
 
     low: float
@@ -111,6 +126,7 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
     decimal_point: bool = False
     unit: Unit | None = None
     is_time: bool = False
+    horizon: float | None = None
 
     array: ClassVar[Literal["numbers"]] = "numbers"
 
@@ -168,6 +184,18 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
         outside: Flags = (values < self.low) | (values > self.high)
         return outside
 
+    def strange_share(self, values: Array) -> float:
+        return float(self._is_far_off(values).sum()) / max(len(values), 1)
+
+    def _is_far_off(self, values: Array) -> Flags:
+        span = self.high - self.low
+        ahead = 100 * span if self.is_time else span
+        far: Flags = (values < self.low - span) | (values > self.high + ahead)
+        return far
+
+    def with_horizon(self) -> Self:
+        return replace(self, horizon=self.high + 0.6 * (self.high - self.low))
+
     def drift_bins(self, seen: Floats) -> tuple[Floats, Floats]:
         if not self.is_time:
             return seen, np.array(self.shares)
@@ -202,6 +230,16 @@ class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
             return (_EPOCH + timedelta(seconds=value)).date().isoformat()
         except OverflowError:
             return amount(value)
+
+    def _is_far_off(self, values: Array) -> Flags:
+        # January 1970 is where a zero lands, or a count since 1970 that was read in the wrong unit.
+        at_epoch = (values >= -_DAY) & (values < 31 * _DAY)
+        earliest = self.low - max(self.high - self.low, 10 * _YEAR)
+        far: Flags = at_epoch | (values < earliest) | (values > self.high + 50 * _YEAR)
+        return far
+
+    def with_horizon(self) -> Self:
+        return replace(self, horizon=self.high + min(self.high - self.low, 2 * _YEAR))
 
     def encode_value(self, value: object) -> float:
         if value is None or value == "":
@@ -242,7 +280,7 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
             levels, spellings, rare = list(declared.levels), dict(declared.spellings), []
         else:
             groups = grouped_spellings(values)
-            enough = 2 if len(groups) <= _FEW_LEVELS else 3
+            enough = _rows_to_learn(len(groups))
             common = [group for group in groups[:MOST_LEVELS] if sum(group.values()) >= enough]
             common = groups if is_series else common
             levels = in_order(next(iter(group)) for group in common)
@@ -348,6 +386,13 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
         unseen: Flags = values == UNSEEN
         return unseen
 
+    def expected_strange(self, training_rows: int) -> float:
+        """A level that only just had enough rows would be unseen to a model without one of them."""
+        enough = 1 if self.is_series else _rows_to_learn(len(self.levels) + self.pooled)
+        shares = np.array(self.shares[FIRST_LEVEL:])
+        barely = float(shares[shares * training_rows < enough + 0.5].sum())
+        return max(self.usually_strange, self.pooled_share + barely)
+
     def drift_bins(self, seen: Floats) -> tuple[Floats, Floats]:
         """The ten commonest codes, and the rest together with the rare and the unseen."""
         expected = np.array(self.shares)
@@ -375,6 +420,10 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
 
 class BooleanColumn(CategoryColumn, frozen=True, kw_only=True, tag="boolean"):
     """Yes and no, in any of their usual spellings."""
+
+
+def _rows_to_learn(n_levels: int) -> int:
+    return 2 if n_levels <= _FEW_LEVELS else 3
 
 
 def deciles(values: Floats) -> list[float]:

@@ -136,6 +136,7 @@ def _read_cells(table: Table, config: Config, progress: Progress, *, strict: boo
     safe = isinstance(table, DelimitedTable | FrameTable)
     skipped = table.unreadable.keys() | (ignored & table.header.repeated if safe else ignored)
     positions = {at for at in table.header.distinct() if at not in skipped}
+    positions |= {member for at in positions - roles.keys() for member in table.members.get(at, ())}
     needed = {*roles.keys() - ignored, table.header.find(config.target)}
     positions |= {at for at in needed if at is not None}
     block = table.read_all(sorted(positions), progress, strict=strict)

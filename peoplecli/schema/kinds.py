@@ -87,7 +87,8 @@ class ColumnTyper:
 
     def features(self, at_target: int | None) -> list[RawColumn]:
         """Every column but the target. Each one's text is let go as soon as it is typed."""
-        positions = dict.fromkeys([*self._declared, *self._table.header.distinct()])
+        own = (each for at in self._table.header.distinct() for each in self._opened(at))
+        positions = dict.fromkeys([*self._declared, *own])
         # A frame's index is read only where it is named, and is a feature only where it must be.
         needed = {"exposure", "series", *DIRECTIONS}
         needed |= {"split_time"} if self._config.series else set()
@@ -98,6 +99,14 @@ class ColumnTyper:
             reason = "one of several columns with no name"
             columns = [c if c.name else replace(c, unusable=reason) for c in columns]
         return columns
+
+    def _opened(self, at: int) -> list[int]:
+        """A column's members, if it holds only objects and no option names it; or else itself."""
+        if at not in self._table.members or at in self._roles or at not in self._cells:
+            return [at]
+        cells = as_text(self.cells(at))
+        only_objects = (cells.str.starts_with("{") | (cells == "")).all()
+        return self._table.members[at] if only_objects else [at]
 
     def _name(self, at: int) -> str:
         return self._declared[at].name if at in self._declared else self._table.header.names[at]

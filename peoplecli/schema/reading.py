@@ -32,6 +32,7 @@ class RowReader:
     Blocks also hold the cells of the `extras`, as they were typed. With `labelled` they hold the
     target, weights and groups too, and a row without a target or exposure may hold anything.
     `unrelated` rows, such as the records of a batch, are each read as if alone.
+    With `weighted`, blocks hold the weights though they hold no target.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class RowReader:
         extras: Sequence[str] = (),
         *,
         labelled: bool = False,
+        weighted: bool = False,
         unrelated: bool = False,
     ) -> None:
         self.table, self.schema = table, schema
@@ -55,24 +57,23 @@ class RowReader:
 
         numbers = dict(zip(self.positions, schema.numbers, strict=False))
         known = {at: _known(column) for at, column in numbers.items()}
+        dates = [at for at, column in numbers.items() if isinstance(column, DateColumn)]
         texts = {*self.positions[len(schema.numbers) :], *self.extras}
         self._exposure = None if schema.exposure is None else found[schema.exposure]
         self._target = self._weight = self._group = None
         if labelled:
             self._target = header.require(target.name)
-            self._weight = None if schema.weight is None else header.find(schema.weight)
             self._group = None if schema.group is None else header.find(schema.group)
             texts |= {at for at in (self._target, self._group) if at is not None}
             if isinstance(target, Regression):
                 known[self._target] = Known(_mark(target), target.unit)
-            if self._weight is not None:
-                known[self._weight] = next(
-                    Known(c.mark, c.unit) for c in schema.left_out if c.name == schema.weight
-                )
+        for column in schema.left_out if labelled or weighted else ():
+            if column.name == schema.weight and (at := header.find(column.name)) is not None:
+                self._weight, known[at] = at, Known(column.mark, column.unit)
         self._values = ValueReader(
             table,
-            numbers=sorted(at for at, own in known.items() if not own.period),
-            dates=[at for at, own in known.items() if own.period],
+            numbers=sorted(known.keys() - {*dates}),
+            dates=dates,
             texts=texts,
             known=known,
             review=self._review,
@@ -97,7 +98,9 @@ class RowReader:
 
     def tally(self, block: Block, rows: Rows) -> Tally:
         cells = [block.cells[at] for at in self.positions]
-        return Tally.of(self.schema.in_row_order, rows.columns, cells)
+        tally = Tally.of(self.schema.in_row_order, rows.columns, cells)
+        tally.new_pairings = int(self.schema.are_new_pairings(rows).sum())
+        return tally
 
     def read_all(self, progress: Progress, on_error: OnError = "stop") -> tuple[Rows, Block, Tally]:
         """Every good row, with a block of the columns that are not features, and of any faults."""
@@ -165,13 +168,17 @@ class RowReader:
         else:
             answers = target.encode(table, self._cells(block, self._target).gather(kept), lines)
         extras = Block({at: block.cells[at].gather(kept) for at in self.extras}, lines)
-        weights = self._weights(block, kept, progress)
+        weights = self.weights(block, progress, kept)
         return Examples(rows[kept], answers, weights, groups), extras, tally
 
-    def _weights(self, block: Block, kept: Integers, progress: Progress) -> Floats | None:
+    def weights(
+        self, block: Block, progress: Progress, rows: Integers | None = None
+    ) -> Floats | None:
+        """The weights of a block's rows, or of some. A table that lacks them gets a warning."""
         source, name = self.table.name, self.schema.weight
         if name is not None and self._weight is not None:
-            return targets.scaled_weights(source, name, block.floats[self._weight][kept])
+            weights = block.floats[self._weight]
+            return targets.scaled_weights(source, name, weights if rows is None else weights[rows])
         if name is not None:
             text = f"{source} has no weight {quoted(name)}, so its rows count equally."
             progress(Note(text, warning=True))
@@ -189,12 +196,12 @@ class RowReader:
                 unread = [n for each in bad if each.column == names[at] for n in each.lines]
                 unused = targets.lacks_exposure(exposures) & ~np.isin(lines, unread)
             bad = bad + targets.negative_exposures(names[at], exposures, lines)
+        if (at := self._weight) is not None:
+            bad = bad + targets.bad_weights(names[at], block.floats[at], lines)
         if self._target is None:
             return bad
         if isinstance(target, Regression):
             bad = bad + target.out_of_range(block.floats[self._target], lines)
-        if (at := self._weight) is not None:
-            bad = bad + targets.bad_weights(names[at], block.floats[at], lines)
         if not bad:
             return bad
         unused = self._unlabelled(block) | (False if unused is None else unused)
@@ -210,8 +217,8 @@ class RowReader:
 
 def _known(column: NumberColumn) -> Known:
     if isinstance(column, DateColumn):
-        return Known(order=column.date_order, period=(column.low, column.high))
-    return Known(_mark(column), column.unit, truths=column.is_indicator)
+        return Known(order=column.date_order, extent=(column.low, column.high))
+    return Known(_mark(column), column.unit, column.is_indicator, extent=(column.low, column.high))
 
 
 def _mark(column: NumberColumn | Regression) -> str | None:

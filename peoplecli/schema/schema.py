@@ -10,7 +10,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from peoplecli import limits
-from peoplecli.arrays import Array, Floats, Integers
+from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.errors import DataError
 from peoplecli.events import ColumnSummary
 from peoplecli.messages import option, quoted
@@ -27,6 +27,7 @@ from peoplecli.tasks import Regression, Target
 
 Feature = NumberColumn | DateColumn | CategoryColumn | BooleanColumn | TextColumn
 IDENTIFIER = "identifier"
+_JUDGED_ROWS = 2_000
 
 
 class LeftOut(msgspec.Struct, frozen=True):
@@ -38,12 +39,17 @@ class LeftOut(msgspec.Struct, frozen=True):
     mark: str | None = None
     unit: Unit | None = None
 
+    @property
+    def detail(self) -> str:
+        return option("ignore") if self.reason == IGNORED else self.reason
+
 
 class Schema(msgspec.Struct, frozen=True, dict=True):
     """A model's features and target, and the roles that some features have.
 
     `missing` holds the words that `--missing` named in training; they hold for every file. `time`
-    is the `--split-time` column, if that is a number or date feature.
+    is the `--split-time` column, if that is a number or date feature. `known_series` has the
+    `series_keys` that training met, where several columns make them.
     """
 
     features: list[Feature]
@@ -55,29 +61,46 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     time: str | None = None
     increasing: list[str] = []
     decreasing: list[str] = []
+    known_series: list[int] = []
 
     @classmethod
     def fit(cls, dataset: Dataset, rows: Integers) -> Self:
-        """Chooses the columns, and takes their levels and spread, from these `rows` alone."""
+        """Chooses the columns, and takes their levels and spread, from these `rows` alone.
+
+        The other rows only show how many unseen values are usual, which no score depends on.
+        """
         fitted = [fit_column(column, rows, dataset.missing) for column in dataset.columns]
         roles = _roles(dataset.columns, fitted)
-        features = [column for column in fitted if not isinstance(column, LeftOut)]
+        held_out = np.flatnonzero(np.bincount(rows, minlength=len(dataset)) == 0)
+        samples = [own[:: len(own) // _JUDGED_ROWS + 1] for own in (rows, held_out)]
+        features = [
+            _with_usual_strangeness(column, raw.values, *samples)
+            for column, raw in zip(fitted, dataset.columns, strict=True)
+            if not isinstance(column, LeftOut)
+        ]
         left_out = [column for column in fitted if isinstance(column, LeftOut)]
         if not features:
-            reasons = "; ".join(f"{quoted(each.name)}: {each.reason}" for each in left_out[:5])
+            reasons = "; ".join(f"{quoted(each.name)}: {each.detail}" for each in left_out[:5])
             raise DataError(
-                f"No column is left to learn from ({reasons or 'the target is the only one'}). "
-                "Add columns that describe the rows."
+                f"No column is left to learn from ({reasons or 'the target is the only one'}).",
+                hint="Add columns that describe the rows.",
             )
         weights = None if dataset.weights is None else dataset.weights[rows]
         if weights is not None and not weights.any():
-            raise DataError("Every training row has a weight of 0. Give more rows a weight.")
+            raise DataError(
+                "Every training row has a weight of 0.", hint="Give more rows a weight."
+            )
         target, exposures = dataset.target, dataset.exposures
         if isinstance(target, Regression) and exposures is not None:
             target = target.fit(dataset.targets[rows], weights, exposures[rows])
         else:
             target = target.fit(dataset.targets[rows], weights)
-        return cls(features, target, left_out, list(dataset.missing), **roles)
+        schema = cls(features, target, left_out, list(dataset.missing), **roles)
+        if len(schema.series) < 2:
+            return schema
+        keys = schema.series_keys(schema.examples(dataset, rows).rows)
+        assert keys is not None
+        return replace(schema, known_series=np.unique(keys).tolist())
 
     @cached_property
     def numbers(self) -> list[NumberColumn]:
@@ -126,6 +149,25 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
             keys = keys * base + (rows.codes[at] - UNSEEN)
         return keys
 
+    def are_new_pairings(self, rows: Rows) -> Flags:
+        """Which rows are of a new series, though training met each part of its key."""
+        if not self.known_series or (keys := self.series_keys(rows)) is None:
+            return np.zeros(len(rows), dtype=bool)
+        known = self._known_series
+        is_new: Flags = known.take(np.searchsorted(known, keys), mode="clip") != keys
+        for at in map(self.place, self.series):
+            is_new &= rows.codes[at] != UNSEEN
+        return is_new
+
+    @cached_property
+    def _known_series(self) -> Integers:
+        return np.array(self.known_series, dtype=np.int64)
+
+    @cached_property
+    def ranges(self) -> Floats:
+        """`[2, numbers, 1]`: the lowest and the highest training value of each."""
+        return np.array([(c.low, c.high) for c in self.numbers]).reshape(-1, 2).T[:, :, None]
+
     def rows(self, columns: Sequence[Any], n_rows: int) -> Rows:
         """Stacks encoded columns that are `in_row_order`."""
         first, second = len(self.numbers), len(self.numbers) + len(self.categories)
@@ -145,10 +187,14 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         return self.rows(columns, n_rows)
 
     def describe(self) -> list[ColumnSummary]:
-        used = [ColumnSummary(c.name, c.kind, c.missing, c.describe()) for c in self.features]
+        units = {column.name: column.unit.name for column in self.numbers if column.unit}
+        used = [
+            ColumnSummary(c.name, c.kind, c.missing, c.describe(), unit=units.get(c.name))
+            for c in self.features
+        ]
         return used + [
             ColumnSummary(
-                c.name, "left out", c.missing, c.reason, c.reason in (IGNORED, WEIGHT, GROUP)
+                c.name, "left out", c.missing, c.detail, c.reason in (IGNORED, WEIGHT, GROUP)
             )
             for c in self.left_out
         ]
@@ -189,7 +235,14 @@ def fit_column(whole: RawColumn, rows: Integers, missing: Sequence[str]) -> Feat
         # A spelling is no statistic, so held-out rows give theirs too.
         cells = as_text(whole.values.drop_nulls().unique()).to_list()
         return fitted.with_spellings([*cells, *whole.blanks], missing)
-    return replace(fitted, blanks=list(whole.blanks)) if isinstance(fitted, TextColumn) else fitted
+    if isinstance(fitted, TextColumn):
+        return fitted.with_blanks(whole.blanks)
+    return fitted.with_horizon() if column.is_time else fitted
+
+
+def _with_usual_strangeness(column: Feature, values: pl.Series, *samples: Integers) -> Feature:
+    shares = [column.strange_share(column.encode(values.gather(rows))) for rows in samples]
+    return replace(column, usually_strange=max(shares))
 
 
 def _fit_or_reason(column: RawColumn) -> Feature | str:

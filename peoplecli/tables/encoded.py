@@ -53,9 +53,6 @@ class _DecodedTable(Table):
     def notes(self) -> list[str]:
         return self._fields.notes()
 
-    def locate(self, line: int) -> tuple[Table, int]:
-        return self._fields.locate(line)
-
     @property
     def places(self) -> Places:
         return self._fields.places

@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from peoplecli.tables.cells import cell_text
+from peoplecli.tables.nested import Members, Path, paths_in
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.table import Block, Piece, Table, ready, unreadable_column
 
@@ -51,7 +52,12 @@ class FrameTable(Table):
         index: Collection[int] = (),
     ) -> None:
         unnamed = [at for at, (column, _) in enumerate(types) if _UNNAMED_INDEX.fullmatch(column)]
-        super().__init__(name, [column for column, _ in types], options, [*index, *unnamed])
+        names = [column for column, _ in types]
+        structs = {at: _fields(own) for at, (_, own) in enumerate(types) if own == pl.Struct}
+        self._members = Members(names, {at: list(paths_in(own)) for at, own in structs.items()})
+        hidden = [*index, *unnamed, *self._members.places]
+        super().__init__(name, names + self._members.names, options, hidden)
+        self.members = self._members.of_column
         self._height, self._block_bytes = height, block_bytes
         for at, (_, dtype) in enumerate(types):
             if isinstance(dtype, pl.Categorical | pl.Enum):
@@ -70,10 +76,13 @@ class FrameTable(Table):
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
         rows = max(self._block_bytes // (_BYTES_PER_CELL * max(len(columns), 1)), 256)
         self.skipped["row"] = first = min(self.options.skip_rows or 0, self._height)
+        places = {at: self._members.places.get(at, (at, ())) for at in columns}
+        outer = list(dict.fromkeys(at for at, _ in places.values()))
         # One slice of many blocks at a time: memory stays flat, and row groups are decoded once.
         for offset in range(first, self._height, _BLOCKS_PER_READ * rows):
             length = min(_BLOCKS_PER_READ * rows, self._height - offset)
-            cells = dict(zip(columns, self._slice(columns, offset, length), strict=True))
+            whole = dict(zip(outer, self._slice(outer, offset, length), strict=True))
+            cells = {at: _member(whole[own], path) for at, (own, path) in places.items()}
             for start in range(0, length, rows):
                 self.last_line = offset + min(start + rows, length)
                 part = {at: self._plain(at, each.slice(start, rows)) for at, each in cells.items()}
@@ -113,6 +122,16 @@ class PandasTable(FrameTable):
 
     def _slice(self, columns: Sequence[int], offset: int, length: int) -> list[pl.Series]:
         return [_from_pandas(self._columns[at].iloc[offset : offset + length]) for at in columns]
+
+
+def _fields(dtype: Any) -> dict[str, Any]:
+    return {f.name: _fields(f.dtype) if f.dtype == pl.Struct else None for f in dtype.fields}
+
+
+def _member(cells: pl.Series, path: Path) -> pl.Series:
+    for name in path:
+        cells = cells.struct.unnest().get_column(name)
+    return cells
 
 
 def summary_of(error: BaseException) -> str:

@@ -1,6 +1,5 @@
 """Several sources as one table, with their columns matched by name."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
@@ -20,7 +19,7 @@ from peoplecli.tables.values import unread_cells
 class JoinedTable(Table):
     """Has the first part's columns, and holds one part open at a time.
 
-    Lines are numbered on from part to part, and `locate` leads back.
+    Lines are numbered on from part to part, and `places` leads back.
     """
 
     def __init__(
@@ -32,7 +31,7 @@ class JoinedTable(Table):
         super().__init__(name, first.header.names, first.options, first.header.index)
         self.unit, self.points_may_group = first.unit, first.points_may_group
         self.categorical, self.unreadable = first.categorical, first.unreadable
-        self.durations = first.durations
+        self.durations, self.members = first.durations, first.members
         self._parts, self._offsets = [first], [0]
         self._extras: dict[str, None] = {}
 
@@ -41,10 +40,6 @@ class JoinedTable(Table):
 
     def share_read(self) -> float | None:
         return (len(self._parts) - 1 + (self._parts[-1].share_read() or 0)) / len(self._openers)
-
-    def locate(self, line: int) -> tuple[Table, int]:
-        at = max(bisect_left(self._offsets, line) - 1, 0)
-        return self._parts[at].locate(line - self._offsets[at])
 
     @property
     def places(self) -> Places:
@@ -83,7 +78,9 @@ class JoinedTable(Table):
         name = self.header.names[at]
         if not name:  # Such as an index, which is no loss where a part has none.
             return at if part.header.names[at : at + 1] == [name] else None
-        if (found := part.header.find(name)) is None:
+        if (found := part.header.find(name)) is None and not any(
+            at in members for members in self.members.values()
+        ):
             raise DataError(
                 f"{part.name} has no column {quoted(name)}, which {self._parts[0].name} has. "
                 "Add it, empty if unknown, or train with --ignore for it."

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from peoplecli.errors import DataError
 from peoplecli.messages import listed, quoted
 from peoplecli.tables.cells import typed_cells
 from peoplecli.tables.names import normalize
+from peoplecli.tables.nested import MOST_MEMBERS, Members, Path, paths_in, value_at
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.table import Block, Fault, Piece, Table, too_many_columns
 from peoplecli.tables.text import Lines, TextReader
@@ -49,17 +51,21 @@ class JsonLinesTable(Table):
         self._positions: dict[str, int] = {}
         self._similar: dict[str, int] = {}
         self._late: dict[str, None] = {}
-        if text.stream.status:
-            for lines in text:
-                self._add_keys(_keys_in(lines))
-            self._text = text.reopened()
-        else:
-            self._add_keys(_keys_in(text.top))
+        inner: dict[int, dict[Path, None]] = defaultdict(dict)
+        for lines in text if text.stream.status else [text.top]:
+            self._add_keys(_keys_in(lines))
+            for key, value in _inner_objects(lines):
+                if key in self._positions and len(inner[self._positions[key]]) <= MOST_MEMBERS:
+                    inner[self._positions[key]].update(dict.fromkeys(paths_in(value)))
+        self._text = text.reopened() if text.stream.status else text
         if not self._keys:
             fault = _decode(self._text.top)[2][:1]
             cause = f", line {fault[0].line}: {fault[0]}" if fault else " has no keys."
             raise DataError(self.name + cause)
-        super().__init__(self.name, [keys[0] for keys in self._keys], options)
+        names = [keys[0] for keys in self._keys]
+        self._members = Members(names, inner)
+        super().__init__(self.name, names + self._members.names, options, self._members.places)
+        self.members = self._members.of_column
 
     def _add_keys(self, objects: Iterable[Collection[str]]) -> None:
         """`Age` and `age` are one column, unless one object holds both."""
@@ -99,17 +105,20 @@ class JsonLinesTable(Table):
 
     def _parse(self, lines: Lines, columns: Sequence[int], numbers: Collection[int]) -> Block:
         objects, found, faults = _decode(lines)
-        spellings = {at: list(self._keys[at]) for at in columns}
+        places = {at: self._members.places.get(at, (at, ())) for at in columns}
+        spellings = {at: list(self._keys[at]) for at, _ in places.values()}
         for key in sorted(set().union(*objects) - self._positions.keys()):
             if (at := self._similar.get(normalize(key))) is not None:
                 spellings.get(at, []).append(key)
             elif len(self._late) < limits.COLUMNS:
                 self._late[key] = None
         block = Block({}, np.array(found, dtype=np.int64), faults)
-        for at, (key, *others) in spellings.items():
+        for at, (outer, path) in places.items():
+            key, *others = spellings[outer]
             values = [each.get(key) for each in objects]
             for other in others:
                 values = [each.get(other, old) for each, old in zip(objects, values, strict=True)]
+            values = [value_at(each, path) for each in values] if path else values
             block.cells[at], floats = typed_cells(values)
             if floats is not None:
                 block.floats[at] = floats
@@ -122,6 +131,12 @@ def _keys_in(lines: Lines) -> Iterable[Collection[str]]:
     except (ValueError, RecursionError):
         objects = _decode(lines)[0]
     return dict.fromkeys(map(tuple, objects))
+
+
+def _inner_objects(lines: Lines) -> Iterator[tuple[str, _Object]]:
+    if lines.data.count(b"{") > lines.data.count(b"\n{") + 1:
+        for found in _decode(lines)[0]:
+            yield from ((key, value) for key, value in found.items() if type(value) is dict)
 
 
 def _decode(lines: Lines) -> tuple[list[_Object], list[int], list[Fault]]:

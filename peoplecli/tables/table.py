@@ -81,6 +81,8 @@ class Table(ABC):
         self.options = options
         self.categorical: set[int] = set()  # The columns that the source declares as categories.
         self.durations: set[int] = set()  # Those that it declares as durations, given in seconds.
+        # For a column of objects, the columns such as `home.area` that are found only by name.
+        self.members: dict[int, list[int]] = {}
         self.unreadable: dict[int, str] = {}  # Those of a type that is not read, and why.
         self.skipped: Counter[str] = Counter()
 
@@ -153,12 +155,9 @@ class Table(ABC):
             skipped += [counted(count, noun) + under + place] if count else []
         return [f"{self.name}: passed over {', '.join(skipped)}."] if skipped else []
 
-    def locate(self, line: int) -> tuple["Table", int]:
-        """The file that one of a block's `lines` came from, and the line's number there."""
-        return self, line
-
     @property
     def places(self) -> Places:
+        """Where each of a block's `lines` came from."""
         return Places((Part(self.name, self.unit, self.first_line),))
 
     def error(self, fault: Fault) -> DataError:

@@ -36,14 +36,14 @@ _TRUTHS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n"
 class Known:
     """What training learnt of how a column is written, for whatever its cells leave open.
 
-    `period` is the first and last of its dates. With `truths`, `true` and `no` are 1 and 0.
+    `extent` is its lowest and highest value. With `truths`, `true` and `no` are 1 and 0.
     """
 
     mark: str | None = None
     unit: Unit | None = None
     truths: bool = False
     order: DateOrder | None = None
-    period: tuple[float, float] | None = None
+    extent: tuple[float, float] | None = None
 
 
 class ValueReader:
@@ -150,8 +150,8 @@ class ValueReader:
             parsed = read_each_date(cells, known.order)
         else:
             parsed = read_dates(cells, order)
-        if known.period and parsed.bad.any():
-            parsed = parsed.mended(parsed.bad, read_epochs(cells, *known.period))
+        if known.extent and parsed.bad.any():
+            parsed = parsed.mended(parsed.bad, read_epochs(cells, *known.extent))
         return parsed
 
     def _read_numbers(self, block: Block, at: int, cells: pl.Series) -> Parsed:
@@ -162,7 +162,14 @@ class ValueReader:
         else:
             parsed = read_numbers(plain, mark)
         if known.mark and parsed.doubtful.any():
-            parsed = parsed.mended(parsed.doubtful, read_numbers(plain, known.mark).values)
+            values, settled = read_numbers(plain, known.mark).values, parsed.doubtful
+            if self.table.points_may_group and known.mark == "." and known.extent:
+                # The file's dialect speaks for thousands, and so may the size of the number.
+                low, high = known.extent
+                settled = settled & ~(
+                    (values < low) & (low <= 1e3 * values) & (1e3 * values <= high)
+                )
+            parsed = parsed.mended(settled, values)
         if at in block.floats:
             unread = np.isnan(parsed.values) & ~cells.is_null().to_numpy()
             parsed = parsed.mended(unread, block.floats[at])

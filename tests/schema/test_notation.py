@@ -52,7 +52,7 @@ SPELLINGS = {
 def test_a_unit_is_read_alike_in_training_files_and_records(cells, unit, values):
     found, values = fitted({"x": cells}), pytest.approx(values, nan_ok=True)
     assert found.values() == values
-    assert found.schema.numbers[0].unit.name == unit
+    assert found.summary().unit == unit
     assert unit in found.summary().detail
     assert found.read("t.csv")[0].numbers[0] == values
     assert found.records(*({"x": cell} for cell in cells)).numbers[0] == values

@@ -180,7 +180,7 @@ def test_a_number_cell_is_never_regrouped_by_decimal_commas():
     expected = scored(save("t.csv", delimited(with_values((30.125, 40), (30.5, 40)))))
     assert scored(workbook((30.125, 40), ("30,5", 40))) == expected
     assert scored(workbook((30.125, 40), (30.5, 40)), "--decimal", ",") == expected
-    refused("score", "churn", workbook((30.125, 40), ("1,234", 40)), saying=["row 3", "--decimal"])
+    assert "as in training" in ok("score", "churn", workbook((30.125, 40), ("1,234", 40))).err
 
 
 def test_no_header_needs_columns(expected):

@@ -62,17 +62,18 @@ def test_two_decimal_marks_in_one_column_are_an_error():
     assert read_numbers(pl.Series(["1.5", "2.5", "3,5"]), None).bad.tolist() == [False, False, True]
 
 
-@pytest.mark.parametrize(("cell", "separator"), [("1,234", "\t"), ("1.234", ";"), ("$1.234", ";")])
-def test_a_doubtful_mark_needs_the_flag(home, cell, separator):
+@pytest.mark.parametrize(("cell", "separator"), [("1.234", ";"), ("$1.234", ";")])
+def test_a_mark_that_training_and_the_dialect_dispute_needs_the_flag(home, cell, separator):
     def file(spend):
         frame = customers(1).with_columns(spend=pl.lit(spend))
         return save("t.csv", frame.write_csv(separator=separator))
 
     expected = ok("score", "churn", file("1234")).out
     refused("score", "churn", file(cell), saying=["line 2", cell, "--decimal"])
-    assert (
-        ok("score", "churn", file(cell), "--decimal", "." if "," in cell else ",").out == expected
-    )
+    assert ok("score", "churn", file(cell), "--decimal", ",").out == expected
+    remembered = ok("score", "churn", save("t.tsv", file("1,234").read_text().replace(";", "\t")))
+    assert remembered.out == expected
+    assert 'with the decimal mark ".", as in training' in remembered.err
 
 
 def test_a_neighbouring_column_settles_the_mark(home):
@@ -154,7 +155,7 @@ def test_missing_words_from_training_hold_for_scoring():
 def test_decimal_commas_elsewhere_put_a_point_in_doubt():
     row = customers(1).with_columns(spend=pl.lit("40.000"))
     train_on(customers(100).write_csv(separator=";", decimal_comma=True))
-    refused("score", "m", save("t.csv", row), "--engine", "torch", saying="--decimal")
+    assert 'mark ",", as in' in ok("score", "m", save("t.csv", row), "--engine", "torch").err
     train_on(customers(100))
     path = save("t.tsv", row.with_columns(unused=pl.lit("71,5")).write_csv(separator="\t"))
     refused("score", "m", path, "--engine", "torch", saying="--decimal")
