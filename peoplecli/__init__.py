@@ -14,8 +14,9 @@ __version__ = "1.1.0"
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
+    from peoplecli.api.comparison import compare
     from peoplecli.api.decisions import decide
-    from peoplecli.api.evaluation import compare, evaluate
+    from peoplecli.api.evaluation import evaluate
     from peoplecli.api.inference import explain, predict, score, serve
     from peoplecli.api.models import (
         ModelInfo,
@@ -37,9 +38,11 @@ if TYPE_CHECKING:
         UsageError,
     )
     from peoplecli.evaluation.comparison import Comparison
+    from peoplecli.evaluation.deciles import Decile
     from peoplecli.evaluation.decisions import Decision
     from peoplecli.evaluation.effects import Effect, Effects
     from peoplecli.evaluation.evaluate import Evaluation
+    from peoplecli.evaluation.segments import Segment
     from peoplecli.events import Advance, ColumnsFound, ColumnSummary, Epoch, Event, Note
     from peoplecli.exporting.results import Export
     from peoplecli.inference.predictor import Explanation, Predictor
@@ -54,6 +57,7 @@ __all__ = [
     "ColumnsFound",
     "Comparison",
     "DataError",
+    "Decile",
     "Decision",
     "DriftError",
     "Effect",
@@ -74,6 +78,7 @@ __all__ = [
     "ReadOptions",
     "RecordError",
     "ScoreSummary",
+    "Segment",
     "UsageError",
     "compare",
     "decide",
@@ -94,17 +99,20 @@ __all__ = [
 ]
 
 _NAMES = {
+    "api.comparison": "compare",
     "api.decisions": "decide",
-    "api.evaluation": "compare evaluate",
+    "api.evaluation": "evaluate",
     "api.inference": "explain predict score serve",
     "api.models": "ModelInfo export_onnx info list_models load promote sample",
     "api.reporting": "effects report",
     "api.training": "train",
     "errors": "DataError ModelError PeopleError PeopleWarning RecordError UsageError",
     "evaluation.comparison": "Comparison",
+    "evaluation.deciles": "Decile",
     "evaluation.decisions": "Decision",
     "evaluation.effects": "Effect Effects",
     "evaluation.evaluate": "Evaluation",
+    "evaluation.segments": "Segment",
     "events": "Advance ColumnSummary ColumnsFound Epoch Event Note",
     "exporting.results": "Export",
     "inference.predictor": "Explanation Predictor",

@@ -154,7 +154,7 @@ def test_a_declared_category_stays_one():
 
 def test_every_function_takes_a_home_and_documents_its_arguments():
     for name in peoplecli.__all__:
-        if inspect.isfunction(function := getattr(peoplecli, name)) and name != "list_models":
+        if inspect.isfunction(function := getattr(peoplecli, name)):
             parameters = inspect.signature(function).parameters
             assert re.findall(r"^    (\w+): ", inspect.getdoc(function), re.MULTILINE) == list(
                 parameters

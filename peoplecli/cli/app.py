@@ -7,7 +7,16 @@ from typing import Annotated
 import typer
 
 from peoplecli import __version__
-from peoplecli.cli import decisions, evaluation, models, predict, reporting, scoring, training
+from peoplecli.cli import (
+    comparison,
+    decisions,
+    evaluation,
+    models,
+    predict,
+    reporting,
+    scoring,
+    training,
+)
 from peoplecli.cli.exits import with_exits
 from peoplecli.cli.help import Command, Group, stage_of
 from peoplecli.cli.options import HOME_HELP
@@ -68,9 +77,18 @@ _add(
     training.train,
     "train churn --data customers.csv --target Churn",
     "train price --data sales.csv --target price --split-time sold",
+    "train claims --data policies.csv --target claims --exposure years",
     "train gender",
 )
-_add(app, "eval", evaluation.evaluate, "eval", "eval churn --by Contract --threshold 0.3")
+_add(
+    app,
+    "eval",
+    evaluation.evaluate,
+    "eval",
+    "eval churn --by Contract --threshold 0.3",
+    "eval churn --errors worst.csv",
+    "eval churn --data may.csv --fail-if-worse",
+)
 app.command("evaluate", cls=Command, hidden=True)(with_exits(evaluation.evaluate))
 _add(
     app,
@@ -99,7 +117,7 @@ _add(app, "serve", scoring.serve, "serve churn", "serve churn.onnx --port 9000")
 _add(
     app,
     "compare",
-    evaluation.compare,
+    comparison.compare,
     "compare churn --network ensemble --network linear",
     "compare churn churn2 --data last_month.csv",
     "compare gender",

@@ -19,14 +19,13 @@ from peoplecli.inference import reasons as shapley
 from peoplecli.inference import records as recorded
 from peoplecli.inference.engines import Engine, OnnxEngine, no_outputs, saved_export
 from peoplecli.inference.records import Given, Record
-from peoplecli.messages import option, quoted, worded
+from peoplecli.messages import option, quoted
 from peoplecli.model.export_file import ExportFile
 from peoplecli.model.file import open_model
 from peoplecli.model.model import Model
-from peoplecli.schema.drift import Tally, novelty_note
+from peoplecli.schema.drift import Tally
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Rows
-from peoplecli.tables.categories import UNSEEN
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
@@ -99,8 +98,6 @@ class Predictor:
             self.model = open_model(model, home)
             self.card, self.name = self.model.card, self.model.name
         self.schema = self.card.schema
-        bounds = [(column.low, column.high) for column in self.schema.numbers]
-        self._low, self._high = np.array(bounds).reshape(-1, 2).T[:, :, None]
 
     @property
     def task(self) -> TaskName:
@@ -214,7 +211,8 @@ class Predictor:
         target, reporter = self.schema.target.with_threshold(threshold), Reporter(progress)
         row, given = self._read_records([record], options, strict)
         self._warn_of_novel_values(row, given, reporter)
-        found = target.predictions(self.outputs(row), self.card.cutoffs(coverage))
+        self.card.warn_of_uncovered(cutoffs := self.card.cutoffs(coverage), reporter)
+        found = target.predictions(self.outputs(row), cutoffs)
         output = found.classes.index(found.labels[0]) if found.classes else 0
         baseline, shares = shapley.shapley(
             lambda rows: self.outputs(rows)[:, output],
@@ -277,17 +275,9 @@ class Predictor:
         self, rows: Rows, given: Given, reporter: Reporter
     ) -> dict[int, list[str]]:
         """Reports on the records as a whole, and returns the warnings for each."""
-        outside = (rows.numbers < self._low) | (rows.numbers > self._high)
-        novel = np.concatenate([outside, rows.codes == UNSEEN])
-        by_record: dict[int, list[str]] = {}
-        for at in np.flatnonzero(novel.any(axis=1)).tolist() if novel.any() else ():
-            column, found = self.schema.in_row_order[at], np.flatnonzero(novel[at]).tolist()
-            reporter(novelty_note(column, len(found), str(given[at][found[0]]), len(rows)))
-            for row in found:
-                note = novelty_note(column, 1, str(given[at][row]), 1)
-                too_early = at < len(outside) and rows.numbers[at, row] < self._low[at, 0]
-                if note.warning or too_early:
-                    by_record.setdefault(row, []).append(worded(note.text))
+        notes, by_record = recorded.novelty(self.schema, rows, given)
+        for note in notes:
+            reporter(note)
         return by_record
 
     def __reduce__(self) -> tuple[Any, ...]:

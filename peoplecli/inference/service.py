@@ -20,7 +20,7 @@ from starlette.routing import Route
 
 from peoplecli import limits
 from peoplecli.errors import PeopleError, RecordError
-from peoplecli.events import silent
+from peoplecli.events import Reporter, silent
 from peoplecli.inference import payloads
 from peoplecli.inference.openapi import FINGERPRINT_HEADER, describe_service
 from peoplecli.inference.predictor import Predictor, check_reasons
@@ -132,11 +132,13 @@ class Service:
             found = predictor.predict(
                 records, threshold=self._threshold, progress=silent, **arguments
             )
+            doubts, card = Reporter(silent), predictor.card
+            card.warn_of_uncovered(card.cutoffs(arguments.get("coverage")), doubts)
         answers = found.to_records()
         for position, each in enumerate(answers):
             if reasons:
                 each["reasons"] = []
-            each["warnings"] = found.record_warnings.get(position, [])
+            each["warnings"] = doubts.warnings + found.record_warnings.get(position, [])
         return _Batch(records, answers, reasons, body_of)
 
     def _add_reasons(self, batch: _Batch, part: slice) -> float:
