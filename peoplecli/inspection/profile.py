@@ -1,0 +1,122 @@
+"""A typed table as the checks see it. Each column's values are counted once, for all of them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from peoplecli.arrays import Flags, Floats, Integers
+from peoplecli.schema.columns import CategoryColumn, DateColumn, NumberColumn
+from peoplecli.schema.inference import RawColumn
+from peoplecli.schema.schema import Feature
+from peoplecli.tables.categories import category_key, grouped_spellings
+from peoplecli.tables.cells import as_text
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A number or date column, with NaN for missing."""
+
+    name: str
+    values: Floats
+    is_date: bool = False
+
+    @cached_property
+    def tally(self) -> tuple[Floats, Integers]:
+        """The distinct values in rising order, and how many rows hold each."""
+        return np.unique(self.values[self.present], return_counts=True)
+
+    @property
+    def present(self) -> Flags:
+        return np.isfinite(self.values)
+
+    def cell(self, row: int) -> str:
+        return "empty" if np.isnan(self.values[row]) else self.spell(self.values[row])
+
+    def spell(self, value: float) -> str:
+        """A value as one would search a file for it: every digit, and no separators."""
+        return DateColumn.format(value) if self.is_date else f"{value:z.15g}"
+
+
+@dataclass(frozen=True)
+class Categories:
+    """A category column. Its `values` index the `levels`, and are -1 for missing."""
+
+    name: str
+    values: Integers
+    levels: list[str]
+
+    @classmethod
+    def of(cls, name: str, cells: pl.Series) -> "Categories":
+        """Spellings that training reads as one, such as `Male` and `male`, are one level."""
+        levels = [next(iter(group)) for group in grouped_spellings(cells)]
+        known = {category_key(level): code for code, level in enumerate(levels)}
+        spellings = as_text(cells.drop_nulls().unique())
+        codes = np.array([*(known.get(category_key(each), -1) for each in spellings), -1])
+        positions = as_text(cells).cast(pl.Enum(spellings)).to_physical().cast(pl.Int64)
+        return cls(name, codes[positions.fill_null(-1).to_numpy()], levels)
+
+    @cached_property
+    def counts(self) -> Integers:
+        return np.bincount(self.values + 1, minlength=len(self.levels) + 1)[1:]
+
+    @property
+    def present(self) -> Flags:
+        return self.values >= 0
+
+    def cell(self, row: int) -> str:
+        return "empty" if self.values[row] < 0 else self.levels[self.values[row]]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The columns of a table that a model would learn from, and its target if it has one.
+
+    `others` are the columns that only tell rows apart: text, identifiers and the like. `place`
+    gives a row's place in the user's file, such as "line 12".
+    """
+
+    n_rows: int
+    features: list[Numbers | Categories]
+    others: list[RawColumn]
+    target: Numbers | Categories | None
+    place: Callable[[int], str]
+
+    @classmethod
+    def of(
+        cls,
+        columns: list[RawColumn],
+        fitted: Iterable[Feature],
+        target: Numbers | Categories | None,
+        n_rows: int,
+        place: Callable[[int], str],
+    ) -> "Profile":
+        kinds = {column.name: column for column in fitted}
+        features: list[Numbers | Categories] = []
+        others = []
+        for column in columns:
+            kind = kinds.get(column.name)
+            if isinstance(kind, NumberColumn):
+                values = column.values.to_numpy()
+                features.append(Numbers(column.name, values, isinstance(kind, DateColumn)))
+            elif isinstance(kind, CategoryColumn):
+                features.append(Categories.of(column.name, column.values))
+            else:
+                others.append(column)
+        return cls(n_rows, features, others, target, place)
+
+    @property
+    def columns(self) -> list[Numbers | Categories]:
+        """The features and the target."""
+        return self.features if self.target is None else [*self.features, self.target]
+
+    @property
+    def numbers(self) -> list[Numbers]:
+        return [column for column in self.columns if isinstance(column, Numbers)]
+
+
+def sample_rows(n_rows: int, most: int) -> Integers:
+    """Up to `most` rows in a fixed random order, so that a sorted file misleads no check."""
+    return np.random.default_rng(0).choice(n_rows, min(n_rows, most), replace=False)
