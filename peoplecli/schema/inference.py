@@ -15,9 +15,8 @@ from peoplecli.messages import option
 from peoplecli.schema.notation import Notation, brackets_warning, find_unit
 from peoplecli.tables.cells import Parsed, as_text, sample_of
 from peoplecli.tables.dates import DATE_HINT, DIGITS_ALONE, is_temporal, read_dates, settle_order
-from peoplecli.tables.faults import BadCells, faults_of
+from peoplecli.tables.faults import BadCells
 from peoplecli.tables.numbers import read_numbers
-from peoplecli.tables.table import Table
 from peoplecli.tables.units import Unit
 from peoplecli.tables.values import unread_cells
 
@@ -83,20 +82,6 @@ class RawColumn:
 
     def take(self, rows: Integers) -> "RawColumn":
         return replace(self, values=self.values.gather(rows), bad=())
-
-
-def infer_column(
-    table: Table,
-    name: str,
-    cells: pl.Series,
-    lines: Integers,
-    mark: str | None,
-    order: DateOrder | None,
-) -> RawColumn:
-    """As `infer_kind`, but a cell that cannot be read is an error."""
-    column = infer_kind(name, cells, lines, mark, order)
-    table.raise_first(faults_of(column.bad, 1))
-    return column
 
 
 def infer_kind(

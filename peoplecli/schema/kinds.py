@@ -10,7 +10,7 @@ from peoplecli.arrays import Integers
 from peoplecli.config import Config, Declared, TaskName
 from peoplecli.errors import DataError, UsageError
 from peoplecli.events import Progress
-from peoplecli.messages import option, quoted, suggestion
+from peoplecli.messages import option, quoted, suggestion, with_hint
 from peoplecli.schema import inference
 from peoplecli.schema import target as targets
 from peoplecli.schema.inference import RawColumn
@@ -201,7 +201,8 @@ class ColumnTyper:
     def _check_levels(self, declared: Declared, cells: pl.Series) -> None:
         for row in unknown_levels(declared, cells)[:1].tolist():
             value = as_text(cells)[row]
-            cause = f"cannot be {quoted(value)}. {suggestion(value, declared.levels or ())}"
+            hint = suggestion(value, declared.levels or ())
+            cause = with_hint(f"cannot be {quoted(value)}.", hint)
             raise self._table.error(Fault(int(self.lines[row]), declared.name, cause))
 
 

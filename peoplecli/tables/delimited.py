@@ -15,7 +15,7 @@ import polars as pl
 
 from peoplecli import limits
 from peoplecli.errors import DataError
-from peoplecli.messages import counted
+from peoplecli.messages import counted, with_hint
 from peoplecli.tables.layout import TOTALS, find_layout, totals_note
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import (
@@ -34,9 +34,9 @@ from peoplecli.tables.records import (
 from peoplecli.tables.table import Block, Fault, Piece, Table, ready
 from peoplecli.tables.text import Lines, TextReader
 
-_STRAY_QUOTE = (
-    'a quote (") opens here and does not close where its field ends. '
-    "Remove it, or quote the whole field and double the quotes inside."
+_STRAY_QUOTE = with_hint(
+    'a quote (") opens here and does not close where its field ends.',
+    "Remove it, or quote the whole field and double the quotes inside.",
 )
 
 
@@ -224,10 +224,12 @@ class DelimitedTable(Table):
         found = len(fields) - (layout.trailing and not fields[-1].strip())
         expected = layout.width - layout.trailing
         if found == expected:
-            return "the row lacks the separator that ends every other row. Check for a lost field."
-        return (
-            f"found {counted(found, 'field')}, expected {expected}. "
-            "Correct the row, and quote any value that holds the separator."
+            return with_hint(
+                "the row lacks the separator that ends every other row.", "Check for a lost field."
+            )
+        return with_hint(
+            f"found {counted(found, 'field')}, expected {expected}.",
+            "Correct the row, and quote any value that holds the separator.",
         )
 
 

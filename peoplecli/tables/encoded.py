@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Floats, Integers
+from peoplecli.messages import with_hint
 from peoplecli.tables.faults import Places
 from peoplecli.tables.table import Block, Fault, Piece, Table
 from peoplecli.tables.values import ValueReader
@@ -80,7 +81,7 @@ class _DecodedTable(Table):
             cells[at] = pl.Series(words, dtype=pl.Enum(levels)).gather(codes)
             for row in np.flatnonzero(codes == _INVALID).tolist():
                 held = " ".join(f"{field[row]:g}" for field in fields)
-                cause = f'must be {rule} but holds "{held}". Correct the row.'
+                cause = with_hint(f'must be {rule} but holds "{held}".', "Correct the row.")
                 faults.append(Fault(int(lines[row]), name, cause))
         return Block(cells, lines, block.faults).without(faults)
 

@@ -8,7 +8,7 @@ from functools import partial
 import polars as pl
 
 from peoplecli.errors import DataError
-from peoplecli.messages import listed, quoted
+from peoplecli.messages import listed, option, quoted
 from peoplecli.tables.cells import blanked
 from peoplecli.tables.faults import Places, faults_of
 from peoplecli.tables.numbers import read_numbers, settle_marks
@@ -82,8 +82,8 @@ class JoinedTable(Table):
             at in members for members in self.members.values()
         ):
             raise DataError(
-                f"{part.name} has no column {quoted(name)}, which {self._parts[0].name} has. "
-                "Add it, empty if unknown, or train with --ignore for it."
+                f"{part.name} has no column {quoted(name)}, which {self._parts[0].name} has.",
+                hint=f"Add it, empty if unknown, or train with {option('ignore')} for it.",
             )
         return found
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from peoplecli import limits
 from peoplecli.errors import DataError
-from peoplecli.messages import listed, quoted
+from peoplecli.messages import listed, quoted, with_hint
 from peoplecli.tables.cells import typed_cells
 from peoplecli.tables.names import normalize
 from peoplecli.tables.nested import MOST_MEMBERS, Members, Path, paths_in, value_at
@@ -34,8 +34,8 @@ def is_json(text: TextReader) -> bool:
     top = text.top.data
     if _DOCUMENT_START.match(top):
         raise DataError(
-            f"{text.stream.name} is a JSON array or document, not JSON Lines. Write one object "
-            "on each line, as jq -c '.[]' does for an array."
+            f"{text.stream.name} is a JSON array or document, not JSON Lines.",
+            hint="Write one object on each line, as jq -c '.[]' does for an array.",
         )
     lines = top.split(b"\n", 10)[:-1]
     whole = sum(bool(_WHOLE_OBJECT.fullmatch(line)) for line in lines)
@@ -153,8 +153,8 @@ def _decode(lines: Lines) -> tuple[list[_Object], list[int], list[Fault]]:
             try:
                 found = _decode_closely(line)
             except (ValueError, RecursionError) as error:
-                cause = f"the line is not one JSON object ({error}). Correct or remove it."
-                faults.append(Fault(number, None, cause))
+                cause = f"the line is not one JSON object ({error})."
+                faults.append(Fault(number, None, with_hint(cause, "Correct or remove it.")))
                 continue
         objects.append(found)
         numbers.append(number)

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from peoplecli import limits
 from peoplecli.errors import DataError
+from peoplecli.messages import option
 from peoplecli.tables.cells import MISSING_WORDS
 from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
@@ -97,14 +98,15 @@ def totals_note(table: Table, line: int | None) -> list[str]:
 def _choose(name: str, readings: list["_Reading"]) -> Layout:
     readings = [reading for reading in readings if reading.rows]
     if not readings:
-        raise DataError(f"{name} is empty. Give a file with a header and rows.")
+        raise DataError(f"{name} is empty.", hint="Give a file with a header and rows.")
     best = max(readings, key=_Reading.rank)
     if best.width > limits.COLUMNS + 1:
         raise too_many_columns(name)
     if best.starts_with_other_names():
         raise DataError(
-            f"{name} starts with what looks like a header, and --columns is for a file with none. "
-            "Leave --columns out, or remove that line."
+            f"{name} starts with what looks like a header, and {option('columns')} is for a file "
+            "with none.",
+            hint=f"Leave {option('columns')} out, or remove that line.",
         )
     return best.layout()
 

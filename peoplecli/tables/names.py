@@ -57,7 +57,8 @@ class Header:
             if len(similar) > 1:
                 raise DataError(
                     f"{self.source} has a repeated column: {quoted(spelling)} could be any of "
-                    f"{listed(similar)}. Rename or remove the copy."
+                    f"{listed(similar)}.",
+                    hint="Rename or remove the copy.",
                 )
             if similar:
                 return self._first[similar[0]]
@@ -67,6 +68,6 @@ class Header:
         position = self.find(name, aliases)
         if position is None:
             raise DataError(
-                f"{self.source} has no column {quoted(name)}. {suggestion(name, self.names)}"
+                f"{self.source} has no column {quoted(name)}.", hint=suggestion(name, self.names)
             )
         return position

@@ -6,7 +6,7 @@ from numbers import Integral
 
 from peoplecli.config import DateOrder, check_choice
 from peoplecli.errors import UsageError
-from peoplecli.messages import quoted
+from peoplecli.messages import option, quoted
 
 _NAMED_SEPARATORS = {
     "tab": "\t",
@@ -44,17 +44,19 @@ class ReadOptions:
             separator = _NAMED_SEPARATORS.get(self.separator.lower(), self.separator)
             if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
                 raise UsageError(
-                    f"--separator cannot be {quoted(separator)}. Give one character, tab or space."
+                    f"{option('separator')} cannot be {quoted(separator)}.",
+                    hint="Give one character, tab or space.",
                 )
             object.__setattr__(self, "separator", separator)
         if self.decimal not in (None, ".", ","):
-            raise UsageError('--decimal is "." or ",".')
+            raise UsageError(f"{option('decimal')} is {quoted('.')} or {quoted(',')}.")
         if self.encoding is not None:
             try:
                 "".encode(self.encoding)
             except LookupError:
                 raise UsageError(
-                    f"--encoding {quoted(self.encoding)} is unknown. Try utf-8, utf-16 or cp1252."
+                    f"{option('encoding')} {quoted(self.encoding)} is unknown.",
+                    hint="Try utf-8, utf-16 or cp1252.",
                 ) from None
         object.__setattr__(self, "missing", _words(self.missing))
         if isinstance(self.columns, str):
@@ -64,9 +66,9 @@ class ReadOptions:
         if self.skip_rows is not None:
             rows: object = self.skip_rows
             if not isinstance(rows, Integral) or int(rows) < 0:
-                raise UsageError(f"--skip-rows is a whole number from 0 up, not {rows}.")
+                raise UsageError(f"{option('skip_rows')} is a whole number from 0 up, not {rows}.")
             object.__setattr__(self, "skip_rows", int(rows))
-        check_choice("--date-order", self.date_order, DateOrder)
+        check_choice(option("date_order"), self.date_order, DateOrder)
 
     def overlaid(self, other: "ReadOptions") -> "ReadOptions":
         """These options, except where `other` gives its own."""

@@ -42,7 +42,8 @@ class ParquetTable(FrameTable):
                 metadata = pl.read_parquet_metadata(self._source)
             except pl.exceptions.DuplicateError as error:
                 raise DataError(
-                    f"{stream.name} has a repeated column ({summary_of(error)}). Rename the copy."
+                    f"{stream.name} has a repeated column ({summary_of(error)}).",
+                    hint="Rename the copy.",
                 ) from error
             except POLARS_ERRORS as error:
                 raise _damaged(stream.name, error) from error
@@ -120,4 +121,4 @@ def _pandas_categories(metadata: Mapping[str, str]) -> set[str]:
 
 
 def _damaged(name: str, error: BaseException) -> DataError:
-    return DataError(f"{name} is damaged ({summary_of(error)}). Save it again.")
+    return DataError(f"{name} is damaged ({summary_of(error)}).", hint="Save it again.")

@@ -11,6 +11,7 @@ import polars as pl
 
 from peoplecli.errors import DataError, UsageError, installed_packages
 from peoplecli.home import StrPath
+from peoplecli.messages import option
 from peoplecli.tables.delimited import DelimitedTable
 from peoplecli.tables.frames import PandasTable, PolarsTable
 from peoplecli.tables.joined import JoinedTable
@@ -116,9 +117,9 @@ def _frame_table(frame: object, options: ReadOptions, block_bytes: int) -> Table
         return PolarsTable(frame, options, block_bytes)
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):
         return PandasTable(frame, options, block_bytes)
-    advice = " Call its collect()." * isinstance(frame, pl.LazyFrame)
+    advice = "Call its collect()." * isinstance(frame, pl.LazyFrame)
     raise UsageError(
-        f"Give a path, or a pandas or polars frame, not a {type(frame).__name__}.{advice}"
+        f"Give a path, or a pandas or polars frame, not a {type(frame).__name__}.", hint=advice
     )
 
 
@@ -132,7 +133,9 @@ def _table_in(
     if stream.start.startswith(b"PAR1") and not stream.start[4:].isalnum():
         return ParquetTable(stream, options, block_bytes)
     if stream.start.startswith(b"\xd0\xcf\x11\xe0"):
-        raise DataError(f"{stream.name} is an .xls or password-protected file. Save it as .xlsx.")
+        raise DataError(
+            f"{stream.name} is an .xls or password-protected file.", hint="Save it as .xlsx."
+        )
     table: Table
     numeric = decoder is not None
     if stream.start.startswith(b"PK\x03\x04"):
@@ -147,8 +150,9 @@ def _table_in(
     named = table if table.has_header else decoder and decoder(table)
     if not named:
         raise DataError(
-            f"{table.name} has no header: its first row looks like data. "
-            f"Name its {len(table.header.names)} columns with --columns A,B,C; "
-            "if that row is the header after all, give its own names."
+            f"{table.name} has no header: its first row looks like data.",
+            hint=f"Name its {len(table.header.names)} columns with "
+            f"{option('columns', metavar='A,B,C')}; if that row is the header after all, "
+            "give its own names.",
         )
     return named

@@ -55,7 +55,8 @@ class Stream:
             if content.tell() > limits.WORKBOOK_BYTES:
                 raise DataError(
                     f"{self.name} is past the limit of {limits.WORKBOOK_BYTES >> 30} GB for a "
-                    "workbook or Parquet that is piped or gzipped. Give a plain file."
+                    "workbook or Parquet that is piped or gzipped.",
+                    hint="Give a plain file.",
                 )
         return content
 
@@ -72,7 +73,7 @@ class Stream:
             yield
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise DataError(
-                f"{self.name} is a damaged or truncated gzip file ({error}). Copy it again."
+                f"{self.name} is a damaged or truncated gzip file ({error}).", hint="Copy it again."
             ) from error
         except OSError as error:
             raise DataError(f"Cannot read {self.name}: {error.strerror or error}.") from error
@@ -86,7 +87,7 @@ class Stream:
 
 def check_unchanged(name: str, before: os.stat_result, now: os.stat_result) -> None:
     if (before.st_size, before.st_mtime_ns) != (now.st_size, now.st_mtime_ns):
-        raise DataError(f"{name} changed while it was read. Run again once it is written.")
+        raise DataError(f"{name} changed while it was read.", hint="Run again once it is written.")
 
 
 class _Pipe(io.RawIOBase):
@@ -117,7 +118,7 @@ def files_at(path: str) -> list[str]:
     """The file itself, or the parts in a folder of Parquet, with `part.9` before `part.10`."""
     if path == STDIN:
         if sys.stdin is None or sys.stdin.closed:
-            raise DataError("stdin is closed. Pipe a table in, or name a file.")
+            raise DataError("stdin is closed.", hint="Pipe a table in, or name a file.")
         return [path]
     with _opening(path):
         if not stat.S_ISDIR(Path(path).stat().st_mode):
@@ -125,7 +126,8 @@ def files_at(path: str) -> list[str]:
         parts = list(_parts(Path(path)))
         if not parts or not all(map(_is_parquet, parts)):
             raise DataError(
-                f"{path} is a folder, and not one of Parquet parts alone. Name a file in it."
+                f"{path} is a folder, and not one of Parquet parts alone.",
+                hint="Name a file in it.",
             )
     return sorted(
         map(str, parts), key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), part)
@@ -137,7 +139,8 @@ def _parts(folder: Path) -> Iterator[Path]:
         if path.name in ("_delta_log", ".hoodie"):
             raise DataError(
                 f"{folder} is a folder of a Delta or Hudi table, whose parts may hold deleted "
-                "rows. Export the table as plain Parquet."
+                "rows.",
+                hint="Export the table as plain Parquet.",
             )
         if "=" in path.name and path.is_dir():
             yield from _parts(path)
@@ -157,9 +160,9 @@ def _opening(path: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
-        raise DataError(f"{path} does not exist: no such file. Check the path.") from error
+        raise DataError(f"{path} does not exist: no such file.", hint="Check the path.") from error
     except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise DataError(f"Cannot read {path}: {error.strerror}.", hint="Check the path.") from error
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from peoplecli import limits
 from peoplecli.arrays import Floats, Integers
 from peoplecli.errors import DataError
 from peoplecli.events import Advance, Progress
-from peoplecli.messages import counted, quoted
+from peoplecli.messages import counted, option, quoted
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.faults import Fault, Part, Places
 from peoplecli.tables.names import Header
@@ -112,8 +112,8 @@ class Table(ABC):
             if len(rows := (one.str.strip_chars() != other.str.strip_chars()).arg_true()):
                 raise DataError(
                     f"{self.name} has a repeated column, {quoted(self.header.names[at])}, and the "
-                    f"copies differ at {self.unit} {block.lines[rows[0]]}. "
-                    "Rename or remove one, or train with --ignore for that name."
+                    f"copies differ at {self.unit} {block.lines[rows[0]]}.",
+                    hint=f"Rename or remove one, or train with {option('ignore')} for that name.",
                 )
         return block
 
@@ -168,18 +168,20 @@ class Table(ABC):
             raise self.error(min(faults, key=lambda fault: fault.line))
 
     def no_rows(self) -> DataError:
-        return DataError(f"{self.name} has a header but no rows. Give a file with data in it.")
+        return DataError(
+            f"{self.name} has a header but no rows.", hint="Give a file with data in it."
+        )
 
 
 def too_many_columns(name: str) -> DataError:
     return DataError(
-        f"{name} has more columns than the limit of {limits.COLUMNS:,}. "
-        "Keep the columns you need, or check --separator."
+        f"{name} has more columns than the limit of {limits.COLUMNS:,}.",
+        hint=f"Keep the columns you need, or check {option('separator')}.",
     )
 
 
 def unreadable_column(name: str, column: str, reason: str) -> DataError:
     return DataError(
-        f"{name}: the column {quoted(column)} cannot be read ({reason}). "
-        "Save it as numbers, dates or text, or train with --ignore for it."
+        f"{name}: the column {quoted(column)} cannot be read ({reason}).",
+        hint=f"Save it as numbers, dates or text, or train with {option('ignore')} for it.",
     )

@@ -11,6 +11,7 @@ import numpy as np
 
 from peoplecli import limits
 from peoplecli.errors import DataError
+from peoplecli.messages import option
 from peoplecli.tables.stream import Stream
 
 BLOCK_BYTES = 1 << 22
@@ -82,7 +83,7 @@ class TextReader:
     def notes(self) -> list[str]:
         if self._given or self.encoding != _WINDOWS:
             return []
-        return [f"{self.stream.name} was read as Windows-1252; --encoding names another."]
+        return [f"{self.stream.name} was read as Windows-1252; {option('encoding')} names another."]
 
     def _blocks(self) -> Iterator[Lines]:
         pending = b""
@@ -94,8 +95,9 @@ class TextReader:
             end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
             if len(data) > limits.LINE_BYTES and not 0 < _first_end(data) <= limits.LINE_BYTES:
                 raise DataError(
-                    f"{self.stream.name}, line {self._line}: the line is longer than the limit "
-                    f"of {limits.LINE_BYTES >> 20} MB. Check that the file is a table."
+                    f"{self.stream.name}, line {self._line}: the line is longer than the limit of "
+                    f"{limits.LINE_BYTES >> 20} MB.",
+                    hint="Check that the file is a table.",
                 )
             pending = data[end:]
             if end:
@@ -133,8 +135,8 @@ class TextReader:
         if encoding is None:
             self._refuse_stray_bytes(block)
             raise DataError(
-                f"{self.stream.name} holds binary bytes, not a table. "
-                "Give delimited text, .gz, Parquet or .xlsx."
+                f"{self.stream.name} holds binary bytes, not a table.",
+                hint="Give delimited text, .gz, Parquet or .xlsx.",
             )
         return None if encoding == "ascii" else encoding
 
@@ -149,7 +151,8 @@ class TextReader:
         if self._n_utf8 >= self._n_stray > 0:
             raise DataError(
                 f"{self.stream.name}, line {self._stray_line}: a byte here is not UTF-8, though "
-                "other text in the file is. Correct it, or give the encoding with --encoding."
+                "other text in the file is.",
+                hint=f"Correct it, or give the encoding with {option('encoding')}.",
             )
 
     def _decode(self, decoder: codecs.IncrementalDecoder, block: bytes) -> bytes:
@@ -158,8 +161,8 @@ class TextReader:
         except UnicodeError as error:
             line = self._line + block.count(b"\n", 0, getattr(error, "start", 0))
             raise DataError(
-                f"{self.stream.name}, line {line}: these bytes are not {self.encoding} text. "
-                "Give the file's encoding with --encoding, or save it as UTF-8."
+                f"{self.stream.name}, line {line}: these bytes are not {self.encoding} text.",
+                hint=f"Give the file's encoding with {option('encoding')}, or save it as UTF-8.",
             ) from error
 
 

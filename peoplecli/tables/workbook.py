@@ -19,7 +19,7 @@ from openpyxl.worksheet._reader import FORMULA_TAG, ROW_TAG, WorkSheetParser
 
 from peoplecli import limits
 from peoplecli.errors import DataError, PeopleError
-from peoplecli.messages import listed, quoted, suggestion
+from peoplecli.messages import listed, option, quoted, suggestion, with_hint
 from peoplecli.tables.cells import cell_text, typed_cells
 from peoplecli.tables.layout import TOTALS, Layout, sheet_layout, totals_note
 from peoplecli.tables.names import normalize
@@ -64,7 +64,8 @@ class SheetTable(Table):
         layout = self.layout
         if len(self._span) > layout.width:
             raise DataError(
-                f"{self.name} has {len(self._span)} columns, and --columns names {layout.width}."
+                f"{self.name} has {len(self._span)} columns, and {option('columns')} names "
+                f"{layout.width}."
             )
         super().__init__(stream.name, layout.column_names(), options)
         self._span = range(self._span.start, self._span.start + layout.width)
@@ -83,7 +84,7 @@ class SheetTable(Table):
             notes.insert(
                 0,
                 f"{self.name}: read sheet {quoted(self._title)}; "
-                f"--sheet chooses {listed(self._others)}.",
+                f"{option('sheet')} chooses {listed(self._others)}.",
             )
         return notes
 
@@ -130,9 +131,10 @@ class SheetTable(Table):
                 block.floats[at] = floats
             for (number, _), value in zip(rows, values, strict=True):
                 if isinstance(value, _Uncomputed):
-                    cause = (
+                    cause = with_hint(
                         f"holds a formula with no stored result in {get_column_letter(column)}"
-                        f"{number}, {quoted(value)}. Open the workbook and save it again."
+                        f"{number}, {quoted(value)}.",
+                        "Open the workbook and save it again.",
                     )
                     faults.append(Fault(number, self.header.names[at], cause))
         return block.without(faults)
@@ -147,7 +149,8 @@ class SheetTable(Table):
                 raise
             except Exception as error:  # openpyxl has no error type for a malformed file.
                 raise DataError(
-                    f"{self.name} is not a readable .xlsx workbook. Save it again, or as CSV."
+                    f"{self.name} is not a readable .xlsx workbook.",
+                    hint="Save it again, or as CSV.",
                 ) from error
 
 
@@ -155,7 +158,9 @@ def _open_book(name: str, file: BinaryIO) -> Any:
     with zipfile.ZipFile(file) as archive:
         parts = archive.infolist()
         if not any(part.filename.startswith("xl/") for part in parts):
-            raise DataError(f"{name} is a zip archive, not an .xlsx workbook. Unpack it first.")
+            raise DataError(
+                f"{name} is a zip archive, not an .xlsx workbook.", hint="Unpack it first."
+            )
         if sum(part.file_size for part in parts) > limits.WORKBOOK_BYTES:
             raise _too_large(name, f"{limits.WORKBOOK_BYTES >> 30} GB unpacked")
         books = (part for part in parts if part.filename == "xl/workbook.xml")
@@ -187,7 +192,8 @@ def _choose_sheet(
     if options.sheet is not None:
         if options.sheet not in sheets:
             raise DataError(
-                f"{name} has no sheet {quoted(options.sheet)}. {suggestion(options.sheet, sheets)}"
+                f"{name} has no sheet {quoted(options.sheet)}.",
+                hint=suggestion(options.sheet, sheets),
             )
         return sheets[options.sheet], []
     chosen = next(iter(sheets))
@@ -276,4 +282,6 @@ def _records(rows: list[_Row]) -> tuple[range, list[Record]]:
 
 
 def _too_large(name: str, limit: str) -> DataError:
-    return DataError(f"{name} is past the workbook limit of {limit}. Save the table as CSV.")
+    return DataError(
+        f"{name} is past the workbook limit of {limit}.", hint="Save the table as CSV."
+    )

@@ -55,7 +55,7 @@ class Destination:
     def __post_init__(self) -> None:
         if self._suffix in _NOT_WRITTEN:
             raise UsageError(
-                f"Cannot write {self._suffix} files. Use .tsv, .csv, .jsonl or .parquet."
+                f"Cannot write {self._suffix} files.", hint="Use .tsv, .csv, .jsonl or .parquet."
             )
         target = self.staged or (check_destination(self.path) if self.path else 1)
         object.__setattr__(self, "target", target)

@@ -143,19 +143,19 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
 
     # A regression has no decision rule.
 
-    def require_two_classes(self, option: str) -> NoReturn:
+    def require_two_classes(self, what: str) -> NoReturn:
         raise UsageError(
-            f"{option} is for classes, and {quoted(self.name)} is a number: this is a regression."
+            f"{what} is for classes, and {quoted(self.name)} is a number: this is a regression."
         )
 
     def describe_rule(self) -> None:
         return None
 
     def with_positive(self, label: object | None) -> Self:
-        return self if label is None else self.require_two_classes("--positive")
+        return self if label is None else self.require_two_classes(option("positive"))
 
     def with_threshold(self, threshold: float | None) -> Self:
-        return self if threshold is None else self.require_two_classes("--threshold")
+        return self if threshold is None else self.require_two_classes(option("threshold"))
 
     # Prediction intervals.
 
