@@ -20,9 +20,11 @@ function asNumber(text) {
   return text === "" ? NaN : number;
 }
 
+// Training saw text trimmed, with composed accents and plain line feeds.
+const tidy = (text) => text.trim().normalize("NFC").replaceAll("\r\n", "\n");
+
 const inputs = session.inputMetadata.map(({ name, type }) => {
-  // The graph knows accents only in their composed form, NFC.
-  const texts = records.map((record) => String(record[name] ?? "").trim().normalize("NFC"));
+  const texts = records.map((record) => tidy(String(record[name] ?? "")));
   return [name, new Tensor(type, type === "string" ? texts : texts.map(asNumber))];
 });
 
