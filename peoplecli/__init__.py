@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from peoplecli.api.decisions import decide
     from peoplecli.api.evaluation import evaluate
     from peoplecli.api.inference import explain, predict, score, serve
+    from peoplecli.api.inspection import inspect
     from peoplecli.api.models import (
         ModelInfo,
         export_onnx,
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from peoplecli.events import Advance, ColumnsFound, ColumnSummary, Epoch, Event, Note
     from peoplecli.exporting.results import Export
     from peoplecli.inference.predictor import Explanation, Predictor
+    from peoplecli.inspection.findings import Finding, Inspection
     from peoplecli.model.model import Model
     from peoplecli.scoring.totals import DriftError, ScoreSummary
     from peoplecli.tables.options import ReadOptions
@@ -67,6 +69,8 @@ __all__ = [
     "Event",
     "Explanation",
     "Export",
+    "Finding",
+    "Inspection",
     "Model",
     "ModelError",
     "ModelInfo",
@@ -87,6 +91,7 @@ __all__ = [
     "explain",
     "export_onnx",
     "info",
+    "inspect",
     "list_models",
     "load",
     "predict",
@@ -103,6 +108,7 @@ _NAMES = {
     "api.decisions": "decide",
     "api.evaluation": "evaluate",
     "api.inference": "explain predict score serve",
+    "api.inspection": "inspect",
     "api.models": "ModelInfo export_onnx info list_models load promote sample",
     "api.reporting": "effects report",
     "api.training": "train",
@@ -116,6 +122,7 @@ _NAMES = {
     "events": "Advance ColumnSummary ColumnsFound Epoch Event Note",
     "exporting.results": "Export",
     "inference.predictor": "Explanation Predictor",
+    "inspection.findings": "Finding Inspection",
     "model.model": "Model",
     "scoring.totals": "DriftError ScoreSummary",
     "tables.options": "ReadOptions",

@@ -120,7 +120,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise _InputError(error.message) from error
         except UsageError as error:
             raise _SettingError(error.message) from error
-        self.__dict__ = vars(fitted)
+        self.__dict__ = fitted.__dict__
         return self
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:

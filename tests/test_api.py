@@ -106,7 +106,7 @@ def test_warnings_reach_the_caller_and_stay_on_the_result():
     assert [str(each.message) for each in caught] == model.warnings + found.warnings
     assert {each.filename for each in caught} == {__file__}
     assert ['"id"' in model.warnings[0], '"Oslo"' in found.warnings[-1]] == [True, True]
-    assert 'retrain with ignore="copy"' in model.warnings[1]
+    assert 'train with ignore="copy"' in model.warnings[1]
 
     events = []
     with warnings.catch_warnings(action="error"):
@@ -159,7 +159,7 @@ def test_every_function_takes_a_home_and_documents_its_arguments():
             assert re.findall(r"^    (\w+): ", inspect.getdoc(function), re.MULTILINE) == list(
                 parameters
             )
-            assert "home" in parameters or name == "sample"
+            assert "home" in parameters or name in ("inspect", "sample")
 
 
 def test_two_threads_train_and_export_as_they_would_in_turn():

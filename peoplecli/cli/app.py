@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from peoplecli import __version__
-from peoplecli.cli import (
+from peoplecli.cli import inspection, (
     comparison,
     decisions,
     evaluation,
@@ -71,6 +71,7 @@ def _add(parent: typer.Typer, name: str, command: Callable[..., None], *examples
     register(with_exits(command))
 
 
+_add(app, "inspect", inspection.inspect, "inspect customers.csv --target Churn")
 _add(
     app,
     "train",

@@ -19,6 +19,9 @@ COMMANDS = {
     "compare": "compare churn --network linear --network mlp --folds 2 --repeats 1",
     "decide": "decide churn --cost stay=2",
     "score": "score churn customers.csv -o out.tsv",
+    "inspect": "inspect customers.csv customers.csv --target churn",
+    "effects": "effects churn age",
+    "eval of a number": "eval price --data houses.csv",
 }
 
 
@@ -31,6 +34,6 @@ def keys(value, path=""):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_the_keys_are_those_released(home, command):
+def test_the_keys_are_those_released(home, price, command):
     found = keys(ok(*COMMANDS[command].split(), "--json").json)
     assert found == {key for line in SNAPSHOT[command].values() for key in line.split()}
