@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 
 from peoplecli import __version__
-from peoplecli.cli import inspection, (
+from peoplecli.cli import (
     comparison,
     decisions,
     evaluation,
+    inspection,
     models,
     predict,
     reporting,
