@@ -11,7 +11,7 @@ import polars as pl
 
 from peoplecli.arrays import Flags, Integers
 from peoplecli.config import DateOrder, Declared
-from peoplecli.messages import option
+from peoplecli.messages import option, quoted, with_hint
 from peoplecli.schema.notation import Notation, brackets_warning, find_unit
 from peoplecli.tables.cells import Parsed, as_text, sample_of
 from peoplecli.tables.dates import DATE_HINT, DIGITS_ALONE, is_temporal, read_dates, settle_order
@@ -107,17 +107,22 @@ def infer_with(
     is_time: bool = False,
 ) -> RawColumn:
     """`notation` and `order` settle how to read the cells, should they be numbers or dates."""
-    if (is_time or _has_date_name(name)) and _are_digits_of_dates(name, cells):
-        return _date_column(name, cells, lines, order)
+    if (is_time or _has_date_name(name)) and _has_digits_of_dates(name, cells):
+        others = as_text(cells).filter(read_dates(cells, order).bad)
+        if others.is_empty():
+            return _date_column(name, cells, lines, order)
+        cause = f"{quoted(name)} is not read as dates, as it holds {quoted(others[0])}."
+        hint = f"Correct that, or name it with {option('missing')}."
+        notation = replace(notation, warning=with_hint(cause, hint))
     plain = notation.plain(cells)
     if not looks_numeric(plain):
         if _looks_dated(cells):
             return _date_column(name, cells, lines, order)
         return replace(string_column(name, cells), warning=notation.warning)
     parsed = read_numbers(plain, notation.mark)
-    if has_identifier_name(name) and not (np.nan_to_num(parsed.values) % 1).any():
-        return string_column(name, cells)  # Customer 812 is not twice customer 406.
-    if parsed.bad.any() and not _are_slips(parsed, cells):
+    # Customer 812 is not twice customer 406.
+    are_codes = has_identifier_name(name) and not (np.nan_to_num(parsed.values) % 1).any()
+    if are_codes or (parsed.bad.any() and not _are_slips(parsed, cells)):
         return replace(string_column(name, cells), warning=notation.warning)
     advice = f"If the column holds codes, use {option('categorical')} or {option('ignore')}."
     return _numbers(parsed, notation, name, cells, lines, advice)
@@ -195,15 +200,13 @@ def _has_date_name(name: str) -> bool:
     return any(map(_DATE_WORD.fullmatch, words)) or (len(words) > 1 and words[-1] in ("at", "on"))
 
 
-def _are_digits_of_dates(name: str, cells: pl.Series) -> bool:
-    """Whether it holds `20230417` or `202304` throughout. A week's number is no month."""
+def _has_digits_of_dates(name: str, cells: pl.Series) -> bool:
+    """Whether it mostly holds such as `20230417` or `202304`. A week's number is no month."""
     sample = as_text(sample_of(cells))
     if sample.str.contains(DIGITS_ALONE).sum() <= len(sample) / 2:
         return False
-    parsed = read_dates(cells, None)
-    if "week" in name.lower() and not sample.str.contains(r"\d{8}").any():
-        return False
-    return not parsed.bad.any() or _are_slips(parsed, cells)
+    is_week = "week" in name.lower() and not sample.str.contains(r"\d{8}").any()
+    return not is_week and read_dates(sample, None).bad.mean() < 0.1
 
 
 def holds_unread_dates(present: pl.Series) -> bool:

@@ -26,6 +26,7 @@ _ORDINALS = {"st", "nd", "rd", "th"}
 _MULTIPLIERS = re.compile(r"k|m|b|mn|bn|cr|crore|lakh|lac|thousand|[mb]illion")
 _DURATION_NAME = re.compile(r"(?i)duration|elapsed|length|run.?time|taken|spent|delay|wait")
 _SHORT_DURATION_NAME = re.compile(r"(?i)(?<![a-z])(?:laps?|pace|song|track|split|mm.?ss)(?![a-z])")
+_HOUR_OR_SECOND = r"(?i)\d ?(?:[hs:]|min)"
 _MOST_UNITS = 4
 
 
@@ -57,18 +58,20 @@ def find_unit(name: str, cells: pl.Series, *, forced: bool = False) -> Notation:
     unread = read_numbers(distinct, None).bad
     spelt, bare = distinct.filter(unread), distinct.filter(~unread & ~is_missing(distinct))
     written = _suffixes_by_use(spelt)
-    candidates = [*_clock(name), *map(Unit, written[:1]), _duration(name, spelt)]
+    candidates = [*_clock(name), *map(Unit, written[:1]), *_duration(name, spelt)]
     failures = [int(read_numbers(unit.plain(spelt), None).bad.sum()) for unit in candidates]
-    unit = candidates[int(np.argmin(failures))]
-    if len(spelt) - min(failures) < (1 if forced else 2):
+    if not failures or len(spelt) - min(failures) < (1 if forced else 2):
         return Notation()
+    unit = candidates[int(np.argmin(failures))]
     if unit.notation == "suffix":
         if suffix_key(unit.name) in _ORDINALS:
             return Notation()
         if _differ_in_scale(unit, spelt, bare):
             return Notation(warning=_mixed(name, [unit.name], distinct, also_none=True))
-        if len(written) > 1 and not forced:
-            return Notation(warning=_mixed(name, written, distinct))
+        # `4O kg` is a slip in the same unit, and is refused as one.
+        units = [each for each in written if not each.endswith(f" {unit.name}")]
+        if len(units) > 1 and not forced:
+            return Notation(warning=_mixed(name, units, distinct))
     return Notation(unit=unit)
 
 
@@ -100,12 +103,17 @@ def _clock(name: str) -> list[Unit]:
     return [] if is_duration else [TIME_OF_DAY]
 
 
-def _duration(name: str, cells: pl.Series) -> Unit:
+def _duration(name: str, cells: pl.Series) -> list[Unit]:
     """`2:50` has no hours beside `1:02:50`, or where such a pair has a fraction."""
+    if (
+        cells.str.contains(r"(?i)^\s*[\d.,]+ ?m\s*$").any()
+        and not cells.str.contains(_HOUR_OR_SECOND).any()
+    ):
+        return []  # Beside nothing but days, `6m` may be months.
     pairs = cells.filter(cells.str.contains(r"^\s*\d+:[\d.,]+\s*$"))
     in_seconds = pairs.str.contains("[.,]").any() or cells.str.contains(r":\d\d:").any()
     is_short = len(pairs) and (in_seconds or _SHORT_DURATION_NAME.search(name))
-    return MINUTES_AND_SECONDS if is_short else HOURS_AND_MINUTES
+    return [MINUTES_AND_SECONDS if is_short else HOURS_AND_MINUTES]
 
 
 def _suffixes_by_use(cells: pl.Series) -> list[str]:
@@ -127,15 +135,18 @@ def _differ_in_scale(unit: Unit, spelt: pl.Series, bare: pl.Series) -> bool:
 
 
 def _mixed(name: str, units: list[str], distinct: pl.Series, *, also_none: bool = False) -> str:
-    """Empty where the suffixes look more like parts of codes, such as the seats 12A to 12F."""
+    """Empty where the suffixes look like parts of codes or addresses, such as the seat 12A."""
     are_letters = all(len(unit) == 1 for unit in units) and len(distinct) <= 20
     in_most = also_none or suffixes(distinct).count() > len(distinct) / 2
-    if len(units) > _MOST_UNITS or are_letters or not in_most:
+    are_names = all(" " in unit and unit.istitle() for unit in units)
+    if len(units) > _MOST_UNITS or are_letters or are_names or not in_most:
         return ""
+    numeric, skip = option("numeric", name), option("on_error", choice="skip")
     return with_hint(
         f"{quoted(name)} mixes units ({listed(units)}{' and none' * also_none}). "
         "Units are not converted, so it is not read as a number.",
-        f"Write it in one unit, or keep it as it is with {option('categorical', name)}.",
+        f"Write it in one unit, or keep it as it is with {option('categorical', name)}."
+        + f" For only the rows in {quoted(units[0])}, give {numeric} and {skip}." * (not also_none),
     )
 
 
@@ -148,6 +159,7 @@ def _with_doubt_of_points(name: str, cells: pl.Series, notation: Notation) -> No
     is_money = marked.str.contains(CURRENCY).any()
     # Whoever writes 12.500 with a decimal point does not write 950 without one.
     uneven = cells.str.contains(r"^\D*[1-9]\d\d\D*$").any() and marked.str.contains(r"0\D*$").any()
+    uneven |= marked.str.contains(".000", literal=True).sum() > len(marked) / 2
     # Only small prices, such as those of fuel, have three decimals.
     is_large = is_money and marked.str.contains(r"\d\d\.").any()
     reading = f"Each point in {quoted(name)} has three digits after it, as in {quoted(marked[0])},"

@@ -145,7 +145,7 @@ def _are_tags(sample: pl.Series) -> bool:
     """Whether cells such as `Cedar|Jade|Opal` are lists of parts, nearly all of which recur."""
     tags = sample.str.extract_all(_TAG)
     counts = tags.explode().drop_nulls().str.strip_chars().rename("tag").value_counts(name="n")["n"]
-    recurring = counts.filter(counts >= FEWEST_ROWS).sum() >= 0.75 * counts.sum()
+    recurring = counts.filter(counts >= FEWEST_ROWS).sum() >= 0.75 * int(counts.sum())
     return (tags.list.len() > 1).sum() >= 0.2 * len(sample) and recurring
 
 

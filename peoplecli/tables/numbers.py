@@ -15,7 +15,7 @@ MARKS = (".", ",")
 UNSETTLED = "?"
 # A plain number whose point could also group thousands.
 _POINT_IN_DOUBT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
-CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF)"
+CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|INR|Rs\.?)"
 _EVIDENCE_CELLS = 2_000
 
 

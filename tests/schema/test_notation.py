@@ -34,6 +34,7 @@ SPELLINGS = {
     "plurals": ([f"{x} year{'s' * (x > 2)}" for x in AMOUNTS], "years", AMOUNTS),
     "two words": ([f"{100 * x:,.0f} sq. ft" for x in AMOUNTS], "sq. ft", np.multiply(100, AMOUNTS)),
     "comma": ([f"{-x} °C".replace(".", ",") for x in AMOUNTS], "°C", np.negative(AMOUNTS)),
+    "digits": ([f"{x} l/100km" for x in AMOUNTS], "l/100km", AMOUNTS),
     "rate": ([f"${x}/hr" for x in AMOUNTS], "/hr", AMOUNTS),
     "gaps": (["null m²", "0", *(f"{x} m²" for x in AMOUNTS[2:])], "m²", [np.nan, 0, *AMOUNTS[2:]]),
     "clock": (clock("%H:%M"), "hours", HOURS),
@@ -72,6 +73,18 @@ def test_mixed_units_are_not_converted(other):
     found = fitted({"x": cells, "z": AMOUNTS})
     assert found.summary().kind != "number"
     assert '"x" mixes units' in found.notes
+
+
+def test_days_and_what_may_be_months_are_no_duration():
+    assert (
+        "mixes units"
+        in fitted({"x": [f"{row}{'dm'[row % 2]}" for row in range(N)], "z": AMOUNTS}).notes
+    )
+
+
+def test_a_slip_among_cells_of_one_unit_is_refused():
+    with pytest.raises(DataError, match=r'line 49: .* holds "4O kg"'):
+        fitted({"x": [*(f"{x} kg" for x in AMOUNTS[1:]), "4O kg"]})
 
 
 def test_another_unit_is_refused_in_scoring():
@@ -143,6 +156,7 @@ def test_eight_digits_are_a_date_in_a_column_named_like_one(name):
     assert found.values(name) == [*map(seconds, DAYS)]
     assert found.summary("amount").kind == "number"
     assert found.records({name: digits[0], "amount": 1}).numbers[0, 0] == seconds(DAYS[0])
+    assert "not read as dates" in fitted({name: [0, *digits[1:]], "z": AMOUNTS}).notes
     assert fitted({name: digits}, numeric=name).summary(name).kind == "number"
 
 
