@@ -48,9 +48,10 @@ def _show_levels(effects: "peoplecli.Effects", effect: "peoplecli.Effect", most:
     if len(names) == 1:
         headings = ["probability" if effects.classes else "prediction", ""]
         figures = [level.predictions[0] for level in levels]
-        low, high = min(0, *figures), max(0, *figures)
+        low, high = min(figures), max(figures)
         for row, figure in zip(rows, figures, strict=True):
-            row.append(bar((figure - low) / (high - low or 1), "cyan", _BAR_WIDTH))
+            share = (figure - low) / (high - low or 1)
+            row.append(bar(0.05 + 0.95 * share, "cyan", _BAR_WIDTH))
     if (hidden := len(effect.values) - most) > 0:
         rows.append([Text(f"{hidden:,} more", "dim")])
     first = "word added" if effect.kind == "text" else "value"

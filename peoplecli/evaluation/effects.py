@@ -33,7 +33,7 @@ _FEWEST_ROWS, _MOST_ROWS, _RANKED_ROWS = 24, 2_000, 20_000
 _SCREENED_ROWS, _TEXTS_SWAPPED = 32, 8
 _CELLS_AT_ONCE = 2_000_000
 # Work is counted in multiplications by a weight, of which one core does about 2e10 a second.
-_WORK = 7e10
+_WORK = 5e10
 _WORK_PER_ROW, _WORK_PER_COLUMN, _WORK_PER_CHARACTER = 20_000, 2_000, 25_000
 
 

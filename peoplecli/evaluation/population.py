@@ -7,16 +7,13 @@ import numpy as np
 
 from peoplecli.arrays import Floats
 from peoplecli.errors import DataError
-from peoplecli.evaluation.sources import check_row_count, split_mask
+from peoplecli.evaluation.sources import own_examples
 from peoplecli.events import Note, Progress, silent
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import option, quoted
-from peoplecli.model.model import Model
+from peoplecli.messages import option
 from peoplecli.model.origin import label_of
-from peoplecli.schema.inference import number_column
 from peoplecli.schema.reading import RowReader
-from peoplecli.schema.rows import Examples, Rows
-from peoplecli.schema.target import check_weights
+from peoplecli.schema.rows import Rows
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 
@@ -40,21 +37,12 @@ class Population:
 def given_population(
     predictor: Predictor, data: Sequence[Source], options: ReadOptions, progress: Progress
 ) -> Population:
-    schema, weights = predictor.schema, None
     with predictor.card.open(data, options) as table:
-        weight = [name for name in [schema.weight] if name is not None and table.header.has(name)]
-        reader = RowReader(table, schema, weight)
+        reader = RowReader(table, predictor.schema, weighted=True)
         rows, block, tally = reader.read_all(progress)
-    for note in tally.notes(schema.in_row_order):
+    for note in tally.notes(predictor.schema.in_row_order):
         progress(note)
-    if weight:
-        cells = block.cells[reader.extras[0]]
-        column = number_column(table, weight[0], cells, block.lines, options.decimal)
-        weights = check_weights(table, weight[0], column.values.to_numpy(), block.lines)
-    elif schema.weight is not None:
-        text = f"{table.name} has no weight {quoted(schema.weight)}, so its rows count equally."
-        progress(Note(text, warning=True))
-    return Population(rows, weights, f"rows of {label_of(data)}")
+    return Population(rows, reader.weights(block, progress), f"rows of {label_of(data)}")
 
 
 def training_population(predictor: Predictor, progress: Progress) -> Population:
@@ -80,12 +68,3 @@ def training_population(predictor: Predictor, progress: Progress) -> Population:
     )
     rows = card.schema.background(_MADE_UP_ROWS)
     return Population(rows, None, "made-up rows", card.training_rows / _MADE_UP_ROWS)
-
-
-def own_examples(model: Model, split: str, progress: Progress) -> Examples:
-    assert model.origin and model.path
-    files = [file.find(model.path.parent) for file in model.origin.data]
-    with model.card.open(files, model.origin.options, [model.target]) as table:
-        examples = RowReader(table, model.card.schema, labelled=True).read_examples(progress)[0]
-    check_row_count(model, len(examples), model.run.rows)
-    return examples[np.flatnonzero(split_mask(model, "train"))]
