@@ -15,11 +15,16 @@ from sklearn.metrics import log_loss
 import peoplecli
 from peoplecli.cores import allowed_cores
 from peoplecli.evaluation.comparison import compare_folds, compare_rows
+from peoplecli.evaluation.evaluate import is_worse
 from peoplecli.evaluation.metrics import measure
+from peoplecli.evaluation.segments import worst_segments
 from peoplecli.events import silent
 from peoplecli.learning.pool import process_pool
 from peoplecli.learning.splits import Splitter
 from peoplecli.model.model import Results
+from peoplecli.schema.columns import NumberColumn
+from peoplecli.schema.rows import Rows
+from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Classification, Regression
 
 FOLDS = REPEATS = 5
@@ -82,8 +87,63 @@ def false_winner_under_weights(n_rows: int, seed: int) -> bool:
     random = np.random.default_rng(seed)
     y, weights = random.normal(size=n_rows), random.lognormal(0, 2, n_rows)
     outputs = {name: random.normal(0, 0.5, (n_rows, 2)) for name in "ab"}
-    scores = {name: NUMBER.row_figures(y, own) for name, own in outputs.items()}
+    errors = {name: own[:, 0] - y for name, own in outputs.items()}
+    scores = {name: {"mae": np.abs(own), "rmse": own**2} for name, own in errors.items()}
     return any(pair.winner for pair in compare_rows(scores, Results(y, outputs["a"], weights)))
+
+
+def segment_case(case: str, random: np.random.Generator, n_rows: int = 1_000):
+    """A model of two of ten columns, and what is true where the last column is 0, of 0 to 4."""
+    x = np.vstack([random.normal(size=(9, n_rows)), random.integers(5, size=n_rows)])
+    inside, signal, noise = x[9] == 0, 2 * x[0] + x[1], random.normal(size=n_rows)
+    if case in NUMBER_CASES:
+        spread = np.where(inside & (case == "a number, twice as noisy in one segment"), 2.0, 1.0)
+        noise = np.exp(noise) - np.exp(0.5) if case == "a number, with skewed noise" else noise
+        y = signal + spread * noise + 1.5 * inside * (case == "a number, biased in one segment")
+        return NUMBER, x, Results(y, np.stack([signal, spread], axis=1))
+    logits = {
+        "classes, pure noise": 0 * signal,
+        "classes, rare, pure noise": 0 * signal - 3.5,
+        "classes, more balanced in one segment": signal - 4 * ~inside,
+        "classes, one strong column": 4 * x[0],
+        "classes, known to be coin flips in one segment": signal * ~inside,
+    }.get(case, signal)
+    p, flips = special.expit(logits), inside & (case == "classes, wrong labels in one segment")
+    y = (random.random(n_rows) < p) ^ (flips & (random.random(n_rows) < 0.3))
+    return CLASSES, x, Results(y.astype(int), np.stack([1 - p, p], axis=1))
+
+
+NUMBER_CASES = [
+    "a number, with skewed noise",
+    "a number, twice as noisy in one segment",
+    "a number, biased in one segment",
+]
+SEGMENT_CASES = [
+    *NUMBER_CASES,
+    "classes, pure noise",
+    "classes, rare, pure noise",
+    "classes, more balanced in one segment",
+    "classes, one strong column",
+    "classes, known to be coin flips in one segment",
+    "classes, wrong labels in one segment",
+]
+
+
+def names_a_segment(case: str, seed: int) -> bool:
+    target, x, results = segment_case(case, np.random.default_rng(seed))
+    schema = Schema([NumberColumn.fit(f"x{at}", own) for at, own in enumerate(x)], target)
+    return bool(worst_segments(schema, Rows.of(x, [], [], len(results)), results))
+
+
+def false_alarm(name: str, seed: int) -> bool:
+    """Whether `--fail-if-worse` fails on ten times as many new rows of the same kind."""
+    random = np.random.default_rng(seed)
+    target, before = SAMPLES[name](random)
+    return is_worse(target, SAMPLES[name](random, scale=10)[1], before)
+
+
+def rate(trial, runs: int) -> str:
+    return f"{np.mean([trial(seed) for seed in range(runs)]):.1%}"
 
 
 def false_winners(seed: int) -> tuple[bool, bool]:
@@ -141,6 +201,7 @@ def main() -> None:
     os.environ.update(ONE_THREAD)  # Otherwise the workers' BLAS threads fight over the cores.
     with process_pool(allowed_cores()) as pool:
         ours, plain = np.mean(list(pool.map(false_winners, range(runs), chunksize=25)), axis=0)
+        intervals = list(pool.map(partial(interval_coverage, runs=runs), SAMPLES))
         covered = list(pool.map(coverage, range(10)))
     with scratch_folder():
         found = sum(finds_xor(seed) for seed in range(5))
@@ -155,7 +216,23 @@ def main() -> None:
                 "90% sets cover, over 10 models",
                 f"{np.mean(covered):.1%} ({min(covered):.1%} to {max(covered):.1%})",
             ],
+            *(
+                [
+                    f"false winners on {n:,} weighted rows",
+                    rate(partial(false_winner_under_weights, n), runs),
+                ]
+                for n in (100, 500, 2_000)
+            ),
         ],
+    )
+    print_table(["rows", "coverage of 95% intervals"], intervals)
+    print_table(
+        ["held-out rows", "false alarms of --fail-if-worse"],
+        [[name, rate(partial(false_alarm, name), runs)] for name in SAMPLES],
+    )
+    print_table(
+        ["case", "a segment is named"],
+        [[case, rate(partial(names_a_segment, case), runs)] for case in SEGMENT_CASES],
     )
 
 

@@ -12,8 +12,8 @@ from peoplecli.evaluation.checks import check_metrics
 from peoplecli.evaluation.deciles import Decile, deciles
 from peoplecli.evaluation.decisions import Choice, Cuts
 from peoplecli.evaluation.groups import Gap, GroupMetrics, largest_gaps, measure_groups
-from peoplecli.evaluation.intervals import FEWEST_UNITS, Estimate, count_units, units_of
-from peoplecli.evaluation.metrics import Metrics, measure, row_losses
+from peoplecli.evaluation.intervals import FEWEST_UNITS, count_units
+from peoplecli.evaluation.metrics import Metrics, mean_loss, measure
 from peoplecli.evaluation.segments import Segment, worst_segments
 from peoplecli.evaluation.sources import Evidence
 from peoplecli.events import Progress
@@ -105,22 +105,13 @@ def evaluate_evidence(
 
 
 def is_worse(target: Target, now: Results, before: Results) -> bool:
-    """A one-sided Welch test at 2.5% of the mean losses, on the log scale for their skew."""
+    """Whether the 95% interval of the rise in mean loss, from both losses' own, lies above 0."""
     if min(np.count_nonzero(each.row_weights) for each in (now, before)) < 2:
         return False
-    later, earlier = _mean_loss(target, now), _mean_loss(target, before)
-    if later.mean > 0 and earlier.mean > 0:
-        later, earlier = (
-            Estimate(math.log(each.mean), each.error / each.mean, each.freedom)
-            for each in (later, earlier)
-        )
-    return (later - earlier).is_above_zero()
-
-
-def _mean_loss(target: Target, results: Results) -> Estimate:
-    # One group alone shows nothing of how groups vary, which leaves only its rows to go by.
-    units = units_of(results) if count_units(results) > 1 else np.arange(len(results))
-    return Estimate.of(row_losses(target, results), results.row_weights, units)
+    (later, (least, _)), (earlier, (_, most)) = mean_loss(target, now), mean_loss(target, before)
+    if not least or not earlier:
+        return least > most
+    return math.log(later / earlier) > math.hypot(math.log(later / least), math.log(most / earlier))
 
 
 def _interval_note(results: Results) -> str | None:

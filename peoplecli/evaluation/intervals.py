@@ -158,7 +158,7 @@ def jackknife(
     bundles = np.argsort(np.argsort(-totals, kind="stable")) % MANY
     totals, units = np.bincount(bundles, totals), bundles[units]
     left_out = [figures(weights * (units != unit)) for unit in np.flatnonzero(totals)]
-    n_units, intervals = effective_rows(totals), {}
+    n_units, intervals = max(effective_rows(totals), FEWEST_UNITS), {}
     for name, value in figures(weights).items():
         others = [each[name] for each in left_out if each[name] is not None]
         if value is not None and len(others) > 1:
@@ -168,7 +168,6 @@ def jackknife(
 
 def loss_interval(loss: float, log_error: float, n_units: float) -> Interval:
     """Student's interval on the log scale. Its upper end has Johnson's allowance for skew."""
-    n_units = max(n_units, FEWEST_UNITS)
     t = student(n_units - 1)
     upper = t + _SKEW * (2 * t**2 + 1) / (6 * math.sqrt(n_units))
     return loss * math.exp(-t * log_error), loss * math.exp(min(upper * log_error, 20))
@@ -182,7 +181,7 @@ def _t_interval(name: str, values: Floats, n_units: float) -> Interval:
         return float(size * math.sqrt(len(scaled) - 2) * np.std(scaled[1:] / size))
 
     def around(scaled: Floats) -> Floats:
-        reach = student(max(n_units, FEWEST_UNITS) - 1) * error(scaled)
+        reach = student(n_units - 1) * error(scaled)
         return np.array([scaled[0] - reach, scaled[0] + reach])
 
     if name == "bias":

@@ -126,6 +126,19 @@ def row_losses(target: Target, results: Results) -> Floats:
     return figures["log_loss" if target.classes else "loss_value"]
 
 
+def mean_loss(target: Target, results: Results) -> tuple[float, Interval]:
+    """The mean of `row_losses`, with an interval that allows for few units and for a rare class."""
+    weights = results.row_weights
+    # One group alone shows nothing of how groups vary, which leaves only its rows to go by.
+    units = units_of(results) if count_units(results) > 1 else np.arange(len(results))
+    loss = Estimate.of(row_losses(target, results), weights, units)
+    n_units = loss.freedom + 1
+    if len(target.classes) == 2:
+        rarer = min(effective_rows(weights[results.targets == at]) for at in range(2))
+        n_units = min(n_units, max(rarer, FEWEST_UNITS))
+    return loss.mean, loss_interval(loss.mean, loss.error / (loss.mean or 1), n_units)
+
+
 def count_repeats(results: Results) -> int | None:
     if results.repeated is None or np.isnan(results.repeated).all():
         return None
@@ -170,7 +183,7 @@ def _of_classes(
     else:
         per_class = [replace(c, precision_interval=None, recall_interval=None) for c in per_class]
     if (at := target.positive_index) is not None and "log_loss" in intervals:
-        intervals = intervals | _rare_class_intervals(at, results, per_class[at], intervals)
+        intervals = intervals | _rare_class_intervals(target, results, per_class[at], intervals)
     baselines = _baselines(target, results, confusion)
     return {
         "intervals": intervals,
@@ -207,15 +220,14 @@ def _share_intervals(
 
 
 def _rare_class_intervals(
-    positive: int, results: Results, own: ClassMetrics, intervals: dict[str, Interval]
+    target: Classification, results: Results, own: ClassMetrics, intervals: dict[str, Interval]
 ) -> dict[str, Interval]:
     """Wider intervals where a class has few rows, as resamples can only repeat those few."""
-    weights, is_positive = results.row_weights, results.targets == positive
+    weights, is_positive = results.row_weights, results.targets == target.positive_index
     positives, negatives = (effective_rows(weights[rows]) for rows in (is_positive, ~is_positive))
-    if (fewest := min(positives, negatives)) >= MANY:
+    if min(positives, negatives) >= MANY:
         return {}
-    loss = Estimate.of(log_losses(results.targets, results.outputs), weights, units_of(results))
-    wider = {"log_loss": loss_interval(loss.mean, loss.error / (loss.mean or 1), fewest)}
+    wider = {"log_loss": mean_loss(target, results)[1]}
     if own.roc_auc is not None and own.average_precision is not None:
         wider["roc_auc"] = auc_score_interval(own.roc_auc, positives, negatives)
         wider["average_precision"] = wilson(own.average_precision * positives, positives)

@@ -147,3 +147,19 @@ def test_a_model_that_was_loaded_earlier_follows_the_rule(model):
     assert peoplecli.predict(loaded, FRESH).labels.count("bad") == flagged().sum() > 1_000
     train_on(loans(500, seed=2), target="status")
     assert peoplecli.info(loaded).rows == 2_400
+
+
+def test_top_is_a_share_of_rows_whatever_their_weights():
+    def weighted(frame):
+        return frame.with_columns(w=(2 * pl.col("debt")).exp())
+
+    train_on(weighted(loans(3_000)), "--weight", "w", target="status")
+    decision = peoplecli.decide("m", positive="bad", top=0.2, data=weighted(FRESH))
+    assert decision.current.flagged == flagged().mean() == 0.2
+
+
+def test_retraining_warns_that_a_rule_is_set_on_other_rows(model):
+    ok("decide", "m", "--positive", "bad", "--top", 0.1, "--data", save("may.csv", FRESH))
+    shown = train_on(loans(1_000, seed=5), target="status").err
+    assert 'Warning: The earlier model\'s decision was set on "may.csv"' in shown
+    assert "may.csv" not in train_on(loans(1_000, seed=6), target="status").err
