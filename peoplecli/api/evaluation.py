@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from peoplecli.api import Data, sources_of
-from peoplecli.api.comparison import compare as compare
 from peoplecli.config import SplitName, check_choice, column_names
 from peoplecli.errors import UsageError, installed_packages
 from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence

@@ -8,7 +8,6 @@ from rich.text import Text
 import peoplecli
 from peoplecli import display
 from peoplecli.cli import options as shared
-from peoplecli.cli.comparison import compare as compare
 from peoplecli.cli.options import Flags, one_of, option, switch
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import print_json, say, show, show_cells, table

@@ -5,32 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import polars as pl
 
-from peoplecli.arrays import Flags, Integers
-from peoplecli.config import OnError, SplitName
+from peoplecli.arrays import Flags
+from peoplecli.config import SplitName
 from peoplecli.errors import DataError, UsageError
 from peoplecli.evaluation import baselines
-from peoplecli.evaluation.groups import MOST_VALUES, Groups, groups_of
+from peoplecli.evaluation.groups import Groups
+from peoplecli.evaluation.labelled import LabelledRows, TypedRows, read_labelled, typed_names
 from peoplecli.events import Note, Progress
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted
-from peoplecli.model.card import Card, is_refitted
+from peoplecli.model.card import is_refitted
 from peoplecli.model.model import Model, Results
 from peoplecli.model.origin import DataFile, are_same, label_of
 from peoplecli.model.sketch import find_repeats
-from peoplecli.schema import inference
-from peoplecli.schema.columns import DateColumn
-from peoplecli.schema.drift import Tally
-from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Examples
-from peoplecli.schema.schema import IDENTIFIER, Schema
-from peoplecli.tables.cells import blanked
-from peoplecli.tables.faults import Places
-from peoplecli.tables.names import normalize
+from peoplecli.schema.schema import IDENTIFIER
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
-from peoplecli.tables.table import Block
 
 
 @dataclass(frozen=True)
@@ -59,48 +51,8 @@ class Evidence:
     remedy: str = ""
     prior: list[float] | None = None
     held_out: Results | None = None
-    typed: "TypedRows | None" = None
+    typed: TypedRows | None = None
     seconds: float = 0.0
-
-
-@dataclass(frozen=True)
-class TypedRows:
-    """Each row's `line`, after its `file` if there are several, and its cells by column."""
-
-    places: dict[str, pl.Series]
-    cells: dict[str, pl.Series]
-
-
-@dataclass(frozen=True)
-class _Labelled:
-    """Labelled rows, with a block of the cells of the columns in `positions`."""
-
-    places: Places
-    schema: Schema
-    examples: Examples
-    block: Block
-    positions: dict[str, int]
-    tally: Tally
-
-    def take(self, rows: Integers) -> "_Labelled":
-        cells = {at: own.gather(rows) for at, own in self.block.cells.items()}
-        block = Block(cells, self.block.lines[rows])
-        return replace(self, examples=self.examples[rows], block=block)
-
-    def groupings(self, by: Sequence[str], options: ReadOptions) -> dict[str, Groups]:
-        cells, lines = self.block.cells, self.block.lines
-        return {
-            name: _groups(self.schema, name, cells[self.positions[name]], lines, options)
-            for name in by
-        }
-
-    def typed(self) -> TypedRows:
-        located = [self.places.locate(line) for line in self.block.lines.tolist()]
-        files = pl.Series([part.name for part, _ in located])
-        places = {"file": files} if files.n_unique() > 1 else {}
-        places["line"] = pl.Series([line for _, line in located])
-        cells = {name: self.block.cells[self.positions[name]] for name in _names(self.schema)}
-        return TypedRows(places, cells)
 
 
 def own_evidence(model: Model, results: Results, source: str, split: SplitName) -> Evidence:
@@ -128,7 +80,7 @@ def gather_evidence(
 
     Stored test results are read back `with_rows` where the file allows, and `with_cells` or fail.
     """
-    model, extras = predictor.model, [*by, *(_names(predictor.schema) if with_cells else ())]
+    model, extras = predictor.model, [*by, *(typed_names(predictor.schema) if with_cells else ())]
     origin = model.origin if model else None
     is_own = bool(data and origin and are_same(data, origin.data))
     if data and not (is_own and split and origin and (split == "train" or not origin.test)):
@@ -138,7 +90,7 @@ def gather_evidence(
         if split:
             text = f"These are not the model's own files, so {option('split')} picks no rows out."
             progress(Note(text))
-        read = _read(predictor.card, data, options, extras, progress)
+        read = read_labelled(predictor.card, data, options, extras, progress)
         evidence = _new_evidence(predictor, read, f"rows of {label_of(data)}", progress)
     elif model is None or origin is None:
         hint = f"Give some with {option('data', metavar='FILE')}."
@@ -236,35 +188,21 @@ def _read_own(
     split: SplitName,
     extras: Sequence[str],
     progress: Progress,
-) -> _Labelled:
+) -> LabelledRows:
     files = _own_files(model, split)
     assert model.origin is not None
     separate = files is model.origin.test
     skipped = () if separate else model.extras.get("skipped", ())
     data, options = data or find_files(model, files), model.origin.options
-    read = _read(model.card, data, options, extras, progress, model.config.on_error, skipped)
+    read = read_labelled(
+        model.card, data, options, extras, progress, model.config.on_error, skipped
+    )
     check_row_count(model, len(read.examples), model.run.test_rows if separate else model.run.rows)
     return read if separate else read.take(np.flatnonzero(split_mask(model, split)))
 
 
-def _read(
-    card: Card,
-    data: Sequence[Source],
-    options: ReadOptions,
-    extras: Sequence[str],
-    progress: Progress,
-    on_error: OnError = "stop",
-    without: Sequence[int] | Integers = (),
-) -> _Labelled:
-    with card.open(data, options, [card.schema.target.name]) as table:
-        reader = RowReader(table, card.schema, extras, labelled=True)
-        examples, block, tally = reader.read_examples(progress, on_error=on_error, without=without)
-    positions = dict(zip(extras, reader.extras, strict=True))
-    return _Labelled(table.places, card.schema, examples, block, positions, tally)
-
-
 def _new_evidence(
-    predictor: Predictor, read: _Labelled, source: str, progress: Progress
+    predictor: Predictor, read: LabelledRows, source: str, progress: Progress
 ) -> Evidence:
     for note in read.tally.notes(predictor.schema.in_row_order):
         progress(note)
@@ -276,28 +214,3 @@ def _new_evidence(
         results = replace(results, repeated=repeated)
     held_out = model.results("test") if model else None
     return Evidence(results, source, None, by_chance, held_out=held_out, seconds=seconds)
-
-
-def _names(schema: Schema) -> list[str]:
-    return [*(column.name for column in schema.features), schema.target.name]
-
-
-def _groups(
-    schema: Schema, name: str, cells: pl.Series, lines: Integers, options: ReadOptions
-) -> Groups:
-    """Types a column as training would, to cut many numbers or dates into ranges."""
-    cells = blanked(cells, [*schema.missing, *options.missing])
-    known = next((c for c in schema.features if normalize(c.name) == normalize(name)), None)
-    is_class = bool(schema.target.classes) and normalize(name) == normalize(schema.target.name)
-    column = inference.string_column(name, cells)
-    if (
-        not is_class
-        and (known is None or known.array == "numbers")
-        and cells.n_unique() > MOST_VALUES
-    ):
-        order = options.date_order or (known.date_order if isinstance(known, DateColumn) else None)
-        typed = inference.infer_kind(name, cells, lines, options.decimal, order)
-        column = column if typed.bad else typed  # Numbers among words are grouped as spelt.
-    if column.unusable == inference.DATES_IN_DOUBT:
-        raise DataError(f"{quoted(name)} holds {column.unusable}.")
-    return groups_of(column)
