@@ -12,7 +12,7 @@ import polars as pl
 from peoplecli.arrays import Flags, Integers
 from peoplecli.config import DateOrder, Declared
 from peoplecli.messages import option, quoted, with_hint
-from peoplecli.schema.notation import Notation, brackets_warning, find_unit
+from peoplecli.schema.notation import Notation, brackets_warning, find_unit, serials_warning
 from peoplecli.tables.cells import Parsed, as_text, sample_of
 from peoplecli.tables.dates import DATE_HINT, DIGITS_ALONE, is_temporal, read_dates, settle_order
 from peoplecli.tables.faults import BadCells
@@ -147,7 +147,7 @@ def _numbers(
         pl.Series(parsed.values),
         mark=notation.settled_mark,
         unit=notation.unit,
-        warning=in_brackets or notation.warning,
+        warning=in_brackets or notation.warning or serials_warning(name, parsed.values),
         bad=unread_cells(parsed, cells, lines, name, "number", notation.unit, advice),
     )
 

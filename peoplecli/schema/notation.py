@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from peoplecli.arrays import Floats
 from peoplecli.messages import listed, option, quoted, with_hint
 from peoplecli.tables.cells import is_missing, sample_of
 from peoplecli.tables.numbers import CURRENCY, MARKS, read_numbers, settle_marks
@@ -28,6 +29,7 @@ _DURATION_NAME = re.compile(r"(?i)duration|elapsed|length|run.?time|taken|spent|
 _SHORT_DURATION_NAME = re.compile(r"(?i)(?<![a-z])(?:laps?|pace|song|track|split|mm.?ss)(?![a-z])")
 _HOUR_OR_SECOND = r"(?i)\d ?(?:[hs:]|min)"
 _MOST_UNITS = 4
+_SERIAL_1950, _SERIAL_2070 = 18_264, 62_094
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,16 @@ def brackets_warning(name: str, cells: pl.Series) -> str:
     return with_hint(f"{cause}, so all were read as negative.", hint)
 
 
+def serials_warning(name: str, values: Floats) -> str:
+    """A spreadsheet whose cells have lost their format shows 2023-04-17 as 45033."""
+    if not re.search(r"(?:\b|_)(?i:date)|Date", name) or np.isnan(values).all():
+        return ""
+    if not _SERIAL_1950 <= np.nanmin(values) <= np.nanmax(values) <= _SERIAL_2070:
+        return ""
+    cause = f"{quoted(name)} is read as a number, but looks like a spreadsheet's count of days."
+    return with_hint(cause, "Format it as dates, so that weekdays and seasons are learnt.")
+
+
 def _clock(name: str) -> list[Unit]:
     is_duration = _DURATION_NAME.search(name) or _SHORT_DURATION_NAME.search(name)
     return [] if is_duration else [TIME_OF_DAY]
@@ -153,8 +165,11 @@ def _mixed(name: str, units: list[str], distinct: pl.Series, *, also_none: bool 
 def _with_doubt_of_points(name: str, cells: pl.Series, notation: Notation) -> Notation:
     """Looks again at a column in which every point has three digits after it, as in `77.117 €`."""
     pointed = r"^\D*[1-9]\d{0,2}\.\d{3}\D*$"
-    marked = cells.filter(cells.str.contains(r"[.,]\d"))
-    if len(marked) < 3 or not all(c.str.contains(pointed).all() for c in (marked[:20], marked)):
+    for part in (cells.head(100), cells):
+        marked = part.filter(part.str.contains(r"[.,]\d"))
+        if not marked.str.contains(pointed).all():
+            return notation
+    if len(marked) < 3:
         return notation
     is_money = marked.str.contains(CURRENCY).any()
     # Whoever writes 12.500 with a decimal point does not write 950 without one.

@@ -128,13 +128,12 @@ class TextColumn(Column, frozen=True, kw_only=True, tag="text"):
 
 def is_text(present: pl.Series) -> bool:
     """Whether a column's values are better known by their words than as categories."""
-    present = _tidied(present)
     counts = present.rename("value").value_counts(name="rows")["rows"]
     rare = counts.filter(counts < FEWEST_ROWS).sum() / len(present)
     if len(counts) < 8 or rare < (0.01 if len(counts) > _MANY_VALUES else 0.3):
         return False
     # E-mail addresses, paths and codes have no spaces, or few real words.
-    sample = present.sample(min(len(present), 5_000), seed=0).str.head(200)
+    sample = _tidied(present.sample(min(len(present), 5_000), seed=0).str.head(200))
     several = sample.str.contains(rf"\S\s+\S|{_UNSPACED}").sum() >= 0.2 * len(sample)
     wordy = sample.str.count_matches(_REAL_WORD).sum() >= 1.3 * len(sample)
     long = sample.str.count_matches(r"\S*\p{L}\S*").sum() >= 5 * len(sample)

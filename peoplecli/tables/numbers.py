@@ -108,12 +108,16 @@ def _marked(text: pl.Series) -> pl.Series:
 
 
 def _evidence(cells: pl.Series) -> Readings | None:
-    if cells.dtype != pl.String or (marked := _marked(cells)).is_empty():
+    if cells.dtype != pl.String:
         return None
     # The usual column is spared the full reading: one plain `41.5` and no comma settle it.
-    plain = marked.cast(pl.Float64, strict=False)
-    if not plain.has_nulls() and not marked.str.contains(_POINT_IN_DOUBT).all():
-        return Readings(plain.to_numpy(), np.full(len(plain), np.nan))
+    has_commas = cells.str.contains(",", literal=True).any()
+    for part in (cells,) if has_commas else (cells.head(_EVIDENCE_CELLS), cells):
+        plain = (marked := _marked(part)).cast(pl.Float64, strict=False)
+        if not plain.has_nulls() and not marked.str.contains(_POINT_IN_DOUBT).all():
+            return Readings(plain.to_numpy(), np.full(len(plain), np.nan))
+    if marked.is_empty():
+        return None
     readings = _readings(marked.head(_EVIDENCE_CELLS))
     if readings.verdict() is None and len(marked) > _EVIDENCE_CELLS:
         return _readings(marked.unique())
