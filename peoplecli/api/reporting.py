@@ -1,5 +1,6 @@
 """`report` and `effects`: the functions that show what a model learnt."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from peoplecli.events import Progress, Reporter
 from peoplecli.files import check_destination, write_bytes
 from peoplecli.home import StrPath
 from peoplecli.inference.predictor import Predictor
+from peoplecli.messages import option
 from peoplecli.model.file import open_model
 from peoplecli.model.model import Model
 from peoplecli.tables.options import ReadOptions
@@ -56,6 +58,7 @@ def report(
     data: Data | None = None,
     by: Sequence[str] = (),
     threshold: float | None = None,
+    notes: StrPath | None = None,
     options: ReadOptions | None = None,
     home: StrPath | None = None,
     progress: Progress | None = None,
@@ -68,24 +71,31 @@ def report(
         data: Labelled rows to report on. By default, the test rows.
         by: Columns to group by. By default, the most important ones.
         threshold: Of two classes, overrides the stored rule.
+        notes: A text file of the owner, intended use and limits, which the page shows as text.
         options: How to read `data`, if that is in doubt.
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
     """
+    from peoplecli.reporting.notes import read_notes
     from peoplecli.reporting.page import render_report
 
-    model = open_model(model, home)
+    model, reporter = open_model(model, home), Reporter(progress)
     path = Path(f"{model.name}.html" if output is None else output)
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"A report's name ends in .html, and {path} does not.")
     check_destination(path)
+    lines = [] if notes is None else read_notes(os.fspath(notes), reporter)
+    if notes is not None and Path(notes).exists() and path.exists() and path.samefile(notes):
+        hint = f"Name another file with {option('output')}."
+        raise UsageError(f"The report would replace its own notes, {path}.", hint=hint)
     page = render_report(
         model,
         sources_of(data),
         by=column_names(by),
         threshold=threshold,
+        notes=lines,
         options=options or ReadOptions(),
-        progress=Reporter(progress),
+        progress=reporter,
     )
     write_bytes(path, page.encode())
     return path

@@ -64,6 +64,9 @@ def report(
         option("COLUMN", "Group by this column; by default, the most important. Repeatable."),
     ] = None,
     threshold: shared.Threshold = None,
+    notes: Annotated[
+        Path | None, option("FILE", "A text file of the owner, intended use and limits.")
+    ] = None,
     home: shared.HomeFolder = None,
     reading: Flags,
 ) -> None:
@@ -75,6 +78,7 @@ def report(
             data=list(data) if data else None,
             by=by or (),
             threshold=threshold,
+            notes=notes,
             options=peoplecli.ReadOptions(**reading),
             home=home,
             progress=progress,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from peoplecli.arrays import Floats, Integers
-from peoplecli.evaluation.intervals import Interval, newcombe, proportion
+from peoplecli.evaluation.intervals import Interval, count_units, newcombe, proportion
 from peoplecli.evaluation.metrics import Metrics, measure
 from peoplecli.model.model import Results
 from peoplecli.schema.columns import DateColumn, NumberColumn
@@ -35,6 +35,7 @@ _COMPARED = (
     "false_negative_rate",
     "mae",
     "bias",
+    "share_below",
 )
 
 # Each group's name and rows.
@@ -94,6 +95,8 @@ def largest_group(groups: list[GroupMetrics]) -> GroupMetrics:
 
 
 def _measure(name: str, target: Target, results: Results, group: str) -> GroupMetrics:
+    if count_units(results) == 1:  # The figures are about that one site or series alone.
+        results = replace(results, groups=None, series=None)
     metrics = measure(name, target, results, _RESAMPLES)
     fields: dict[str, Any] = vars(metrics) | _means(target, results)
     if isinstance(target, Classification) and (at := target.positive_index) is not None:
@@ -104,7 +107,7 @@ def _measure(name: str, target: Target, results: Results, group: str) -> GroupMe
             "false_negative_rate": (~flagged, positive),
         }.items():
             fields[rate], around = proportion(happened, among, results.row_weights)
-            fields[f"{rate}_interval"] = around
+            fields[f"{rate}_interval"] = around = around if metrics.accuracy_interval else None
             fields["intervals"] |= {rate: around} if around else {}
         fields["flagged"] = fields["positive_rate"]
     errors = None if metrics.accuracy is None else 1 - metrics.accuracy

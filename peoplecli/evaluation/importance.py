@@ -47,11 +47,14 @@ class WordEffect:
 def permutation_importance(
     predict: Callable[[Rows], Floats], schema: Schema, examples: Examples, progress: Progress
 ) -> list[Importance]:
-    """In log loss or MAE. A wide table is screened on a few rows for its `MOST_COLUMNS`."""
+    """Each column's importance in log loss, or in a regression's own loss, largest first.
+
+    A wide table is first screened on a few rows for its `MOST_COLUMNS`.
+    """
     random, columns = np.random.default_rng(0), schema.in_row_order
     usable = np.arange(len(examples)) if examples.weights is None else examples.weights.nonzero()[0]
     examples, chosen = examples[random.permutation(usable)[:_MOST_ROWS]], list(range(len(columns)))
-    metric = "log_loss" if schema.target.classes else "mae"
+    metric = "log_loss" if schema.target.classes else "loss_value"
 
     def measured(sample: Examples, positions: list[int], shuffles: int) -> list[Importance]:
         before = schema.target.row_figures(sample.targets, predict(sample.rows))[metric]

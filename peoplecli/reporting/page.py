@@ -6,11 +6,12 @@ from typing import Any
 
 import jinja2
 
-from peoplecli import __version__, display
+from peoplecli import __version__, display, effect_views
 from peoplecli.config import SplitName
 from peoplecli.evaluation import importance
 from peoplecli.evaluation.decisions import Cuts
-from peoplecli.evaluation.evaluate import evaluate_evidence
+from peoplecli.evaluation.effects import find_columns, partial_dependence
+from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence
 from peoplecli.evaluation.groups import (
     SMALL_GROUP,
     Groups,
@@ -20,6 +21,7 @@ from peoplecli.evaluation.groups import (
     measure_groups,
 )
 from peoplecli.evaluation.importance import Importance
+from peoplecli.evaluation.population import Population, training_population
 from peoplecli.evaluation.sources import Evidence, gather_evidence
 from peoplecli.events import Advance, Event, Note, Progress
 from peoplecli.exporting.export import build_export
@@ -27,10 +29,13 @@ from peoplecli.exporting.parity import check_parity, real_cells
 from peoplecli.exporting.results import TOLERANCE
 from peoplecli.inference.engines import OnnxEngine, saved_export
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import amount, percent, printable
-from peoplecli.model.model import Model, Results
-from peoplecli.model.origin import label_of
-from peoplecli.reporting import plots, summary
+from peoplecli.messages import amount, listed, percent, printable, worded
+from peoplecli.model.model import Model, Results, Rule
+from peoplecli.model.origin import are_same, label_of
+from peoplecli.reporting import plots, provenance, verdict
+from peoplecli.reporting.drawing import COLOURS
+from peoplecli.reporting.effect_plots import effect_chart
+from peoplecli.reporting.series_plots import series_plots
 from peoplecli.schema.columns import CategoryColumn, NumberColumn
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
@@ -38,7 +43,8 @@ from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source, path_of
 from peoplecli.tasks import Classification, Target
 
-_DEFAULT_GROUPINGS = 3
+_DEFAULT_GROUPINGS, _GAPS_OF_A_GROUPING = 3, 3
+_CHARTED_COLUMNS = 8
 _MOST_DEFAULT_LEVELS = 20
 _MOST_CLASSES_IN_MATRIX = 30
 
@@ -49,6 +55,7 @@ def render_report(
     *,
     by: Sequence[str],
     threshold: float | None,
+    notes: Sequence[str],
     options: ReadOptions,
     progress: Progress,
 ) -> str:
@@ -62,48 +69,65 @@ def render_report(
 
     split: SplitName | None = None if data else "test" if model.run.test_rows else "train"
     evidence = gather_evidence(
-        predictor,
-        data,
-        split,
-        by=by,
-        with_rows=True,
-        options=options,
-        progress=noting,
+        predictor, data, split, by=by, with_rows=True, options=options, progress=noting
     )
     result = evaluate_evidence(model.name, schema, target, replace(evidence, groupings={}), noting)
     importances, words = _reliance(predictor, evidence, progress)
+    effects = _effects(model, predictor, evidence, importances, noting)
     progress(Advance("Writing the report", 0, None))
-    groupings = evidence.groupings
-    if not groupings and evidence.examples:
-        groupings = _important_groupings(schema, evidence.examples.rows, importances)
-    ranked = _ranked_class(target, result.baseline_class, result.baseline_accuracy)
+    has_rule = threshold is not None or replace(model.rule or Rule(), positive=None) != Rule()
+    found = verdict.judge(target, result, evidence.results, has_rule=has_rule)
+    seen = bool(data and model.origin and are_same(data, model.origin.data))
     return _template().render(
         model=model,
-        data=label_of(model.origin.data) if model.origin else "a table",
         result=result,
         split=evidence.split,
+        verdict=replace(found, standing="untested") if split == "train" or seen else found,
+        leading=[each.column for each in importances if each.is_clear][:3],
         warnings=_without_folders(warnings, model, data),
-        summary=summary.summary(model, result, importances),
-        headline=display.headline_rows(result),
-        baseline=display.baseline_sentence(result),
-        per_class=display.class_rows(result),
-        show_confusion=len(result.classes) <= _MOST_CLASSES_IN_MATRIX,
-        ranked=ranked,
-        lift=ranked and display.choice_rows(Cuts(ranked, evidence.results).choices()),
-        plots=[
-            *plots.result_plots(ranked or target, result, evidence.results),
-            plots.loss_plot(model.run),
-        ],
+        notes=notes,
         importances=importances,
-        shuffles=importance.SHUFFLES,
         words=words,
-        groupings=[_grouping(model, target, evidence.results, *pair) for pair in groupings.items()],
-        small_group=SMALL_GROUP,
-        columns=schema.describe(),
-        commands=summary.commands(model),
-        version=__version__,
+        **_results(model, target, result, evidence.results),
+        **_groupings(model, target, evidence, importances),
+        **effects,
         **_parity(model),
     )
+
+
+def _results(model: Model, target: Target, result: Evaluation, results: Results) -> dict[str, Any]:
+    ranked = _ranked_class(target, result.baseline_class, result.baseline_accuracy)
+    return {
+        "show_confusion": len(result.classes) <= _MOST_CLASSES_IN_MATRIX,
+        "ranked": ranked,
+        "lift": ranked and display.choice_rows(Cuts(ranked, results).choices()),
+        "plots": [
+            *plots.result_plots(ranked or target, result, results),
+            *plots.loss_plots(model.run),
+        ],
+        "series_plots": series_plots(model.card.schema, results),
+    }
+
+
+def _effects(
+    model: Model,
+    predictor: Predictor,
+    evidence: Evidence,
+    importances: list[Importance],
+    progress: Progress,
+) -> dict[str, Any]:
+    """Charts of the most important columns, and of every column that has a promise."""
+    if evidence.examples and evidence.split != "test":
+        population = Population(evidence.examples.rows, evidence.examples.weights, evidence.source)
+    else:
+        population = training_population(predictor, progress)
+    promises = provenance.promises(model)
+    leading = [each.column for each in importances[:_CHARTED_COLUMNS]]
+    chosen = find_columns(predictor.schema, [*leading, *promises]) if leading else []
+    effects = partial_dependence(predictor, population, chosen, progress)
+    shown = [*(leading or list(effects)[:_CHARTED_COLUMNS]), *(c for c in promises if c in effects)]
+    charts = [effect_chart(effects, name, promises.get(name, "")) for name in dict.fromkeys(shown)]
+    return {"effects": effects, "charts": charts}
 
 
 def _ranked_class(
@@ -112,7 +136,7 @@ def _ranked_class(
     """Of two classes, the curves and the lift table are the rare one's, if one is rare."""
     if not isinstance(target, Classification) or target.positive is None:
         return None
-    if target.positive == commonest and (share or 0) > 1 - summary.RARE_SHARE:
+    if target.positive == commonest and (share or 0) > 1 - verdict.RARE_SHARE:
         other = next(label for label in target.classes if label != commonest)
         return target.with_positive(other).with_threshold(1 - target.threshold)
     return target
@@ -159,18 +183,23 @@ def _important_groupings(
     return groupings
 
 
-def _grouping(
-    model: Model, target: Target, results: Results, by: str, groups: Groups
+def _groupings(
+    model: Model, target: Target, evidence: Evidence, importances: list[Importance]
 ) -> dict[str, Any]:
-    measured = measure_groups(model.name, target, results, groups)
-    gaps = [display.gap_sentence(gap) for gap in largest_gaps(measured)]
-    return {"by": by, "rows": display.group_rows(by, measured), "gaps": gaps}
+    groupings, measured = evidence.groupings, {}
+    if not groupings and evidence.examples:
+        groupings = _important_groupings(model.card.schema, evidence.examples.rows, importances)
+    for by, groups in groupings.items():
+        measured[by] = measure_groups(model.name, target, evidence.results, groups)
+    most = _GAPS_OF_A_GROUPING if evidence.groupings else 1
+    gaps = [gap for pair in measured.items() for gap in verdict.large_gaps(*pair)[:most]]
+    return {"groupings": measured, "large_gaps": gaps, "chose_groups": bool(evidence.groupings)}
 
 
 def _parity(model: Model) -> dict[str, Any]:
     (state, saved), cells = saved_export(model), real_cells(model)
     engine = saved if isinstance(saved, OnnxEngine) else build_export(model, cells)
-    checks = display.parity_rows(check_parity(model, engine, cells))
+    checks = check_parity(model, engine, cells)
     return {"export_state": state, "parity": checks, "tolerance": f"{TOLERANCE:g}"}
 
 
@@ -184,7 +213,7 @@ def _without_folders(warnings: list[str], model: Model, data: Sequence[Source]) 
             text.replace(f"{path}:", f"{label}:").replace(f"{path} ", f"{label} ")
             for text in warnings
         ]
-    return list(dict.fromkeys(warnings))
+    return list(dict.fromkeys(worded(text, "command line") for text in warnings))
 
 
 def _template() -> jinja2.Template:
@@ -196,5 +225,16 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters |= {"amount": amount, "percent": percent, "cell": display.confusion_cell}
+    environment.filters |= {"amount": amount, "percent": percent, "listed": listed}
+    environment.globals |= {
+        "display": display,
+        "effect_views": effect_views,
+        "provenance": provenance,
+        "largest_gaps": largest_gaps,
+        "worded": worded,
+        "colours": COLOURS,
+        "shuffles": importance.SHUFFLES,
+        "small_group": SMALL_GROUP,
+        "version": __version__,
+    }
     return environment.get_template("page.html")

@@ -1,0 +1,130 @@
+"""Where a model came from: the facts of its training, its promises, and how to reproduce it."""
+
+import shlex
+from dataclasses import fields
+from datetime import datetime
+
+from peoplecli.config import Config
+from peoplecli.messages import counted, listed, percent, quoted
+from peoplecli.model.card import is_refitted
+from peoplecli.model.model import Model
+from peoplecli.model.origin import DataFile, label_of
+from peoplecli.tasks import Classification, Regression
+
+
+def purpose(model: Model) -> str:
+    target, what = model.card.schema.target, quoted(model.target)
+    if model.classes:
+        what += f" ({listed(model.classes)})"
+    elif isinstance(target, Regression) and target.quantile is not None:
+        what = f"the {target.quantile:g} quantile of {what}"
+    return f"This model predicts {what} from {counted(len(model.features), 'column')}."
+
+
+def facts(model: Model) -> dict[str, str]:
+    card, schema = model.card, model.card.schema
+    data = label_of(model.origin.data) if model.origin else "a table"
+    when = "Unknown: the model's file is of a format that does not say."
+    if model.trained:
+        when = f"{datetime.fromisoformat(model.trained):%Y-%m-%d %H:%M} UTC"
+    periods = [
+        f"{quoted(c.name)} from {c.describe()}" for c in schema.numbers if c.name == schema.time
+    ]
+    found = {
+        "Trained": when,
+        "Trained on": ", with ".join([f"{card.training_rows:,} rows of {data}", *periods]),
+        "Tested on": _tested_on(model),
+        "Network and loss": f"{model.network}, {model.run.loss}",
+        "Series": listed(schema.series),
+        "Decision rule": schema.target.describe_rule(),
+        "Fingerprint": card.fingerprint,
+    }
+    return {name: text for name, text in found.items() if text}
+
+
+def _tested_on(model: Model) -> str:
+    config, rows = model.config, counted(model.run.test_rows, "row")
+    if not model.run.test_rows:
+        return "No held-out rows"
+    if model.origin and model.origin.test:
+        return f"{rows} of {label_of(model.origin.test)}"
+    how = "at random"
+    if config.split_time is not None:
+        how = f"as the latest by {quoted(config.split_time)}"
+    elif config.split_group is not None:
+        how = f"in whole groups of {quoted(config.split_group)}"
+    if config.folds:
+        how = how.replace("as the latest", "in order of time,")
+        return f"{rows}, in {config.folds} folds that were cut {how}"
+    return f"{rows} ({percent(config.holdout)}), held out {how}"
+
+
+def refit_notice(model: Model) -> str | None:
+    """What the test figures describe, where that is not the saved weights."""
+    if not is_refitted(model.config) or (model.origin and model.origin.test):
+        return None
+    seen = "Importance, effects, words and parity describe the saved model, which has seen them."
+    if model.config.folds:
+        return (
+            "These figures come from out-of-fold predictions: each row was predicted by a fit "
+            f"that had not seen it. The saved model then learnt from all the rows. {seen}"
+        )
+    return (
+        "The model was trained again on all rows. These figures are those of the fit before the "
+        f"refit, which had not seen the test rows. {seen}"
+    )
+
+
+def promises(model: Model) -> dict[str, str]:
+    """What holds by construction, for each column that has a promise."""
+    schema, what = model.card.schema, "the prediction"
+    if isinstance(target := schema.target, Classification) and target.positive is not None:
+        # A rule may have changed the positive class since.
+        positive = target.with_positive(model.config.positive or target.classes[-1]).positive
+        what = f"the probability of {quoted(positive or '')}"
+    found = {
+        name: f"All else equal, a larger {quoted(name)} never {verb} {what}."
+        for verb, names in {"lowers": schema.increasing, "raises": schema.decreasing}.items()
+        for name in names
+    }
+    if schema.exposure is not None:
+        found[schema.exposure] = f"The prediction is proportional to {quoted(schema.exposure)}."
+    return found
+
+
+def commands(model: Model) -> list[str]:
+    """Training, and then the decision if one is stored."""
+    config, origin, name = model.config, model.origin, model.card.preset or model.name
+    flags: dict[str, object] = {}
+    if origin:
+        flags |= {"data": _labels(origin.data), "test": _labels(origin.test)}
+    flags |= {
+        each.name: value
+        for each in fields(Config)
+        if (value := getattr(config, each.name)) != each.default and each.name != "article"
+    }
+    if origin:
+        options = origin.options
+        flags |= {"holdout": None if origin.test or config.folds else config.holdout} | vars(
+            options
+        )
+        flags["columns"] = ",".join(options.columns or ()) or None
+        flags["separator"] = "tab" if options.separator == "\t" else options.separator
+        flags["skip_rows"] = options.skip_rows or None
+    lines = [_command("train", name, flags)]
+    if rule := model.rule:
+        costs = [f"{label}={cost:g}" for label, cost in (rule.costs or {}).items()]
+        lines.append(_command("decide", name, vars(rule) | {"costs": None, "cost": costs}))
+    return lines
+
+
+def _labels(files: list[DataFile]) -> list[str]:
+    return [file.label if file.digest else "FILE" for file in files if not file.bundled]
+
+
+def _command(verb: str, name: str, flags: dict[str, object]) -> str:
+    words = ["people", verb, name]
+    for flag, given in flags.items():
+        for value in given if isinstance(given, list | tuple) else [] if given is None else [given]:
+            words += [f"--{flag.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return shlex.join(words)
