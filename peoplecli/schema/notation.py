@@ -54,7 +54,7 @@ def find_unit(name: str, cells: pl.Series, *, forced: bool = False) -> Notation:
         return Notation()
     sample = sample_of(cells)
     shaped = sample.str.contains(r"^(?:\W{0,4}|PT?)\d.*(?:[\p{L}°℃℉²³\"']|:\d\d)")
-    if shaped.sum() <= 0.1 * (~is_missing(sample)).sum():
+    if not shaped.any() or shaped.sum() <= 0.1 * (~is_missing(sample)).sum():
         return Notation()
     distinct = sample_of(cells.unique().sort(), 50_000)
     unread = read_numbers(distinct, None).bad

@@ -111,8 +111,8 @@ def _evidence(cells: pl.Series) -> Readings | None:
     if cells.dtype != pl.String:
         return None
     # The usual column is spared the full reading: one plain `41.5` and no comma settle it.
-    has_commas = cells.str.contains(",", literal=True).any()
-    for part in (cells,) if has_commas else (cells.head(_EVIDENCE_CELLS), cells):
+    top_may_do = len(cells) > _EVIDENCE_CELLS and not cells.str.contains(",", literal=True).any()
+    for part in (cells.head(_EVIDENCE_CELLS), cells) if top_may_do else (cells,):
         plain = (marked := _marked(part)).cast(pl.Float64, strict=False)
         if not plain.has_nulls() and not marked.str.contains(_POINT_IN_DOUBT).all():
             return Readings(plain.to_numpy(), np.full(len(plain), np.nan))
