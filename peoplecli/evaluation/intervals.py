@@ -34,7 +34,11 @@ def units_of(results: Results) -> Integers:
 
 
 def count_units(results: Results) -> int:
-    return int(np.count_nonzero(np.bincount(units_of(results), results.row_weights)))
+    return int(np.count_nonzero(_totals(units_of(results), results.row_weights)))
+
+
+def _totals(units: Integers, values: Floats) -> Floats:
+    return np.bincount(units, values).astype(np.float64)
 
 
 def student(freedom: float, tail: float = 0.025) -> float:
@@ -64,9 +68,9 @@ class Estimate:
         For equal, independent rows that is the t-test's own. It takes two units or more.
         """
         weights = weights / weights.sum()
-        mean, shares = float(weights @ values), np.bincount(units, weights)
+        mean, shares = float(weights @ values), _totals(units, weights)
         # A heavy unit pulls the mean to itself, which hides that share of its deviation.
-        deviations = np.bincount(units, weights * (values - mean))
+        deviations = _totals(units, weights * (values - mean))
         deviations = deviations / np.sqrt(np.maximum(1 - shares, 1e-12))
         size = float(np.abs(deviations).max()) or 1.0  # Squares could overflow or vanish.
         error = size * float(np.linalg.norm(deviations / size))
@@ -127,7 +131,7 @@ def resampled(
     cells = max(len(results), 1_000) * results.outputs.shape[1]
     draws = int(np.clip(_BOOTSTRAP_CELLS // cells, 100, most))
     intervals = bootstrap(figures, weights, units, draws)
-    if effective_rows(np.bincount(units, weights)) < MANY:
+    if effective_rows(_totals(units, weights)) < MANY:
         for name, around in jackknife(figures, weights, units).items():
             intervals[name] = hull(around, intervals.get(name))
     return intervals
@@ -154,9 +158,9 @@ def jackknife(
     figures: Callable[[Floats], Figures], weights: Floats, units: Integers
 ) -> dict[str, Interval]:
     """Student's t intervals from leaving each unit out. The lightest of many go out in bundles."""
-    totals = np.bincount(units, weights)
+    totals = _totals(units, weights)
     bundles = np.argsort(np.argsort(-totals, kind="stable")) % MANY
-    totals, units = np.bincount(bundles, totals), bundles[units]
+    totals, units = _totals(bundles, totals), bundles[units]
     left_out = [figures(weights * (units != unit)) for unit in np.flatnonzero(totals)]
     n_units, intervals = max(effective_rows(totals), FEWEST_UNITS), {}
     for name, value in figures(weights).items():
