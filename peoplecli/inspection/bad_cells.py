@@ -33,7 +33,7 @@ def find_ragged_rows(faults: Sequence[Fault], places: Places) -> Iterator[Findin
             examples=[places.describe(fault.line) for fault in shown],
             cause=f"{counted(len(faults), 'row')} cannot be read. "
             f"The first is {places.describe(shown[0].line)}: {split_hint(str(shown[0]))[0]}",
-            hint=f"Correct them, or {_SKIP}.",
+            hint=f"Correct each, or {_SKIP}.",
         )
 
 
@@ -46,7 +46,7 @@ def find_bad_cells(column: RawColumn, lines: Integers, places: Places) -> Iterat
             yield _finding(bad, places, "can be read in two ways", split_hint(fault.cause)[1])
         else:
             missing = option("missing", _commonest(bad.cells)[0])
-            hint = f"Correct them, name those that mean unknown, as in {missing}, or {_SKIP}."
+            hint = f"Correct each, name any that means unknown ({missing}), or {_SKIP}."
             yield _finding(bad, places, f"cannot be read as {kind}", hint)
     for bad in _words_among_numbers(column, lines):
         hint = "If it holds numbers, correct or empty those cells. If it holds codes, all is well."
@@ -73,8 +73,8 @@ def _finding(bad: BadCells, places: Places, trouble: str, hint: str) -> Finding:
         kind="bad_cells",
         rows=len(bad.lines),
         examples=examples,
-        cause=f"In {quoted(bad.column)}, {counted(len(bad.lines), 'cell')} {trouble}, such as "
-        f"{listed(examples)}. The first is at {places.describe(int(bad.lines[0]))}.",
+        cause=f"In {quoted(bad.column)}, {counted(len(bad.lines), 'cell')} {trouble}, first at "
+        f"{places.describe(int(bad.lines[0]))}: {listed(examples)}.",
         hint=hint,
     )
 

@@ -1,10 +1,13 @@
 """Inspects a table: types it as a training would, and runs every check."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from peoplecli.config import Config
+from peoplecli.cores import allowed_cores
 from peoplecli.events import ColumnSummary, Note, Progress
 from peoplecli.inspection.bad_cells import find_bad_cells, find_ragged_rows
 from peoplecli.inspection.checks import run_checks
@@ -30,10 +33,11 @@ def inspect_table(table: Table, target: str | None, progress: Progress) -> Inspe
         progress(Note(warning, warning=True))
     findings = list(find_ragged_rows(block.faults, places))
     findings += [each for column in columns for each in find_bad_cells(column, lines, places)]
-    rows = np.arange(len(lines))
     # A target is never left out as an identifier.
     typed = [replace(c, forced=True) if c.name == name else c for c in columns]
-    fitted = [fit_column(column, rows, table.options.missing) for column in typed]
+    fit = partial(fit_column, rows=np.arange(len(lines)), missing=table.options.missing)
+    with ThreadPoolExecutor(allowed_cores()) as pool:
+        fitted = list(pool.map(fit, typed))
     answers = next((_as_target(column) for column in columns if column.name == name), None)
     profile = Profile.of(
         [column for column in columns if not answers or column.name != name],

@@ -1,7 +1,7 @@
 """A typed table as the checks see it. Each column's values are counted once, for all of them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +31,12 @@ class Numbers:
     @property
     def present(self) -> Flags:
         return np.isfinite(self.values)
+
+    def without(self, dirt: Floats | list[float]) -> "Numbers":
+        """The column with these values missing."""
+        if not len(dirt):
+            return self
+        return replace(self, values=np.where(np.isin(self.values, dirt), np.nan, self.values))
 
     def cell(self, row: int) -> str:
         return "empty" if np.isnan(self.values[row]) else self.spell(self.values[row])

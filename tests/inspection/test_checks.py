@@ -64,7 +64,8 @@ def test_missing_is_not_advised_where_it_would_empty_real_values():
     ("values", "wild"),
     [
         (planted(drawn("integers", 18, 80), 450), ["450"]),
-        (planted(drawn("normal", 170, 9), 1.72, 1.8), ["1.72", "1.8"]),
+        (planted(drawn("uniform", 150, 190), 1.72, 1.8), ["1.72", "1.8"]),
+        (planted(drawn("normal", 50, 10, n_rows=60), 520), ["520"]),
         (planted(drawn("lognormal", 10, 0.8), 5e7, 6e7), ["60000000", "50000000"]),
         (planted(drawn("uniform", 0, 1), 1e308, -1e308), ["1e+308", "-1e+308"]),
     ],

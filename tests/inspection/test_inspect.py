@@ -172,6 +172,10 @@ def test_no_training_library_is_needed():
 @needs_shared
 def test_clean_public_tables_get_at_most_two_findings():
     tables = pl.read_csv(SHARED / "suite" / "tables.tsv", separator="\t")
-    for name, target in tables.filter(pl.col("columns") < 100).select("name", "target").rows():
+    for name, target in (
+        tables.filter(pl.col("columns") * pl.col("train_rows") < 5e5)
+        .select("name", "target")
+        .rows()
+    ):
         found = peoplecli.inspect(SHARED / "suite" / name / "train.tsv.gz", target)
         assert len(found.findings) <= 2, name

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from peoplecli.arrays import Array, Floats
+from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.inspection.checks.outliers import outliers_of
 from peoplecli.inspection.checks.sentinels import without_sentinels
 from peoplecli.inspection.findings import MOST_EXAMPLES, Finding
@@ -53,6 +53,8 @@ def find_duplicate_columns(table: Profile) -> Iterator[Finding]:
 
 def _rescaled(columns: list[Numbers], n_rows: int) -> Iterator[_Copy]:
     """The number columns that are a linear function of an earlier one."""
+    columns = [_without_dirt(column) for column in columns]
+    columns = [c for c in columns if _n_varying(c.tally[1]) >= _FEWEST_VARYING]
     rows, copied = sample_rows(n_rows, _SAMPLE), set()
     for at, candidates in _candidates([column.values[rows] for column in columns]):
         for other in candidates:
@@ -65,7 +67,7 @@ def _rescaled(columns: list[Numbers], n_rows: int) -> Iterator[_Copy]:
 def _candidates(samples: list[Floats]) -> Iterator[tuple[int, list[int]]]:
     """Each column, with the few earlier ones that rise and fall with it from row to row.
 
-    Only the signs of the steps count, so that a few wrong values hide no copy.
+    Only the signs of the steps are compared, which needs no care for scale or gaps.
     """
     if len(samples) < 2:
         return
@@ -80,13 +82,11 @@ def _candidates(samples: list[Floats]) -> Iterator[tuple[int, list[int]]]:
 
 
 def _linear_copy(column: Numbers, original: Numbers) -> _Copy | None:
-    x, y = _sound_values(original), _sound_values(column)
+    x, y = original.values, column.values
     both = np.isfinite(x) & np.isfinite(y)
     if column.is_date != original.is_date or both.sum() < 0.8 * np.isfinite(y).sum():
         return None
     x, y = x[both], y[both]
-    if min(np.count_nonzero(own != np.median(own)) for own in (x, y)) < _FEWEST_VARYING:
-        return None
     if (x == y).all():
         return _Copy(column.name, original.name, f"equals {quoted(original.name)}", len(x))
     with np.errstate(all="ignore"):  # Values too large to square give NaN, and so no copy.
@@ -104,10 +104,14 @@ def _linear_copy(column: Numbers, original: Numbers) -> _Copy | None:
     return _Copy(column.name, original.name, relation, len(x))
 
 
-def _sound_values(column: Numbers) -> Floats:
-    """Its values, less those that other checks report."""
+def _without_dirt(column: Numbers) -> Numbers:
+    """The column less the values that other checks report, so that they hide no copy."""
     column = without_sentinels(column)
-    return np.where(np.isin(column.values, outliers_of(column)), np.nan, column.values)
+    return column.without(outliers_of(column))
+
+
+def _n_varying(counts: Integers) -> int:
+    return int(counts.sum() - counts.max(initial=0))
 
 
 def _step(column: Numbers) -> float:
@@ -122,7 +126,7 @@ def _relabelled(table: Profile) -> Iterator[_Copy]:
     for column in table.features:
         counts = column.counts if isinstance(column, Categories) else column.tally[1]
         few = isinstance(column, Categories) or len(counts) <= _MOST_LABELS
-        if not few or counts.sum() - max(counts.max(initial=0), 2 * len(counts)) < _FEWEST_VARYING:
+        if not few or min(_n_varying(counts), counts.sum() - 2 * len(counts)) < _FEWEST_VARYING:
             continue
         same_sizes = seen.setdefault(np.sort(counts).tobytes(), [])
         for other in same_sizes[:_MOST_LABELS]:

@@ -1,7 +1,7 @@
 """Duplicate rows: exact copies, in numbers that chance does not explain."""
 
+import hashlib
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,9 @@ _SHUFFLED_ROWS = 200_000
 def find_duplicate_rows(table: Profile) -> Iterator[Finding]:
     columns = [pl.Series(column.values) for column in table.columns]
     columns += [column.values for column in table.others if column.unusable != IGNORED]
-    hashes = sum(_cell_hashes(columns), np.zeros(table.n_rows, dtype=np.uint64))
+    hashes = np.zeros(table.n_rows, dtype=np.uint64)
+    for at, column in enumerate(columns):
+        hashes += _cell_hashes(column, at)
     copies = (~pl.Series(hashes).is_first_distinct()).arg_true().to_numpy()
     if not len(copies):
         return
@@ -41,11 +43,10 @@ def find_duplicate_rows(table: Profile) -> Iterator[Finding]:
     )
 
 
-def _cell_hashes(columns: list[pl.Series]) -> Iterator[Array]:
-    """Each column's 64-bit hashes. Their sum is a hash of the row, from which one can be taken."""
-    factors = np.random.default_rng(0).integers(2**64, size=len(columns), dtype=np.uint64)
-    for column, factor in zip(columns, factors | np.uint64(1), strict=True):
-        yield column.hash().to_numpy() * factor
+def _cell_hashes(column: pl.Series, at: int) -> Array:
+    """64-bit hashes that differ by column. A row's hash is their sum, so one can be taken out."""
+    factor = int.from_bytes(hashlib.blake2b(str(at).encode(), digest_size=8).digest()) | 1
+    return column.hash().to_numpy() * np.uint64(factor)
 
 
 def _copies_by_chance(columns: list[pl.Series], hashes: Array) -> float:
@@ -55,7 +56,7 @@ def _copies_by_chance(columns: list[pl.Series], hashes: Array) -> float:
     as many so. It parts true copies. Unlike shuffling all, it keeps the links between the others.
     """
     varied = int(np.argmax([column.n_unique() for column in columns]))
-    own = next(islice(_cell_hashes(columns), varied, None))
+    own = _cell_hashes(columns[varied], varied)
     random, n_trials = np.random.default_rng(0), min(max(_SHUFFLED_ROWS // len(own), 1), 20)
     shuffled = (hashes - own + random.permutation(own) for _ in range(n_trials))
     return len(own) - float(np.mean([pl.Series(each).n_unique() for each in shuffled]))

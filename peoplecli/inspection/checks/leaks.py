@@ -21,9 +21,10 @@ def find_leaks(table: Profile) -> Iterator[Finding]:
     if len(labelled) < _FEWEST_ROWS:
         return
     rows = labelled[sample_rows(len(labelled), _SAMPLE)]
-    gives_away, answers = _separates, target.values[rows]
+    answers = target.values[rows]
     if isinstance(target, Numbers):
-        gives_away, answers = _determines, np.searchsorted(np.sort(answers), answers)
+        answers = np.searchsorted(np.sort(answers), answers)
+    gives_away = _determines if isinstance(target, Numbers) else _separates
     for column in table.features:
         if gives_away(column.values[rows], answers):
             name = quoted(column.name)
@@ -42,7 +43,7 @@ def _pairs(column: Numbers | Categories, target: Numbers | Categories, rows: Arr
     return [f"{column.cell(row)} gives {target.cell(row)}" for row in rows[:_PAIRS_SHOWN]]
 
 
-def _separates(values: Array, labels: Array) -> bool:
+def _separates(values: Array, labels: Array, /) -> bool:
     """Sorted by a leak, neighbouring rows differ in class far less often than chance has it."""
     ordered = labels[np.argsort(values, kind="stable")]
     counts = np.bincount(labels)
@@ -53,7 +54,7 @@ def _separates(values: Array, labels: Array) -> bool:
     return bool(by_chance >= 4 and distinct > 1 and changes - borders <= 0.05 * by_chance)
 
 
-def _determines(values: Array, ranks: Array) -> bool:
+def _determines(values: Array, ranks: Array, /) -> bool:
     """Sorted by a leak, neighbouring rows are far closer in the target's rank than by chance."""
     steps = np.abs(np.diff(ranks[np.argsort(values, kind="stable")])).mean()
     return bool(steps <= 1 + 0.01 * np.abs(np.diff(ranks)).mean())

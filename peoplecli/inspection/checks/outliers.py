@@ -14,8 +14,10 @@ _LARGEST_SHARE = 0.02
 _TIMES_FURTHER = 4
 _TAIL = 20
 _FEWEST_IN_TAIL = 4
-# In a long tail, a gap this many times the usual one comes by chance about once in 3,000.
-_TIMES_WIDER = 10
+# In a long tail, a gap this many times the usual one comes by chance about once in 10,000.
+_TIMES_WIDER = 12
+# Values at most this many times as far from the median as the quartile is have no long tail.
+_COMPACT = 6
 
 
 def find_outliers(table: Profile) -> Iterator[Finding]:
@@ -55,7 +57,9 @@ def _n_beyond_gap(distances: Floats, counts: Integers, most: int) -> int:
     Incomes and counts have long tails, so a gap is held against the tail that follows it. In a
     Pareto tail, the logarithm of a gap's ratio, times its rank, has one exponential distribution.
     """
-    distances, ranks = distances[: most + _TAIL + 1], np.cumsum(counts[: most + _TAIL + 1])
+    ranks = np.cumsum(counts)
+    quartile = distances[np.searchsorted(ranks, ranks[-1] / 4)]
+    distances = distances[: most + _TAIL + 1]
     gaps = -np.diff(np.log(distances[distances > 0]))
     wide = np.flatnonzero((gaps >= np.log(_TIMES_FURTHER)) & (ranks[: len(gaps)] <= most))
     for at in wide[::-1].tolist():
@@ -65,6 +69,8 @@ def _n_beyond_gap(distances: Floats, counts: Integers, most: int) -> int:
         # Hill's estimate of that distribution's mean, from the next rows.
         n_gaps = max(np.searchsorted(rows, min(_TAIL, counts.sum() // 5)), _FEWEST_IN_TAIL)
         usual = tail[:n_gaps] @ rows[:n_gaps] / rows[n_gaps - 1]
-        if (at + 1) * gaps[at] > _TIMES_WIDER * usual:
+        # Few rows say little of a tail, but a tenfold gap from a compact body is clear.
+        tenfold = gaps[at] >= np.log(10) and distances[at + 1] <= _COMPACT * quartile
+        if tenfold or (at + 1) * gaps[at] > _TIMES_WIDER * usual:
             return int(at + 1)
     return 0

@@ -100,7 +100,4 @@ def _negative_codes(column: Numbers) -> list[float]:
 
 
 def without_sentinels(column: Numbers) -> Numbers:
-    if not (codes := sentinels_of(column)):
-        return column
-    values = np.where(np.isin(column.values, codes), np.nan, column.values)
-    return Numbers(column.name, values, column.is_date)
+    return column.without(sentinels_of(column))
