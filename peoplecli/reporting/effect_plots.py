@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from peoplecli import effect_views as views
 from peoplecli.arrays import Floats
 from peoplecli.evaluation.effects import Effect, Effects
-from peoplecli.messages import shortened
+from peoplecli.messages import amount, shortened
 from peoplecli.reporting.drawing import COLOURS, Plot, along_time, new_axes, source_of, with_amounts
 
 _MOST_CLASSES, _MOST_LEVELS = 4, 12
@@ -67,7 +67,7 @@ def _curves(effects: Effects, effect: Effect) -> Axes:
     axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= high])
     axes.set_ylim(low - 1.3 * _ROWS_HEIGHT * (high - low), high)
     if effects.classes:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(lambda share, _: f"{amount(100 * share)}%")
     _mark_rows(axes, places, np.array(effect.rows))
     return axes
 

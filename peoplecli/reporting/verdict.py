@@ -101,12 +101,12 @@ def _of_numbers(target: Regression, result: Evaluation, results: Results) -> Ver
     exposures = np.ones(len(results)) if results.exposures is None else results.exposures
     guesses = (result.baseline_prediction or 0) * exposures
     rival = target.objective.losses(results.targets, guesses)
-    metric, sentences = result.main_metric, []
+    metric = result.main_metric
     guess = "one rate for every row" if result.exposure else "one guess for every row"
-    sentences.append(
+    sentences = [
         f"{_on(result)} its {display.metric_name(result, metric)} is {_figure(result, metric)}, "
         f"against {display.written(metric, result.baselines[metric])} for {guess}."
-    )
+    ]
     if target.quantile is not None:
         sentences.append(
             f"Of the targets, {100 * target.quantile:.4g}% should lie at or below their "
@@ -131,6 +131,8 @@ def _of_classes(target: Classification, result: Evaluation, results: Results) ->
         f"{_on(result)} it is right {_figure(result, 'accuracy')} of the time.",
         f"Always guessing {quoted(commonest)} would be right "
         f"{percent(result.baseline_accuracy)} of the time.",
+        f"The log loss of its probabilities is {decimal(result.log_loss)}, against "
+        f"{decimal(result.baseline_log_loss)} for the classes' training shares.",
     ]
     standing = _paired(own.astype(float), rival.astype(float), results)
     return Verdict(standing, f"always guessing {quoted(commonest)}", sentences)
@@ -186,7 +188,8 @@ def _share(result: Evaluation, at: int) -> float:
 def _flags(target: Classification, result: Evaluation, results: Results, at: int) -> str:
     own, flagged = result.per_class[at], float(np.mean(target.decide(results.outputs) == at))
     if not flagged:
-        return f"Its rule flags no row as {quoted(own.label)}; people decide chooses one that does."
+        advice = 'The command "people decide" chooses one that does.'
+        return f"Its rule flags no row as {quoted(own.label)}. {advice}"
     return (
         f"Its rule flags {percent(flagged)} of the rows as {quoted(own.label)}. That finds "
         f"{percent(own.recall)} of them, and {percent(own.precision)} of the flags are right."

@@ -7,11 +7,12 @@ import subprocess
 from html import unescape
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
 import peoplecli
-from tests.support import customers, loans, ok, refused, train_on
+from tests.support import ROOT, customers, loans, ok, refused, save, train_on
 
 CHROMIUM = shutil.which("chromium")
 HOSTILE = "<script>document.title='ran'</script>$\\x{\x1b[31m"
@@ -55,13 +56,14 @@ def test_in_chromium_with_eight_classes_forty_columns_and_hostile_names(tmp_path
         churn=(pl.col("age") // 8 % 8).cast(pl.String).replace("3", HOSTILE),
     )
     train_on(frame)
-    ok("report", "m", "-o", "report.html", "--by", HOSTILE, "--by", "age")
+    notes = save("notes.txt", f"Owner: {HOSTILE}\n{'long' * 200}")
+    ok("report", "m", "-o", "report.html", "--by", HOSTILE, "--by", "age", "--notes", notes)
     page = in_a_browser(tmp_path)
     assert page["title"] == "m: model report"
     assert (page["scripts"], page["overflow"], page["requests"]) == (0, 0, 0)
-    assert len(page["images"]) == 4
+    assert len(page["images"]) >= 6
     assert all(width > 0 and len(alt) > 40 for width, alt in page["images"])
-    assert "<script>document.title='ran'</script>" in page["text"]
+    assert "Owner: <script>document.title='ran'</script>" in page["text"]
     assert "\x1b" not in page["text"]
 
 
@@ -69,9 +71,15 @@ def test_holds_every_section_and_no_local_path(home):
     ok("report", "gender")
     page = Path("gender.html").read_text(encoding="utf-8")
     assert re.findall("<h2>(.*?)</h2>", page) == [
-        *("Summary", "Metrics", "Confusion matrix", "Curves", "Permutation importance"),
-        *("Results by group", "Schema", "Export parity", "How to reproduce this model"),
+        *("Summary", "About this model", "Metrics", "Confusion matrix", "Curves"),
+        *("Permutation importance", "Effects", "Where it does worst", "Results by group"),
+        *("Schema", "Export parity", "How to reproduce this model"),
     ]
+    sections = re.findall('<section id="(.*?)"', page)
+    assert re.findall('<li><a href="#(.*?)"', page) == sections
+    model = peoplecli.load("gender")
+    assert model.card.fingerprint in page
+    assert f"{model.trained[:10]} {model.trained[11:16]} UTC" in page
     assert f"{ok('eval', 'gender', '--json').json[0]['accuracy']:.1%}" in page
     assert "synthetic" in page
     assert "not for decisions about real people" in page
@@ -81,13 +89,14 @@ def test_holds_every_section_and_no_local_path(home):
 
 def test_the_command_reproduces_the_model():
     train_on(customers(200), "--seed", 3, "--ignore", "city", "--holdout", 0, "--missing", "n a")
-    before = Path("models/m.safetensors").read_bytes()
+    before = peoplecli.load("m").card.fingerprint
     ok("report", "m")
     page = Path("m.html").read_text(encoding="utf-8")
     assert "flatters" in page
+    assert "Not tested on rows that it had not seen" in page
     Path("models/m.safetensors").unlink()
     ok(*shlex.split(unescape(re.search("<pre><code>(.*?)</code>", page)[1]))[1:])
-    assert Path("models/m.safetensors").read_bytes() == before
+    assert peoplecli.load("m").card.fingerprint == before
 
 
 def test_cannot_overwrite_a_table(home):
@@ -114,7 +123,7 @@ def test_a_rare_class_follows_the_stored_rule():
     assert "says little" in page
     assert 'most likely to be "bad"' in page
     assert 'It relies most on "debt"' in page
-    assert '"noise"' not in page.partition("<h2>Metrics")[0]
+    assert '"noise"' not in page.partition("<h3>Warnings")[0]
     ok("decide", "m", "--positive", "bad", "--cost", "bad=10")
     page, result = page_of("m", "--by", "debt"), ok("eval", "m", "--by", "debt", "--json").json[0]
     low, high = result["intervals"]["recall"]
@@ -132,6 +141,7 @@ def test_a_regression_with_text(price):
     page = page_of("price")
     assert "<h3>Predicted against actual" in page
     assert "<h3>Residuals" in page
+    assert "<h3>Actual against predicted, by decile" in page
     assert "Confusion" not in page
     assert re.search(r'Words in blurb.*?scope="row">(\w+)', page, re.DOTALL)[1] == "pool"
 
@@ -141,3 +151,31 @@ def test_a_model_from_a_frame_is_reported_from_its_stored_results():
     page = peoplecli.report(model).read_text(encoding="utf-8")
     assert f"{peoplecli.evaluate(model).accuracy:.1%}" in page
     assert "cannot be read again" in page
+    assert "made-up rows" in page
+
+
+def test_an_old_file_does_not_say_when_it_was_trained():
+    shutil.copytree(ROOT / "tests/fixtures/format1", ".", dirs_exist_ok=True)
+    assert "<dt>Trained</dt><dd>Unknown" in page_of("churn", "--data", "customers.csv")
+
+
+def test_a_panel_is_judged_against_its_baselines():
+    random, month = np.random.default_rng(0), np.tile(np.arange(48), 6)
+    shop = np.repeat(np.arange(6), 48)
+    sales = (shop + 1) * (100 + 30 * np.sin(month * np.pi / 6)) + random.normal(0, 5, len(shop))
+    dates = (np.datetime64("2020-01") + month).astype("datetime64[D]").astype(str)
+    frame = pl.DataFrame({"shop": [f"shop {at}" for at in shop], "date": dates, "sales": sales})
+    train_on(frame, "--series", "shop", "--split-time", "date", target="sales")
+    page, naive = page_of("m"), ok("eval", "m", "--json").json[0]["baselines"]
+    assert "than repeating the same period of the last season" in page
+    assert f"the last value is off by {naive['last_value']:.4g}" in page
+    assert "<h3>Error by period" in page
+    assert re.search('<h3>shop 5</h3>\\s*<img [^>]*alt="[^>]*the largest series', page)
+
+
+def test_the_notes_are_never_replaced(home):
+    save("notes.html", "Owner: risk")
+    refused(
+        "report", "churn", "--notes", "notes.html", "-o", "notes.html", saying="notes", status=2
+    )
+    assert Path("notes.html").read_text() == "Owner: risk"

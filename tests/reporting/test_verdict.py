@@ -1,0 +1,88 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from peoplecli.evaluation.groups import measure_groups
+from peoplecli.evaluation.metrics import measure
+from peoplecli.events import Epoch
+from peoplecli.model.model import Results, Run
+from peoplecli.reporting.plots import loss_plots
+from peoplecli.reporting.verdict import judge, large_gaps
+from peoplecli.tasks import Classification, Regression
+
+ROWS = 2_000
+YES_OR_NO = Classification("y", ["no", "yes"], "yes", shares=[0.5, 0.5])
+
+
+def verdict_of(target, results, has_rule=False):
+    metrics = measure("m", target, results, 100)
+    vars(metrics)["source"] = "rows"
+    return judge(target, metrics, results, has_rule=has_rule)
+
+
+def classified(shift, skill):
+    """Results whose scores follow the truth's at a skill of 1, ignore it at 0, or oppose it."""
+    random = np.random.default_rng(0)
+    risk, noise = random.normal(0, 2, (2, ROWS))
+    labels = (risk + shift + random.logistic(size=ROWS) > 0).astype(np.int64)
+    p = 1 / (1 + np.exp(-shift - (skill * risk if skill else noise)))
+    return Results(labels, np.c_[1 - p, p])
+
+
+@pytest.mark.parametrize(("skill", "standing"), [(1, "better"), (0, "unclear"), (-1, "worse")])
+@pytest.mark.parametrize(
+    ("shift", "has_rule", "metric"),
+    [(0, False, "is right"), (-4, False, "ROC AUC"), (0, True, "precision")],
+)
+def test_classes_are_judged_on_what_matters(skill, standing, shift, has_rule, metric):
+    verdict = verdict_of(YES_OR_NO, classified(shift, skill), has_rule)
+    assert verdict.standing == standing
+    assert metric in verdict.sentences[0]
+
+
+def test_costs_are_judged_against_the_cheapest_class():
+    verdict = verdict_of(YES_OR_NO.with_costs({"yes": 20}), classified(-2, 1))
+    assert verdict.headline == 'Clearly better than always guessing "yes"'
+    assert "expected cost" in verdict.sentences[0]
+
+
+def test_a_small_gain_in_a_rate_shows_through_the_noise_of_counts():
+    random = np.random.default_rng(0)
+    rates, exposures = np.exp(random.normal(-1, 0.25, ROWS)), random.uniform(0.1, 2, ROWS)
+    counts = random.poisson(rates * exposures).astype(float)
+    target = Regression("y").with_objective("poisson", None).fit(counts, None, exposures)
+    results = Results(counts, np.c_[rates * exposures, rates], exposures=exposures)
+    verdict = verdict_of(target, results)
+    assert verdict.headline == "Clearly better than one rate for every row"
+    assert "Poisson deviance" in verdict.sentences[0]
+    assert verdict_of(target, replace(results, groups=np.arange(ROWS) % 4)).standing == "unclear"
+
+
+def test_a_quantile_is_judged_by_its_own_loss():
+    x, noise = np.random.default_rng(0).normal(size=(2, ROWS))
+    target = Regression("y").with_objective(None, 0.9).fit(y := x / 3 + noise, None)
+    right, mean = (verdict_of(target, Results(y, np.c_[x / 3 + z, x])) for z in (1.2816, 0))
+    assert (right.standing, mean.standing) == ("better", "worse")
+    assert (
+        f"90% should lie at or below their prediction, and {np.mean(noise <= 1.2816):.1%}"
+        in (right.sentences[1])
+    )
+
+
+def test_only_a_large_and_clear_gap_is_named():
+    results = classified(0, 1)
+    halves = [("a", np.arange(0, ROWS, 2)), ("b", np.arange(1, ROWS, 2))]
+    assert large_gaps("sex", measure_groups("m", YES_OR_NO, results, halves)) == []
+    results.outputs[1::4] = [1, 0]
+    first = large_gaps("sex", measure_groups("m", YES_OR_NO, results, halves))[0]
+    assert f'{np.mean(results.outputs[1::2, 1] >= 0.5):.1%} for "b"' in first
+    assert f"{results.targets[1::2].mean():.1%}" in first
+
+
+def test_a_history_is_drawn_whatever_it_holds():
+    run = Run(loss="mse", epochs=9, best_epoch=7, history=[], rows=9, test_rows=0)
+    assert loss_plots(run) == []
+    (plot,) = loss_plots(replace(run, history=[Epoch(1, 0.5, None), Epoch(2, 0.4, None)]))
+    assert [words for _, words in plot.legend] == ["training"]
+    assert "validation" not in plot.text
