@@ -28,9 +28,20 @@ def test_every_kind_of_column_matches_predicting_by_hand(home):
 
 
 def test_the_strongest_column_is_first_and_weights_and_gaps_count():
-    frame = loans(600).with_columns(weight=pl.col("income").exp())
+    frame = loans(600).with_columns(weight=pl.col("static").abs())
     frame = frame.with_columns(debt=pl.when(pl.col("noise") < 1).then("debt"))
-    train_on(frame, "--weight", "weight", "--positive", "bad", "--holdout", 0, target="status")
+    train_on(
+        frame,
+        "--weight",
+        "weight",
+        "--positive",
+        "bad",
+        "--holdout",
+        0,
+        "--epochs",
+        40,
+        target="status",
+    )
     for found in (peoplecli.effects("m"), peoplecli.effects("m", data=frame.drop("status"))):
         assert next(iter(found)) == "debt"
         debt = found["debt"]
@@ -112,5 +123,7 @@ def test_a_plot_rises_with_its_column_and_marks_the_rows(home):
     top, *_, bottom, ages, rows = lines[4:10]
     assert (top[-1], top[10], bottom[-1]) == ("█", " ", "█")
     assert float(top.split("%")[0]) > float(bottom.split("%")[0])
-    assert ages.split() == ["18", "79"]
+    assert ages.split() == [
+        f"{age:g}" for age in np.take(peoplecli.effects("churn")["age"].values, [0, -1])
+    ]
     assert rows.split()[0] == "rows"

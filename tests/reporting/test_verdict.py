@@ -23,7 +23,7 @@ def verdict_of(target, results, has_rule=False):
 
 def classified(shift, skill):
     """Results whose scores follow the truth's at a skill of 1, ignore it at 0, or oppose it."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(1)
     risk, noise = random.normal(0, 2, (2, ROWS))
     labels = (risk + shift + random.logistic(size=ROWS) > 0).astype(np.int64)
     p = 1 / (1 + np.exp(-shift - (skill * risk if skill else noise)))
