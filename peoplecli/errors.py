@@ -81,13 +81,15 @@ def installed_packages() -> Iterator[None]:
         if package in _EXTRAS:
             extra = _EXTRAS[package]
             raise PeopleError(
-                f"This needs the {extra} extra, peoplecli[{extra}]. Install it with: "
-                f'pip install ".[{extra}]" in a clone, or add [{extra}] to what you gave pip.'
+                f"This needs the {extra} extra, peoplecli[{extra}].",
+                hint=f'Install it with: pip install ".[{extra}]" in a clone, or add [{extra}] to '
+                "what you gave pip.",
             ) from error
         if package in _FULL_INSTALL:
             raise PeopleError(
-                f"This needs {package}, which comes with the full peoplecli package. Install that "
-                f'with "pip install ." in a clone, or run: pip install {package}. Without it, '
-                "score, predict, info and serve still work on an .onnx file."
+                f"This needs {package}, which comes with the full peoplecli package.",
+                hint=f'Install that with "pip install ." in a clone, or run: '
+                f"pip install {package}. Without it, score, predict, info and serve still work "
+                "on an .onnx file.",
             ) from error
         raise

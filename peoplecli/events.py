@@ -34,7 +34,7 @@ class Note(Event):
 
 @dataclass(frozen=True)
 class Advance(Event):
-    """`done` of `total` units of a task; `total` is None when it cannot be known."""
+    """How far a task has come: `done` of `total` units. `total` is None if it is unknown."""
 
     task: str
     done: float

@@ -16,6 +16,8 @@ _NAME = re.compile(r"\w[\w.\- ]{0,59}")
 
 @dataclass(frozen=True)
 class Home:
+    """The folder that holds models/ and exports/."""
+
     folder: Path
 
     @classmethod

@@ -32,6 +32,8 @@ _EXTRA = "extra."
 
 @dataclass(frozen=True)
 class _Document:
+    """The fields of a `Model` that are stored as JSON."""
+
     card: Card
     architecture: dict[str, Any]
     config: Config

@@ -56,6 +56,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class _Scored:
+    """One block's output, ready to write, with its counts and its bad rows."""
+
     content: bytes
     totals: Totals
     faults: list[Fault]
