@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from peoplecli.errors import UsageError
-from peoplecli.messages import quoted, suggestion
+from peoplecli.messages import option, quoted, suggestion
 
 TaskName = Literal["classification", "regression"]
 NetworkName = Literal["transformer", "mlp", "linear", "ensemble"]
@@ -24,6 +24,11 @@ DEFAULT_HOLDOUT = 0.2
 # The fields of `Config` that name columns: those that list several, and those that name one.
 COLUMN_LISTS = ("ignore", "categorical", "numeric", "text", "increasing", "decreasing", "series")
 SINGLE_COLUMNS = ("weight", "exposure", "split_time", "split_group")
+_EXCLUSIVE = (
+    ("Rows are split in one way.", "split_time", "split_group"),
+    ("A quantile has a loss of its own.", "quantile", "loss"),
+    ("Folds take the place of a holdout.", "folds", "holdout"),
+)
 
 
 @dataclass(frozen=True)
@@ -92,25 +97,33 @@ class Config:
         """Check every field, and turn NumPy's scalars and numeric names into plain values."""
         for name, value in self._plain_values().items():
             object.__setattr__(self, name, value)
-        check_choice("--task", self.task, TaskName)
-        check_choice("--network", self.network, NetworkName)
-        check_choice("--loss", self.loss, LossName)
-        check_choice("--recipe", self.recipe, RecipeName)
-        check_choice("--on-error", self.on_error, OnError)
-        if self.quantile is not None and not 0 < self.quantile < 1:
-            raise UsageError(
-                f"--quantile is a share between 0 and 1, such as 0.9, not {self.quantile}."
-            )
-        if self.quantile is not None and self.loss is not None:
-            raise UsageError("A quantile has a loss of its own: give --quantile or --loss.")
-        if self.series and self.split_time is None:
-            raise UsageError("--series needs the column that dates the rows: give --split-time.")
+        choices = {"task": TaskName, "network": NetworkName, "loss": LossName}
+        for name, allowed in (choices | {"recipe": RecipeName, "on_error": OnError}).items():
+            check_choice(option(name), getattr(self, name), allowed)
         if not 0 <= self.holdout < 1:
             raise UsageError(
-                f"--holdout is a share from 0 up to 1, such as 0.2, not {self.holdout}."
+                f"{option('holdout')} is a share from 0 up to 1, such as 0.2, not {self.holdout}."
             )
-        if self.split_time is not None and self.split_group is not None:
-            raise UsageError("Rows are split in one way: give --split-time or --split-group.")
+        if self.quantile is not None and not 0 < self.quantile < 1:
+            raise UsageError(
+                f"{option('quantile')} lies between 0 and 1, such as 0.9, not {self.quantile}."
+            )
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
+        for cause, first, second in _EXCLUSIVE:
+            if getattr(self, first) and getattr(self, second):
+                raise UsageError(cause, hint=f"Give {option(first)} or {option(second)}.")
+        if self.series and self.split_time is None:
+            raise UsageError(
+                f"{option('series')} needs the column that dates the rows.",
+                hint=f"Give {option('split_time', metavar='COLUMN')}.",
+            )
+        if (self.increasing or self.decreasing) and self.network != "ensemble":
+            raise UsageError(
+                f"A direction cannot be promised with {option('network', choice=self.network)}.",
+                hint=f"Give {option('network', choice='ensemble')}, which can keep it.",
+            )
 
     @property
     def implies_regression(self) -> bool:
@@ -120,13 +133,13 @@ class Config:
 
     def _plain_values(self) -> dict[str, Any]:
         plain: dict[str, Any] = {
-            "seed": whole_number("--seed", self.seed, least=0),
-            "holdout": real_number("--holdout", self.holdout),
+            "seed": whole_number(option("seed"), self.seed, least=0),
+            "holdout": real_number(option("holdout"), self.holdout),
             "unique": bool(self.unique),
             "refit": bool(self.refit),
         }
         for name, value in vars(self).items():
-            flag = f"--{name.replace('_', '-')}"
+            flag = option(name)
             if name in COLUMN_LISTS:
                 plain[name] = column_names(value)
             elif value is None:
@@ -146,22 +159,22 @@ class Config:
         return plain
 
 
-def check_choice(option: str, value: str | None, choices: object) -> None:
+def check_choice(name: str, value: str | None, choices: object) -> None:
     if value is not None and value not in get_args(choices):
         raise UsageError(
-            f"{option} cannot be {quoted(str(value))}. {suggestion(str(value), get_args(choices))}"
+            f"{name} cannot be {quoted(str(value))}. {suggestion(str(value), get_args(choices))}"
         )
 
 
-def real_number(option: str, value: Any) -> float:
+def real_number(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
-        raise UsageError(f"{option} must be a finite number, not {quoted(str(value))}.")
+        raise UsageError(f"{name} must be a finite number, not {quoted(str(value))}.")
     return float(str(value)) if hasattr(value, "dtype") else float(value)  # float32's 0.9 is 0.9.
 
 
-def whole_number(option: str, value: Any, *, least: int) -> int:
-    if not real_number(option, value).is_integer() or not least <= value < 2**63:
-        raise UsageError(f"{option} must be a whole number from {least} up, not {value}.")
+def whole_number(name: str, value: Any, *, least: int) -> int:
+    if not real_number(name, value).is_integer() or not least <= value < 2**63:
+        raise UsageError(f"{name} must be a whole number from {least} up, not {value}.")
     return int(value)
 
 

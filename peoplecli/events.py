@@ -40,6 +40,7 @@ class Advance(Event):
     done: float
     total: float | None
     rows: int | None = None
+    stage: str | None = None
 
 
 @dataclass(frozen=True)

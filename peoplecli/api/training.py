@@ -19,22 +19,23 @@ from peoplecli.config import (
     column_names,
 )
 from peoplecli.errors import DataError, UsageError, installed_packages
-from peoplecli.evaluation.evaluate import check_copies
-from peoplecli.evaluation.sources import own_evidence
+from peoplecli.evaluation.checks import check_test_results
 from peoplecli.events import Note, Progress, Reporter
 from peoplecli.files import check_destination
 from peoplecli.home import Home, StrPath
 from peoplecli.inspection.diagnostics import class_notes
-from peoplecli.messages import quoted
+from peoplecli.messages import option, quoted
 from peoplecli.model.card import Card
-from peoplecli.model.file import save_model
+from peoplecli.model.file import save_training
 from peoplecli.model.model import Model
 from peoplecli.model.origin import DataFile, Origin, label_of
 from peoplecli.presets import COLUMNS, Preset, holds_people, preset_for, sample_path
 from peoplecli.schema.dataset import Dataset, make_dataset, read_cells
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Examples
+from peoplecli.scoring.stream import rejects_to
 from peoplecli.tables.encoded import decode_layout
+from peoplecli.tables.faults import Reject
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import STDIN, Source, check_readable, open_table, path_of
 from peoplecli.tasks import Classification
@@ -127,11 +128,12 @@ def train(
     preset = preset_for(name, None if target is None else str(target))
     if not preset and (target is None or data is None):
         raise needs_a_table(name)
-    if holdout and test is not None:
-        raise UsageError("--test and --holdout both give the test rows. Use one of them.")
+    if test is not None and (holdout or folds is not None):
+        both = f"{option('test')} and {option('holdout' if holdout else 'folds')}"
+        raise UsageError(f"{both} both give the test rows.", hint="Use one of them.")
     if data is None:
         data = sample_path("train")
-        test = sample_path("test") if test is None and holdout is None else test
+        test = sample_path("test") if test is None and holdout is None and folds is None else test
     held_out = 0 if test is not None or folds is not None else DEFAULT_HOLDOUT
     config = Config(
         target=preset.target if preset else str(target),
@@ -166,43 +168,48 @@ def train(
     )
     if config.series and config.holdout:
         config = replace(config, refit=True)
-    if config.refit and not config.holdout:
-        raise UsageError("--refit trains again with the held-out rows, so it needs a holdout.")
+    if config.refit and not (config.holdout or config.folds):
+        raise UsageError(
+            f"{option('refit', True)} trains again with the held-out rows, so it needs a holdout."
+        )
     _check_recipe(config)
-    check_destination(path := Home.at(home).model_path(name))
+    check_destination(path := Home.at(home).new_model_path(name))
     sources, tests = sources_of(data), sources_of(test)
     origin = _origin(sources, tests, options, path.parent)
+    rejected = _rejects_path(rejects, config, [*sources, *tests])
 
     from peoplecli.learning.fit import fit
 
-    dataset, preset = read_dataset(
-        sources, config, preset, options, reporter, strict=target is None
-    )
-    if (
-        any(file.digest for file in origin.data)
-        and _origin(sources, tests, options, path.parent) != origin
-    ):
-        raise DataError(f"{label_of(sources)} changed while it was read. Try again.")
-    if preset:
-        config = replace(config, loss=loss or preset.loss, article=preset.article)
-    else:
-        _check_recipe(config := replace(config, network=network or "ensemble"))
-    left = config.time_limit and config.time_limit - _PROCESS_SECONDS - (time.monotonic() - started)
-    model = fit(
-        dataset,
-        config if left is None else replace(config, time_limit=max(left, 1e-3)),
-        read_test=partial(_read_test, tests, options, reporter) if tests else None,
-        progress=reporter,
-    )
+    with rejects_to(rejected, escape=True) as reject:
+        dataset, preset = read_dataset(
+            sources, config, preset, options, reporter, strict=target is None, reject=reject
+        )
+        is_known = any(file.digest for file in origin.data)
+        if is_known and _origin(sources, tests, options, path.parent) != origin:
+            raise DataError(f"{label_of(sources)} changed while it was read.", hint="Try again.")
+        if preset:
+            config = replace(config, loss=loss or preset.loss, article=preset.article)
+        else:
+            _check_recipe(config := replace(config, network=network or "ensemble"))
+        spent = _PROCESS_SECONDS + time.monotonic() - started
+        model = fit(
+            dataset,
+            replace(config, time_limit=config.time_limit and max(config.time_limit - spent, 1e-3)),
+            read_test=partial(_read_test, tests, options, config, reporter, reject)
+            if tests
+            else None,
+            progress=reporter,
+        )
     model = carry_rule_over(replace(model, name=name, config=config, origin=origin), path, reporter)
     _comment_on(model, reporter)
-    return replace(save_model(model, path), warnings=reporter.warnings)
+    return replace(save_training(model, path), warnings=reporter.warnings)
 
 
 def needs_a_table(name: str) -> UsageError:
     return UsageError(
         f"{quoted(name)} is not a built-in task (gender, politics), so it needs a table and the "
-        "column to predict: give --data FILE and --target COLUMN."
+        "column to predict.",
+        hint=f"Give {option('data', metavar='FILE')} and {option('target', metavar='COLUMN')}.",
     )
 
 
@@ -214,6 +221,7 @@ def read_dataset(
     progress: Progress,
     *,
     strict: bool,
+    reject: Reject | None = None,
 ) -> tuple[Dataset, Preset | None]:
     """The table, and the preset if it applies. `strict` makes a stray category a mistake."""
     known = [name for column in COLUMNS for name in (column.name, *column.aliases)]
@@ -225,15 +233,29 @@ def read_dataset(
             progress(Note(text))
             preset = None
         config = replace(config, article=preset.article if preset else None)
-        return make_dataset(table, block, config, progress), preset
+        return make_dataset(table, block, config, progress, reject), preset
 
 
 def _check_recipe(config: Config) -> None:
     if config.recipe == "classic" and config.network == "ensemble":
         raise UsageError(
-            "--recipe classic is the articles' own, and they have no ensemble. "
-            "Add --network mlp, or another of theirs."
+            f"{option('recipe', choice='classic')} is the articles', and they have no ensemble.",
+            hint=f"Add {option('network', choice='mlp')}, or another of theirs.",
         )
+
+
+def _rejects_path(rejects: StrPath | None, config: Config, inputs: Sequence[Source]) -> Path | None:
+    if rejects is None:
+        return None
+    if config.on_error != "skip":
+        skip = option("on_error", choice="skip")
+        raise UsageError(f"{option('rejects')} lists skipped rows, so it needs {skip}.")
+    path = Path(rejects)
+    given = [Path(own) for source in inputs if (own := path_of(source)) not in (None, STDIN)]
+    if path.exists() and any(own.exists() and path.samefile(own) for own in given):
+        raise UsageError(f"{path} is an input, and would be lost.", hint="Choose another name.")
+    check_destination(path)
+    return path
 
 
 def _origin(
@@ -241,27 +263,38 @@ def _origin(
 ) -> Origin:
     paths = [path for source in (*sources, *tests) if (path := path_of(source)) is not None]
     if paths.count(STDIN) > 1:
-        raise UsageError("stdin can be read only once. Give it as --data or as --test.")
+        raise UsageError(
+            "stdin can be read only once.",
+            hint=f"Give it as {option('data')} or as {option('test')}.",
+        )
     for path in paths:
         check_readable(path)
     data, test = ([DataFile.of(source, folder) for source in own] for own in (sources, tests))
     if {file.digest for file in data} & {file.digest for file in test} - {None}:
-        raise UsageError("--test holds the same rows as --data. Leave it out to hold out 20%.")
+        raise UsageError(
+            f"{option('test')} holds the same rows as {option('data')}.",
+            hint="Leave it out to hold out 20%.",
+        )
     return Origin(data, test, options)
 
 
 def _read_test(
-    tests: Sequence[Source], options: ReadOptions, progress: Progress, card: Card
+    tests: Sequence[Source],
+    options: ReadOptions,
+    config: Config,
+    progress: Progress,
+    reject: Reject | None,
+    card: Card,
 ) -> Examples:
     with card.open(tests, options, [card.schema.target.name]) as table:
-        return RowReader(table, card.schema, labelled=True).read_examples(progress)[0]
+        return RowReader(table, card.schema, labelled=True).read_examples(
+            progress, on_error=config.on_error, reject=reject
+        )[0]
 
 
 def _comment_on(model: Model, progress: Progress) -> None:
     target, test = model.card.schema.target, model.results("test")
-    if test is not None:
-        evidence = own_evidence(model, test, "test rows", "test")
-        check_copies(model.name, target, evidence, progress)
+    check_test_results(model, progress)
     if isinstance(target, Classification) and model.rule is None:
         chosen = model.config.positive is not None
         for note in class_notes(target, model.results("validation") or test, model.name, chosen):

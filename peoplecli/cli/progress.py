@@ -31,6 +31,10 @@ def _note_text(note: Note) -> tuple[str, str]:
     return (f"Warning: {note.text}", "yellow") if note.warning else (note.text, "")
 
 
+def _title(event: Advance) -> str:
+    return f"{event.task}: {event.stage}" if event.stage else event.task
+
+
 def _best(epochs: list[Epoch]) -> Epoch | None:
     return next((epoch for epoch in reversed(epochs) if epoch.best), None)
 
@@ -53,7 +57,7 @@ class _Log:
                     self._epoch(event)
             case Advance() if time.monotonic() > self._last_line + _LOG_SECONDS:
                 share = f" {event.done / event.total:.0%}" if event.total else ""
-                self._line(event.task + share + (f" {event.rows:,} rows" if event.rows else ""))
+                self._line(_title(event) + share + (f" {event.rows:,} rows" if event.rows else ""))
 
     def close(self) -> None:
         if self._epochs and not _is_round(self._epochs[-1].epoch):
@@ -137,7 +141,14 @@ class _Terminal:
         seconds = time.monotonic() - started
         rate = f"{event.rows / seconds:,.0f} rows/s" if event.rows and seconds > 0.2 else ""
         left = "left" if event.total else ""
-        self._bar.update(task, completed=event.done, total=event.total, rate=rate, left=left)
+        self._bar.update(
+            task,
+            description=printable(_title(event)),
+            completed=event.done,
+            total=event.total,
+            rate=rate,
+            left=left,
+        )
 
     def _render(self) -> RenderableType:
         epochs = self._epochs[:]

@@ -119,7 +119,7 @@ def train(
             continue
         if facts.test_rows:
             # Training has just given the warnings that go with these figures.
-            show_headline(peoplecli.evaluate(model, progress=lambda event: None))
+            show_headline(peoplecli.evaluate(model, segments=False, progress=lambda event: None))
         else:
             say("No rows were held out, so there are no test figures.")
         say(f"Saved {model.path} after {model.fit_seconds:.1f} s of fitting.", "green")

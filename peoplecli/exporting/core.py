@@ -11,9 +11,11 @@ import numpy as np
 import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor, nn
 
 from peoplecli.learning.context import EXPORTING, float32_default, one_thread
 from peoplecli.learning.encoders import lookup
+from peoplecli.learning.encoders.base import Terms
 from peoplecli.learning.encoders.text import FIRST_CHARACTER, PADDING, UNKNOWN, TextEncoder
 from peoplecli.learning.engine import TorchEngine
 from peoplecli.schema.text import MOST_CHARACTERS
@@ -29,34 +31,96 @@ _LONGEST_REPEAT = 1_000  # In onnxruntime's regular expressions.
 def core_graph(engine: TorchEngine) -> onnx.ModelProto:
     """Takes those of `numbers`, `codes`, `text_0`... that the schema has; gives `[outputs, N]`."""
     schema, pipeline = engine.schema, copy.deepcopy(engine.pipeline)
-    texts = [f"characters_{at}" for at in range(len(schema.texts))]
     numbers = torch.zeros(len(schema.numbers), 3, dtype=torch.float64)
     codes = torch.zeros(len(schema.categories), 3, dtype=torch.int32)
-    n_rows, length = torch.export.Dim("N"), torch.export.Dim.DYNAMIC
+    n_rows, free = torch.export.Dim("N"), torch.export.Dim.DYNAMIC
     shapes: list[Any] = [{1: n_rows} if len(each) else None for each in (numbers, codes)]
-    with float32_default(), one_thread(), _tracing(), torch.no_grad():
+    shapes.append([Terms({0: n_rows}, *[{0: n_rows, 1: free}] * 2) for _ in schema.texts])  # type: ignore[arg-type]
+    texts = [
+        Terms(*(torch.zeros(size, dtype=torch.int64) for size in ((3,), (3, 7), (3, 9))))
+        for _ in schema.texts
+    ]
+    names = [f"terms_{at}/{part}" for at in range(len(texts)) for part in Terms._fields]
+    with float32_default():
         pipeline.add_module("network", pipeline.network.for_export())
+    model = _trace(
+        pipeline, (numbers, codes, texts), shapes, ["numbers", "codes", *names], ["by_class"]
+    )
+    if text := pipeline.encoder.part(TextEncoder):
+        _add_terms(model.graph, len(texts), text)
+    _fill_lookups(model.graph)
+    _tidy(model)
+    return model
+
+
+def _trace(
+    module: nn.Module,
+    example: tuple[Any, ...],
+    shapes: list[Any],
+    inputs: list[str],
+    outputs: list[str],
+) -> onnx.ModelProto:
+    with float32_default(), one_thread(), _tracing(), torch.no_grad():
         program = torch.onnx.export(
-            pipeline.eval(),
-            (numbers, codes, [torch.zeros(3, 500, dtype=torch.int64) for _ in texts]),
-            input_names=["numbers", "codes", *texts],
-            output_names=["by_class"],
-            dynamic_shapes=(*shapes, [{0: n_rows, 1: length} for _ in texts]),
+            module.eval(),
+            example,
+            input_names=inputs,
+            output_names=outputs,
+            dynamic_shapes=tuple(shapes),
             opset_version=OPSET,
             external_data=False,
             verbose=False,
         )
     assert program is not None
     model: onnx.ModelProto = program.model_proto
-    if text := pipeline.encoder.part(TextEncoder):
-        _add_tokenisers(model.graph, texts, text)
-    _fill_lookups(model.graph)
-    _tidy(model)
     return model
 
 
-def _add_tokenisers(graph: onnx.GraphProto, outputs: list[str], text: TextEncoder) -> None:
-    """Raw strings to what `TextEncoder.characters` gives.
+class _TermsOf(nn.Module):
+    def __init__(self, text: TextEncoder) -> None:
+        super().__init__()
+        self.text = text
+
+    def forward(self, characters: Tensor) -> Terms:
+        return self.text.terms(characters)
+
+
+def _add_terms(graph: onnx.GraphProto, n_columns: int, text: TextEncoder) -> None:
+    """Feeds each column's terms from its raw strings.
+
+    Tracing this step is slow, so it is traced once. The copies share its constants.
+    """
+    free, example = torch.export.Dim.DYNAMIC, torch.zeros(3, 500, dtype=torch.int64)
+    step = _trace(
+        _TermsOf(text), (example,), [{0: free, 1: free}], ["characters"], [*Terms._fields]
+    )
+    _add_tokeniser(step.graph, text)
+    shared, nodes = {each.name for each in step.graph.initializer}, []
+    for at in range(n_columns):
+        names = {"": "", "text": f"text_{at}"} | {name: f"terms/{name}" for name in shared}
+        for node in map(copy.deepcopy, step.graph.node):
+            node.ClearField("name")
+            for edges in (node.input, node.output):
+                edges[:] = [names.get(name, f"terms_{at}/{name}") for name in edges]
+            nodes.append(node)
+    for constant in step.graph.initializer:
+        constant.name = f"terms/{constant.name}"
+        graph.initializer.append(constant)
+    inputs = [each for each in graph.input if not each.name.startswith("terms_")]
+    for at in range(n_columns):
+        inputs.append(helper.make_tensor_value_info(f"text_{at}", TensorProto.STRING, ["N"]))
+    _replace(graph.input, inputs)
+    _replace(graph.node, [*nodes, *graph.node])
+
+
+def _replace(field: Any, items: list[Any]) -> None:
+    items = copy.deepcopy(items)
+    del field[:]
+    field.extend(items)
+
+
+def _add_tokeniser(graph: onnx.GraphProto, text: TextEncoder) -> None:
+    """From the strings `text` to the `characters` that `TextEncoder.characters` gives.
 
     Cells are cut first, as Tokenizer pads each to the longest. It gives nothing for a batch of
     empty strings, so one more row goes through it and is dropped afterwards.
@@ -81,17 +145,11 @@ def _add_tokenisers(graph: onnx.GraphProto, outputs: list[str], text: TextEncode
         ("LabelEncoder", [], {"domain": _ML, "default_int64": UNKNOWN, **alphabet}),
         ("Slice", ["zero", "last", "zero"], {}),
     ]
-    nodes = []
-    for at, output in enumerate(outputs):
-        names = [f"text_{at}", *(f"{output}/{step}" for step in range(len(steps) - 1)), output]
-        graph.input.append(helper.make_tensor_value_info(names[0], TensorProto.STRING, ["N"]))
-        for (op, others, attributes), source, result in zip(steps, names, names[1:], strict=False):
-            inputs = [source, *(f"tokeniser/{name}" for name in others)]
-            nodes.append(helper.make_node(op, inputs, [result], **attributes))
-    for replaced in [each for each in graph.input if each.name in outputs]:
-        graph.input.remove(replaced)
-    for node in reversed(nodes):
-        graph.node.insert(0, node)
+    names, nodes = ["text", *(f"tokeniser/{at}" for at in range(len(steps) - 1)), "characters"], []
+    for (op, others, attributes), source, result in zip(steps, names, names[1:], strict=False):
+        inputs = [source, *(f"tokeniser/{name}" for name in others)]
+        nodes.append(helper.make_node(op, inputs, [result], **attributes))
+    _replace(graph.node, [*nodes, *graph.node])
 
 
 def _fill_lookups(graph: onnx.GraphProto) -> None:

@@ -9,13 +9,14 @@ from peoplecli.arrays import Array
 from peoplecli.errors import ModelError
 from peoplecli.events import Advance, Note, Progress
 from peoplecli.exporting.core import core_graph
+from peoplecli.exporting.directions import check_directions
 from peoplecli.exporting.graph import public_graph
 from peoplecli.exporting.parity import check_parity, real_cells
 from peoplecli.exporting.results import TOLERANCE, Export
 from peoplecli.files import write_bytes
 from peoplecli.inference.engines import OnnxEngine
 from peoplecli.learning.engine import TorchEngine
-from peoplecli.messages import quoted
+from peoplecli.messages import listed, option, quoted
 from peoplecli.model.card import Card
 from peoplecli.model.export_file import ExportFile
 from peoplecli.model.model import Model
@@ -33,7 +34,15 @@ def export_model(model: Model, path: Path, progress: Progress) -> Export:
         raise ModelError(
             f"The export of {quoted(model.name)} failed parity: its outputs differ from "
             f"PyTorch's by up to {difference:.2g} (the limit is {TOLERANCE:g}), and {mismatches} "
-            f"labels differ. {path} was not written. Retrain, or score with --engine torch."
+            f"labels differ. {path} was not written.",
+            hint=f"Retrain, or score with {option('engine', choice='torch')}.",
+        )
+    directions = check_directions(model, engine.export, cells)
+    if broken := [check.column for check in directions if check.against]:
+        raise ModelError(
+            f"The export of {quoted(model.name)} breaks the direction promised for "
+            f"{listed(broken)}. {path} was not written.",
+            hint="Retrain it.",
         )
     if cells is None:
         text = "The training rows cannot be read again, so parity was checked on made-up rows."
@@ -47,6 +56,7 @@ def export_model(model: Model, path: Path, progress: Progress) -> Export:
         max_abs_diff=difference,
         label_mismatches=mismatches,
         checks=checks,
+        directions=directions,
     )
 
 

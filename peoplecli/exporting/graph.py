@@ -9,7 +9,7 @@ from onnx import TensorProto, compose, helper, numpy_helper
 from peoplecli import __version__
 from peoplecli.exporting.core import IR_VERSION
 from peoplecli.model.card import Card
-from peoplecli.model.export_file import export_metadata
+from peoplecli.model.export_file import CoreSpan, export_metadata
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import MISSING, UNSEEN
 from peoplecli.tasks import Classification, Target
@@ -25,6 +25,7 @@ def public_graph(core: onnx.ModelProto, card: Card, rows_per_run: int) -> onnx.M
         prefix = "_" + prefix
     inner, graph = compose.add_prefix_graph(core.graph, prefix + "core/"), _GraphBuilder(prefix)
     graph.feed_core(schema, names)
+    first = len(graph.nodes)
     graph.nodes += inner.node
     graph.answer(inner.output[0].name, schema.target)
 
@@ -39,7 +40,9 @@ def public_graph(core: onnx.ModelProto, card: Card, rows_per_run: int) -> onnx.M
         producer_name="peoplecli",
         producer_version=__version__,
     )
-    parts = core.SerializeToString(), rows_per_run, model.SerializeToString()
+    signature = helper.make_graph([], "core", inner.input, inner.output).SerializeToString()
+    span = CoreSpan(first, len(inner.node), len(inner.initializer), signature)
+    parts = span, rows_per_run, model.SerializeToString()
     helper.set_model_props(model, export_metadata(card, names, *parts))
     return model
 

@@ -31,6 +31,8 @@ def real_cells(model: Model) -> list[Array] | None:
                     [
                         block.floats[at][:_REAL_ROWS]
                         if column.array == "numbers"
+                        else column.encode(block.cells[at][:_REAL_ROWS])
+                        if column.array == "texts"
                         else as_text(block.cells[at][:_REAL_ROWS]).fill_null("").to_numpy()
                         for column, at in zip(
                             card.schema.in_row_order, reader.positions, strict=True

@@ -8,9 +8,10 @@ TOLERANCE = 1e-4
 
 @dataclass(frozen=True, kw_only=True)
 class ParityCheck:
-    """For a regression, `max_abs_diff` is in standard deviations of the target.
+    """One comparison of an export with PyTorch.
 
-    It is infinite if any output is not finite.
+    For a regression, `max_abs_diff` is in standard deviations of the target. It is infinite if
+    any output is not finite.
     """
 
     kind: str
@@ -25,6 +26,16 @@ class ParityCheck:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DirectionCheck:
+    """How many `steps` of a column's sweep moved the prediction `against` its `direction`."""
+
+    column: str
+    direction: str
+    steps: int
+    against: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Export:
     """A written export, and its parity with PyTorch over all of the `checks`."""
 
@@ -34,4 +45,5 @@ class Export:
     max_abs_diff: float
     label_mismatches: int
     checks: list[ParityCheck]
+    directions: list[DirectionCheck] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

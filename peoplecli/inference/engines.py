@@ -7,12 +7,13 @@ import numpy as np
 import onnxruntime
 import polars as pl
 
-from peoplecli.arrays import Array, Floats
+from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.errors import ModelError
 from peoplecli.model.export_file import ExportFile, damaged, edited
 from peoplecli.model.model import Model
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
+from peoplecli.schema.text import MOST_CHARACTERS
 from peoplecli.tables.cells import blanked
 from peoplecli.tasks import Classification
 
@@ -30,10 +31,13 @@ class Engine(Protocol):
 
 
 class OnnxEngine:
+    """The core of an export, run in onnxruntime."""
+
     def __init__(self, export: ExportFile) -> None:
         self.export = export
         try:
             self._core = open_session(export.core)
+            self._inputs = {i.name.rpartition("/")[2]: i.name for i in self._core.get_inputs()}
             same = export.version > 1 or self._matches_public_graph()
         except Exception as error:  # onnxruntime's errors share no narrower base class.
             raise damaged(export.source) from error
@@ -42,18 +46,21 @@ class OnnxEngine:
 
     def outputs(self, rows: Rows) -> Floats:
         step = self.export.rows_per_run
-        if len(rows) <= step:
+        if len(rows) <= (1 if len(rows.texts) else step):
             return self._run(rows).T
-        parts = [self._run(rows[start : start + step]) for start in range(0, len(rows), step)]
-        return np.concatenate(parts, axis=1).T
+        if not len(rows.texts):
+            parts = [self._run(rows[start : start + step]) for start in range(0, len(rows), step)]
+            return np.concatenate(parts, axis=1).T
+        blocks = _blocks_of_like_length(rows, step)
+        found = np.concatenate([self._run(rows[block]) for block in blocks], axis=1)
+        return found[:, np.argsort(np.concatenate(blocks))].T
 
     def _run(self, rows: Rows) -> Floats:
         if not len(rows):
             return no_outputs(self.export.card.schema).T
         feed = {f"text_{at}": texts for at, texts in enumerate(rows.texts)}
-        feed |= {"numbers": rows.numbers} if len(rows.numbers) else {}
-        feed |= {"codes": rows.codes} if len(rows.codes) else {}
-        found: Floats = self._core.run(None, feed)[0]
+        feed |= {"numbers": rows.numbers, "codes": rows.codes}
+        found: Floats = self._core.run(None, {name: feed[k] for k, name in self._inputs.items()})[0]
         return found
 
     def _matches_public_graph(self) -> bool:
@@ -67,6 +74,15 @@ class OnnxEngine:
         labels, found = run_public_graph(self.export, cells)
         differs = labels != np.array(schema.target.predictions(found, None).labels, dtype=object)
         return not differs.any() and np.allclose(found, expected, rtol=0, atol=_SAME_GRAPH)
+
+
+def _blocks_of_like_length(rows: Rows, size: int) -> list[Integers]:
+    """Row numbers, shortest texts first. The graph pads each text to the longest in its block."""
+    lengths = np.max([[len(text) for text in column] for column in rows.texts], axis=0)
+    order = np.argsort(lengths, kind="stable")
+    doublings = np.log2(lengths[order].clip(64, MOST_CHARACTERS)).astype(int)
+    bands = np.split(order, np.flatnonzero(np.diff(doublings)) + 1)
+    return [band[start : start + size] for band in bands for start in range(0, len(band), size)]
 
 
 def no_outputs(schema: Schema) -> Floats:

@@ -16,8 +16,9 @@ class Architecture:
 
     `embedding_scale` bounds the transformer's first embedding weights, and is the gain of the
     ensemble's piecewise-linear ones. `stages` names the models in front of the network, of which
-    the ridge reads character n-grams from the first `n_gram_characters` of a text. `positive`
-    chooses the link of a regression.
+    the ridge reads character n-grams from the first `n_gram_characters` of a text. `centre`
+    chooses the link of a regression. `monotone` is 1 if the first raw output keeps the schema's
+    directions, and -1 if it keeps their opposites, because the first class was the positive one.
     """
 
     network: NetworkName
@@ -28,6 +29,9 @@ class Architecture:
     embedding_scale: float = 0.5
     n_bins: int = 0
     n_folds: int = 1
-    positive: bool = False
+    n_frequencies: int = 0
+    centre: float = 0.0
+    monotone: int = 0
+    keeps_level: bool = False
     stages: tuple[str, ...] = ()
     n_gram_characters: int = 0

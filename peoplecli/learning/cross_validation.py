@@ -9,13 +9,13 @@ import numpy as np
 from peoplecli.config import Config
 from peoplecli.cores import allowed_cores
 from peoplecli.errors import DataError
-from peoplecli.evaluation.comparison import Candidate, Comparison, compare_folds
+from peoplecli.evaluation.comparison import Comparison, candidate_figures, judge_folds
 from peoplecli.events import Advance, Note, Progress
 from peoplecli.inspection import diagnostics
 from peoplecli.learning.fit import fit
 from peoplecli.learning.pool import process_pool
 from peoplecli.learning.splits import Split, Splitter
-from peoplecli.messages import percent
+from peoplecli.messages import option, percent
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.schema import Schema
 
@@ -32,7 +32,10 @@ def cross_validate(
     if shared.unique:
         dataset = dataset.take(diagnostics.distinct_rows(dataset, progress))
     if len(dataset) < 2 * n_folds:
-        raise DataError(f"{len(dataset)} rows are too few for {n_folds} folds. Lower --folds.")
+        raise DataError(
+            f"{len(dataset)} rows are too few for {n_folds} folds.",
+            hint=f"Lower {option('folds')}.",
+        )
     schema = Schema.fit(dataset, rows := np.arange(len(dataset)))
     leaks = diagnostics.leak_notes(schema, schema.examples(dataset, rows))
     for note in (*leaks, *diagnostics.split_notes(dataset, shared)):
@@ -42,9 +45,17 @@ def cross_validate(
     n_repeats = 1 if splitter.ordered else n_repeats or (5 if len(dataset) <= 2_000 else 2)
     splits = [split for _ in range(n_repeats) for split in splitter.folds(n_folds, random)]
     if len(splits) < 2 * n_repeats:
-        raise DataError("--split-time leaves one fold where two are needed. Choose a finer column.")
+        raise DataError(
+            f"{option('split_time')} leaves one fold where two are needed.",
+            hint="Choose a finer column.",
+        )
     trials = [
-        (replace(config, seed=shared.seed + at, threads=1, refit=False, time_limit=None), split)
+        (
+            replace(
+                config, seed=shared.seed + at, threads=1, refit=False, folds=None, time_limit=None
+            ),
+            split,
+        )
         for at, split in enumerate(splits)
         for config in configs.values()
     ]
@@ -63,23 +74,20 @@ def cross_validate(
     if repeated > 2 * by_chance + 0.2:
         text = (
             f"{percent(repeated)} of each fold's test rows are copies of its training rows, which "
-            "favours the candidate that memorises. --unique drops the copies."
+            "favours the candidate that memorises."
         )
-        progress(Note(text, warning=True))
+        progress(Note(text, warning=True, hint=f"{option('unique', True)} drops the copies."))
     for own in by_name.values():
         del own["repeated"], own["by_chance"]
-    candidates = [
-        Candidate(name=name, **{key: float(values.mean()) for key, values in own.items()})
-        for name, own in by_name.items()
-    ]
     ratio = float(np.mean([len(split.test) / len(split.train) for split in splits]))
+    candidates, pairs = judge_folds(by_name, ratio, dataset.target)
     return Comparison(
         rows=len(dataset),
         folds=len(splits) // n_repeats,
         repeats=n_repeats,
         repeated_rows=round(repeated * len(dataset)),
         candidates=candidates,
-        pairs=compare_folds(by_name, ratio),
+        pairs=pairs,
     )
 
 
@@ -88,9 +96,8 @@ def _run_trial(dataset: Dataset, trial: tuple[Config, Split]) -> dict[str, float
     results, target = model.results("test"), model.card.schema.target
     assert results is not None
     assert results.repeated is not None
-    figures = target.figures(results.targets, results.outputs)(results.row_weights)
     return {
-        **{name: figures[name] or 0.0 for name in target.compared_metrics},
+        **candidate_figures(target, dataset.target, results),
         "seconds": model.fit_seconds or 0.0,
         "repeated": float(results.repeated.mean()),
         "by_chance": model.run.chance_repeats,

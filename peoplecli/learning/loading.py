@@ -17,9 +17,12 @@ from peoplecli.learning.learners.base import Stage
 from peoplecli.learning.learners.neural.networks import build_network
 from peoplecli.learning.learners.ridge import RidgeModel
 from peoplecli.learning.learners.target_encoding import TargetStatistics
-from peoplecli.learning.links import link_for
+from peoplecli.learning.level import Level
+from peoplecli.learning.links import Link, MeanAndSpread, Softmax
+from peoplecli.learning.offsets import learnt_schema, offsets_for
 from peoplecli.learning.pipeline import Pipeline
 from peoplecli.schema.schema import Schema
+from peoplecli.tasks import Regression
 
 _Module = TypeVar("_Module", bound=nn.Module)
 State = dict[str, Tensor]
@@ -53,7 +56,7 @@ def load_pipeline(schema: Schema, stored: dict[str, Any], weights: Mapping[str, 
     state, kind = {name: torch.tensor(values) for name, values in weights.items()}, None
     version = stored.get("version", 1)
     if version < _VERSION:
-        stored, state = _migrated(stored, state)
+        stored, state = _migrated(schema, stored, state)
     if version == 1:
         schema, sizes = format1.with_dates_as_numbers(schema), len(schema.target.classes)
         if stored["network"] == "ensemble":
@@ -63,15 +66,28 @@ def load_pipeline(schema: Schema, stored: dict[str, Any], weights: Mapping[str, 
     )
     with float32_default():
         # The shapes of buffers come from the file, and settle the widths of what follows them.
-        encoder = _filled(Encoder(schema, architecture), state, "encoder.")
+        encoder = _filled(Encoder(learnt_schema(schema), architecture), state, "encoder.")
         stages = {
             name: _filled(STAGES[name](encoder, architecture), state, f"stages.{name}.")
             for name in architecture.stages
         }
-        link = _filled(link_for(schema.target, architecture), state, "link.")
+        link: Link = MeanAndSpread(0.0, 1.0, architecture)
+        if classes := schema.target.classes:
+            link = Softmax(len(classes), exact=bool(architecture.monotone))
     n_features = sum(stage.n_features for stage in stages.values())
     network = build_network(encoder, n_features, link.d_out, architecture, torch.Generator(), kind)
-    pipeline = Pipeline(encoder, stages, network, state["share"], link)
+    level = Level(schema.place(str(schema.time))) if architecture.keeps_level else None
+    offsets = offsets_for(schema)
+    pipeline = Pipeline(
+        schema,
+        encoder=encoder,
+        stages=stages,
+        network=network,
+        share=0.0,
+        level=level and _filled(level, state, "level."),
+        link=link,
+        offsets={name: _filled(own, state, f"offsets.{name}.") for name, own in offsets.items()},
+    )
     pipeline.load_state_dict({name: state[name] for name in pipeline.state_dict()})
     return pipeline.eval().requires_grad_(False)
 
@@ -83,7 +99,7 @@ def _filled(module: _Module, state: State, prefix: str) -> _Module:
     return module
 
 
-def _migrated(stored: dict[str, Any], old: State) -> tuple[dict[str, Any], State]:
+def _migrated(schema: Schema, stored: dict[str, Any], old: State) -> tuple[dict[str, Any], State]:
     """The architecture and weights of format 1 or 2, under today's names."""
     state = {
         "share": torch.zeros((), dtype=torch.float32),
@@ -96,4 +112,7 @@ def _migrated(stored: dict[str, Any], old: State) -> tuple[dict[str, Any], State
     stages = ["ridge"] * ("stack.bias" in old) + ["crosses"] * bool(
         len(old.get("stack.crosses", ()))
     )
-    return stored | {"stages": stages}, state
+    target, centre = schema.target, 0.0
+    if isinstance(target, Regression) and stored.get("positive"):
+        centre = target.mean / target.scale
+    return stored | {"stages": stages, "centre": centre}, state

@@ -1,4 +1,4 @@
-"""The model that ships, as one module: encoder, stages, network, blend and link."""
+"""The model that ships, as one module: encoders, members, blend, link and offsets."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,12 +10,17 @@ from peoplecli.arrays import Floats
 from peoplecli.learning.blend import blended
 from peoplecli.learning.context import one_thread
 from peoplecli.learning.encoders import Encoder
-from peoplecli.learning.encoders.base import Raw
+from peoplecli.learning.encoders.base import Raw, Terms
 from peoplecli.learning.encoders.text import TextEncoder
 from peoplecli.learning.learners.base import Stage
 from peoplecli.learning.learners.neural.network import Network
+from peoplecli.learning.level import Level
 from peoplecli.learning.links import Link
+from peoplecli.learning.offsets import learnt_schema
+from peoplecli.learning.offsets.base import Offset
 from peoplecli.schema.rows import Rows
+from peoplecli.schema.schema import Schema
+from peoplecli.tasks import Regression
 
 # A block's widest layer holds about this many floats, to stay in a core's cache. A wide network
 # still gets 256 rows, below which the cost of each call tells, unless memory forbids.
@@ -31,16 +36,24 @@ class Pipeline(nn.Module):
 
     def __init__(
         self,
+        schema: Schema,
+        *,
         encoder: Encoder,
         stages: Mapping[str, Stage],
         network: Network,
-        share: Tensor,
+        share: float,
+        level: Level | None,
         link: Link,
+        offsets: Mapping[str, Offset],
     ) -> None:
         super().__init__()
-        self.encoder, self.stages = encoder, nn.ModuleDict(stages)
-        self.network, self.link = network, link
-        self.register_buffer("share", share)
+        self.encoder, self.stages, self.network = encoder, nn.ModuleDict(stages), network
+        self.level, self.link, self.offsets = level, link, nn.ModuleDict(offsets)
+        self.register_buffer("share", torch.tensor(share, dtype=torch.float32))
+        learnt, target = learnt_schema(schema), schema.target
+        self._numbers = [schema.place(column.name) for column in learnt.numbers]
+        self._codes = [schema.place(column.name) for column in learnt.categories]
+        self._bounds = (target.low, target.high) if isinstance(target, Regression) else (None, None)
 
     @property
     def rows_per_run(self) -> int:
@@ -51,18 +64,27 @@ class Pipeline(nn.Module):
             rows = min(rows, np.clip(_MOST_FLOATS // of_text, 4, 128))
         return int(rows)
 
-    def forward(self, numbers: Tensor, codes: Tensor, texts: Sequence[Tensor]) -> Tensor:
-        """The arrays of `Rows`, with each text as its characters, to `[outputs, N]`."""
+    def forward(self, numbers: Tensor, codes: Tensor, texts: Sequence[Terms]) -> Tensor:
+        """The arrays of `Rows`, with each text as its terms, to `[outputs, N]`."""
+        raw = self._raw_outputs(_rows(numbers, self._numbers), _rows(codes, self._codes), texts)
+        outputs: Tensor = self.link(self.level(raw, numbers) if self.level else raw)
+        for offset in self.offsets.values():
+            assert isinstance(offset, Offset)
+            outputs = torch.stack(offset.adjust(outputs, numbers, codes))
+        if self._bounds == (None, None):
+            return outputs
+        return torch.cat([outputs[:1].clamp(*self._bounds), outputs[1:]])
+
+    def _raw_outputs(self, numbers: Tensor, codes: Tensor, texts: Sequence[Terms]) -> Tensor:
         cells = torch.zeros(0, 0, dtype=torch.int64)
         if text := self.encoder.part(TextEncoder):
-            cells = torch.stack([text.cell_codes(*each) for each in enumerate(texts)])
+            cells = torch.stack([own(t.cell) for own, t in zip(text.lookups, texts, strict=True)])
         inputs = self.encoder(Raw(numbers, codes, cells))
-        staged = [stage(self.encoder, inputs, texts) for stage in self.stages.values()]
-        raw = self.network(inputs.with_features([each for own, _ in staged for each in own]))
+        staged = [stage(inputs, texts) for stage in self.stages.values()]
+        raw: Tensor = self.network(inputs.with_features([f for own, _ in staged for f in own]))
         for other in (outputs for _, outputs in staged if outputs is not None):
-            raw = blended(raw, other, self.share)
-        outputs: Tensor = self.link(raw)
-        return outputs
+            raw = blended([raw, other], [1 - self.share, self.share])
+        return raw
 
     def outputs(self, rows: Rows) -> Floats:
         """`[N, outputs]`, in blocks, for a module in eval mode."""
@@ -70,7 +92,11 @@ class Pipeline(nn.Module):
         with one_thread(), torch.inference_mode():
             for start in range(0, len(rows), step):
                 block = rows[start : start + step]
-                texts = [text.characters(column) for column in block.texts] if text else []
+                texts = [text.terms(text.characters(own)) for own in block.texts] if text else []
                 parts.append(self(torch.tensor(block.numbers), torch.tensor(block.codes), texts))
             parts = parts or [self.link(torch.zeros(self.link.d_out, 0, dtype=torch.float32))]
             return torch.cat(parts, dim=1).numpy().T
+
+
+def _rows(table: Tensor, kept: list[int]) -> Tensor:
+    return table if len(kept) == table.shape[0] else table[kept] if kept else table[:0]

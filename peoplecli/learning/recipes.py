@@ -1,8 +1,8 @@
-"""Every training default. A recipe depends on the size of a table, never on its name."""
+"""Every training default. A plan depends on the size of a table, never on its name."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -10,53 +10,128 @@ import numpy as np
 from peoplecli.config import Config
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.articles import recipes as articles
+from peoplecli.learning.distillation import Student
 from peoplecli.learning.encoders.base import Cells
 from peoplecli.learning.encoders.categories import MOST_INDICATORS
 from peoplecli.learning.encoders.text import LONGEST_GRAM
+from peoplecli.learning.learners.base import Learner
 from peoplecli.learning.learners.neural.ensemble import D_NUMBER
+from peoplecli.learning.learners.neural.loop import Neural
 from peoplecli.learning.learners.neural.recipe import Recipe
+from peoplecli.learning.learners.ridge import Ridge
+from peoplecli.learning.learners.target_encoding import TargetEncoding
+from peoplecli.learning.learners.trees import Trees
+from peoplecli.learning.links import mean_and_scale
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
-from peoplecli.tasks.regression import Regression
+from peoplecli.tasks import Regression
 
 _T = TypeVar("_T")
 
-_FEWEST_TO_VALIDATE = 10
+_FEWEST_TO_VALIDATE, _FEWEST_TO_TEACH = 10, 60
 _SMALL, _HUGE = 8_000, 100_000
 _LARGEST_LR = 1e30  # Diverges as surely as a larger rate, and still fits in a float32.
-_MOST_STACKED_FLOATS = 25_000_000
+_MOST_RIDGE_FLOATS = 25_000_000
 _D_HIDDEN = 96
 _ROWS_SEEN = 1_500_000
 _MOST_GRAMS = 8_000_000
 
 
-def recipe_for(
-    config: Config, schema: Schema, examples: Examples, texts: Sequence[Cells]
-) -> Recipe:
-    n_rows, n_outputs = len(examples), max(len(schema.target.classes) - 1, 1)
-    d_dense = len(schema.numbers) + sum(
-        len(column.levels) if len(column.levels) <= MOST_INDICATORS else 1
-        for column in schema.categories
-    )
-    if config.recipe == "classic":
-        recipe = articles.classic(config, config.article)
-    elif config.network == "ensemble":
-        recipe = _ensemble(n_rows, d_dense + (D_NUMBER - 1) * len(schema.numbers))
-    elif config.article:
-        recipe = articles.short_cycle(config, config.article, n_rows)
-    else:
-        recipe = _stopped_early(config, n_rows)
-    if recipe.patience and n_rows < _FEWEST_TO_VALIDATE:
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The learners of one fit, in the order in which they run.
+
+    `stages` ship in front of the network. With a `student`, the `network` and the `teachers`
+    teach it, along with as many `extras` as a time limit has room for. Without one, the `network`
+    itself ships.
+    """
+
+    stages: Sequence[Learner]
+    network: Neural
+    teachers: Sequence[Learner] = ()
+    extras: Sequence[Learner] = ()
+    student: Student | None = None
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.network.recipe
+
+
+@dataclass(frozen=True)
+class Size:
+    """A table's rows, its columns, the inputs that they make, and the outputs to predict."""
+
+    n_rows: int
+    n_columns: int
+    d_dense: int
+    d_embedded: int
+    n_outputs: int
+
+    @classmethod
+    def of(cls, schema: Schema, n_rows: int) -> "Size":
+        levels = [len(column.levels) for column in schema.categories]
+        d_dense = len(schema.numbers) + sum(n if n <= MOST_INDICATORS else 1 for n in levels)
+        d_embedded = d_dense + (D_NUMBER - 1) * len(schema.numbers)
+        n_outputs = max(len(schema.target.classes) - 1, 1)
+        return cls(n_rows, len(schema.features), d_dense, d_embedded, n_outputs)
+
+
+def plan_for(config: Config, schema: Schema, examples: Examples, texts: Sequence[Cells]) -> Plan:
+    n_rows = len(examples)
+    size, is_default = Size.of(schema, n_rows), config.network == "ensemble"
+    recipe = _as_asked(_network(config, size), config, schema, texts, size)
+    centre = _centre(schema, examples, is_default)
+    recipe = replace(recipe, architecture=replace(recipe.architecture, centre=centre))
+    if not schema.features:  # The offsets have taken every column.
         single = replace(recipe.architecture, n_folds=1)
-        recipe = replace(recipe, architecture=single, patience=0, epochs=30)
-    is_ensemble = config.network == "ensemble"
-    affordable = n_rows * (d_dense + 10 * n_outputs) <= _MOST_STACKED_FLOATS
+        return Plan(
+            stages=(),
+            network=Neural(
+                "constant", 1.0, 1.0, replace(recipe, architecture=single, epochs=0, patience=0)
+            ),
+        )
+    affordable = n_rows * (size.d_dense + 10 * size.n_outputs) <= _MOST_RIDGE_FLOATS
+    stages: list[Learner] = []
+    if texts or (is_default and affordable and recipe.patience):
+        stages = [Ridge(recipe.architecture), TargetEncoding(recipe.architecture)]
+    # A network alone takes its seed as it is given, as the articles' figures were made.
+    seed = config.seed if recipe.architecture.n_folds == 1 else None
+    plan = Plan(stages=stages, network=Neural("network", 1.0, 1.0, recipe, seed, reports=True))
+    if not is_default or n_rows < _FEWEST_TO_TEACH:
+        return plan
+    return replace(
+        plan,
+        teachers=_teachers(size, recipe),
+        extras=_extras(size, recipe),
+        student=_student(size, recipe, config.epochs),
+    )
+
+
+def _network(config: Config, size: Size) -> Recipe:
+    if config.recipe == "classic":
+        return articles.classic(config, config.article)
+    if config.network == "ensemble":
+        return _ensemble(size)
+    if config.article:
+        return articles.short_cycle(config, config.article, size.n_rows)
+    return _stopped_early(config, size.n_rows)
+
+
+def _as_asked(
+    recipe: Recipe, config: Config, schema: Schema, texts: Sequence[Cells], size: Size
+) -> Recipe:
+    promised = any(c.name in (*schema.increasing, *schema.decreasing) for c in schema.numbers)
+    classes = schema.target.classes
     architecture = replace(
         recipe.architecture,
-        positive=is_ensemble and _is_positive_and_skewed(schema, examples),
-        stages=("ridge",) * (bool(texts) or (is_ensemble and affordable and recipe.patience > 0)),
-        n_gram_characters=_gram_characters(texts, n_outputs),
+        monotone=promised * (-1 if classes and schema.target.positive == classes[0] else 1),
+        n_gram_characters=_gram_characters(texts, size.n_outputs),
     )
+    if recipe.patience and size.n_rows < _FEWEST_TO_VALIDATE:
+        recipe, architecture = (
+            replace(recipe, patience=0, epochs=30),
+            replace(architecture, n_folds=1),
+        )
     return replace(
         recipe,
         architecture=architecture,
@@ -66,14 +141,18 @@ def recipe_for(
     )
 
 
-def _is_positive_and_skewed(schema: Schema, examples: Examples) -> bool:
-    """Whether the target is like a price or a count: never negative, near 0, and long-tailed."""
-    target = schema.target
-    if not isinstance(target, Regression) or examples.targets.min() < 0:
-        return False
-    standard = (examples.targets - target.mean) / target.scale
-    skewness = np.average(standard.clip(max=1e9) ** 3, weights=examples.weights)
-    return bool(skewness > 1 and target.mean < 4 * target.scale)
+def _centre(schema: Schema, examples: Examples, may_choose: bool) -> float:
+    """The `centre` of a softplus link where the loss needs one, or the target suits it; else 0.
+
+    It suits a target like a price or a count: never negative, near 0, and long-tailed.
+    """
+    targets, weights = examples.targets, examples.weights
+    if not isinstance(schema.target, Regression) or targets.min() < 0:
+        return 0.0
+    objective, (mean, scale) = schema.target.objective, mean_and_scale(targets, weights)
+    skewness = np.average(((targets - mean) / scale).clip(max=1e9) ** 3, weights=weights)
+    suits = skewness > 1 and mean < 4 * scale and objective.best_constant(targets, weights) > 0
+    return max(mean / scale, 1e-6) if objective.positive or (may_choose and suits) else 0.0
 
 
 def _gram_characters(texts: Sequence[Cells], n_outputs: int) -> int:
@@ -97,9 +176,9 @@ def _stopped_early(config: Config, n_rows: int) -> Recipe:
     )
 
 
-def _ensemble(n_rows: int, d_in: int) -> Recipe:
-    """Each fold costs time in scoring, so a small table has more only while its inputs are few."""
-    n_folds = 4 if n_rows >= _SMALL else 6 if d_in > _D_HIDDEN else 8
+def _ensemble(size: Size) -> Recipe:
+    n_rows = size.n_rows
+    n_folds = 4 if n_rows >= _SMALL else 6 if size.d_embedded > _D_HIDDEN else 8
     architecture = Architecture(
         network="ensemble",
         n_folds=n_folds,
@@ -108,7 +187,7 @@ def _ensemble(n_rows: int, d_in: int) -> Recipe:
         n_bins=min(max(math.isqrt(n_rows), 4), 128),
         embedding_scale=2.0,
     )
-    epochs = int(np.clip(_ROWS_SEEN / (n_rows * (1 + d_in / 1_000)), 3, 80))
+    epochs = int(np.clip(_ROWS_SEEN / (n_rows * (1 + size.d_embedded / 1_000)), 3, 80))
     smallest_batch, largest_batch = min(64, n_rows // 3 + 1), min(max(n_rows // 100, 512), 2_048)
     return Recipe(
         architecture=architecture,
@@ -118,9 +197,86 @@ def _ensemble(n_rows: int, d_in: int) -> Recipe:
         schedule="linear",
         weight_decay=min(0.15, 750 / n_rows),
         sparsity=16.0,
+        dropout=0.4,
         validation=1 / n_folds if n_rows < _SMALL else min(0.1, 20_000 / n_rows),
         patience=max(epochs // 6, 3),
     )
+
+
+def _teachers(size: Size, recipe: Recipe) -> list[Learner]:
+    return [*_trees(size)]
+
+
+def _extras(size: Size, recipe: Recipe) -> list[Learner]:
+    return []
+
+
+def _trees(size: Size) -> list[Learner]:
+    """Two unlike kinds of boosting and a forest, each if it is affordable."""
+    most_rows = 100_000
+    work = min(size.n_rows + 2_000, most_rows) * (size.n_columns + 10) * size.n_outputs
+    rate = float(np.clip(0.04 * (work / 400_000) ** 0.4, 0.04, 0.15))
+    shared = {"learning_rate": rate, "bagging_fraction": 0.8}
+    boosted = {"rounds": round(40 / rate), "patience": round(1.6 / rate), "most_rows": most_rows}
+    deep = {
+        "num_leaves": 40,
+        "feature_fraction_bynode": 0.3,
+        "min_data_in_leaf": 8,
+        "lambda_l2": 10,
+    }
+    extra = {
+        "num_leaves": 24,
+        "feature_fraction_bynode": 0.5,
+        "min_data_in_leaf": 3,
+        "lambda_l2": 3,
+        "extra_trees": True,
+    }
+    forest = {
+        "num_leaves": 512,
+        "feature_fraction_bynode": 0.3,
+        "min_data_in_leaf": 4,
+        "bagging_fraction": 0.6,
+    }
+    trees = [
+        (
+            6e6,
+            Trees(
+                name="boosted trees", cost=0.3, prior_share=0.3, settings=shared | deep, **boosted
+            ),
+        ),
+        (
+            3e6,
+            Trees(
+                name="extra trees", cost=0.3, prior_share=0.3, settings=shared | extra, **boosted
+            ),
+        ),
+        (
+            1.5e6,
+            Trees(
+                name="random forest",
+                cost=0.3,
+                prior_share=0.2,
+                settings=forest,
+                rounds=40,
+                most_rows=most_rows,
+            ),
+        ),
+    ]
+    return [each for most, each in trees if work <= most and size.n_rows <= 4 * most_rows]
+
+
+def _student(size: Size, teacher: Recipe, epochs: int | None) -> Student:
+    """Its size is set by the time to score, whatever the teacher."""
+    n_rows = int(np.clip(30 * size.n_rows, 20_000, 200_000))
+    n_rows = max(min(n_rows, 30_000_000 // size.d_embedded), 10_000)
+    recipe = Recipe(
+        architecture=replace(teacher.architecture, n_folds=1),
+        epochs=min(5, epochs or 5),
+        batch_size=256 if n_rows < 60_000 else 512,
+        lr=0.015,
+        schedule="linear",
+    )
+    return Student(learner=Neural("student", 0.7, 1.0, recipe), n_rows=n_rows)
 
 
 def _by_size(n_rows: int, small: _T, large: _T, huge: _T) -> _T:

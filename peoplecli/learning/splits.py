@@ -8,6 +8,7 @@ import numpy as np
 
 from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.errors import DataError
+from peoplecli.messages import option
 from peoplecli.schema.dataset import Dataset
 
 
@@ -127,7 +128,8 @@ class Splitter:
         found, first, sizes = np.unique(groups[by_rarity], return_index=True, return_counts=True)
         if len(found) < 2:
             raise DataError(
-                "--split-group has too few groups: testing, validation and training each need one."
+                f"{option('split_group')} has too few groups: testing, validation and training "
+                "each need one."
             )
         order = _shuffled_by_stratum(self.strata[by_rarity[first]], random)
         return found[order], sizes[order]
@@ -142,7 +144,8 @@ def _cut_times(times: Floats, shares: list[float]) -> Floats:
     distinct, counts = np.unique(times, return_counts=True)
     if len(distinct) < 2:
         raise DataError(
-            "--split-time has too few times: testing, validation and training each need one."
+            f"{option('split_time')} has too few times: testing, validation and training each "
+            "need one."
         )
     before = np.cumsum(counts)[:-1] / len(times)
     return distinct[1:].take(np.unique([np.abs(before - share).argmin() for share in shares]))

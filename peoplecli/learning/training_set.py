@@ -63,7 +63,9 @@ class TrainingSet:
         cells, masks = torch.zeros(len(texts), len(rows), dtype=torch.int64), None
         if text := encoder.part(TextEncoder):
             for at, own in enumerate(texts):
-                codes = [text.cell_codes(at, block) for block in text.blocks(own.distinct)]
+                codes = [
+                    text.lookups[at](text.cell_keys(block)) for block in text.blocks(own.distinct)
+                ]
                 cells[at] = torch.cat(codes)[own.of_row]
         if dates := encoder.part(DateEncoder):
             draws = random.random((dates.n_dates, len(rows)), dtype=np.float32)
@@ -83,6 +85,13 @@ class TrainingSet:
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    def take(self, rows: Tensor, masked: Tensor | None = None) -> "TrainingSet":
+        """These rows, to predict for, with the dates of a `[dates, 1]` mask masked in all."""
+        raw = self.raw.take(rows)
+        raw = raw if masked is None else raw._replace(masked=masked.expand(-1, len(rows)))
+        parts = self.targets[rows], self.weights[rows], self.features[rows]
+        return TrainingSet(self.encoder, raw, (), *parts)
 
     def with_features(self, features: Tensor) -> "TrainingSet":
         return replace(self, features=torch.cat([self.features, features], dim=1))

@@ -1,8 +1,9 @@
 """The metadata of an export, read and written without the `onnx` package.
 
-An export holds its graph twice: with public inputs, and in its metadata as a core that takes
-`Rows`. Scoring runs the core, which spares onnxruntime a Python string for every category. A
-checksum ties the two together, so that scores never come from another graph than the one shipped.
+Scoring runs the core of the public graph, which takes `Rows` and so spares onnxruntime a Python
+string for every category. The metadata says which nodes those are, and they are cut out of the
+file's own bytes, so that scores never come from another graph than the one shipped. Formats 1 and
+2 hold a second copy of the core in their metadata.
 """
 
 import base64
@@ -11,20 +12,39 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from google.protobuf import empty_pb2, message, unknown_fields
+from google.protobuf import empty_pb2, message, unknown_fields, wrappers_pb2
 
 from peoplecli.errors import ModelError
 from peoplecli.model import stored
 from peoplecli.model.card import Card
 
 _SEALED = ("schema", "model", "inputs", "core", "rows_per_run")
-# Field numbers in ONNX's ModelProto.
-_GRAPH, _OPSET, _METADATA = 7, 8, 14
+# Field numbers in ONNX's ModelProto, and in its GraphProto.
+_IR_VERSION, _GRAPH, _OPSET, _METADATA = 1, 7, 8, 14
+_NODE, _INITIALIZER = 1, 5
+
+
+@dataclass(frozen=True)
+class CoreSpan:
+    """Where the core lies in the public graph. `signature` is a graph of its inputs and output."""
+
+    first_node: int
+    n_nodes: int
+    n_initializers: int
+    signature: bytes
+
+    def cut_from(self, fields: list[tuple[int, bytes]]) -> bytes:
+        """The core as a model of its own. Protocol buffers merge when they are laid end to end."""
+        graph = _fields(dict(fields)[_GRAPH])
+        nodes = [each for each in graph if each[0] == _NODE][self.first_node :][: self.n_nodes]
+        constants = [each for each in graph if each[0] == _INITIALIZER][: self.n_initializers]
+        shared = [each for each in fields if each[0] in (_IR_VERSION, _OPSET)]
+        return _joined([*shared, (_GRAPH, self.signature + _joined(nodes + constants))])
 
 
 @dataclass(frozen=True, eq=False)
 class ExportFile:
-    """`inputs` names each column's input. Format 1 has no checksum of the public graph."""
+    """An export that has been read and checked. `inputs` names each column's input."""
 
     source: str
     content: bytes
@@ -56,7 +76,10 @@ class ExportFile:
             )
             public = [json.loads(metadata["classes"]), metadata["fingerprint"]]
             intact = version == 1 or metadata["graph_checksum"] == _graph_checksum(fields)
-            core = zlib.decompress(base64.b64decode(metadata["core"]))
+            if version < 3:
+                core = zlib.decompress(base64.b64decode(metadata["core"]))
+            else:
+                core = stored.from_json(json.loads(metadata["core"]), CoreSpan).cut_from(fields)
         except (message.DecodeError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise damaged(source) from error
         if not intact or public != [card.schema.target.classes, card.fingerprint]:
@@ -66,7 +89,7 @@ class ExportFile:
 
 
 def export_metadata(
-    card: Card, inputs: dict[str, str], core: bytes, rows_per_run: int, public: bytes
+    card: Card, inputs: dict[str, str], core: CoreSpan, rows_per_run: int, public: bytes
 ) -> dict[str, str]:
     """`public` is the whole export, before it has any metadata."""
     document = stored.to_json(card)
@@ -74,7 +97,7 @@ def export_metadata(
         "schema": json.dumps(document.pop("schema")),
         "model": json.dumps(document),
         "inputs": json.dumps(inputs),
-        "core": base64.b64encode(zlib.compress(core)).decode(),
+        "core": json.dumps(stored.to_json(core)),
         "rows_per_run": str(rows_per_run),
     }
     return {
@@ -105,6 +128,16 @@ def _fields(content: bytes) -> list[tuple[int, bytes]]:
     """The top-level fields of a protocol buffer, by number."""
     fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(content))
     return [(field.field_number, field.data) for field in fields]
+
+
+def _joined(fields: list[tuple[int, bytes]]) -> bytes:
+    """The inverse of `_fields`, for field numbers under 16 that hold bytes or a whole number."""
+    parts = []
+    for number, data in fields:
+        is_bytes = isinstance(data, bytes)
+        wrapper = wrappers_pb2.BytesValue if is_bytes else wrappers_pb2.Int64Value
+        parts += bytes([number << 3 | 2 * is_bytes]), wrapper(value=data).SerializeToString()[1:]
+    return b"".join(parts)
 
 
 def _graph_checksum(fields: list[tuple[int, bytes]]) -> str:

@@ -22,6 +22,7 @@ class Run:
 
     `rows` counts the labelled rows of the data. `chance_repeats` is the share of test rows that
     would equal a training row by chance alone. `tested_prior` is the target's before any refit.
+    `members` has each learner's weight in the blend.
     """
 
     loss: str
@@ -32,18 +33,23 @@ class Run:
     test_rows: int
     chance_repeats: float = 0.0
     tested_prior: list[float] | None = None
+    members: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """A decision as it was asked for, so that it can be asked of a retrained model too."""
+    """A decision as it was asked for, so that it can be asked of a retrained model too.
+
+    `data` labels the rows that `top` or `recall` was set on, if not the validation rows.
+    """
 
     positive: str | None = None
     threshold: float | None = None
     top: float | None = None
     recall: float | None = None
     costs: dict[str, float] | None = None
+    data: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Results:
 
     `repeated` is 1 for a copy of a training row, 0 for any other row, and NaN where unknown.
     `exposures`, `times` and `series` (a code for each series) are there if the model has them.
+    So are the naive forecasts of a series, `last_value` and `last_season`.
     """
 
     targets: Array
@@ -62,6 +69,8 @@ class Results:
     exposures: Floats | None = None
     times: Floats | None = None
     series: Integers | None = None
+    last_value: Floats | None = None
+    last_season: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.targets)

@@ -12,6 +12,7 @@ from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.articles.rows_last import RowsLastTransformer
 from peoplecli.learning.encoders.base import Inputs
 from peoplecli.learning.learners.neural.network import Features, Network, Widths, uniform
+from peoplecli.messages import option
 
 D_MODEL, N_HEADS, D_FEEDFORWARD, N_LAYERS = 4, 2, 10, 2
 
@@ -31,7 +32,8 @@ class Transformer(Network):
         if n_tokens > limits.TRANSFORMER_INPUTS:
             raise DataError(
                 f"These columns make {n_tokens:,} inputs, past the transformer's limit of "
-                f"{limits.TRANSFORMER_INPUTS}. Use --network ensemble, or --ignore some."
+                f"{limits.TRANSFORMER_INPUTS}.",
+                hint=f"Use {option('network', choice='ensemble')}, or {option('ignore')} some.",
             )
         self.d_widest = max(N_HEADS * n_tokens**2, D_FEEDFORWARD * n_tokens, widths.d_out)
         bound = architecture.embedding_scale

@@ -45,8 +45,8 @@ class Encoder(nn.Module):
         return next((part for part in self.parts if isinstance(part, kind)), None)
 
     @property
-    def n_scaled(self) -> int:
-        return sum(part.n_scaled for part in self.parts)
+    def directions(self) -> list[int]:
+        return [sign for part in self.parts for sign in part.directions]
 
     @property
     def n_indicators(self) -> int:

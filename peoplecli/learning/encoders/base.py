@@ -25,6 +25,14 @@ class Raw(NamedTuple):
         return Raw(*(None if part is None else part[:, rows] for part in self))  # type: ignore[arg-type]
 
 
+class Terms(NamedTuple):
+    """One text column as integer keys: `[N]` of whole cells, and `[N, terms]` padded with 0."""
+
+    cell: Tensor
+    words: Tensor
+    grams: Tensor
+
+
 class Encoded(NamedTuple):
     """One encoder's share of the `Inputs`, as blocks of `[width, N]`."""
 
@@ -86,8 +94,9 @@ class ColumnEncoder(nn.Module):
         return ()
 
     @property
-    def n_scaled(self) -> int:
-        return 0
+    def directions(self) -> list[int]:
+        """For each row of `scaled`, 1 or -1 if it is promised to act that way, and else 0."""
+        return []
 
     @property
     def n_indicators(self) -> int:

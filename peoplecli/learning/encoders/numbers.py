@@ -41,6 +41,10 @@ class NumberEncoder(ColumnEncoder):
         self._scaling = architecture.scaling
         own = {at: column for at, column in enumerate(schema.numbers) if not column.is_time}
         flagged = [at for at, column in enumerate(own.values()) if column.missing]
+        signs = dict.fromkeys(schema.increasing, 1) | dict.fromkeys(schema.decreasing, -1)
+        self._signs = {
+            at: architecture.monotone * signs.get(c.name, 0) for at, c in enumerate(own.values())
+        }
         self.register_buffer("columns", torch.tensor([*own], dtype=torch.int64), persistent=False)
         self.register_buffer("flagged", torch.tensor(flagged, dtype=torch.int64))
         for name in (*_STATISTICS, "binned", "plain"):
@@ -52,8 +56,8 @@ class NumberEncoder(ColumnEncoder):
         return bool(schema.numbers)
 
     @property
-    def n_scaled(self) -> int:
-        return len(self.binned)
+    def directions(self) -> list[int]:
+        return [self._signs.get(at, 0) for at in self.binned.tolist()]
 
     @property
     def n_indicators(self) -> int:
@@ -61,7 +65,12 @@ class NumberEncoder(ColumnEncoder):
 
     def fit(self, raw: Raw, derived: Sequence[Tensor], texts: Sequence[Cells]) -> None:
         numbers = self._select(raw, derived).numpy()
-        is_plain = np.array([bool(self.bins) and _has_two_values(each) for each in numbers])
+        is_plain = np.array(
+            [
+                bool(self.bins) and not self._signs.get(at) and _has_two_values(each)
+                for at, each in enumerate(numbers)
+            ]
+        )
         self.plain, self.binned = (torch.tensor(np.flatnonzero(m)) for m in (is_plain, ~is_plain))
         self.bins = self.bins and Bins(len(self.binned), self.bins.n_bins)
         table = []

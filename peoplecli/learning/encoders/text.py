@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from peoplecli.arrays import Array
 from peoplecli.learning.architecture import Architecture
-from peoplecli.learning.encoders.base import Cells, ColumnEncoder, Encoded, Raw
+from peoplecli.learning.encoders.base import Cells, ColumnEncoder, Encoded, Raw, Terms
 from peoplecli.learning.encoders.lookup import KeyLookup, hash_multipliers
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.text import FEWEST_ROWS, MOST_CHARACTERS
@@ -41,6 +41,7 @@ class TextEncoder(ColumnEncoder):
 
     def __init__(self, schema: Schema, architecture: Architecture) -> None:
         super().__init__(schema, architecture)
+        self.n_gram_characters = architecture.n_gram_characters
         self.register_buffer("alphabet", torch.zeros(0, dtype=torch.int64))
         self.register_buffer("codes", torch.zeros(0, dtype=torch.int64))
         self.register_buffer("multipliers", hash_multipliers(MOST_CHARACTERS + 2))
@@ -104,10 +105,10 @@ class TextEncoder(ColumnEncoder):
     def blocks(self, cells: Sequence[str]) -> Iterator[Tensor]:
         return (self.characters(cells[at : at + _BLOCK]) for at in range(0, len(cells), _BLOCK))
 
-    def cell_codes(self, column: int, characters: Tensor) -> Tensor:
-        """`[N]` codes of whole cells, as if the column were a category. A rare cell gets 0."""
-        codes: Tensor = self.whole_cells[column](self.cell_keys(characters))
-        return codes
+    def terms(self, characters: Tensor) -> Terms:
+        words = self.word_keys(characters)
+        grams = self.gram_keys(characters) if self.n_gram_characters else words[:, :1] * 0
+        return Terms(self.cell_keys(characters), words, grams)
 
     def cell_keys(self, characters: Tensor) -> Tensor:
         return (characters * self.multipliers[: characters.shape[1]]).sum(1)
@@ -126,9 +127,9 @@ class TextEncoder(ColumnEncoder):
         both = before.sign() * words.sign()
         return torch.cat([words, (before * _PAIR_MULTIPLIER + words) * both], dim=1)
 
-    def gram_keys(self, characters: Tensor, n_characters: int) -> Tensor:
-        """`[N, terms]` keys of the n-grams among the first `n_characters`, padded with 0."""
-        codes = _take(self.codes, characters[:, :n_characters])
+    def gram_keys(self, characters: Tensor) -> Tensor:
+        """`[N, terms]` keys of the n-grams among the first characters, padded with 0."""
+        codes = _take(self.codes, characters[:, : self.n_gram_characters])
         keys = [codes * self.multipliers[0]]
         for length in range(1, LONGEST_GRAM):
             codes = nn.functional.pad(codes[:, 1:], (0, 1))

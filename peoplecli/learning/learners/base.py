@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -22,7 +22,10 @@ from peoplecli.learning.training_set import TrainingSet
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Problem:
-    """All that a learner is given. `sample` is the row numbers, shuffled."""
+    """All that a learner is given.
+
+    `sample` is the row numbers, shuffled. `advance` takes the share of its work that is done.
+    """
 
     data: TrainingSet
     criterion: Criterion
@@ -30,8 +33,9 @@ class Problem:
     sample: Tensor
     earlier: Sequence["Member"] = ()
     pool: Executor
-    deadline: Deadline
     progress: Progress
+    deadline: Deadline = field(default_factory=lambda: Deadline(None))
+    advance: Callable[[float], None] = lambda done: None
 
     @cached_property
     def prior(self) -> Tensor:
@@ -61,8 +65,8 @@ class Problem:
 class Stage(nn.Module):
     """A model that ships in front of the network, and gives it `n_features` more inputs.
 
-    `forward` maps the encoder, `Inputs` and each text's characters to the features and to raw
-    outputs of its own, or None.
+    `forward` maps `Inputs` and each text's `Terms` to the features, and to raw outputs of its own
+    or None.
     """
 
     def __init__(self, encoder: Encoder, architecture: Architecture) -> None:
@@ -78,25 +82,54 @@ class Member:
     """What a learner has learnt.
 
     Attributes:
-        name: What the live table calls it.
-        module: The part of it that can ship, if any.
-        predict: Raw `[outputs, N]` for inputs that hold every member's features.
+        name: What the live table, and for a `Stage` the model file, calls it.
+        module: The part of it that can ship, if any, and for a network its `architecture`.
+        predict: Raw `[outputs, N]` for a set of rows that has every member's features.
         outputs: Raw outputs on the validation rows, each from folds that had not seen the row.
+        prior_share: Its weight in a blend, relative to others', before the rows have their say.
         features: Out-of-fold `[N, k]` inputs for later members.
+        vary: The features of some training rows, once their inputs change from the first to the
+            second.
         fitted: Out-of-fold outputs on every row, where the learner has them.
     """
 
     name: str
     module: nn.Module | None = None
-    predict: Callable[[Inputs], Tensor] | None = None
+    architecture: Architecture | None = None
+    predict: Callable[[TrainingSet], Tensor] | None = None
     outputs: Tensor | None = None
+    prior_share: float = 1.0
     features: Tensor | None = None
+    vary: Callable[[Tensor, Inputs, Inputs], Tensor] | None = None
     fitted: Tensor | None = None
     history: Sequence[Epoch] = ()
-    temperature: float = 1.0
+
+    @property
+    def ships_beside(self) -> bool:
+        """Whether its outputs can join the network's in a pipeline, with no student between."""
+        return isinstance(self.module, Stage) and self.predict is not None
 
 
 class Learner(Protocol):
-    """A way to learn, with its settings. It gives None where it has nothing to add."""
+    """A way to learn, with its settings. `cost` is its time, as a share of the first network's."""
 
-    def fit(self, problem: Problem, random: np.random.Generator) -> Member | None: ...
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def cost(self) -> float: ...
+
+    def fit(self, problem: Problem, random: np.random.Generator) -> Member | None:
+        """None where it has nothing to add."""
+
+
+def in_blocks(
+    problem: Problem, predict: Callable[[Inputs], Tensor], size: int
+) -> Callable[[TrainingSet], Tensor]:
+    """A member's `predict`, from a function of the inputs of up to `size` rows."""
+
+    def predict_all(data: TrainingSet) -> Tensor:
+        blocks = torch.arange(len(data)).split(size)
+        return torch.cat(list(problem.pool.map(lambda rows: predict(data.inputs(rows)), blocks)), 1)
+
+    return predict_all

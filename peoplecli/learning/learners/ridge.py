@@ -16,13 +16,13 @@ from torch import Tensor, nn
 from peoplecli.arrays import Integers
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.encoders import Encoder
-from peoplecli.learning.encoders.base import Inputs, joined
+from peoplecli.learning.encoders.base import Inputs, Terms, joined
 from peoplecli.learning.encoders.dates import DateEncoder
 from peoplecli.learning.encoders.text import TextEncoder
 from peoplecli.learning.lbfgs import lbfgs
-from peoplecli.learning.learners.base import Member, Problem, Stage
+from peoplecli.learning.learners.base import Member, Problem, Stage, in_blocks
 from peoplecli.learning.learners.design_matrix import Block, one_hot
-from peoplecli.learning.learners.tf_idf import TermWeights, Vocabulary, fit_vocabulary, term_keys
+from peoplecli.learning.learners.tf_idf import TermWeights, Vocabulary, fit_vocabulary
 from peoplecli.learning.training_set import TrainingSet
 
 # Each input's size against a text's, whose TF-IDF vector has length 1. Larger is less penalised.
@@ -34,7 +34,7 @@ _STEPS = 15
 class RidgeModel(Stage):
     """The fitted model. Its score is the part of its outputs that comes from texts and levels.
 
-    `readings` has a text's column and its number of n-gram characters for each of the `terms`.
+    `readings` has a text's column, and whether it is read as n-grams, for each of the `terms`.
     """
 
     bias: Tensor
@@ -43,9 +43,9 @@ class RidgeModel(Stage):
 
     def __init__(self, encoder: Encoder, architecture: Architecture) -> None:
         super().__init__(encoder, architecture)
-        text, lengths = encoder.part(TextEncoder), sorted({0, architecture.n_gram_characters})
+        text, kinds = encoder.part(TextEncoder), sorted({False, architecture.n_gram_characters > 0})
         self._n_embedded = len(encoder.level_counts)
-        self.readings = [(at, n) for at in range(len(text.lookups) if text else 0) for n in lengths]
+        self.readings = [(at, n) for at in range(len(text.lookups) if text else 0) for n in kinds]
         for name in ("bias", "dense", "levels"):
             self.register_buffer(name, torch.zeros(0, 0))
         self.terms = nn.ModuleList(TermWeights() for _ in self.readings)
@@ -54,15 +54,12 @@ class RidgeModel(Stage):
     def n_features(self) -> int:
         return self.levels.shape[1]
 
-    def forward(
-        self, encoder: Encoder, inputs: Inputs, texts: Sequence[Tensor]
-    ) -> tuple[list[Tensor], Tensor]:
+    def forward(self, inputs: Inputs, texts: Sequence[Terms]) -> tuple[list[Tensor], Tensor]:
         if not self._n_embedded:
             return [], self.of_dense(inputs)
-        score, text = self.of_levels(inputs.tokens), encoder.part(TextEncoder)
-        for (column, length), weights in zip(self.readings, self.terms, strict=True):
-            assert text is not None
-            score = score + weights(term_keys(text, texts[column], length))
+        score = self.of_levels(inputs.tokens)
+        for (column, of_grams), weights in zip(self.readings, self.terms, strict=True):
+            score = score + weights(texts[column].grams if of_grams else texts[column].words)
         return [score], self.of_dense(inputs) + score
 
     def of_dense(self, inputs: Inputs) -> Tensor:
@@ -79,6 +76,8 @@ class Ridge:
     """The learner. It is cross-fitted, and its penalty is chosen on the same folds."""
 
     architecture: Architecture
+    name = "ridge"
+    cost = 0.1
 
     def fit(self, problem: Problem, random: np.random.Generator) -> Member:
         data, n_levels = problem.data, sum(problem.data.encoder.level_counts)
@@ -103,10 +102,16 @@ class Ridge:
             linear = model.of_dense(inputs._replace(indicators=inputs.indicators[:n_plain]))
             return linear + inputs.indicators[n_plain:n_all] if n_levels else linear
 
+        def vary(rows: Tensor, before: Inputs, after: Inputs) -> Tensor:
+            change = model.of_levels(after.tokens) - model.of_levels(before.tokens)
+            return (parts[1][:, rows] + change).T
+
         return Member(
-            name="ridge",
+            name=self.name,
+            prior_share=1.0 if data.texts else 0.15,
+            vary=vary if n_levels else None,
             module=model,
-            predict=predict,
+            predict=in_blocks(problem, predict, 4_096),
             outputs=fitted[:, problem.validation_rows],
             features=parts[1].T if n_levels else None,
             fitted=fitted,
@@ -140,10 +145,10 @@ def _timeless_inputs(data: TrainingSet) -> _Timeless:
     return _Timeless(matrix.sub_(centres).mul_(scales), scales, centres, torch.cat(tokens, dim=1))
 
 
-def _text_block(problem: Problem, column: int, n_gram_characters: int) -> tuple[Vocabulary, Block]:
+def _text_block(problem: Problem, column: int, of_grams: bool) -> tuple[Vocabulary, Block]:
     text, cells = problem.data.encoder.part(TextEncoder), problem.data.texts[column]
     assert text is not None
-    vocabulary = fit_vocabulary(text, cells, n_gram_characters, len(problem.prior))
+    vocabulary = fit_vocabulary(text, cells, of_grams, len(problem.prior))
     return vocabulary, Block(one_hot(cells.of_row[None], len(cells.distinct)), vocabulary.vectors)
 
 
@@ -169,11 +174,11 @@ def _cross_fit(blocks: list[Block], problem: Problem) -> tuple[Tensor, Tensor]:
         for at, split in enumerate(splits):
             held_out[:, :, split.test] = parts[:, at][:, :, split.test]
         outputs = problem.prior + held_out.sum(0, keepdim=True)
-        value = problem.criterion.to_minimise(outputs, data.targets[None], judged[None]).item()
-        if value >= best:
+        value = problem.criterion(outputs, data.targets[None], judged[None]).item()
+        if not value < best and best < math.inf:
             break
         best, result = value, (paths[-1].weights[:, -len(problem.prior) :], held_out)
-        if problem.deadline.used() > 0.4 or (not splits and penalty <= 1):
+        if problem.deadline.used() >= 1 or (not splits and penalty <= 1):
             break
     return result
 
@@ -207,7 +212,7 @@ class _Path:
         def objective(x: Tensor) -> tuple[float, Tensor]:
             weights = x * units
             outputs = (self.parts(weights).sum(0).contiguous() + self._prior).requires_grad_()
-            total = self._criterion.to_minimise(outputs, self._targets, self._row_weights)
+            total = self._criterion(outputs, self._targets, self._row_weights)
             total = total * self._targets.numel()
             by_row = torch.autograd.grad(total, outputs)[0].flatten(0, 1).T.contiguous()
             gradient = torch.cat([block.times(by_row, transposed=True) for block in self._blocks])

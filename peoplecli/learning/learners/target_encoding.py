@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from peoplecli.arrays import Integers
+from peoplecli.events import Note
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.encoders import Encoder
-from peoplecli.learning.encoders.base import Inputs
+from peoplecli.learning.encoders.base import Inputs, Terms
 from peoplecli.learning.encoders.lookup import KeyLookup, hash_multipliers
 from peoplecli.learning.learners.base import Member, Problem, Stage
+from peoplecli.messages import counted, option
+from peoplecli.schema.text import FEWEST_ROWS
 
 _MOST_PAIRED, _MOST_ROWS, _MOST_CLASSES = 4, 100_000, 16
 _CLEAR_OF_NOISE = 5.0
@@ -35,9 +38,7 @@ class TargetStatistics(Stage):
     def n_features(self) -> int:
         return len(self.crosses) * self.statistics.shape[1]
 
-    def forward(
-        self, encoder: Encoder, inputs: Inputs, texts: Sequence[Tensor]
-    ) -> tuple[list[Tensor], None]:
+    def forward(self, inputs: Inputs, texts: Sequence[Terms]) -> tuple[list[Tensor], None]:
         places = self.combinations(_keys(self.crosses, inputs.tokens))
         return [nn.functional.embedding(places, self.statistics).mT.flatten(0, 1)], None
 
@@ -47,6 +48,8 @@ class TargetEncoding:
     """The learner. It keeps the crosses whose means clearly foretell the last member's errors."""
 
     architecture: Architecture
+    name = "crosses"
+    cost = 0.02
 
     def fit(self, problem: Problem, random: np.random.Generator) -> Member | None:
         data, counts = problem.data, problem.data.encoder.level_counts
@@ -55,29 +58,59 @@ class TargetEncoding:
         blocks = torch.arange(len(data)).split(8_192)
         tokens = torch.cat([data.inputs(rows).tokens for rows in blocks], dim=1)
         sums, errors, crosses = _sums(problem), _errors(problem), _candidates(counts)
-        kept, features = [], []
-        for at, keys in enumerate(_keys(crosses, tokens)):
-            distinct, places = keys.unique(return_inverse=True)
-            held_out = torch.zeros_like(sums)
-            for split in problem.folds.covering(len(data))[0]:
-                means = _smoothed(sums, places, split.train, len(distinct))
-                held_out[split.test] = means[places[split.test]]
-            products = (held_out[:, :-1] * errors).sum(1)
-            if products.sum().abs() > _CLEAR_OF_NOISE * products.norm():
-                kept.append(at)
-                features.append(held_out)
-        if not kept:
+        tried = [_try(problem, keys, sums, errors) for keys in _keys(crosses, tokens)]
+        if not (kept := {at: each for at, each in enumerate(tried) if each}):
             return None
-        model, keys = (
-            TargetStatistics(data.encoder, self.architecture),
-            _keys(crosses[kept], tokens),
-        )
-        model.crosses = crosses[kept]
-        model.combinations.fit(keys[:, sums[:, -1] > 0].numpy())
-        size = model.combinations.size
-        tables = [_smoothed(sums, own, slice(None), size) for own in model.combinations(keys)]
-        model.statistics = torch.stack(tables).sum(0)
-        return Member(name="target encoding", module=model, features=torch.cat(features, dim=1))
+        model = TargetStatistics(data.encoder, self.architecture)
+        model.crosses, keys = crosses[[*kept]], torch.cat([each.keys for each in kept.values()])
+        model.combinations.fit(keys.numpy())
+        model.statistics = sums.new_zeros(model.combinations.size, sums.shape[1])
+        model.statistics[model.combinations(keys)] = torch.cat([e.means for e in kept.values()])
+        if n_rare := sum(each.n_rare for each in kept.values()):
+            text = (
+                f"The model and its export hold {counted(n_rare, 'mean')} of the target that rest "
+                f"on fewer than {FEWEST_ROWS} rows, as combinations of categories foretell it. "
+                "Someone who knows a row's categories could read its target from either file."
+            )
+            hint = f"If that matters, {option('ignore')} one of the columns with many levels."
+            problem.progress(Note(text, warning=True, hint=hint))
+        features = torch.cat([each.held_out for each in kept.values()], dim=1)
+
+        def vary(rows: Tensor, before: Inputs, after: Inputs) -> Tensor:
+            same = _keys(model.crosses, before.tokens) == _keys(model.crosses, after.tokens)
+            same = same.repeat_interleave(sums.shape[1], dim=0).T
+            return torch.where(same, features[rows], model(after, ())[0][0].T)
+
+        return Member(name=self.name, module=model, features=features, vary=vary)
+
+
+class _Cross(NamedTuple):
+    """A cross's keys, their means and how many are rare; and each row's out-of-fold mean."""
+
+    keys: Tensor
+    means: Tensor
+    n_rare: int
+    held_out: Tensor
+
+
+def _try(problem: Problem, keys: Tensor, sums: Tensor, errors: Tensor) -> _Cross | None:
+    """Means of a row or two give their targets away, so they too must prove their worth."""
+    distinct, places = keys.unique(return_inverse=True)
+    held_out, rests_on = torch.zeros_like(sums), torch.zeros_like(places)
+    for train, test in problem.folds.covering(len(keys))[0]:
+        means, counts = _smoothed(sums[train], places[train], len(distinct))
+        held_out[test], rests_on[test] = means[places[test]], counts[places[test]]
+    products, is_rare = (held_out[:, :-1] * errors).sum(1), rests_on < FEWEST_ROWS
+    fewest = 1 if _is_clear(products[is_rare]) else FEWEST_ROWS
+    if not _is_clear(products[rests_on >= fewest]):
+        return None
+    means, counts = _smoothed(sums, places, len(distinct))
+    kept, held_out = counts >= fewest, held_out * (rests_on >= fewest)[:, None]
+    return _Cross(distinct[kept], means[kept], int((counts[kept] < FEWEST_ROWS).sum()), held_out)
+
+
+def _is_clear(products: Tensor) -> bool:
+    return bool(products.sum().abs() > _CLEAR_OF_NOISE * products.norm())
 
 
 def _keys(crosses: Tensor, tokens: Tensor) -> Tensor:
@@ -98,23 +131,21 @@ def _errors(problem: Problem) -> Tensor:
     """`[N, outputs]` gradients of the loss, at the latest out-of-fold outputs of every row."""
     data, known = problem.data, [m.fitted for m in problem.earlier if m.fitted is not None]
     outputs = (known or [problem.prior.expand(-1, len(data))])[-1][None].clone().requires_grad_()
-    total = problem.criterion.to_minimise(outputs, data.targets[None], data.weights[None])
+    total = problem.criterion(outputs, data.targets[None], data.weights[None])
     return torch.autograd.grad(total * len(data), outputs)[0][0].T
 
 
 def _sums(problem: Problem) -> Tensor:
     """Each row's weighted, standardised targets, and last twice its weight."""
     data, n_rows = problem.data, len(problem.data)
-    targets = data.targets[:, None].float()
-    if len(problem.prior) > 1:
-        targets = nn.functional.one_hot(data.targets, len(problem.prior)).float()
+    targets = problem.criterion.as_columns(data.targets)
     targets = (targets - data.weights @ targets / n_rows) / targets.std(0).clamp(min=0.1)
     # The counts, and so the size of the file, come from a bounded number of rows.
     weights = data.weights * (torch.arange(n_rows) % -(-n_rows // _MOST_ROWS) == 0)
     return torch.cat([targets, torch.full_like(targets[:, :1], 2.0)], dim=1) * weights[:, None]
 
 
-def _smoothed(sums: Tensor, places: Tensor, rows: Integers | slice, size: int) -> Tensor:
-    """Each combination's mean target, shrunk to 0, and last how far to trust it."""
-    totals = sums.new_zeros(size, sums.shape[1]).index_add_(0, places[rows], sums[rows])
-    return totals / (totals[:, -1:] / 2 + 1)
+def _smoothed(sums: Tensor, places: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Each combination's mean target, shrunk to 0, and last how far to trust it; and its rows."""
+    totals = sums.new_zeros(size, sums.shape[1]).index_add_(0, places, sums)
+    return totals / (totals[:, -1:] / 2 + 1), places[sums[:, -1] > 0].bincount(minlength=size)

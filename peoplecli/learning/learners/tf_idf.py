@@ -51,21 +51,12 @@ class Vocabulary(NamedTuple):
     vectors: Any
 
 
-def term_keys(text: TextEncoder, characters: Tensor, n_gram_characters: int) -> Tensor:
-    """The keys of the n-grams among so many first characters or, for 0, of the words."""
-    if n_gram_characters:
-        return text.gram_keys(characters, n_gram_characters)
-    return text.word_keys(characters)
-
-
-def fit_vocabulary(
-    text: TextEncoder, cells: Cells, n_gram_characters: int, n_outputs: int
-) -> Vocabulary:
+def fit_vocabulary(text: TextEncoder, cells: Cells, of_grams: bool, n_outputs: int) -> Vocabulary:
     from scipy import sparse  # Slow to import, and a saved model has no need of it.
 
     keys, lengths = [], [np.zeros(1, dtype=np.int64)]
     for characters in text.blocks(cells.distinct):
-        padded = term_keys(text, characters, n_gram_characters).numpy()
+        padded = (text.gram_keys if of_grams else text.word_keys)(characters).numpy()
         keys.append(padded[padded != 0])
         lengths.append(np.count_nonzero(padded, axis=1))
     terms, places = np.unique(np.concatenate(keys), return_inverse=True)

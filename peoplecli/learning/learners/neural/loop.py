@@ -7,16 +7,18 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from peoplecli.errors import ModelError
-from peoplecli.events import Advance, Epoch
+from peoplecli.events import Epoch, silent
 from peoplecli.learning.calibration import Judge
 from peoplecli.learning.encoders.base import Inputs
-from peoplecli.learning.learners.base import Member, Problem
+from peoplecli.learning.learners.base import Member, Problem, in_blocks
 from peoplecli.learning.learners.neural.network import Network
 from peoplecli.learning.learners.neural.networks import build_network
 from peoplecli.learning.learners.neural.recipe import Recipe
 from peoplecli.learning.learners.neural.trainer import Trainer
+from peoplecli.messages import option
 
 _SAMPLE_ROWS = 4_000
 _STEPS_AT_ONCE = 16
@@ -27,17 +29,32 @@ _PACKS = 2
 
 @dataclass(frozen=True)
 class Neural:
-    """A bag of networks, trained by a recipe. `seed` is for a bag of one."""
+    """A bag of networks, trained by a recipe. The epochs of one that `reports` are shown."""
 
+    name: str
+    cost: float
+    prior_share: float
     recipe: Recipe
-    seed: int
+    seed: int | None = None
+    reports: bool = False
 
     def fit(self, problem: Problem, random: np.random.Generator) -> Member:
         n_packs = min(len(problem.folds.bagging), _PACKS)
         seeds = (
-            [int(random.integers(1 << 62)) for _ in range(n_packs)] if n_packs > 1 else [self.seed]
+            random.integers(1 << 62, size=n_packs).tolist() if self.seed is None else [self.seed]
         )
-        return _Loop(problem, self.recipe, seeds).run()
+        problem = problem if self.reports else replace(problem, progress=silent)
+        loop = _Loop(problem, self.recipe, seeds)
+        network, outputs = loop.run()
+        return Member(
+            name=self.name,
+            module=network,
+            architecture=self.recipe.architecture,
+            predict=in_blocks(problem, network, max((1 << 19) // network.d_widest, 64)),
+            outputs=outputs,
+            prior_share=self.prior_share,
+            history=loop.history,
+        )
 
 
 class _Loop:
@@ -46,7 +63,7 @@ class _Loop:
     def __init__(self, problem: Problem, recipe: Recipe, seeds: list[int]) -> None:
         self._problem, self._recipe, splits = problem, recipe, problem.folds.bagging
         self._steps = math.ceil(max(len(split.train) for split in splits) / recipe.batch_size)
-        self._history: list[Epoch] = []
+        self.history: list[Epoch] = []
         self._trainers = []
         sample = Inputs(*(p[0] for p in problem.data.batch(problem.sample[None, :_SAMPLE_ROWS])[0]))
         for pack, seed in zip(
@@ -62,13 +79,14 @@ class _Loop:
                 )
             )
 
-    def run(self) -> Member:
+    def run(self) -> tuple[Network, Tensor | None]:
+        """The folds at their best epoch, as one network, and their out-of-fold outputs."""
         problem, recipe, trainers = self._problem, self._recipe, self._trainers
         rows = torch.from_numpy(np.concatenate([s.test for s in problem.folds.bagging])).long()
         networks, least, outputs = [each.result for each in trainers], math.inf, None
         judge = Judge(problem, rows)
         last = min(recipe.patience, recipe.epochs) if len(rows) else recipe.epochs
-        while (epoch := len(self._history) + 1) <= last:
+        while (epoch := len(self.history) + 1) <= last:
             loss, accuracy = self._epoch(last)
             validation_loss, is_best = None, False
             if len(rows):
@@ -80,25 +98,20 @@ class _Loop:
                 if is_best := validation_loss < least:
                     networks = [copy.deepcopy(each.result) for each in trainers]
                     least, outputs = validation_loss, problem.out_of_fold(found)
-                    constant = judge.loss(problem.prior.expand(-1, len(rows)))
+                    constant = judge.loss(problem.prior.expand(-1, len(rows))).item()
                     for trainer in trainers:
                         trainer.regularise(validation_loss / max(constant, 1e-9))
-            self._history.append(Epoch(epoch, loss, accuracy, validation_loss, is_best))
-            problem.progress(self._history[-1])
+            self.history.append(Epoch(epoch, loss, accuracy, validation_loss, is_best))
+            problem.progress(self.history[-1])
             if problem.deadline.used() >= 1:
                 break
         network = self._joined(networks)
         self._check_finite(float(network(problem.data.inputs(problem.sample[:200])).sum()), 0)
-        return Member(
-            name="network",
-            module=network,
-            predict=network,
-            outputs=outputs,
-            history=self._history,
-            temperature=judge.temperature,
-        )
+        return network, outputs
 
     def _epoch(self, last: int) -> tuple[float, float | None]:
+        # The end recedes while the loss falls, so it is put between the soonest and the latest.
+        likely = (last + self._recipe.epochs) / 2
         metrics, steps, deadline = [], self._steps, self._problem.deadline
         for start in range(0, steps, _STEPS_AT_ONCE):
             n_steps = min(_STEPS_AT_ONCE, steps - start)
@@ -106,10 +119,7 @@ class _Loop:
             for own in self._problem.pool.map(train, self._trainers):
                 self._check_finite(own[-1][0])
                 metrics += own
-            done, used = len(self._history) + (start + n_steps) / steps, deadline.used()
-            self._problem.progress(
-                Advance("Training", done, min(last, done / min(used or 1e-9, 1)))
-            )
+            self._problem.advance((len(self.history) + (start + n_steps) / steps) / likely)
             if deadline.used() >= 1:
                 break
         loss, accuracy = np.mean(metrics, axis=0).tolist()
@@ -131,8 +141,8 @@ class _Loop:
     def _check_finite(self, value: float, running: int = 1) -> float:
         if not math.isfinite(value):
             raise ModelError(
-                f"Training diverged: the loss became NaN in epoch {len(self._history) + running}. "
-                f"Lower --lr from {self._recipe.lr:g}. Nothing was saved, and any earlier model is "
-                "unchanged."
+                f"Training diverged: the loss became NaN in epoch {len(self.history) + running}.",
+                hint=f"Lower {option('lr')} from {self._recipe.lr:g}. Nothing was saved, and any "
+                "earlier model is unchanged.",
             )
         return value

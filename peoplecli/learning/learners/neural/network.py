@@ -18,6 +18,7 @@ class Widths(NamedTuple):
     n_wide: int
     n_tokens: int
     d_out: int
+    directions: tuple[int, ...] = ()
 
 
 class Network(nn.Module):
@@ -50,6 +51,22 @@ class Network(nn.Module):
     def for_export(self) -> nn.Module:
         """The same function, in the form that onnxruntime runs fastest."""
         return self
+
+
+class Constant(Network):
+    """The network of a model whose offsets have left it no column."""
+
+    d_widest = 1
+
+    def __init__(self, widths: Widths, *_: object) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(widths.d_out, 1))
+
+    def prepare(self, sample: Inputs, prior: Tensor) -> None:
+        self.bias.data[: len(prior)] = prior
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        return self.bias.expand(-1, inputs.scaled.shape[1])
 
 
 class Features(nn.Module):

@@ -11,7 +11,8 @@ from peoplecli.learning.context import float32_default
 from peoplecli.learning.encoders import Encoder
 from peoplecli.learning.learners.neural.ensemble import Ensemble
 from peoplecli.learning.learners.neural.mlp import MLP
-from peoplecli.learning.learners.neural.network import Network, Widths
+from peoplecli.learning.learners.neural.monotone import MonotoneEnsemble
+from peoplecli.learning.learners.neural.network import Constant, Network, Widths
 
 NetworkKind = Callable[[Widths, Architecture, torch.Generator], Network]
 NETWORKS: dict[NetworkName, NetworkKind] = {
@@ -32,11 +33,13 @@ def build_network(
 ) -> Network:
     """A new network for a fitted encoder's inputs, and `n_features` from earlier members."""
     widths = Widths(
-        n_numbers=encoder.n_scaled,
+        n_numbers=len(encoder.directions),
         n_indicators=encoder.n_indicators + n_features,
         n_wide=len(encoder.token_counts),
         n_tokens=sum(encoder.token_counts),
         d_out=d_out,
+        directions=tuple(encoder.directions),
     )
+    kind = kind or (MonotoneEnsemble if architecture.monotone else NETWORKS[architecture.network])
     with float32_default():
-        return (kind or NETWORKS[architecture.network])(widths, architecture, generator)
+        return (kind if encoder.parts else Constant)(widths, architecture, generator)

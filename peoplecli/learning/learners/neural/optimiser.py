@@ -26,7 +26,7 @@ class Optimiser:
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         self._recipe, self._precision = recipe, fast_precision()
-        self.muon_decay = 0.1
+        self.muon_decay = recipe.muon_decay
         self._matrices = network.matrices()
         taken = {id(matrix) for matrix in self._matrices}
         self._others = [p for p in network.parameters() if p.numel() and id(p) not in taken]

@@ -18,7 +18,7 @@ class Recipe:
 
     With `patience`, each fold validates on a share of the rows: weights are averaged, training
     stops after that many epochs without gain, and a temperature is fitted. Without it, training
-    runs for all of its `epochs`.
+    runs for all of its `epochs`. `dropout` is the rate for a table of pure noise.
     """
 
     architecture: Architecture
@@ -30,6 +30,8 @@ class Recipe:
     weight_decay: float = 0.0
     noise: float = 0.0
     sparsity: float = 0.0
+    dropout: float = 0.0
+    muon_decay: float = 0.1
     validation: float = 0.0
     patience: int = 0
 

@@ -12,13 +12,11 @@ from peoplecli.learning.learners.neural.ensemble import Ensemble
 from peoplecli.learning.learners.neural.network import Network
 from peoplecli.learning.learners.neural.optimiser import EMA, Optimiser, fast_precision
 from peoplecli.learning.learners.neural.recipe import Recipe, rate
-from peoplecli.learning.links import Softmax, all_logits
 from peoplecli.learning.splits import Split
 from peoplecli.learning.training_set import Batch
 
 _LONGEST_AVERAGE = 250
-_DROPOUT, _MOST_DROPOUT = 0.4, 0.3
-_DECAY, _LEAST_DECAY = 0.1, 0.1
+_MOST_UNEXPLAINED = 0.75
 
 
 class Trainer:
@@ -54,8 +52,9 @@ class Trainer:
 
         Noisy tables need dropout and decay that would blur a sharp rule or a precise regression.
         """
-        self._network.regularise(min(_DROPOUT * unexplained, _MOST_DROPOUT), self._generator)
-        self._optimiser.muon_decay = _LEAST_DECAY + _DECAY * min(unexplained, 1.0)
+        dropout = self._recipe.dropout * min(unexplained, _MOST_UNEXPLAINED)
+        self._network.regularise(dropout, self._generator)
+        self._optimiser.muon_decay = self._recipe.muon_decay * (1 + min(unexplained, 1.0))
 
     def train(self, n_steps: int, deadline: Deadline) -> list[tuple[float, float]]:
         """The loss and accuracy of each step. It takes at least one, and stops at the deadline."""
@@ -111,13 +110,10 @@ class Trainer:
                 scaled=self._noisy(inputs.scaled), indicators=self._noisy(inputs.indicators)
             )
         outputs = self._network.by_fold(inputs)
-        objective = self._criterion.to_minimise(outputs, targets, weights)
-        loss, accuracy = objective.item(), math.nan
-        if isinstance(self._criterion.link, Softmax):
-            predicted = all_logits(outputs.detach()).numpy().argmax(axis=1)
-            accuracy = float((predicted == targets.numpy()).mean())
-        else:
-            objective = objective + loss * self._criterion.of_spread(outputs, targets, weights)
+        objective = self._criterion(outputs, targets, weights)
+        loss, accuracy = objective.item(), self._criterion.accuracy(outputs, targets)
+        if (auxiliary := self._criterion.auxiliary(outputs, targets, weights)) is not None:
+            objective = objective + loss * auxiliary
         objective = objective * len(self._splits)
         if recipe.sparsity:
             # In step with the loss, so that the penalty fades on a table with little noise.

@@ -1,0 +1,138 @@
+"""Knowledge distillation: one small network learns what a blend of members would answer.
+
+The student trains on made-up rows, as many as it can use, so the teacher may be as large and as
+unlike a network as the time allows. No target is read here.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from peoplecli.learning.blend import blended
+from peoplecli.learning.criteria import Imitation
+from peoplecli.learning.encoders.base import Raw
+from peoplecli.learning.learners.base import Member, Problem
+from peoplecli.learning.learners.neural.loop import Neural
+from peoplecli.learning.splits import Folds, Split
+from peoplecli.learning.training_set import TrainingSet
+
+_CANDIDATES, _BLOCK = 512, 4_096
+_MOST_COMPARED = 64  # Inputs by which neighbours are found. More are projected to so many.
+_NEAR_SHARE, _MOST_SWAPPED_NEAR, _MOST_SWAPPED_FAR = 0.6, 0.7, 0.35
+_LABELLING_SHARE = 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Student:
+    """A network's recipe, and how many rows to make up for it."""
+
+    learner: Neural
+    n_rows: int
+
+    def fit(
+        self,
+        problem: Problem,
+        teachers: Sequence[Member],
+        weights: Sequence[float],
+        random: np.random.Generator,
+    ) -> Member:
+        generator = torch.Generator().manual_seed(int(random.integers(1 << 62)))
+        data = made_up_rows(problem, self.n_rows, generator)
+        # The first teacher is asked whatever its weight, for the outputs that only it has.
+        asked = [
+            (m, w) for at, (m, w) in enumerate(zip(teachers, weights, strict=True)) if w or not at
+        ]
+        answers = []
+        for member, _ in asked:
+            assert member.predict is not None
+            answers.append(member.predict(data))
+            problem.advance(_LABELLING_SHARE * len(answers) / len(asked))
+        total, everything = sum(weights), np.arange(len(data))
+        targets = blended(answers, [weight / total for _, weight in asked]).T.contiguous()
+        lesson = replace(
+            problem,
+            data=replace(data, targets=targets),
+            criterion=Imitation(problem.criterion),
+            folds=Folds([], [Split(everything, everything[:0])]),
+            sample=torch.from_numpy(everything),
+            deadline=problem.deadline.remainder(1),
+            advance=lambda done: problem.advance(_LABELLING_SHARE + done * (1 - _LABELLING_SHARE)),
+        )
+        return self.learner.fit(lesson, random)
+
+
+def made_up_rows(problem: Problem, n_rows: int, generator: torch.Generator) -> TrainingSet:
+    """Training rows with some cells taken from another row, most often a near one.
+
+    A near donor keeps related columns, such as a length and a weight, in step with each other.
+    """
+    data = problem.data
+
+    def draws(*shape: int) -> Tensor:
+        return torch.rand(shape, generator=generator, dtype=torch.float32)
+
+    chances = data.weights.double().cumsum(0) / data.weights.double().sum()
+    evenly = (torch.randperm(n_rows, generator=generator).double() + 0.5) / n_rows
+    bases = torch.searchsorted(chances, evenly).clamp(max=len(data) - 1)
+    is_near = draws(n_rows) < _NEAR_SHARE
+    donors = bases[torch.randperm(n_rows, generator=generator)]
+    donors[is_near] = _neighbours(data, bases[is_near], generator)
+    rates = draws(n_rows) * torch.where(is_near, _MOST_SWAPPED_NEAR, _MOST_SWAPPED_FAR)
+    own, other = data.raw.take(bases), data.raw.take(donors)
+
+    def swapped(mine: Tensor, theirs: Tensor) -> Tensor:
+        return torch.where(draws(*mine.shape) < rates, theirs, mine)
+
+    between = torch.lerp(own.numbers, other.numbers, draws(n_rows).double())
+    many_valued = torch.tensor(
+        [len(c[:2_000].unique()) > 20 for c in own.numbers], dtype=torch.bool
+    )
+    is_mixed = many_valued[:, None] & (is_near & (draws(n_rows) < 0.5)) & between.isfinite()
+    numbers = torch.where(is_mixed, between, swapped(own.numbers, other.numbers))
+    masked = None
+    if data.masks:
+        masked = data.masks.dates[:, bases] & (draws(n_rows) < 2 * data.masks.chances[bases])
+    # A text stays with its row, as the score of its terms does.
+    raw = Raw(numbers, swapped(own.codes, other.codes), own.cells, masked)
+    made = TrainingSet(
+        data.encoder, raw, (), bases, torch.ones(n_rows).float(), torch.zeros(n_rows, 0).float()
+    )
+    return replace(made, features=_features(problem, made, bases))
+
+
+def _neighbours(data: TrainingSet, rows: Tensor, generator: torch.Generator) -> Tensor:
+    """For each row, the nearest other among a random few, which change from block to block."""
+    width = len(_coordinates(data, rows[:1]))
+    projection = None
+    if width > _MOST_COMPARED:
+        projection = torch.randn(_MOST_COMPARED, width, generator=generator, dtype=torch.float32)
+    n_candidates, found = min(_CANDIDATES, max(len(data) // 8, 2)), []
+    for block in rows.split(_BLOCK):
+        candidates = torch.randint(len(data), (n_candidates,), generator=generator)
+        mine, theirs = (_coordinates(data, each) for each in (block, candidates))
+        if projection is not None:
+            mine, theirs = projection @ mine, projection @ theirs
+        distances = torch.addmm(theirs.square().sum(0), mine.T, theirs, alpha=-2)
+        distances.masked_fill_(block[:, None] == candidates, torch.inf)
+        found.append(candidates[torch.from_numpy(distances.numpy().argmin(1))])
+    return torch.cat(found)
+
+
+def _coordinates(data: TrainingSet, rows: Tensor) -> Tensor:
+    inputs = data.batch(rows[None]).inputs
+    return torch.cat([inputs.scaled[0].clamp(-3, 3), inputs.indicators[0]])
+
+
+def _features(problem: Problem, made: TrainingSet, bases: Tensor) -> Tensor:
+    """What each earlier member would give the made-up rows as features."""
+    sources = [member for member in problem.earlier if member.vary is not None]
+    if not sources:
+        return made.features
+    blocks = []
+    for rows in torch.arange(len(made)).split(_BLOCK):
+        before, after = problem.data.inputs(bases[rows]), made.inputs(rows)
+        blocks.append(torch.cat([m.vary(bases[rows], before, after) for m in sources if m.vary], 1))
+    return torch.cat(blocks)

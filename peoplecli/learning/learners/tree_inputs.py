@@ -1,0 +1,67 @@
+"""Rows as trees take them: a category is its target encoding and its count, not one-hot."""
+
+import torch
+from torch import Tensor
+
+from peoplecli.arrays import Floats
+from peoplecli.learning.encoders.base import Inputs, Raw
+from peoplecli.learning.encoders.categories import CategoryEncoder
+from peoplecli.learning.learners.base import Problem
+from peoplecli.learning.training_set import TrainingSet
+from peoplecli.tables.categories import UNSEEN
+
+_MOST_PLAIN_CODES = 9  # So few that a tree can tell them apart by their numbers.
+_PRIOR_ROWS = 5.0
+
+
+class TreeInputs:
+    """Makes `[N, inputs]` matrices. A training row's target encodings leave its own fold out."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._data = data = problem.data
+        categories, n_indicators = data.encoder.part(CategoryEncoder), data.encoder.n_indicators
+        n_kept = n_indicators - (categories.n_indicators if categories else 0)
+        n_all = n_indicators + data.features.shape[1]
+        self._indicators = [*range(n_kept), *range(n_indicators, n_all)]
+        targets = problem.criterion.as_columns(data.targets)
+        targets = targets - data.weights @ targets / len(data)
+        sums = torch.cat([targets, torch.ones(len(data), 1).float()], 1) * data.weights[:, None]
+        codes, splits = _codes(data.raw), problem.folds.covering(len(data))[0]
+        self._tables: dict[int, Tensor] = {}
+        encoded = [torch.zeros(len(data), 0, dtype=torch.float32)]
+        for at, own in enumerate(codes):
+            if (size := int(own.max()) + 1) > _MOST_PLAIN_CODES:
+                self._tables[at] = _encodings(own, sums, size)
+                held_out = self._tables[at][own]
+                held_out[:, -1] -= data.weights
+                for train, test in splits:
+                    held_out[test, :-1] = _encodings(own[train], sums[train], size)[own[test], :-1]
+                encoded.append(held_out)
+        self._encoded = torch.cat(encoded, dim=1)
+        self._plain = [at for at in range(len(codes)) if at not in self._tables]
+        width, known = self.of_training(torch.arange(1)).shape[1], data.encoder.directions
+        self.directions = [*known, *[0] * (width - len(known))]
+
+    def of_training(self, rows: Tensor, masked: Tensor | None = None) -> Floats:
+        own = rows % len(self._data)
+        codes = _codes(self._data.raw.take(own))
+        return self._matrix(self._data.inputs(rows, masked), codes, [self._encoded[own]])
+
+    def of_new(self, data: TrainingSet, rows: Tensor) -> Floats:
+        codes = _codes(data.raw.take(rows))
+        encoded = [table[codes[at]] for at, table in self._tables.items()]
+        return self._matrix(data.inputs(rows), codes, encoded)
+
+    def _matrix(self, inputs: Inputs, codes: Tensor, encoded: list[Tensor]) -> Floats:
+        parts = inputs.scaled, inputs.indicators[self._indicators], codes[self._plain].float()
+        return torch.cat([*(part.T for part in parts), *encoded], dim=1).numpy()
+
+
+def _codes(raw: Raw) -> Tensor:
+    return torch.cat([raw.codes.long() - UNSEEN, raw.cells])
+
+
+def _encodings(codes: Tensor, sums: Tensor, size: int) -> Tensor:
+    """Each code's mean target, shrunk to 0, and last its weight."""
+    totals = sums.new_zeros(size, sums.shape[1]).index_add_(0, codes, sums)
+    return torch.cat([totals[:, :-1] / (totals[:, -1:] + _PRIOR_ROWS), totals[:, -1:]], dim=1)
