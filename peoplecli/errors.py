@@ -68,7 +68,7 @@ _EXTRAS = {
     "uvicorn": "serve",
     "sklearn": "sklearn",
 }
-_FULL_INSTALL = {"torch", "onnx", "onnxscript", "scipy", "matplotlib", "jinja2"}
+_FULL_INSTALL = {"torch", "onnx", "onnxscript", "scipy", "matplotlib", "jinja2", "lightgbm"}
 
 
 @contextmanager
