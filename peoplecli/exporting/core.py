@@ -26,6 +26,8 @@ IR_VERSION = 8
 _ML, _MICROSOFT = "ai.onnx.ml", "com.microsoft"
 _VERSIONS = {"": OPSET, _ML: 2, _MICROSOFT: 1}
 _LONGEST_REPEAT = 1_000  # In onnxruntime's regular expressions.
+_NO_SPACE = r"[^\t-\r\x{85}\p{Z}]"
+_STRIPPED = f"(?s){_NO_SPACE}(?:.*{_NO_SPACE})?"
 
 
 def core_graph(engine: TorchEngine) -> onnx.ModelProto:
@@ -47,7 +49,7 @@ def core_graph(engine: TorchEngine) -> onnx.ModelProto:
         pipeline, (numbers, codes, texts), shapes, ["numbers", "codes", *names], ["by_class"]
     )
     if text := pipeline.encoder.part(TextEncoder):
-        _add_terms(model.graph, len(texts), text)
+        _add_terms(model.graph, len(texts), text, all(each.tidy for each in schema.texts))
     _fill_lookups(model.graph)
     _tidy(model)
     return model
@@ -85,7 +87,7 @@ class _TermsOf(nn.Module):
         return self.text.terms(characters)
 
 
-def _add_terms(graph: onnx.GraphProto, n_columns: int, text: TextEncoder) -> None:
+def _add_terms(graph: onnx.GraphProto, n_columns: int, text: TextEncoder, strips: bool) -> None:
     """Feeds each column's terms from its raw strings.
 
     Tracing this step is slow, so it is traced once. The copies share its constants.
@@ -94,7 +96,7 @@ def _add_terms(graph: onnx.GraphProto, n_columns: int, text: TextEncoder) -> Non
     step = _trace(
         _TermsOf(text), (example,), [{0: free, 1: free}], ["characters"], [*Terms._fields]
     )
-    _add_tokeniser(step.graph, text)
+    _add_tokeniser(step.graph, text, strips)
     shared, nodes = {each.name for each in step.graph.initializer}, []
     for at in range(n_columns):
         names = {"": "", "text": f"text_{at}"} | {name: f"terms/{name}" for name in shared}
@@ -119,10 +121,10 @@ def _replace(field: Any, items: list[Any]) -> None:
     field.extend(items)
 
 
-def _add_tokeniser(graph: onnx.GraphProto, text: TextEncoder) -> None:
+def _add_tokeniser(graph: onnx.GraphProto, text: TextEncoder, strips: bool) -> None:
     """From the strings `text` to the `characters` that `TextEncoder.characters` gives.
 
-    Cells are cut first, as Tokenizer pads each to the longest. It gives nothing for a batch of
+    Cells lose their padding, if the reader `strips` it too. They are then cut, as Tokenizer pads each to the longest. It gives nothing for a batch of
     empty strings, so one more row goes through it and is dropped afterwards.
     """
     constants = {"extra": np.array(["x"], object), "zero": [0], "last": [-1]}
@@ -139,6 +141,11 @@ def _add_tokeniser(graph: onnx.GraphProto, text: TextEncoder) -> None:
     }
     steps: list[tuple[str, list[str], dict[str, Any]]] = [
         ("Concat", ["extra"], {"axis": 0}),
+        *[
+            ("Tokenizer", [], {"mark": 0, "tokenexp": _STRIPPED, **tokenizer}),
+            ("Reshape", ["last"], {}),
+        ]
+        * strips,
         ("Tokenizer", [], {"mark": 0, "tokenexp": start, **tokenizer}),
         ("Reshape", ["last"], {}),
         ("Tokenizer", [], {"mark": 1, "separators": [""], **tokenizer}),

@@ -65,6 +65,34 @@ class NumberEmbedding(nn.Module):
         )
 
 
+class PeriodicEmbedding(nn.Module):
+    """Each number to itself and to learnt mixtures of cosines of it (Holzmüller et al., 2024)."""
+
+    def __init__(
+        self, *, n_folds: int, n_columns: int, n_frequencies: int, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        shape = n_folds, n_columns, n_frequencies, 1
+        # From the slow to the fast, so that a column may be smooth or have fine detail.
+        spreads = torch.logspace(0, 1.3, n_frequencies)[:, None]
+        self.frequencies = nn.Parameter(torch.randn(shape, generator=generator) * spreads)
+        self.phases = uniform(*shape, bound=torch.pi, generator=generator)
+        self.mixing = uniform(
+            *shape[:2], D_NUMBER - 1, n_frequencies, bound=0.1, generator=generator
+        )
+
+    def prepare(self, positions: Tensor, gain: float) -> None:
+        """Nothing depends on the bins."""
+
+    def forward(self, scaled: Tensor, positions: Tensor) -> Tensor:
+        waves = torch.addcmul(self.phases, self.frequencies, scaled[:, :, None]).cos()
+        plain = scaled[:, :, None].expand(len(waves), -1, -1, -1)
+        return torch.cat([plain, self.mixing @ waves * 0.5], dim=2).flatten(1, 2)
+
+    def penalty(self) -> Tensor:
+        return (self.mixing.square().sum((2, 3)) + 1e-8).sqrt().sum()
+
+
 class PooledDropout(nn.Module):
     """Dropout that cuts its masks from one long draw; a new draw each step would dominate it."""
 
@@ -97,11 +125,13 @@ class EmbeddingNetwork(Network):
         super().__init__()
         self.n_folds, self._d_numbers = architecture.n_folds, D_NUMBER * widths.n_numbers
         self.d_in = self._d_numbers + widths.n_indicators + D_TOKEN * widths.n_wide
-        self.numbers = NumberEmbedding(
-            n_folds=self.n_folds,
-            n_columns=widths.n_numbers,
-            n_bins=architecture.n_bins,
-            generator=generator,
+        sizes = {"n_folds": self.n_folds, "n_columns": widths.n_numbers}
+        self.numbers: NumberEmbedding | PeriodicEmbedding = (
+            PeriodicEmbedding(
+                **sizes, n_frequencies=architecture.n_frequencies, generator=generator
+            )
+            if architecture.n_frequencies
+            else NumberEmbedding(**sizes, n_bins=architecture.n_bins, generator=generator)
         )
         self.tokens = uniform(
             self.n_folds, D_TOKEN, widths.n_tokens, bound=0.05, generator=generator
