@@ -81,6 +81,20 @@ def export_onnx(
         unit = "" if model.classes else " of the target's standard deviation"
         say(f"{export.name}: parity with PyTorch, within 1e-4{unit}", "bold")
         show_cells(display.parity_rows(export.checks), "llr")
+        if export.directions:
+            say(f"{export.name}: each promised column, swept in the export", "bold")
+            headings = ["column", "direction", "steps checked", "steps against", "result"]
+            sweeps = [
+                [
+                    c.column,
+                    c.direction,
+                    f"{c.steps:,}",
+                    f"{c.against:,}",
+                    "FAIL" if c.against else "pass",
+                ]
+                for c in export.directions
+            ]
+            show(table(headings, sweeps, "llr"))
         say(f"Wrote {export.path} ({export.path.stat().st_size / 1000:,.0f} kB).", "green")
 
 

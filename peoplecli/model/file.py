@@ -88,12 +88,6 @@ def copy_model(model: Model, path: Path) -> Model:
     return copy
 
 
-def save_model(model: Model, path: Path) -> Model:
-    model, content = _serialised(model)
-    write_bytes(path, content)
-    return replace(model, name=path.stem, path=path)
-
-
 def _serialised(model: Model) -> tuple[Model, bytes]:
     model = with_fingerprint(replace(model, card=model.card.without_pooled_names()))
     arrays = model.weights | {_EXTRA + name: array for name, array in model.extras.items()}
