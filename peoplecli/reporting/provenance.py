@@ -24,7 +24,7 @@ def purpose(model: Model) -> str:
 def facts(model: Model) -> dict[str, str]:
     card, schema = model.card, model.card.schema
     data = label_of(model.origin.data) if model.origin else "a table"
-    when = "Unknown: the model's file is of a format that does not say."
+    when = "Unknown: the model's file is too old to say."
     if model.trained:
         when = f"{datetime.fromisoformat(model.trained):%Y-%m-%d %H:%M} UTC"
     periods = [

@@ -1,7 +1,7 @@
 """What the report opens with: a verdict on the metric that suits the model, and any large gap."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -81,7 +81,7 @@ def _figure(result: Evaluation, metric: str) -> str:
 
 
 def _on(result: Evaluation) -> str:
-    return f"On {result.rows:,} {result.source}"
+    return f"On {result.rows:,} {result.source},"
 
 
 def _of_series(result: Evaluation, results: Results, naive: dict[str, Floats]) -> Verdict:
@@ -226,4 +226,7 @@ def _if_large(gap: Gap, highest: GroupMetrics, lowest: GroupMetrics) -> str | No
         return words if gap.difference >= _LARGE_DIFFERENCE else None
     if gap.metric == "bias":
         return words if gap.difference > max(highest.mae or 0, lowest.mae or 0) / 2 else None
-    return words if high > 2 * low else None
+    # Where the target is many times as large, so are its errors.
+    larger, smaller = (cast(float, group.actual) for group in (highest, lowest))
+    scale = larger / smaller if larger > smaller > 0 else 1
+    return words if high > 2 * scale * low else None
