@@ -124,8 +124,9 @@ def _replace(field: Any, items: list[Any]) -> None:
 def _add_tokeniser(graph: onnx.GraphProto, text: TextEncoder, strips: bool) -> None:
     """From the strings `text` to the `characters` that `TextEncoder.characters` gives.
 
-    Cells lose their padding, if the reader `strips` it too. They are then cut, as Tokenizer pads each to the longest. It gives nothing for a batch of
-    empty strings, so one more row goes through it and is dropped afterwards.
+    Cells lose their padding, if the reader `strips` it too. They are then cut, as Tokenizer pads
+    each to the longest. It gives nothing for a batch of empty strings, so one more row goes
+    through it and is dropped afterwards.
     """
     constants = {"extra": np.array(["x"], object), "zero": [0], "last": [-1]}
     graph.initializer.extend(

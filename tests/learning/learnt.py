@@ -1,9 +1,14 @@
 """Fits a network on a frame, with nothing saved, and gives its outputs for other frames."""
 
+import math
+from contextlib import nullcontext
+from unittest.mock import patch
+
 import numpy as np
 
 from peoplecli.config import Config
 from peoplecli.events import silent
+from peoplecli.learning import recipes
 from peoplecli.learning.engine import TorchEngine
 from peoplecli.learning.loading import describe
 from peoplecli.learning.splits import Splitter
@@ -15,9 +20,12 @@ from peoplecli.tables.reader import open_table
 
 
 class Learnt:
-    """Trained on the first `n_rows` of the frame, by default half, and tested on the others."""
+    """Trained on the first `n_rows` of the frame, by default half, and tested on the others.
 
-    def __init__(self, frame, n_rows=None, progress=silent, **settings):
+    Unless it is `distilled`, the first network ships as it is, which is quicker.
+    """
+
+    def __init__(self, frame, n_rows=None, progress=silent, distilled=False, **settings):
         config = Config(target="y", **settings)
         with open_table(frame, ReadOptions(), ["y"]) as table:
             dataset = make_dataset(table, read_cells(table, config, silent), config, silent)
@@ -25,7 +33,8 @@ class Learnt:
         self.schema = schema = Schema.fit(dataset, first)
         self.training, self.test = schema.examples(dataset, first), schema.examples(dataset, rest)
         splitter = Splitter.of(dataset).take(first)
-        self.fitted = fitted = train_pipeline(schema, self.training, splitter, config, progress)
+        with nullcontext() if distilled else patch.object(recipes, "_FEWEST_TO_TEACH", math.inf):
+            self.fitted = fitted = train_pipeline(schema, self.training, splitter, config, progress)
         self.engine = TorchEngine(schema, describe(fitted.architecture), fitted.weights)
         self.outputs = self.engine.outputs(self.test.rows)
 
@@ -35,6 +44,13 @@ class Learnt:
         if self.schema.target.classes:
             return log_loss(self.outputs, self.test.targets)
         return np.sqrt(np.mean((self.outputs[:, 0] - self.test.targets) ** 2))
+
+    def predict(self, **columns):
+        """The outputs for the first test row, with these number columns put in."""
+        rows = self.test.rows[np.zeros(max(map(len, columns.values())), dtype=int)]
+        for name, values in columns.items():
+            rows.numbers[self.schema.place(name)] = values
+        return self.engine.outputs(rows)
 
     @property
     def validation_loss(self):

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 import torch
 
+from peoplecli.learning.encoders.base import Raw
 from tests.learning.learnt import Learnt
 
 DAY = 86_400
@@ -29,11 +30,10 @@ def test_hour_weekday_and_season_carry_over_to_later_years(network):
     assert Learnt(table(days, effect), network=network, epochs=12).loss < 0.45
 
 
-@pytest.mark.parametrize("settings", [{}, {"split_time": "when"}])
-def test_a_passing_surge_is_used_in_its_time_and_not_after_it(settings):
+def test_a_surge_is_used_in_its_time_and_not_after_it():
     days = past_and_future(180, 180)
     frame = table(days, 2.0 * ((days > 140) & (days < 180)))
-    model = Learnt(frame, epochs=12, **settings)
+    model = Learnt(frame, epochs=12)
     inside = model.engine.outputs(model.training.rows)[:, 0] - model.training.targets
     assert model.loss < 1.25 * np.hypot(model.training.targets.mean(), 0.3)
     assert abs(model.outputs[:, 0].mean() - model.training.targets.mean()) < 0.2
@@ -70,6 +70,33 @@ def test_a_number_that_orders_the_rows_is_hidden_after_its_period(unit):
     rows = model.test.rows[np.zeros(4, dtype=int)]
     rows.numbers[0] = np.array([1_900, 2_190, 2_300, 2_170]) * unit
     pipeline = model.engine.pipeline
-    inputs = pipeline.encoder(*map(torch.tensor, (rows.numbers, rows.codes)), torch.empty(0, 4))
+    inputs = pipeline.encoder(
+        Raw(*map(torch.tensor, (rows.numbers, rows.codes)), torch.empty(0, 4))
+    )
     before, soon, later, inside = torch.cat([part.float() for part in inputs]).T.tolist()
     assert before == soon == later != inside
+
+
+@pytest.mark.parametrize("settings", [{"network": "linear"}, {"distilled": True}])
+def test_under_a_split_in_time_later_rows_keep_the_last_level(settings):
+    days = past_and_future(180, 180, n_rows=800)
+    model = Learnt(table(days, 2.0 * (days > 130)), split_time="when", epochs=6, **settings)
+    assert model.outputs[:, 0].mean() == pytest.approx(2, abs=0.25)
+
+
+def test_swings_that_never_last_do_not_set_the_level():
+    days = past_and_future(200, 180, n_rows=2_000)
+    swings = np.append(np.random.default_rng(0).normal(size=39), np.full(60, 2.0))
+    frame = table(days, swings[(days // 5).astype(int)])
+    model = Learnt(frame, split_time="when", network="linear", epochs=4)
+    assert model.outputs[:, 0].mean() == pytest.approx(model.training.targets.mean(), abs=0.4)
+
+
+def test_a_split_in_time_keeps_the_rate_of_the_training_rows():
+    random, days = np.random.default_rng(0), past_and_future(180, 180)
+    frame = table(days, 0 * days)
+    logits = 4 * frame["x"].to_numpy() - 1.5 + 1.2 * (days > 155)
+    frame = frame.with_columns(y=random.logistic(size=len(days)) < logits)
+    model = Learnt(frame, split_time="when", epochs=3)
+    mean = model.engine.outputs(model.training.rows)[:, 1].mean()
+    assert mean == pytest.approx(model.training.targets.mean(), abs=0.003)

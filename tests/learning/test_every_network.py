@@ -10,6 +10,7 @@ import torch
 
 import peoplecli
 from peoplecli.exporting.core import core_graph
+from peoplecli.learning.encoders.base import Raw
 from peoplecli.learning.engine import TorchEngine
 from tests.learning.learnt import Learnt
 
@@ -49,7 +50,7 @@ def fit(network, task, **settings):
     ids="-".join,
 )
 def model(request):
-    return fit(*request.param)
+    return fit(*request.param, distilled=True)
 
 
 def test_learns_from_numbers_and_words(model):
@@ -59,10 +60,11 @@ def test_learns_from_numbers_and_words(model):
 
 
 @pytest.mark.parametrize("network", ["mlp", "ensemble"])
-def test_one_seed_gives_one_model_on_one_thread_or_two(network):
+def test_one_seed_gives_one_model_on_any_number_of_cores(network, monkeypatch):
+    monkeypatch.setattr("peoplecli.learning.train.allowed_cores", lambda threads: threads)
     first, second, other = (
-        fit(network, "classification", epochs=2, **settings).outputs
-        for settings in ({"threads": 1}, {"threads": 2}, {"seed": 1})
+        fit(network, "classification", epochs=1, distilled=True, threads=n, seed=seed).outputs
+        for n, seed in ((1, 0), (4, 0), (2, 1))
     )
     assert np.array_equal(first, second)
     assert not np.array_equal(first, other)
@@ -132,6 +134,6 @@ def test_classic_scales_as_the_articles_do():
     encoder = pipeline_of(peoplecli.train("politics", recipe="classic", epochs=1)).encoder
     male_from_oklahoma = torch.tensor([[2], [4]], dtype=torch.int32)
     numbers = torch.tensor([[30.0], [50_000.0]], dtype=torch.float64)
-    inputs = encoder(numbers, male_from_oklahoma, torch.empty(0, 1))
+    inputs = encoder(Raw(numbers, male_from_oklahoma, torch.empty(0, 1)))
     assert inputs.scaled.flatten().tolist() == pytest.approx([0.3, 0.5])
     assert inputs.indicators.flatten().tolist() == [-1, 0, 0, 1]

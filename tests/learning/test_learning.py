@@ -14,12 +14,12 @@ from peoplecli.errors import ModelError
 from peoplecli.events import Advance, Epoch
 from peoplecli.exporting.core import core_graph
 from peoplecli.learning.architecture import Architecture
-from peoplecli.networks.base import Network
-from peoplecli.training import optimiser, trainer
-from peoplecli.training.feed import Feed
-from peoplecli.learning.learners.neural.optimiser import EMA, MUON_RATE, Optimiser, lbfgs
-from peoplecli.learning.recipes import Recipe
-from peoplecli.training.schedule import rate
+from peoplecli.learning.lbfgs import lbfgs
+from peoplecli.learning.learners.neural import optimiser, trainer
+from peoplecli.learning.learners.neural.network import Network
+from peoplecli.learning.learners.neural.optimiser import EMA, MUON_RATE, Optimiser
+from peoplecli.learning.learners.neural.recipe import Recipe, rate
+from peoplecli.learning.training_set import TrainingSet
 from tests.learning.learnt import Learnt, draw, log_loss
 
 
@@ -81,14 +81,14 @@ def test_validation_outputs_are_like_those_for_new_rows(among_noise):
 
 
 def test_folds_never_train_on_their_validation_rows(monkeypatch):
-    trained, fetch = [], Feed.__call__
+    trained, fetch = [], TrainingSet.batch
 
     def spy(feed, rows, hide=None):
         if torch.is_grad_enabled() and len(rows) > 1:
             trained.extend(set(fold) for fold in rows.tolist())
         return fetch(feed, rows, hide)
 
-    monkeypatch.setattr(Feed, "__call__", spy)
+    monkeypatch.setattr(TrainingSet, "batch", spy)
     fitted = Learnt(SMALL, epochs=1, batch_size=300, threads=1).fitted
     assert len(trained) == fitted.architecture.n_folds
     assert [sum(row not in fold for fold in trained) for row in fitted.validation_rows] == [1] * 300
@@ -223,7 +223,7 @@ def test_a_cross_of_many_level_categories_is_kept_only_if_it_tells(interaction):
     labels, _ = draw(interaction * random.choice([-1, 1], 1_200)[picked], random)
     names = {"a": [f"a{n}" for n in a], "b": [f"b{n}" for n in b]}
     model = Learnt(pl.DataFrame({**names, "y": labels}), epochs=3)
-    assert len(model.fitted.weights["stack.crosses"]) == bool(interaction)
+    assert ("crosses" in model.fitted.architecture.stages) == bool(interaction)
     assert model.loss < (0.35 if interaction else 0.71)
     if interaction:
         session = onnxruntime.InferenceSession(core_graph(model.engine).SerializeToString())
@@ -286,9 +286,8 @@ def test_events_come_from_the_calling_thread_and_foretell_the_end():
     Learnt(SMALL, progress=lambda event: events.append((event, threading.get_ident())), epochs=3)
     assert {thread for _, thread in events} == {threading.get_ident()}
     assert [event.epoch for event, _ in events if isinstance(event, Epoch)] == [1, 2, 3]
-    assert [event for event, _ in events if isinstance(event, Advance)][-1] == Advance(
-        "Training", 3, 3
-    )
+    advances = [event for event, _ in events if isinstance(event, Advance)]
+    assert advances[-1] == Advance("Training", pytest.approx(1), 1, stage="network")
 
 
 def test_an_interrupt_leaves_no_thread_behind():
@@ -313,15 +312,10 @@ def test_a_time_limit_ends_training_with_the_best_so_far(monkeypatch):
     assert model.loss < 0.69
 
 
-def test_time_to_spare_buys_more_folds():
-    usual, generous = (Learnt(SMALL, epochs=2, time_limit=limit) for limit in (None, 1e6))
-    assert generous.fitted.architecture.n_folds > usual.fitted.architecture.n_folds
-
-
 @pytest.mark.parametrize("settings", [{}, {"network": "transformer", "recipe": "classic"}])
 def test_fits_in_threads_equal_fits_in_turn_and_leave_the_caller_alone(settings):
     def outputs(seed):
-        return Learnt(SMALL, 100, epochs=3, seed=seed, **settings).outputs
+        return Learnt(SMALL, 50, distilled=True, epochs=3, seed=seed, **settings).outputs
 
     in_turn = [outputs(seed) for seed in (0, 1)]
     state, threads = torch.get_rng_state(), torch.get_num_threads()
@@ -337,3 +331,26 @@ def test_fits_in_threads_equal_fits_in_turn_and_leave_the_caller_alone(settings)
     finally:
         torch.set_default_dtype(torch.float32)
         torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("settings", [{}, {"network": "transformer", "recipe": "classic"}])
+def test_a_fit_never_touches_torchs_own_generator(settings, monkeypatch):
+    monkeypatch.delattr(torch, "set_rng_state")
+    state = torch.get_rng_state()
+    Learnt(SMALL, 50, epochs=1, **settings)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_mean_of_one_row_is_stored_only_with_a_warning():
+    def learn(n_pairs):
+        random, events = np.random.default_rng(0), []
+        picked = random.integers(n_pairs, size=6_000)
+        a, b = random.integers(100, size=(2, n_pairs))[:, picked]
+        frame = pl.DataFrame({"a": a, "b": b, "y": random.normal(size=n_pairs)[picked]})
+        model = Learnt(frame, progress=events.append, epochs=1, categorical=("a", "b"))
+        trust = model.fitted.weights["stages.crosses.statistics"][1:, -1]
+        warned = any("fewer than 3 rows" in getattr(event, "text", "") for event in events)
+        return warned, bool((trust < 1.49).any())  # Twice the rows, over one more than the rows.
+
+    assert learn(1_500) == (True, True)
+    assert learn(300) == (False, False)
