@@ -14,9 +14,8 @@ from peoplecli.schema.inference import looks_numeric
 from peoplecli.schema.notation import Notation
 from peoplecli.tables.categories import as_number, category_key, grouped_spellings, in_order
 from peoplecli.tables.cells import MISSING_WORDS, as_text, sample_of
-from peoplecli.tables.faults import BadCells, faults_of
+from peoplecli.tables.faults import BadCells
 from peoplecli.tables.names import normalize
-from peoplecli.tables.table import Table
 from peoplecli.tasks import Classification
 from peoplecli.tasks.classification import LabelType
 
@@ -157,12 +156,6 @@ def bad_weights(name: str, weights: Floats, lines: Integers) -> list[BadCells]:
         for cause, flags in causes.items()
         for each in BadCells.of_numbers(flags, name, weights, lines, cause)
     ]
-
-
-def check_weights(table: Table, name: str, weights: Floats, lines: Integers) -> Floats:
-    """The weights, scaled. A bad one is an error."""
-    table.raise_first(faults_of(bad_weights(name, weights, lines), 1))
-    return scaled_weights(table.name, name, weights)
 
 
 def scaled_weights(source: str, name: str, weights: Floats) -> Floats:

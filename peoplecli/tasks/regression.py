@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from peoplecli import limits
 from peoplecli.arrays import Array, Flags, Floats, Integers
-from peoplecli.config import LossName, TaskName
+from peoplecli.config import TaskName
 from peoplecli.errors import DataError, UsageError
 from peoplecli.messages import amount, option, quoted, with_hint
 from peoplecli.objectives import Objective, objective_named
@@ -54,16 +54,8 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         return objective_named(self.loss, self.quantile)
 
     @property
-    def losses(self) -> tuple[LossName, ...]:
-        return ("mse",)
-
-    @property
     def main_metric(self) -> str:
         return "rmse" if self.loss == "mse" else "loss_value"
-
-    @property
-    def compared_metrics(self) -> tuple[str, ...]:
-        return ("mae", "rmse")
 
     def with_objective(self, loss: str | None, quantile: float | None) -> Self:
         name = objective_named(loss or self.loss, quantile).name

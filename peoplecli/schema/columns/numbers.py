@@ -1,0 +1,170 @@
+"""Columns of numbers, and of dates."""
+
+import math
+import re
+from datetime import UTC, date, datetime, timedelta
+from typing import Any, ClassVar, Literal, Self
+
+import msgspec
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from peoplecli.arrays import Array, Flags, Floats, Integers
+from peoplecli.config import DateOrder
+from peoplecli.messages import amount
+from peoplecli.schema.columns.base import Column, NotPlainError, bin_counts, deciles
+from peoplecli.tables.units import Unit
+
+_SLICES, _ROWS_PER_SLICE = 50, 4
+_DAY, _YEAR = 86_400, 366 * 86_400
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,2}|\.[0-9]{4,20})?")
+_PLAIN_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?Z?)?", re.ASCII)
+
+
+class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
+    """A column of numbers. Its bins lie between the `edges`, and the last counts missing values.
+
+    `typical` holds the means of equal slices of the sorted training values. `is_time` marks a
+    date, or the number that rows were split by: new rows are expected to lie beyond it.
+    Past the `horizon`, they lie so far beyond that their scores get a warning.
+    """
+
+    low: float
+    high: float
+    edges: list[float]
+    typical: list[float | None] = msgspec.field(default_factory=list)
+    date_order: DateOrder | None = None
+    decimal_comma: bool = False
+    decimal_point: bool = False
+    unit: Unit | None = None
+    is_time: bool = False
+    horizon: float | None = None
+
+    array: ClassVar[Literal["numbers"]] = "numbers"
+
+    @classmethod
+    def fit(cls, name: str, values: Floats, **fields: Any) -> Self:
+        present = np.sort(values[~np.isnan(values)])
+        edges = deciles(present)
+        n_slices = int(np.clip(len(values) // _ROWS_PER_SLICE, 1, _SLICES))
+        filled = max(round(n_slices * len(present) / len(values)), 1)
+        means = [float((part / len(part)).sum()) for part in np.array_split(present, filled)]
+        return cls(
+            name=name,
+            low=float(present[0]),
+            high=float(present[-1]),
+            edges=edges,
+            shares=(bin_counts(values, edges) / len(values)).tolist(),
+            typical=[*means, *[None] * (n_slices - filled)],
+            **fields,
+        )
+
+    @property
+    def is_indicator(self) -> bool:
+        """Whether it looks like 0 and 1, which another file may spell as false and true."""
+        return (self.low, self.high) == (0, 1) and set(self.edges) <= {0, 1}
+
+    @staticmethod
+    def format(value: float) -> str:
+        return amount(value)
+
+    def describe(self) -> str:
+        extent = f"{self.format(self.low)} to {self.format(self.high)}"
+        return f"{extent}, {self.unit.title}" if self.unit else extent
+
+    def encode(self, cells: pl.Series) -> Floats:
+        return cells.to_numpy()
+
+    def encode_value(self, value: object) -> float:
+        if value is None or value == "":
+            return math.nan
+        if isinstance(value, float) and not math.isinf(value):
+            return value
+        if type(value) is int and abs(value) < 1e300:
+            return float(value)
+        if isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value):
+            return float(value)
+        raise NotPlainError
+
+    def histogram(self, values: Array) -> Integers:
+        return bin_counts(values, self.edges)
+
+    def is_missing(self, values: Array) -> Flags:
+        return np.isnan(values)
+
+    def is_novel(self, values: Array) -> Flags:
+        outside: Flags = (values < self.low) | (values > self.high)
+        return outside
+
+    def strange_share(self, values: Array) -> float:
+        return float(self._is_far_off(values).sum()) / max(len(values), 1)
+
+    def _is_far_off(self, values: Array) -> Flags:
+        span = self.high - self.low
+        ahead = 100 * span if self.is_time else span
+        far: Flags = (values < self.low - span) | (values > self.high + ahead)
+        return far
+
+    def with_horizon(self) -> Self:
+        return replace(self, horizon=self.high + 0.6 * (self.high - self.low))
+
+    def drift_bins(self, seen: Floats) -> tuple[Floats, Floats]:
+        if not self.is_time:
+            return seen, np.array(self.shares)
+        # Time moves on by itself, so only the share that is missing can drift.
+        return np.array([seen[:-1].sum(), seen[-1]]), np.array([1 - self.missing, self.missing])
+
+    def background(self, points: Floats) -> Floats:
+        if self.typical:
+            return np.array(self.typical, float).take((points * len(self.typical)).astype(int))
+        # An export of format 1 has only the bins.
+        levels = np.cumsum([0, *self.shares[:-1]])
+        return np.interp(points, levels, [self.low, *self.edges, self.high], right=np.nan)
+
+    def edge_cells(self, random: np.random.Generator, n_rows: int) -> Floats:
+        special = [np.nan, 0.0, 1e300, -1e300, np.inf, -np.inf, self.low, self.high, *self.edges]
+        across = random.uniform(-0.2, 1.2, n_rows)
+        with np.errstate(over="ignore", invalid="ignore"):
+            ordinary = (1 - across) * self.low + across * self.high
+        values = np.where(random.random(n_rows) < 0.4, random.choice(special, n_rows), ordinary)
+        values[:4] = np.nan, np.nan, 1e300, -1e300
+        return values
+
+
+class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
+    """Points in time, as seconds since 1970 UTC."""
+
+    is_time: bool = True
+
+    @staticmethod
+    def format(value: float) -> str:
+        try:
+            return (_EPOCH + timedelta(seconds=value)).date().isoformat()
+        except OverflowError:
+            return amount(value)
+
+    def _is_far_off(self, values: Array) -> Flags:
+        # January 1970 is where a zero lands, or a count since 1970 that was read in the wrong unit.
+        at_epoch = (values >= -_DAY) & (values < 31 * _DAY)
+        earliest = self.low - max(self.high - self.low, 10 * _YEAR)
+        far: Flags = at_epoch | (values < earliest) | (values > self.high + 50 * _YEAR)
+        return far
+
+    def with_horizon(self) -> Self:
+        return replace(self, horizon=self.high + min(self.high - self.low, 2 * _YEAR))
+
+    def encode_value(self, value: object) -> float:
+        if value is None or value == "":
+            return math.nan
+        if isinstance(value, str) and _PLAIN_DATE.fullmatch(value):
+            try:
+                value = datetime.fromisoformat(value)
+            except ValueError:
+                raise NotPlainError from None
+        elif type(value) is date:
+            value = datetime(value.year, value.month, value.day)
+        if type(value) is not datetime:
+            raise NotPlainError
+        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
