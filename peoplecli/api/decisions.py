@@ -1,6 +1,7 @@
 """`decide`: the function that stores a rule, and its carrying over to a retrained model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,10 @@ def decide(
         costs=dict(costs) if costs else None,
     )
     rule = checked_rule(target, asked)
-    results, source = _decision_rows(model, sources_of(data), options or ReadOptions(), reporter)
+    sources = sources_of(data)
+    results, source, label = _decision_rows(model, sources, options or ReadOptions(), reporter)
+    if rule.top is not None or rule.recall is not None:
+        rule = replace(rule, data=label)
     saved = rule != Rule(positive=rule.positive)
     if saved:
         model = save_decision(apply_rule(model, rule, results))
@@ -98,20 +102,20 @@ def decide(
 
 def _decision_rows(
     model: Model, data: Sequence[Source], options: ReadOptions, progress: Progress
-) -> tuple[Results | None, str]:
-    """Validation rows, or those of `data`; never test rows."""
+) -> tuple[Results | None, str, str | None]:
+    """Validation rows or those of `data`, never test rows; words for them; and any file's label."""
     origin, validation = model.origin, model.results("validation")
     is_own = bool(data and origin and are_same(data, origin.data))
     if not data or (is_own and validation):
         if is_own:
             progress(Note("These are the model's own rows, so its validation rows are used."))
-        return validation, f"{len(validation or ()):,} validation rows"
+        return validation, f"{len(validation or ()):,} validation rows", None
     predictor, target = Predictor(model), model.card.schema.target
     if is_own:
         text = "The model was trained on these rows, so the rule may not hold on new ones."
         progress(Note(text, warning=True))
         evidence = gather_evidence(predictor, data, "train", options=options, progress=progress)
-        return evidence.results, f"{len(evidence.results):,} {evidence.source}"
+        return evidence.results, f"{len(evidence.results):,} {evidence.source}", label_of(data)
     tested = (origin.test or origin.data) if origin and model.run.test_rows else []
     if ({file.digest for file in tested} - {None}) & set(map(digest_of, data)):
         raise UsageError(
@@ -123,7 +127,7 @@ def _decision_rows(
         reader = RowReader(table, model.card.schema, labelled=table.header.has(target.name))
         examples = reader.read_examples(progress, or_unlabelled=True)[0]
     results = Results(examples.targets, predictor.outputs(examples.rows), examples.weights)
-    return results, f"{len(results):,} rows of {label_of(data)}"
+    return results, f"{len(results):,} rows of {label_of(data)}", label_of(data)
 
 
 def carry_rule_over(model: Model, path: Path, progress: Progress) -> Model:
@@ -151,5 +155,13 @@ def carry_rule_over(model: Model, path: Path, progress: Progress) -> Model:
         progress(Note(text, warning=True, hint="Decide again, on the new model."))
         return model
     rule_now = model.card.schema.target.describe_rule()
-    progress(Note(f"The earlier model's decision was applied to this one. {rule_now}"))
+    if earlier.rule.data is None:
+        progress(Note(f"The earlier model's decision was applied to this one. {rule_now}"))
+        return model
+    text = (
+        f"The earlier model's decision was set on {quoted(earlier.rule.data)}. This one's is set "
+        f"on other rows, its validation rows, so it may flag another share there. {rule_now}"
+    )
+    hint = f"To set it on the same rows, decide again with {option('data', metavar='FILE')}."
+    progress(Note(text, warning=True, hint=hint))
     return model
