@@ -152,6 +152,8 @@ def compare(
     dataset, preset = _read(sources, saved, config, preset, options, reporter, strict=strict)
     config = replace(config, article=preset.article if preset else None)
     own = _own_candidate(saved, preset, dataset)
+    if config.increasing or config.decreasing:
+        networks, losses = _keeping_directions(networks, losses, own[1])
     configs = {
         f"{network}/{loss}": replace(
             config, network=network, loss=None if config.quantile else loss
@@ -288,6 +290,22 @@ def _own_candidate(saved: Model | None, preset: Preset | None, dataset: Dataset)
     if saved and saved.classes:
         return network, saved.run.loss
     return network, preset.loss if preset else "cross-entropy"
+
+
+def _keeping_directions(
+    networks: Sequence[Any], losses: Sequence[Any], own_loss: str
+) -> tuple[Sequence[Any], Sequence[Any]]:
+    """Only the ensemble keeps a promised direction, so the candidates differ in their loss."""
+    losses = list(dict.fromkeys(column_names(losses)))
+    losses = losses if len(losses) > 1 else list(dict.fromkeys([own_loss, *losses]))
+    if set(column_names(networks)) - {"ensemble"} or len(losses) < 2:
+        raise UsageError(
+            f"Only the ensemble keeps {option('increasing')} and {option('decreasing')}, so "
+            "there is no other network to compare it with.",
+            hint=f"Name another {option('loss')}, or compare two saved models on "
+            f"{option('data', metavar='FILE')}.",
+        )
+    return ["ensemble"], losses
 
 
 def _judged(dataset: Dataset, configs: list[Config]) -> Dataset:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from peoplecli.arrays import Floats
-from peoplecli.evaluation.intervals import Estimate, Interval, student, units_of
+from peoplecli.evaluation.intervals import Estimate, Interval, units_of
 from peoplecli.model.model import Results
 from peoplecli.tasks import Regression, Target
 
@@ -162,7 +162,7 @@ def _pair(
 
     t = abs(mean) / error if error else math.inf if mean else 0.0
     p_value = min(1.0, 2 * float(special.stdtr(freedom, -t)) * n_tests)
-    half = student(freedom, _ALPHA / (2 * n_tests)) * error
+    half = float(special.stdtrit(freedom, 1 - _ALPHA / (2 * n_tests))) * error
     better = a if mean * _BETTER[metric] > 0 else b
     return Pair(
         a=a,

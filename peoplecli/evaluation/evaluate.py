@@ -7,8 +7,7 @@ import numpy as np
 
 from peoplecli.display import worse_sentence
 from peoplecli.errors import ModelError
-from peoplecli.evaluation.checks import check_copies as check_copies
-from peoplecli.evaluation.checks import check_metrics
+from peoplecli.evaluation.checks import check_copies, check_metrics
 from peoplecli.evaluation.deciles import Decile, deciles
 from peoplecli.evaluation.decisions import Choice, Cuts
 from peoplecli.evaluation.groups import Gap, GroupMetrics, largest_gaps, measure_groups

@@ -6,6 +6,7 @@ Rows of one group or series are not independent, so each of those counts as one 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -41,11 +42,18 @@ def _totals(units: Integers, values: Floats) -> Floats:
     return np.bincount(units, values).astype(np.float64)
 
 
+@lru_cache(maxsize=64)
 def student(freedom: float, tail: float = 0.025) -> float:
-    """The value that Student's t passes with the probability `tail`."""
-    from scipy import special  # Here, so that the result types load without it.
+    """The value that Student's t passes with the probability `tail`, to three digits or more.
 
-    return -float(special.stdtrit(freedom, tail))
+    Importing SciPy's would slow every `train`, and the light install has none.
+    """
+    freedom = min(freedom, 10_000)
+    # The angle whose cotangent is t / sqrt(freedom) has a power of its sine as its density.
+    edges = np.linspace(0, math.pi / 2, 8_193)
+    mass = np.cumsum(np.sin((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
+    angle = np.interp(2 * tail * mass[-1], np.append(0, mass), edges)
+    return math.sqrt(freedom) / math.tan(angle)
 
 
 def hull(*intervals: Interval | None) -> Interval:

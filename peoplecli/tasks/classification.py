@@ -45,7 +45,6 @@ class Classification(
     task: ClassVar[TaskName] = "classification"
     losses: ClassVar[tuple[LossName, ...]] = ("cross-entropy", "mse")
     main_metric: ClassVar[str] = "log_loss"
-    compared_metrics: ClassVar[tuple[str, ...]] = ("accuracy", "log_loss")
     # What one unit of an output is, for parity.
     scale: ClassVar[float] = 1.0
 

@@ -3,11 +3,12 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import peoplecli
 from peoplecli.evaluation.comparison import compare_rows
 from peoplecli.evaluation.evaluate import is_worse
+from peoplecli.evaluation.intervals import student
 from peoplecli.evaluation.metrics import measure
 from peoplecli.model.model import Results
 from peoplecli.tasks import Classification, Regression
@@ -25,6 +26,12 @@ def grouped_errors(n_groups, random, size=1.0, kind="groups"):
     groups = np.arange(n_groups).repeat(20)
     errors = random.normal(size=n_groups)[groups] + random.normal(size=len(groups))
     return Results(size * errors, np.zeros((len(groups), 2)), **{kind: groups})
+
+
+@pytest.mark.parametrize("freedom", [1, 2.5, 4, 39, 500, 1e6])
+def test_students_t_against_scipy(freedom):
+    for tail in (0.025, 1e-5):
+        assert student(freedom, tail) == pytest.approx(stats.t.isf(tail, freedom), rel=1e-3)
 
 
 def test_the_auc_of_five_positives_is_covered():

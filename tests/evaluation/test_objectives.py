@@ -8,7 +8,7 @@ from sklearn import metrics as reference
 import peoplecli
 from peoplecli.evaluation.comparison import common_objective, judge_folds
 from peoplecli.tasks import Regression
-from tests.support import ok, refused, save, train_on
+from tests.support import ok, refused, run, save, train_on
 
 QUICK = ["--network", "linear", "--network", "mlp", "--folds", 2, "--repeats", 1]
 
@@ -105,3 +105,9 @@ def test_a_naive_forecast_that_wins_is_named():
     assert baselines["last_value"] > 10
     scored = ok("score", "m", "m.csv", "--coverage", 0.8)
     assert scored.err.count("coverage is not guaranteed") == 1
+
+
+def test_a_promised_direction_leaves_only_losses_to_compare():
+    flags = ["--data", save("t.csv", policies(50)), "--target", "y", "--task", "regression"]
+    result = run("compare", "m", *flags, "--increasing", "risk")
+    assert (result.status, "Name another --loss" in result.err) == (2, True)
