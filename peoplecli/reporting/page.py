@@ -24,6 +24,7 @@ from peoplecli.evaluation.importance import Importance
 from peoplecli.evaluation.population import Population, training_population
 from peoplecli.evaluation.sources import Evidence, gather_evidence
 from peoplecli.events import Advance, Event, Note, Progress
+from peoplecli.exporting.directions import check_directions
 from peoplecli.exporting.export import build_export
 from peoplecli.exporting.parity import check_parity, real_cells
 from peoplecli.exporting.results import TOLERANCE
@@ -72,6 +73,8 @@ def render_report(
         predictor, data, split, by=by, with_rows=True, options=options, progress=noting
     )
     result = evaluate_evidence(model.name, schema, target, replace(evidence, groupings={}), noting)
+    if evidence.split == "test":  # Training gave these warnings too, with other words for the rows.
+        warnings[:] = (text.replace(evidence.source, "test rows") for text in warnings)
     importances, words = _reliance(predictor, evidence, progress)
     effects = _effects(model, predictor, evidence, importances, noting)
     progress(Advance("Writing the report", 0, None))
@@ -200,7 +203,13 @@ def _parity(model: Model) -> dict[str, Any]:
     (state, saved), cells = saved_export(model), real_cells(model)
     engine = saved if isinstance(saved, OnnxEngine) else build_export(model, cells)
     checks = check_parity(model, engine, cells)
-    return {"export_state": state, "parity": checks, "tolerance": f"{TOLERANCE:g}"}
+    directions = check_directions(model, engine.export, cells)
+    return {
+        "export_state": state,
+        "parity": checks,
+        "directions": directions,
+        "tolerance": f"{TOLERANCE:g}",
+    }
 
 
 def _without_folders(warnings: list[str], model: Model, data: Sequence[Source]) -> list[str]:

@@ -30,11 +30,13 @@ def facts(model: Model) -> dict[str, str]:
     periods = [
         f"{quoted(c.name)} from {c.describe()}" for c in schema.numbers if c.name == schema.time
     ]
+    blend = [f"{name} {share:.0%}" for name, share in model.run.members.items() if share >= 0.005]
     found = {
         "Trained": when,
         "Trained on": ", with ".join([f"{card.training_rows:,} rows of {data}", *periods]),
         "Tested on": _tested_on(model),
         "Network and loss": f"{model.network}, {model.run.loss}",
+        "Blend learnt from": ", ".join(blend) if len(blend) > 1 else None,
         "Series": listed(schema.series),
         "Decision rule": schema.target.describe_rule(),
         "Fingerprint": card.fingerprint,

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import re
@@ -10,8 +11,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from msgspec.structs import replace
 
 import peoplecli
+from peoplecli.reporting.provenance import promises
 from tests.support import ROOT, customers, loans, ok, refused, save, train_on
 
 CHROMIUM = shutil.which("chromium")
@@ -179,3 +182,23 @@ def test_the_notes_are_never_replaced(home):
         "report", "churn", "--notes", "notes.html", "-o", "notes.html", saying="notes", status=2
     )
     assert Path("notes.html").read_text() == "Owner: risk"
+
+
+def test_a_promise_is_about_the_class_that_was_positive_at_training(home):
+    model = peoplecli.load("churn")
+    target = model.card.schema.target.with_positive("leave")
+    schema = replace(model.card.schema, target=target, increasing=["age"], decreasing=["spend"])
+    assert promises(dataclasses.replace(model, card=replace(model.card, schema=schema))) == {
+        "age": 'All else equal, a larger "age" never lowers the probability of "stay".',
+        "spend": 'All else equal, a larger "spend" never raises the probability of "stay".',
+    }
+
+
+def test_a_model_of_folds_and_a_quantile_is_worded_truly():
+    train_on(loans(300).drop("status"), "--folds", 3, "--quantile", 0.9, target="debt")
+    page = page_of("m")
+    assert 'the 0.9 quantile of "debt"' in page
+    assert "300 rows, in 3 folds" in page
+    assert "each row was predicted by a fit that had not seen it" in page
+    assert "rise in pinball loss at 0.9" in page
+    assert "--holdout" not in page.partition("<pre>")[2]
