@@ -22,7 +22,7 @@ EXPECTED_FAILURES = {
 
 
 @parametrize_with_checks(
-    [Classifier(epochs=10, threads=1), Regressor(epochs=10, threads=1)],
+    [kind(network="mlp", epochs=40, threads=1) for kind in (Classifier, Regressor)],
     expected_failed_checks=lambda estimator: EXPECTED_FAILURES,
 )
 def test_scikit_learns_own_checks(estimator, check):
@@ -95,10 +95,13 @@ def test_a_failed_fit_leaves_the_estimator_as_it_was(rows):
     assert not hasattr(estimator, "feature_names_in_")
 
 
-def test_a_quantile_and_directions_by_name_or_position(rows):
+def test_a_quantile(rows):
     x, y = rows
-    fitted = Regressor(quantile=0.9, increasing=["x0"], decreasing=[-1], epochs=20, threads=1)
-    assert 0.84 < np.mean(y <= fitted.fit(x, y).predict(x)) < 0.96
+    assert 0.84 < np.mean(y <= quick(quantile=0.9).fit(x, y).predict(x)) < 0.96
+
+
+def test_directions_by_name_or_position(rows):
+    fitted = Regressor(increasing=["x0"], decreasing=[-1], epochs=2, threads=1).fit(*rows)
     assert fitted.model_.card.schema.increasing == ["x0"]
     sizes = np.column_stack([np.full(9, 150), np.arange(9)])
     assert (np.diff(fitted.predict(sizes)) <= 1e-5).all()  # Against the data, so by constraint.
@@ -109,7 +112,7 @@ def test_a_quantile_and_directions_by_name_or_position(rows):
     [
         (quick(loss="poisson"), 'position 0, "y" holds "-1".*loss="mse"'),
         (quick(increasing=[2]), "any of the 2 columns"),
-        (quick(quantile=2), "^quantile is a share"),
+        (quick(quantile=2), "^quantile .* between 0 and 1"),
         (quick(Classifier, quantile=0.5), "Use Regressor"),
     ],
 )

@@ -20,7 +20,7 @@ def claims(tmp_path_factory):
     years = random.uniform(0.1, 1, 600).round(2)
     counts = random.poisson(years * np.exp(2 - age / 20 + mass / 2_000))
     frame = pl.DataFrame({"age": age, "years": years, "mass": [f"{m} kg" for m in mass]})
-    settings = {"exposure": "years", "increasing": "mass", "folds": 2, "epochs": 10}
+    settings = {"exposure": "years", "increasing": "mass", "epochs": 10}
     home = tmp_path_factory.mktemp("claims")
     model = peoplecli.train("c", frame.with_columns(claims=counts), "claims", home=home, **settings)
     shown = ok("export", "onnx", model.path).out
@@ -34,7 +34,7 @@ def test_info_gives_what_is_predicted_for_a_model_and_its_export(claims):
         assert (facts["loss"], facts["exposure"]) == ("poisson", "years")
         assert (facts["increasing"], facts["decreasing"], facts["series"]) == (["mass"], [], [])
         assert [column["unit"] for column in facts["columns"]] == [None, None, "kg"]
-    assert (facts["folds"], facts["trained"]) == (2, claims.trained)
+    assert facts["trained"] == claims.trained
     assert claims.trained in ok("info", claims.path).out
 
 
@@ -51,9 +51,9 @@ def test_an_exposure_is_explained_and_described(claims):
 
 
 def test_a_quantile_is_named_wherever_it_is_shown():
-    train_on(houses(200).select("area", "price"), "--quantile", 0.9, target="price")
+    train_on(houses(200).select("area", "price"), "--quantile", 0.9, "--folds", 2, target="price")
     assert ok("predict", "m", "area=90").out.startswith("price (0.9 quantile): ")
     (facts,) = ok("info", "m", "--json").json
-    assert (facts["loss"], facts["quantile"]) == ("quantile", 0.9)
+    assert (facts["loss"], facts["quantile"], facts["folds"]) == ("quantile", 0.9, 2)
     answer = describe_service(peoplecli.Predictor("m"))["components"]["schemas"]["Answer"]
     assert answer["properties"]["prediction"]["description"] == "The 0.9 quantile of price."
