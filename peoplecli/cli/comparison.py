@@ -13,6 +13,7 @@ from peoplecli.cli.options import Flags, option
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import print_json, say, show, table
 from peoplecli.config import LossName, NetworkName
+from peoplecli.messages import counted
 
 if TYPE_CHECKING:
     _Network = StrEnum
@@ -117,4 +118,4 @@ def _show_comparison(result: "peoplecli.Comparison") -> None:
         say(" ".join(wins) or "These rows cannot tell them apart.", "green" if wins else "yellow")
         say("")
     test = "Corrected resampled t-test" if result.folds else "Paired t-test"
-    say(f"{test}, adjusted for {len(result.pairs)} tests.", "dim")
+    say(f"{test}, adjusted for {counted(len(result.pairs), 'test')}.", "dim")

@@ -76,7 +76,7 @@ def test_new_rows_are_held_against_the_held_out_ones():
 
 
 def test_a_model_that_loses_to_its_baseline_is_told_so():
-    upside_down = save("t.csv", loans(500, 1).with_columns(-pl.col("debt")))
+    upside_down = save("t.csv", loans(2_000, 1).with_columns(-pl.col("debt")))
     trained = train_on(loans(1_000), "--test", upside_down, target="status")
     evaluated = ok("eval", "m")
     for result in (trained, evaluated):
