@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 MISSING = "(missing)"
 NO_VALUES = "These rows hold no value that is common enough to try."
+_ROUNDING = 2e-6
 
 
 class Level(NamedTuple):
@@ -29,6 +30,8 @@ def outcome(effects: "Effects") -> str:
 
 def source(effects: "Effects") -> str:
     rows = f"{effects.rows:,} {effects.source}"
+    if effects.rows == 1:
+        return rows.replace("rows", "row", 1)
     return rows if effects.sampled_rows == effects.rows else f"{effects.sampled_rows:,} of {rows}"
 
 
@@ -66,10 +69,16 @@ def label(value: float | str) -> str:
 def curves(effect: "Effect", most: int) -> dict[str, list[float]]:
     """The one curve, which has no name; or those of the classes that move most, in their order."""
     if not isinstance(by_class := effect.predictions, dict):
-        return {"": by_class}
+        return {"": _without_rounding(by_class)}
     reach = {name: max(own, default=0) - min(own, default=0) for name, own in by_class.items()}
     kept = sorted(reach, key=lambda name: -reach[name])[:most]
-    return {name: own for name, own in by_class.items() if name in kept}
+    return {name: _without_rounding(own) for name, own in by_class.items() if name in kept}
+
+
+def _without_rounding(curve: list[float]) -> list[float]:
+    """On its own scale, the rounding errors of a flat curve would look like a shape."""
+    flat = curve and max(curve) - min(curve) <= _ROUNDING * max(map(abs, curve))
+    return [curve[0]] * len(curve) if flat else curve
 
 
 def levels(effect: "Effect", most_curves: int, most: int) -> list[Level]:

@@ -1,5 +1,6 @@
 """The values at which each kind of column is tried for its partial dependence."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
@@ -59,16 +60,19 @@ def grid_of(column: Column, own: Array) -> Grid:
     if isinstance(column, DateColumn):
         return _of_dates(own)
     if isinstance(column, NumberColumn):
-        return _of_numbers(own)
+        return _of_numbers(own, column.edges)
     if isinstance(column, CategoryColumn):
         return _of_levels(column, own)
     return _of_words(own)
 
 
-def _of_numbers(own: Floats) -> Grid:
+def _of_numbers(own: Floats, usual: Sequence[float] = ()) -> Grid:
+    """`usual` values are added where the rows give no range, as one row alone does not."""
     present = own[~np.isnan(own)]
     points = np.unique(present)
-    if len(points) > _POINTS:
+    if len(points) < 2:
+        points = np.union1d(points, usual)
+    elif len(points) > _POINTS:
         points = _quantiles(present, _POINTS)
         # Where most rows share one value, such as 0, so do most quantiles.
         others = _quantiles(present[~np.isin(present, points)], _POINTS - len(points))
@@ -94,7 +98,7 @@ def _of_dates(own: Floats) -> Grid:
 
 def _written(seconds: float, as_day: bool) -> str:
     moment = (_EPOCH + timedelta(seconds=seconds)).replace(tzinfo=None)
-    return moment.date().isoformat() if as_day else moment.isoformat(timespec="seconds")
+    return moment.date().isoformat() if as_day else moment.isoformat()
 
 
 def _of_levels(column: CategoryColumn, own: Integers) -> Grid:

@@ -73,8 +73,6 @@ def render_report(
         predictor, data, split, by=by, with_rows=True, options=options, progress=noting
     )
     result = evaluate_evidence(model.name, schema, target, replace(evidence, groupings={}), noting)
-    if evidence.split == "test":  # Training gave these warnings too, with other words for the rows.
-        warnings[:] = (text.replace(evidence.source, "test rows") for text in warnings)
     importances, words = _reliance(predictor, evidence, progress)
     effects = _effects(model, predictor, evidence, importances, noting)
     progress(Advance("Writing the report", 0, None))

@@ -127,3 +127,9 @@ def test_a_plot_rises_with_its_column_and_marks_the_rows(home):
         f"{age:g}" for age in np.take(peoplecli.effects("churn")["age"].values, [0, -1])
     ]
     assert rows.split()[0] == "rows"
+
+
+def test_one_row_is_varied_over_the_training_range(home):
+    age = peoplecli.effects("churn", "age", data=customers(1))["age"]
+    assert len(age.values) >= 9
+    assert age.predictions[-1] > age.predictions[0]
