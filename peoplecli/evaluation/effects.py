@@ -208,7 +208,9 @@ class _Sample:
         if isinstance(grid, WordGrid):
             importance = self.shuffled_move(at, own, _TEXTS_SWAPPED)
         else:
-            importance = self._spread(curves, grid.rows / max(grid.rows.sum(), 1))
+            # Rows that all have one value say nothing of how the column varies.
+            counts = grid.rows if np.count_nonzero(grid.rows) > 1 else np.ones(len(grid.rows))
+            importance = self._spread(curves, counts / max(counts.sum(), 1))
         means, count = self.shares @ curves, len(grid.values) - (None in grid.values)
         return Effect(
             kind=self.predictor.schema.in_row_order[at].kind,

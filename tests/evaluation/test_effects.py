@@ -133,3 +133,4 @@ def test_one_row_is_varied_over_the_training_range(home):
     age = peoplecli.effects("churn", "age", data=customers(1))["age"]
     assert len(age.values) >= 9
     assert age.predictions[-1] > age.predictions[0]
+    assert age.importance > 0
