@@ -179,7 +179,7 @@ def test_a_promotion_at_the_end_does_not_pass_for_a_new_level():
 
 def test_training_rows_get_offsets_from_earlier_periods_alone():
     frame = shops(season=1e9).with_columns(SALES * (1 + 9 * (T == 59)))
-    _, _, factor, _, weights = fit(frame.drop("t", "usual"))
+    _, (_, factor, weights) = fit(frame.drop("t", "usual"))
     last, first = (frame["t"].to_numpy() == t for t in (59, 0))
     assert (factor[last] < 1.3 * frame["usual"].to_numpy()[last]).all()
     assert not weights[first].any()
@@ -192,3 +192,16 @@ def test_likely_errors_grow_as_a_random_walk_does():
     values, errors = offsets(history, ahead)
     by_month = (errors / values).reshape(12, 40).mean(axis=1)
     assert by_month[[0, 11]] == pytest.approx(0.8 * 0.03 * np.sqrt([1, 12]), rel=0.3)
+
+
+@pytest.mark.parametrize(("promise", "elasticity"), [({}, -2), ({"increasing": ["price"]}, 0)])
+def test_a_price_acts_against_its_series_usual_one_unless_promised_not_to(promise, elasticity):
+    change = np.random.default_rng(1).lognormal(0, 0.1, 480)
+    usual_price = 3 ** SHOP.str.slice(1).cast(int)
+    history, ahead = cut(shops().with_columns(SALES / change**2, price=usual_price * change), 12)
+    usual, raised = (
+        forecast(history, ahead.with_columns(price=usual_price * times), **promise)
+        for times in (1, 1.1)
+    )
+    assert miss(usual, ahead["usual"]) < 0.1
+    assert np.median(raised / usual) == pytest.approx(1.1**elasticity, abs=0.01)

@@ -1,16 +1,20 @@
 """What the other columns did to each row, so that a promotion does not pass for a new level.
 
-This Poisson regression only cleans the history. The learners put the effects back.
+A Poisson regression cleans the history. The offset keeps its slopes on numbers, and the learners
+put back the effects of flags and categories, with whatever the slopes miss.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy import sparse
 
-from peoplecli.arrays import Floats, Integers
+from peoplecli.arrays import Array, Floats
 from peoplecli.learning.offsets.series.history import History, divide
 from peoplecli.learning.offsets.series.seasons import Seasons
+from peoplecli.learning.offsets.series.slopes import LARGEST_EFFECT, Slopes
 from peoplecli.schema.panel import Panel
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
@@ -18,17 +22,53 @@ from peoplecli.schema.schema import Schema
 _STEPS = 4
 _MOST_LEVELS = 50
 _RIDGE = 1.0
-_LARGEST_STEP, _LARGEST_EFFECT = 1.0, 4.0
+_LARGEST_STEP = 1.0
 
 
-def covariate_effects(schema: Schema, rows: Rows, panel: Panel, values: Floats) -> Floats:
-    """The factor on each of the panel's `values` that the other columns of its row explain."""
-    design, effects = _design(schema, rows, panel), np.ones(len(values))
-    if design is None:
-        return effects
+class Covariates(NamedTuple):
+    """For each row of a panel, the factor that all its columns explain, and the slopes' part."""
+
+    effects: Floats
+    sloped: Floats
+    slopes: Slopes
+
+
+def fit_covariates(schema: Schema, rows: Rows, panel: Panel, values: Floats) -> Covariates:
+    numbers, taken = rows.numbers[:, panel.used], {schema.time, schema.exposure, *schema.series}
+    free = [at for at, c in enumerate(schema.numbers) if c.name not in taken and not c.is_time]
+    sloped = [at for at in free if len(np.unique(numbers[at][~np.isnan(numbers[at])])) > 2]
+    levelled: list[Array] = [numbers[at] for at in free if at not in sloped]
+    levelled += [
+        rows.codes[at, panel.used] for at, c in enumerate(schema.categories) if c.name not in taken
+    ]
+    slopes = Slopes()
+    departures = slopes.fit_centres(numbers, sloped, panel.series)
+    units = divide(np.ones(len(sloped)), departures.std(axis=1))
+    terms = [sparse.csr_array(departures.T * units), *map(_indicators, levelled)]
+    design = sparse.hstack(terms, format="csr")
+
+    # A slope must keep the direction that was promised for its column.
+    signs = np.zeros(design.shape[1])
+    for term, column in enumerate(schema.numbers[at] for at in sloped):
+        signs[term] = (column.name in schema.increasing) - (column.name in schema.decreasing)
+    coefficients = _regress(design, signs, panel, values) if len(signs) else signs
+    slopes.slopes = torch.from_numpy(coefficients[: len(sloped)] * units)
+    own = slopes(torch.from_numpy(numbers), torch.from_numpy(panel.series + 1)).numpy()
+    return Covariates(_effects(design, coefficients), own, slopes)
+
+
+def cleaned_history(panel: Panel, values: Floats, effects: Floats) -> History:
+    """A row that its columns held near 0, such as a closed day's, says little of the level."""
+    return History.of(replace(panel, weights=panel.weights * effects), values / effects)
+
+
+def _regress(design: sparse.csr_array, signs: Floats, panel: Panel, values: Floats) -> Floats:
+    """Newton steps, each against the level and season that the last one's effects leave."""
     coefficients = np.zeros(design.shape[1])
-    weights = panel.weights / _series_means(panel.series, panel.weights)
+    mean_weights = np.bincount(panel.series, panel.weights) / np.bincount(panel.series)
+    weights = panel.weights / mean_weights[panel.series]
     for _ in range(_STEPS):
+        effects = _effects(design, coefficients)
         history = cleaned_history(panel, values, effects)
         season = Seasons.fit(history).over(np.arange(len(history)))
         usual = season * history.moving_level(season, max(len(history) // 4, 5))
@@ -38,49 +78,17 @@ def covariate_effects(schema: Schema, rows: Rows, panel: Panel, values: Floats) 
         slope = design.T @ (weights * (values - expected)) - _RIDGE * coefficients
         step = np.linalg.solve(curvature, slope)
         coefficients += step / max(np.abs(step).max() / _LARGEST_STEP, 1)
-        effects = np.exp((design @ coefficients).clip(-_LARGEST_EFFECT, _LARGEST_EFFECT))
+        coefficients[coefficients * signs < 0] = 0
+    return coefficients
+
+
+def _effects(design: sparse.csr_array, coefficients: Floats) -> Floats:
+    effects: Floats = np.exp((design @ coefficients).clip(-LARGEST_EFFECT, LARGEST_EFFECT))
     return effects
 
 
-def cleaned_history(panel: Panel, values: Floats, effects: Floats) -> History:
-    """A row that its columns held near 0, such as a closed day's, says little of the level."""
-    return History.of(replace(panel, weights=panel.weights * effects), values / effects)
-
-
-def _design(schema: Schema, rows: Rows, panel: Panel) -> sparse.csr_array | None:
-    """`[rows, terms]`: a term for each number, and for each common value but the commonest."""
-    own, terms = {schema.time, schema.exposure, *schema.series}, []
-    for number, cells in zip(schema.numbers, rows.numbers, strict=True):
-        if number.name not in own and not number.is_time:
-            terms.append(_number_term(cells[panel.used], panel.series))
-    for category, codes in zip(schema.categories, rows.codes, strict=True):
-        if category.name not in own:
-            terms.append(_indicators(codes[panel.used]))
-    design = sparse.hstack(terms, format="csr") if terms else None
-    return design if design is not None and design.shape[1] else None
-
-
-def _number_term(numbers: Floats, series: Integers) -> sparse.csr_array:
-    """A number's departure from its series' mean. Prices and the like act through their logs."""
-    present = np.isfinite(numbers)
-    if len(np.unique(numbers[present])) <= 2:
-        return _indicators(np.unique(numbers, return_inverse=True)[1])
-    numbers = numbers.clip(*np.quantile(numbers[present], [0.001, 0.999], method="nearest"))
-    if numbers[present].min() > 0:
-        numbers = np.log(numbers)
-    numbers = np.where(present, numbers / (np.abs(numbers[present]).max() or 1), 0)
-    means = divide(_series_means(series, numbers), _series_means(series, present.astype(float)))
-    departures = (numbers - means) * present
-    return sparse.csr_array(divide(departures, departures.std(keepdims=True))[:, None])
-
-
-def _indicators(codes: Integers) -> sparse.csr_array:
-    _, found, counts = np.unique(codes, return_inverse=True, return_counts=True)
-    one_hot = sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), found)))
+def _indicators(cells: Array) -> sparse.csr_array:
+    """A term for each common value but the commonest."""
+    _, found, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    one_hot = sparse.csr_array((np.ones(len(cells)), (np.arange(len(cells)), found)))
     return one_hot[:, np.argsort(-counts, kind="stable")[1:_MOST_LEVELS]]
-
-
-def _series_means(series: Integers, values: Floats) -> Floats:
-    """For each row, the mean over its series."""
-    means: Floats = np.bincount(series, values) / np.bincount(series)
-    return means[series]

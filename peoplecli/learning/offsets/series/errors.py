@@ -19,8 +19,8 @@ _PRIOR_ROWS = 3
 class Errors:
     """As shares of the forecast. `sizes` has one for each series, one period ahead.
 
-    The squared error grows in step with the distance, as a random walk's does. As with counts, an
-    error is a smaller share of a high season than of a low one.
+    The squared error grows in step with the distance, as a random walk's does. In a high season an
+    error is a smaller share, by half as much as that of a count would be.
     """
 
     sizes: Floats
@@ -42,6 +42,6 @@ class Errors:
         return min(candidates, key=lambda each: each[0])[1]
 
     def of(self, backtest: Backtest, series: Integers) -> Floats:
-        spread = (1 + self.growth * (backtest.distances - 1)) / backtest.seasons
+        spread = (1 + self.growth * (backtest.distances - 1)) / np.sqrt(backtest.seasons)
         errors: Floats = self.sizes[series] * np.sqrt(spread)
         return errors

@@ -4,12 +4,13 @@ import numpy as np
 import torch
 
 from peoplecli.arrays import Array, Floats
-from peoplecli.learning.offsets.series.covariates import cleaned_history, covariate_effects
+from peoplecli.learning.offsets.base import Adjustment
+from peoplecli.learning.offsets.series.covariates import cleaned_history, fit_covariates
 from peoplecli.learning.offsets.series.errors import Errors
 from peoplecli.learning.offsets.series.history import History
 from peoplecli.learning.offsets.series.levels import Backtest, past_levels
-from peoplecli.learning.offsets.series.module import LEAST_LEAN, SeriesOffset
 from peoplecli.learning.offsets.series.seasons import Seasons
+from peoplecli.learning.offsets.series.tables import LEAST_LEAN, SeriesTables
 from peoplecli.schema.panel import Panel
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
@@ -19,12 +20,15 @@ from peoplecli.schema.schema import Schema
 _FLOOR_DEPTH = 3
 
 
-def fit_series(schema: Schema, examples: Examples, share: float, quantile: float | None):
+def fit_series(
+    schema: Schema, examples: Examples, share: float, quantile: float | None
+) -> tuple[SeriesTables, Adjustment]:
+    """The backtest looks as far ahead as a holdout of this `share` does."""
     panel = Panel.of(schema, examples)
     series, horizon = panel.series, max(round(share * panel.shape[1]), 1)
     floors, scales = _floors_and_scales(panel)
     values = (panel.rates - floors[series]) / scales[series]
-    effects = covariate_effects(schema, examples.rows, panel, values)
+    effects, sloped, slopes = fit_covariates(schema, examples.rows, panel, values)
     history = cleaned_history(panel, values, effects)
 
     backtest = Backtest.run(history, series, panel.periods, horizon)
@@ -33,34 +37,26 @@ def fit_series(schema: Schema, examples: Examples, share: float, quantile: float
     weights = forecasts * (backtest.maturity if backtest.maturity.any() else 1)
     misses = values / effects / forecasts - 1
     counted = weights * effects * panel.weights / panel.weights.mean()
-    errors = Errors.fit(backtest, series, np.abs(misses), counted, horizon)
-    likely, lean = errors.of(backtest, series), 0.0
+    errors, lean = Errors.fit(backtest, series, np.abs(misses), counted, horizon), 0.0
     if quantile is None:
         # The learners would carry all past growth forward. It may not last, so they see half.
         forecasts *= np.average(1 + misses, weights=weights * effects) ** 0.5 or 1
     else:
+        likely = errors.of(backtest, series)
         lean = float(np.quantile(misses / likely, quantile, weights=counted, method="inverted_cdf"))
-    leaning = (1 + lean * likely).clip(LEAST_LEAN)
+        forecasts *= (1 + lean * likely).clip(LEAST_LEAN)
 
-    offset = SeriesOffset(schema)
-    offset.lookup.fit(panel.keys)
-    for name, table in (
-        _tables(history, backtest, errors, floors, scales) | {"lean": lean}
-    ).items():
-        setattr(offset, name, torch.from_numpy(np.array(table)))
-
-    def by_row(values: Floats, otherwise: float) -> Floats:
-        result = np.full(len(examples), otherwise)
-        result[panel.used] = values
-        return result
-
-    return (
-        offset,
-        by_row(floors[series], 0.0),
-        by_row(scales[series] * forecasts * leaning, float(scales.mean())),
-        by_row(likely / leaning, 1.0),
-        by_row(weights * leaning / errors.sizes[series], 0.0),
-    )
+    tables = SeriesTables(schema)
+    tables.lookup.fit(panel.keys)
+    tables.slopes, tables.lean = slopes, torch.tensor(lean, dtype=torch.float64)
+    for name, table in _tables(history, backtest, errors, floors, scales).items():
+        setattr(tables, name, torch.from_numpy(table))
+    n_rows = len(examples)
+    by_row = Adjustment(np.zeros(n_rows), np.full(n_rows, scales.max()), np.zeros(n_rows))
+    by_row.shift[panel.used] = floors[series]
+    by_row.factor[panel.used] = scales[series] * forecasts * sloped
+    by_row.weights[panel.used] = weights * sloped / errors.sizes[series]
+    return tables, by_row
 
 
 def _floors_and_scales(panel: Panel) -> tuple[Floats, Floats]:
@@ -75,7 +71,7 @@ def _floors_and_scales(panel: Panel) -> tuple[Floats, Floats]:
 def _tables(
     history: History, backtest: Backtest, errors: Errors, floors: Floats, scales: Floats
 ) -> dict[str, Array]:
-    """The buffers of a `SeriesOffset`, from the whole history."""
+    """The buffers of `SeriesTables`, from the whole history."""
     seasons, period = Seasons.fit(history), history.period
     season = seasons.over(np.arange(len(history)))
     latest = backtest.latest_levels(history, season)

@@ -4,16 +4,18 @@ from torch import Tensor
 
 from peoplecli.config import DEFAULT_HOLDOUT, Config
 from peoplecli.learning.offsets.base import Adjustment, Offset
-from peoplecli.learning.offsets.series import module
 from peoplecli.learning.offsets.series.fit import fit_series
+from peoplecli.learning.offsets.series.tables import SeriesTables
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
 
 
 class SeriesOffset(Offset):
+    """Leaves the learners each row's ratio to the forecast of its series and date."""
+
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
-        self.tables = module.SeriesOffset(schema)
+        self.tables = SeriesTables(schema)
 
     @staticmethod
     def columns(schema: Schema) -> list[str]:
@@ -21,10 +23,12 @@ class SeriesOffset(Offset):
 
     def fit(self, schema: Schema, examples: Examples, config: Config) -> Adjustment:
         share = config.holdout or DEFAULT_HOLDOUT
-        self.tables, shift, factor, _, weights = fit_series(
-            schema, examples, share, config.quantile
-        )
-        return Adjustment(shift, factor, weights)
+        self.tables, adjustment = fit_series(schema, examples, share, config.quantile)
+        return adjustment
 
     def forward(self, numbers: Tensor, codes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self.tables.forward(numbers, codes)
+
+    def adjust(self, outputs: Tensor, numbers: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
+        """No ratio is negative, and a negative one would turn a promised direction around."""
+        return super().adjust(outputs.clamp(min=0), numbers, codes)

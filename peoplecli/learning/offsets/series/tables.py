@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from peoplecli.learning.encoders.lookup import KeyLookup
+from peoplecli.learning.offsets.series.slopes import Slopes
 from peoplecli.schema.panel import key_columns
 from peoplecli.schema.periods import DAY, FARTHEST, months, year_and_day
 from peoplecli.schema.schema import Schema
@@ -14,8 +15,8 @@ _FARTHEST_AHEAD = 10
 LEAST_LEAN = 0.125
 
 
-class SeriesOffset(nn.Module):
-    """A forecast is a series' floor, plus its level times its seasonal indices.
+class SeriesTables(nn.Module):
+    """A forecast is a series' floor, plus its level times its seasonal indices and `Slopes`.
 
     Line 0 of each table is pooled over the series, for a new one.
 
@@ -46,8 +47,8 @@ class SeriesOffset(nn.Module):
     def __init__(self, schema: Schema) -> None:
         super().__init__()
         self._key_columns, self._time = key_columns(schema), schema.place(str(schema.time))
-        self.lookup = KeyLookup()
-        for name in SeriesOffset.__annotations__:
+        self.lookup, self.slopes = KeyLookup(), Slopes()
+        for name in SeriesTables.__annotations__:
             self.register_buffer(name, torch.zeros(0))
 
     def forward(self, numbers: Tensor, codes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -67,9 +68,10 @@ class SeriesOffset(nn.Module):
         seasons = self._seasons(lines, index).masked_fill(undated, 1)
 
         distances = distances.clamp(min=1).minimum(_FARTHEST_AHEAD * n_periods)
-        errors = self.errors[lines] * ((1 + self.growth * (distances - 1)) / seasons).sqrt()
+        errors = self.errors[lines] * ((1 + self.growth * (distances - 1)) / seasons.sqrt()).sqrt()
         leaning = (1 + self.lean * errors).clamp(min=LEAST_LEAN)
-        return self.floors[lines], levels * seasons * leaning, errors / leaning
+        factors = levels * seasons * leaning * self.slopes(numbers, lines)
+        return self.floors[lines], factors, errors / leaning
 
     def _index(self, times: Tensor) -> Tensor:
         """As `Period.index`."""
