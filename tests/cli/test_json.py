@@ -10,6 +10,8 @@ from tests.support import ok
 SNAPSHOT = json.loads(Path(__file__).with_name("json_keys.json").read_text())
 # Objects whose keys are the user's own classes or columns.
 _OPEN = ("probabilities.", "contributions.", "values.", "words.", "classes.", "costs.")
+# Lists that may be empty for these models, and then show no keys.
+_OPTIONAL = ("segments.", "directions.")
 COMMANDS = {
     "train": "train m --data customers.csv --target churn --network linear --epochs 2",
     "eval": "eval churn --by city",
@@ -36,4 +38,6 @@ def keys(value, path=""):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_keys_are_those_released(home, price, command):
     found = keys(ok(*COMMANDS[command].split(), "--json").json)
-    assert found == {key for line in SNAPSHOT[command].values() for key in line.split()}
+    expected = {key for line in SNAPSHOT[command].values() for key in line.split()}
+    absent = tuple(start for start in _OPTIONAL if not any(k.startswith(start) for k in found))
+    assert found == {key for key in expected if not key.startswith(absent)}
