@@ -56,14 +56,14 @@ class Course:
     def _shipped(self, network: Member) -> tuple[Member, float]:
         problem, student = self.problem, self._plan.student
         others = [m for m in problem.earlier if m.predict is not None and m is not network]
-        # A linear model could undo a promised direction, so then it only teaches.
+        # A linear model could undo a promised direction, so then it has no say.
         monotone = self._plan.recipe.architecture.monotone
-        members = [network, *(m for m in others if student or not monotone)]
+        members = [network, *(m for m in others if not (monotone and m.ships_beside))]
         weights = fit_weights(problem, members)
         self.weights = {m.name: round(w, 3) for m, w in zip(members, weights, strict=True)}
         outputs = [each.outputs for each in members if each.outputs is not None]
         share = sum(w for m, w in zip(members, weights, strict=True) if m.ships_beside)
-        if student and (monotone or share < _LEAST_SHIPPED_SHARE):
+        if student and share < _LEAST_SHIPPED_SHARE:
             share = 0.0
         shipped = network
         if student:

@@ -38,7 +38,9 @@ class Trees:
 
     def fit(self, problem: Problem, random: np.random.Generator) -> Member | None:
         criterion = problem.criterion
-        if criterion.boosting is None or not (self.patience or criterion.predicts_mean):
+        # A forest predicts means, and LightGBM takes no constraints under a quantile.
+        needs_mean = not self.patience or any(problem.data.encoder.directions)
+        if criterion.boosting is None or (needs_mean and not criterion.predicts_mean):
             return None
         bag, splits = _Bag(self, problem, random), problem.folds.bagging
         tested = [split for split in splits if len(split.test)]
@@ -81,8 +83,7 @@ class _Bag:
         else:
             self._settings |= {"boosting": "rf", "objective": "l2"}
             self._labels = criterion.as_columns(data.targets).numpy()
-        # LightGBM takes no constraints under a quantile. The student keeps them all the same.
-        if criterion.predicts_mean and any(self._inputs.directions):
+        if any(self._inputs.directions):
             self._settings["monotone_constraints"] = self._inputs.directions
         self._done = 0
 

@@ -6,6 +6,8 @@ activations, half convex and half concave (Runje and Shankaranarayana, 2023). Th
 that layer's biases, and the positive weights with which its units join the output.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -68,9 +70,11 @@ class MonotoneEnsemble(Ensemble):
         self.unit *= 0.15 / len(self.promised) ** 0.5
 
     def by_fold(self, inputs: Inputs) -> Tensor:
-        base, others, biases, gates = (
-            super().by_fold(self._free_inputs(inputs, 1)).split(self._sizes, 1)
-        )
+        return self.around(super().by_fold, inputs)
+
+    def around(self, perceptron: Callable[[Inputs], Tensor], inputs: Inputs) -> Tensor:
+        """`by_fold`, with any form of the perceptron."""
+        base, others, biases, gates = perceptron(self._free_inputs(inputs, 1)).split(self._sizes, 1)
         curves = self._curves(inputs.positions.index_select(1, self.promised))
         mixing = nn.functional.softplus(_GAIN * self.mixing) * curves.shape[1] ** -0.5
         convex, concave = (mixing @ curves + biases).chunk(2, dim=1)
@@ -100,6 +104,3 @@ class MonotoneEnsemble(Ensemble):
 
     def penalty(self) -> Tensor:
         return super().penalty() + 0.1 * self.steps.square().sum()
-
-    def for_export(self) -> nn.Module:
-        return self
