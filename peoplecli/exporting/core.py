@@ -13,9 +13,12 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from peoplecli.exporting.ensemble import for_export
 from peoplecli.learning.context import EXPORTING, float32_default, one_thread
 from peoplecli.learning.encoders import lookup
 from peoplecli.learning.encoders.base import Terms
+from peoplecli.learning.encoders.bins import GridBins
+from peoplecli.learning.encoders.numbers import NumberEncoder
 from peoplecli.learning.encoders.text import FIRST_CHARACTER, PADDING, UNKNOWN, TextEncoder
 from peoplecli.learning.engine import TorchEngine
 from peoplecli.schema.text import MOST_CHARACTERS
@@ -44,7 +47,13 @@ def core_graph(engine: TorchEngine) -> onnx.ModelProto:
     ]
     names = [f"terms_{at}/{part}" for at in range(len(texts)) for part in Terms._fields]
     with float32_default():
-        pipeline.add_module("network", pipeline.network.for_export())
+        pipeline.add_module("network", for_export(pipeline.network))
+        if (
+            (encoder := pipeline.encoder.part(NumberEncoder))
+            and encoder.bins
+            and len(encoder.binned)
+        ):
+            encoder.bins = GridBins(encoder.bins)
     model = _trace(
         pipeline, (numbers, codes, texts), shapes, ["numbers", "codes", *names], ["by_class"]
     )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from peoplecli.learning.encoders.bins import Bins
+from peoplecli.learning.encoders.bins import Bins, GridBins
 
 
 @pytest.mark.parametrize("n_bins", [4, 5, 31, 128])
@@ -30,4 +30,4 @@ def test_the_exported_search_finds_the_same_bins(n_bins):
     bins.fit_column(0, values)
     probes = np.append(values, [-9, 9])
     expected = (np.searchsorted(bins.edges[0].numpy(), probes, side="right") - 1).clip(min=0)
-    assert bins.search(torch.from_numpy(probes[None]))[0].tolist() == expected.tolist()
+    assert GridBins(bins).search(torch.from_numpy(probes[None]))[0].tolist() == expected.tolist()

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from peoplecli.arrays import Floats
-from peoplecli.learning.context import EXPORTING
+
+_CELLS_PER_BIN = 16
 
 
 class Bins(nn.Module):
@@ -42,17 +43,47 @@ class Bins(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         """float64 `[columns, N]` to float32 `[columns, N]`."""
-        if EXPORTING.get():
-            index = self.search(values)
-        else:
-            index = torch.searchsorted(self.edges, values, right=True).sub_(1).clamp_(min=0)
+        index = self.search(values)
         fraction = (values - self.edges.gather(1, index)) / self.widths.gather(1, index)
         return index.float() + fraction.float().clamp(0, 1)
 
     def search(self, values: Tensor) -> Tensor:
-        """A binary search spelt out, because ONNX has no `searchsorted`."""
-        step = self.edges.shape[1] // 2
-        index = (values >= self.edges[:, step : step + 1]).long() * step
-        while step := step // 2:
-            index = index + (values >= self.edges[:, step:].gather(1, index)).long() * step
+        return torch.searchsorted(self.edges, values, right=True).sub_(1).clamp_(min=0)
+
+
+class GridBins(Bins):
+    """The same bins as an export finds them, because ONNX has no `searchsorted`.
+
+    An even grid gives the lowest bin that a value can be in. A binary search, of as many steps as
+    the most crowded cell needs, does the rest. Edges and values find their cells by the same
+    arithmetic, which keeps their order, so the result is exact.
+    """
+
+    origin: Tensor
+    density: Tensor
+    lowest: Tensor
+
+    def __init__(self, bins: Bins) -> None:
+        super().__init__(0, bins.n_bins)
+        self.edges, self.widths = bins.edges, bins.widths
+        size = self.edges.shape[1]
+        self._n_cells = _CELLS_PER_BIN * size
+        self.register_buffer("origin", self.edges[:, :1].clone())
+        span = self.edges.gather(1, bins.counts[:, None] - 1) - self.origin
+        self.register_buffer("density", self._n_cells / span.clamp(min=1e-9))
+        inner = self.edges[:, 1:]
+        held = torch.zeros(len(inner), self._n_cells, dtype=torch.int64)
+        held.scatter_add_(1, self._cells(inner).long(), inner.isfinite().long())
+        self._n_steps = int(held.max()).bit_length()
+        # No step may look past the last edge.
+        lowest = (held.cumsum(1) - held).clamp(max=size - (1 << self._n_steps))
+        self.register_buffer("lowest", lowest.to(torch.uint8 if size <= 256 else torch.int32))
+
+    def _cells(self, values: Tensor) -> Tensor:
+        return ((values - self.origin) * self.density).float().clamp(0, self._n_cells - 1).int()
+
+    def search(self, values: Tensor) -> Tensor:
+        index = self.lowest.gather(1, self._cells(values)).int()
+        for step in (1 << power for power in reversed(range(self._n_steps))):
+            index = index + (values >= self.edges[:, step:].gather(1, index)).int() * step
         return index
