@@ -14,8 +14,8 @@ from peoplecli import ReadOptions
 from peoplecli.api.training import read_dataset
 from peoplecli.config import Config
 from peoplecli.events import silent
-from peoplecli.presets import PRESETS
 from peoplecli.learning.cross_validation import cross_validate
+from peoplecli.presets import PRESETS
 
 TASKS = ("gender", "politics")
 FILES = ("--data", "people_train.txt", "--test", "people_test.txt")

@@ -34,7 +34,10 @@ class Note(Event):
 
 @dataclass(frozen=True)
 class Advance(Event):
-    """How far a task has come: `done` of `total` units. `total` is None if it is unknown."""
+    """How far a task has come: `done` of `total` units. `total` is None if it is unknown.
+
+    In training, `stage` names the member that is being fitted.
+    """
 
     task: str
     done: float

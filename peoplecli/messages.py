@@ -112,7 +112,6 @@ def split_hint(message: str) -> tuple[str, str]:
 def worded(message: str, front_end: FrontEnd | None = None) -> str:
     """A message as the user of a front end reads it. The default is the one that is running."""
     front_end = front_end or FRONT_END.get()
-    message = _reword_bare_flags(message, front_end)
     message = _HINT.sub(lambda hint: hint[1] if _can_follow(hint[1], front_end) else "", message)
     return _OPTION.sub(lambda mark: _spell_option(front_end, *mark.groups()), message)
 
@@ -141,29 +140,3 @@ def _spell_option(front_end: FrontEnd, name: str, kind: str, value: str) -> str:
     if front_end == "python" and name in _READ_OPTIONS.split():
         return f"ReadOptions({name}={value or '...'})"
     return f"{name}={value}" if value else name
-
-
-# All that follows serves messages that spell a flag out, where they should call `option`.
-_QUOTED = r'"[^"\n]*"'
-_CHOICE = r"dmy|mdy|skip|torch|train|test|classic|ensemble|mlp|mse|classification|regression"
-_BARE_FLAG = re.compile(
-    rf"{_QUOTED}|(?<![\w./-])(?P<flag>--[a-z][a-z-]*|-o)(?![\w/])"
-    rf"(?: (?:(?P<value>{_QUOTED}|\d+(?:\.\d+)?|[A-Z][A-Z,=]*\b/?)|(?P<choice>{_CHOICE})\b))?"
-)
-_BARE_ADVICE = re.compile(r'\. [^."\0]*--[a-z][^\0]*')
-_SWITCHES = "unique refit keep_all skip_existing fail_on_drift"
-
-
-def _reword_bare_flags(message: str, front_end: FrontEnd) -> str:
-    def mark(found: re.Match[str]) -> str:
-        if not found["flag"]:
-            return found[0]
-        name = found["flag"].lstrip("-").replace("-", "_")
-        name = {"o": "output", "cost": "costs"}.get(name, name)
-        if name == "no_escape" or name in _SWITCHES.split():
-            return option(name.removeprefix("no_"), name != "no_escape")
-        return option(name, choice=found["choice"] or "", metavar=found["value"] or "")
-
-    if front_end == "http":
-        message = _BARE_ADVICE.sub(".", message)
-    return message if front_end == "command line" else _BARE_FLAG.sub(mark, message)

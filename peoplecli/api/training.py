@@ -202,6 +202,7 @@ def train(
         )
     model = carry_rule_over(replace(model, name=name, config=config, origin=origin), path, reporter)
     _comment_on(model, reporter)
+    _check_time(config.time_limit, _PROCESS_SECONDS + time.monotonic() - started, reporter)
     return replace(save_training(model, path), warnings=reporter.warnings)
 
 
@@ -299,3 +300,13 @@ def _comment_on(model: Model, progress: Progress) -> None:
         chosen = model.config.positive is not None
         for note in class_notes(target, model.results("validation") or test, model.name, chosen):
             progress(note)
+
+
+def _check_time(limit: float | None, seconds: float, progress: Progress) -> None:
+    if limit is not None and seconds > 1.1 * limit:
+        text = (
+            f"Training took {seconds:.1f} s, past its limit of {limit:g} s. Starting, reading the "
+            "rows, listing any text's words and testing cannot be cut short, so little time was "
+            "left to learn."
+        )
+        progress(Note(text, warning=True, hint=f"Raise {option('time_limit')}."))

@@ -41,8 +41,11 @@ def _show_levels(effects: "peoplecli.Effects", effect: "peoplecli.Effect", most:
     levels, names = views.levels(effect, _MOST_CLASSES, most), views.curves(effect, _MOST_CLASSES)
     headings = [shortened(name, 20) for name in names]
     rows: list[list[str | Text]] = [
-        [shortened(level.label, 30), f"{level.rows:,}"]
-        + [views.written(effects, each) for each in level.predictions]
+        [
+            shortened(level.label, 30),
+            f"{level.rows:,}",
+            *(views.written(effects, each) for each in level.predictions),
+        ]
         for level in levels
     ]
     if len(names) == 1:

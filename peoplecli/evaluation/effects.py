@@ -147,7 +147,8 @@ def _work_per_row(predictor: Predictor, rows: Rows) -> float:
     else:
         n_weights = len(cast(OnnxEngine, predictor.engine).export.core) // 4
     some = rows.texts[:, :: max(len(rows) // 1_000, 1)]
-    characters = sum(min(len(text), MOST_CHARACTERS) + 5 for text in some.flat) / some.shape[1]
+    lengths = [min(len(text), MOST_CHARACTERS) + 5 for text in some.ravel().tolist()]
+    characters = sum(lengths) / some.shape[1]
     fixed = _WORK_PER_ROW + _WORK_PER_COLUMN * len(predictor.features)
     return float(fixed + n_weights + _WORK_PER_CHARACTER * characters)
 

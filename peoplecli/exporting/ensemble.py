@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from peoplecli.learning.encoders.base import Inputs
 from peoplecli.learning.learners.neural.ensemble import (
-    _SOFT_CLIP,
     D_NUMBER,
+    SOFT_CLIP,
     Ensemble,
     NumberEmbedding,
 )
 from peoplecli.learning.learners.neural.monotone import MonotoneEnsemble
+from peoplecli.learning.learners.neural.network import Network
 
 
 class _Curves(nn.Module):
@@ -32,13 +33,13 @@ class _Curves(nn.Module):
         table = torch.stack([starts, rises]).permute(2, 4, 0, 1, 3)
         self.register_buffer("table", table.flatten(2).flatten(0, 1).contiguous())
         self.register_buffer("first_rows", torch.arange(n_columns)[:, None].float() * self.n_bins)
-        self.register_buffer("slopes", slopes.transpose(1, 2).flatten(0, 1) * _SOFT_CLIP)
+        self.register_buffer("slopes", slopes.transpose(1, 2).flatten(0, 1) * SOFT_CLIP)
 
     def forward(self, scaled: Tensor, positions: Tensor) -> Tensor:
         bins = positions.clamp(max=self.n_bins - 1).int().float()
         rows = nn.functional.embedding((bins + self.first_rows).int(), self.table)
         starts, rises = rows.permute(2, 0, 1).chunk(2)
-        clipped = scaled / (scaled * scaled + _SOFT_CLIP**2).sqrt()
+        clipped = scaled / (scaled * scaled + SOFT_CLIP**2).sqrt()
         curves = starts + rises * (positions - bins) + self.slopes * clipped
         return curves.reshape(self.n_folds, D_NUMBER * len(scaled), scaled.shape[1])
 
@@ -101,8 +102,8 @@ class ConvolvedEnsemble(nn.Module):
         return found.reshape(self.n_folds, self.d_out, -1)[:, :, :-1]
 
 
-def for_export(network: nn.Module) -> nn.Module:
+def for_export(network: Network) -> nn.Module:
     """The same function as a `Network`, in the form that onnxruntime runs fastest."""
-    if type(network) is Ensemble and isinstance(network.numbers, NumberEmbedding):
+    if isinstance(network, Ensemble) and isinstance(network.numbers, NumberEmbedding):
         return ConvolvedEnsemble(network)
     return network.for_export()

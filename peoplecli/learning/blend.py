@@ -15,7 +15,7 @@ _PRIOR_STRENGTH = 4.0
 _LEAST_WEIGHT = 0.02
 
 
-def blended(outputs: Sequence[Tensor], weights: Sequence[float] | Tensor) -> Tensor:
+def blended(outputs: Sequence[Tensor], weights: Sequence[float | Tensor]) -> Tensor:
     """The weighted sum. An output that only the first has, such as a spread, stays as it is."""
     n_shared = min(len(each) for each in outputs)
     terms = [weight * each[:n_shared] for weight, each in zip(weights, outputs, strict=True)]

@@ -46,7 +46,8 @@ def fit(
     """
     run = _Run(dataset, config, progress)
     splits = [split] if split else run.splits()
-    rows, trials = np.unique(np.concatenate([np.concatenate(each) for each in splits])), []
+    rows: Integers = np.unique(np.concatenate([np.concatenate(each) for each in splits]))
+    trials = []
     refits = config.folds is not None or (config.refit and bool(len(splits[0].test)))
     for at, (train, held) in enumerate(splits):
         card, training = run.prepare(train)
@@ -80,8 +81,8 @@ class _Run:
         self._warnings: list[str] = []
 
     def splits(self) -> list[Split]:
-        config, rows = self._config, np.arange(len(self.dataset))
-        rows = diagnostics.distinct_rows(self.dataset, self._tell) if config.unique else rows
+        config, every = self._config, np.arange(len(self.dataset))
+        rows = diagnostics.distinct_rows(self.dataset, self._tell) if config.unique else every
         splitter, random = self._splitter.take(rows), np.random.default_rng(config.seed)
         if config.folds is None:
             splits = [splitter.holdout(config.holdout, random)]
@@ -197,6 +198,7 @@ class _Run:
 
 def _check_directions(schema: Schema) -> None:
     """Refuses a promise that no network could keep."""
+    may_be_negative = isinstance(schema.target, Regression) and schema.target.low is None
     for role in ("increasing", "decreasing"):
         for name in getattr(schema, role):
             if len(schema.target.classes) > 2:
@@ -206,7 +208,7 @@ def _check_directions(schema: Schema) -> None:
                     f"{option(role)} cannot hold for {quoted(name)}, which dates the rows: "
                     "past the training period the model keeps one level."
                 )
-            if name == schema.exposure and (role == "decreasing" or schema.target.low is None):
+            if name == schema.exposure and (role == "decreasing" or may_be_negative):
                 raise UsageError(
                     f"{option(role)} cannot hold for {quoted(name)}, to which the prediction is "
                     "proportional."

@@ -132,7 +132,7 @@ def _fields(content: bytes) -> list[tuple[int, bytes]]:
 
 def _joined(fields: list[tuple[int, bytes]]) -> bytes:
     """The inverse of `_fields`, for field numbers under 16 that hold bytes or a whole number."""
-    parts = []
+    parts: list[bytes] = []
     for number, data in fields:
         is_bytes = isinstance(data, bytes)
         wrapper = wrappers_pb2.BytesValue if is_bytes else wrappers_pb2.Int64Value

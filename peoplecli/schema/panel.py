@@ -83,8 +83,9 @@ class Panel:
     def grid(self, values: Floats) -> tuple[Floats, Floats]:
         """The weighted mean of the rows' values in each cell, or 0, and the cell's weight."""
         n_series, n_periods = self.shape
+        cells = self.series * n_periods + self.periods
         sums, weights = (
-            np.bincount(self.series * n_periods + self.periods, each, n_series * n_periods)
+            np.bincount(cells, each, n_series * n_periods).astype(np.float64, copy=False)
             for each in (values * self.weights, self.weights)
         )
         means = np.divide(sums, weights, out=sums, where=weights > 0)

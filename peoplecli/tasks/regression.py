@@ -70,7 +70,7 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
 
     def is_missing(self, cells: pl.Series) -> Flags:
         if cells.dtype.is_float():
-            return np.isnan(cells.to_numpy())
+            return cells.fill_nan(None).is_null().to_numpy()
         return is_missing(as_text(self.unit.plain(cells) if self.unit else cells))
 
     def out_of_range(self, values: Floats, lines: Integers) -> list[BadCells]:

@@ -105,7 +105,7 @@ def test_a_bad_record_gets_its_position_column_and_cause(port):
         ("/predict", json.dumps(RECORD)[:-1] + ', "age": 3}', 422, '"age" is given twice'),
         ("/predict", '[{}, {"a": {"b": 1, "b": 2}}]', 422, 'Record 1, counting from 0: "a.b"'),
         ("/predict", RECORD | {"Age ": 3}, 422, '"Age " is given twice'),
-        ("/predict", gzip.compress(b"[]"), 415, "compressed"),
+        ("/predict", gzip.compress(b"[]", mtime=0), 415, "compressed"),
         ("/predict", b"age,spend\n30,5\n", 415, "CSV"),
         ("/invocations", RECORD, 400, "dataframe_split"),
         ("/invocations", {"inputs": [], "instances": []}, 400, "exactly one"),

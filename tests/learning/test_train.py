@@ -179,3 +179,8 @@ def test_refit_keeps_the_figures_of_the_fit_before_it():
     ]
     assert not np.array_equal(*found)
     assert 'replaces the earlier model "m"' in train_on(customers(300)).err
+
+
+def test_a_time_limit_that_is_missed_gets_a_warning():
+    assert "past its limit of 0.01 s" in train_on(customers(200), "--time-limit", 0.01).err
+    assert "past its limit" not in train_on(customers(200), "--time-limit", 1_000).err

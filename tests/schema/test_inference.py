@@ -5,14 +5,13 @@ import pytest
 from tests.support import customers, ok, refused, save, train_on
 
 N = 300
-RANDOM = np.random.default_rng(0)
 COLUMNS = {
     "constant": (["same"] * N, "left out", "constant"),
     "same but for case": (["same", "SAME"] * (N // 2), "left out", "constant"),
     "nothing": ([None] * N, "left out", "empty"),
     "code": ([f"C-{at}" for at in range(N)], "left out", "identifier"),
     "counter": (np.arange(N), "left out", "identifier"),
-    "accountId": (RANDOM.permutation(10**6)[:N], "left out", "identifier"),
+    "accountId": (np.random.default_rng(0).permutation(10**6)[:N], "left out", "identifier"),
     "remark": ([f"said word {at} on the phone" for at in range(N)], "text", "word"),
     "unclear": (
         [f"{at % 12 + 1}/{at % 11 + 1}/2020" for at in range(N)],
@@ -20,11 +19,11 @@ COLUMNS = {
         "--date-order",
     ),
     "born": ([f"1/20/{at % 58 + 41}" for at in range(N)], "left out", "century"),
-    "2021": (RANDOM.integers(10**6, size=N), "number", " to "),
+    "2021": (np.random.default_rng(1).integers(10**6, size=N), "number", " to "),
     "customer_id": (np.arange(N) % 40 + 1_000, "category", "more"),
     "patient": (np.arange(N) % 50, "category", "more"),
     "StoreNumber": (np.arange(N) % 5, "category", "%"),
-    "salary": (RANDOM.permutation(10**6)[:N], "number", " to "),
+    "salary": (np.random.default_rng(2).permutation(10**6)[:N], "number", " to "),
     "gappy": (["1.5", "NA", "?", "2"] * (N // 4), "number", "1.5 to 2"),
     "children": (["0", "1", "2", "3+"] * (N // 4), "category", "%"),
     "postcode": (["01234", "90210"] * (N // 2), "category", "01234"),
@@ -86,7 +85,7 @@ def test_a_leak_is_trained_on_with_a_warning(leak):
 
 
 def test_thousands_of_categories_stay_small_and_are_learnt(tmp_path):
-    shop = RANDOM.integers(1_500, size=30_000)
+    shop = np.random.default_rng(0).integers(1_500, size=30_000)
     frame = pl.DataFrame({"shop": [f"s{at}" for at in shop], "churn": (shop % 2).astype(str)})
     train_on(frame, "--epochs", 3)
     assert (tmp_path / "models" / "m.safetensors").stat().st_size < 1_000_000

@@ -250,7 +250,7 @@ def test_missing_and_repeated_columns_are_named():
         (b"", "empty"),
         (b"\n\n", "empty"),
         (bytes(range(256)) * 20, "binary"),
-        (gzip.compress(CLEAN.encode())[:-30], "gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-30], "gzip"),
         (b"PAR1\x15\x04 cut short", "damaged"),
         (b"PK\x03\x04 cut short", "workbook"),
     ],

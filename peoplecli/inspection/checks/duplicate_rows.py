@@ -46,7 +46,8 @@ def find_duplicate_rows(table: Profile) -> Iterator[Finding]:
 def _cell_hashes(column: pl.Series, at: int) -> Array:
     """64-bit hashes that differ by column. A row's hash is their sum, so one can be taken out."""
     factor = int.from_bytes(hashlib.blake2b(str(at).encode(), digest_size=8).digest()) | 1
-    return column.hash().to_numpy() * np.uint64(factor)
+    hashes: Array = column.hash().to_numpy() * np.uint64(factor)
+    return hashes
 
 
 def _copies_by_chance(columns: list[pl.Series], hashes: Array) -> float:

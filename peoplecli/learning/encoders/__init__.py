@@ -78,6 +78,8 @@ class Encoder(nn.Module):
         none = torch.zeros(0, used.shape[1], dtype=torch.float32)
         tokens = [*found.levels, *found.slots]
         return Inputs(
-            *(joined([none, *own]) for own in (found.scaled, found.positions, found.indicators)),
+            joined([none, *found.scaled]),
+            joined([none, *found.positions]),
+            joined([none, *found.indicators]),
             joined(tokens) + self.token_starts if tokens else none.long(),
         )

@@ -73,7 +73,7 @@ class NumberEncoder(ColumnEncoder):
         )
         self.plain, self.binned = (torch.tensor(np.flatnonzero(m)) for m in (is_plain, ~is_plain))
         self.bins = self.bins and Bins(len(self.binned), self.bins.n_bins)
-        table = []
+        table: list[tuple[object, ...]] = []
         for values, plain, n_binned in zip(numbers, is_plain, np.cumsum(~is_plain), strict=True):
             present = _present(values)
             if plain:

@@ -52,7 +52,7 @@ class Problem:
         tests = torch.from_numpy(np.concatenate([split.test for split in self.folds.bagging]))
         rows, places = tests.unique(return_inverse=True)
         totals = outputs.new_zeros(len(outputs), len(rows)).index_add_(1, places, outputs)
-        return totals / places.bincount()
+        return totals.div_(places.bincount())
 
     def masked_in_validation(self, split: Split, rows: Tensor) -> Tensor | None:
         """Under a split in time, which dates of these rows lie past all that a fold trains on."""

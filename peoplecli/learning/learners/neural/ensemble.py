@@ -14,7 +14,7 @@ from peoplecli.learning.learners.neural.network import D_TOKEN, Network, Widths,
 
 D_NUMBER = 4
 _GATE_GAIN = 5.0
-_SOFT_CLIP = 3.0
+SOFT_CLIP = 3.0
 _SCALE_PENALTY = 0.3
 _TOKEN_PENALTY = 2.0
 
@@ -181,7 +181,7 @@ class Ensemble(EmbeddingNetwork):
 
     def by_fold(self, inputs: Inputs) -> Tensor:
         if self._d_numbers:  # A soft clip, so that no outlier drags the output along a line.
-            squeeze = (1 + (inputs.scaled / _SOFT_CLIP).square()).rsqrt()
+            squeeze = (1 + (inputs.scaled / SOFT_CLIP).square()).rsqrt()
             inputs = inputs._replace(scaled=inputs.scaled * squeeze)
         x, dtype = self.embed(inputs), self.precision
         for weight, bias in zip(self.hidden_weights(), self.biases, strict=True):

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from peoplecli.arrays import Floats, Integers
+from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.schema.panel import Panel
 from peoplecli.schema.periods import Cycle, Period
 
@@ -63,7 +63,8 @@ class History:
         return divide(values, expected).clip(0)
 
 
-def divide(above: Floats, below: Floats, otherwise: float = 0.0) -> Floats:
+def divide(above: Array, below: Array, otherwise: float = 0.0) -> Floats:
     """The quotient, where there is anything to divide by."""
     result = np.full(np.broadcast_shapes(above.shape, below.shape), otherwise)
-    return np.divide(above, below, out=result, where=below > TINY)
+    np.divide(above, below, out=result, where=below > TINY)
+    return result
