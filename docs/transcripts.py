@@ -12,20 +12,22 @@ import time
 from pathlib import Path
 
 DOCS = Path(__file__).parent
-PAGES = ("guide", "rare-classes", "numbers-and-text", "splits", "shipping")
+PAGES = ("guide", "loans", "claims", "time", "shipping")
 FILES = {
     "customers.tsv": "tables/telco/train.tsv",
     "new_customers.tsv": "tables/telco/test.tsv",
     "loans.tsv": "suite/lending/train.tsv.gz",
     "new_loans.tsv": "suite/lending/test.tsv.gz",
-    "diamonds.tsv": "suite/diamonds/train.tsv.gz",
-    "messages.tsv": "suite/sms/train.tsv.gz",
-    "flights.tsv": "suite/flights/train.tsv.gz",
+    "policies.tsv": "motor/motorcycles_sweden/train.tsv.gz",
+    "sales.tsv": "series/house_sales/train.tsv.gz",
+    "next_year.tsv": "series/house_sales/test.tsv.gz",
 }
 PROGRESS = re.compile(
-    r"^(?:(?:best )?epoch \d|[A-Z][\w ]+ \d+%( [\d,]+ rows)?$|Exporting \w+$).*\n", re.M
+    r"^(?:(?:best )?epoch \d|[A-Z][\w :-]+ \d+%( [\d,]+ rows)?$"
+    r"|Exporting \w+$|Writing the report$).*\n",
+    re.M,
 )
-LONG_COLUMN_TABLE = re.compile(r"^(column +kind.*\n(?:.+\n){6})(?:.+\n){8,}", re.M)
+COLUMN_TABLE = re.compile(r"^(column +kind.*\n(?:.+\n){,5})(?:.+\n)*\n", re.M)
 
 
 def transcript(block: str, folder: str, servers: list[subprocess.Popen[bytes]]) -> str:
@@ -46,7 +48,8 @@ def transcript(block: str, folder: str, servers: list[subprocess.Popen[bytes]]) 
             check=True,
             **options,
         ).stdout
-        shown = LONG_COLUMN_TABLE.sub(r"\1...\n", PROGRESS.sub("", shown))
+        kept = r"\1...\n\n" if command.startswith("people inspect") else ""
+        shown = COLUMN_TABLE.sub(kept, PROGRESS.sub("", shown))
         for line in shown.rstrip().splitlines():
             is_prose = " " in line and not re.search(r'\t|  |^[{"]', line)
             text += (textwrap.fill(line, 88, break_on_hyphens=False) if is_prose else line) + "\n"

@@ -66,6 +66,11 @@ def test_links_and_flags_exist(page):
     assert {word for command in commands(page) for word in command if word[:2] == "--"} <= known
 
 
+def test_every_transcript_is_regenerated():
+    regenerated = runpy.run_path(str(ROOT / "docs/transcripts.py"))["PAGES"]
+    assert {page.stem for page in PAGES if blocks(page, "console")} == set(regenerated)
+
+
 def test_the_stated_limits_are_the_real_ones():
     stated = dict(
         re.findall(r"^\| (.+) \| (.+) \|$", text("docs/formats.md").partition("## Limits")[2], re.M)
@@ -78,7 +83,10 @@ def test_the_stated_limits_are_the_real_ones():
         "Numbers in the server's answer": f"{limits.RESPONSE_NUMBERS:,}",
         "Columns": f"{limits.COLUMNS:,}",
         "Classes": f"{limits.CLASSES:,}",
+        "Values in a `--series` column": f"{limits.SERIES_LEVELS:,}",
         "The size of a regression's target": f"{limits.TARGET_SIZE:g}".replace("+", ""),
+        "Its spread": f"At least {limits.TARGET_SPREAD:g}",
+        "A weight": f"{limits.WEIGHT_SIZE:g}".replace("+", ""),
         "Reasons for a row": f"{limits.REASONS:,}",
         "A workbook unpacked; Parquet from a pipe or in gzip": f"{limits.WORKBOOK_BYTES >> 30} GB",
         "Cells that a sheet spans": f"{limits.SHEET_CELLS:,}",
