@@ -82,7 +82,7 @@ def headline_rows(result: "Metrics") -> Cells:
 def _shown_metrics(result: "Metrics") -> Sequence[str]:
     if result.loss is None:
         return [metric for metric in METRICS if metric in result.baselines]
-    return _HEADLINES.get(result.loss, _FOR_A_MEAN)
+    return _HEADLINES.get("mse" if result.main_metric == "rmse" else result.loss, _FOR_A_MEAN)
 
 
 def _span(metric: str, interval: "Interval | None") -> str:

@@ -1,7 +1,10 @@
 import gc
+import math
+import os
 import shutil
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 import peoplecli
@@ -27,24 +30,47 @@ def _empty_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("PEOPLE_HOME", raising=False)
 
 
+def _built_once(factory, name, build):
+    """A folder that the first worker to ask for it fills, for all workers."""
+    own = factory.getbasetemp()
+    home = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / name
+    with FileLock(f"{home}.lock"):
+        if not (done := home.with_suffix(".done")).exists():
+            home.mkdir(exist_ok=True)
+            build(home)
+            done.touch()
+    return home
+
+
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """A home with gender, politics and churn, trained and exported. Tests must not change it."""
-    home = tmp_path_factory.mktemp("home")
-    data = home / "customers.csv"
-    customers(600).write_csv(data)
-    for arguments in (["gender"], ["politics"], ["churn", data, "churn"]):
-        peoplecli.export_onnx(peoplecli.train(*arguments, home=home, progress=silent))
-    return home
+
+    def build(home):
+        customers(600).write_csv(data := home / "customers.csv")
+        for arguments in (["gender"], ["politics"], ["churn", data, "churn"]):
+            epochs = 20 if data in arguments else None
+            model = peoplecli.train(*arguments, epochs=epochs, home=home, progress=silent)
+            peoplecli.export_onnx(model)
+
+    return _built_once(tmp_path_factory, "home", build)
 
 
 @pytest.fixture(scope="session")
 def priced(tmp_path_factory):
     """A home with the regression price, trained and exported. Tests must not change it."""
-    home = tmp_path_factory.mktemp("priced")
-    houses(2_000).write_csv(data := home / "houses.csv")
-    peoplecli.export_onnx(peoplecli.train("price", data, "price", home=home))
-    return home
+
+    def build(home):
+        houses(2_000).write_csv(data := home / "houses.csv")
+        peoplecli.export_onnx(peoplecli.train("price", data, "price", epochs=15, home=home))
+
+    return _built_once(tmp_path_factory, "priced", build)
+
+
+@pytest.fixture
+def no_teachers(monkeypatch):
+    """The default model is its first network alone, for tests that are not about learning."""
+    monkeypatch.setattr("peoplecli.learning.recipes._FEWEST_TO_TEACH", math.inf)
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def test_the_readmes_commands_run(users_files):
     assert pl.read_csv("scored.csv").columns == ["customerID", "prediction", "p_leave", "p_stay"]
 
 
-def test_the_guides_python_runs(users_files):
+def test_the_guides_python_runs(users_files, no_teachers):
     for code in blocks("docs/python.md", "python"):
         exec(code, {})
     assert Path("scored.parquet").exists()

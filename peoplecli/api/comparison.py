@@ -160,7 +160,7 @@ def compare(
         )
         for network, loss in _candidates(column_names(networks), column_names(losses), preset, own)
     }
-    dataset = _judged(dataset, list(configs.values()))
+    dataset = _judged(dataset, list(configs.values()), None if losses else saved)
     result = cross_validate(dataset, configs, folds, repeats, reporter)
     if isinstance(judge := dataset.target, Regression):
         result = replace(result, loss=judge.loss, loss_title=judge.objective.title)
@@ -308,13 +308,15 @@ def _keeping_directions(
     return ["ensemble"], losses
 
 
-def _judged(dataset: Dataset, configs: list[Config]) -> Dataset:
+def _judged(dataset: Dataset, configs: list[Config], saved: Model | None) -> Dataset:
     """The dataset with its target under the objective that all these candidates are judged by."""
     if not isinstance(target := dataset.target, Regression):
         return dataset
     if any(config.loss == "cross-entropy" for config in configs):
         raise UsageError(f"cross-entropy is for classes, and {quoted(target.name)} is a number.")
     targets = [target.with_objective(config.loss, config.quantile) for config in configs]
+    if saved and isinstance(own := saved.card.schema.target, Regression) and own.chosen:
+        targets += [target.with_objective("mse", None)] * (configs[0].loss == own.loss)
     return replace(dataset, target=common_objective(targets))
 
 

@@ -134,7 +134,7 @@ def carry_rule_over(model: Model, path: Path, progress: Progress) -> Model:
     """Says that an earlier model is replaced, and asks its decision of the new one."""
     if not path.exists():
         return model
-    progress(Note(f"This replaces the earlier model {quoted(model.name)}."))
+    progress(Note(f"This replaces the earlier model, which is kept as {model.name}@previous."))
     try:
         earlier = load_model(path)
     except PeopleError:

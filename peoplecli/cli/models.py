@@ -49,6 +49,8 @@ def info(
 
 
 def _shown(value: object) -> str:
+    if type(value) is int:
+        return f"{value:,}"
     return ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
 
 

@@ -58,7 +58,7 @@ def check_metrics(target: Target, metrics: Metrics, evidence: Evidence, progress
             f"{name} predicts about {amount(abs(bias), 3)} too {'high' if bias > 0 else 'low'} "
             f"{where}. That bias is most of its error, as MAE is {amount(metrics.mae, 3)}."
         )
-        hint = "Look for a change in the target's level or unit, or for a few extreme targets."
+        hint = "Look for a trend, a change in the target's level or unit, or a few extreme targets."
         progress(Note(text, warning=True, hint=hint))
 
 

@@ -77,6 +77,8 @@ def common_objective(targets: Sequence[Target]) -> Target:
     only candidates that keep above that. Any other mixture gets MAE and RMSE.
     """
     numbers = [target for target in targets if isinstance(target, Regression)]
+    if any(each.chosen for each in numbers):
+        return numbers[0].with_objective("mse", None)
     if len({(each.loss, each.quantile) for each in numbers}) < 2:
         return targets[0]
     if all(each.objective.positive for each in numbers):

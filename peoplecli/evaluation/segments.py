@@ -88,7 +88,8 @@ def worst_segments(schema: Schema, rows: Rows, results: Results) -> list[Segment
 
 def _partitions(schema: Schema, rows: Rows) -> Iterator[tuple[str, Groups]]:
     for number, values in zip(schema.numbers, rows.numbers, strict=True):
-        yield number.name, groups_of_numbers(values, dated=isinstance(number, DateColumn))
+        if number.name != schema.exposure:  # A row's loss grows with it, whatever the model.
+            yield number.name, groups_of_numbers(values, dated=isinstance(number, DateColumn))
     for category, codes in zip(schema.categories, rows.codes, strict=True):
         is_level = codes >= FIRST_LEVEL
         counts = np.bincount(codes[is_level] - FIRST_LEVEL, minlength=len(category.levels))

@@ -11,11 +11,11 @@ from peoplecli.inference.engines import OnnxEngine, edge_cells, encode_cells, ru
 from peoplecli.learning.engine import TorchEngine
 from peoplecli.model.model import Model
 from peoplecli.schema.reading import RowReader
-from peoplecli.schema.schema import Schema
 from peoplecli.tables.cells import as_text
 from peoplecli.tasks import Classification, Target
 
 _REAL_ROWS = 2_000
+_OUTSIZE = 20  # Standard deviations of the target, from the typical output.
 
 
 def real_cells(model: Model) -> list[Array] | None:
@@ -61,7 +61,7 @@ def check_parity(model: Model, engine: OnnxEngine, real: list[Array] | None) -> 
                 kind=kind,
                 through=through,
                 rows=len(expected),
-                max_abs_diff=_largest_difference(found, expected, _units(schema, cells)),
+                max_abs_diff=_largest_difference(found, expected, schema.target.scale),
                 label_mismatches=_count_mismatches(schema.target, expected, np.array(said, object)),
             )
             for through, (found, said) in results.items()
@@ -69,18 +69,15 @@ def check_parity(model: Model, engine: OnnxEngine, real: list[Array] | None) -> 
     return checks
 
 
-def _units(schema: Schema, cells: list[Array]) -> Floats:
-    """What a difference in each row is measured in. Rounding grows with an outsize exposure."""
-    units = np.full((len(cells[0]), 1), schema.target.scale)
-    if schema.exposure is not None:
-        at = schema.place(schema.exposure)
-        units[:, 0] *= np.fmax(cells[at] / schema.numbers[at].high, 1).clip(max=1e13)
-    return units
+def _units(expected: Floats, scale: float) -> Floats:
+    """What each difference is measured in. A float32's rounding grows with an outsize output."""
+    return np.fmax(scale, np.abs(expected - np.median(expected, axis=0)) / _OUTSIZE)
 
 
-def _largest_difference(found: Floats, expected: Floats, units: Floats) -> float:
+def _largest_difference(found: Floats, expected: Floats, scale: float) -> float:
     """A regression's public graph gives the first output alone."""
-    largest = (np.abs(found - expected[:, : found.shape[1]]) / units).max()
+    expected = expected[:, : found.shape[1]]
+    largest = (np.abs(found - expected) / _units(expected, scale)).max()
     return float(largest) if np.isfinite(largest) else np.inf
 
 

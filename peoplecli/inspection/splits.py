@@ -81,6 +81,7 @@ def _may_name_entities(column: RawColumn) -> bool:
     present = column.present()
     sample = present.head(_SAMPLE).str.strip_chars()
     short = sample.str.contains(r"^\S+( \S+)?$").sum() > 0.9 * len(sample)
+    short = short and not sample.str.contains("|", literal=True).sum() > 0.1 * len(sample)  # Tags.
     return short and present.n_unique() >= max(50, len(present) / 100) and not _measures(sample)
 
 

@@ -11,8 +11,8 @@ from peoplecli.learning.lbfgs import minimise
 from peoplecli.learning.learners.base import Member, Problem
 
 # The prior shares count for as much as this gain in log likelihood, so a few rows move them little.
-_PRIOR_STRENGTH = 4.0
-_LEAST_WEIGHT = 0.02
+_PRIOR_STRENGTH = 6.0
+_LEAST_WEIGHT = 0.3  # Of an equal share. A member with less is not worth asking.
 
 
 def blended(outputs: Sequence[Tensor], weights: Sequence[float | Tensor]) -> Tensor:
@@ -44,5 +44,5 @@ def fit_weights(problem: Problem, members: Sequence[Member]) -> list[float]:
     start = n_rows * float((judge.loss(stacked @ prior) + 1e-12).log())
     scale = _PRIOR_STRENGTH + n_rows / 200
     weights = (minimise(loss, torch.zeros_like(prior), 40) + prior.log()).softmax(0)
-    weights = weights * (weights >= _LEAST_WEIGHT)
+    weights = weights * (weights >= _LEAST_WEIGHT / len(members))
     return (weights / weights.sum()).tolist()

@@ -21,47 +21,78 @@ from peoplecli.learning.training_set import TrainingSet
 
 _CANDIDATES, _BLOCK = 512, 4_096
 _MOST_COMPARED = 64  # Inputs by which neighbours are found. More are projected to so many.
-_NEAR_SHARE, _MOST_SWAPPED_NEAR, _MOST_SWAPPED_FAR = 0.6, 0.7, 0.35
-_LABELLING_SHARE = 0.25
+_NEAR_SHARE, _MOST_SWAPPED_NEAR, _MOST_SWAPPED_FAR = 0.85, 0.7, 0.25
+_LABELLING_SHARE = 0.3
+_NEAR_ENOUGH = 0.001  # The student's divergence from its teacher, as a share of the teacher's loss.
+_STEPS_IN_A_PASS = 120  # Batches grow with a lesson's rows, up to the recipe's size.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Student:
-    """A network's recipe, and how many rows to make up for it."""
+    """A network's recipe, and how many rows to make up for each of its `lessons`.
+
+    It starts as one fold of the first teacher, and takes lessons until it is near enough to the
+    blend. One is enough where the target is noisy. A sharp rule takes them all.
+    """
 
     learner: Neural
-    n_rows: int
+    lessons: Sequence[int]
 
     def fit(
         self,
         problem: Problem,
-        teachers: Sequence[Member],
-        weights: Sequence[float],
+        teachers: Sequence[tuple[Member, float]],
+        loss: float,
         random: np.random.Generator,
     ) -> Member:
-        generator = torch.Generator().manual_seed(int(random.integers(1 << 62)))
-        data = made_up_rows(problem, self.n_rows, generator)
-        # The first teacher is asked whatever its weight, for the outputs that only it has.
-        asked = [
-            (m, w) for at, (m, w) in enumerate(zip(teachers, weights, strict=True)) if w or not at
-        ]
-        answers = []
-        for member, _ in asked:
-            assert member.predict is not None
-            answers.append(member.predict(data))
-            problem.advance(_LABELLING_SHARE * len(answers) / len(asked))
-        total, everything = sum(weights), np.arange(len(data))
-        targets = blended(answers, [weight / total for _, weight in asked]).T.contiguous()
-        lesson = replace(
-            problem,
-            data=replace(data, targets=targets),
-            criterion=Imitation(problem.criterion),
-            folds=Folds([], [Split(everything, everything[:0])]),
-            sample=torch.from_numpy(everything),
-            deadline=problem.deadline.remainder(1),
-            advance=lambda done: problem.advance(_LABELLING_SHARE + done * (1 - _LABELLING_SHARE)),
-        )
-        return self.learner.fit(lesson, random)
+        """`loss` is that of the teachers, under their weights, on the validation rows."""
+        student, n_done, deadline = teachers[0][0], 0, problem.deadline
+        for n_rows in self.lessons:
+            if n_done and (used := deadline.used()):  # The pace so far tells what else fits.
+                n_rows = min(n_rows, int(0.9 * n_done * (1 - used) / used))
+            if n_rows < n_done:
+                break
+
+            def advance(share: float, start: int = n_done, size: int = n_rows) -> None:
+                problem.advance((start + share * size) / sum(self.lessons))
+
+            recipe = self.learner.recipe
+            batch_size = min(recipe.batch_size, max(n_rows // _STEPS_IN_A_PASS, 128))
+            learner = replace(
+                self.learner, recipe=replace(recipe, batch_size=batch_size), start=student.module
+            )
+            lesson = _lesson(replace(problem, advance=advance), teachers, n_rows, random)
+            student, n_done = learner.fit(lesson, random), n_done + n_rows
+            if student.history[-1].loss < _NEAR_ENOUGH * loss:
+                break
+        problem.advance(1)
+        return student
+
+
+def _lesson(
+    problem: Problem,
+    teachers: Sequence[tuple[Member, float]],
+    n_rows: int,
+    random: np.random.Generator,
+) -> Problem:
+    """The problem of giving the teachers' answers on made-up rows."""
+    generator = torch.Generator().manual_seed(int(random.integers(1 << 62)))
+    data, answers = made_up_rows(problem, n_rows, generator), []
+    for member, _ in teachers:
+        assert member.predict is not None
+        answers.append(member.predict(data))
+        problem.advance(_LABELLING_SHARE * len(answers) / len(teachers))
+    total, everything = sum(weight for _, weight in teachers), np.arange(len(data))
+    targets = blended(answers, [weight / total for _, weight in teachers]).T.contiguous()
+    return replace(
+        problem,
+        data=replace(data, targets=targets),
+        criterion=Imitation(problem.criterion),
+        folds=Folds([], [Split(everything, everything[:0])]),
+        sample=torch.from_numpy(everything),
+        deadline=problem.deadline.remainder(1),
+        advance=lambda done: problem.advance(_LABELLING_SHARE + done * (1 - _LABELLING_SHARE)),
+    )
 
 
 def made_up_rows(problem: Problem, n_rows: int, generator: torch.Generator) -> TrainingSet:

@@ -14,6 +14,7 @@ from peoplecli.events import Advance, ColumnsFound, Epoch, Event, Note, Progress
 from peoplecli.inspection import diagnostics
 from peoplecli.learning.held_out import Trial, with_profiles, with_trials
 from peoplecli.learning.loading import describe
+from peoplecli.learning.recipes import with_default_loss
 from peoplecli.learning.splits import Split, Splitter, usable
 from peoplecli.learning.train import train_pipeline
 from peoplecli.messages import counted, option, quoted
@@ -99,13 +100,15 @@ class _Run:
     def prepare(self, rows: Integers) -> tuple[Card, Examples]:
         schema, article = Schema.fit(self.dataset, rows), self._config.article
         _check_directions(schema)
+        examples = schema.examples(self.dataset, rows)
+        schema = with_default_loss(schema, examples, self._config)
         card = Card(
             schema=schema,
             network=self._config.network,
             preset=article.name if article else None,
             training_rows=len(rows),
         )
-        return card, schema.examples(self.dataset, rows)
+        return card, examples
 
     def announce(self, schema: Schema, training: Examples, test: Examples, n_splits: int) -> None:
         config = self._config
@@ -114,8 +117,9 @@ class _Run:
         for note in diagnostics.training_notes(self.dataset, schema, training, test, config):
             self._tell(note)
         rows = f"{counted(len(training), 'row')}, with {len(test):,} kept for testing"
-        rows = f"each of {n_splits} folds, to test it" if config.folds else rows
-        self._tell(Note(f"Training {config.network} ({self._loss}, {config.recipe}) on {rows}."))
+        rows = f"{n_splits} folds in turn, to test every row" if config.folds else rows
+        how = f"{self._loss(schema)}, {config.recipe}"
+        self._tell(Note(f"Training {config.network} ({how}) on {rows}."))
 
     def train(
         self, card: Card, training: Examples, rows: Integers, n_left: int, label: str | None
@@ -141,7 +145,7 @@ class _Run:
             results = Results(own.targets, fitted.validation_outputs[kept], own.weights)
             extras |= results.arrays("validation_")
         run = Run(
-            loss=self._loss,
+            loss=self._loss(card.schema),
             epochs=len(fitted.history),
             best_epoch=fitted.best_epoch,
             history=_thinned(fitted.history),
@@ -171,12 +175,10 @@ class _Run:
         run, seconds = replace(model.run, warnings=self._warnings), time.monotonic() - self._started
         return with_fingerprint(replace(model, run=run, extras=extras, fit_seconds=seconds))
 
-    @property
-    def _loss(self) -> str:
-        target = self.dataset.target
-        return (
-            target.loss if isinstance(target, Regression) else self._config.loss or "cross-entropy"
-        )
+    def _loss(self, schema: Schema) -> str:
+        if isinstance(schema.target, Regression):
+            return schema.target.loss
+        return self._config.loss or "cross-entropy"
 
     def _tell(self, event: Event) -> None:
         if isinstance(event, Note) and event.warning:

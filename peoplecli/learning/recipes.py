@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from msgspec import structs
 
 from peoplecli.config import Config
 from peoplecli.learning.architecture import Architecture
@@ -24,7 +25,7 @@ from peoplecli.learning.learners.trees import Trees
 from peoplecli.learning.links import mean_and_scale
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
-from peoplecli.tasks import Regression
+from peoplecli.tasks.regression import Regression, is_long_tailed
 
 _T = TypeVar("_T")
 
@@ -35,6 +36,7 @@ _MOST_RIDGE_FLOATS = 25_000_000
 _D_HIDDEN = 96
 _ROWS_SEEN = 1_500_000
 _MOST_GRAMS = 8_000_000
+_MOST_TREE_ROWS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +78,17 @@ class Size:
         return cls(n_rows, len(schema.features), d_dense, d_embedded, n_outputs)
 
 
+def with_default_loss(schema: Schema, examples: Examples, config: Config) -> Schema:
+    """The default model chooses the loss of a number, unless the user or an offset has."""
+    target = schema.target
+    is_open = config.network == "ensemble" and not (config.loss or schema.series)
+    if not (is_open and isinstance(target, Regression)):
+        return schema
+    return structs.replace(
+        schema, target=target.with_suited_loss(examples.targets, examples.weights)
+    )
+
+
 def plan_for(config: Config, schema: Schema, examples: Examples, texts: Sequence[Cells]) -> Plan:
     n_rows = len(examples)
     size, is_default = Size.of(schema, n_rows), config.network == "ensemble"
@@ -99,12 +112,11 @@ def plan_for(config: Config, schema: Schema, examples: Examples, texts: Sequence
     plan = Plan(stages=stages, network=Neural("network", 1.0, 1.0, recipe, seed, reports=True))
     if not is_default or n_rows < _FEWEST_TO_TEACH:
         return plan
-    return replace(
-        plan,
-        teachers=_teachers(size, recipe),
-        extras=_extras(size, recipe),
-        student=_student(size, recipe, config.epochs),
-    )
+    # Fewer epochs than the default's ask for a quicker fit, from every learner.
+    effort = min(recipe.epochs / _ensemble(size).epochs, 1.0)
+    usual, extra = _teachers(size, recipe, effort)
+    student = _student(size, recipe, effort, has_time=config.time_limit is not None)
+    return replace(plan, teachers=usual, extras=extra, student=student)
 
 
 def _network(config: Config, size: Size) -> Recipe:
@@ -142,16 +154,12 @@ def _as_asked(
 
 
 def _centre(schema: Schema, examples: Examples, may_choose: bool) -> float:
-    """The `centre` of a softplus link where the loss needs one, or the target suits it; else 0.
-
-    It suits a target like a price or a count: never negative, near 0, and long-tailed.
-    """
+    """The `centre` of a softplus link where the loss needs one, or the target suits it; else 0."""
     targets, weights = examples.targets, examples.weights
     if not isinstance(schema.target, Regression) or targets.min() < 0:
         return 0.0
     objective, (mean, scale) = schema.target.objective, mean_and_scale(targets, weights)
-    skewness = np.average(((targets - mean) / scale).clip(max=1e9) ** 3, weights=weights)
-    suits = skewness > 1 and mean < 4 * scale and objective.best_constant(targets, weights) > 0
+    suits = is_long_tailed(targets, weights) and objective.best_constant(targets, weights) > 0
     return max(mean / scale, 1e-6) if objective.positive or (may_choose and suits) else 0.0
 
 
@@ -203,80 +211,97 @@ def _ensemble(size: Size) -> Recipe:
     )
 
 
-def _teachers(size: Size, recipe: Recipe) -> list[Learner]:
-    return [*_trees(size)]
+def _teachers(size: Size, first: Recipe, effort: float) -> tuple[list[Learner], list[Learner]]:
+    """Those that a table of this size affords by default, and those for any time to spare."""
 
+    def network(name: str, cost: float, shape: dict[str, Any], **settings: Any) -> Neural:
+        recipe = replace(first, architecture=replace(first.architecture, **shape), **settings)
+        return Neural(name, cost, 0.6, recipe)
 
-def _extras(size: Size, recipe: Recipe) -> list[Learner]:
-    return []
-
-
-def _trees(size: Size) -> list[Learner]:
-    """Two unlike kinds of boosting and a forest, each if it is affordable."""
-    most_rows = 100_000
-    work = min(size.n_rows + 2_000, most_rows) * (size.n_columns + 10) * size.n_outputs
-    rate = float(np.clip(0.04 * (work / 400_000) ** 0.4, 0.04, 0.15))
-    shared = {"learning_rate": rate, "bagging_fraction": 0.8}
-    boosted = {"rounds": round(40 / rate), "patience": round(1.6 / rate), "most_rows": most_rows}
-    deep = {
-        "num_leaves": 40,
-        "feature_fraction_bynode": 0.3,
-        "min_data_in_leaf": 8,
-        "lambda_l2": 10,
-    }
-    extra = {
-        "num_leaves": 24,
-        "feature_fraction_bynode": 0.5,
-        "min_data_in_leaf": 3,
-        "lambda_l2": 3,
-        "extra_trees": True,
-    }
-    forest = {
-        "num_leaves": 512,
-        "feature_fraction_bynode": 0.3,
-        "min_data_in_leaf": 4,
-        "bagging_fraction": 0.6,
-    }
-    trees = [
-        (
-            6e6,
-            Trees(
-                name="boosted trees", cost=0.3, prior_share=0.3, settings=shared | deep, **boosted
-            ),
-        ),
-        (
-            3e6,
-            Trees(
-                name="extra trees", cost=0.3, prior_share=0.3, settings=shared | extra, **boosted
-            ),
-        ),
-        (
-            1.5e6,
-            Trees(
-                name="random forest",
-                cost=0.3,
-                prior_share=0.2,
-                settings=forest,
-                rounds=40,
-                most_rows=most_rows,
-            ),
-        ),
+    wide = {"d_hidden": 192, "n_layers": 2, "embedding_scale": 1.0}
+    networks = [
+        network("periodic network", 0.9, {"n_frequencies": 16}, sparsity=1.0),
+        network("wide network", 1.8, wide, sparsity=2.0, dropout=0.7, lr=0.6 * first.lr),
+        network("deep network", 1.8, {"d_hidden": 128, "n_layers": 4}, sparsity=6.0, dropout=0.3),
+        network("smooth network", 1.0, {"embedding_scale": 0.3}, sparsity=4.0, dropout=0.6),
+        network("fine network", 1.0, {"embedding_scale": 4.0}, sparsity=24.0),
     ]
-    return [each for most, each in trees if work <= most and size.n_rows <= 4 * most_rows]
+    boosted, extra_trees, forest = _trees(size, effort)
+    of_trees = min(size.n_rows + 2_000, _MOST_TREE_ROWS) * (size.n_columns + 10) * size.n_outputs
+    of_networks = (size.n_rows + 2_000) * (size.d_embedded + 2 * _D_HIDDEN)
+    affordable = [
+        (boosted, of_trees <= 6e6),
+        (forest, of_trees <= 1.5e6),
+        (networks[0], of_networks <= 12e6),
+        (extra_trees, of_trees <= 0.6e6),
+        (networks[1], 1e6 < of_networks <= 4e6),
+    ]
+    usual = [each for each, fits in affordable if fits and size.n_rows <= 4 * _MOST_TREE_ROWS]
+    again = [replace(each, name=f"second {each.name}") for each in (*networks, boosted)]
+    others = [each for each, _ in affordable if each not in usual]
+    return usual, [*others, *networks[2:], *again]
 
 
-def _student(size: Size, teacher: Recipe, epochs: int | None) -> Student:
-    """Its size is set by the time to score, whatever the teacher."""
-    n_rows = int(np.clip(30 * size.n_rows, 20_000, 200_000))
-    n_rows = max(min(n_rows, 30_000_000 // size.d_embedded), 10_000)
+def _trees(size: Size, effort: float) -> tuple[Trees, Trees, Trees]:
+    """Two unlike kinds of boosting, which take longer steps on a larger table, and a forest."""
+    work = min(size.n_rows + 2_000, _MOST_TREE_ROWS) * (size.n_columns + 10) * size.n_outputs
+    rate = float(np.clip(0.05 * (work / 400_000) ** 0.4, 0.05, 0.15))
+
+    def trees(name: str, rounds: float, patience: float, **settings: Any) -> Trees:
+        return Trees(
+            name=name,
+            cost=0.4,
+            prior_share=0.3 if patience else 0.2,
+            settings={"learning_rate": rate, "bagging_fraction": 0.8} | settings,
+            rounds=math.ceil(effort * rounds),
+            patience=round(patience),
+            most_rows=_MOST_TREE_ROWS,
+        )
+
+    boosting = {"rounds": 30 / rate, "patience": 1.2 / rate}
+    return (
+        trees(
+            "boosted trees",
+            **boosting,
+            num_leaves=40,
+            colsample_bynode=0.3,
+            min_data=8,
+            l2_regularization=10,
+        ),
+        trees(
+            "extra trees",
+            **boosting,
+            num_leaves=24,
+            colsample_bynode=0.5,
+            min_data=3,
+            l2_regularization=3,
+            extra_trees=True,
+        ),
+        trees(
+            "random forest",
+            40,
+            0,
+            num_leaves=512,
+            colsample_bynode=0.3,
+            min_data=4,
+            bagging_fraction=0.6,
+        ),
+    )
+
+
+def _student(size: Size, teacher: Recipe, effort: float, has_time: bool) -> Student:
+    """It has the size of one fold of the first network, so it scores as fast whatever taught it."""
+    most = min(40 * size.n_rows, 240_000, 36_000_000 // size.d_embedded)
+    lessons = [max(int(effort * most / 6), 4_000), int(effort * most)]
     recipe = Recipe(
         architecture=replace(teacher.architecture, n_folds=1),
-        epochs=min(5, epochs or 5),
-        batch_size=256 if n_rows < 60_000 else 512,
+        epochs=max(round(6 * effort), 2),
+        batch_size=1_024,
         lr=0.015,
         schedule="linear",
     )
-    return Student(learner=Neural("student", 0.7, 1.0, recipe), n_rows=n_rows)
+    lessons += [2 * lessons[1]] * has_time
+    return Student(learner=Neural("student", 1.2, 1.0, recipe), lessons=lessons)
 
 
 def _by_size(n_rows: int, small: _T, large: _T, huge: _T) -> _T:

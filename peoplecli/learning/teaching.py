@@ -8,6 +8,7 @@ import numpy as np
 
 from peoplecli.events import Advance
 from peoplecli.learning.blend import blended, fit_weights
+from peoplecli.learning.calibration import Judge
 from peoplecli.learning.learners.base import Learner, Member, Problem
 from peoplecli.learning.recipes import Plan
 
@@ -23,7 +24,8 @@ class Course:
 
     def __init__(self, plan: Plan, problem: Problem, random: np.random.Generator) -> None:
         seconds = problem.deadline.seconds
-        if seconds is not None and seconds < _LEAST_SECONDS_TO_TEACH:
+        is_hurried = seconds is not None and seconds < _LEAST_SECONDS_TO_TEACH
+        if is_hurried or not len(problem.validation_rows):
             plan = replace(plan, teachers=(), extras=(), student=None)
         self.problem, self._plan, self._random = problem, plan, random
         student = [plan.student.learner] if plan.student else []
@@ -65,15 +67,18 @@ class Course:
         share = sum(w for m, w in zip(members, weights, strict=True) if m.ships_beside)
         if student and share < _LEAST_SHIPPED_SHARE:
             share = 0.0
-        shipped = network
+        if network.outputs is None:
+            return network, share
+        shipped, blend = network, blended(outputs, weights)
         if student:
-            taught = [
-                0.0 if share and m.ships_beside else w
-                for m, w in zip(members, weights, strict=True)
+            # The network is asked whatever its weight, for any outputs that only it has.
+            teachers = [(network, weights[0] + 1e-9)] + [
+                (member, weight)
+                for member, weight in zip(members[1:], weights[1:], strict=True)
+                if weight and not (share and member.ships_beside)
             ]
-            lesson = self._for(student.learner, 1)
-            shipped = student.fit(lesson, members, [taught[0] + 1e-9, *taught[1:]], self._random)
-        blend = blended(outputs, weights) if network.outputs is not None else None
+            loss = Judge(problem, problem.validation_rows).loss(blend).item()
+            shipped = student.fit(self._for(student.learner, 1), teachers, loss, self._random)
         return replace(shipped, outputs=blend), share
 
     def _fit(self, learner: Learner, until: float) -> Member | None:

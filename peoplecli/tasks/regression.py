@@ -29,7 +29,8 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
 
     `mean` and `scale`, the standard deviation, are those of the training rows, and `low` and
     `high` are bounds that all of them kept. `constant` is the one prediction with the least loss
-    on them, or under an exposure the one rate; where it is None, the mean is.
+    on them, or under an exposure the one rate; where it is None, the mean is. A `loss` that
+    the tool has `chosen` for a long-tailed target refuses no row, and RMSE still judges the model.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
     constant: float | None = None
     decimal_point: bool = False
     unit: Unit | None = None
+    chosen: bool = False
 
     task: ClassVar[TaskName] = "regression"
     n_outputs: ClassVar[int] = 2
@@ -55,11 +57,16 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
 
     @property
     def main_metric(self) -> str:
-        return "rmse" if self.loss == "mse" else "loss_value"
+        return "rmse" if self.loss == "mse" or self.chosen else "loss_value"
 
     def with_objective(self, loss: str | None, quantile: float | None) -> Self:
         name = objective_named(loss or self.loss, quantile).name
-        return replace(self, loss=name, quantile=quantile)
+        return replace(self, loss=name, quantile=quantile, chosen=False)
+
+    def with_suited_loss(self, targets: Floats, weights: Floats | None) -> Self:
+        """Under the Poisson deviance if it is long-tailed, which then gives a lower RMSE too."""
+        suits = self.loss == "mse" and is_long_tailed(targets, weights)
+        return replace(self, loss="poisson", chosen=True) if suits else self
 
     def describe(self) -> str:
         number = f"a number with mean {amount(self.mean)} and spread {amount(self.scale, 3)}"
@@ -82,7 +89,7 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         )
         causes = {
             size: np.abs(values) > limits.TARGET_SIZE,
-            undefined: self.objective.out_of_range(values),
+            undefined: self.objective.out_of_range(values) & (not self.chosen),
         }
         return [
             each
@@ -213,3 +220,13 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         errors = targets - outputs[:, 0]
         losses = self.objective.losses(targets, outputs[:, 0])
         return {"mae": np.abs(errors), "rmse": np.square(errors), "loss_value": losses}
+
+
+def is_long_tailed(targets: Floats, weights: Floats | None) -> bool:
+    """Whether they are like prices or counts: never negative, near 0, and skewed."""
+    if targets.min() < 0 or not targets.max():
+        return False
+    values = targets / targets.max()
+    mean = np.average(values, weights=weights)
+    variance, third = (np.average((values - mean) ** power, weights=weights) for power in (2, 3))
+    return bool(third > variance**1.5 and mean**2 < 16 * variance)

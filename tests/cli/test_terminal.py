@@ -29,10 +29,10 @@ def on_a_terminal(*arguments, **environment):
 
 
 def test_a_terminal_gets_a_live_table_and_a_log_gets_plain_lines(home):
-    arguments = ["train", "m", "--data", "customers.csv", "--target", "churn"]
+    arguments = ["train", "m", "--data", "customers.csv", "--target", "churn", "--epochs", 5]
     live = on_a_terminal(*arguments, NO_COLOR="1")
     assert all(
-        words in live for words in ("Training", "left", "validation loss", "best", "\x1b[2K")
+        words in live for words in ("Training: ", "left", "validation loss", "best", "\x1b[2K")
     )
     assert not re.search(r"\x1b\[[\d;]*(3\d|9[0-7])m", live)
     logged = ok(*arguments)

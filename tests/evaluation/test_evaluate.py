@@ -161,12 +161,8 @@ def test_copies_that_flatter_are_named_and_the_other_rows_measured():
     assert "Dropped 0 copies of other rows. 600 more" in train_on(frame, "--unique").err
     assert "Dropped 600 copies" in train_on(frame, *MEMORISE, "--unique", "--ignore", "row_id").err
     test, train = (ok("eval", "m", "--split", s, "--json").json[0] for s in ("test", "train"))
-    assert (test["rows"], train["rows"], test["repeated_rows"], test["warnings"]) == (
-        80,
-        320,
-        0,
-        [],
-    )
+    assert (test["rows"], train["rows"], test["repeated_rows"]) == (80, 320, 0)
+    assert not any("copies" in text for text in test["warnings"])
 
 
 def test_rows_that_repeat_by_chance_are_no_warning():

@@ -1,6 +1,4 @@
-import base64
 import json
-import zlib
 
 import numpy as np
 import onnx
@@ -10,6 +8,7 @@ from onnx import numpy_helper
 
 import peoplecli
 from peoplecli.exporting import export as exporter
+from peoplecli.model.export_file import ExportFile
 from peoplecli.presets import sample_path
 from peoplecli.schema.columns import CategoryColumn
 from tests.support import ROOT, customers, ok, plain_onnx, refused, train_on
@@ -30,11 +29,19 @@ def test_the_file_is_as_the_format_says(home, trained):
     }
     assert [each.name for each in model.graph.output] == ["label", "probabilities"]
     metadata = {each.key: each.value for each in model.metadata_props}
-    assert (metadata["format_version"], json.loads(metadata["classes"])) == ("2", ["leave", "stay"])
+    assert (metadata["format_version"], json.loads(metadata["classes"])) == ("3", ["leave", "stay"])
     assert metadata["fingerprint"] == ok("info", "churn", "--json").json[0]["fingerprint"]
-    core = zlib.decompress(base64.b64decode(metadata["core"]))
     for private in (str(trained), str(ROOT), "site-packages", "customers.csv", "sketch"):
-        assert private.encode() not in path.read_bytes() + core
+        assert private.encode() not in path.read_bytes()
+
+
+def test_weights_are_stored_once_and_the_scorer_runs_only_public_nodes(trained):
+    path = trained / "exports" / "churn.onnx"
+    public, core = onnx.load(path), onnx.load_from_string(ExportFile.read(path).core)
+    for part in ("node", "initializer"):
+        shown = [each.SerializeToString() for each in getattr(public.graph, part)]
+        assert all(each.SerializeToString() in shown for each in getattr(core.graph, part))
+    assert path.stat().st_size < 1.1 * core.ByteSize()
 
 
 def test_json_and_parity_table(home):
@@ -68,16 +75,16 @@ def corrupt_labels(graph):
     ("stage", "corrupt"),
     [
         ((exporter, "core_graph"), corrupt_weights),
-        ((onnx.helper, "make_graph"), corrupt_lookup),
-        ((onnx.helper, "make_graph"), corrupt_labels),
+        ((onnx.helper, "make_model"), corrupt_lookup),
+        ((onnx.helper, "make_model"), corrupt_labels),
     ],
 )
 def test_a_corrupted_graph_fails_parity_and_is_not_written(home, monkeypatch, stage, corrupt):
     build = getattr(*stage)
 
-    def corrupted(*arguments):
-        model = build(*arguments)
-        corrupt(getattr(model, "graph", model))
+    def corrupted(*arguments, **options):
+        model = build(*arguments, **options)
+        corrupt(model.graph)
         return model
 
     monkeypatch.setattr(*stage, corrupted)

@@ -189,7 +189,7 @@ def test_folds_are_suggested_for_a_small_holdout():
     assert "--folds" not in train_on(customers(200), "--test", save("t.csv", customers(50, 1))).err
     assert "--folds" not in train_on(customers(1_000)).err
     assert "--folds" not in ok("train", "gender", "--holdout", 0.2, "--epochs", 1).err
-    assert "--folds" not in said(customers(200), "churn", holdout=0.2, folds=5)
+    assert "--folds" not in said(customers(200), "churn", holdout=0, folds=5)
 
 
 def test_train_names_the_loss_for_a_count():

@@ -30,8 +30,9 @@ class Learnt:
         with open_table(frame, ReadOptions(), ["y"]) as table:
             dataset = make_dataset(table, read_cells(table, config, silent), config, silent)
         first, rest = np.split(np.arange(frame.height), [n_rows or frame.height // 2])
-        self.schema = schema = Schema.fit(dataset, first)
+        schema = Schema.fit(dataset, first)
         self.training, self.test = schema.examples(dataset, first), schema.examples(dataset, rest)
+        self.schema = schema = recipes.with_default_loss(schema, self.training, config)
         splitter = Splitter.of(dataset).take(first)
         with nullcontext() if distilled else patch.object(recipes, "_FEWEST_TO_TEACH", math.inf):
             self.fitted = fitted = train_pipeline(schema, self.training, splitter, config, progress)

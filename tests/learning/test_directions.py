@@ -1,5 +1,7 @@
 """A promised direction holds for any weights and any value, and costs little where it is true."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 import peoplecli
 from peoplecli.learning.engine import TorchEngine
+from peoplecli.learning.learners.neural.monotone import MonotoneEnsemble
 from tests.learning.learnt import Learnt, draw
 from tests.support import customers, plain_onnx, refused, save
 
@@ -83,3 +86,17 @@ def test_every_column_may_be_promised():
 def test_a_promise_that_cannot_hold_is_refused(target, flags, saying):
     flags = ["--data", save("t.csv", customers(90)), "--target", target, *flags]
     refused("train", "m", *flags, "--increasing", "age", saying=saying, status=2)
+
+
+def test_an_export_that_breaks_a_promise_is_not_written(monkeypatch):
+    model = peoplecli.train("m", wavy(50), "y", increasing=["up"], epochs=2)
+    curves = MonotoneEnsemble._curves
+    monkeypatch.setattr(MonotoneEnsemble, "_curves", lambda *arguments: -curves(*arguments))
+    with pytest.raises(peoplecli.ModelError, match='breaks the direction promised for "up"'):
+        peoplecli.export_onnx(model)
+    assert not list(Path().glob("exports/*"))
+
+
+def test_a_quantile_under_a_promise_has_its_share_of_rows_below():
+    model = Learnt(wavy(1_600), increasing=("up",), quantile=0.9, distilled=True, epochs=8)
+    assert np.mean(model.test.targets <= model.outputs[:, 0]) == pytest.approx(0.9, abs=0.04)

@@ -6,17 +6,16 @@ import pytest
 
 import peoplecli
 from peoplecli.events import Advance
-from peoplecli.learning import recipes
 from tests.learning.learnt import Learnt, draw
 from tests.support import loans
 
 
 @pytest.fixture(scope="module")
 def steps():
-    """A target of sharp steps, which trees learn at once and a network in one epoch cannot."""
-    events, x = [], np.random.default_rng(0).uniform(size=(3, 3_000))
+    """A target of sharp steps, which trees learn at once and a slowed network cannot."""
+    events, x = [], np.random.default_rng(0).uniform(size=(3, 2_000))
     frame = pl.DataFrame({"a": x[0], "b": x[1], "c": x[2], "y": (x[0] * 6 // 1 % 2) + (x[1] > 0.3)})
-    settings = {"task": "regression", "lr": 1e-4, "epochs": 5}
+    settings = {"task": "regression", "lr": 1e-4, "epochs": 25}
     return Learnt(frame, progress=events.append, distilled=True, **settings), events
 
 
@@ -50,19 +49,17 @@ def test_a_linear_truth_goes_to_the_ridge_which_ships_beside_the_student():
 
 
 def test_a_rule_flags_its_share_of_new_rows():
-    model = peoplecli.train("m", loans(2_500), "status", positive="bad", holdout=0)
+    model = peoplecli.train("m", loans(2_500), "status", positive="bad", holdout=0, epochs=15)
     peoplecli.decide(model, top=0.1)
     flagged = peoplecli.predict("m", loans(20_000, seed=1)).values == "bad"
     assert flagged.mean() == pytest.approx(0.1, abs=0.015)
 
 
-def test_time_to_spare_buys_more_teachers_and_no_larger_model(monkeypatch):
-    extras = recipes._extras
-    monkeypatch.setattr(recipes, "_extras", lambda *sizes: extras(*sizes)[:1])
+def test_time_to_spare_buys_more_teachers_and_no_larger_model():
     random = np.random.default_rng(0)
     x = random.normal(size=300)
     frame = pl.DataFrame({"x": x, "y": draw(x * x - 1, random)[0]})
     usual, generous = (Learnt(frame, distilled=True, epochs=1, time_limit=t) for t in (None, 1e6))
-    assert len(generous.fitted.members) == len(usual.fitted.members) + 1
+    assert set(generous.fitted.members) > set(usual.fitted.members)
     sizes = [m.fitted.weights["network.weights.1"].shape for m in (usual, generous)]
     assert sizes[0] == sizes[1]

@@ -88,7 +88,9 @@ def test_the_core_graph_agrees_on_odd_values():
     empty = replace(odd, texts=np.full_like(odd.texts, ""))
     for rows in (model.test.rows, odd, odd[:1], odd[2:3], empty):
         feed = {"numbers": rows.numbers, "codes": rows.codes, "text_0": rows.texts[0]}
-        found, expected = session.run(None, feed)[0].T, model.engine.outputs(rows)
+        # The graph strips a cell's padding, as the reader does for PyTorch.
+        stripped = replace(rows, texts=np.vectorize(str.strip, otypes="O")(rows.texts))
+        found, expected = session.run(None, feed)[0].T, model.engine.outputs(stripped)
         assert found == pytest.approx(expected, abs=1e-4 * model.schema.target.scale)
 
 

@@ -12,7 +12,7 @@ import peoplecli
 from peoplecli.config import LossName
 from peoplecli.objectives import objective_named
 from tests.learning.learnt import Learnt
-from tests.support import ok, plain_onnx, refused, save, train_on
+from tests.support import houses, ok, plain_onnx, refused, save, train_on
 
 REFERENCES = {
     ("mse", None): metrics.mean_squared_error,
@@ -81,7 +81,7 @@ def test_a_prediction_is_proportional_to_its_exposure_in_the_export():
     train_on(policies(3_000), "--exposure", "years", "--epochs", 30, target="y")
     assert ok("info", "m", "--json").json[0]["loss"] == "poisson"
     ok("export", "onnx", "m")
-    rows = pl.DataFrame({"years": [1, 0, 0.25, 40], "risk": 0.5})
+    rows = pl.DataFrame({"years": [1.0, 0.0, 0.25, 40.0], "risk": 0.5})
     (found,) = plain_onnx("exports/m.onnx", rows)
     assert found == pytest.approx(found[0] * rows["years"].to_numpy(), rel=1e-12)
     assert found[0] == pytest.approx(np.exp(-0.5), rel=0.12)
@@ -108,3 +108,16 @@ def test_predictions_and_intervals_keep_the_bounds_of_the_training_rows(ceiling)
     found = peoplecli.predict(model, [{"x": -4}, {"x": 4}], coverage=0.9)
     assert found.values[0] == found.low[0] == 0 < found.high[0]
     assert (found.values[1] == found.high[1] == 1) == bool(ceiling)
+
+
+def test_a_long_tailed_target_trains_by_poisson_says_so_and_is_judged_by_rmse(price):
+    assert ok("info", "price", "--json").json[0]["loss"] == "poisson"
+    refunds = houses(50, seed=1).with_columns(pl.col("price") - 200_000)
+    found = ok("eval", "price", "--data", save("t.csv", refunds), "--json").json[0]
+    assert (found["loss"], found["main_metric"]) == ("poisson", "rmse")
+    assert found["loss_value"] > 0
+    candidates = ["--network", "linear", "--network", "mlp", "--folds", 2, "--repeats", 1]
+    pairs = ok("compare", "price", *candidates, "--json").json["pairs"]
+    assert [pair["metric"] for pair in pairs] == ["mae", "rmse"]
+    asked = peoplecli.train("m", "houses.csv", "price", loss="mse", epochs=1, ignore=["blurb"])
+    assert asked.run.loss == "mse"

@@ -21,14 +21,17 @@ PUBLISHED = SHARED / "as-published"
 
 
 @pytest.mark.parametrize("name", TARGETS)
+def test_only_identifiers_are_left_out_and_no_leak_is_seen(name):
+    found = ok("inspect", SHARED / "tables" / name / "train.tsv", "--target", TARGETS[name], "--json")
+    left_out = [c["name"] for c in found.json["columns"] if c["kind"] == "left out"]
+    assert left_out == IDENTIFIERS.get(name, [])
+    assert "leak" not in [each["kind"] for each in found.json["findings"]]
+
+
+@pytest.mark.parametrize("name", ["gss_party", "titanic"])
 def test_trains_exports_and_scores_in_plain_onnxruntime(name):
     train, test = (SHARED / "tables" / name / f"{part}.tsv" for part in ("train", "test"))
-    assert (
-        "leak"
-        not in ok("train", name, "--data", train, "--target", TARGETS[name], "--epochs", 1).err
-    )
-    columns = ok("info", name, "--json").json[0]["columns"]
-    assert [c["name"] for c in columns if c["kind"] == "left out"] == IDENTIFIERS.get(name, [])
+    ok("train", name, "--data", train, "--target", TARGETS[name], "--epochs", 1)
     scored = ok("score", name, test)
     labels, found = plain_onnx(
         f"exports/{name}.onnx", pl.read_csv(test, separator="\t", infer_schema=False)

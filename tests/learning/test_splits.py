@@ -74,7 +74,9 @@ def test_folds_follow_groups_and_time():
     by_time = peoplecli.train("m", frame, "status", split_time="key", **quick)
     assert split_mask(by_time, "test").tolist() == [False] * 120 + [True] * 120
     by_group = peoplecli.train("m", frame, "status", split_group="key", **quick)
-    assert by_group.results("test").groups.tolist() == frame["key"].to_list()
+    groups = by_group.results("test").groups.reshape(40, 6)
+    assert (groups == groups[:, :1]).all()
+    assert len(set(groups[:, 0])) == 40
 
 
 def test_split_time_governs_the_holdout_and_validation():
@@ -135,4 +137,4 @@ def test_a_number_that_rows_were_split_by_moves_on_without_drift():
     model = peoplecli.train("m", weeks(0, 0), "churn", split_time="week", network="linear")
     summary = peoplecli.score(model, weeks(50, 1), "out.tsv", engine="torch")
     assert summary.drifted == []
-    assert not any("week" in text for text in summary.warnings)
+    assert ["past the end" in text for text in summary.warnings if "week" in text] == [True]

@@ -178,7 +178,7 @@ def test_refit_keeps_the_figures_of_the_fit_before_it():
         peoplecli.predict(name, customers(9), coverage=0.9).probabilities for name in ("held", "m")
     ]
     assert not np.array_equal(*found)
-    assert 'replaces the earlier model "m"' in train_on(customers(300)).err
+    assert "kept as m@previous" in train_on(customers(300)).err
 
 
 def test_a_time_limit_that_is_missed_gets_a_warning():

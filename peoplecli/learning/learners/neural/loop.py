@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from peoplecli.errors import ModelError
 from peoplecli.events import Epoch, silent
@@ -29,7 +29,10 @@ _PACKS = 2
 
 @dataclass(frozen=True)
 class Neural:
-    """A bag of networks, trained by a recipe. The epochs of one that `reports` are shown."""
+    """A bag of networks, trained by a recipe. The epochs of one that `reports` are shown.
+
+    A bag of one may take its first weights from the last fold of a `start` of the same shape.
+    """
 
     name: str
     cost: float
@@ -37,6 +40,7 @@ class Neural:
     recipe: Recipe
     seed: int | None = None
     reports: bool = False
+    start: nn.Module | None = None
 
     def fit(self, problem: Problem, random: np.random.Generator) -> Member:
         n_packs = min(len(problem.folds.bagging), _PACKS)
@@ -44,7 +48,7 @@ class Neural:
             random.integers(1 << 62, size=n_packs).tolist() if self.seed is None else [self.seed]
         )
         problem = problem if self.reports else replace(problem, progress=silent)
-        loop = _Loop(problem, self.recipe, seeds)
+        loop = _Loop(problem, self.recipe, seeds, self.start)
         network, outputs = loop.run()
         return Member(
             name=self.name,
@@ -60,7 +64,9 @@ class Neural:
 class _Loop:
     """The epochs of one bag, whose packs of folds step side by side and stop together."""
 
-    def __init__(self, problem: Problem, recipe: Recipe, seeds: list[int]) -> None:
+    def __init__(
+        self, problem: Problem, recipe: Recipe, seeds: list[int], start: nn.Module | None
+    ) -> None:
         self._problem, self._recipe, splits = problem, recipe, problem.folds.bagging
         self._steps = math.ceil(max(len(split.train) for split in splits) / recipe.batch_size)
         self.history: list[Epoch] = []
@@ -72,6 +78,9 @@ class _Loop:
             generator = torch.Generator().manual_seed(seed)
             network = self._build(len(pack), generator)
             network.prepare(sample, problem.prior)
+            if start is not None:
+                last = {name: weight[-1:] for name, weight in start.named_parameters()}
+                network.load_state_dict(start.state_dict() | last)
             own = [splits[at] for at in pack]
             self._trainers.append(
                 Trainer(

@@ -4,7 +4,6 @@ from torch import Tensor
 
 from peoplecli.config import DEFAULT_HOLDOUT, Config
 from peoplecli.learning.offsets.base import Adjustment, Offset
-from peoplecli.learning.offsets.series.fit import fit_series
 from peoplecli.learning.offsets.series.tables import SeriesTables
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
@@ -22,6 +21,9 @@ class SeriesOffset(Offset):
         return [*schema.series, str(schema.time)] if schema.series else []
 
     def fit(self, schema: Schema, examples: Examples, config: Config) -> Adjustment:
+        # It needs SciPy, which is slow to import, and which a saved model does without.
+        from peoplecli.learning.offsets.series.fit import fit_series
+
         share = config.holdout or DEFAULT_HOLDOUT
         self.tables, adjustment = fit_series(schema, examples, share, config.quantile)
         return adjustment

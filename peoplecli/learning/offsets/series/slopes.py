@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from peoplecli.arrays import Floats, Integers
-from peoplecli.learning.offsets.series.history import divide
 
 LARGEST_EFFECT = 4.0  # As a logarithm.
 
@@ -41,7 +40,7 @@ class Slopes(nn.Module):
         for line, own in zip(centres, values, strict=True):
             sums, counts = (np.bincount(series, a) for a in (np.nan_to_num(own), ~np.isnan(own)))
             line[0] = np.nanmean(own)
-            line[1:] = divide(sums, counts, line[0])
+            line[1:] = np.where(counts > 0, sums / counts.clip(min=1), line[0])
         self.centres = torch.from_numpy(centres)
         departures: Floats = np.nan_to_num(values - centres[:, series + 1])
         return departures
