@@ -27,7 +27,7 @@ NOISY_TARGETS = {
     "titanic": "Survived",
 }
 NOISY = "noisy"
-RACED = ("phone_churn", "magic", "diamonds", "adult")
+RACED = ("grid", "phone_churn", "magic", "diamonds", "adult")
 GENEROUS = 5
 
 

@@ -234,7 +234,7 @@ def _teachers(size: Size, first: Recipe, effort: float) -> tuple[list[Learner], 
         (forest, of_trees <= 1.5e6),
         (networks[0], of_networks <= 12e6),
         (extra_trees, of_trees <= 0.6e6),
-        (networks[1], 1e6 < of_networks <= 4e6),
+        (networks[1], size.n_rows >= 2_000 and of_networks <= 4e6),
     ]
     usual = [each for each, fits in affordable if fits and size.n_rows <= 4 * _MOST_TREE_ROWS]
     again = [replace(each, name=f"second {each.name}") for each in (*networks, boosted)]

@@ -22,7 +22,9 @@ PUBLISHED = SHARED / "as-published"
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_only_identifiers_are_left_out_and_no_leak_is_seen(name):
-    found = ok("inspect", SHARED / "tables" / name / "train.tsv", "--target", TARGETS[name], "--json")
+    found = ok(
+        "inspect", SHARED / "tables" / name / "train.tsv", "--target", TARGETS[name], "--json"
+    )
     left_out = [c["name"] for c in found.json["columns"] if c["kind"] == "left out"]
     assert left_out == IDENTIFIERS.get(name, [])
     assert "leak" not in [each["kind"] for each in found.json["findings"]]

@@ -37,9 +37,12 @@ def test_files_of_format_1_still_give_their_scores(name):
     assert ok("eval", name, "--json").json[0]["accuracy"] > 0.5
 
 
-@pytest.mark.parametrize("name", ["price", "lost"])
-def test_files_of_format_2_still_give_their_scores(name):
-    shutil.copytree(FIXTURES / "format2", ".", dirs_exist_ok=True)
+@pytest.mark.parametrize(
+    ("version", "name", "test_rows"),
+    [(2, "price", 80), (2, "lost", 400), (3, "claims", 100), (3, "sales", 60), (3, "dear", 100)],
+)
+def test_files_of_later_formats_still_give_their_scores(version, name, test_rows):
+    shutil.copytree(FIXTURES / f"format{version}", ".", dirs_exist_ok=True)
     expected = pl.read_csv(f"{name}.scored.tsv", separator="\t")
 
     def check(*arguments):
@@ -49,7 +52,7 @@ def test_files_of_format_2_still_give_their_scores(name):
     check(f"exports/{name}.onnx")
     check(name, "--engine", "torch")
     assert ok("info", name, "--json").json[0]["export"] == "current"
-    assert ok("eval", name, "--json").json[0]["rows"] in (80, 400)
+    assert ok("eval", name, "--json").json[0]["rows"] == test_rows
 
 
 def flipped(content):

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from peoplecli.learning.encoders.base import Inputs
 from peoplecli.learning.learners.neural.network import Features
 
+_LARGEST_SAFE_SCORE = 60.0  # Its exponential, and that of its negative, fit a float32.
+
 
 class _Affine(nn.Module):
     """`weight @ x + bias` on `[d_in, N]`."""
@@ -31,12 +33,14 @@ class _Affine(nn.Module):
 
 
 class _Layer(nn.Module):
-    """One encoder layer on `[d_model, tokens * N]`.
+    """One encoder layer on `[width, tokens * N]`, where `gain @ x + shift` is the network's input.
 
-    It takes and gives values before a layer norm's gain and shift. Those, and the subtraction of
-    the mean, are linear, so they are folded into the matrices on either side.
+    A layer norm's gain, shift and subtraction of the mean are linear, so they are folded into the
+    matrices on either side. Centred values have one dimension fewer, and are kept in a basis of it.
     """
 
+    key: Tensor
+    value: Tensor
     first_skip: Tensor
     second_skip: Tensor
     mean: Tensor
@@ -45,19 +49,24 @@ class _Layer(nn.Module):
         super().__init__()
         attention, d_model = layer.self_attn, len(gain)
         self.n_tokens, self.n_heads, self.eps = n_tokens, attention.num_heads, layer.norm1.eps
-        centring = torch.eye(d_model) - 1 / d_model
-        weights = (attention.in_proj_weight * gain).chunk(3)
-        biases = (attention.in_proj_weight @ shift + attention.in_proj_bias).chunk(3)
+        basis, inner_gain = _centred_basis(d_model), _gain_of(layer.norm1)
+        query, key, value = (attention.in_proj_weight @ gain).chunk(3)
+        # A key's bias moves all of a query's scores alike, and a value's passes through a mean.
+        of_query, _, of_value = (attention.in_proj_weight @ shift + attention.in_proj_bias).chunk(3)
         scale = attention.head_dim**-0.5
-        self.query = _Affine(weights[0] * scale, biases[0] * scale)
-        self.key, self.value = _Affine(weights[1], biases[1]), _Affine(weights[2], biases[2])
+        self.query = _Affine(query * scale, of_query * scale)
         out, up, down = attention.out_proj, layer.linear1, layer.linear2
-        self.mix = _Affine(centring @ out.weight, centring @ (out.bias + shift))
-        self.up = _Affine(up.weight * layer.norm1.weight, up.weight @ layer.norm1.bias + up.bias)
-        self.down = _Affine(centring @ down.weight, centring @ (down.bias + layer.norm1.bias))
-        self.register_buffer("first_skip", (centring * gain).detach())
-        self.register_buffer("second_skip", (centring * layer.norm1.weight).detach())
-        self.register_buffer("mean", torch.full((1, d_model), 1 / d_model))
+        self.mix = _Affine(basis @ out.weight, basis @ (out(of_value) + shift))
+        self.up = _Affine(up.weight @ inner_gain, up(layer.norm1.bias))
+        self.down = _Affine(basis @ down.weight, basis @ (down.bias + layer.norm1.bias))
+        matrices = {"key": key, "value": value, "first_skip": basis @ gain}
+        for name, matrix in (matrices | {"second_skip": basis @ inner_gain}).items():
+            self.register_buffer(name, matrix.detach().contiguous())
+        self.register_buffer("mean", torch.full((1, d_model - 1), 1 / d_model))
+        # After a layer norm, inputs have this length. Scores that must be small need no shift.
+        length = d_model**0.5 if gain.shape[1] < d_model else torch.inf
+        largest = scale * (length * query.norm() + of_query.norm()) * length * key.norm()
+        self._is_bounded = bool(largest < _LARGEST_SAFE_SCORE)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self._normalised(self.first_skip @ x + self.mix(self._attend(x)))
@@ -67,15 +76,25 @@ class _Layer(nn.Module):
         return centred / torch.sqrt(self.mean @ (centred * centred) + self.eps)
 
     def _attend(self, x: Tensor) -> Tensor:
-        heads, tokens, d_model = self.n_heads, self.n_tokens, x.shape[0]
+        heads, tokens, d_model = self.n_heads, self.n_tokens, len(self.key)
         d_head = d_model // heads
         # Axes: head, width within the head, key's token, query's token, row.
         query = self.query(x).reshape(heads, d_head, 1, tokens, -1)
-        key = self.key(x).reshape(heads, d_head, tokens, 1, -1)
-        value = self.value(x).reshape(heads, d_head, tokens, 1, -1)
+        key = (self.key @ x).reshape(heads, d_head, tokens, 1, -1)
+        value = (self.value @ x).reshape(heads, d_head, tokens, 1, -1)
         scores = (query * key).sum(1, keepdim=True)
-        weights = torch.exp(scores - scores.amax(2, keepdim=True))
+        weights = torch.exp(scores if self._is_bounded else scores - scores.amax(2, keepdim=True))
         return (torch.sum(weights * value, 2) / weights.sum(2)).reshape(d_model, -1)
+
+
+def _centred_basis(size: int) -> Tensor:
+    """Orthonormal rows that each add up to 0: Helmert's contrasts."""
+    rows = torch.ones(size - 1, size).tril() - torch.diag(torch.arange(1.0, size), 1)[:-1]
+    return rows / torch.linalg.vector_norm(rows, dim=1, keepdim=True)
+
+
+def _gain_of(norm: nn.LayerNorm) -> Tensor:
+    return norm.weight[:, None] * _centred_basis(len(norm.weight)).T
 
 
 class RowsLastTransformer(nn.Module):
@@ -97,20 +116,20 @@ class RowsLastTransformer(nn.Module):
         self.features = features
         self.register_buffer("embed_weight", embed_weight.detach().T[:, :, None].contiguous())
         self.register_buffer("embed_bias", embed_bias.detach().T[:, :, None].contiguous())
-        gain, shift = torch.ones(d_model), torch.zeros(d_model)
+        gain, shift = torch.eye(d_model), torch.zeros(d_model)
         self.layers = nn.Sequential()
         for layer in layers:
             self.layers.append(_Layer(layer, gain, shift, n_tokens))
-            gain, shift = layer.norm2.weight, layer.norm2.bias
+            gain, shift = _gain_of(layer.norm2), layer.norm2.bias
         by_token = hidden.weight.reshape(-1, n_tokens, d_model)
         self.hidden = _Affine(
-            (by_token * gain).mT.flatten(1), (by_token @ shift).sum(1) + hidden.bias
+            (by_token @ gain).mT.flatten(1), (by_token @ shift).sum(1) + hidden.bias
         )
         self.output = _Affine(output.weight, output.bias)
 
     def forward(self, inputs: Inputs) -> Tensor:
         d_model, n_tokens, _ = self.embed_weight.shape
         tokens = self.features(inputs) * self.embed_weight + self.embed_bias
-        encoded = self.layers(tokens.reshape(d_model, -1)).reshape(d_model * n_tokens, -1)
+        encoded = self.layers(tokens.reshape(d_model, -1)).reshape((d_model - 1) * n_tokens, -1)
         outputs: Tensor = self.output(self.hidden(encoded).tanh())
         return outputs
