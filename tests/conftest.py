@@ -1,7 +1,9 @@
+import functools
 import gc
 import math
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from filelock import FileLock
@@ -28,6 +30,18 @@ gc.set_threshold(50_000, 20, 20)
 def _empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PEOPLE_HOME", raising=False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_plumbing():
+    """Saves the time of work that no test looks at. A spawned command does all of it."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ONNXRegistry, "from_torchlib", functools.cache(ONNXRegistry.from_torchlib))
+        patch.setattr("peoplecli.evaluation.intervals._BOOTSTRAP_CELLS", 400_000)
+        patch.setattr("peoplecli.learning.cross_validation.process_pool", ThreadPoolExecutor)
+        yield
 
 
 def _built_once(factory, name, build):
@@ -68,9 +82,10 @@ def priced(tmp_path_factory):
 
 
 @pytest.fixture
-def no_teachers(monkeypatch):
-    """The default model is its first network alone, for tests that are not about learning."""
+def brief_default(monkeypatch):
+    """The default model is a few epochs of its first network, for tests not about learning."""
     monkeypatch.setattr("peoplecli.learning.recipes._FEWEST_TO_TEACH", math.inf)
+    monkeypatch.setattr("peoplecli.learning.recipes._ROWS_SEEN", 3_000)
 
 
 @pytest.fixture

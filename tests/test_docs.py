@@ -36,13 +36,13 @@ def users_files():
     save("new.tsv", customers(20, 1).rename(names).drop("Churn").write_csv(separator="\t"))
 
 
-def test_the_readmes_commands_run(users_files):
+def test_the_readmes_commands_run(users_files, brief_default):
     for command in commands("README.md"):
         ok(*command)
     assert pl.read_csv("scored.csv").columns == ["customerID", "prediction", "p_leave", "p_stay"]
 
 
-def test_the_guides_python_runs(users_files, no_teachers):
+def test_the_guides_python_runs(users_files, brief_default):
     for code in blocks("docs/python.md", "python"):
         exec(code, {})
     assert Path("scored.parquet").exists()

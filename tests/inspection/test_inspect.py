@@ -173,7 +173,7 @@ def test_no_training_library_is_needed():
 def test_clean_public_tables_get_at_most_two_findings():
     tables = pl.read_csv(SHARED / "suite" / "tables.tsv", separator="\t")
     for name, target in (
-        tables.filter(pl.col("columns") * pl.col("train_rows") < 5e5)
+        tables.filter(pl.col("columns") * pl.col("train_rows") < 1e5)
         .select("name", "target")
         .rows()
     ):

@@ -49,7 +49,7 @@ def test_a_linear_truth_goes_to_the_ridge_which_ships_beside_the_student():
 
 
 def test_a_rule_flags_its_share_of_new_rows():
-    model = peoplecli.train("m", loans(2_500), "status", positive="bad", holdout=0, epochs=15)
+    model = peoplecli.train("m", loans(2_000), "status", positive="bad", holdout=0, epochs=10)
     peoplecli.decide(model, top=0.1)
     flagged = peoplecli.predict("m", loans(20_000, seed=1)).values == "bad"
     assert flagged.mean() == pytest.approx(0.1, abs=0.015)
@@ -63,3 +63,14 @@ def test_time_to_spare_buys_more_teachers_and_no_larger_model():
     assert set(generous.fitted.members) > set(usual.fitted.members)
     sizes = [m.fitted.weights["network.weights.1"].shape for m in (usual, generous)]
     assert sizes[0] == sizes[1]
+
+
+def test_trees_cannot_learn_from_a_rows_weight():
+    """Light rows have high targets, but a row to score has no weight."""
+    random = np.random.default_rng(0)
+    weights = random.uniform(0.05, 1, 1_600)
+    kinds = random.choice(list("abcdefghijkl"), len(weights))
+    frame = pl.DataFrame({"kind": kinds, "w": weights, "y": -10 * weights})
+    model = Learnt(frame, distilled=True, weight="w", epochs=8)
+    assert model.outputs[:, 0].std() < 0.5
+    assert model.fitted.members["boosted trees"] < 0.5

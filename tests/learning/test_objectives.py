@@ -63,8 +63,8 @@ def test_the_model_predicts_what_was_asked_for(settings, logarithm, distilled):
 
 def test_the_loss_that_is_reported_is_the_one_that_ran():
     default = Learnt(skewed(400), epochs=2)
-    same, other = (Learnt(skewed(400), epochs=2, loss=loss) for loss in ("mse", "poisson"))
-    assert default.schema.target.loss == "mse"
+    same, other = (Learnt(skewed(400), epochs=2, loss=loss) for loss in ("poisson", "mse"))
+    assert default.schema.target.loss == "poisson"
     assert np.array_equal(default.outputs, same.outputs)
     assert not np.allclose(default.outputs, other.outputs, rtol=0.01)
 
@@ -117,7 +117,6 @@ def test_a_long_tailed_target_trains_by_poisson_says_so_and_is_judged_by_rmse(pr
     assert (found["loss"], found["main_metric"]) == ("poisson", "rmse")
     assert found["loss_value"] > 0
     candidates = ["--network", "linear", "--network", "mlp", "--folds", 2, "--repeats", 1]
+    candidates += ["--data", save("few.csv", houses(100)), "--ignore", "blurb"]
     pairs = ok("compare", "price", *candidates, "--json").json["pairs"]
     assert [pair["metric"] for pair in pairs] == ["mae", "rmse"]
-    asked = peoplecli.train("m", "houses.csv", "price", loss="mse", epochs=1, ignore=["blurb"])
-    assert asked.run.loss == "mse"

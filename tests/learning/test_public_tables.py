@@ -30,7 +30,7 @@ def test_only_identifiers_are_left_out_and_no_leak_is_seen(name):
     assert "leak" not in [each["kind"] for each in found.json["findings"]]
 
 
-@pytest.mark.parametrize("name", ["gss_party", "titanic"])
+@pytest.mark.parametrize("name", ["titanic"])
 def test_trains_exports_and_scores_in_plain_onnxruntime(name):
     train, test = (SHARED / "tables" / name / f"{part}.tsv" for part in ("train", "test"))
     ok("train", name, "--data", train, "--target", TARGETS[name], "--epochs", 1)

@@ -10,7 +10,7 @@ from peoplecli.events import Advance, Epoch
 from tests.support import customers, ok, refused, save, spawn, train_on
 
 
-def test_json_and_the_default_network():
+def test_json_and_the_default_network(brief_default):
     path = save("t.csv", customers(100))
     (result,) = ok("train", "m", "--data", path, "--target", "churn", "--json").json
     assert (result["name"], result["network"], result["rows"]) == ("m", "ensemble", 80)

@@ -108,7 +108,7 @@ def test_the_authors_rows(suffix):
     for result in ok("eval", "--json").json:
         assert result["rows"] == 40
         assert result["accuracy"] > result["baseline_accuracy"]
-        assert ok("score", result["name"], test).table.height == 40
+        assert ok("score", result["name"], test, "--engine", "torch").table.height == 40
 
 
 def test_other_columns_are_named_and_another_table_trains_as_any():

@@ -33,7 +33,7 @@ class TreeInputs:
             if (size := int(own.max()) + 1) > _MOST_PLAIN_CODES:
                 self._tables[at] = _encodings(own, sums, size)
                 held_out = self._tables[at][own]
-                held_out[:, -1] -= data.weights
+                held_out[:, -1] -= 1
                 for train, test in splits:
                     held_out[test, :-1] = _encodings(own[train], sums[train], size)[own[test], :-1]
                 encoded.append(held_out)
@@ -62,6 +62,10 @@ def _codes(raw: Raw) -> Tensor:
 
 
 def _encodings(codes: Tensor, sums: Tensor, size: int) -> Tensor:
-    """Each code's mean target, shrunk to 0, and last its weight."""
+    """Each code's mean target, shrunk to 0, and last its count of rows.
+
+    A total weight, less a training row's own, would tell the trees that row's weight.
+    """
     totals = sums.new_zeros(size, sums.shape[1]).index_add_(0, codes, sums)
-    return torch.cat([totals[:, :-1] / (totals[:, -1:] + _PRIOR_ROWS), totals[:, -1:]], dim=1)
+    counts = codes.bincount(minlength=size)[:, None].float()
+    return torch.cat([totals[:, :-1] / (totals[:, -1:] + _PRIOR_ROWS), counts], dim=1)
