@@ -9,6 +9,8 @@ from peoplecli.learning.criteria import Criterion, CrossEntropy, NumberCriterion
 from peoplecli.learning.lbfgs import minimise
 from peoplecli.learning.learners.base import Problem
 
+_HELD_OUT = 0.632
+
 
 class Judge:
     """The loss of raw `[outputs, N]` on some validation `rows`, once they are calibrated."""
@@ -49,17 +51,25 @@ def calibrate(
 ) -> Criterion:
     """The criterion with its link calibrated. `fitted` are the model's outputs on training `rows`.
 
-    A temperature or a quantile comes from rows that the model had not seen. A mean comes from the
-    training rows, whose predictions then add up to their targets.
+    A temperature comes from rows that the model had not seen. A mean comes from the training rows,
+    whose predictions then add up to their targets. A quantile comes from both, by Efron's .632
+    rule: one fold errs more on its test rows than the whole bag will, and the bag less on its own.
     """
     criterion, judge = problem.criterion, Judge(problem, problem.validation_rows)
     if isinstance(criterion, NumberCriterion):
+        targets, weights = problem.data.targets[rows], problem.data.weights[rows]
         if out_of_fold is None or criterion.predicts_mean or problem.folds.ordered:
-            return criterion.debiased(
-                fitted, problem.data.targets[rows], problem.data.weights[rows]
-            )
-        return criterion.debiased(out_of_fold, judge.targets, judge.weights)
+            return criterion.debiased(fitted, targets, weights)
+        held = judge.weights * weights.sum() / len(judge.weights) * _HELD_OUT / (1 - _HELD_OUT)
+        return criterion.debiased(
+            torch.cat([fitted, out_of_fold], dim=1),
+            torch.cat([targets, judge.targets]),
+            torch.cat([weights, held]),
+        )
     if out_of_fold is not None and isinstance(criterion, CrossEntropy):
         judge.calibrated_loss(out_of_fold)
-        return criterion.with_temperature(judge.temperature)
+        # How sure a model may be in one period says only so much about the next.
+        return criterion.with_temperature(
+            judge.temperature ** (0.5 if problem.folds.ordered else 1)
+        )
     return criterion

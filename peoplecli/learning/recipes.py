@@ -291,7 +291,7 @@ def _trees(size: Size, effort: float) -> tuple[Trees, Trees, Trees]:
 
 def _student(size: Size, teacher: Recipe, effort: float, has_time: bool) -> Student:
     """It has the size of one fold of the first network, so it scores as fast whatever taught it."""
-    most = min(40 * size.n_rows, 240_000, 36_000_000 // size.d_embedded)
+    most = min(40 * size.n_rows, 240_000, 36_000_000 // max(size.d_embedded, 1))
     lessons = [max(int(effort * most / 6), 4_000), int(effort * most)]
     recipe = Recipe(
         architecture=replace(teacher.architecture, n_folds=1),

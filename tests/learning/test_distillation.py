@@ -7,7 +7,7 @@ import pytest
 import peoplecli
 from peoplecli.events import Advance
 from tests.learning.learnt import Learnt, draw
-from tests.support import loans
+from tests.support import houses, loans
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +74,8 @@ def test_trees_cannot_learn_from_a_rows_weight():
     model = Learnt(frame, distilled=True, weight="w", epochs=8)
     assert model.outputs[:, 0].std() < 0.5
     assert model.fitted.members["boosted trees"] < 0.5
+
+
+def test_a_table_of_one_text_column_is_taught_too():
+    frame = houses(400).select("blurb", y=pl.col("blurb").str.contains("pool"))
+    assert Learnt(frame, distilled=True, epochs=8).loss < 0.2
