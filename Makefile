@@ -16,7 +16,7 @@ BIN := $(VENV)/$(SCRIPTS)
 PEOPLE := $(BIN)/people
 PINS := $(VENV)/constraints.txt
 
-.PHONY: demo test test-score test-lowest docs transcripts
+.PHONY: demo test lint pytest test-score test-lowest docs transcripts
 
 demo: $(VENV)/.installed
 	$(PEOPLE) train gender
@@ -27,11 +27,15 @@ demo: $(VENV)/.installed
 	$(PEOPLE) sample --rows 100000 -o build/demo/rows.txt
 	$(PEOPLE) score gender build/demo/rows.txt -o build/demo/scored.tsv
 
-test: $(VENV)/.installed-dev
+test: lint pytest
+
+lint: $(VENV)/.installed-dev
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy
 	$(BIN)/python -c "from importlinter.cli import lint_imports_command as run; run()"
+
+pytest: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 # peoplecli-score, installed in a clean environment.

@@ -27,6 +27,11 @@ SHOWN = {
     ANCHOR: "Random forest, default",
     OURS: OURS,
 }
+_PLACES = {
+    "GBM (tuned + ensemble)": {"xytext": (-8, 6), "ha": "center"},
+    "AutoGluon 1.4 (best, 4h)": {"xytext": (-7, -3), "ha": "right"},
+    OURS: {"xytext": (-8, -3), "ha": "right"},
+}
 
 
 def read(path: Path) -> pl.DataFrame:
@@ -85,8 +90,7 @@ def plot(methods: pl.DataFrame, path: Path) -> None:
     for name, _, seconds, rating in methods.filter(pl.col("method").is_in([*SHOWN])).rows():
         colour, size = ("#c2410c", 70) if name == OURS else ("#1f4e79", 22)
         axes.scatter(seconds, rating, s=size, color=colour, zorder=3)
-        left = name == "GBM (tuned + ensemble)" or name.startswith("AutoGluon")
-        place = {"xytext": (-7 if left else 7, -3), "ha": "right" if left else "left"}
+        place = _PLACES.get(name, {"xytext": (7, -3)})
         axes.annotate(
             SHOWN[name],
             (seconds, rating),
