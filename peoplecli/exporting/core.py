@@ -61,6 +61,7 @@ def core_graph(engine: TorchEngine) -> onnx.ModelProto:
         _add_terms(model.graph, len(texts), text, all(each.tidy for each in schema.texts))
     _fill_lookups(model.graph)
     _tidy(model)
+    _shorten_names(model.graph)
     return model
 
 
@@ -201,6 +202,17 @@ def _tidy(model: onnx.ModelProto) -> None:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     model.ir_version = IR_VERSION
+
+
+def _shorten_names(graph: onnx.GraphProto) -> None:
+    """Numbers the inner tensors, whose traced names would be a third of a small model's file."""
+    names = {"": ""} | {each.name: each.name for each in (*graph.input, *graph.output)}
+    for constant in graph.initializer:
+        constant.name = names.setdefault(constant.name, str(len(names)))
+    for node in graph.node:
+        node.ClearField("name")
+        for edges in (node.input, node.output):
+            edges[:] = [names.setdefault(name, str(len(names))) for name in edges]
 
 
 @contextmanager
