@@ -38,7 +38,8 @@ def _quick_plumbing():
     from torch.onnx._internal.exporter._registration import ONNXRegistry
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ONNXRegistry, "from_torchlib", functools.cache(ONNXRegistry.from_torchlib))
+        registry = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
+        patch.setattr(ONNXRegistry, "from_torchlib", registry)
         patch.setattr("peoplecli.evaluation.intervals._BOOTSTRAP_CELLS", 400_000)
         patch.setattr("peoplecli.learning.cross_validation.process_pool", ThreadPoolExecutor)
         yield

@@ -229,7 +229,7 @@ def _teachers(size: Size, first: Recipe, effort: float) -> tuple[list[Learner], 
     boosted, extra_trees, forest = _trees(size, effort)
     of_trees = min(size.n_rows + 2_000, _MOST_TREE_ROWS) * (size.n_columns + 10) * size.n_outputs
     of_networks = (size.n_rows + 2_000) * (size.d_embedded + 2 * _D_HIDDEN)
-    affordable = [
+    affordable: list[tuple[Learner, bool]] = [
         (boosted, of_trees <= 6e6),
         (forest, of_trees <= 1.5e6),
         (networks[0], of_networks <= 12e6),
@@ -237,9 +237,9 @@ def _teachers(size: Size, first: Recipe, effort: float) -> tuple[list[Learner], 
         (networks[1], size.n_rows >= 2_000 and of_networks <= 4e6),
     ]
     usual = [each for each, fits in affordable if fits and size.n_rows <= 4 * _MOST_TREE_ROWS]
-    again = [replace(each, name=f"second {each.name}") for each in (*networks, boosted)]
+    again = [replace(each, name=f"second {each.name}") for each in networks]
     others = [each for each, _ in affordable if each not in usual]
-    return usual, [*others, *networks[2:], *again]
+    return usual, [*others, *networks[2:], *again, replace(boosted, name="second trees")]
 
 
 def _trees(size: Size, effort: float) -> tuple[Trees, Trees, Trees]:

@@ -90,7 +90,7 @@ class _Layer(nn.Module):
 def _centred_basis(size: int) -> Tensor:
     """Orthonormal rows that each add up to 0: Helmert's contrasts."""
     rows = torch.ones(size - 1, size).tril() - torch.diag(torch.arange(1.0, size), 1)[:-1]
-    return rows / torch.linalg.vector_norm(rows, dim=1, keepdim=True)
+    return rows / rows.square().sum(1, keepdim=True).sqrt()
 
 
 def _gain_of(norm: nn.LayerNorm) -> Tensor:

@@ -5,6 +5,7 @@ Numbers are filled, clipped and scaled in float64 and cast afterwards, so that a
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -73,7 +74,7 @@ class NumberEncoder(ColumnEncoder):
         )
         self.plain, self.binned = (torch.tensor(np.flatnonzero(m)) for m in (is_plain, ~is_plain))
         self.bins = self.bins and Bins(len(self.binned), self.bins.n_bins)
-        table: list[tuple[object, ...]] = []
+        table: list[tuple[Any, ...]] = []
         for values, plain, n_binned in zip(numbers, is_plain, np.cumsum(~is_plain), strict=True):
             present = _present(values)
             if plain:
