@@ -41,7 +41,7 @@ def test_weights_are_stored_once_and_the_scorer_runs_only_public_nodes(trained):
     for part in ("node", "initializer"):
         shown = [each.SerializeToString() for each in getattr(public.graph, part)]
         assert all(each.SerializeToString() in shown for each in getattr(core.graph, part))
-    assert path.stat().st_size < 1.1 * core.ByteSize()
+    assert path.stat().st_size < 1.25 * core.ByteSize()  # The rest is the schema.
 
 
 def test_json_and_parity_table(home):

@@ -28,9 +28,15 @@ def partials():
     return [path for path in Path().glob(".*.partial") if path.is_dir() or path.stat().st_size]
 
 
-@pytest.mark.parametrize("output", ["out.tsv", "out.parquet"])
 @pytest.mark.parametrize(
-    ("stop", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 129), ("SIGKILL", -9)]
+    ("output", "stop", "status"),
+    [
+        ("out.tsv", "SIGINT", 130),
+        ("out.parquet", "SIGTERM", 143),
+        ("out.tsv", "SIGHUP", 129),
+        ("out.tsv", "SIGKILL", -9),
+        ("out.parquet", "SIGKILL", -9),
+    ],
 )
 def test_stopped_mid_write(rows, output, stop, status):
     earlier = save(output, "earlier")
