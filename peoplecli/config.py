@@ -28,6 +28,8 @@ _EXCLUSIVE = (
     ("Rows are split in one way.", "split_time", "split_group"),
     ("A quantile has a loss of its own.", "quantile", "loss"),
     ("Folds take the place of a holdout.", "folds", "holdout"),
+    ("The periods ahead are the holdout.", "ahead", "holdout"),
+    ("The periods ahead are the holdout.", "ahead", "folds"),
 )
 
 
@@ -57,6 +59,7 @@ class Config:
     """Everything that decides a fit. Fields are named after the flags of `people train`.
 
     `loss` is None for the task's own. `epochs`, `lr` and `batch_size` are None for the recipe's.
+    `holdout` is 0 where `folds`, `ahead` or a file gives the test rows.
     """
 
     target: str
@@ -77,6 +80,7 @@ class Config:
 
     holdout: float = 0.0
     folds: int | None = None
+    ahead: int | None = None
     split_time: str | None = None
     split_group: str | None = None
     unique: bool = False
@@ -114,11 +118,12 @@ class Config:
         for cause, first, second in _EXCLUSIVE:
             if getattr(self, first) and getattr(self, second):
                 raise UsageError(cause, hint=f"Give {option(first)} or {option(second)}.")
-        if self.series and self.split_time is None:
-            raise UsageError(
-                f"{option('series')} needs the column that dates the rows.",
-                hint=f"Give {option('split_time', metavar='COLUMN')}.",
-            )
+        for name in ("series", "ahead"):
+            if getattr(self, name) and self.split_time is None:
+                raise UsageError(
+                    f"{option(name)} needs the column that dates the rows.",
+                    hint=f"Give {option('split_time', metavar='COLUMN')}.",
+                )
         if (self.increasing or self.decreasing) and self.network != "ensemble":
             raise UsageError(
                 f"A direction cannot be promised with {option('network', choice=self.network)}.",
@@ -146,7 +151,7 @@ class Config:
                 continue
             elif name in ("target", "positive", *SINGLE_COLUMNS):
                 plain[name] = str(value)
-            elif name in ("epochs", "batch_size", "threads"):
+            elif name in ("ahead", "epochs", "batch_size", "threads"):
                 plain[name] = whole_number(flag, value, least=1)
             elif name == "folds":
                 plain[name] = whole_number(flag, value, least=2)

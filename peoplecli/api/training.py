@@ -53,6 +53,7 @@ def train(
     test: Source | None = None,
     holdout: float | None = None,
     folds: int | None = None,
+    ahead: int | None = None,
     task: TaskName | None = None,
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
@@ -93,6 +94,7 @@ def train(
         test: Test rows, in place of a holdout.
         holdout: The share of the rows kept for testing: 0.2 by default, or 0 for none.
         folds: In place of a holdout, test on every row by so many folds, and train on all.
+        ahead: In place of a holdout, test on the last so many periods of `split_time`.
         task: "classification" or "regression". By default, the target's values decide.
         ignore: Columns to leave out.
         categorical: Columns whose values are categories, whatever they look like.
@@ -128,13 +130,15 @@ def train(
     preset = preset_for(name, None if target is None else str(target))
     if not preset and (target is None or data is None):
         raise needs_a_table(name)
-    if test is not None and (holdout or folds is not None):
-        both = f"{option('test')} and {option('holdout' if holdout else 'folds')}"
+    others = {"test": test, "ahead": ahead, "folds": folds, "holdout": holdout or None}
+    ways = [name for name, value in others.items() if value is not None]
+    if test is not None and len(ways) > 1:
+        both = f"{option('test')} and {option(ways[1])}"
         raise UsageError(f"{both} both give the test rows.", hint="Use one of them.")
     if data is None:
         data = sample_path("train")
-        test = sample_path("test") if test is None and holdout is None and folds is None else test
-    held_out = 0 if test is not None or folds is not None else DEFAULT_HOLDOUT
+        test = sample_path("test") if not ways and holdout is None else test
+    held_out = 0 if test is not None or ways else DEFAULT_HOLDOUT
     config = Config(
         target=preset.target if preset else str(target),
         task=task,
@@ -152,6 +156,7 @@ def train(
         series=column_names(series),
         holdout=held_out if holdout is None else holdout,
         folds=folds,
+        ahead=ahead,
         split_time=split_time,
         split_group=split_group,
         unique=unique,
@@ -166,9 +171,7 @@ def train(
         threads=threads,
         time_limit=time_limit,
     )
-    if config.series and config.holdout:
-        config = replace(config, refit=True)
-    if config.refit and not (config.holdout or config.folds):
+    if config.refit and not (config.holdout or config.folds or config.ahead):
         raise UsageError(
             f"{option('refit', True)} trains again with the held-out rows, so it needs a holdout."
         )

@@ -79,6 +79,10 @@ def train(
         int | None,
         option("K", "Test on every row by cross-validation; for a small table.", shared.SPLITS),
     ] = None,
+    ahead: Annotated[
+        int | None,
+        option("N", "Periods ahead that it will be used for; tests on the last N.", shared.SPLITS),
+    ] = None,
     refit: Annotated[
         bool, switch("--refit", "After testing, train again on all rows.", shared.SPLITS)
     ] = False,
@@ -99,6 +103,7 @@ def train(
                 holdout=holdout,
                 positive=positive,
                 folds=folds,
+                ahead=ahead,
                 refit=refit,
                 loss=loss,
                 on_error=on_error,
