@@ -7,9 +7,10 @@ is made of NUL characters, which no path holds and which `quoted` spells out in 
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Literal
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -74,6 +75,35 @@ def amount(value: float | None, digits: int = 6) -> str:
     return (
         f"{value:,.0f}" if 10 ** min(digits - 1, 4) <= abs(value) < 1e15 else f"{value:z.{digits}g}"
     )
+
+
+_units = partial(amount, digits=4)
+# Each metric's name in words, and how its values are written.
+METRICS: dict[str, tuple[str, Callable[[float | None], str]]] = {
+    "accuracy": ("accuracy", percent),
+    "precision": ("precision", percent),
+    "recall": ("recall", percent),
+    "f1": ("F1", decimal),
+    "roc_auc": ("ROC AUC", decimal),
+    "average_precision": ("average precision", decimal),
+    "log_loss": ("log loss", decimal),
+    "expected_cost": ("expected cost", decimal),
+    "mae": ("MAE", _units),
+    "rmse": ("RMSE", _units),
+    "r2": ("R²", decimal),
+    "bias": ("bias", _units),
+    "loss_value": ("loss", _units),
+    "share_below": ("share at or below", percent),
+}
+
+
+def metric_title(metric: str, loss_title: str | None = None) -> str:
+    """A metric's name in words. That of `loss_value` is its objective's `loss_title`."""
+    return (metric == "loss_value" and loss_title) or METRICS[metric][0]
+
+
+def format_metric(metric: str, value: float | None) -> str:
+    return METRICS[metric][1](value)
 
 
 def option(

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from rich.text import Text
 
 import peoplecli
-from peoplecli import effect_views as views
 from peoplecli.cli.terminal import bar, console, say, show, table
+from peoplecli.display import effects as views
 from peoplecli.messages import counted, listed, quoted, shortened
 
 _WIDEST, _NARROWEST, _BAR_WIDTH = 56, 20, 24

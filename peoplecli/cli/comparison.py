@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Annotated, cast, get_args
 import typer
 
 import peoplecli
-from peoplecli import display
 from peoplecli.cli import options as shared
 from peoplecli.cli.options import Flags, option
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import print_json, say, show, table
 from peoplecli.config import LossName, NetworkName
-from peoplecli.messages import counted
+from peoplecli.messages import counted, format_metric, metric_title
 
 if TYPE_CHECKING:
     _Network = StrEnum
@@ -89,7 +88,7 @@ def compare(
 
 def _show_comparison(result: "peoplecli.Comparison") -> None:
     metrics = list(dict.fromkeys(pair.metric for pair in result.pairs))
-    names = {metric: display.metric_name(result, metric) for metric in metrics}
+    names = {metric: metric_title(metric, result.loss_title) for metric in metrics}
     how = (
         f"{result.repeats} x {result.folds}-fold cross-validation"
         if result.folds
@@ -99,7 +98,7 @@ def _show_comparison(result: "peoplecli.Comparison") -> None:
     candidates = [
         [
             each.name,
-            *(display.written(m, getattr(each, m)) for m in metrics),
+            *(format_metric(m, getattr(each, m)) for m in metrics),
             f"{each.seconds:.{1 if result.folds else 3}f} s",
         ]
         for each in result.candidates

@@ -86,7 +86,7 @@ def show_headline(result: "peoplecli.Evaluation") -> None:
     if result.interval_note:
         say(result.interval_note, "yellow", wrap=True)
     if result.worse is not None:
-        say(display.worse_sentence(result), "yellow" if result.worse else "", wrap=True)
+        say(result.describe_change(), "yellow" if result.worse else "", wrap=True)
     say("")
     if forecasts := display.forecast_rows(result):
         show_cells(forecasts, "lr")

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from peoplecli.display import metric_name, written
 from peoplecli.evaluation import baselines as naive
 from peoplecli.evaluation.intervals import Estimate
 from peoplecli.evaluation.metrics import Metrics, count_repeats, measure
 from peoplecli.evaluation.sources import Evidence, own_evidence
 from peoplecli.events import Note, Progress
-from peoplecli.messages import amount, counted, percent
+from peoplecli.messages import amount, counted, format_metric, metric_title, percent
 from peoplecli.model.model import Model, Results
 from peoplecli.tasks import Regression, Target
 
@@ -34,9 +33,10 @@ def check_metrics(target: Target, metrics: Metrics, evidence: Evidence, progress
     value, baseline = getattr(metrics, main), metrics.baselines[main]
     if baseline is not None and value > baseline:
         text = (
-            f"{name} does worse than its baseline {where}: {metric_name(metrics, main)} is "
-            f"{written(main, value)}, and a guess that looks at no column gets "
-            f"{written(main, baseline)}."
+            f"{name} does worse than its baseline {where}: "
+            f"{metric_title(main, metrics.loss_title)} is "
+            f"{format_metric(main, value)}, and a guess that looks at no column gets "
+            f"{format_metric(main, baseline)}."
         )
         hint = "The columns may say little, or these rows may differ from those it learnt from."
         progress(Note(text, warning=True, hint=hint))
@@ -50,7 +50,8 @@ def check_metrics(target: Target, metrics: Metrics, evidence: Evidence, progress
     if errors and (least := min(errors.values())) < metrics.mae:
         text = (
             f"{name} does worse than repeating {naive.TITLES[min(errors, key=errors.__getitem__)]} "
-            f"{where}: MAE is {written('mae', metrics.mae)}, and that gets {written('mae', least)}."
+            f"{where}: MAE is {format_metric('mae', metrics.mae)}, "
+            f"and that gets {format_metric('mae', least)}."
         )
         progress(Note(text, warning=True))
     if abs(bias := _clear_bias(target, evidence.results)) > metrics.mae / 2:
@@ -93,7 +94,9 @@ def check_copies(
     overall = target.figures(results.targets, results.outputs)(results.row_weights)[metric] or 0
     others = measure(name, target, rest) if len(rest) else None
     if others and getattr(others, metric) > _FLATTERED * overall:
-        figures = f"{metric_name(others, metric)} is {amount(getattr(others, metric), 3)}"
+        figures = (
+            f"{metric_title(metric, others.loss_title)} is {amount(getattr(others, metric), 3)}"
+        )
         figures += f", not {amount(overall, 3)}"
         figures += f", and accuracy {percent(others.accuracy)}" if target.classes else ""
         text += f", which flatters it. On {counted(len(rest), 'other row')}, {figures}."

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from peoplecli.display import worse_sentence
 from peoplecli.errors import ModelError
 from peoplecli.evaluation.checks import check_copies, check_metrics
 from peoplecli.evaluation.deciles import Decile, deciles
@@ -16,7 +15,7 @@ from peoplecli.evaluation.metrics import Metrics, mean_loss, measure
 from peoplecli.evaluation.segments import Segment, worst_segments
 from peoplecli.evaluation.sources import Evidence
 from peoplecli.events import Progress
-from peoplecli.messages import counted, option, quoted
+from peoplecli.messages import counted, format_metric, metric_title, option, quoted
 from peoplecli.model.model import Results
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Classification, Regression, Target
@@ -58,6 +57,16 @@ class Evaluation(Metrics):
     gaps: list[Gap] | None = None
     warnings: list[str] = field(default_factory=list)
 
+    def describe_change(self) -> str:
+        """A sentence on how the main metric compares with its value at training."""
+        metric = self.main_metric
+        now = format_metric(metric, getattr(self, metric))
+        before = format_metric(metric, (self.at_training or {}).get(metric))
+        values = f"{metric_title(metric, self.loss_title)} is {now}, and was {before}"
+        if self.worse:
+            return f"{self.name} does worse than at training, by more than chance: {values}."
+        return f"These rows do not show that {self.name} does worse than at training: {values}."
+
     def raise_if_worse(self) -> None:
         """Raise `ModelError` if the loss is `worse`, or if there is nothing to compare it with."""
         if self.worse is None:
@@ -67,7 +76,7 @@ class Evaluation(Metrics):
                 hint=f"Use a model that was trained with {option('holdout', 0.2)}, not its export.",
             )
         if self.worse:
-            raise ModelError(worse_sentence(self), hint="Consider retraining it on newer rows.")
+            raise ModelError(self.describe_change(), hint="Consider retraining it on newer rows.")
 
 
 def evaluate_evidence(

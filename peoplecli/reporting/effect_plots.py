@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from peoplecli import effect_views as views
 from peoplecli.arrays import Floats
+from peoplecli.display import effects as views
 from peoplecli.evaluation.effects import Effect, Effects
 from peoplecli.messages import amount, shortened
 from peoplecli.reporting.drawing import COLOURS, Plot, along_time, new_axes, source_of, with_amounts

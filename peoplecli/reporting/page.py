@@ -6,8 +6,9 @@ from typing import Any
 
 import jinja2
 
-from peoplecli import __version__, display, effect_views
+from peoplecli import __version__, display
 from peoplecli.config import SplitName
+from peoplecli.display import effects as effect_views
 from peoplecli.evaluation import importance
 from peoplecli.evaluation.decisions import Cuts
 from peoplecli.evaluation.effects import find_columns, partial_dependence

@@ -5,14 +5,13 @@ from typing import Literal, cast
 
 import numpy as np
 
-from peoplecli import display
 from peoplecli.arrays import Floats
 from peoplecli.evaluation import baselines
 from peoplecli.evaluation.evaluate import Evaluation
 from peoplecli.evaluation.groups import Gap, GroupMetrics, largest_gaps
 from peoplecli.evaluation.intervals import FEWEST_UNITS, Estimate, count_units, units_of
 from peoplecli.evaluation.metrics import row_losses
-from peoplecli.messages import amount, decimal, percent, quoted
+from peoplecli.messages import amount, decimal, format_metric, metric_title, percent, quoted
 from peoplecli.model.model import Results
 from peoplecli.tasks import Classification, Regression, Target
 
@@ -75,9 +74,9 @@ def _against(result: Evaluation, metric: str, chance: float) -> Standing:
 
 def _figure(result: Evaluation, metric: str) -> str:
     """A metric's value, with its interval if it has one."""
-    ends = [display.written(metric, end) for end in result.intervals.get(metric, ())]
+    ends = [format_metric(metric, end) for end in result.intervals.get(metric, ())]
     around = f" (allowing for chance, {' to '.join(ends)})" if ends else ""
-    return display.written(metric, getattr(result, metric)) + around
+    return format_metric(metric, getattr(result, metric)) + around
 
 
 def _on(result: Evaluation) -> str:
@@ -104,8 +103,9 @@ def _of_numbers(target: Regression, result: Evaluation, results: Results) -> Ver
     metric = result.main_metric
     guess = "one rate for every row" if result.exposure else "one guess for every row"
     sentences = [
-        f"{_on(result)} its {display.metric_name(result, metric)} is {_figure(result, metric)}, "
-        f"against {display.written(metric, result.baselines[metric])} for {guess}."
+        f"{_on(result)} its {metric_title(metric, result.loss_title)} is "
+        f"{_figure(result, metric)}, "
+        f"against {format_metric(metric, result.baselines[metric])} for {guess}."
     ]
     if target.quantile is not None:
         sentences.append(
@@ -220,8 +220,8 @@ def _if_large(gap: Gap, highest: GroupMetrics, lowest: GroupMetrics) -> str | No
     if highest.classes:
         words = f"the {gap.metric.replace('_', ' ')} is {between(percent(high), percent(low))}"
         return words if gap.difference >= _LARGE_DIFFERENCE else None
-    words = f"{display.metric_name(highest, gap.metric)} is "
-    words += between(*(display.written(gap.metric, each) for each in (high, low)))
+    words = f"{metric_title(gap.metric, highest.loss_title)} is "
+    words += between(*(format_metric(gap.metric, each) for each in (high, low)))
     if gap.metric == "share_below":
         return words if gap.difference >= _LARGE_DIFFERENCE else None
     if gap.metric == "bias":

@@ -5,10 +5,19 @@ from functools import partial
 from itertools import compress
 from typing import TYPE_CHECKING, Any, cast
 
-from peoplecli.messages import UNDEFINED, amount, decimal, percent, quoted, shortened
+from peoplecli.messages import (
+    METRICS,
+    UNDEFINED,
+    amount,
+    decimal,
+    format_metric,
+    metric_title,
+    percent,
+    quoted,
+    shortened,
+)
 
 if TYPE_CHECKING:
-    from peoplecli.evaluation.comparison import Comparison
     from peoplecli.evaluation.decisions import Choice
     from peoplecli.evaluation.evaluate import Evaluation
     from peoplecli.evaluation.groups import Gap, GroupMetrics
@@ -20,23 +29,6 @@ if TYPE_CHECKING:
 Cells = list[list[str]]
 
 _units = partial(amount, digits=4)
-# Each metric's name in words, and how its values are written.
-METRICS: dict[str, tuple[str, Callable[[float | None], str]]] = {
-    "accuracy": ("accuracy", percent),
-    "precision": ("precision", percent),
-    "recall": ("recall", percent),
-    "f1": ("F1", decimal),
-    "roc_auc": ("ROC AUC", decimal),
-    "average_precision": ("average precision", decimal),
-    "log_loss": ("log loss", decimal),
-    "expected_cost": ("expected cost", decimal),
-    "mae": ("MAE", _units),
-    "rmse": ("RMSE", _units),
-    "r2": ("R²", decimal),
-    "bias": ("bias", _units),
-    "loss_value": ("loss", _units),
-    "share_below": ("share at or below", percent),
-}
 # What a regression's table shows: the loss, and the metrics that its objective does not fight.
 _HEADLINES = {
     "mse": ("mae", "rmse", "r2", "bias", "loss_value"),
@@ -56,14 +48,6 @@ _RATES = {
 }
 
 
-def metric_name(result: "Metrics | Comparison", metric: str) -> str:
-    return (metric == "loss_value" and result.loss_title) or METRICS[metric][0]
-
-
-def written(metric: str, value: float | None) -> str:
-    return METRICS[metric][1](value)
-
-
 def headline_rows(result: "Metrics") -> Cells:
     """The metrics that suit the model, each beside its held-out value if these are new rows."""
     before = getattr(result, "at_training", None) or {}
@@ -71,9 +55,11 @@ def headline_rows(result: "Metrics") -> Cells:
     for metric in _shown_metrics(result):
         macro = " (macro)" * (result.positive is None and metric in _MACRO)
         figures = (getattr(result, metric), before.get(metric), result.baselines[metric])
-        value, earlier, baseline = (written(metric, figure) for figure in figures)
+        value, earlier, baseline = (format_metric(metric, figure) for figure in figures)
         around = _span(metric, result.intervals.get(metric))
-        cells.append([metric_name(result, metric) + macro, value, around, earlier, baseline])
+        cells.append(
+            [metric_title(metric, result.loss_title) + macro, value, around, earlier, baseline]
+        )
     cells += _rare_class_rows(result)
     shown = (True, True, any(row[2] for row in cells[1:]), bool(before), True)
     return [list(compress(row, shown)) for row in cells]
@@ -86,7 +72,7 @@ def _shown_metrics(result: "Metrics") -> Sequence[str]:
 
 
 def _span(metric: str, interval: "Interval | None") -> str:
-    return " to ".join(written(metric, end) for end in interval or ())
+    return " to ".join(format_metric(metric, end) for end in interval or ())
 
 
 def _rare_class_rows(result: "Metrics") -> Cells:
@@ -132,20 +118,9 @@ def segment_sentence(result: "Metrics", segment: "Segment") -> str:
         why = "It hardly beats a constant"
     return (
         f"Where {quoted(segment.column)} is {quoted(segment.value)} ({segment.rows:,} rows), "
-        f"{metric_name(result, metric)} is {written(metric, segment.loss)}, against "
-        f"{written(metric, segment.loss_elsewhere)} elsewhere. {why} there."
+        f"{metric_title(metric, result.loss_title)} is {format_metric(metric, segment.loss)}, "
+        f"against {format_metric(metric, segment.loss_elsewhere)} elsewhere. {why} there."
     )
-
-
-def worse_sentence(result: "Evaluation") -> str:
-    """How the loss on new rows compares with that on the model's own test rows."""
-    metric = result.main_metric
-    now, before = getattr(result, metric), (result.at_training or {}).get(metric)
-    figures = f"{metric_name(result, metric)} is {written(metric, now)}"
-    figures += f", and was {written(metric, before)}"
-    if result.worse:
-        return f"{result.name} does worse than at training, by more than chance: {figures}."
-    return f"These rows do not show that {result.name} does worse than at training: {figures}."
 
 
 def baseline_sentence(result: "Metrics") -> str:
@@ -205,7 +180,9 @@ def group_rows(by: str, groups: Sequence["GroupMetrics"]) -> Cells:
     columns: dict[str, Callable[[GroupMetrics], str]] = {"rows": lambda group: f"{group.rows:,}"}
     if not (first := groups[0]).classes:
         metrics = [m for m in _shown_metrics(first) if (m, first.loss) != ("loss_value", "mse")]
-        columns |= {metric_name(first, metric): partial(_figure, metric) for metric in metrics}
+        columns |= {
+            metric_title(metric, first.loss_title): partial(_figure, metric) for metric in metrics
+        }
     else:
         columns["accuracy"] = partial(_rate, "accuracy")
         if first.positive is not None:
@@ -251,7 +228,7 @@ def _class_shares(at: int, group: "GroupMetrics") -> str:
 
 
 def _figure(metric: str, group: "GroupMetrics") -> str:
-    return written(metric, getattr(group, metric))
+    return format_metric(metric, getattr(group, metric))
 
 
 def _rate(metric: str, group: "GroupMetrics") -> str:
@@ -273,7 +250,7 @@ def gap_sentence(gap: "Gap") -> str:
         what = f"{_RATES[gap.metric]}: {size} points"
     else:
         size, low, high = map(_units, figures)
-        what = f"{METRICS[gap.metric][0]}: {size}"
+        what = f"{metric_title(gap.metric)}: {size}"
     return (
         f"Largest gap in {what} ({low} to {high}), {quoted(gap.highest)} over {quoted(gap.lowest)}"
         f"{', with a small group' if gap.small else ''}."
