@@ -62,6 +62,7 @@ class PeopleWarning(UserWarning):
 
 _EXTRAS = {
     "openpyxl": "excel",
+    "xlsxwriter": "excel",
     "distributed": "cluster",
     "dask": "cluster",
     "starlette": "serve",

@@ -39,6 +39,7 @@ _FORMATS = {
     **dict.fromkeys((".tsv", ".csv", ".txt", ".parquet", ".pq"), ("a table", _TABLE)),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), ("a table", _TABLE)),
     **dict.fromkeys((".html", ".htm"), ("a report", rb"\s*<[!h]%b|%b" % (_PAGE, _PLAIN_TEXT))),
+    ".xlsx": ("a workbook", rb"PK\x03\x04|%b" % _PLAIN_TEXT),
     ".onnx": ("an export", rb"\x08.(?:[\x12\x1a\x22\x28\x32\x3a]|\Z)|%b" % _PLAIN_TEXT),
     ".safetensors": ("a model", rb".{4}\0{4}\{|%b" % _PLAIN_TEXT),
 }

@@ -116,7 +116,8 @@ def score(
     Args:
         model: A `Model`, its name or path, or an .onnx file.
         data: A path, a frame, or a list of those.
-        output: A .tsv, .csv, .jsonl or .parquet file, a folder ending in "/", or "-" for stdout.
+        output: A .tsv, .csv, .xlsx, .jsonl or .parquet file, a folder ending in "/", or "-" for
+            stdout.
         keep: Columns to copy to the output as they were typed.
         keep_all: Copy every column.
         engine: "onnx" or "torch".
@@ -149,7 +150,9 @@ def score(
             f"{option('cluster')} scores with the export, "
             f"so it cannot use {option('engine', choice='torch')}."
         )
+    predictor, reporter = Predictor(model, engine=engine, home=home), Reporter(progress)
     plan = make_plan(
+        predictor.model or model,
         sources_of(data),
         output,
         rejects,
@@ -167,7 +170,6 @@ def score(
         escape=bool(escape),
         options=options or ReadOptions(),
     )
-    predictor, reporter = Predictor(model, engine=engine, home=home), Reporter(progress)
     Scorer(predictor, settings)  # Refuses settings that do not suit the model, before any work.
     predictor.card.warn_of_uncovered(predictor.card.cutoffs(coverage), reporter)
     if engine == "onnx":

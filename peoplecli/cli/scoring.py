@@ -31,7 +31,8 @@ def score(
             "-o",
             "--output",
             metavar="OUT",
-            help="A .tsv, .csv, .jsonl or .parquet file, or DIR/ for one each. By default, stdout.",
+            help="A .tsv, .csv, .xlsx, .jsonl or .parquet file, or DIR/ for one each. "
+            "By default, stdout.",
         ),
     ] = None,
     keep: Annotated[

@@ -1,7 +1,6 @@
 """Decides where a scoring run's outputs go, and refuses a run that would lose something."""
 
 import os
-import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,8 @@ from pathlib import Path
 from peoplecli.errors import UsageError
 from peoplecli.home import StrPath
 from peoplecli.messages import option
+from peoplecli.model.guard import check_outputs
+from peoplecli.model.model import Model
 from peoplecli.scoring.shards import Shard
 from peoplecli.tables.reader import Source, path_of
 from peoplecli.tables.stream import STDIN, check_readable
@@ -35,6 +36,7 @@ class Plan:
 
 
 def make_plan(
+    model: Model | StrPath,
     sources: Sequence[Source],
     output: StrPath | None,
     rejects: StrPath | None,
@@ -66,8 +68,12 @@ def make_plan(
     elif target and skip_existing:
         shards = [Shard(paths, target, alone=True)]
     plan = Plan(sources, target, shards, None if rejects is None else Path(rejects))
-    outputs: list[Path | None] = [*plan.outputs] or [None]
-    _refuse_overwrites(paths, [*outputs, *([plan.rejects] if plan.rejects else [])])
+    tables: list[Path | None] = [*plan.outputs] or [None]
+    tables += [plan.rejects] if plan.rejects else []
+    for table in tables:
+        Destination(table)  # Refuses a format that is not written.
+    receipts = [path for shard in shards for path in (shard.receipt, shard.rejects)]
+    check_outputs([*tables, *receipts], [model, *paths])
     if shards and not isinstance(Destination(shards[0].output).target, Path) and not is_folder:
         raise UsageError(f"{_SKIP} needs a file or a folder, and {target} is neither.")
     return plan
@@ -88,31 +94,3 @@ def _shard_each(paths: Sequence[str], folder: Path) -> list[Shard]:
             )
         by_stem[stem.casefold()] = shard
     return list(by_stem.values())
-
-
-def _refuse_overwrites(inputs: Sequence[str], outputs: Sequence[Path | None]) -> None:
-    """An output of None is stdout, which the shell may have sent to any of these files."""
-    taken = {_identity(0 if path == STDIN else Path(path)): "an input" for path in inputs}
-    descriptors = set()
-    for output in outputs:
-        target = Destination(output).target  # Refuses what must not be written.
-        if target is None or (identity := _identity(target)) is None:
-            continue
-        # Two descriptors can share a file, as under `> log 2>&1`: neither replaces it.
-        if identity in taken and not (isinstance(target, int) and identity in descriptors):
-            raise UsageError(
-                f"{output or 'stdout'} is also {taken[identity]}, and would be overwritten.",
-                hint="Choose another name.",
-            )
-        taken[identity] = "the output"
-        if isinstance(target, int):
-            descriptors.add(identity)
-
-
-def _identity(file: int | Path) -> object:
-    """Equal for two names of one regular file, links included; None for a pipe or device."""
-    try:
-        status = os.fstat(file) if isinstance(file, int) else file.stat()
-    except OSError:
-        return file if isinstance(file, Path) else None
-    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None

@@ -102,7 +102,8 @@ class Scorer:
                     for scored in blocks:
                         if write is None:  # Only now are the columns of --keep-all known.
                             columns = [*self._kept, *self._results]
-                            write = stack.enter_context(destination.open(columns))
+                            opened = destination.open(columns, source=scored.table)
+                            write = stack.enter_context(opened)
                             totals.escaped = destination.header(columns).escaped
                         if scored.content:
                             write(scored.content)

@@ -89,6 +89,8 @@ class FrameTable(Table):
                 yield ready(Block(part, np.arange(offset + start + 1, self.last_line + 1)))
 
     def _plain(self, at: int, cells: pl.Series) -> pl.Series:
+        if cells.dtype == pl.String:
+            self.texts.add(at)
         try:
             return _plain(cells.alias(""))  # polars takes a name such as `^id$` for a pattern.
         except POLARS_ERRORS as error:

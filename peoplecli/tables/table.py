@@ -1,5 +1,6 @@
 """What every kind of source offers: a header, and blocks of cells with their line numbers."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -21,6 +22,8 @@ from peoplecli.tables.numbers import with_exact_numbers
 from peoplecli.tables.options import ReadOptions
 
 __all__ = ["Block", "Fault", "Piece", "Table", "ready", "too_many_columns", "unreadable_column"]
+
+_NUMERALS = re.compile(r"\W*\d[\d\W]*")
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ class Table(ABC):
         self.options = options
         self.categorical: set[int] = set()  # The columns that the source declares as categories.
         self.durations: set[int] = set()  # Those that it declares as durations, given in seconds.
+        self.texts: set[int] = set()  # Those in which it has stored numerals as text, so far.
         # For a column of objects, the columns such as `home.area` that are found only by name.
         self.members: dict[int, list[int]] = {}
         self.unreadable: dict[int, str] = {}  # Those of a type that is not read, and why.
@@ -146,6 +150,12 @@ class Table(ABC):
         ]
         text = pl.concat([as_text(part) for part in parts])
         return with_exact_numbers(text, np.concatenate(floats), self.options)
+
+    def note_texts(self, at: int, values: Sequence[object]) -> None:
+        """For a source that types each cell: remember a column whose text looks like numbers."""
+        texts = (value for value in values if type(value) is str)
+        if at not in self.texts and any(map(_NUMERALS.fullmatch, texts)):
+            self.texts.add(at)
 
     def notes(self) -> list[str]:
         """What was passed over or assumed so far, for the user to see."""

@@ -126,6 +126,7 @@ class SheetTable(Table):
         for at in columns:
             column = self._span[at]
             values = [cells.get(column) for _, cells in rows]
+            self.note_texts(at, values)
             block.cells[at], floats = typed_cells(values)
             if floats is not None:
                 block.floats[at] = floats

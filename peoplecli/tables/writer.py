@@ -1,4 +1,4 @@
-"""Tables out: TSV, CSV, JSON Lines or Parquet, block by block, safe to open in a spreadsheet."""
+"""Tables out: TSV, CSV, JSON Lines, Parquet or .xlsx, by blocks, and safe in a spreadsheet."""
 
 import io
 import os
@@ -8,14 +8,16 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
 
-from peoplecli.errors import UsageError
+from peoplecli.errors import UsageError, installed_packages
 from peoplecli.files import check_destination, partial_path, replacing, standard_output
 from peoplecli.messages import printable
+from peoplecli.tables.table import Table
 
 # Names that promise a format which we do not write.
 _NOT_WRITTEN = {
@@ -23,7 +25,7 @@ _NOT_WRITTEN = {
     *(".mdb", ".accdb", ".dbf", ".gpkg", ".hyper"),
     *(".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".sas7bcat", ".xpt", ".jmp", ".mat"),
     *(".rds", ".rda", ".rdata", ".fst", ".h5", ".hdf5", ".hdf", ".nc"),
-    *(".xlsx", ".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".docx", ".pdf"),
+    *(".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".docx", ".pdf"),
     *(".json", ".html", ".htm", ".xml", ".arrow", ".feather", ".ipc", ".orc", ".avro"),
     *(".gz", ".zip", ".bz2", ".xz", ".zst", ".tar", ".tgz", ".7z"),
     *(".onnx", ".safetensors", ".pt", ".pth", ".pkl", ".pickle", ".joblib", ".npy", ".npz"),
@@ -55,8 +57,12 @@ class Destination:
     def __post_init__(self) -> None:
         if self._suffix in _NOT_WRITTEN:
             raise UsageError(
-                f"Cannot write {self._suffix} files.", hint="Use .tsv, .csv, .jsonl or .parquet."
+                f"Cannot write {self._suffix} files.",
+                hint="Use .tsv, .csv, .xlsx, .jsonl or .parquet.",
             )
+        if self._suffix == ".xlsx":
+            with installed_packages():  # Before any work.
+                import_module("peoplecli.tables.xlsx")
         target = self.staged or (check_destination(self.path) if self.path else 1)
         object.__setattr__(self, "target", target)
 
@@ -65,13 +71,13 @@ class Destination:
         return self.path.suffix.lower() if self.path else ""
 
     @property
-    def is_parquet(self) -> bool:
-        return self._suffix in (".parquet", ".pq")
+    def _is_binary(self) -> bool:
+        return self._suffix in (".parquet", ".pq", ".xlsx")
 
     @property
     def is_delimited(self) -> bool:
-        """Whether names go in a header line. Parquet and JSON Lines hold them with the rows."""
-        return not self.is_parquet and self._suffix not in (".jsonl", ".ndjson")
+        """Whether names go in a header line. The other formats take them from the rows."""
+        return not self._is_binary and self._suffix not in (".jsonl", ".ndjson")
 
     @property
     def _is_terminal(self) -> bool:
@@ -82,7 +88,7 @@ class Destination:
     def render(self, frame: pl.DataFrame) -> Rendered:
         """The bytes for a block of rows. Safe to call from any thread."""
         buffer = io.BytesIO()
-        if self.is_parquet:
+        if self._is_binary:
             frame.cast({pl.Enum: pl.String}).write_ipc(buffer)
         elif not self.is_delimited:
             frame.write_ndjson(buffer)
@@ -113,11 +119,20 @@ class Destination:
 
     @contextmanager
     def open(
-        self, names: Sequence[str], *, header: bool = True
+        self, names: Sequence[str], *, header: bool = True, source: Table | None = None
     ) -> Iterator[Callable[[bytes], None]]:
-        """Yields a function that appends rendered blocks. Parquet needs at least one."""
+        """Yields a function that appends rendered blocks. Parquet and .xlsx need at least one.
+
+        `source` is the table that columns were copied from, which tells .xlsx how to type them.
+        """
         with replacing(self.path, self.staged) if self.path else standard_output() as file:
-            if self.is_parquet:
+            if self._suffix == ".xlsx":
+                from peoplecli.tables.xlsx import sheet_writer
+
+                with sheet_writer(file, source) as write_part:
+                    yield write_part
+                return
+            if self._is_binary:
                 with _parquet(file, self.target) as write_part:
                     yield write_part
                 return
@@ -129,6 +144,13 @@ class Destination:
 
             yield append
             append(b"")
+
+    def write(self, frame: pl.DataFrame) -> int:
+        """Write a whole table. Returns how many formulas were escaped."""
+        rendered = self.render(frame)
+        with self.open(frame.columns) as append:
+            append(rendered.content)
+        return rendered.escaped + self.header(frame.columns).escaped
 
 
 def is_stdout(path: Path) -> bool:

@@ -43,7 +43,7 @@ def test_a_header_alone_gives_an_empty_parquet_file():
     assert pl.read_parquet("out.parquet").columns == ["prediction", "p_leave", "p_stay"]
 
 
-@pytest.mark.parametrize("suffix", [".xlsx", ".json", ".db", ".DuckDB", ".dta", ".sav", ".rds"])
+@pytest.mark.parametrize("suffix", [".xls", ".json", ".db", ".DuckDB", ".dta", ".sav", ".rds"])
 def test_an_extension_that_would_mislead_is_refused(rows, suffix):
     refused("score", "churn", rows, "-o", f"out{suffix}", saying=suffix.lower(), status=2)
     assert not Path(f"out{suffix}").exists()
