@@ -28,6 +28,8 @@ from peoplecli.messages import option
 _USE_A_FILE = f"Use {option('output', metavar='FILE')}."
 _ABANDONED_SECONDS = 0.5
 _MOST_LINKS = 40
+# Windows' errors for a rename over a file that is open, as one in a spreadsheet is.
+_IN_USE = (5, 32)
 _SNIFFED_BYTES = 1 << 16
 
 # What an existing file must start with to be replaced, by the extension of its name.
@@ -55,7 +57,7 @@ def check_destination(path: Path) -> int | Path | None:
     Gives the number of an open descriptor to write through, or the regular file to replace, or
     None for a device or named pipe, which is opened and written in place.
     """
-    with _explained(path):
+    with explained(path):
         target = _follow_links(path)
         if isinstance(target, int):
             os.write(target, b"")  # Fails unless it is open for writing.
@@ -63,12 +65,14 @@ def check_destination(path: Path) -> int | Path | None:
         try:
             mode = path.stat().st_mode
         except FileNotFoundError:
+            _check_folder(target)
             return target
         if stat.S_ISDIR(mode) or stat.S_ISBLK(mode):
             kind = "folder" if stat.S_ISDIR(mode) else "disk"
             raise UsageError(f"{path} is a {kind}.", hint="Name a file to write.")
         if not stat.S_ISREG(mode):
             return None
+        _check_folder(target)
         with path.open("rb") as file:
             start = file.read(_SNIFFED_BYTES)
     kind, pattern = _FORMATS.get(path.suffix.lower(), _OTHER_FORMAT)
@@ -79,6 +83,17 @@ def check_destination(path: Path) -> int | Path | None:
             hint="Choose another name, or move it away.",
         )
     return target
+
+
+def _check_folder(target: Path) -> None:
+    if not is_writable(target.parent):
+        raise PermissionError(errno.EACCES, "its folder may not be written to")
+
+
+def is_writable(path: Path) -> bool:
+    """Whether this user may write to `path`, or make it if it is absent."""
+    nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
+    return os.access(nearest, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
 
 
 def _follow_links(path: Path) -> int | Path:
@@ -101,7 +116,7 @@ def replacing(destination: Path, staged: Path | None = None) -> Iterator[BinaryI
     Given `staged`, from `Staging.add`, the finished file waits there instead.
     """
     target = staged or check_destination(destination)
-    with _explained(destination):
+    with explained(destination):
         if isinstance(target, Path):
             with _renamed_into_place(target, staged=staged is not None) as file:
                 yield file
@@ -168,7 +183,8 @@ def _cause(error: OSError) -> str:
 
 
 @contextmanager
-def _explained(destination: Path) -> Iterator[None]:
+def explained(destination: Path) -> Iterator[None]:
+    """Word the system's errors as a failure to write `destination`."""
     try:
         yield
     except BrokenPipeError as error:
@@ -177,11 +193,14 @@ def _explained(destination: Path) -> Iterator[None]:
             hint=_USE_A_FILE,
         ) from error
     except OSError as error:
-        full = error.errno in (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Choose"
+        if error.errno in (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            remedy = "Free some space or choose"
+        elif getattr(error, "winerror", None) in _IN_USE:
+            remedy = "Close it in any program that has it open, or choose"
         raise PeopleError(
             f"Cannot write {destination}: {_cause(error)}.",
-            hint=f"{'Free some space or choose' if full else 'Choose'} another place; "
-            "any earlier file there is unchanged.",
+            hint=f"{remedy} another place; any earlier file there is unchanged.",
         ) from error
 
 
@@ -201,12 +220,27 @@ def _renamed_into_place(target: Path, *, staged: bool) -> Iterator[BinaryIO]:
 
 
 def _place(finished: Path, target: Path, started: float) -> None:
-    global _files_placed
     with suppress(FileNotFoundError):
         shutil.copymode(target, finished)
+    put_in_place(finished, target)
+    _remove_abandoned(target, before=min(started, time.time() - _ABANDONED_SECONDS))
+
+
+def put_in_place(finished: Path, target: Path) -> None:
+    global _files_placed
     _files_placed += 1
     finished.replace(target)
-    _remove_abandoned(target, before=min(started, time.time() - _ABANDONED_SECONDS))
+
+
+def write_copy(path: Path, content: bytes, mode_of: Path) -> None:
+    """Write a new file through to the disk, with the permissions of `mode_of` if that exists."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        with suppress(FileNotFoundError):
+            shutil.copymode(mode_of, path)
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 @contextmanager
@@ -214,8 +248,13 @@ def folder_lock(destination: Path) -> Iterator[None]:
     """Wait for other writers that lock `destination`'s folder. A lock dies with its process."""
     from filelock import FileLock
 
-    with _explained(destination), FileLock(destination.with_name(".people.lock")):
-        yield
+    lock = destination.with_name(".people.lock")
+    with explained(destination):
+        if lock.exists() and not is_writable(lock):  # As when another user has copied it here.
+            lock.unlink(missing_ok=True)
+        # The folder's permissions decide who may work in it, so the lock is open to all.
+        with FileLock(lock, mode=0o666):
+            yield
 
 
 def files_placed() -> int:
@@ -240,7 +279,7 @@ class Staging:
         if not isinstance(target, Path):
             return None
         self._staged[destination] = staged = partial_path(target) / target.name
-        with _explained(destination):
+        with explained(destination):
             staged.parent.mkdir(parents=True)
         return staged
 
@@ -249,7 +288,7 @@ class Staging:
         for destination in list(self._staged if destinations is None else destinations):
             if (staged := self._staged.get(destination)) is None:
                 continue
-            with _explained(destination):
+            with explained(destination):
                 # Listing fails if the folder has been removed, which must not pass for success.
                 if staged in staged.parent.iterdir():
                     check_destination(destination)

@@ -13,17 +13,19 @@ from peoplecli.exporting.directions import check_directions
 from peoplecli.exporting.graph import public_graph
 from peoplecli.exporting.parity import check_parity, real_cells
 from peoplecli.exporting.results import TOLERANCE, Export
-from peoplecli.files import write_bytes
 from peoplecli.inference.engines import OnnxEngine
 from peoplecli.learning.engine import TorchEngine
 from peoplecli.messages import listed, option, quoted
 from peoplecli.model.card import Card
 from peoplecli.model.export_file import ExportFile
+from peoplecli.model.file import save_export
+from peoplecli.model.guard import check_outputs
 from peoplecli.model.model import Model
 from peoplecli.schema.columns import CategoryColumn
 
 
 def export_model(model: Model, path: Path, progress: Progress) -> Export:
+    check_outputs([path], [model])
     progress(Advance(f"Exporting {model.name}", 0, None))
     cells = real_cells(model)
     engine = build_export(model, cells)
@@ -48,7 +50,7 @@ def export_model(model: Model, path: Path, progress: Progress) -> Export:
         text = "The training rows cannot be read again, so parity was checked on made-up rows."
         # Rows from a frame or a pipe were never going to be found.
         progress(Note(text, warning=bool(model.origin and model.origin.data[0].digest)))
-    write_bytes(path, engine.export.content)
+    save_export(model, path, engine.export.content)
     return Export(
         name=model.name,
         path=path,

@@ -2,7 +2,7 @@
 
 import json
 import os
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,20 +14,24 @@ import safetensors
 import safetensors.numpy
 
 from peoplecli.config import Config
-from peoplecli.errors import ModelError, PeopleError, UsageError
-from peoplecli.files import write_bytes
-from peoplecli.home import PREVIOUS, Home, StrPath, previous_path
+from peoplecli.errors import ModelError, UsageError
+from peoplecli.files import check_destination, is_writable, write_bytes
+from peoplecli.home import PREVIOUS, Home, StrPath
 from peoplecli.messages import listed, quoted, worded
 from peoplecli.model import stored
 from peoplecli.model.card import Card
 from peoplecli.model.export_file import ExportFile
 from peoplecli.model.model import Arrays, Model, Rule, Run
 from peoplecli.model.origin import Origin
-from peoplecli.model.previous import finish_replacements, locked, replace_keeping_previous
+from peoplecli.model.previous import files_of_name, locked, recover, replace_together
 
 # One key, because safetensors writes several in no fixed order, and one seed should give one file.
 _KEY = "people"
 _EXTRA = "extra."
+
+
+class _DamagedError(ModelError):
+    """A file that holds no model, and so may be replaced."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +54,20 @@ def with_fingerprint(model: Model) -> Model:
     return replace(model, card=msgspec.structs.replace(card, fingerprint=mark))
 
 
+def check_replaceable(path: Path) -> None:
+    """Refuse, before any work, to save a model where that would fail or would lose one."""
+    check_destination(path)
+    if path.parent.exists():
+        with locked(path):
+            _outgoing(path)
+
+
 def save_training(model: Model, path: Path) -> Model:
     """Save a new training with its time, and keep any model that it replaces as NAME@previous."""
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     model, content = _serialised(replace(model, trained=now, name=path.stem, path=path))
     with locked(path):
-        _replace(path, content)
+        _replace(path, model, content, export=None)
     return model
 
 
@@ -78,14 +90,27 @@ def copy_model(model: Model, path: Path) -> Model:
     """Make `path` a copy of a model and of its export, and keep any model that it replaces."""
     with locked(path):
         model = _with_stored_rule(model)
-        own_file = None if is_superseded(model) else model.path
-        content = own_file.read_bytes() if own_file else _serialised(model)[1]
-        export = _current_export(model)
-        _replace(path, content)
-        copy = load_model(path)
-        if export and copy.export_path and copy.card.fingerprint == model.card.fingerprint:
-            write_bytes(copy.export_path, export)
-    return copy
+        if model.path is None or is_superseded(model):
+            model, content = _serialised(model)
+        else:
+            content = model.path.read_bytes()
+        _replace(path, model, content, _current_export(model))
+        return load_model(path)
+
+
+def save_export(model: Model, path: Path, content: bytes) -> None:
+    """Write an export. The one in the model's own place must be of the model that is there now."""
+    if model.path is None or path.resolve() != Path(model.export_path or "").resolve():
+        write_bytes(path, content)
+        return
+    with locked(model.path) if is_writable(model.path.parent) else nullcontext():
+        saved = _readable(model.path)
+        if model.path.exists() and not (saved and _same_answers(saved, model)):
+            raise ModelError(
+                f"{model.path} changed while it was exported, so {path} was left as it is.",
+                hint="Export it again.",
+            )
+        write_bytes(path, content)
 
 
 def _serialised(model: Model) -> tuple[Model, bytes]:
@@ -98,23 +123,32 @@ def _serialised(model: Model) -> tuple[Model, bytes]:
     return model, safetensors.numpy.save(arrays, metadata=metadata)
 
 
-def _replace(path: Path, content: bytes) -> None:
-    earlier = _readable(path)
-    if not path.is_file() or (earlier is None and previous_path(path).exists()):
-        write_bytes(path, content)  # A damaged model must not displace a sound one.
-    elif content != path.read_bytes():
-        replace_keeping_previous(path, content)
-        if earlier:
-            _keep_export(earlier)
+def _replace(path: Path, model: Model, content: bytes, export: bytes | None) -> None:
+    """Put a model at `path`, with its export if it has one. The caller holds the lock."""
+    previous, previous_export, _, own_export = files_of_name(path)
+    contents: dict[Path, bytes | None] = {path: content}
+    if export:
+        contents[own_export] = export
+    earlier = _outgoing(path)
+    # Neither a damaged model nor a repeat of the new one may displace a sound previous one.
+    if earlier is None and path.is_file() and not previous.exists():
+        contents[previous] = path.read_bytes()
+    elif earlier and not _same_answers(earlier, model):
+        contents[previous] = path.read_bytes()
+        if is_writable(previous_export.parent):  # Otherwise, a rollback exports again.
+            contents[previous_export] = _current_export(earlier)
+    replace_together(path, contents)
 
 
-def _keep_export(earlier: Model) -> None:
-    """A rollback then needs no new export. If this fails, the fingerprints still tell."""
-    assert earlier.export_path is not None
-    kept = previous_path(earlier.export_path)
-    with suppress(PeopleError, OSError):
-        export = _current_export(earlier)
-        write_bytes(kept, export) if export else kept.unlink()
+def _outgoing(path: Path) -> Model | None:
+    """The model that a replacement would displace. One that is sound but unreadable forbids it."""
+    try:
+        return load_model(path) if path.is_file() else None
+    except _DamagedError:
+        return None
+    except ModelError as error:
+        cause = f"{error.message} It was not replaced."
+        raise ModelError(cause, hint="Choose another name, or move it away.") from error
 
 
 def _current_export(model: Model) -> bytes | None:
@@ -138,8 +172,7 @@ def open_model(model: Model | StrPath, home: StrPath | None) -> Model:
         )
     is_path = name.endswith(".safetensors")
     path = Path(name) if is_path else folder.model_path(name)
-    if path.stem.endswith(PREVIOUS):
-        finish_replacements(path)
+    recover(path)
     if not is_path and not path.exists():
         raise _not_trained(name, folder)
     return load_model(path)
@@ -173,6 +206,10 @@ def _with_stored_rule(model: Model) -> Model:
     return replace(model, card=saved.card, rule=saved.rule) if _same_fit(saved, model) else model
 
 
+def _same_answers(one: Model, other: Model) -> bool:
+    return one.card.fingerprint == other.card.fingerprint
+
+
 def _same_fit(one: Model, other: Model) -> bool:
     # As JSON, in which a NaN equals a NaN.
     runs = {json.dumps(stored.to_json(each.run)) for each in (one, other)}
@@ -201,7 +238,7 @@ def load_model(path: Path) -> Model:
             document = stored.migrate_model(document, extras)
         parts = stored.from_json(document, _Document)
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ModelError(
+        raise _DamagedError(
             f"{path} is damaged, or is not a people model.", hint="Restore it, or train it again."
         ) from error
     except OSError as error:

@@ -1,16 +1,28 @@
 """Replacing, promoting and deciding lose no training, whenever they stop."""
 
+import errno
+import itertools
 import os
+import re
 import shutil
+import tempfile
 import threading
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import peoplecli
-from peoplecli.model.file import open_model, save_decision, save_training
+from peoplecli.model.file import (
+    check_replaceable,
+    open_model,
+    save_decision,
+    save_export,
+    save_training,
+)
 from peoplecli.model.previous import locked
 from tests.support import ROOT, customers, ok, refused, train_on
 
@@ -71,54 +83,204 @@ def test_a_damaged_model_does_not_displace_the_previous_one(home):
     assert fingerprint("churn@previous") == kept
 
 
-@pytest.mark.parametrize("source", ["a new training", "churn", "live@previous"])
-def test_a_kill_at_any_step_leaves_the_state_before_or_the_state_after(home, source, monkeypatch):
-    """A copy of the folders, taken at a rename or a removal, is what a kill there would leave."""
+def state(home=Path()):
+    """Every visible file's content, once a model has been opened there."""
+    peoplecli.load("live", home=home)
+    paths = [*home.glob("models/[!.]*"), *home.glob("exports/[!.]*")]
+    return {path.relative_to(home): path.read_bytes() for path in paths}
+
+
+@pytest.fixture(params=["a new training", "churn", "live@previous"])
+def replacement(request, home, monkeypatch):
+    """A function that replaces the model `live` of a home, always with the same bytes."""
     peoplecli.promote("gender", "live")
     peoplecli.promote("politics", "live")
-    before = (fingerprint("live"), fingerprint("live@previous"))
-    model = peoplecli.load(source if source == "live@previous" else "churn")
-    kills = []
+    if request.param != "a new training":
+        return lambda home: peoplecli.promote(request.param, "live", home=home)
+    now = datetime.now(UTC)
+    monkeypatch.setattr("peoplecli.model.file.datetime", SimpleNamespace(now=lambda zone: now))
+    model = peoplecli.load("churn")
+    return lambda home: save_training(model, home / "models/live.safetensors")
 
-    def after_copying(step):
+
+def copy_of(home, name):
+    for folder in ("models", "exports"):
+        shutil.copytree(home / folder, home / name / folder)
+    return home / name
+
+
+@contextmanager
+def before_each_step(action):
+    """Calls `action` before each write to the disk, rename and removal."""
+
+    def preceded(step):
         def run(*arguments, **options):
-            kills.append(home / f"killed{len(kills)}")
-            for folder in ("models", "exports"):
-                shutil.copytree(folder, kills[-1] / folder)
+            action()
             return step(*arguments, **options)
 
         return run
 
-    with monkeypatch.context() as patch:
-        for step in ("replace", "unlink"):
-            patch.setattr(os, step, after_copying(getattr(os, step)))
-        if source == "a new training":
-            save_training(model, Path("models/live.safetensors"))
+    with pytest.MonkeyPatch.context() as patch:
+        for step in ("fsync", "replace", "unlink"):
+            patch.setattr(os, step, preceded(getattr(os, step)))
+        yield
+
+
+def test_after_a_kill_at_any_step_the_files_are_all_old_or_all_new(home, replacement):
+    """A copy of the folders, taken before a step, is what a kill there would leave."""
+    before, kills = state(), []
+    with before_each_step(lambda: kills.append(copy_of(home, f"killed{len(kills)}"))):
+        replacement(home)
+    after = state()
+    undone = [folder for folder in kills if state(folder) == before]
+    assert undone == kills[: len(undone)]
+    assert len(undone) > 10
+    for folder in undone:
+        replacement(folder)
+        assert not [*folder.glob("*/.*.old"), *folder.glob("*/.*.new")]
+    assert all(state(folder) == after != before for folder in kills)
+
+
+def test_a_kill_while_a_kill_is_undone_loses_nothing(home, replacement):
+    before, kills, again = state(), [], []
+    with before_each_step(lambda: kills.append(copy_of(home, f"killed{len(kills)}"))):
+        replacement(home)
+    last = [folder for folder in kills if any(folder.glob("models/.*.journal"))][-1]
+    with before_each_step(lambda: again.append(copy_of(last, f"again{len(again)}"))):
+        state(last)
+    assert len(again) > 3
+    assert all(state(folder) == before for folder in again)
+
+
+@pytest.mark.parametrize("stays_full", [False, True])
+def test_after_a_failure_of_any_step_nothing_has_changed(home, replacement, stays_full):
+    before = state()
+    replacement(done := copy_of(home, "done"))
+    for failing in itertools.count():
+        folder, steps = copy_of(home, f"failed{failing}"), itertools.count()
+
+        def full_disk(failing=failing, steps=steps):
+            if (step := next(steps)) == failing or (stays_full and step > failing):
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+        try:
+            with before_each_step(full_disk):
+                replacement(folder)
+        except peoplecli.PeopleError as error:
+            message = str(error)
         else:
-            peoplecli.promote(source, "live")
-    states = []
-    for folder in [*kills, home]:
-        predictors = [peoplecli.Predictor(name, home=folder) for name in ("live", "live@previous")]
-        states.append(tuple(each.card.fingerprint for each in predictors))
-        for each in predictors:
-            if peoplecli.info(each.model).export == "current":
-                assert each.engine.export.card.fingerprint == each.card.fingerprint
-    assert list(dict.fromkeys(states)) == [before, (model.card.fingerprint, before[0])]
+            break
+        assert "No space" in message
+        assert state(folder) == before
+        replacement(folder)
+        assert state(folder) == state(done)
+    assert failing > 10
+    assert state(folder) == state(done)
 
 
-def test_a_replacement_that_fails_changes_neither_model(home, monkeypatch):
-    peoplecli.promote("gender", "churn")
-    before = {path: path.read_bytes() for path in Path("models").iterdir()}
-    rename = os.replace
+def test_a_file_that_windows_holds_open_stops_the_whole_replacement(home, monkeypatch):
+    peoplecli.promote("gender", "live")
+    before, rename = state(), os.replace
 
-    def full_disk(source, target):
-        if Path(target).name == "churn.safetensors":
-            raise OSError(28, "No space left on device")
+    def as_on_windows(source, target):
+        if Path(target).name == "live.onnx":
+            error = PermissionError(errno.EACCES, "Access is denied")
+            error.winerror = 5
+            raise error
         rename(source, target)
 
-    monkeypatch.setattr(os, "replace", full_disk)
-    refused("promote", "politics", "churn", saying="No space")
-    assert {path: path.read_bytes() for path in Path("models").iterdir()} == before
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    refused("promote", "politics", "live", saying=["live.onnx", "Close it", "unchanged"])
+    assert state() == before
+
+
+def test_a_training_that_is_repeated_keeps_the_previous_model(home):
+    first, again = fingerprint("gender"), peoplecli.load("churn")
+    for seconds in (1, 2):
+        run = replace(again.run, warnings=[f"It took {seconds} s."])
+        save_training(replace(again, run=run), Path("models/gender.safetensors"))
+    assert fingerprint("gender@previous") == first
+    assert peoplecli.info("gender@previous").export == "current"
+    assert peoplecli.load("gender").warnings == ["It took 2 s."]
+
+
+def test_a_model_of_a_newer_format_is_not_replaced(home):
+    peoplecli.promote("gender", "live")
+    peoplecli.promote("politics", "live")
+    path = Path("models/live.safetensors")
+    newer = re.sub(rb'(format_version\\": )\d', rb"\g<1>9", path.read_bytes())
+    path.write_bytes(newer)
+    refused("promote", "churn", "live", saying=["version 9", "not replaced"])
+    with pytest.raises(peoplecli.ModelError, match="not replaced"):
+        check_replaceable(path)
+    assert path.read_bytes() == newer
+
+
+def test_an_export_that_was_overtaken_by_a_promotion_is_not_written(home):
+    old = peoplecli.load("churn")
+    content = old.export_path.read_bytes()
+    peoplecli.promote("gender", "churn")
+    with pytest.raises(peoplecli.ModelError, match="changed while it was exported"):
+        save_export(old, old.export_path.absolute(), content)
+    assert peoplecli.info("churn").export == "current"
+
+
+def test_a_private_model_stays_private_and_a_link_stays_a_link(home):
+    Path("models/churn.safetensors").chmod(0o600)
+    Path("exports/churn.onnx").rename("served.onnx")
+    Path("exports/churn.onnx").symlink_to("../served.onnx")
+    peoplecli.promote("gender", "churn")
+    assert {path.stat().st_mode & 0o777 for path in Path("models").glob("churn*")} == {0o600}
+    assert peoplecli.info("served.onnx").fingerprint == fingerprint("gender")
+
+
+@contextmanager
+def as_user(number):
+    os.setegid(4_000)
+    os.seteuid(number)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(0)
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid(), reason="only root can be two users")
+def test_two_users_share_a_folder_that_their_group_may_write(trained):
+    models = [peoplecli.load(name, home=trained) for name in ("gender", "politics", "churn")]
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(trained, folder, dirs_exist_ok=True)
+        Path(folder).chmod(0o755)
+        path = Path(folder, "models/churn.safetensors")
+        path.with_name(".people.lock").chmod(0o644)
+        with as_user(4_001), pytest.raises(peoplecli.PeopleError, match="may not be written"):
+            check_replaceable(path)
+        os.chown(path.parent, 0, 4_000)
+        path.parent.chmod(0o775)
+        for user, model in zip((4_001, 4_002), models, strict=False):
+            with as_user(user):
+                check_replaceable(path)
+                save_training(model, path)
+        assert peoplecli.load("churn@previous", home=folder).target == models[0].target
+        assert path.with_name(".people.lock").stat().st_uid == 4_001
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda model: save_training(model, Path("models/new.safetensors")),
+        lambda model: peoplecli.promote(model, "new"),
+        lambda model: save_export(model, model.export_path, b"new"),
+    ],
+    ids=["train", "promote", "export"],
+)
+def test_every_writer_waits_for_the_lock(home, write):
+    model = peoplecli.load("churn")
+    with locked(model.path):
+        (thread := threading.Thread(target=write, args=[model])).start()
+        thread.join(0.5)
+        assert thread.is_alive()
+    thread.join()
 
 
 def test_nothing_is_written_over_a_training_that_was_not_read(home):
