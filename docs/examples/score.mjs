@@ -9,13 +9,13 @@ const { InferenceSession, Tensor } = await import("onnxruntime-web");
 const session = await InferenceSession.create(await readFile(process.argv[2]));
 const records = JSON.parse(process.argv[3]);
 
-// A number input is float64, with NaN for missing. A date is seconds since 1970, and is in UTC
-// unless it names a zone: left to itself, JavaScript would read it as local time.
-const ISO_DATE = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(Z|[+-]\d\d:\d\d)?)?$/;
+// A number input is float64, with NaN for missing. A date is seconds since 1970 on the clock as
+// written, so its offset is dropped. Left to itself, JavaScript would read it as local time.
+const ISO_DATE = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:Z|[+-]\d\d:\d\d)?)?$/;
 function asNumber(text) {
   if (text === "true" || text === "false") return Number(text === "true");
-  const [, day, time = "00:00", zone = "Z"] = text.match(ISO_DATE) ?? [];
-  const number = day ? Date.parse(`${day}T${time}${zone}`) / 1000 : Number(text);
+  const [, day, time = "00:00"] = text.match(ISO_DATE) ?? [];
+  const number = day ? Date.parse(`${day}T${time}Z`) / 1000 : Number(text);
   if (Number.isNaN(number)) throw new Error(`"${text}" is neither a plain number nor an ISO date.`);
   return text === "" ? NaN : number;
 }

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from typing import Any, Literal
 
 import numpy as np
@@ -12,9 +11,23 @@ import polars as pl
 from peoplecli.arrays import Flags, Integers
 from peoplecli.config import DateOrder, Declared
 from peoplecli.messages import option, quoted, with_hint
+from peoplecli.schema.date_notation import (
+    find_year_part,
+    has_century_in_doubt,
+    has_digits_of_dates,
+    may_lack_years,
+)
 from peoplecli.schema.notation import Notation, brackets_warning, find_unit, serials_warning
 from peoplecli.tables.cells import Parsed, as_text, sample_of
-from peoplecli.tables.dates import DATE_HINT, DIGITS_ALONE, is_temporal, read_dates, settle_order
+from peoplecli.tables.dates import (
+    DATE_HINT,
+    Clock,
+    YearPart,
+    clock_of,
+    is_temporal,
+    read_dates,
+    settle_order,
+)
 from peoplecli.tables.faults import BadCells
 from peoplecli.tables.numbers import read_numbers
 from peoplecli.tables.units import Unit
@@ -24,11 +37,11 @@ DATES_IN_DOUBT = (
     f"dates with day and month in doubt; give {option('date_order', choice='dmy')} or mdy"
 )
 _FEW_VALUES = 20
-_YEAR_2050 = datetime(2050, 1, 1, tzinfo=UTC).timestamp()
 _COUNTER_WORDS = {"index", "idx", "key", "no", "nr", "num", "number", "row", "rownames", "serial"}
 _DATE_WORD = re.compile(
     r"\w*date(?<!candidate)(?<!update)\w*|\w*datum|data|fecha|day|month|period|time(stamp)?|d[st]"
     r"|dob|born|birth(day)?|created|updated|y+m+d*|.*日.*"
+    r"|\w*(week|quarter)|year_?month|y*(wk?|ww|q|qtr)|semester"
 )
 _ENTITY = "cust(omer)?|client|user|acc(oun)?t|patient|member|person|emp(loyee)?|student"
 _THING = "subject|participant|order|invoice|product|item|store|shop|device|policy|household"
@@ -51,6 +64,8 @@ class RawColumn:
     forced: bool = False
     unusable: str | None = None
     date_order: DateOrder | None = None
+    year_part: YearPart | None = None
+    clock: Clock | None = None
     mark: str | None = None
     unit: Unit | None = None
     warning: str = ""
@@ -67,6 +82,9 @@ class RawColumn:
     @property
     def spelling(self) -> dict[str, Any]:
         """The fields in which a number column or a numeric target remembers how it is written."""
+        if self.kind == "date":
+            parts = {"date_order": self.date_order, "year_part": self.year_part}
+            return {**parts, "clock": self.clock, "as_written": True}
         marks = {"decimal_comma": self.mark == ",", "decimal_point": self.mark == "."}
         return {**marks, "unit": self.unit}
 
@@ -107,13 +125,16 @@ def infer_with(
     is_time: bool = False,
 ) -> RawColumn:
     """`notation` and `order` settle how to read the cells, should they be numbers or dates."""
-    if (is_time or _has_date_name(name)) and _has_digits_of_dates(name, cells):
-        others = as_text(cells).filter(read_dates(cells, order).bad)
-        if others.is_empty():
-            return _date_column(name, cells, lines, order)
-        cause = f"{quoted(name)} is not read as dates, as it holds {quoted(others[0])}."
-        hint = f"Correct that, or name it with {option('missing')}."
-        notation = replace(notation, warning=with_hint(cause, hint))
+    if is_time or _has_date_name(name):
+        part, doubt = find_year_part(name, cells)
+        if part or has_digits_of_dates(cells):
+            others = as_text(cells).filter(read_dates(cells, order, part).bad)
+            if others.is_empty():
+                return _date_column(name, cells, lines, order, part)
+            what = "ISO weeks" if part == "week" else "dates"
+            cause = f"{quoted(name)} is not read as {what}, as it holds {quoted(others[0])}."
+            doubt = with_hint(cause, f"Correct that, or name it with {option('missing')}.")
+        notation = replace(notation, warning=doubt or notation.warning)
     plain = notation.plain(cells)
     if not looks_numeric(plain):
         if _looks_dated(cells):
@@ -161,19 +182,28 @@ def string_column(name: str, cells: pl.Series, unusable: str | None = None) -> R
 
 
 def _date_column(
-    name: str, cells: pl.Series, lines: Integers, order: DateOrder | None
+    name: str,
+    cells: pl.Series,
+    lines: Integers,
+    order: DateOrder | None,
+    part: YearPart | None = None,
 ) -> RawColumn:
+    if may_lack_years(cells):
+        cause = f"{quoted(name)} is not read as dates, as its numbers may be days or years."
+        warning = with_hint(cause, "Write each year with four digits.")
+        return replace(string_column(name, cells), warning=warning)
     order = order or settle_order(cells)
-    parsed = read_dates(cells, order)
+    parsed = read_dates(cells, order, part)
     if parsed.doubtful.any():
         return string_column(name, cells, DATES_IN_DOUBT)
     if parsed.bad.any() and not _are_slips(parsed, cells):
         return string_column(name, cells, "dates mixed with other text")
-    if _has_century_in_doubt(parsed, cells):
+    if has_century_in_doubt(parsed, cells):
         return string_column(name, cells, "two-digit years of unclear century")
     advice = f"If the column holds no dates, use {option('ignore')}."
     bad = unread_cells(parsed, cells, lines, name, "date", advice=advice)
-    return RawColumn(name, "date", pl.Series(parsed.values), date_order=order, bad=bad)
+    values, clock = pl.Series(parsed.values), clock_of(sample_of(cells))
+    return RawColumn(name, "date", values, date_order=order, year_part=part, clock=clock, bad=bad)
 
 
 def looks_numeric(cells: pl.Series) -> bool:
@@ -198,22 +228,6 @@ def _looks_dated(cells: pl.Series) -> bool:
 def _has_date_name(name: str) -> bool:
     words = _name_words(name)
     return any(map(_DATE_WORD.fullmatch, words)) or (len(words) > 1 and words[-1] in ("at", "on"))
-
-
-def _has_digits_of_dates(name: str, cells: pl.Series) -> bool:
-    """Whether it mostly holds such as `20230417` or `202304`. A week's number is no month."""
-    sample = as_text(sample_of(cells))
-    if sample.str.contains(DIGITS_ALONE).sum() <= len(sample) / 2:
-        return False
-    is_week = "week" in name.lower() and not sample.str.contains(r"\d{8}").any()
-    return not is_week and read_dates(sample, None).bad.mean() < 0.1
-
-
-def holds_unread_dates(present: pl.Series) -> bool:
-    sample = sample_of(present)
-    dated = sample.str.contains(r"\d:\d\d|\b(19|20)\d\d\b") & (sample.str.len_chars() <= 45)
-    few_words = sample.str.extract_all(r"\p{L}+").explode().n_unique() <= 60
-    return dated.sum() > 0.9 * len(sample) and few_words and present.n_unique() > 100
 
 
 def is_identifier(column: RawColumn) -> bool:
@@ -241,12 +255,6 @@ def has_identifier_name(name: str) -> bool:
 
 def _name_words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
-
-
-def _has_century_in_doubt(parsed: Parsed, cells: pl.Series) -> bool:
-    """Two-digit years are read as 1970 to 2069. Dates in its last decades are really births."""
-    short = cells.dtype == pl.String and not cells.str.contains(r"\d{4}").any()
-    return short and bool((parsed.values > _YEAR_2050).any())
 
 
 def _is_read(parsed: Parsed) -> Flags:

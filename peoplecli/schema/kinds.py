@@ -18,6 +18,7 @@ from peoplecli.schema.notation import Notation, find_unit, settle_notations
 from peoplecli.schema.roles import DIRECTIONS, UNUSED, find_roles
 from peoplecli.tables.categories import UNSEEN, Lookup
 from peoplecli.tables.cells import as_text, blanked, sample_of
+from peoplecli.tables.dates import read_dates
 from peoplecli.tables.faults import Fault
 from peoplecli.tables.frames import FrameTable
 from peoplecli.tables.table import Block, Table
@@ -77,11 +78,20 @@ class ColumnTyper:
         return found.with_positive(config.positive), RawColumn(name, "category", cells)
 
     def times(self, at: int) -> RawColumn:
-        """The column that `--split-time` names, as dates or numbers."""
+        """The column that `--split-time` names, to order rows by: in UTC, but for a series."""
+        column = self._time_column(at)
+        if column.clock != "local" or self._config.series:
+            return column
+        instants = read_dates(self.cells(at), column.date_order, in_utc=True)
+        return replace(column, values=pl.Series(instants.values))
+
+    def _time_column(self, at: int) -> RawColumn:
         column, needs = self._inferred(at), f"{option('split_time')} needs dates or numbers"
         if column.unusable or column.present().is_empty():
             holds = column.unusable or "nothing"
             raise DataError(f"{needs}, and {quoted(column.name)} holds {holds}.")
+        if column.kind == "string" and column.warning:
+            raise DataError(f"{needs}. {column.warning}")
         # Months as 01 to 12 are codes, but in order all the same.
         return self.numbers(at, f"{needs}.") if column.kind == "string" else column
 
@@ -190,7 +200,7 @@ class ColumnTyper:
         elif roles & _NUMERIC or (declared and not is_category):
             return replace(self.numbers(at), declared=declared)
         elif "split_time" in roles and self._config.series:
-            return replace(self.times(at), forced=True)
+            return replace(self._time_column(at), forced=True)
         elif roles & {*DIRECTIONS} and at in self._numeric:
             return self.numbers(at)
         elif not is_category and at not in self._table.categorical:

@@ -217,7 +217,13 @@ class RowReader:
 
 def _known(column: NumberColumn) -> Known:
     if isinstance(column, DateColumn):
-        return Known(order=column.date_order, extent=(column.low, column.high))
+        return Known(
+            order=column.date_order,
+            extent=(column.low, column.high),
+            part=column.year_part,
+            clock=column.clock,
+            in_utc=not column.as_written,
+        )
     return Known(_mark(column), column.unit, column.is_indicator, extent=(column.low, column.high))
 
 

@@ -16,7 +16,8 @@ from peoplecli.events import ColumnSummary
 from peoplecli.messages import option, quoted
 from peoplecli.schema.columns import BooleanColumn, CategoryColumn, DateColumn, NumberColumn
 from peoplecli.schema.dataset import Dataset
-from peoplecli.schema.inference import RawColumn, holds_unread_dates, is_identifier
+from peoplecli.schema.date_notation import holds_unread_dates
+from peoplecli.schema.inference import RawColumn, is_identifier
 from peoplecli.schema.roles import DIRECTIONS, GROUP, IGNORED, WEIGHT
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.text import TextColumn, is_text
@@ -268,7 +269,6 @@ def _fit_or_reason(column: RawColumn) -> Feature | str:
             column.name,
             column.values.to_numpy(),
             aliases=list(declared.aliases) if declared else [],
-            date_order=column.date_order,
             is_time=column.is_time or column.kind == "date",
             **column.spelling,
         )

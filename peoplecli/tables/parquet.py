@@ -3,15 +3,18 @@
 import io
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import polars as pl
 
 from peoplecli.errors import DataError
+from peoplecli.tables.dates import with_offsets
 from peoplecli.tables.frames import POLARS_ERRORS, FrameTable, summary_of
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.stream import Stream
@@ -80,7 +83,8 @@ class ParquetTable(FrameTable):
         scan = pl.scan_parquet(
             self._source, glob=False, schema=schema, extra_columns="ignore", cast_options=casts
         )
-        return scan.slice(offset, length).collect().get_columns()
+        found = scan.slice(offset, length).collect().get_columns()
+        return [_local(cells, self._types[at][1]) for cells, at in zip(found, columns, strict=True)]
 
     def _blame(
         self, columns: Sequence[int], offset: int, length: int, error: BaseException
@@ -101,6 +105,16 @@ def partition_of(folder: str, part: str) -> dict[str, str | None]:
         unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for key, value in pairs
     }
+
+
+def _local(cells: pl.Series, stored: pl.DataType) -> pl.Series:
+    """Times whose zone is a bare offset, which were read in UTC, on their own clock again."""
+    if not isinstance(stored, pl.Datetime) or cells.dtype != pl.Datetime:
+        return cells
+    if not (zone := re.fullmatch(r"([-+])(\d\d):?(\d\d)", stored.time_zone or "")):
+        return cells
+    minutes = int(zone[1] + "1") * (60 * int(zone[2]) + int(zone[3]))
+    return with_offsets(cells, np.full(len(cells), minutes))
 
 
 def _scan_source(stream: Stream) -> str | bytes:

@@ -11,7 +11,15 @@ from peoplecli.arrays import Integers
 from peoplecli.config import DateOrder
 from peoplecli.messages import option, quoted, with_hint
 from peoplecli.tables.cells import Parsed, as_text, blanked
-from peoplecli.tables.dates import read_dates, read_each_date, read_epochs, settle_order
+from peoplecli.tables.dates import (
+    Clock,
+    YearPart,
+    clock_of,
+    read_dates,
+    read_each_date,
+    read_epochs,
+    settle_order,
+)
 from peoplecli.tables.faults import BadCells, faults_of
 from peoplecli.tables.numbers import MARKS, read_each_number, read_numbers, settle_marks
 from peoplecli.tables.table import Block, Piece, Table, ready
@@ -37,6 +45,7 @@ class Known:
     """What training learnt of how a column is written, for whatever its cells leave open.
 
     `extent` is its lowest and highest value. With `truths`, `true` and `no` are 1 and 0.
+    Dates are read `in_utc` for the models that were trained so.
     """
 
     mark: str | None = None
@@ -44,6 +53,9 @@ class Known:
     truths: bool = False
     order: DateOrder | None = None
     extent: tuple[float, float] | None = None
+    part: YearPart | None = None
+    clock: Clock | None = None
+    in_utc: bool = False
 
 
 class ValueReader:
@@ -115,6 +127,12 @@ class ValueReader:
             self._orders[at] = own or assumed
             if assumed and not own and read_dates(block.cells[at], None).doubtful.any():
                 self._note_assumed(at, "Dates", f"as {assumed}", "date_order")
+            trained = self._known[at].clock
+            if trained and (clock := clock_of(block.cells[at])) not in (None, trained):
+                name = quoted(self.table.header.names[at])
+                cause = f"{name} holds {clock} times, but training had {trained} times."
+                hint = "Hours and weekdays count as written, so write them as in training."
+                self.notes.append(with_hint(cause, hint))
 
     def _note_assumed(self, at: int, values: str, reading: str, setting: str) -> None:
         name = quoted(self.table.header.names[at])
@@ -147,9 +165,9 @@ class ValueReader:
     def _read_dates(self, at: int, cells: pl.Series) -> Parsed:
         known, order = self._known[at], self._orders[at]
         if self._unrelated and not order:
-            parsed = read_each_date(cells, known.order)
+            parsed = read_each_date(cells, known.order, known.part, in_utc=known.in_utc)
         else:
-            parsed = read_dates(cells, order)
+            parsed = read_dates(cells, order, known.part, in_utc=known.in_utc)
         if known.extent and parsed.bad.any():
             parsed = parsed.mended(parsed.bad, read_epochs(cells, *known.extent))
         return parsed

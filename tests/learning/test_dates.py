@@ -1,12 +1,15 @@
 from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
 import polars as pl
 import pytest
 import torch
 
+import peoplecli
 from peoplecli.learning.encoders.base import Raw
 from tests.learning.learnt import Learnt
+from tests.support import ROOT
 
 DAY = 86_400
 MONDAY = np.datetime64("2021-01-04T00:00:00", "ms")
@@ -28,6 +31,17 @@ def test_hour_weekday_and_season_carry_over_to_later_years(network):
     days = past_and_future(3 * 365, 365)
     effect = np.sin(2 * np.pi * days) + 2 * (days % 7 >= 5) + np.cos(2 * np.pi * days / 365.25)
     assert Learnt(table(days, effect), network=network, epochs=12).loss < 0.45
+
+
+def test_a_model_of_format_3_still_reads_offsets_in_utc():
+    folder = ROOT / "tests/fixtures/format3"
+    scored = pl.read_csv(folder / "calls.scored.tsv", separator="\t")
+    predictor = peoplecli.Predictor("calls", home=folder, engine="torch")
+    records = [*scored.to_dicts(), {"at": datetime.fromisoformat(scored["at"][0])}]
+    expected = scored["prediction"].to_list()
+    assert predictor.predict(scored).values == pytest.approx(expected)
+    alone = [predictor.predict(record).values[0] for record in records]
+    assert alone == pytest.approx([*expected, expected[0]])
 
 
 def test_a_surge_is_used_in_its_time_and_not_after_it():

@@ -118,7 +118,7 @@ def test_types_come_from_the_whole_column():
 )
 def test_date_spellings(text):
     expected = datetime(2024, 1, 31, 15, 4, tzinfo=UTC).timestamp()
-    assert read_dates(pl.Series([text]), None).values[0] == expected
+    assert read_dates(pl.Series([text]), None, in_utc=True).values[0] == expected
 
 
 @pytest.mark.parametrize("text", ["4 Sept 2022", "Sept. 4, 2022", "04sep2022", "4 September 2022"])

@@ -15,13 +15,13 @@ from torch import Tensor
 from peoplecli.arrays import Floats
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.encoders.base import Cells, ColumnEncoder, Encoded, Raw
+from peoplecli.schema.periods import DAY, WEEK, YEAR
 from peoplecli.schema.schema import Schema
 
-DAY, YEAR = 86_400, 31_556_952
 # The shortest periods from which the hour, the weekday and the season carry over to other times.
 _REPEATED = (4 * DAY, 27 * DAY, 1.9 * YEAR)
 _CYCLE_OF_PART = [0] * 4 + [1] * 7 + [2] * 4
-_FARTHEST = 100_000 * 7 * DAY * 52  # A whole number of weeks, which keeps any date positive.
+_FARTHEST = 100_000 * 52 * WEEK  # A whole number of weeks, which keeps any date positive.
 _ROWS_PER_SLOT = 8
 _MOST_SLOTS = 10_000
 
@@ -134,7 +134,7 @@ class DateEncoder(ColumnEncoder):
 def _cycles(seconds: Tensor) -> Tensor:
     """`[dates, N]` to `[parts, dates, N]`: two harmonics of the day and year, and the weekday."""
     day, year = ((seconds % period).float() * (2 * math.pi / period) for period in (DAY, YEAR))
-    weekday = (seconds % (7 * DAY)).div(DAY, rounding_mode="floor")
+    weekday = (seconds % WEEK).div(DAY, rounding_mode="floor")
     one_hot = (weekday == torch.arange(7)[:, None, None]).float()
     return torch.cat([_harmonics(day), one_hot, _harmonics(year)])
 

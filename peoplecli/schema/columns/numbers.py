@@ -14,10 +14,12 @@ from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.config import DateOrder
 from peoplecli.messages import amount
 from peoplecli.schema.columns.base import Column, NotPlainError, bin_counts, deciles
+from peoplecli.schema.periods import DAY
+from peoplecli.tables.dates import Clock, YearPart
 from peoplecli.tables.units import Unit
 
 _SLICES, _ROWS_PER_SLICE = 50, 4
-_DAY, _YEAR = 86_400, 366 * 86_400
+_YEAR = 366 * DAY
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,2}|\.[0-9]{4,20})?")
 _PLAIN_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?Z?)?", re.ASCII)
@@ -134,9 +136,18 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
 
 
 class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
-    """Points in time, as seconds since 1970 UTC."""
+    """Points in time, as seconds since 1970 on the clock `as_written`, or before format 4 in UTC.
+
+    `year_part` is what the 05 of `202305` counted in training, and `clock` what its times said.
+    """
 
     is_time: bool = True
+    as_written: bool = False
+    year_part: YearPart | None = None
+    clock: Clock | None = None
+
+    def describe(self) -> str:
+        return super().describe() + (f", by {self.year_part}" if self.year_part else "")
 
     @staticmethod
     def format(value: float) -> str:
@@ -147,7 +158,7 @@ class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
 
     def _is_far_off(self, values: Array) -> Flags:
         # January 1970 is where a zero lands, or a count since 1970 that was read in the wrong unit.
-        at_epoch = (values >= -_DAY) & (values < 31 * _DAY)
+        at_epoch = (values >= -DAY) & (values < 31 * DAY)
         earliest = self.low - max(self.high - self.low, 10 * _YEAR)
         far: Flags = at_epoch | (values < earliest) | (values > self.high + 50 * _YEAR)
         return far
@@ -167,4 +178,5 @@ class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
             value = datetime(value.year, value.month, value.day)
         if type(value) is not datetime:
             raise NotPlainError
-        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+        has_offset = value.tzinfo and not self.as_written
+        return (value if has_offset else value.replace(tzinfo=UTC)).timestamp()

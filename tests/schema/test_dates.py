@@ -1,0 +1,152 @@
+"""Dates as people write them: the day, the clock and the order that each spelling gives."""
+
+import datetime as dt
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from peoplecli.errors import DataError
+from peoplecli.events import Note
+from peoplecli.schema.reading import RowReader
+from peoplecli.tables.options import ReadOptions
+from tests.schema.fitting import fitted
+from tests.support import save
+
+MONTHS = pd.date_range("2018-01-01", periods=48, freq="MS")
+QUARTERS = pd.date_range("1996-01-01", periods=40, freq="QS")
+HALVES, YEARS = QUARTERS[::2], QUARTERS[::4]
+WEEKS = pd.date_range("2020-01-06", periods=110, freq="7D")
+HOURS = pd.date_range("2023-10-28", periods=60, freq="h", tz="Europe/Berlin")
+
+
+def seconds(dates):
+    return [each.replace(tzinfo=dt.UTC).timestamp() for each in dates.to_pydatetime()]
+
+
+def spelt(dates, form):
+    def parts(date):
+        return {
+            "m": date.month,
+            "q": date.quarter,
+            "h": (date.quarter + 1) // 2,
+            "w": date.week,
+            "next": f"{(date.year + 1) % 100:02}",
+            "sunday": (date + pd.Timedelta(days=6)).date(),
+        }
+
+    return [date.strftime(form.format(**parts(date))) for date in dates]
+
+
+def cases(dates, forms):
+    return [pytest.param(dates, form, id=form) for form in forms.split("|")]
+
+
+@pytest.mark.parametrize(
+    ("dates", "form"),
+    [
+        *cases(MONTHS, "%b-%y|%B %y|%b '%y|%b%y|%y-%b|%Y %b|%Y-%B|%Y/%m|%Y/{m}|{m}/%Y|%m-%Y"),
+        *cases(MONTHS, "%Y-M%m|%YM{m}|%Y年{m}月|%Y年{m}月1日"),
+        *cases(QUARTERS, "{q}Q%y|{q}Q %Y|Q{q} %y|Q{q}'%y|%yQ{q}|FY%y Q{q}|Q{q} FY%Y|%Y Qtr {q}"),
+        *cases(HALVES, "%Y-H{h}|%YS{h}|H{h} %Y"),
+        *cases(YEARS, "FY%y|FY %Y"),
+        *cases(WEEKS, "%G-W%V|%G W{w}|Week {w}, %G|%G-W%V-1|%Y-%m-%d/{sunday}"),
+    ],
+)
+def test_spans_of_time_are_dates_under_any_name(dates, form):
+    cells = spelt(dates, form)
+    found = fitted({"x": cells})
+    assert (found.values(), found.notes.count("x")) == (seconds(dates), 0)
+    assert found.records({"x": cells[4]}).numbers[0, 0] == seconds(dates)[4]
+
+
+@pytest.mark.parametrize(
+    ("dates", "form"),
+    [
+        *cases(WEEKS, "%G%V|%G-%V|%G/{w}|%G.%V|%G_%V"),
+        *cases(QUARTERS, "%Y.{q}|%Y,{q}|%Y{q}|%Y-{q}"),
+        *cases(MONTHS, "%Y%m|%Y.%m|%Y{m}|%m.%Y"),
+        *cases(HALVES, "%Y.{h}"),
+        *cases(YEARS, "%Y/{next}|%Y-{next}"),
+    ],
+)
+def test_the_column_settles_what_follows_the_year_and_the_model_remembers(dates, form):
+    cells = spelt(dates, form)
+    found = fitted({"x": cells}, split_time="x")
+    assert found.values() == seconds(dates)
+    assert found.records({"x": cells[1]}).numbers[0, 0] == seconds(dates)[1]
+    assert found.read(save("new.tsv", f"x\tz\n{cells[1]}\t1\n"))[0].numbers == seconds(dates)[1]
+
+
+def test_october_as_a_number_has_lost_its_last_digit():
+    numbers = [float(each) for each in spelt(MONTHS, "%Y.%m")]
+    assert fitted({"date": numbers}).values("date") == seconds(MONTHS)
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "doubt"),
+    [
+        (spelt(MONTHS, "%Y.{m}"), "number", "month or week"),
+        (spelt(WEEKS + pd.Timedelta(days=6), "%Y%W") * 2, "number", "ISO weeks"),
+        (spelt(pd.date_range("2023-01-01", periods=60).repeat(3), "%b-%d"), "category", "or years"),
+        (spelt(pd.date_range("2023-01-10", periods=9).repeat(3), "%d-%b"), "category", "or years"),
+    ],
+)
+def test_a_doubt_is_named(cells, kind, doubt):
+    found = fitted({"date": cells})
+    assert found.summary("date").kind == kind
+    assert doubt in found.notes
+
+
+def test_rows_are_not_split_by_days_with_no_year():
+    with pytest.raises(DataError, match="days or years"):
+        fitted({"x": spelt(pd.date_range("2023-01-01", periods=60), "%b-%d")}, split_time="x")
+
+
+@pytest.mark.parametrize("values", [2000 + np.arange(40) / 4, 2000 + np.arange(40), np.arange(40)])
+def test_years_and_counts_stay_numbers(values):
+    found = fitted({"time": values}, split_time="time")
+    assert (found.values("time"), found.notes.count("time")) == (values.tolist(), 0)
+
+
+def test_the_last_instant_of_a_month_is_in_it():
+    ends = MONTHS.to_period("M").start_time.as_unit("ns") - pd.Timedelta(1, "ns")
+    days = np.array(fitted({"x": [*map(str, ends)]}).values()) // 86_400
+    assert (days == np.array(seconds(MONTHS)) // 86_400 - 1).all()
+
+
+def sources(times):
+    frame = pd.DataFrame({"x": times, "y": np.arange(len(times)) + 0.5})
+    frame.to_csv("t.csv", index=False)
+    frame.to_parquet("t.parquet")
+    frame.assign(x=[each.isoformat() for each in times]).to_json(
+        "t.jsonl", orient="records", lines=True
+    )
+    return ["t.csv", "t.parquet", "t.jsonl", frame]
+
+
+@pytest.mark.parametrize("zone", [ZoneInfo("Europe/Berlin"), dt.timezone(-dt.timedelta(hours=3.5))])
+def test_hours_are_as_written_and_the_order_is_by_utc(zone):
+    times = HOURS.tz_convert(zone)
+    for source in sources(times):
+        found = fitted(source, split_time="x")
+        assert found.values() == found.read(source)[0].numbers[0].tolist() == seconds(times)
+        assert found.dataset.times.tolist() == [each.timestamp() for each in times]
+    for value in (times[0], times[0].to_pydatetime(), times[0].isoformat()):
+        assert found.records({"x": value}).numbers[0, 0] == seconds(times)[0]
+
+
+def test_times_in_utc_get_a_note_from_a_model_of_local_times():
+    found = fitted(sources(HOURS)[0])
+
+    def notes(*cells):
+        events = []
+        with found.card.open(pl.DataFrame({"x": cells}), ReadOptions()) as table:
+            RowReader(table, found.schema).read_all(events.append)
+        return " ".join(event.text for event in events if isinstance(event, Note))
+
+    assert "training had local times" in notes("2023-10-28T06:00:00Z")
+    assert "training had local times" in notes(1_698_472_800_000)
+    assert notes("2023-10-28T08:00:00+02:00", "2023-10-28 08:00") == ""
