@@ -7,11 +7,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from peoplecli.arrays import Floats
 from peoplecli.learning.links import Link, MeanAndSpread, Softmax
 from peoplecli.objectives import Objective
 
@@ -23,6 +21,7 @@ class Criterion:
 
     link: Link
     predicts_mean = True
+    has_temperature = False
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Each row's loss, as `[folds, N]`."""
@@ -63,6 +62,7 @@ class Criterion:
 @dataclass(frozen=True)
 class CrossEntropy(Criterion):
     link: Softmax
+    has_temperature = True
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return -self.link.logits(outputs).log_softmax(1).gather(1, targets[:, None])[:, 0]
@@ -94,12 +94,11 @@ class CrossEntropy(Criterion):
         n_outputs = self.link.d_out
         return {"objective": "binary" if n_outputs == 1 else "multiclass", "num_class": n_outputs}
 
-    def with_temperature(self, temperature: float) -> Self:
-        return replace(self, link=self.link.with_temperature(temperature))
-
 
 class Brier(CrossEntropy):
     """The mean squared error of the probabilities against one-hot targets."""
+
+    has_temperature = False
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         logits = self.link.logits(outputs)
@@ -153,7 +152,7 @@ class NumberCriterion(Criterion):
         return _SPREAD_WEIGHT * ((errors / spread + spread.log()) * weights).mean()
 
     def best_constant(self, targets: Tensor, weights: Tensor) -> Tensor:
-        constant = self.objective.best_constant(targets.numpy(), _floats(weights))
+        constant = self.objective.best_constant(targets.numpy(), weights.double().numpy())
         return self.from_means(torch.tensor([[constant]], dtype=torch.float32))
 
     def from_means(self, means: Tensor) -> Tensor:
@@ -162,20 +161,6 @@ class NumberCriterion(Criterion):
     @property
     def boosting(self) -> dict[str, Any]:
         return self.objective.boosting
-
-    def debiased(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Self:
-        """With the shift, or the factor, under which these `[outputs, N]` have the least loss."""
-        means, truth, counts = map(_floats, (self.link.mean(outputs)[0], targets, weights))
-        if not counts.any():
-            return self
-        if not self.link.positive:
-            bias = self.objective.best_constant(truth - means, counts)
-        else:
-            # Squares would leave the factor to the few largest rows, and the total unbalanced.
-            means = means.clip(min=1e-6 * self.link.centre)
-            counts = counts * means ** min(self.objective.degree, 1)
-            bias = self.objective.best_constant(truth / means, counts) or 1.0
-        return replace(self, link=self.link.with_bias(bias))
 
 
 @dataclass(frozen=True)
@@ -193,7 +178,3 @@ class Imitation(Criterion):
 
     def best_constant(self, targets: Tensor, weights: Tensor) -> Tensor:
         return targets.mean(0)[:, None]
-
-
-def _floats(values: Tensor) -> Floats:
-    return values.numpy().astype(np.float64)

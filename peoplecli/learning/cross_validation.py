@@ -51,9 +51,7 @@ def cross_validate(
         )
     trials = [
         (
-            replace(
-                config, seed=shared.seed + at, threads=1, refit=False, folds=None, time_limit=None
-            ),
+            replace(config, seed=shared.seed + at, threads=1, folds=None, time_limit=None),
             split,
         )
         for at, split in enumerate(splits)

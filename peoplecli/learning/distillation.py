@@ -1,4 +1,4 @@
-"""Knowledge distillation: one small network learns what a blend of members would answer.
+"""Knowledge distillation: one small network learns what a blend of teachers would answer.
 
 The student trains on made-up rows, as many as it can use, so the teacher may be as large and as
 unlike a network as the time allows. No target is read here.
@@ -11,96 +11,92 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from peoplecli.learning.blend import blended
+from peoplecli.learning.blend import Blend
 from peoplecli.learning.criteria import Imitation
 from peoplecli.learning.encoders.base import Raw
-from peoplecli.learning.learners.base import Member, Problem
-from peoplecli.learning.learners.neural.loop import Neural
+from peoplecli.learning.learners.base import FittedStage, Problem
+from peoplecli.learning.learners.neural.loop import FittedNetwork, Neural
+from peoplecli.learning.learners.neural.recipe import Recipe
 from peoplecli.learning.splits import Folds, Split
 from peoplecli.learning.training_set import TrainingSet
+from peoplecli.learning.validation import ValidationLoss
 
 _CANDIDATES, _BLOCK = 512, 4_096
 _MOST_COMPARED = 64  # Inputs by which neighbours are found. More are projected to so many.
 _NEAR_SHARE, _MOST_SWAPPED_NEAR, _MOST_SWAPPED_FAR = 0.85, 0.7, 0.25
 _LABELLING_SHARE = 0.3
 _NEAR_ENOUGH = 0.001  # The student's divergence from its teacher, as a share of the teacher's loss.
-_STEPS_IN_A_PASS = 120  # Batches grow with a lesson's rows, up to the recipe's size.
+_STEPS_IN_AN_EPOCH = 120  # Batches grow with a round's rows, up to the recipe's size.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Student:
-    """A network's recipe, and how many rows to make up for each of its `lessons`.
+    """A network's recipe, and how many rows to make up for each of its `rounds`.
 
-    It starts as one fold of the first teacher, and takes lessons until it is near enough to the
-    blend. One is enough where the target is noisy. A sharp rule takes them all.
+    It starts as one fold of the first network, and trains for another round until it is near enough
+    to the blend. One is enough where the target is noisy. A sharp rule takes them all.
     """
 
-    learner: Neural
-    lessons: Sequence[int]
+    recipe: Recipe
+    rounds: Sequence[int]
+    name = "student"
+    cost = 1.2
 
     def fit(
         self,
         problem: Problem,
-        teachers: Sequence[tuple[Member, float]],
-        loss: float,
+        start: FittedNetwork,
+        teacher: Blend,
+        stages: Sequence[FittedStage],
         random: np.random.Generator,
-    ) -> Member:
-        """`loss` is that of the teachers, under their weights, on the validation rows."""
-        student, n_done, deadline = teachers[0][0], 0, problem.deadline
-        for n_rows in self.lessons:
-            if n_done and (used := deadline.used()):  # The pace so far tells what else fits.
+    ) -> FittedNetwork:
+        student = start
+        n_done = 0
+        loss = ValidationLoss(problem, problem.validation_rows)(teacher.out_of_fold).item()
+        for n_rows in self.rounds:
+            if n_done and (used := problem.deadline.used()):  # The pace so far tells what fits.
                 n_rows = min(n_rows, int(0.9 * n_done * (1 - used) / used))
             if n_rows < n_done:
                 break
 
-            def advance(share: float, start: int = n_done, size: int = n_rows) -> None:
-                problem.advance((start + share * size) / sum(self.lessons))
+            def advance(share: float, before: int = n_done, size: int = n_rows) -> None:
+                problem.advance((before + share * size) / sum(self.rounds))
 
-            recipe = self.learner.recipe
-            batch_size = min(recipe.batch_size, max(n_rows // _STEPS_IN_A_PASS, 128))
-            learner = replace(
-                self.learner, recipe=replace(recipe, batch_size=batch_size), start=student.module
-            )
-            lesson = _lesson(replace(problem, advance=advance), teachers, n_rows, random)
-            student, n_done = learner.fit(lesson, random), n_done + n_rows
+            batch_size = min(self.recipe.batch_size, max(n_rows // _STEPS_IN_AN_EPOCH, 128))
+            recipe = replace(self.recipe, batch_size=batch_size)
+            generator = torch.Generator().manual_seed(int(random.integers(1 << 62)))
+            data = made_up_rows(problem.data, stages, n_rows, generator)
+            imitation = _imitation(replace(problem, advance=advance), data, teacher)
+            student = Neural(self.name, 1, 1, recipe, start=student.network).fit(imitation, random)
+            n_done += n_rows
             if student.history[-1].loss < _NEAR_ENOUGH * loss:
                 break
         problem.advance(1)
         return student
 
 
-def _lesson(
-    problem: Problem,
-    teachers: Sequence[tuple[Member, float]],
-    n_rows: int,
-    random: np.random.Generator,
-) -> Problem:
-    """The problem of giving the teachers' answers on made-up rows."""
-    generator = torch.Generator().manual_seed(int(random.integers(1 << 62)))
-    data, answers = made_up_rows(problem, n_rows, generator), []
-    for member, _ in teachers:
-        assert member.predict is not None
-        answers.append(member.predict(data))
-        problem.advance(_LABELLING_SHARE * len(answers) / len(teachers))
-    total, everything = sum(weight for _, weight in teachers), np.arange(len(data))
-    targets = blended(answers, [weight / total for _, weight in teachers]).T.contiguous()
+def _imitation(problem: Problem, data: TrainingSet, teacher: Blend) -> Problem:
+    """The problem of giving the teacher's answers on these rows."""
+    targets = teacher.predict(data).T.contiguous()
+    everything = np.arange(len(data))
     return replace(
         problem,
         data=replace(data, targets=targets),
         criterion=Imitation(problem.criterion),
         folds=Folds([], [Split(everything, everything[:0])]),
-        sample=torch.from_numpy(everything),
+        shuffled=torch.from_numpy(everything),
         deadline=problem.deadline.remainder(1),
         advance=lambda done: problem.advance(_LABELLING_SHARE + done * (1 - _LABELLING_SHARE)),
     )
 
 
-def made_up_rows(problem: Problem, n_rows: int, generator: torch.Generator) -> TrainingSet:
+def made_up_rows(
+    data: TrainingSet, stages: Sequence[FittedStage], n_rows: int, generator: torch.Generator
+) -> TrainingSet:
     """Training rows with some cells taken from another row, most often a near one.
 
     A near donor keeps related columns, such as a length and a weight, in step with each other.
     """
-    data = problem.data
 
     def draws(*shape: int) -> Tensor:
         return torch.rand(shape, generator=generator, dtype=torch.float32)
@@ -131,7 +127,7 @@ def made_up_rows(problem: Problem, n_rows: int, generator: torch.Generator) -> T
     made = TrainingSet(
         data.encoder, raw, (), bases, torch.ones(n_rows).float(), torch.zeros(n_rows, 0).float()
     )
-    return replace(made, features=_features(problem, made, bases))
+    return replace(made, features=_features(data, stages, made, bases))
 
 
 def _neighbours(data: TrainingSet, rows: Tensor, generator: torch.Generator) -> Tensor:
@@ -157,13 +153,15 @@ def _coordinates(data: TrainingSet, rows: Tensor) -> Tensor:
     return torch.cat([inputs.scaled[0].clamp(-3, 3), inputs.indicators[0]])
 
 
-def _features(problem: Problem, made: TrainingSet, bases: Tensor) -> Tensor:
-    """What each earlier member would give the made-up rows as features."""
-    sources = [member for member in problem.earlier if member.vary is not None]
-    if not sources:
+def _features(
+    data: TrainingSet, stages: Sequence[FittedStage], made: TrainingSet, bases: Tensor
+) -> Tensor:
+    """What the stages would give as features to rows that were `made` from these `bases`."""
+    if not data.features.shape[1]:
         return made.features
     blocks = []
     for rows in torch.arange(len(made)).split(_BLOCK):
-        before, after = problem.data.inputs(bases[rows]), made.inputs(rows)
-        blocks.append(torch.cat([m.vary(bases[rows], before, after) for m in sources if m.vary], 1))
+        before = data.inputs(bases[rows])
+        after = made.inputs(rows)
+        blocks.append(torch.cat([each.perturbed(bases[rows], before, after) for each in stages], 1))
     return torch.cat(blocks)

@@ -8,11 +8,14 @@ import numpy as np
 
 from peoplecli.arrays import Integers
 from peoplecli.config import Config
+from peoplecli.cores import allowed_cores
 from peoplecli.errors import DataError, UsageError
 from peoplecli.evaluation import baselines
 from peoplecli.events import Advance, ColumnsFound, Epoch, Event, Note, Progress, silent
 from peoplecli.inspection import diagnostics
-from peoplecli.learning.held_out import Trial, with_profiles, with_trials
+from peoplecli.learning.calibration import calibrate
+from peoplecli.learning.calibration.transfer import Trial, transfer, with_profiles
+from peoplecli.learning.context import training_threads
 from peoplecli.learning.loading import describe
 from peoplecli.learning.recipes import with_default_loss
 from peoplecli.learning.splits import Split, Splitter, usable
@@ -42,14 +45,16 @@ def fit(
 ) -> Model:
     """Fit on the training rows of `split`, by default the config's, and test on the rest.
 
-    After folds or under `refit`, the model that is returned has then learnt from all the rows.
-    `read_test` supplies test rows from elsewhere, once there is a schema to read them by.
+    After folds, under `refit`, or where the latest rows were held out, the model that is returned
+    has then learnt from all the rows. `read_test` supplies test rows from elsewhere, once there is
+    a schema to read them by.
     """
     run = _Run(dataset, config, progress)
     splits = [split] if split else run.splits()
     rows: Integers = np.unique(np.concatenate([np.concatenate(each) for each in splits]))
     trials = []
-    refits = config.folds is not None or (config.refit and bool(len(splits[0].test)))
+    wants_refit = config.refit or config.folds is not None or config.split_time is not None
+    refits = wants_refit and split is None and len(splits[0].test) > 0
     for at, (train, held) in enumerate(splits):
         card, training = run.prepare(train)
         test = read_test(card) if read_test else card.schema.examples(run.dataset, held)
@@ -66,7 +71,7 @@ def fit(
         card, training = run.prepare(rows)
         model = run.train(card, training, rows, 1, None)
         test = card.schema.examples(run.dataset, splits[-1].test)
-    model = with_trials(model, trials, config) if trials else model
+    model = transfer(trials, model, run.dataset) if trials else model
     model = with_profiles(model, test if len(test) >= _FEWEST_PROFILED else training)
     return run.finish(model, training, rows, np.concatenate([each.test for each in splits]))
 
@@ -134,31 +139,36 @@ class _Run:
             if isinstance(event, Advance):
                 self._tell(replace(event, task=label or event.task))
 
-        splitter, progress = self._splitter.take(rows), briefly if label else self._tell
-        fitted = train_pipeline(card.schema, training, splitter, config, progress)
-        extras = baselines.history_arrays(card.schema, training)
-        # Validation results serve to set a threshold, which takes two classes.
-        if len(fitted.validation_rows) and card.schema.target.classes:
-            most = _VALIDATION_CELLS // card.schema.target.n_outputs
-            kept = np.random.default_rng(0).permutation(len(fitted.validation_rows))[:most]
-            own = training[fitted.validation_rows[kept]]
-            results = Results(own.targets, fitted.validation_outputs[kept], own.weights)
+        schema = card.schema
+        progress = briefly if label else self._tell
+        with training_threads(allowed_cores(config.threads)) as pool:
+            splitter = self._splitter.take(rows)
+            trained = train_pipeline(schema, training, splitter, config, pool, progress)
+            validation_outputs = calibrate(schema, trained)
+        extras = baselines.history_arrays(schema, training)
+        if len(validation_outputs) and schema.target.classes:  # Only classes have decision rules.
+            most = _VALIDATION_CELLS // schema.target.n_outputs
+            kept = np.random.default_rng(0).permutation(len(validation_outputs))[:most]
+            validation = training[trained.problem.validation_rows.numpy()[kept]]
+            results = Results(validation.targets, validation_outputs[kept], validation.weights)
             extras |= results.arrays("validation_")
         run = Run(
-            loss=self._loss(card.schema),
-            epochs=len(fitted.history),
-            best_epoch=fitted.best_epoch,
-            history=_thinned(fitted.history),
+            loss=self._loss(schema),
+            epochs=len(trained.history),
+            best_epoch=max((each.epoch for each in trained.history if each.best), default=None),
+            history=_thinned(trained.history),
             rows=len(self.dataset),
             test_rows=0,
-            members=fitted.members,
+            members={each.name: round(share, 3) for each, share in trained.blend.weights.items()},
         )
+        pipeline = trained.pipeline
+        architecture = replace(trained.architecture, keeps_level=pipeline.level is not None)
         return Model(
             card=card,
             config=self._config,
             run=run,
-            architecture=describe(fitted.architecture),
-            weights=fitted.weights,
+            architecture=describe(architecture),
+            weights={k: v.contiguous().numpy() for k, v in pipeline.state_dict().items()},
             extras=extras,
         )
 

@@ -15,26 +15,49 @@ _LEAST_SPREAD = 1e-3
 _KNEE = 2.0
 
 
+class Level(nn.Module):
+    """Shifts raw outputs by `within` up to the `end` of training, and by `after` from then on."""
+
+    end: Tensor
+    within: Tensor
+    after: Tensor
+
+    def __init__(self, place: int) -> None:
+        super().__init__()
+        self._place = place
+        for name in ("end", "within", "after"):
+            self.register_buffer(name, torch.zeros(0))
+
+    def forward(self, outputs: Tensor, numbers: Tensor) -> Tensor:
+        return outputs + torch.where(numbers[self._place] > self.end, self.after, self.within)
+
+
 class Softmax(nn.Module):
-    """The link of classes. It is `exact` where rounding must not undo a promised direction."""
+    """The link of classes. It is `exact` where rounding must not undo a monotone constraint."""
 
     temperature: Tensor
+    bias: Tensor
 
-    def __init__(self, n_classes: int, *, exact: bool = False, temperature: float = 1.0) -> None:
+    def __init__(self, n_classes: int, *, exact: bool = False) -> None:
         super().__init__()
         self.d_out = self.n_linear = 1 if n_classes == 2 else n_classes
-        self.n_classes, self.exact = n_classes, exact
-        self.register_buffer("temperature", torch.tensor(temperature, dtype=torch.float32))
+        self.n_classes = n_classes
+        self.exact = exact
+        self.register_buffer("temperature", torch.ones((), dtype=torch.float32))
+        self.register_buffer("bias", torch.zeros(self.d_out, 1, dtype=torch.float32))
 
-    def with_temperature(self, temperature: float) -> Self:
-        return type(self)(self.n_classes, exact=self.exact, temperature=temperature)
+    def calibrated(self, temperature: float, bias: Tensor) -> Self:
+        link = type(self)(self.n_classes, exact=self.exact)
+        link.temperature.fill_(temperature)
+        link.bias.copy_(bias)
+        return link
 
     def logits(self, outputs: Tensor) -> Tensor:
         """`[..., outputs, N]` to `[..., classes, N]`.
 
         Two classes need one output: a sigmoid is a softmax with the first logit held at zero.
         """
-        outputs = outputs / self.temperature
+        outputs = outputs / self.temperature + self.bias
         return torch.cat([outputs * 0, outputs], dim=-2) if outputs.shape[-2] == 1 else outputs
 
     def forward(self, outputs: Tensor) -> Tensor:

@@ -17,8 +17,7 @@ from peoplecli.learning.learners.base import Stage
 from peoplecli.learning.learners.neural.networks import build_network
 from peoplecli.learning.learners.ridge import RidgeModel
 from peoplecli.learning.learners.target_encoding import TargetStatistics
-from peoplecli.learning.level import Level
-from peoplecli.learning.links import Link, MeanAndSpread, Softmax
+from peoplecli.learning.links import Level, Link, MeanAndSpread, Softmax
 from peoplecli.learning.offsets import learnt_schema, offsets_for
 from peoplecli.learning.pipeline import Pipeline
 from peoplecli.schema.schema import Schema
@@ -74,6 +73,7 @@ def load_pipeline(schema: Schema, stored: dict[str, Any], weights: Mapping[str, 
         link: Link = MeanAndSpread(0.0, 1.0, architecture)
         if classes := schema.target.classes:
             link = Softmax(len(classes), exact=bool(architecture.monotone))
+            state.setdefault("link.bias", link.bias)  # Before format 4, classes had no shift.
     n_features = sum(stage.n_features for stage in stages.values())
     network = build_network(encoder, n_features, link.d_out, architecture, torch.Generator(), kind)
     level = Level(schema.place(str(schema.time))) if architecture.keeps_level else None

@@ -1,6 +1,7 @@
-"""The model that ships, as one module: encoders, members, blend, link and offsets."""
+"""The model that ships, as one module: encoder, stages, network, link and offsets."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 
 import numpy as np
 import torch
@@ -14,8 +15,7 @@ from peoplecli.learning.encoders.base import Raw, Terms
 from peoplecli.learning.encoders.text import TextEncoder
 from peoplecli.learning.learners.base import Stage
 from peoplecli.learning.learners.neural.network import Network
-from peoplecli.learning.level import Level
-from peoplecli.learning.links import Link
+from peoplecli.learning.links import Level, Link
 from peoplecli.learning.offsets import learnt_schema
 from peoplecli.learning.offsets.base import Offset
 from peoplecli.schema.rows import Rows
@@ -87,15 +87,28 @@ class Pipeline(nn.Module):
         return raw
 
     def outputs(self, rows: Rows) -> Floats:
-        """`[N, outputs]`, in blocks, for a module in eval mode."""
-        text, step, parts = self.encoder.part(TextEncoder), 2 * self.rows_per_run, []
+        """`[N, outputs]`, for a module in eval mode."""
         with one_thread(), torch.inference_mode():
-            for start in range(0, len(rows), step):
-                block = rows[start : start + step]
-                texts = [text.terms(text.characters(own)) for own in block.texts] if text else []
-                parts.append(self(torch.tensor(block.numbers), torch.tensor(block.codes), texts))
+            parts = [self(*self._tensors(rows[block])) for block in self._blocks(rows)]
             parts = parts or [self.link(torch.zeros(self.link.d_out, 0, dtype=torch.float32))]
             return torch.cat(parts, dim=1).numpy().T
+
+    def raw_outputs(self, rows: Rows, pool: Executor) -> Tensor:
+        """`[outputs, N]` before the link, for rows without the columns that offsets take."""
+
+        def of_block(block: slice) -> Tensor:
+            return self._raw_outputs(*self._tensors(rows[block]))
+
+        return torch.cat(list(pool.map(of_block, self._blocks(rows))), dim=1)
+
+    def _blocks(self, rows: Rows) -> list[slice]:
+        step = 2 * self.rows_per_run
+        return [slice(start, start + step) for start in range(0, len(rows), step)]
+
+    def _tensors(self, rows: Rows) -> tuple[Tensor, Tensor, list[Terms]]:
+        text = self.encoder.part(TextEncoder)
+        terms = [text.terms(text.characters(column)) for column in rows.texts] if text else []
+        return torch.tensor(rows.numbers), torch.tensor(rows.codes), terms
 
 
 def _rows(table: Tensor, kept: list[int]) -> Tensor:

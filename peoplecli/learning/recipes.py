@@ -19,8 +19,6 @@ from peoplecli.learning.learners.base import Learner
 from peoplecli.learning.learners.neural.ensemble import D_NUMBER
 from peoplecli.learning.learners.neural.loop import Neural
 from peoplecli.learning.learners.neural.recipe import Recipe
-from peoplecli.learning.learners.ridge import Ridge
-from peoplecli.learning.learners.target_encoding import TargetEncoding
 from peoplecli.learning.learners.trees import Trees
 from peoplecli.learning.links import mean_and_scale
 from peoplecli.schema.rows import Examples
@@ -43,20 +41,18 @@ _MOST_TREE_ROWS = 100_000
 class Plan:
     """The learners of one fit, in the order in which they run.
 
-    `stages` ship in front of the network. With a `student`, the `network` and the `teachers`
-    teach it, along with as many `extras` as a time limit has room for. Without one, the `network`
-    itself ships.
+    The stages, a ridge and crosses, ship in front of the network. With a `student`, the `network`
+    and the `teachers` teach it. Without one, the `network` itself ships.
     """
 
-    stages: Sequence[Learner]
     network: Neural
+    has_stages: bool = False
     teachers: Sequence[Learner] = ()
-    extras: Sequence[Learner] = ()
     student: Student | None = None
 
     @property
-    def recipe(self) -> Recipe:
-        return self.network.recipe
+    def architecture(self) -> Architecture:
+        return self.network.recipe.architecture
 
 
 @dataclass(frozen=True)
@@ -98,25 +94,23 @@ def plan_for(config: Config, schema: Schema, examples: Examples, texts: Sequence
     if not schema.features:  # The offsets have taken every column.
         single = replace(recipe.architecture, n_folds=1)
         return Plan(
-            stages=(),
             network=Neural(
                 "constant", 1.0, 1.0, replace(recipe, architecture=single, epochs=0, patience=0)
             ),
         )
     affordable = n_rows * (size.d_dense + 10 * size.n_outputs) <= _MOST_RIDGE_FLOATS
-    stages: list[Learner] = []
-    if texts or (is_default and affordable and recipe.patience):
-        stages = [Ridge(recipe.architecture), TargetEncoding(recipe.architecture)]
+    has_stages = bool(texts or (is_default and affordable and recipe.patience))
     # A network alone takes its seed as it is given, as the articles' figures were made.
     seed = config.seed if recipe.architecture.n_folds == 1 else None
-    plan = Plan(stages=stages, network=Neural("network", 1.0, 1.0, recipe, seed, reports=True))
+    plan = Plan(
+        has_stages=has_stages, network=Neural("network", 1.0, 1.0, recipe, seed, reports=True)
+    )
     if not is_default or n_rows < _FEWEST_TO_TEACH:
         return plan
     # Fewer epochs than the default's ask for a quicker fit, from every learner.
     effort = min(recipe.epochs / _ensemble(size).epochs, 1.0)
-    usual, extra = _teachers(size, recipe, effort)
-    student = _student(size, recipe, effort, has_time=config.time_limit is not None)
-    return replace(plan, teachers=usual, extras=extra, student=student)
+    teachers = _teachers(size, recipe, effort)
+    return replace(plan, teachers=teachers, student=_student(size, recipe, effort))
 
 
 def _network(config: Config, size: Size) -> Recipe:
@@ -211,8 +205,8 @@ def _ensemble(size: Size) -> Recipe:
     )
 
 
-def _teachers(size: Size, first: Recipe, effort: float) -> tuple[list[Learner], list[Learner]]:
-    """Those that a table of this size affords by default, and those for any time to spare."""
+def _teachers(size: Size, first: Recipe, effort: float) -> list[Learner]:
+    """Those that a table of this size affords."""
 
     def network(name: str, cost: float, shape: dict[str, Any], **settings: Any) -> Neural:
         recipe = replace(first, architecture=replace(first.architecture, **shape), **settings)
@@ -222,9 +216,6 @@ def _teachers(size: Size, first: Recipe, effort: float) -> tuple[list[Learner], 
     networks = [
         network("periodic network", 0.9, {"n_frequencies": 16}, sparsity=1.0),
         network("wide network", 1.8, wide, sparsity=2.0, dropout=0.7, lr=0.6 * first.lr),
-        network("deep network", 1.8, {"d_hidden": 128, "n_layers": 4}, sparsity=6.0, dropout=0.3),
-        network("smooth network", 1.0, {"embedding_scale": 0.3}, sparsity=4.0, dropout=0.6),
-        network("fine network", 1.0, {"embedding_scale": 4.0}, sparsity=24.0),
     ]
     boosted, extra_trees, forest = _trees(size, effort)
     of_trees = min(size.n_rows + 2_000, _MOST_TREE_ROWS) * (size.n_columns + 10) * size.n_outputs
@@ -236,10 +227,7 @@ def _teachers(size: Size, first: Recipe, effort: float) -> tuple[list[Learner], 
         (extra_trees, of_trees <= 0.6e6),
         (networks[1], size.n_rows >= 2_000 and of_networks <= 4e6),
     ]
-    usual = [each for each, fits in affordable if fits and size.n_rows <= 4 * _MOST_TREE_ROWS]
-    again = [replace(each, name=f"second {each.name}") for each in networks]
-    others = [each for each, _ in affordable if each not in usual]
-    return usual, [*others, *networks[2:], *again, replace(boosted, name="second trees")]
+    return [each for each, fits in affordable if fits and size.n_rows <= 4 * _MOST_TREE_ROWS]
 
 
 def _trees(size: Size, effort: float) -> tuple[Trees, Trees, Trees]:
@@ -251,7 +239,7 @@ def _trees(size: Size, effort: float) -> tuple[Trees, Trees, Trees]:
         return Trees(
             name=name,
             cost=0.4,
-            prior_share=0.3 if patience else 0.2,
+            prior_weight=0.3 if patience else 0.2,
             settings={"learning_rate": rate, "bagging_fraction": 0.8} | settings,
             rounds=math.ceil(effort * rounds),
             patience=round(patience),
@@ -289,10 +277,10 @@ def _trees(size: Size, effort: float) -> tuple[Trees, Trees, Trees]:
     )
 
 
-def _student(size: Size, teacher: Recipe, effort: float, has_time: bool) -> Student:
+def _student(size: Size, teacher: Recipe, effort: float) -> Student:
     """It has the size of one fold of the first network, so it scores as fast whatever taught it."""
     most = min(40 * size.n_rows, 240_000, 36_000_000 // max(size.d_embedded, 1))
-    lessons = [max(int(effort * most / 6), 4_000), int(effort * most)]
+    rounds = [max(int(effort * most / 6), 4_000), int(effort * most)]
     recipe = Recipe(
         architecture=replace(teacher.architecture, n_folds=1),
         epochs=max(round(6 * effort), 2),
@@ -300,8 +288,7 @@ def _student(size: Size, teacher: Recipe, effort: float, has_time: bool) -> Stud
         lr=0.015,
         schedule="linear",
     )
-    lessons += [2 * lessons[1]] * has_time
-    return Student(learner=Neural("student", 1.2, 1.0, recipe), lessons=lessons)
+    return Student(recipe=recipe, rounds=rounds)
 
 
 def _by_size(n_rows: int, small: _T, large: _T, huge: _T) -> _T:

@@ -1,5 +1,7 @@
-"""Trains a pipeline: fits the offsets and encoders, runs the learners, and calibrates."""
+"""Trains an uncalibrated pipeline: the offsets, the encoder, the stages, teachers and a student."""
 
+import time
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
@@ -7,167 +9,225 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.config import Config
-from peoplecli.cores import allowed_cores
-from peoplecli.events import Epoch, Progress
+from peoplecli.events import Advance, Epoch, Progress
 from peoplecli.learning.architecture import Architecture
-from peoplecli.learning.blend import blended
-from peoplecli.learning.calibration import calibrate
-from peoplecli.learning.context import float32_default, training_threads
+from peoplecli.learning.blend import Blend
+from peoplecli.learning.context import float32_default
 from peoplecli.learning.criteria import Brier, Criterion, CrossEntropy, NumberCriterion
-from peoplecli.learning.deadline import Deadline
 from peoplecli.learning.encoders import Encoder
 from peoplecli.learning.encoders.base import Cells, Raw
-from peoplecli.learning.encoders.dates import DateEncoder
-from peoplecli.learning.learners.base import Member, Problem, Stage
-from peoplecli.learning.learners.neural.network import Network
-from peoplecli.learning.level import Level
+from peoplecli.learning.learners.base import Deadline, FittedStage, Predict, Problem, Teacher
+from peoplecli.learning.learners.neural.loop import FittedNetwork
+from peoplecli.learning.learners.ridge import fit_ridge
+from peoplecli.learning.learners.target_encoding import fit_crosses
 from peoplecli.learning.links import MeanAndSpread, Softmax, mean_and_scale
 from peoplecli.learning.offsets import fit_offsets, learnt_schema
 from peoplecli.learning.pipeline import Pipeline
 from peoplecli.learning.recipes import Plan, plan_for
 from peoplecli.learning.splits import Folds, Splitter, usable
-from peoplecli.learning.teaching import Course
 from peoplecli.learning.training_set import TrainingSet
-from peoplecli.schema.rows import Examples
+from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Regression
 
 _CROSS_FITTING_FOLDS = 5
-_CALIBRATED_ROWS = 50_000
-_TRAINING_SHARE = 0.93  # Of a time limit. The rest is for calibration.
+# The shares of a time limit by which each step has ended. The rest is for calibration.
+_STAGES_END, _NETWORK_ENDS, _TEACHERS_END, _TRAINING_ENDS = 0.35, 0.5, 0.7, 0.93
+_LEAST_SECONDS_TO_TEACH = 3.0  # With less, the network takes all the time, and ships as it is.
+_LEAST_RIDGE_SHARE = 0.05  # A ridge with less weight teaches the student, and does not ship.
+_STAGES_COST = 0.1
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """A trained pipeline as data. Its `validation_outputs` are calibrated and out of fold."""
+@dataclass(frozen=True, kw_only=True)
+class Trained:
+    """A pipeline before calibration, with all that calibration measures it on.
 
+    Attributes:
+        problem: The training rows, encoded, with the stages' out-of-fold features.
+        rows: The same rows as they were read, less the columns that offsets take.
+        predict: The pipeline's raw outputs from those features, as new rows would get them.
+        blend: The teachers, whose out-of-fold outputs stand in for the pipeline's.
+        history: The first network's epochs.
+    """
+
+    pipeline: Pipeline
     architecture: Architecture
-    weights: dict[str, Array]
+    problem: Problem
+    rows: Rows
+    predict: Predict
+    blend: Blend
     history: list[Epoch]
-    best_epoch: int | None
-    validation_rows: Integers
-    validation_outputs: Floats
-    members: dict[str, float]
 
 
 def train_pipeline(
-    schema: Schema, examples: Examples, splitter: Splitter, config: Config, progress: Progress
-) -> Fitted:
-    deadline, random = Deadline(config.time_limit), np.random.default_rng(config.seed)
-    with training_threads(allowed_cores(config.threads)) as pool:
-        offsets, examples = fit_offsets(schema, examples, config)
-        learnt, texts = learnt_schema(schema), [Cells.of(own) for own in examples.rows.texts]
-        plan = plan_for(config, learnt, examples, texts)
-        problem = _pose(plan, learnt, examples, texts, splitter, config, random, pool, progress)
-        course = Course(
-            plan, replace(problem, deadline=deadline.remainder(_TRAINING_SHARE)), random
-        )
-        first, shipped, share = course.run()
-        problem = course.problem
-        stages = {
-            member.name: member.module
-            for member in problem.earlier
-            if isinstance(member.module, Stage) and (share or problem.data.features.shape[1])
-        }
-        criterion, level, validation = _calibrated(learnt, schema, problem, shipped, share)
-    assert isinstance(shipped.module, Network)
-    assert shipped.architecture is not None
+    schema: Schema,
+    examples: Examples,
+    splitter: Splitter,
+    config: Config,
+    pool: Executor,
+    progress: Progress,
+) -> Trained:
+    deadline = Deadline(config.time_limit)
+    random = np.random.default_rng(config.seed)
+    offsets, examples = fit_offsets(schema, examples, config)
+    learnt = learnt_schema(schema)
+    texts = [Cells.of(column) for column in examples.rows.texts]
+    plan = plan_for(config, learnt, examples, texts)
+    data, criterion = _encoded(learnt, examples, texts, plan.architecture, config, random)
+    problem = Problem(
+        data=data,
+        criterion=criterion,
+        folds=_make_folds(plan, splitter, random),
+        shuffled=torch.from_numpy(random.permutation(len(data))),
+        pool=pool,
+        progress=progress,
+        deadline=deadline,
+    )
+    runner = _Runner(plan, problem, random)
+    stages, ridge = runner.fit_stages()
+    network, teachers = runner.fit_teachers()
+    # A linear model could undo a monotone constraint, so then it has no say.
+    ridge = None if plan.architecture.monotone else ridge
+    blend = Blend.fit(problem, [network, *([ridge] if ridge else []), *teachers])
+    shipped, share = runner.fit_student(network, blend, ridge, stages)
+    predict = Blend({shipped: 1 - share, ridge: share}).predict if ridge else shipped.predict
+    modules = {name: each.module for name, each in stages.items()}
+    modules = modules if share or runner.problem.data.features.shape[1] else {}
     pipeline = Pipeline(
         schema,
-        encoder=problem.data.encoder,
-        stages=stages,
-        network=shipped.module,
+        encoder=data.encoder,
+        stages=modules,
+        network=shipped.network,
         share=share,
-        level=level,
+        level=None,
         link=criterion.link,
         offsets=offsets,
     )
-    return Fitted(
-        replace(shipped.architecture, stages=tuple(stages), keeps_level=level is not None),
-        {name: tensor.contiguous().numpy() for name, tensor in pipeline.state_dict().items()},
-        list(first.history),
-        max((each.epoch for each in first.history if each.best), default=None),
-        problem.validation_rows.numpy(),
-        criterion.link(validation).T.numpy(),
-        course.weights,
+    return Trained(
+        pipeline=pipeline,
+        architecture=replace(shipped.architecture, stages=tuple(modules)),
+        problem=runner.problem,
+        rows=examples.rows,
+        predict=predict,
+        blend=blend,
+        history=network.history,
     )
 
 
-def _pose(
-    plan: Plan,
+def _encoded(
     schema: Schema,
     examples: Examples,
     texts: list[Cells],
-    splitter: Splitter,
+    architecture: Architecture,
     config: Config,
     random: np.random.Generator,
-    pool: Executor,
-    progress: Progress,
-) -> Problem:
-    """The encoded rows, the criterion and the folds that all learners share."""
-    recipe, rows = plan.recipe, examples.rows
+) -> tuple[TrainingSet, Criterion]:
+    """The rows under a fitted encoder, and the criterion, on whose scale their targets are."""
+    rows = examples.rows
     with float32_default():
-        encoder = Encoder(schema, recipe.architecture)
-    numbers, codes = torch.from_numpy(rows.numbers), torch.from_numpy(rows.codes)
-    encoder.fit(Raw(numbers, codes, codes[:0]), texts)
-    criterion, targets = _criterion(schema, examples, config, recipe.architecture)
-    data = TrainingSet.of(encoder, rows, texts, targets, examples.weights, random)
-    if isinstance(criterion, NumberCriterion):
-        criterion = criterion.normalised(data.targets, data.weights)
-    crossed = (plan.stages or plan.teachers) and recipe.patience
-    cross_fitting = usable(splitter.folds(_CROSS_FITTING_FOLDS, random)) if crossed else []
-    sample = torch.from_numpy(random.permutation(len(rows)))
-    share = recipe.validation if recipe.patience else 0
-    bagging = splitter.bagging(recipe.architecture.n_folds, share, random)
-    folds = Folds(cross_fitting, bagging, splitter.ordered)
-    return Problem(
-        data=data, criterion=criterion, folds=folds, sample=sample, pool=pool, progress=progress
-    )
+        encoder = Encoder(schema, architecture)
+    codes = torch.from_numpy(rows.codes)
+    encoder.fit(Raw(torch.from_numpy(rows.numbers), codes, codes[:0]), texts)
 
+    def with_targets(targets: Tensor) -> TrainingSet:
+        return TrainingSet.of(encoder, rows, texts, targets, examples.weights, random)
 
-def _criterion(
-    schema: Schema, examples: Examples, config: Config, architecture: Architecture
-) -> tuple[Criterion, Tensor]:
-    """The criterion, and the targets on its scale."""
-    target, targets = schema.target, torch.tensor(examples.targets)
-    if isinstance(target, Regression):
+    targets = torch.tensor(examples.targets)
+    if isinstance(schema.target, Regression):
         link = MeanAndSpread(*mean_and_scale(examples.targets, examples.weights), architecture)
-        return NumberCriterion(link, target.objective), link.standardise(targets)
-    softmax = Softmax(len(target.classes), exact=bool(architecture.monotone))
-    return (Brier if config.loss == "mse" else CrossEntropy)(softmax), targets.long()
+        data = with_targets(link.standardise(targets))
+        criterion = NumberCriterion(link, schema.target.objective)
+        return data, criterion.normalised(data.targets, data.weights)
+    softmax = Softmax(len(schema.target.classes), exact=bool(architecture.monotone))
+    return with_targets(targets.long()), (Brier if config.loss == "mse" else CrossEntropy)(softmax)
 
 
-def _calibrated(
-    learnt: Schema, schema: Schema, problem: Problem, shipped: Member, share: float
-) -> tuple[Criterion, Level | None, Tensor]:
-    """The calibrated criterion, the level in time, and raw outputs on the validation rows."""
-    data, hurried = problem.data, problem.deadline.used() >= 1
-    rows = problem.sample[: _CALIBRATED_ROWS // (10 if hurried else 1)]
-
-    def outputs(rows: Tensor, masked: Tensor | None = None) -> Tensor:
-        subset = data.take(rows, masked)
-        members = [shipped, *(each for each in problem.earlier if share and each.ships_beside)]
-        answers = [each.predict(subset) for each in members if each.predict]
-        return blended(answers, [1 - share, share][: len(answers)])
-
-    fitted = outputs(rows)
-    criterion, level = calibrate(problem, shipped.outputs, rows, fitted), None
-    validation = fitted[:, :0] if shipped.outputs is None else shipped.outputs
-    dates, names = data.encoder.part(DateEncoder), [c.name for c in learnt.numbers if c.is_time]
-    if dates and schema.time in names:
-        at, level = names.index(schema.time), Level(schema.place(schema.time))
-        masked = (torch.arange(len(names)) == at)[:, None]
-        judged = data.dates(rows)[at], data.targets[rows], data.weights[rows]
-        level.fit(criterion, judged, (fitted, outputs(rows, masked)), dates.end[at])
-        if len(held := problem.validation_rows):  # A rule is for the rows that come later.
-            validation = _with_distribution_of(validation, outputs(held, masked) + level.after)
-    return criterion, level, validation
+def _make_folds(plan: Plan, splitter: Splitter, random: np.random.Generator) -> Folds:
+    recipe = plan.network.recipe
+    cross_fitting = []
+    if (plan.has_stages or plan.teachers) and recipe.patience:
+        cross_fitting = usable(splitter.folds(_CROSS_FITTING_FOLDS, random))
+    share = recipe.validation if recipe.patience else 0
+    bagging = splitter.bagging(plan.architecture.n_folds, share, random)
+    return Folds(cross_fitting, bagging, splitter.ordered)
 
 
-def _with_distribution_of(outputs: Tensor, like: Tensor) -> Tensor:
-    """Out-of-fold ranks with the shipped model's own values, so that a rule flags its share."""
-    if len(outputs) != 1:
-        return outputs
-    return like.sort(1).values.gather(1, outputs.argsort(1).argsort(1))
+class _Runner:
+    """Fits a plan's learners in turn, within any time limit, and tells how far they have come.
+
+    Its `problem` gains each stage's features.
+    """
+
+    def __init__(self, plan: Plan, problem: Problem, random: np.random.Generator) -> None:
+        seconds = problem.deadline.remainder(1).seconds
+        is_hurried = seconds is not None and seconds < _LEAST_SECONDS_TO_TEACH
+        if is_hurried or not len(problem.validation_rows):
+            plan = replace(plan, teachers=(), student=None)
+        self.problem = problem
+        self._plan = plan
+        self._random = random
+        costs = [each.cost for each in (plan.network, *plan.teachers)]
+        costs += [_STAGES_COST * plan.has_stages, plan.student.cost if plan.student else 0]
+        self._total_cost = sum(costs)
+        self._spent = 0.0
+
+    def fit_stages(self) -> tuple[dict[str, FittedStage], Teacher | None]:
+        """The stages by their stored names, and the ridge as a teacher."""
+        if not self._plan.has_stages:
+            return {}, None
+        problem = self._start("ridge", _STAGES_COST, _STAGES_END)
+        ridge = fit_ridge(problem, self._plan.architecture)
+        stages = {"ridge": ridge.stage}
+        if crosses := fit_crosses(problem, self._plan.architecture, ridge.out_of_fold):
+            stages["crosses"] = crosses
+        features = torch.cat([stage.features for stage in stages.values()], dim=1)
+        self.problem = replace(self.problem, data=replace(problem.data, features=features))
+        return stages, ridge.teacher
+
+    def fit_teachers(self) -> tuple[FittedNetwork, list[Teacher]]:
+        """The first network, and each other teacher that its time suggests will fit the limit."""
+        plan = self._plan
+        started = time.monotonic()
+        until = _NETWORK_ENDS if plan.student else _TRAINING_ENDS
+        problem = self._start(plan.network.name, plan.network.cost, until)
+        network = plan.network.fit(problem, self._random)
+        seconds_per_cost = time.monotonic() - started
+        teachers = []
+        for learner in plan.teachers:
+            left = self.problem.deadline.remainder(_TEACHERS_END).seconds
+            if left is None or learner.cost * seconds_per_cost < left:
+                problem = self._start(learner.name, learner.cost, _TEACHERS_END)
+                teachers.append(learner.fit(problem, self._random))
+        return network, [teacher for teacher in teachers if teacher]
+
+    def fit_student(
+        self,
+        network: FittedNetwork,
+        blend: Blend,
+        ridge: Teacher | None,
+        stages: dict[str, FittedStage],
+    ) -> tuple[FittedNetwork, float]:
+        """The network that ships, and the ridge's share of the outputs beside it."""
+        share = blend.weights[ridge] if ridge else 0.0
+        if not (student := self._plan.student):
+            return network, share
+        share = share if share >= _LEAST_RIDGE_SHARE else 0.0
+        problem = self._start(student.name, student.cost, _TRAINING_ENDS)
+        teacher = blend.without(ridge) if ridge and share else blend
+        return student.fit(problem, network, teacher, [*stages.values()], self._random), share
+
+    def _start(self, name: str, cost: float, until: float) -> Problem:
+        """The problem for the next learner, which must end by this share of any time limit."""
+        advance = self._reporter(name, self._spent, cost)
+        self._spent += cost
+        advance(0)
+        deadline = self.problem.deadline.remainder(until)
+        return replace(self.problem, deadline=deadline, advance=advance)
+
+    def _reporter(self, name: str, spent: float, cost: float) -> Callable[[float], None]:
+        def advance(share: float) -> None:
+            done = max((spent + cost * share) / self._total_cost, self.problem.deadline.used())
+            self.problem.progress(Advance("Training", min(done, 1.0), 1.0, stage=name))
+
+        return advance

@@ -1,7 +1,7 @@
 """The training rows as learners read them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ class TimeMasks(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """Raw rows with their fitted encoder, targets, weights and earlier members' `[N, k]` features.
+    """Raw rows with their fitted encoder, targets, weights and the stages' `[N, k]` features.
 
     With `masks`, row `N + i` is row `i` with the time of one or more of its dates masked.
     """
@@ -86,15 +86,10 @@ class TrainingSet:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def take(self, rows: Tensor, masked: Tensor | None = None) -> "TrainingSet":
-        """These rows, to predict for, with the dates of a `[dates, 1]` mask masked in all."""
-        raw = self.raw.take(rows)
-        raw = raw if masked is None else raw._replace(masked=masked.expand(-1, len(rows)))
+    def take(self, rows: Tensor) -> "TrainingSet":
+        """These rows, to predict for."""
         parts = self.targets[rows], self.weights[rows], self.features[rows]
-        return TrainingSet(self.encoder, raw, (), *parts)
-
-    def with_features(self, features: Tensor) -> "TrainingSet":
-        return replace(self, features=torch.cat([self.features, features], dim=1))
+        return TrainingSet(self.encoder, self.raw.take(rows), (), *parts)
 
     def sample_masking(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         """The row numbers, with a random share of them moved to their masked twins."""

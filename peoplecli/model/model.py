@@ -58,7 +58,8 @@ class Results:
 
     `repeated` is 1 for a copy of a training row, 0 for any other row, and NaN where unknown.
     `exposures`, `times` and `series` (a code for each series) are there if the model has them.
-    So are the naive forecasts of a series, `last_value` and `last_season`.
+    So are the naive forecasts of a series, `last_value`, `last_season` and `last_year`, and the
+    `mase_scale` of its errors.
     """
 
     targets: Array
@@ -71,6 +72,8 @@ class Results:
     series: Integers | None = None
     last_value: Floats | None = None
     last_season: Floats | None = None
+    last_year: Floats | None = None
+    mase_scale: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.targets)

@@ -12,14 +12,12 @@ class Objective:
 
     Attributes:
         name: What `--loss` and `info` call it.
-        degree: Scaling a target and its prediction by c scales the loss by c to this power.
         positive: Whether predictions must be above 0 and targets at least 0. The link is then a
             softplus, and calibration multiplies where it would otherwise add.
         predicts_mean: Whether the loss is least at the mean, and not at a quantile.
     """
 
     name: ClassVar[str]
-    degree: ClassVar[float]
     positive: ClassVar[bool] = False
     predicts_mean: ClassVar[bool] = True
 
@@ -46,8 +44,8 @@ class Objective:
         return (targets < 0) & self.positive
 
     def as_rates(
-        self, targets: Floats, weights: Floats | None, factors: Floats
+        self, targets: Floats, weights: Floats | None, exposures: Floats
     ) -> tuple[Floats, Floats]:
-        """Targets over `factors`, with the weights under which they have the same total loss."""
-        scaled = (factors / factors.max()) ** self.degree
-        return targets / factors, scaled if weights is None else scaled * weights
+        """Targets over `exposures`, weighted so that their mean is total over total exposure."""
+        scaled = exposures / exposures.max()
+        return targets / exposures, scaled if weights is None else scaled * weights

@@ -9,7 +9,8 @@ from peoplecli.objectives.base import Objective
 
 
 class AbsoluteError(Objective):
-    name, degree, predicts_mean = "mae", 1.0, False
+    name = "mae"
+    predicts_mean = False
 
     @property
     def title(self) -> str:

@@ -8,7 +8,7 @@ from peoplecli.objectives.base import Objective
 
 
 class SquaredError(Objective):
-    name, degree = "mse", 2.0
+    name = "mse"
 
     @property
     def title(self) -> str:

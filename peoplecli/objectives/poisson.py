@@ -8,7 +8,8 @@ from peoplecli.objectives.base import Objective
 
 
 class PoissonDeviance(Objective):
-    name, degree, positive = "poisson", 1.0, True
+    name = "poisson"
+    positive = True
 
     @property
     def title(self) -> str:

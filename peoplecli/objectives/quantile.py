@@ -9,7 +9,8 @@ from peoplecli.objectives.base import Objective
 
 
 class PinballLoss(Objective):
-    name, degree, predicts_mean = "quantile", 1.0, False
+    name = "quantile"
+    predicts_mean = False
 
     def __init__(self, quantile: float) -> None:
         self.quantile = quantile

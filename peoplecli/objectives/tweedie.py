@@ -8,7 +8,8 @@ from peoplecli.objectives.base import Objective
 
 
 class TweedieDeviance(Objective):
-    name, degree, positive = "tweedie", 0.5, True
+    name = "tweedie"
+    positive = True
 
     @property
     def title(self) -> str:

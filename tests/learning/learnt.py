@@ -1,4 +1,4 @@
-"""Fits a network on a frame, with nothing saved, and gives its outputs for other frames."""
+"""Fits a model on a frame, with nothing saved, and gives its outputs for other frames."""
 
 import math
 from contextlib import nullcontext
@@ -10,34 +10,35 @@ from peoplecli.config import Config
 from peoplecli.events import silent
 from peoplecli.learning import recipes
 from peoplecli.learning.engine import TorchEngine
-from peoplecli.learning.loading import describe
-from peoplecli.learning.splits import Splitter
-from peoplecli.learning.train import train_pipeline
+from peoplecli.learning.fit import fit
+from peoplecli.learning.splits import Split
 from peoplecli.schema.dataset import make_dataset, read_cells
-from peoplecli.schema.schema import Schema
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import open_table
+
+
+def dataset_of(frame, config):
+    with open_table(frame, ReadOptions(), ["y"]) as table:
+        return make_dataset(table, read_cells(table, config, silent), config, silent)
 
 
 class Learnt:
     """Trained on the first `n_rows` of the frame, by default half, and tested on the others.
 
-    Unless it is `distilled`, the first network ships as it is, which is quicker.
+    With `teachers=False`, the first network ships as it is, for tests of that network alone.
     """
 
-    def __init__(self, frame, n_rows=None, progress=silent, distilled=False, **settings):
+    def __init__(self, frame, n_rows=None, progress=silent, teachers=True, **settings):
         config = Config(target="y", **settings)
-        with open_table(frame, ReadOptions(), ["y"]) as table:
-            dataset = make_dataset(table, read_cells(table, config, silent), config, silent)
+        dataset = dataset_of(frame, config)
         first, rest = np.split(np.arange(frame.height), [n_rows or frame.height // 2])
-        schema = Schema.fit(dataset, first)
+        with nullcontext() if teachers else patch.object(recipes, "_FEWEST_TO_TEACH", math.inf):
+            self.model = model = fit(dataset, config, Split(first, rest), progress=progress)
+        self.schema = schema = model.card.schema
         self.training, self.test = schema.examples(dataset, first), schema.examples(dataset, rest)
-        self.schema = schema = recipes.with_default_loss(schema, self.training, config)
-        splitter = Splitter.of(dataset).take(first)
-        with nullcontext() if distilled else patch.object(recipes, "_FEWEST_TO_TEACH", math.inf):
-            self.fitted = fitted = train_pipeline(schema, self.training, splitter, config, progress)
-        self.engine = TorchEngine(schema, describe(fitted.architecture), fitted.weights)
-        self.outputs = self.engine.outputs(self.test.rows)
+        self.engine = TorchEngine(schema, model.architecture, model.weights)
+        self.outputs = model.results("test").outputs
+        self.weights, self.run = model.weights, model.run
 
     @property
     def loss(self):
@@ -55,8 +56,8 @@ class Learnt:
 
     @property
     def validation_loss(self):
-        truth = self.training.targets[self.fitted.validation_rows]
-        return log_loss(self.fitted.validation_outputs, truth)
+        validation = self.model.results("validation")
+        return log_loss(validation.outputs, validation.targets)
 
 
 def log_loss(probabilities, classes):

@@ -1,6 +1,7 @@
-"""The interface of a learner: a `Problem` in, a frozen `Member` out."""
+"""What a learner is given, a `Problem`, and what it gives back: a `Teacher` or a `FittedStage`."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,28 +11,48 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from peoplecli.events import Epoch, Progress
+from peoplecli.events import Progress
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.criteria import Criterion
-from peoplecli.learning.deadline import Deadline
 from peoplecli.learning.encoders import Encoder
 from peoplecli.learning.encoders.base import Inputs
 from peoplecli.learning.splits import Folds, Split
 from peoplecli.learning.training_set import TrainingSet
 
+# Raw `[outputs, N]` for a set of rows that has every stage's features.
+Predict = Callable[[TrainingSet], Tensor]
+
+
+class Deadline:
+    """A span of time from now. Without a limit it never reads the clock, so a fit repeats."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self.seconds = seconds
+        self._start = time.monotonic()
+
+    def used(self) -> float:
+        """The share of the time that has passed."""
+        if self.seconds is None:
+            return 0.0
+        return (time.monotonic() - self._start) / max(self.seconds, 1e-9)
+
+    def remainder(self, share: float) -> "Deadline":
+        """A deadline from now until this share of the whole time has passed."""
+        return Deadline(None if self.seconds is None else self.seconds * (share - self.used()))
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Problem:
-    """All that a learner is given.
+    """The rows, the loss and the folds that all learners of one fit share.
 
-    `sample` is the row numbers, shuffled. `advance` takes the share of its work that is done.
+    `shuffled` is the row numbers in a random order. `advance` takes the share of a learner's work
+    that is done.
     """
 
     data: TrainingSet
     criterion: Criterion
     folds: Folds
-    sample: Tensor
-    earlier: Sequence["Member"] = ()
+    shuffled: Tensor
     pool: Executor
     progress: Progress
     deadline: Deadline = field(default_factory=lambda: Deadline(None))
@@ -39,6 +60,7 @@ class Problem:
 
     @cached_property
     def prior(self) -> Tensor:
+        """The constant raw outputs with the least loss."""
         return self.criterion.best_constant(self.data.targets, self.data.weights)
 
     @cached_property
@@ -61,6 +83,45 @@ class Problem:
         seen = self.data.dates(torch.from_numpy(split.train)).nan_to_num(-np.inf)
         return self.data.dates(rows) > seen.amax(1, keepdim=True)
 
+    def in_blocks(self, predict: Callable[[TrainingSet, Tensor], Tensor], size: int) -> Predict:
+        """A `Predict` that shares blocks of up to `size` row numbers among the threads."""
+
+        def predict_all(data: TrainingSet) -> Tensor:
+            blocks = torch.arange(len(data)).split(size)
+            return torch.cat(list(self.pool.map(lambda rows: predict(data, rows), blocks)), dim=1)
+
+        return predict_all
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Teacher:
+    """A fitted model with a say in the blend.
+
+    Attributes:
+        name: What the live table and `info` call it.
+        predict: Its raw outputs for any rows.
+        out_of_fold: Raw outputs on the validation rows, each from folds that had not seen the row.
+        prior_weight: Its weight in the blend, relative to others', before any row is looked at.
+    """
+
+    name: str
+    predict: Predict
+    out_of_fold: Tensor
+    prior_weight: float
+
+
+class Learner(Protocol):
+    """A way to fit a teacher. `cost` is its time, as a share of the first network's."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def cost(self) -> float: ...
+
+    def fit(self, problem: Problem, random: np.random.Generator) -> Teacher | None:
+        """None where it cannot learn this problem."""
+
 
 class Stage(nn.Module):
     """A model that ships in front of the network, and gives it `n_features` more inputs.
@@ -78,58 +139,16 @@ class Stage(nn.Module):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Member:
-    """What a learner has learnt.
+class FittedStage:
+    """A stage, with the features that later learners train on.
 
     Attributes:
-        name: What the live table, and for a `Stage` the model file, calls it.
-        module: The part of it that can ship, if any, and for a network its `architecture`.
-        predict: Raw `[outputs, N]` for a set of rows that has every member's features.
-        outputs: Raw outputs on the validation rows, each from folds that had not seen the row.
-        prior_share: Its weight in a blend, relative to others', before the rows have their say.
-        features: Out-of-fold `[N, k]` inputs for later members.
-        vary: The features of some training rows, once their inputs change from the first to the
-            second.
-        fitted: Out-of-fold outputs on every row, where the learner has them.
+        module: The part that ships.
+        features: Out-of-fold `[N, n_features]` of the training rows.
+        perturbed: The features of some training rows, once their inputs change from the first to
+            the second.
     """
 
-    name: str
-    module: nn.Module | None = None
-    architecture: Architecture | None = None
-    predict: Callable[[TrainingSet], Tensor] | None = None
-    outputs: Tensor | None = None
-    prior_share: float = 1.0
-    features: Tensor | None = None
-    vary: Callable[[Tensor, Inputs, Inputs], Tensor] | None = None
-    fitted: Tensor | None = None
-    history: Sequence[Epoch] = ()
-
-    @property
-    def ships_beside(self) -> bool:
-        """Whether its outputs can join the network's in a pipeline, with no student between."""
-        return isinstance(self.module, Stage) and self.predict is not None
-
-
-class Learner(Protocol):
-    """A way to learn, with its settings. `cost` is its time, as a share of the first network's."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def cost(self) -> float: ...
-
-    def fit(self, problem: Problem, random: np.random.Generator) -> Member | None:
-        """None where it has nothing to add."""
-
-
-def in_blocks(
-    problem: Problem, predict: Callable[[Inputs], Tensor], size: int
-) -> Callable[[TrainingSet], Tensor]:
-    """A member's `predict`, from a function of the inputs of up to `size` rows."""
-
-    def predict_all(data: TrainingSet) -> Tensor:
-        blocks = torch.arange(len(data)).split(size)
-        return torch.cat(list(problem.pool.map(lambda rows: predict(data.inputs(rows)), blocks)), 1)
-
-    return predict_all
+    module: Stage
+    features: Tensor
+    perturbed: Callable[[Tensor, Inputs, Inputs], Tensor]

@@ -1,12 +1,11 @@
 """A ridge model of every input but dates, and the one reader of a text's terms.
 
 A network overfits thousands of words or levels long before it has learnt from them, where a ridge
-model does not. So later members take its score as a feature, and its outputs join the blend.
+model does not. So later learners take its score as a feature, and its outputs join the blend.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from peoplecli.learning.encoders.base import Inputs, Terms, joined
 from peoplecli.learning.encoders.dates import DateEncoder
 from peoplecli.learning.encoders.text import TextEncoder
 from peoplecli.learning.lbfgs import lbfgs
-from peoplecli.learning.learners.base import Member, Problem, Stage, in_blocks
+from peoplecli.learning.learners.base import FittedStage, Problem, Stage, Teacher
 from peoplecli.learning.learners.design_matrix import Block, one_hot
 from peoplecli.learning.learners.tf_idf import TermWeights, Vocabulary, fit_vocabulary
 from peoplecli.learning.training_set import TrainingSet
@@ -71,51 +70,54 @@ class RidgeModel(Stage):
         return nn.functional.embedding(tokens[: self._n_embedded], self.levels).sum(0).T
 
 
-@dataclass(frozen=True)
-class Ridge:
-    """The learner. It is cross-fitted, and its penalty is chosen on the same folds."""
+class FittedRidge(NamedTuple):
+    """The ridge in its two roles, and its raw outputs on every row, each from the other folds."""
 
-    architecture: Architecture
-    name = "ridge"
-    cost = 0.1
+    stage: FittedStage
+    teacher: Teacher
+    out_of_fold: Tensor
 
-    def fit(self, problem: Problem, random: np.random.Generator) -> Member:
-        data, n_levels = problem.data, sum(problem.data.encoder.level_counts)
-        model, timeless = RidgeModel(data.encoder, self.architecture), _timeless_inputs(data)
-        blocks = [Block(np.full((len(data), 1), _BIAS, np.float32)), Block(timeless.dense.numpy())]
-        blocks += [Block(one_hot(timeless.tokens.numpy(), n_levels) * _LEVEL)] if n_levels else []
-        texts = list(problem.pool.map(lambda own: _text_block(problem, *own), model.readings))
-        blocks += [block for _, block in texts]
 
-        weights, parts = _cross_fit(blocks, problem)
-        bias, of_dense, *others = weights.split([block.width for block in blocks])
-        model.dense = (of_dense * timeless.scales[:, None]).T.contiguous()
-        model.bias = problem.prior + _BIAS * bias.T - model.dense @ timeless.centres[:, None]
+def fit_ridge(problem: Problem, architecture: Architecture) -> FittedRidge:
+    """Cross-fits the ridge, and chooses its penalty on the same folds."""
+    data = problem.data
+    n_levels = sum(data.encoder.level_counts)
+    model = RidgeModel(data.encoder, architecture)
+    timeless = _timeless_inputs(data)
+    blocks = [Block(np.full((len(data), 1), _BIAS, np.float32)), Block(timeless.dense.numpy())]
+    blocks += [Block(one_hot(timeless.tokens.numpy(), n_levels) * _LEVEL)] if n_levels else []
+    texts = list(problem.pool.map(lambda reading: _text_block(problem, *reading), model.readings))
+    blocks += [block for _, block in texts]
+
+    weights, (dense_part, scores) = _cross_fit(blocks, problem)
+    bias, of_dense, *of_sparse = weights.split([block.width for block in blocks])
+    model.dense = (of_dense * timeless.scales[:, None]).T.contiguous()
+    model.bias = problem.prior + _BIAS * bias.T - model.dense @ timeless.centres[:, None]
+    if n_levels:
+        model.levels = of_sparse.pop(0) * _LEVEL
+    for at, (text, of_terms) in enumerate(zip(texts, of_sparse, strict=True)):
+        model.terms[at] = _term_weights(*text, of_terms)
+    features = scores.T[:, : model.n_features]
+
+    def predict(rows_of: TrainingSet, rows: Tensor) -> Tensor:
+        linear: Tensor = model.of_dense(data.encoder(rows_of.raw.take(rows))).expand(-1, len(rows))
+        return linear + rows_of.features[rows, : model.n_features].T if n_levels else linear
+
+    def perturbed(rows: Tensor, before: Inputs, after: Inputs) -> Tensor:
+        moved: Tensor = features[rows]
         if n_levels:
-            model.levels = others.pop(0) * _LEVEL
-        for at, ((vocabulary, block), own) in enumerate(zip(texts, others, strict=True)):
-            model.terms[at] = _term_weights(vocabulary, block, own)
-        fitted = problem.prior + parts.sum(0)
-        n_plain, n_all = data.encoder.n_indicators, data.encoder.n_indicators + model.n_features
+            moved += (model.of_levels(after.tokens) - model.of_levels(before.tokens)).T
+        return moved
 
-        def predict(inputs: Inputs) -> Tensor:
-            linear = model.of_dense(inputs._replace(indicators=inputs.indicators[:n_plain]))
-            return linear + inputs.indicators[n_plain:n_all] if n_levels else linear
-
-        def vary(rows: Tensor, before: Inputs, after: Inputs) -> Tensor:
-            change = model.of_levels(after.tokens) - model.of_levels(before.tokens)
-            return (parts[1][:, rows] + change).T
-
-        return Member(
-            name=self.name,
-            prior_share=1.0 if data.texts else 0.15,
-            vary=vary if n_levels else None,
-            module=model,
-            predict=in_blocks(problem, predict, 4_096),
-            outputs=fitted[:, problem.validation_rows],
-            features=parts[1].T if n_levels else None,
-            fitted=fitted,
-        )
+    out_of_fold = problem.prior + dense_part + scores
+    teacher = Teacher(
+        name="ridge",
+        predict=problem.in_blocks(predict, 4_096),
+        out_of_fold=out_of_fold[:, problem.validation_rows],
+        prior_weight=1.0 if data.texts else 0.15,
+    )
+    stage = FittedStage(module=model, features=features, perturbed=perturbed)
+    return FittedRidge(stage, teacher, out_of_fold)
 
 
 class _Timeless(NamedTuple):

@@ -1,7 +1,6 @@
 """Target encoding of crosses of high-cardinality categories: smoothed means, cross-fitted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.encoders import Encoder
 from peoplecli.learning.encoders.base import Inputs, Terms
 from peoplecli.learning.encoders.lookup import KeyLookup, hash_multipliers
-from peoplecli.learning.learners.base import Member, Problem, Stage
+from peoplecli.learning.learners.base import FittedStage, Problem, Stage
 from peoplecli.messages import counted, option
 from peoplecli.schema.text import FEWEST_ROWS
 
@@ -43,45 +42,43 @@ class TargetStatistics(Stage):
         return [nn.functional.embedding(places, self.statistics).mT.flatten(0, 1)], None
 
 
-@dataclass(frozen=True)
-class TargetEncoding:
-    """The learner. It keeps the crosses whose means clearly foretell the last member's errors."""
+def fit_crosses(
+    problem: Problem, architecture: Architecture, out_of_fold: Tensor
+) -> FittedStage | None:
+    """Keeps the crosses whose means clearly foretell the errors of these raw outputs."""
+    data = problem.data
+    if len(data.encoder.level_counts) < 2 or len(problem.prior) > _MOST_CLASSES:
+        return None
+    blocks = torch.arange(len(data)).split(8_192)
+    tokens = torch.cat([data.inputs(rows).tokens for rows in blocks], dim=1)
+    sums = _sums(problem)
+    errors = _gradients(problem, out_of_fold)
+    crosses = _candidates(data.encoder.level_counts)
+    tried = [_try(problem, keys, sums, errors) for keys in _keys(crosses, tokens)]
+    if not (kept := {at: each for at, each in enumerate(tried) if each}):
+        return None
+    model = TargetStatistics(data.encoder, architecture)
+    model.crosses = crosses[[*kept]]
+    keys = torch.cat([each.keys for each in kept.values()])
+    model.combinations.fit(keys.numpy())
+    model.statistics = sums.new_zeros(model.combinations.size, sums.shape[1])
+    model.statistics[model.combinations(keys)] = torch.cat([e.means for e in kept.values()])
+    if n_rare := sum(each.n_rare for each in kept.values()):
+        text = (
+            f"The model and its export hold {counted(n_rare, 'mean')} of the target that rest "
+            f"on fewer than {FEWEST_ROWS} rows, as combinations of categories foretell it. "
+            "Someone who knows a row's categories could read its target from either file."
+        )
+        hint = f"If that matters, {option('ignore')} one of the columns with many levels."
+        problem.progress(Note(text, warning=True, hint=hint))
+    features = torch.cat([each.held_out for each in kept.values()], dim=1)
 
-    architecture: Architecture
-    name = "crosses"
-    cost = 0.02
+    def perturbed(rows: Tensor, before: Inputs, after: Inputs) -> Tensor:
+        same = _keys(model.crosses, before.tokens) == _keys(model.crosses, after.tokens)
+        same = same.repeat_interleave(sums.shape[1], dim=0).T
+        return torch.where(same, features[rows], model(after, ())[0][0].T)
 
-    def fit(self, problem: Problem, random: np.random.Generator) -> Member | None:
-        data, counts = problem.data, problem.data.encoder.level_counts
-        if len(counts) < 2 or len(problem.prior) > _MOST_CLASSES:
-            return None
-        blocks = torch.arange(len(data)).split(8_192)
-        tokens = torch.cat([data.inputs(rows).tokens for rows in blocks], dim=1)
-        sums, errors, crosses = _sums(problem), _errors(problem), _candidates(counts)
-        tried = [_try(problem, keys, sums, errors) for keys in _keys(crosses, tokens)]
-        if not (kept := {at: each for at, each in enumerate(tried) if each}):
-            return None
-        model = TargetStatistics(data.encoder, self.architecture)
-        model.crosses, keys = crosses[[*kept]], torch.cat([each.keys for each in kept.values()])
-        model.combinations.fit(keys.numpy())
-        model.statistics = sums.new_zeros(model.combinations.size, sums.shape[1])
-        model.statistics[model.combinations(keys)] = torch.cat([e.means for e in kept.values()])
-        if n_rare := sum(each.n_rare for each in kept.values()):
-            text = (
-                f"The model and its export hold {counted(n_rare, 'mean')} of the target that rest "
-                f"on fewer than {FEWEST_ROWS} rows, as combinations of categories foretell it. "
-                "Someone who knows a row's categories could read its target from either file."
-            )
-            hint = f"If that matters, {option('ignore')} one of the columns with many levels."
-            problem.progress(Note(text, warning=True, hint=hint))
-        features = torch.cat([each.held_out for each in kept.values()], dim=1)
-
-        def vary(rows: Tensor, before: Inputs, after: Inputs) -> Tensor:
-            same = _keys(model.crosses, before.tokens) == _keys(model.crosses, after.tokens)
-            same = same.repeat_interleave(sums.shape[1], dim=0).T
-            return torch.where(same, features[rows], model(after, ())[0][0].T)
-
-        return Member(name=self.name, module=model, features=features, vary=vary)
+    return FittedStage(module=model, features=features, perturbed=perturbed)
 
 
 class _Cross(NamedTuple):
@@ -127,25 +124,38 @@ def _candidates(level_counts: list[int]) -> Tensor:
     return crosses
 
 
-def _errors(problem: Problem) -> Tensor:
-    """`[N, outputs]` gradients of the loss, at the latest out-of-fold outputs of every row."""
-    data, known = problem.data, [m.fitted for m in problem.earlier if m.fitted is not None]
-    outputs = (known or [problem.prior.expand(-1, len(data))])[-1][None].clone().requires_grad_()
+def _gradients(problem: Problem, outputs: Tensor) -> Tensor:
+    """`[N, outputs]` gradients of the loss, at these raw outputs of every row."""
+    data = problem.data
+    outputs = outputs[None].clone().requires_grad_()
     total = problem.criterion(outputs, data.targets[None], data.weights[None])
     return torch.autograd.grad(total * len(data), outputs)[0][0].T
 
 
 def _sums(problem: Problem) -> Tensor:
-    """Each row's weighted, standardised targets, and last twice its weight."""
+    """Each row's weighted, standardised targets, and last its weight."""
     data, n_rows = problem.data, len(problem.data)
     targets = problem.criterion.as_columns(data.targets)
     targets = (targets - data.weights @ targets / n_rows) / targets.std(0).clamp(min=0.1)
     # The counts, and so the size of the file, come from a bounded number of rows.
     weights = data.weights * (torch.arange(n_rows) % -(-n_rows // _MOST_ROWS) == 0)
-    return torch.cat([targets, torch.full_like(targets[:, :1], 2.0)], dim=1) * weights[:, None]
+    return torch.cat([targets, torch.ones_like(targets[:, :1])], dim=1) * weights[:, None]
 
 
-def _smoothed(sums: Tensor, places: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """Each combination's mean target, shrunk to 0, and last how far to trust it; and its rows."""
-    totals = sums.new_zeros(size, sums.shape[1]).index_add_(0, places, sums)
-    return totals / (totals[:, -1:] / 2 + 1), places[sums[:, -1] > 0].bincount(minlength=size)
+def target_means(
+    sums: Tensor, codes: Tensor, size: int, prior_weight: float
+) -> tuple[Tensor, Tensor]:
+    """Each code's weighted means, shrunk to 0, and its count of rows.
+
+    `sums` has a line for each row: its centred targets times its weight, and last that weight.
+    """
+    totals = sums.new_zeros(size, sums.shape[1]).index_add_(0, codes, sums)
+    counts = codes[sums[:, -1] > 0].bincount(minlength=size)
+    return totals / (totals[:, -1:] + prior_weight), counts
+
+
+def _smoothed(sums: Tensor, codes: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Each combination's mean target, and last how far to trust it, from 0 to 2; and its rows."""
+    means, counts = target_means(sums, codes, size, 1.0)
+    means[:, -1] *= 2
+    return means, counts

@@ -7,6 +7,7 @@ from peoplecli.arrays import Floats
 from peoplecli.learning.encoders.base import Inputs, Raw
 from peoplecli.learning.encoders.categories import CategoryEncoder
 from peoplecli.learning.learners.base import Problem
+from peoplecli.learning.learners.target_encoding import target_means
 from peoplecli.learning.training_set import TrainingSet
 from peoplecli.tables.categories import UNSEEN
 
@@ -33,7 +34,7 @@ class TreeInputs:
             if (size := int(own.max()) + 1) > _MOST_PLAIN_CODES:
                 self._tables[at] = _encodings(own, sums, size)
                 held_out = self._tables[at][own]
-                held_out[:, -1] -= 1
+                held_out[:, -1] -= (data.weights > 0).float()
                 for train, test in splits:
                     held_out[test, :-1] = _encodings(own[train], sums[train], size)[own[test], :-1]
                 encoded.append(held_out)
@@ -66,6 +67,5 @@ def _encodings(codes: Tensor, sums: Tensor, size: int) -> Tensor:
 
     A total weight, less a training row's own, would tell the trees that row's weight.
     """
-    totals = sums.new_zeros(size, sums.shape[1]).index_add_(0, codes, sums)
-    counts = codes.bincount(minlength=size)[:, None].float()
-    return torch.cat([totals[:, :-1] / (totals[:, -1:] + _PRIOR_ROWS), counts], dim=1)
+    means, counts = target_means(sums, codes, size, _PRIOR_ROWS)
+    return torch.cat([means[:, :-1], counts[:, None].float()], dim=1)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from peoplecli.arrays import Floats
-from peoplecli.learning.learners.base import Member, Problem
+from peoplecli.learning.learners.base import Problem, Teacher
 from peoplecli.learning.learners.tree_inputs import TreeInputs
 from peoplecli.learning.splits import Split
 from peoplecli.learning.training_set import TrainingSet
@@ -32,13 +32,13 @@ class Trees:
 
     name: str
     cost: float
-    prior_share: float
+    prior_weight: float
     settings: Mapping[str, Any]
     rounds: int
     patience: int = 0
     most_rows: int
 
-    def fit(self, problem: Problem, random: np.random.Generator) -> Member | None:
+    def fit(self, problem: Problem, random: np.random.Generator) -> Teacher | None:
         criterion, splits = problem.criterion, problem.folds.bagging
         # A forest predicts means, and LightGBM takes no constraints under a quantile.
         needs_mean = not self.patience or any(problem.data.encoder.directions)
@@ -61,8 +61,8 @@ class Trees:
             return torch.cat(list(problem.pool.map(block, range(len(blocks)), blocks)), dim=1)
 
         outputs = problem.out_of_fold(_raw(problem, np.concatenate(list(held_out))))
-        return Member(
-            name=self.name, prior_share=self.prior_share, outputs=outputs, predict=predict
+        return Teacher(
+            name=self.name, prior_weight=self.prior_weight, out_of_fold=outputs, predict=predict
         )
 
     def _grow(self, folds: list["_Fold"], problem: Problem) -> int:

@@ -11,13 +11,14 @@ from torch import Tensor, nn
 
 from peoplecli.errors import ModelError
 from peoplecli.events import Epoch, silent
-from peoplecli.learning.calibration import Judge
+from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.encoders.base import Inputs
-from peoplecli.learning.learners.base import Member, Problem, in_blocks
+from peoplecli.learning.learners.base import Problem, Teacher
 from peoplecli.learning.learners.neural.network import Network
 from peoplecli.learning.learners.neural.networks import build_network
 from peoplecli.learning.learners.neural.recipe import Recipe
 from peoplecli.learning.learners.neural.trainer import Trainer
+from peoplecli.learning.validation import ValidationLoss
 from peoplecli.messages import option
 
 _SAMPLE_ROWS = 4_000
@@ -25,6 +26,15 @@ _STEPS_AT_ONCE = 16
 _WORTHWHILE_GAIN = 0.001
 # The folds train in this many packs whatever the cores, so that one seed gives one model.
 _PACKS = 2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedNetwork(Teacher):
+    """A teacher that can also ship."""
+
+    network: Network
+    architecture: Architecture
+    history: list[Epoch]
 
 
 @dataclass(frozen=True)
@@ -36,27 +46,28 @@ class Neural:
 
     name: str
     cost: float
-    prior_share: float
+    prior_weight: float
     recipe: Recipe
     seed: int | None = None
     reports: bool = False
     start: nn.Module | None = None
 
-    def fit(self, problem: Problem, random: np.random.Generator) -> Member:
+    def fit(self, problem: Problem, random: np.random.Generator) -> FittedNetwork:
         n_packs = min(len(problem.folds.bagging), _PACKS)
         seeds = (
             random.integers(1 << 62, size=n_packs).tolist() if self.seed is None else [self.seed]
         )
         problem = problem if self.reports else replace(problem, progress=silent)
         loop = _Loop(problem, self.recipe, seeds, self.start)
-        network, outputs = loop.run()
-        return Member(
+        network, out_of_fold = loop.run()
+        block_rows = max((1 << 19) // network.d_widest, 64)
+        return FittedNetwork(
             name=self.name,
-            module=network,
+            network=network,
             architecture=self.recipe.architecture,
-            predict=in_blocks(problem, network, max((1 << 19) // network.d_widest, 64)),
-            outputs=outputs,
-            prior_share=self.prior_share,
+            predict=problem.in_blocks(lambda data, rows: network(data.inputs(rows)), block_rows),
+            out_of_fold=out_of_fold,
+            prior_weight=self.prior_weight,
             history=loop.history,
         )
 
@@ -71,7 +82,9 @@ class _Loop:
         self._steps = math.ceil(max(len(split.train) for split in splits) / recipe.batch_size)
         self.history: list[Epoch] = []
         self._trainers = []
-        sample = Inputs(*(p[0] for p in problem.data.batch(problem.sample[None, :_SAMPLE_ROWS])[0]))
+        sample = Inputs(
+            *(p[0] for p in problem.data.batch(problem.shuffled[None, :_SAMPLE_ROWS])[0])
+        )
         for pack, seed in zip(
             np.array_split(np.arange(len(splits)), len(seeds)), seeds, strict=True
         ):
@@ -88,12 +101,14 @@ class _Loop:
                 )
             )
 
-    def run(self) -> tuple[Network, Tensor | None]:
+    def run(self) -> tuple[Network, Tensor]:
         """The folds at their best epoch, as one network, and their out-of-fold outputs."""
         problem, recipe, trainers = self._problem, self._recipe, self._trainers
         rows = torch.from_numpy(np.concatenate([s.test for s in problem.folds.bagging])).long()
-        networks, least, outputs = [each.result for each in trainers], math.inf, None
-        judge = Judge(problem, rows)
+        networks = [each.result for each in trainers]
+        least = math.inf
+        outputs = torch.zeros(problem.criterion.link.d_out, 0, dtype=torch.float32)
+        loss_of = ValidationLoss(problem, rows)
         last = min(recipe.patience, recipe.epochs) if len(rows) else recipe.epochs
         while (epoch := len(self.history) + 1) <= last:
             loss, accuracy = self._epoch(last)
@@ -101,13 +116,13 @@ class _Loop:
             if len(rows):
                 packs = problem.pool.map(Trainer.validate, trainers)
                 found = torch.cat([fold for pack in packs for fold in pack], dim=1)
-                validation_loss = self._check_finite(judge.calibrated_loss(found))
+                validation_loss = self._check_finite(loss_of.calibrated(found))
                 if validation_loss < least * (1 - _WORTHWHILE_GAIN):
                     last = min(epoch + recipe.patience, recipe.epochs)
                 if is_best := validation_loss < least:
                     networks = [copy.deepcopy(each.result) for each in trainers]
                     least, outputs = validation_loss, problem.out_of_fold(found)
-                    constant = judge.loss(problem.prior.expand(-1, len(rows))).item()
+                    constant = loss_of(problem.prior.expand(-1, len(rows))).item()
                     for trainer in trainers:
                         trainer.regularise(validation_loss / max(constant, 1e-9))
             self.history.append(Epoch(epoch, loss, accuracy, validation_loss, is_best))
@@ -115,7 +130,7 @@ class _Loop:
             if problem.deadline.used() >= 1:
                 break
         network = self._joined(networks)
-        self._check_finite(float(network(problem.data.inputs(problem.sample[:200])).sum()), 0)
+        self._check_finite(float(network(problem.data.inputs(problem.shuffled[:200])).sum()), 0)
         return network, outputs
 
     def _epoch(self, last: int) -> tuple[float, float | None]:

@@ -6,8 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from peoplecli.learning.deadline import Deadline
-from peoplecli.learning.learners.base import Problem
+from peoplecli.learning.learners.base import Deadline, Problem
 from peoplecli.learning.learners.neural.ensemble import Ensemble
 from peoplecli.learning.learners.neural.network import Network
 from peoplecli.learning.learners.neural.optimiser import EMA, Optimiser, fast_precision

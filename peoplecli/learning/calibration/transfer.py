@@ -1,0 +1,158 @@
+"""What held-out rows say of the model that ships: test results, conformal scores and profiles.
+
+After folds or a refit, that model has learnt from those rows, and earlier fits were tested in its
+stead. Their results pass to it as they are. Their errors are first brought to its level and scale.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import msgspec
+import numpy as np
+import torch
+
+from peoplecli.arrays import Floats, Integers
+from peoplecli.evaluation import baselines
+from peoplecli.learning.calibration.level import later_shifts
+from peoplecli.learning.calibration.link import fit_class_shift
+from peoplecli.learning.criteria import CrossEntropy
+from peoplecli.learning.engine import TorchEngine
+from peoplecli.learning.links import Softmax
+from peoplecli.model.card import Holdout
+from peoplecli.model.model import Model, Results
+from peoplecli.model.sketch import find_repeats, hash_rows
+from peoplecli.schema.columns import NumberColumn
+from peoplecli.schema.dataset import Dataset
+from peoplecli.schema.rows import Examples, Rows
+from peoplecli.tasks import Regression
+
+_PROFILED_ROWS = 5_000
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One fit's results on its test `rows`, and the share of them that would repeat by chance."""
+
+    model: Model
+    rows: Integers
+    results: Results
+    by_chance: float
+
+    @classmethod
+    def of(cls, model: Model, training: Examples, test: Examples, rows: Integers) -> Self:
+        schema = model.card.schema
+        repeated, by_chance = find_repeats(test, hash_rows(training), whole=True)
+        results = Results(
+            test.targets,
+            _outputs(model, test.rows),
+            test.weights,
+            test.groups,
+            repeated,
+            schema.exposures(test.rows),
+            schema.times(test.rows),
+            schema.series_keys(test.rows),
+            **baselines.forecasts(model, test.rows),
+        )
+        return cls(model, rows, results, by_chance)
+
+
+def transfer(trials: Sequence[Trial], shipped: Model, dataset: Dataset) -> Model:
+    """The shipped model, with the trials' results in row order and the coverage that they give."""
+    schema = shipped.card.schema
+    refitted = shipped is not trials[0].model
+    rows = np.concatenate([trial.rows for trial in trials])
+    order = np.argsort(rows)
+    results = _joined([trial.results for trial in trials])[order]
+    results = results if results.row_weights.any() else replace(results, weights=None)
+    outputs = results.outputs
+    if refitted:
+        held_out = schema.examples(dataset, rows[order]).rows
+        # Each fit numbers the series by its own levels.
+        results = replace(results, series=schema.series_keys(held_out))
+    if refitted and not schema.series:  # A series takes its ranges from its own backtest.
+        if shipped.config.split_time is not None:
+            outputs = np.concatenate([_relevelled(trial) for trial in trials])[order]
+        outputs = _with_spread_of(shipped, held_out, outputs)
+    n_groups = None if results.groups is None else len(np.unique(results.groups))
+    card = msgspec.structs.replace(
+        shipped.card,
+        calibration=schema.target.calibrate(results.targets, outputs, results.weights),
+        holdout=Holdout(shipped.config.split_time is not None, refitted, n_groups),
+    )
+    tested_target = trials[0].model.card.schema.target
+    run = replace(
+        shipped.run,
+        test_rows=len(results),
+        chance_repeats=float(np.mean([trial.by_chance for trial in trials])),
+        tested_prior=tested_target.prior if refitted and len(trials) == 1 else None,
+    )
+    return replace(shipped, card=card, run=run, extras=shipped.extras | results.arrays("test_"))
+
+
+def _joined(parts: Sequence[Results]) -> Results:
+    arrays = [part.arrays() for part in parts]
+    shared = [name for name in arrays[0] if all(name in each for each in arrays)]
+    return Results(**{name: np.concatenate([each[name] for each in arrays]) for name in shared})
+
+
+def _relevelled(trial: Trial) -> Floats:
+    """A trial's outputs at the level of its test rows, which it missed and the refit has seen."""
+    results = trial.results
+    target = trial.model.card.schema.target
+    weights = results.row_weights if results.row_weights.any() else np.ones(len(results))
+    if not isinstance(target, Regression):
+        link = Softmax(len(target.classes))
+        logits = torch.from_numpy(results.outputs.T).clamp(min=1e-12).log()
+        logits = logits[1:] - logits[:1] if link.d_out == 1 else logits
+        row_weights = torch.from_numpy(weights / weights.mean()).float()
+        classes = torch.from_numpy(results.targets).long()
+        shift = fit_class_shift(CrossEntropy(link), logits, classes, row_weights)
+        probabilities: Floats = link(logits + shift).T.numpy()
+        return probabilities
+    predictions, spreads = results.outputs.T
+    best_constant = target.objective.best_constant
+    if trial.model.architecture["centre"]:  # Its link multiplies.
+        sizes = predictions.clip(min=1e-9 * target.scale)
+        return results.outputs * (best_constant(results.targets / sizes, weights * sizes) or 1.0)
+    sizes = np.ones(len(results)) if results.exposures is None else results.exposures
+    rate = best_constant((results.targets - predictions) / sizes, weights * sizes)
+    return np.column_stack([predictions + rate * sizes, spreads])
+
+
+def _with_spread_of(shipped: Model, rows: Rows, outputs: Floats) -> Floats:
+    """Outputs for these rows, with any spread scaled as the shipped model will scale its own."""
+    if shipped.classes:
+        return outputs
+    kept = np.random.default_rng(0).permutation(len(rows))[:_PROFILED_ROWS]
+    is_in_time = shipped.config.split_time is not None
+    to_come = _outputs(shipped, _later(shipped, rows[kept]) if is_in_time else rows[kept])
+    means, spreads = np.abs(to_come).mean(0) / np.abs(outputs[kept]).mean(0).clip(min=1e-300)
+    scaled: Floats = outputs * [1, spreads / means if shipped.architecture["centre"] else spreads]
+    return scaled
+
+
+def with_profiles(model: Model, examples: Examples) -> Model:
+    """Records the distributions that predictions usually have, by which scoring detects drift.
+
+    There is one for these rows, one for them once time moves on, and one for the validation rows.
+    """
+    schema = model.card.schema
+    rows = examples.rows[np.random.default_rng(0).permutation(len(examples))[:_PROFILED_ROWS]]
+    outputs = [_outputs(model, rows)]
+    if any(column.is_time for column in schema.numbers):
+        outputs.append(_outputs(model, _later(model, rows)))
+    if validation := model.results("validation"):
+        outputs.append(validation.outputs)
+    fitted = [NumberColumn.fit("prediction", schema.target.summarise(each)) for each in outputs]
+    profiles = [msgspec.structs.replace(each, typical=[]) for each in fitted]
+    card = msgspec.structs.replace(model.card, profiles=profiles, profiled_rows=len(rows))
+    return replace(model, card=card)
+
+
+def _later(model: Model, rows: Rows) -> Rows:
+    return replace(rows, numbers=rows.numbers + later_shifts(model.card.schema, rows.numbers))
+
+
+def _outputs(model: Model, rows: Rows) -> Floats:
+    return TorchEngine(model.card.schema, model.architecture, model.weights).outputs(rows)
