@@ -1,6 +1,7 @@
 """`decide`: the function that stores a rule, and its carrying over to a retrained model."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -130,16 +131,17 @@ def _decision_rows(
     return results, f"{len(results):,} rows of {label_of(data)}", label_of(data)
 
 
-def carry_rule_over(model: Model, path: Path, progress: Progress) -> Model:
-    """Says that an earlier model is replaced, and asks its decision of the new one."""
-    if not path.exists():
-        return model
-    progress(Note(f"This replaces the earlier model, which is kept as {model.name}@previous."))
-    try:
-        earlier = load_model(path)
-    except PeopleError:
-        return model
-    if earlier.rule is None:
+def carry_rule_over(
+    model: Model, path: Path, progress: Progress, like: Model | None = None
+) -> Model:
+    """Asks of a new model the decision of the one that it is `like`, or else that it replaces."""
+    earlier = like if like and like.rule else None
+    if path.exists():
+        kept = f"which is kept as {model.name}@previous if it differs"
+        progress(Note(f"This replaces the earlier model, {kept}."))
+        with suppress(PeopleError):
+            earlier = earlier or load_model(path)
+    if earlier is None or earlier.rule is None:
         return model
     target = model.card.schema.target
     try:

@@ -58,6 +58,15 @@ def migrate_card(card: Document) -> Document:
     return card
 
 
+def migrate_refit(document: Document) -> None:
+    """Records whether a refit ran. Format 2 left that to be told from the settings."""
+    config = document["config"]
+    has_test_file = bool(document["origin"] and document["origin"]["test"])
+    was_asked = any(config.get(name) for name in ("refit", "folds", "series"))
+    holdout = document["card"].setdefault("holdout", {})
+    holdout["refitted"] = was_asked and not has_test_file and document["run"]["test_rows"] > 0
+
+
 def migrate_model(document: Document, extras: dict[str, Array]) -> Document:
     """A model's document of format 1 as format 2. Its `extras` are changed to match."""
     card, run, origin = migrate_card(document["card"]), document["run"], document["origin"]
