@@ -58,7 +58,11 @@ class OnnxEngine:
     def _run(self, rows: Rows) -> Floats:
         if not len(rows):
             return no_outputs(self.export.card.schema).T
-        feed = {f"text_{at}": texts for at, texts in enumerate(rows.texts)}
+        # The graph reads no further, and would first copy and search the whole of a long text.
+        feed = {
+            f"text_{at}": np.array([text[:MOST_CHARACTERS] for text in texts], dtype=object)
+            for at, texts in enumerate(rows.texts)
+        }
         feed |= {"numbers": rows.numbers, "codes": rows.codes}
         found: Floats = self._core.run(None, {name: feed[k] for k, name in self._inputs.items()})[0]
         return found

@@ -15,6 +15,7 @@ from peoplecli.arrays import Floats, Integers
 from peoplecli.inference.engines import Engine
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
+from peoplecli.schema.text import MOST_CHARACTERS
 from peoplecli.tasks import Regression
 
 EXACT_COLUMNS = 10
@@ -28,7 +29,6 @@ _NEIGHBOURS = 2
 _CELLS_AT_ONCE = 500_000
 _LONGEST_VALUE = 80
 _WORD = re.compile(r"[^\W_]+")
-_CHARACTERS_EXPLAINED = 2_000
 
 # One number for each row, such as the probability of one class.
 Value = Callable[[Rows], Floats]
@@ -190,15 +190,14 @@ def reason_text(column: str, value: object) -> str:
 
 def words_of(text: str) -> list[str]:
     """The distinct words near the start of a text, in lower case."""
-    return list(dict.fromkeys(_WORD.findall(text[:_CHARACTERS_EXPLAINED].lower())))
+    return list(dict.fromkeys(_WORD.findall(text[:MOST_CHARACTERS].lower())))
 
 
 def word_effects(engine: Engine, rows: Rows, column: int, words: Sequence[str]) -> Floats:
     """`[N, outputs]`: what each row's outputs lose when its word is taken out of a text column."""
     without = rows.map(np.copy)
     for at, word in enumerate(words):
-        head = rows.texts[column, at][: 2 * _CHARACTERS_EXPLAINED]
+        head = rows.texts[column, at][:MOST_CHARACTERS]
         pattern = rf"(?<![^\W_]){re.escape(word)}(?![^\W_])"
-        rest = rows.texts[column, at][len(head) :]
-        without.texts[column, at] = re.sub(pattern, "", head, flags=re.IGNORECASE) + rest
+        without.texts[column, at] = re.sub(pattern, "", head, flags=re.IGNORECASE)
     return engine.outputs(rows).astype(np.float64) - engine.outputs(without)

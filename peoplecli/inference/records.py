@@ -1,8 +1,6 @@
 """Reads records: dictionaries of column to value, with the same checks as a file's rows."""
 
 import difflib
-import math
-import numbers
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +13,7 @@ from peoplecli.errors import DataError, RecordError
 from peoplecli.events import Note
 from peoplecli.messages import listed, quoted, suggestion, with_hint, worded
 from peoplecli.model.card import Card
-from peoplecli.schema.columns import CategoryColumn, NotPlainError
+from peoplecli.schema.columns import CategoryColumn, Column, NotPlainError, NumberColumn
 from peoplecli.schema.drift import is_late, novelty_note, pairings_note
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Rows
@@ -23,7 +21,7 @@ from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import UNSEEN
 from peoplecli.tables.names import Header
 from peoplecli.tables.nested import flattened
-from peoplecli.tables.numbers import without_mark
+from peoplecli.tables.objects import object_column, seconds_in
 from peoplecli.tables.options import ReadOptions
 
 Record = Mapping[Any, Any]
@@ -171,15 +169,12 @@ def _is_float(text: str) -> bool:
 def _read_as_table(
     card: Card, records: Sequence[Record], given: Given, options: ReadOptions
 ) -> Rows:
-    schema, cells, parts = card.schema, {}, []
-    for column, values in zip(schema.in_row_order, given, strict=True):
-        cells[column.name] = [
-            without_mark(float(value))
-            if column.kind == "number" and _is_real(value)
-            else _cell(records, at, column.name, value)
-            for at, value in enumerate(values)
-        ]
-    with card.open(pl.DataFrame(cells, dict.fromkeys(cells, pl.String)), options) as table:
+    schema, parts = card.schema, []
+    cells = {
+        column.name: object_column([_in_unit(column, value) for value in values])
+        for column, values in zip(schema.in_row_order, given, strict=True)
+    }
+    with card.open(pl.DataFrame(cells), options) as table:
         reader = RowReader(table, schema, unrelated=True)
         for piece in reader.pieces():
             for fault in (block := piece()).faults:
@@ -188,23 +183,11 @@ def _read_as_table(
     return Rows.concatenate(parts)
 
 
-def _is_real(value: Any) -> bool:
-    """Whether it is a number that a float can hold."""
-    with suppress(OverflowError):
-        return (
-            isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
-        )
-    return False
-
-
-def _cell(records: Sequence[Record], position: int, column: str, value: Any) -> str | None:
-    if isinstance(value, Mapping | list | tuple | set | np.ndarray):
-        cause = f"needs one value but holds a {type(value).__name__}."
-        raise _error(records, position, column, cause)
-    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-    # The ways in which Python, NumPy and pandas print a missing value.
-    gap = not isinstance(value, str | bytes) and text in ("None", "nan", "NaT", "<NA>")
-    return None if gap else text.encode(errors="backslashreplace").decode()
+def _in_unit(column: Column, value: Any) -> Any:
+    """A duration as its column counts it, since the records beside it may give bare numbers."""
+    if (seconds := seconds_in(value)) is None or not isinstance(column, NumberColumn):
+        return value
+    return column.unit.of_seconds(pl.Series([seconds]))[0] if column.unit else seconds
 
 
 def _error(records: Sequence[Record], position: int, column: str | None, cause: str) -> RecordError:

@@ -236,6 +236,8 @@ def load_model(path: Path) -> Model:
         extras = {k.removeprefix(_EXTRA): arrays.pop(k) for k in [*arrays] if k.startswith(_EXTRA)}
         if version == 1:
             document = stored.migrate_model(document, extras)
+        if version < 4:
+            stored.migrate_refit(document)
         parts = stored.from_json(document, _Document)
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise _DamagedError(

@@ -5,7 +5,7 @@ import json
 import re
 import uuid
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from peoplecli.tables.cells import cell_text
-from peoplecli.tables.nested import Members, Path, paths_in
+from peoplecli.tables.dates import with_offsets
+from peoplecli.tables.nested import Members, Path, paths_among, paths_in, value_at
+from peoplecli.tables.objects import object_cells, object_column, plain_value
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.table import Block, Piece, Table, ready, unreadable_column
 
-_NUMPY = (np.number, np.bool_, np.ndarray)
 _BYTES_PER_CELL = 8
 _BLOCKS_PER_READ = 8
 POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
@@ -50,11 +50,14 @@ class FrameTable(Table):
         options: ReadOptions,
         block_bytes: int,
         index: Collection[int] = (),
+        objects: Mapping[int, Collection[Path]] | None = None,
     ) -> None:
+        """`objects` has the members of the columns whose type does not declare them."""
         unnamed = [at for at, (column, _) in enumerate(types) if _UNNAMED_INDEX.fullmatch(column)]
         names = [column for column, _ in types]
         structs = {at: _fields(own) for at, (_, own) in enumerate(types) if own == pl.Struct}
-        self._members = Members(names, {at: list(paths_in(own)) for at, own in structs.items()})
+        paths = {at: list(paths_in(own)) for at, own in structs.items()}
+        self._members = Members(names, {**paths, **(objects or {})})
         hidden = [*index, *unnamed, *self._members.places]
         super().__init__(name, names + self._members.names, options, hidden)
         self.members = self._members.of_column
@@ -85,14 +88,24 @@ class FrameTable(Table):
             cells = {at: _member(whole[own], path) for at, (own, path) in places.items()}
             for start in range(0, length, rows):
                 self.last_line = offset + min(start + rows, length)
-                part = {at: self._plain(at, each.slice(start, rows)) for at, each in cells.items()}
-                yield ready(Block(part, np.arange(offset + start + 1, self.last_line + 1)))
+                block = Block({}, np.arange(offset + start + 1, self.last_line + 1))
+                for at, each in cells.items():
+                    self._add(block, at, each.slice(start, rows))
+                yield ready(block)
 
-    def _plain(self, at: int, cells: pl.Series) -> pl.Series:
+    def _add(self, block: Block, at: int, cells: pl.Series) -> None:
+        if cells.dtype == pl.Object:
+            block.cells[at], floats = object_cells(cells.to_list())
+            if floats is not None:
+                block.floats[at] = floats
+            return
         if cells.dtype == pl.String:
             self.texts.add(at)
+        elif cells.dtype == pl.Duration:
+            self.durations.add(at)
         try:
-            return _plain(cells.alias(""))  # polars takes a name such as `^id$` for a pattern.
+            # polars takes a name such as `^id$` for a pattern.
+            block.cells[at] = _plain(cells.alias(""))
         except POLARS_ERRORS as error:
             raise unreadable_column(self.name, self.header.names[at], summary_of(error)) from error
 
@@ -118,9 +131,13 @@ class PandasTable(FrameTable):
                 self._columns.append(frame.index.get_level_values(level).to_series())
         types = [_declared_type(column.dtype) for column in self._columns]
         index = range(len(frame.columns), len(names))
-        super().__init__(
-            "The frame", [*zip(names, types, strict=True)], len(frame), options, block_bytes, index
-        )
+        objects = {
+            at: paths_among(column)
+            for at, column in enumerate(self._columns)
+            if column.dtype.name == "object" or column.dtype.name.startswith("struct<")
+        }
+        declared = [*zip(names, types, strict=True)]
+        super().__init__("The frame", declared, len(frame), options, block_bytes, index, objects)
 
     def _slice(self, columns: Sequence[int], offset: int, length: int) -> list[pl.Series]:
         return [_from_pandas(self._columns[at].iloc[offset : offset + length]) for at in columns]
@@ -131,6 +148,8 @@ def _fields(dtype: Any) -> dict[str, Any]:
 
 
 def _member(cells: pl.Series, path: Path) -> pl.Series:
+    if path and cells.dtype != pl.Struct:
+        return object_column([value_at(value, path) for value in cells.to_list()])
     for name in path:
         cells = cells.struct.unnest().get_column(name)
     return cells
@@ -168,7 +187,7 @@ def _plain(cells: pl.Series) -> pl.Series:
     if dtype == pl.Binary:
         return _decode_bytes(cells.to_list())
     if dtype.is_nested() or dtype == pl.Object:
-        return _as_text(cells.to_list())
+        return object_cells(cells.to_list())[0]
     if dtype in (pl.Date, pl.Datetime):
         return _within_calendar(cells)
     return cells if dtype.is_numeric() or dtype == pl.Boolean else cells.cast(pl.String)
@@ -201,17 +220,7 @@ def _decode_bytes(values: list[bytes | None]) -> pl.Series:
         return pl.Series(
             [value and str(uuid.UUID(bytes=value)) for value in values], dtype=pl.String
         )
-    return _as_text(values)
-
-
-def _as_text(values: list[Any]) -> pl.Series:
-    texts = [None if each is None else cell_text(each) for each in values]
-    try:
-        return pl.Series(texts, dtype=pl.String)
-    except UnicodeEncodeError:  # Bytes that `surrogateescape` let into a string.
-        return pl.Series(
-            [text and text.encode(errors="backslashreplace").decode() for text in texts]
-        )
+    return object_cells(values)[0]
 
 
 def _within_calendar(cells: pl.Series) -> pl.Series:
@@ -249,29 +258,30 @@ def _from_pandas(column: Any) -> pl.Series:
         ordinals = pl.Series(column.array.asi8).set(pl.Series(column.isna().to_numpy()), None)
         return _period_starts(ordinals, dtype.name[7:-1])
     if getattr(dtype, "tz", None):
-        return _from_pandas(column.dt.tz_convert(None))
+        utc = column.dt.tz_convert(None)
+        offsets = (column.dt.tz_localize(None) - utc).dt.total_seconds().fillna(0) // 60
+        times = _from_pandas(utc)
+        return with_offsets(times, offsets.to_numpy(np.int64)) if offsets.any() else times
     if isinstance(dtype, np.dtype) and dtype.kind in "Mm":
         return pl.Series(column.to_numpy().astype(f"{dtype.kind}8[us]"))
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8:
         return pl.Series(column.to_numpy().astype(dtype.newbyteorder("="), copy=False))
     if dtype.kind == "f" and hasattr(dtype, "numpy_dtype"):
         return pl.Series(column.to_numpy(dtype.numpy_dtype, na_value=np.nan))
-    values = [
-        None if gap else value.tolist() if isinstance(value, _NUMPY) else value
-        for value, gap in zip(column.tolist(), column.isna().tolist(), strict=True)
-    ]
-    return _from_objects(values)
+    kept = (str, bytes)
+    return _from_objects([v if type(v) in kept else plain_value(v) for v in column.tolist()])
 
 
 def _from_objects(values: list[Any]) -> pl.Series:
-    """A column of the one type that all its values have, or else of text."""
+    """A column of the one type that all its values have, or else of objects."""
     kinds = set(map(type, values)) - {type(None)}
-    typed: tuple[type, ...] = (int, bytes, dt.date, dt.time, dt.timedelta)
+    typed: tuple[type, ...] = (str, bytes, int, dt.date, dt.time, dt.timedelta)
     if kinds == {Decimal} and all(value is None or value.is_finite() for value in values):
         typed += (Decimal,)
-    if len(kinds) == 1 and issubclass(next(iter(kinds)), typed):
+    has_zones = kinds != {str} and any(getattr(value, "tzinfo", None) for value in values)
+    if len(kinds) == 1 and issubclass(next(iter(kinds)), typed) and not has_zones:
         with suppress(TypeError, OverflowError, ValueError, RuntimeError, *POLARS_ERRORS):
             return pl.Series(values)
     if float in kinds and kinds <= {int, float}:
         return pl.Series(values, dtype=pl.Float64, strict=False)
-    return _as_text(values)
+    return object_column(values)

@@ -119,6 +119,8 @@ class JsonLinesTable(Table):
             for other in others:
                 values = [each.get(other, old) for each, old in zip(objects, values, strict=True)]
             values = [value_at(each, path) for each in values] if path else values
+            if any(type(value) is str and value.isdigit() for value in values[:100]):
+                self.texts.add(at)
             block.cells[at], floats = typed_cells(values)
             if floats is not None:
                 block.floats[at] = floats

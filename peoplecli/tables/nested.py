@@ -1,6 +1,6 @@
 """Objects inside cells. The `area` of `{"home": {"area": 81.5}}` is the column `home.area`."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from peoplecli.tables.names import normalize
@@ -27,7 +27,7 @@ class Members:
         for outer, own in paths.items():
             holders = {path[:depth] for path in own for depth in range(1, len(path))}
             for path in own if len(own) <= MOST_MEMBERS else ():
-                name, at = ".".join([names[outer], *path]), len(names) + len(self.names)
+                name, at = ".".join([names[outer], *map(str, path)]), len(names) + len(self.names)
                 if path not in holders and normalize(name) not in taken:
                     taken.add(normalize(name))
                     self.names.append(name)
@@ -41,6 +41,15 @@ def paths_in(value: Mapping[str, Any], above: Path = ()) -> Iterator[Path]:
             yield from paths_in(inner, (*above, key))
         else:
             yield (*above, key)
+
+
+def paths_among(values: Iterable[Any]) -> list[Path]:
+    """The members of a column's objects, or more than `MOST_MEMBERS` of them."""
+    paths: dict[Path, None] = {}
+    for value in values:
+        if isinstance(value, dict) and len(paths) <= MOST_MEMBERS:
+            paths.update(dict.fromkeys(paths_in(value)))
+    return list(paths)
 
 
 def value_at(value: Any, path: Path) -> Any:

@@ -126,7 +126,7 @@ def test_missing_words_from_training_hold_for_records():
     ("bad", "column", "saying"),
     [
         (RECORD | {"age": "old"}, "age", '"old"'),
-        (RECORD | {"city": ["Paris"]}, "city", "one value"),
+        (RECORD | {"age": [30]}, "age", "needs a number"),
         (RECORD | {"spend": float("inf")}, "spend", "needs a number"),
         ({"age": 30}, "spend", "No value"),
         (customers(1), None, "must map"),

@@ -95,8 +95,8 @@ def test_names_of_any_kind():
 def test_a_zone_that_is_an_offset():
     frame = pd.DataFrame({"x": pd.to_datetime(["1970-01-01T05:31+05:30"])})
     frame.to_parquet("t.parquet")
-    assert floats("t.parquet", "x", dates=True) == floats(frame, "x", dates=True) == [60]
-    assert texts("t.parquet")["x"][0].startswith("1970-01-01 00:01:00")
+    assert floats("t.parquet", "x", dates=True) == floats(frame, "x", dates=True) == [19_860]
+    assert texts("t.parquet")["x"][0].startswith("1970-01-01 05:31:00+05:30")
 
 
 @pytest.mark.parametrize(
