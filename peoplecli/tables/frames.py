@@ -65,6 +65,8 @@ class FrameTable(Table):
         for at, (_, dtype) in enumerate(types):
             if isinstance(dtype, pl.Categorical | pl.Enum):
                 self.categorical.add(at)
+                if isinstance(dtype, pl.Enum):
+                    self.orders[at] = dtype.categories.to_list()
             elif dtype == pl.Duration:
                 self.durations.add(at)
             elif dtype is not None and (reason := _why_unreadable(dtype)):
@@ -240,6 +242,9 @@ def _within_calendar(cells: pl.Series) -> pl.Series:
 
 def _declared_type(dtype: Any) -> pl.DataType | None:
     """As much of a pandas dtype as must be known before its column is read."""
+    if dtype.name == "category" and dtype.ordered:
+        levels = _plain(_from_pandas(dtype.categories.to_series())).cast(pl.String)
+        return pl.Enum(levels.unique(maintain_order=True))
     if dtype.name == "category" or dtype.name.startswith("dictionary<"):
         return pl.Categorical()
     if dtype.kind == "m":

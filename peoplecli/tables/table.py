@@ -83,6 +83,7 @@ class Table(ABC):
         self.header = Header(name, columns, index)
         self.options = options
         self.categorical: set[int] = set()  # The columns that the source declares as categories.
+        self.orders: dict[int, list[str]] = {}  # The order that it declares for some of those.
         self.durations: set[int] = set()  # Those that it declares as durations, given in seconds.
         self.texts: set[int] = set()  # Those in which it has stored numerals as text, so far.
         # For a column of objects, the columns such as `home.area` that are found only by name.
