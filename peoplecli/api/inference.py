@@ -205,7 +205,7 @@ def serve(
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
     """
-    from peoplecli.inference.server import run_server
+    from peoplecli.serving.server import run_server
 
     predictor, reporter = Predictor(model, home=home), Reporter(progress)
     predictor.schema.target.with_threshold(threshold)

@@ -144,7 +144,7 @@ def serve(
     threshold: shared.Threshold = None,
     home: shared.HomeFolder = None,
 ) -> None:
-    """Answer POST /predict, and MLflow's /invocations, over HTTP."""
+    """Serve a page for a browser, and /predict, /score and MLflow's /invocations."""
     try:
         with shown_progress(live=False) as progress:
             peoplecli.serve(

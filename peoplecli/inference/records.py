@@ -39,7 +39,7 @@ def given_values(schema: Schema, records: Sequence[Record]) -> Given:
             raise _error(records, position, None, f"A record {cause}")
     with suppress(KeyError):
         return [[record[column.name] for record in records] for column in schema.in_row_order]
-    records = _flat(schema, records)
+    records = flat_records(schema, records)
     keys_for: dict[tuple[object, ...], list[object]] = {}
     rows = []
     for position, record in enumerate(records):
@@ -112,7 +112,7 @@ def check_names(schema: Schema, records: Sequence[Record]) -> None:
     """For names that a person typed. The target and the columns left out are no mistake."""
     features = [name for column in schema.features for name in (column.name, *column.aliases)]
     known = Header("The model", [*features, schema.target.name, *(c.name for c in schema.left_out)])
-    records = _flat(schema, records)
+    records = flat_records(schema, records)
     for position, record in enumerate(records):
         for name in map(str, record):
             if not known.has(name):
@@ -122,7 +122,7 @@ def check_names(schema: Schema, records: Sequence[Record]) -> None:
         _matching_keys(schema, records, position)
 
 
-def _flat(schema: Schema, records: Sequence[Record]) -> Sequence[Record]:
+def flat_records(schema: Schema, records: Sequence[Record]) -> Sequence[Record]:
     """Records in which `{"home": {"area": 81.5}}` is `home.area`, if the model has such columns."""
     names = [c.name for c in (*schema.features, *schema.left_out) if "." in c.name]
     return [flattened(record, names) for record in records] if names else records

@@ -83,7 +83,7 @@ class Scorer:
             *(f"reason_{rank + 1}" for rank in range(check_reasons(settings.reasons))),
             *(["model"] if settings.stamp else []),
         ]
-        self._kept = self._checked(list(settings.keep), option("keep"))
+        self._kept = self._checked(list(settings.keep))
 
     def score_into(
         self,
@@ -115,13 +115,13 @@ class Scorer:
                 raise _NothingScored
         return totals
 
-    def _checked(self, kept: list[str], flag: str) -> list[str]:
+    def _checked(self, kept: list[str]) -> list[str]:
         taken = set(map(normalize, self._results))
         for name in kept:
             if normalize(name) in taken:
                 raise UsageError(
-                    f"{flag} would give the output two columns named {quoted(name)}.",
-                    hint="Rename the input column, or name the columns to keep, each once.",
+                    f"Keeping {quoted(name)} would give the output two columns of that name.",
+                    hint="Rename it in the input, or leave it out.",
                 )
             taken.add(normalize(name))
         return kept
@@ -129,7 +129,7 @@ class Scorer:
     def _keep_all(self, table: Table, *, first: bool) -> None:
         names = [table.header.names[at] for at in table.header.distinct()]
         if first:
-            self._kept = self._checked(names, _KEEP_ALL)
+            self._kept = self._checked(names)
         elif extra := set(map(normalize, names)) - set(map(normalize, self._kept)):
             raise DataError(
                 f"{table.name} has columns that the first file lacks: {listed(sorted(extra))}.",

@@ -51,6 +51,8 @@ class Destination:
     path: Path | None
     escape: bool = True
     staged: Path | None = None
+    separator: str = ","  # Of a .csv file.
+    decimal_comma: bool = False
     # The descriptor to write through, the regular file to replace, or None for a pipe or device.
     target: int | Path | None = field(init=False)
 
@@ -107,8 +109,10 @@ class Destination:
 
     def _delimited(self, frame: pl.DataFrame) -> bytes:
         buffer = io.BytesIO()
-        separator = "," if self._suffix == ".csv" else "\t"
-        frame.write_csv(buffer, include_header=False, separator=separator)
+        separator = self.separator if self._suffix == ".csv" else "\t"
+        frame.write_csv(
+            buffer, include_header=False, separator=separator, decimal_comma=self.decimal_comma
+        )
         return buffer.getvalue()
 
     def header(self, names: Sequence[str]) -> Rendered:

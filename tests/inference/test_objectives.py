@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import peoplecli
-from peoplecli.inference.openapi import describe_service
+from peoplecli.serving.openapi import describe_service
 from tests.support import houses, ok, train_on
 
 POLICY = {"age": 20, "years": 0.5, "mass": "2000 kg"}

@@ -8,8 +8,11 @@ from peoplecli.schema.columns import CategoryColumn, Column
 from peoplecli.schema.schema import Schema
 
 FINGERPRINT_HEADER = "X-Model-Fingerprint"
+WARNINGS_HEADER = "X-Warnings"
 _STRING, _NUMBER = {"type": "string"}, {"type": "number"}
 _STRINGS = {"type": "array", "items": _STRING}
+_JSON = "application/json"
+_TABLE = {"*/*": {"type": "string", "format": "binary"}}
 _PARAMETERS = {
     "reasons": {"type": "integer", "minimum": 0, "maximum": limits.REASONS},
     "coverage": {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
@@ -27,20 +30,28 @@ def describe_service(predictor: Predictor) -> dict[str, Any]:
     columns = {column.name: _column(column, schema) for column in schema.features}
     answer = _answer(predictor)
     health = {"get": {"responses": {"200": _reply("The model's name and fingerprint.")}}}
-    refusal = {"error": _STRING, "position": {"type": "integer"}}
+    refusal = {"error": _STRING, "position": {"type": "integer"}, "line": {"type": "integer"}}
+    value = {"type": ["string", "number", "boolean"], "description": "In the target's own type."}
+    whole = _object(answer | {"prediction": value, "reasons": _STRINGS, "warnings": _STRINGS})
     return {
         "openapi": "3.1.0",
         "info": {"title": predictor.name, "version": predictor.card.fingerprint},
         "paths": {
             "/predict": _post(
                 f"Predict {schema.target.name} for one record, or for a list.",
-                _one_or_many("Record"),
-                _one_or_many("Answer"),
+                {_JSON: _one_or_many("Record")},
+                {_JSON: _one_or_many("Answer")},
             ),
             "/invocations": _post(
                 "Predict as MLflow's scoring server does. A parameter gives whole answers.",
-                _mlflow_request(),
-                _object({"predictions": _list({"oneOf": [answer["prediction"], _ref("Answer")]})}),
+                {_JSON: _mlflow_request(), "text/csv": _STRING},
+                {_JSON: _object({"predictions": _list({"oneOf": [value, whole]})})},
+            ),
+            "/score": _post(
+                "Score a table's bytes, and answer in the same format with every column kept.",
+                _TABLE,
+                _TABLE,
+                name=_STRING,
             ),
             "/health": health,
             "/ping": health,
@@ -57,24 +68,32 @@ def describe_service(predictor: Predictor) -> dict[str, Any]:
     }
 
 
-def _post(summary: str, request: dict[str, Any], response: dict[str, Any]) -> dict[str, Any]:
+def _post(
+    summary: str, request: dict[str, Any], response: dict[str, Any], **others: dict[str, Any]
+) -> dict[str, Any]:
+    """`request` and `response` map media types to schemas, and `others` are further parameters."""
     responses = {"200": _reply("An answer for each record.", response)}
-    responses |= {status: _reply(text, _ref("Refusal")) for status, text in _REFUSALS.items()}
+    responses |= {code: _reply(text, {_JSON: _ref("Refusal")}) for code, text in _REFUSALS.items()}
+    parameters = _PARAMETERS | others
     operation = {
         "summary": summary,
-        "parameters": [{"name": k, "in": "query", "schema": v} for k, v in _PARAMETERS.items()],
-        "requestBody": {"required": True, "content": {"application/json": {"schema": request}}},
+        "parameters": [{"name": k, "in": "query", "schema": v} for k, v in parameters.items()],
+        "requestBody": {"required": True, "content": _content(request)},
         "responses": responses,
     }
     return {"post": operation}
 
 
-def _reply(description: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+def _reply(description: str, bodies: dict[str, Any] | None = None) -> dict[str, Any]:
     return {
         "description": description,
-        "headers": {FINGERPRINT_HEADER: {"schema": _STRING}},
-        "content": {"application/json": {"schema": body or {"type": "object"}}},
+        "headers": {name: {"schema": _STRING} for name in (FINGERPRINT_HEADER, WARNINGS_HEADER)},
+        "content": _content(bodies or {_JSON: {"type": "object"}}),
     }
+
+
+def _content(schemas: dict[str, Any]) -> dict[str, Any]:
+    return {media_type: {"schema": schema} for media_type, schema in schemas.items()}
 
 
 def _mlflow_request() -> dict[str, Any]:

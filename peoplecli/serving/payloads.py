@@ -1,6 +1,7 @@
 """From the body and parameters of an HTTP request to records and arguments."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,13 +10,15 @@ import msgspec
 from starlette.exceptions import HTTPException
 
 from peoplecli.errors import DataError, RecordError, UsageError
+from peoplecli.inference.records import flat_records
 from peoplecli.messages import HTTP_PARAMETERS, counted, listed, quoted
 from peoplecli.schema.schema import Schema
-from peoplecli.tables.names import normalize
+from peoplecli.tables.names import Header, normalize
 
 MLFLOW_FORMS = ("dataframe_records", "dataframe_split", "instances", "inputs")
 # What clients send when nobody chose a type.
 _DEFAULT_TYPES = ("", "application/x-www-form-urlencoded", "text/plain")
+_JSON_START = re.compile(rb'\s*(?:\{\s*"|\[\s*[\[\]{])')
 _GZIP, _BOM = b"\x1f\x8b", b"\xef\xbb\xbf"
 
 
@@ -25,10 +28,19 @@ class _Repeating(dict[str, Any]):
     key: str
 
 
+def check_uncompressed(body: bytes, headers: Mapping[str, str]) -> None:
+    if headers.get("content-encoding", "identity").lower() != "identity" or body[:2] == _GZIP:
+        raise HTTPException(415, "A compressed body is not read. Send it as it is.")
+
+
+def is_csv(body: bytes, headers: Mapping[str, str]) -> bool:
+    """Whether a body is declared as CSV, and is not JSON all the same."""
+    declared = headers.get("content-type", "").partition(";")[0].strip().lower()
+    return declared == "text/csv" and not _JSON_START.match(body.removeprefix(_BOM))
+
+
 def decode(body: bytes, headers: Mapping[str, str], *, allow_nan: bool = False) -> Any:
     """The body's JSON. `allow_nan` reads NaN, which Python writes for pandas' gaps, as null."""
-    if headers.get("content-encoding", "identity").lower() != "identity" or body[:2] == _GZIP:
-        raise HTTPException(415, "A compressed body is not read. Send plain JSON.")
     body = strict = body.removeprefix(_BOM)
     try:
         if allow_nan and b"NaN" in body:
@@ -41,7 +53,7 @@ def decode(body: bytes, headers: Mapping[str, str], *, allow_nan: bool = False) 
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         wanted = "The body must be a JSON object of column to value, or a list of them"
         if _is_other_format(body, headers.get("content-type", "")):
-            raise HTTPException(415, f"{wanted}. CSV and other formats are not read.") from error
+            raise HTTPException(415, f"{wanted}. Send CSV or another table to /score.") from error
         raise HTTPException(400, f"{wanted}: {error}.") from error
     return given
 
@@ -112,10 +124,10 @@ def arguments(parameters: Sequence[tuple[str, str]]) -> dict[str, Any]:
     return found
 
 
-def mlflow_request(given: Any, features: Sequence[str]) -> tuple[list[Any], list[tuple[str, str]]]:
-    """The records and parameters of a body for MLflow's scoring server.
+def mlflow_request(given: Any, features: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
+    """The records and `params` of a body for MLflow's scoring server.
 
-    Rows without names hold the `features`, in order. As in MLflow, unknown `params` are ignored.
+    Rows without names hold the `features`, in order.
     """
     if isinstance(given, list):
         given = {"dataframe_records": given}
@@ -127,7 +139,7 @@ def mlflow_request(given: Any, features: Sequence[str]) -> tuple[list[Any], list
     content, params = given[forms[0]], given.get("params") or {}
     if not isinstance(params, dict):
         raise HTTPException(400, '"params" must be an object.')
-    parameters = [(k, str(params[k])) for k in HTTP_PARAMETERS if params.get(k) is not None]
+    parameters = {name: value for name, value in params.items() if value is not None}
     if forms[0] == "dataframe_split":
         return _split_records(content, features), parameters
     if isinstance(content, dict):
@@ -135,6 +147,30 @@ def mlflow_request(given: Any, features: Sequence[str]) -> tuple[list[Any], list
     if not isinstance(content, list):
         raise HTTPException(400, f"{quoted(forms[0])} must be a list of rows.")
     return _named(content, features), parameters
+
+
+def with_omitted_keys(records: list[Any], schema: Schema) -> tuple[list[Any], list[str]]:
+    """The records as one frame, as MLflow takes them: a key that one of them omits is missing.
+
+    A column that all of them omit is missing only if training had gaps in it, as an optional
+    column of MLflow's is. Those columns are returned too, since a key may have been misspelt.
+    """
+    if not all(isinstance(record, dict) for record in records):
+        return records, []
+    flat = flat_records(schema, records)
+    headers = {keys: Header("The record", keys) for keys in set(map(tuple, flat))}
+    lacking = {
+        keys: [c for c in schema.features if not any(map(header.has, (c.name, *c.aliases)))]
+        for keys, header in headers.items()
+    }
+    if not any(lacking.values()):
+        return records, []
+    absent = set.intersection(*({c.name for c in own} for own in lacking.values()))
+    gaps = {
+        keys: {c.name: None for c in own if c.missing or c.name not in absent}
+        for keys, own in lacking.items()
+    }
+    return [{**record, **gaps[tuple(record)]} for record in flat], sorted(absent)
 
 
 def _split_records(frame: Any, features: Sequence[str]) -> list[Any]:

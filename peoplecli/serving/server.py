@@ -11,8 +11,8 @@ from peoplecli.cores import allowed_cores
 from peoplecli.errors import PeopleError, UsageError
 from peoplecli.events import Note, Progress
 from peoplecli.inference.predictor import Predictor
-from peoplecli.inference.service import Service
 from peoplecli.messages import option, quoted
+from peoplecli.serving.service import Service
 
 # Longer than the 60 s for which common load balancers reuse an idle connection.
 KEEP_ALIVE_SECONDS = 75
@@ -29,7 +29,7 @@ def run_server(
             text = f"This server has no authentication: anyone who can reach {address} can use it."
             progress(Note(text, warning=True))
         config = uvicorn.Config(
-            Service(predictor, threshold, pool).app(),
+            Service(predictor, threshold, pool, progress).app(),
             lifespan="off",
             log_level="error",
             access_log=False,
@@ -39,6 +39,7 @@ def run_server(
         )
         place = f"[{address}]" if listener.family == socket.AF_INET6 else address
         progress(Note(f"Serving {predictor.name} at http://{place}:{port}/predict"))
+        progress(Note(f"For a browser, its page is at http://{place}:{port}/"))
         uvicorn.Server(config).run([listener])
 
 

@@ -1,49 +1,42 @@
 """A real server process on 127.0.0.1."""
 
 import asyncio
+import codecs
 import gzip
 import http.client
+import ipaddress
 import json
-import re
 import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
+import polars as pl
 import pytest
+from msgspec.structs import replace
 
 import peoplecli
 from peoplecli import limits
-from peoplecli.inference.service import Service
-from tests.support import customers, houses, ok, refused, save, spawn
+from peoplecli.serving.batches import Batches
+from peoplecli.serving.payloads import with_omitted_keys
+from peoplecli.serving.service import Service
+from peoplecli.tables.writer import Destination
+from tests.schema.fitting import fitted
+from tests.serving.client import ask, send, serving
+from tests.support import customers, houses, ok, refused, save
+from tests.tables.reading import texts
 
 RECORD = {"age": 30, "spend": "$5,000", "city": "Paris", "active": True, "joined": None}
-
-
-@contextmanager
-def serving(*arguments):
-    with spawn("serve", *arguments, "--port", 0, text=True) as process:
-        try:
-            line = next(line for line in process.stderr if line.startswith("Serving"))
-            yield process, int(re.search(r"127\.0\.0\.1:(\d+)", line)[1])
-        finally:
-            process.kill()
 
 
 @pytest.fixture(scope="module")
 def port(trained):
     with serving(trained / "exports" / "churn.onnx") as (_, port):
         yield port
-
-
-def ask(port, path, body=None, **options):
-    body = json.dumps(body) if isinstance(body, dict | list | int) else body
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
-        connection.request("GET" if body is None else "POST", path, body, **options)
-        response = connection.getresponse()
-        return response.status, json.loads(response.read())
 
 
 def test_gives_the_batch_scores(home, port):
@@ -114,6 +107,13 @@ def test_a_bad_record_gets_its_position_column_and_cause(port):
         ("/invocations", {"inputs": {"a": [1], "b": []}}, 422, "differ in length"),
         ("/invocations", '{"inputs": {"a": [1], "a": [2]}}', 422, "twice"),
         ("/invocations", {"dataframe_split": {"columns": ["a", "a"], "data": []}}, 422, "twice"),
+        ("/score?name=a.csv", b"", 422, "a.csv is empty"),
+        ("/score?name=a.xlsx", b"PK\x03\x04junk", 422, "a.xlsx is not a readable"),
+        ("/score", b"a,b\n1,2\n", 422, "table lacks 5 columns"),
+        ("/score?name=a.gz", gzip.compress(b"a", mtime=0), 415, "compressed"),
+        ("/score?reasons=-1", b"a", 422, "from 0 up"),
+        ("/score?nam=a", b"a", 422, '"nam"'),
+        ("/", [], 422, "one record"),
         ("/predict", None, 405, "Not Allowed"),
     ],
     ids=lambda value: str(value)[:20],
@@ -148,6 +148,86 @@ def test_mlflows_bodies_give_the_answers_of_predict(port):
         assert found == (200, {"predictions": labels})
     asked = {"instances": records, "params": {"reasons": 1}}
     assert ask(port, "/invocations", asked) == (200, {"predictions": answers})
+
+
+def test_invocations_take_csv_as_a_file_is_read(port):
+    frame, csv = customers(20, seed=2), {"Content-Type": "text/csv; charset=utf-8"}
+    expected = ask(port, "/invocations", {"dataframe_records": frame.to_dicts()})
+    assert ask(port, "/invocations", frame.to_pandas().to_csv().encode(), headers=csv) == expected
+    whole = ask(port, "/invocations?reasons=1", frame.write_csv().encode(), headers=csv)[1]
+    assert whole["predictions"][0].keys() == {"prediction", "probabilities", "reasons"}
+    bad = frame.with_columns(age=pl.lit("4O")).write_csv().encode()
+    status, answer = ask(port, "/invocations", bad, headers=csv)
+    assert (status, answer["error"][:23]) == (422, 'The body, line 2: "age"')
+
+
+def test_invocations_take_an_omitted_key_as_missing_unless_no_record_has_it(port):
+    short = {key: value for key, value in RECORD.items() if key != "age"}
+    shouted = {key.upper(): value for key, value in RECORD.items()}
+    path = "/invocations?reasons=0"
+    expected = ask(port, path, {"dataframe_records": [RECORD, RECORD | {"age": None}]})
+    assert ask(port, path, {"dataframe_records": [shouted, short]}) == expected
+    status, answer = ask(port, path, {"dataframe_records": [short, short]})
+    assert (status, answer["column"]) == (422, "age")
+
+
+def test_a_column_that_had_gaps_in_training_may_be_left_out_of_invocations():
+    schema = fitted({"x": [None, *range(19)], "z": range(0, 40, 2)}).schema
+    assert with_omitted_keys([{"z": 1}], schema) == ([{"z": 1, "x": None}], ["x"])
+
+
+@pytest.mark.parametrize("classes", [[0, 1], [False, True], [0.5, 1.5], ["007", "1"]])
+def test_invocations_give_classes_in_the_targets_type_and_name_ignored_params(trained, classes):
+    predictor, notes = peoplecli.Predictor(trained / "exports" / "churn.onnx"), []
+    target = replace(predictor.schema.target, classes=list(map(str, classes)), positive=None)
+    predictor.schema = replace(predictor.schema, target=target)
+    batches = Batches(predictor, None, notes.append)
+    body = {"instances": customers(20).to_dicts(), "params": {"threshold": 0.2}}
+    for _ in range(2):
+        batch = batches.of_mlflow(json.dumps(body).encode(), {}, [])
+    found = sorted(set(batch.body_of(batch.answers)["predictions"]))
+    assert json.dumps(found) == json.dumps(classes)
+    assert [note.text for note in notes] == batch.warnings
+    assert '"threshold"' in notes[0].text
+
+
+def scored_by(port, path, query=""):
+    response, content = send(port, f"/score?name={quote(str(path))}{query}", path.read_bytes())
+    assert response.status == 200, content
+    return response.headers, content
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet", "xlsx"])
+def test_a_table_comes_back_as_score_would_write_it(home, port, suffix):
+    path = Path(f"März.{suffix}")
+    Destination(path).write(customers(30, seed=1).with_columns(note=pl.lit("=1+1")))
+    headers, content = scored_by(port, path, "&reasons=1&coverage=0.9")
+    assert headers.get_filename() == f"März.scored.{suffix}"
+    assert headers["X-Rows"] == "30"
+    flags = ["--keep-all", "--reasons", 1, "--coverage", 0.9]
+    ok("score", "churn", path, *flags, "-o", f"expected.{suffix}")
+    assert texts(save(f"found.{suffix}", content)) == texts(f"expected.{suffix}")
+
+
+def test_a_european_csv_comes_back_as_its_spreadsheet_reads_it(port):
+    text = customers(9).write_csv(separator=";", decimal_comma=True).replace("Paris", "Oslo")
+    headers, content = scored_by(port, save("t.csv", text.encode("cp1252")))
+    assert content.startswith(codecs.BOM_UTF8)
+    found = pl.read_csv(content, separator=";", decimal_comma=True)
+    assert (found["p_stay"].dtype, "Köln" in found["city"]) == (pl.Float64, True)
+    assert [
+        "t.csv was read as Windows-1252" in text or '"Oslo"' in text
+        for text in json.loads(headers["X-Warnings"])
+    ] == [True, True]
+
+
+def test_a_tables_bad_rows_are_listed_by_line_under_its_own_name(port):
+    ages = pl.Series(["30"] * 5 + ["4O"] * 25)
+    body = customers(30).with_columns(age=ages).write_csv().encode()
+    status, answer = ask(port, "/score?name=../a%0Ab.csv", body)
+    assert (status, answer["line"], answer["column"], answer["bad_rows"]) == (422, 7, "age", 25)
+    assert answer["error"] == '../a\\nb.csv, line 7: "age" needs a number but holds "4O".'
+    assert [row["line"] for row in answer["rows"]] == list(range(7, 27))
 
 
 def test_every_answer_names_the_model(trained, port):
@@ -199,7 +279,7 @@ def test_work_for_a_client_that_has_gone_is_dropped(trained):
 def test_an_oversized_body_is_refused_with_or_without_a_length(port):
     chunks = [b" " * (1 << 20)] * (limits.REQUEST_BYTES >> 20) + [b"[]"]
     assert ask(port, "/predict", b"".join(chunks))[0] == 413
-    assert ask(port, "/predict", iter(chunks))[0] == 413
+    assert ask(port, "/score", iter(chunks))[0] == 413
 
 
 def test_a_large_request_blocks_nothing_and_outlives_sigterm(price):
@@ -219,7 +299,6 @@ def test_a_large_request_blocks_nothing_and_outlives_sigterm(price):
 
 
 def test_follows_the_stored_decision(home):
-    ok("train", "churn", "--data", "customers.csv", "--target", "churn", "--network", "linear")
     ok("decide", "churn", "--threshold", 0)
     ok("export", "onnx", "churn")
     with serving("churn") as (_, port):
@@ -233,5 +312,6 @@ def test_a_taken_port_and_an_open_address_are_named(home, monkeypatch):
     servers = []
     monkeypatch.setattr("uvicorn.Server.run", lambda server, sockets: servers.append(server))
     assert "authentication" not in ok("serve", "churn", "--port", 0).err
-    assert "no authentication" in ok("serve", "churn", "--port", 0, "--host", "0.0.0.0").err
+    monkeypatch.setattr(ipaddress.IPv4Address, "is_loopback", False)
+    assert "no authentication" in ok("serve", "churn", "--port", 0).err
     assert servers[0].config.timeout_keep_alive == 75
