@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from dataclasses import InitVar, dataclass, replace
+from dataclasses import InitVar, dataclass, field, replace
 
 from peoplecli.errors import PeopleWarning
 from peoplecli.messages import FRONT_END, quoted, with_hint, worded
@@ -18,12 +18,14 @@ class Event:
 class Note(Event):
     """A sentence for the user. A `warning` bears on whether a result can be trusted.
 
-    A `hint`, which says what to do about it, becomes the end of `text`.
+    A `hint`, which says what to do about it, becomes the end of `text`. A warning that quotes
+    single rows has a `discreet` form, for a model file to keep in its place.
     """
 
     text: str
     warning: bool = False
     hint: InitVar[str] = ""
+    discreet: str = field(default="", repr=False, compare=False)
 
     def __post_init__(self, hint: str) -> None:
         object.__setattr__(self, "text", with_hint(self.text, hint))

@@ -17,7 +17,7 @@ from peoplecli.inspection.profile import Categories, Numbers, Profile
 from peoplecli.inspection.splits import folds_notes, series_note, split_notes
 from peoplecli.inspection.targets import absence_notes, class_notes, loss_notes
 from peoplecli.inspection.unique import distinct_rows
-from peoplecli.messages import listed
+from peoplecli.messages import counted, listed, quoted, with_hint
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
@@ -27,6 +27,12 @@ __all__ = ["class_notes", "distinct_rows", "leak_notes", "split_notes", "trainin
 
 _MOST_OF_A_KIND = 3
 _NOTED_COPIES, _WARNED_COPIES = 0.002, 0.01
+# The findings that quote rare values, as a model file words them.
+_DISCREET = {
+    "outlier": "a value far from the others",
+    "near_duplicate_levels": "what may be a misspelling of a common value",
+}
+_INSPECT = "To see each, run: people inspect"
 
 
 def training_notes(
@@ -91,7 +97,13 @@ def _as_notes(findings: Iterable[Finding], n_rows: int) -> Iterator[Note]:
             # One wild value can ruin a fit, but copies only count by their share.
             share = each.rows / n_rows if kind == "duplicate_rows" else 1
             if share >= _NOTED_COPIES:
-                yield Note(each.cause, warning=share >= _WARNED_COPIES, hint=each.hint)
+                yield Note(each.cause, share >= _WARNED_COPIES, each.hint, _discreet(each))
         if others := [str(each.column) for each in own[_MOST_OF_A_KIND:]]:
-            hint = "To see each, run: people inspect"
-            yield Note(f"The same goes for {listed(others)}.", warning=True, hint=hint)
+            yield Note(f"The same goes for {listed(others)}.", warning=True, hint=_INSPECT)
+
+
+def _discreet(finding: Finding) -> str:
+    if finding.kind not in _DISCREET:
+        return ""
+    name, rows = quoted(str(finding.column)), counted(finding.rows, "row")
+    return with_hint(f"{name} holds {_DISCREET[finding.kind]} in {rows}.", _INSPECT)

@@ -16,10 +16,12 @@ def weight_note(table: Profile, weights: Numbers) -> Note | None:
     rows, share = _dominant(weights.values / weights.values.max())
     if not len(rows):
         return None
+    name = quoted(weights.name)
+    cause = f"{_hold(rows, share)} of the weight {name}, so the others hardly count"
     return Note(
-        f"{_hold(rows, share)} of the weight {quoted(weights.name)}, so the others hardly count: "
-        f"{_cells(table, weights, rows)}.",
+        f"{cause}: {_cells(table, weights, rows)}.",
         warning=True,
+        discreet=f"{cause}.",
         hint="Correct what is wrong, or cap the weights.",
     )
 
@@ -33,10 +35,14 @@ def variance_note(table: Profile, target: Numbers, weights: Floats | None) -> No
     # In a target that is nearly always 0, the other rows are all that there is to learn.
     if not len(rows) or (len(rows) > _FEW_ROWS and target.tally[1].max() > 0.9 * table.n_rows):
         return None
-    return Note(
+    cause = (
         f"{_hold(rows, share)} of the variance of {quoted(target.name)}, which can ruin the "
-        f"predictions and the metrics: {_cells(table, target, rows)}.",
+        "predictions and the metrics"
+    )
+    return Note(
+        f"{cause}: {_cells(table, target, rows)}.",
         warning=True,
+        discreet=f"{cause}.",
         hint="Correct or empty what is wrong. If the values are right, "
         f"{option('loss', choice='mae')} predicts the median, which they do not sway.",
     )

@@ -18,6 +18,7 @@ from peoplecli.schema.date_notation import (
     may_lack_years,
 )
 from peoplecli.schema.notation import Notation, brackets_warning, find_unit, serials_warning
+from peoplecli.tables.categories import read_ranks
 from peoplecli.tables.cells import Parsed, as_text, sample_of
 from peoplecli.tables.dates import (
     DATE_HINT,
@@ -31,7 +32,7 @@ from peoplecli.tables.dates import (
 from peoplecli.tables.faults import BadCells
 from peoplecli.tables.numbers import read_numbers
 from peoplecli.tables.units import Unit
-from peoplecli.tables.values import unread_cells
+from peoplecli.tables.values import unread_cells, unread_ranks
 
 DATES_IN_DOUBT = (
     f"dates with day and month in doubt; give {option('date_order', choice='dmy')} or mdy"
@@ -56,6 +57,7 @@ class RawColumn:
     "string" may still become a category or text, or be left out. A `forced` kind is the user's
     choice or the source's, so the column is no identifier. `blanks` are what `--missing` emptied.
     `roles` are the fields of `Config` that name it, and `bad` the cells that could not be read.
+    Categories with an `order` are numbers. Spellings that are `apart` name series of their own.
     """
 
     name: str
@@ -68,6 +70,8 @@ class RawColumn:
     clock: Clock | None = None
     mark: str | None = None
     unit: Unit | None = None
+    order: tuple[str, ...] = ()
+    apart: frozenset[str] = frozenset()
     warning: str = ""
     roles: frozenset[str] = frozenset()
     declared: Declared | None = None
@@ -156,6 +160,12 @@ def number_column(
     notation = notation or Notation()
     parsed = read_numbers(notation.plain(cells), notation.mark)
     return replace(_numbers(parsed, notation, name, cells, lines, advice), forced=True)
+
+
+def ordered_column(name: str, cells: pl.Series, lines: Integers, order: list[str]) -> RawColumn:
+    parsed = read_ranks(cells, order)
+    bad = unread_ranks(parsed, cells, lines, name, order)
+    return RawColumn(name, "number", pl.Series(parsed.values), True, order=tuple(order), bad=bad)
 
 
 def _numbers(

@@ -16,16 +16,19 @@ from peoplecli.schema import target as targets
 from peoplecli.schema.inference import RawColumn
 from peoplecli.schema.notation import Notation, find_unit, settle_notations
 from peoplecli.schema.roles import DIRECTIONS, UNUSED, find_roles
-from peoplecli.tables.categories import UNSEEN, Lookup
-from peoplecli.tables.cells import as_text, blanked, sample_of
+from peoplecli.schema.series_keys import with_series_apart
+from peoplecli.tables.categories import UNSEEN, Lookup, grouped_spellings, natural_order
+from peoplecli.tables.cells import MISSING_WORDS, as_text, blanked, sample_of
 from peoplecli.tables.dates import read_dates
 from peoplecli.tables.faults import Fault
 from peoplecli.tables.frames import FrameTable
 from peoplecli.tables.table import Block, Table
+from peoplecli.tables.units import SECONDS
 from peoplecli.tasks import Regression, Target
 
 _NUMERIC = {"numeric", "weight", "exposure"}
 _NOT_INFERRED = {"text", "categorical", "series", "ignore", "split_group"}
+_MOST_RANKS = 100
 _TASK_ADVICE = f"If its values are classes, give {option('task', choice='classification')}."
 
 
@@ -108,7 +111,7 @@ class ColumnTyper:
         if sum(not column.name for column in columns) > 1:
             reason = "one of several columns with no name"
             columns = [c if c.name else replace(c, unusable=reason) for c in columns]
-        return columns
+        return with_series_apart(columns)
 
     def _opened(self, at: int) -> list[int]:
         """A column's members, if it holds only objects and no option names it; or else itself."""
@@ -128,6 +131,8 @@ class ColumnTyper:
     def _unit(self, at: int) -> Notation:
         name, roles = self._name(at), self._roles.get(at, set())
         is_target = at == self._table.header.find(self._config.target)
+        if at in self._table.durations and not roles & _NOT_INFERRED:
+            return Notation(unit=SECONDS)
         if roles & _NUMERIC or (is_target and self._task(at) == "regression"):
             return find_unit(name, self.cells(at), forced=True)
         if roles & _NOT_INFERRED or at in self._table.categorical:
@@ -201,12 +206,26 @@ class ColumnTyper:
             return replace(self.numbers(at), declared=declared)
         elif "split_time" in roles and self._config.series:
             return replace(self._time_column(at), forced=True)
-        elif roles & {*DIRECTIONS} and at in self._numeric:
-            return self.numbers(at)
+        elif roles & {*DIRECTIONS} and (column := self._in_order(at)):
+            return column
         elif not is_category and at not in self._table.categorical:
             return self._inferred(at)
         strings = inference.string_column(name, cells)
         return replace(strings, kind="category", forced=True, declared=declared)
+
+    def _in_order(self, at: int) -> RawColumn | None:
+        """A column as the numbers that a direction needs, if its values have an order."""
+        name, cells = self._name(at), self.cells(at)
+        order = self._table.orders.get(at)
+        numbers = self.numbers(at) if at in self._numeric else None
+        # `0, 1, 2, 3+` are categories, but a slip among many numbers is an error.
+        if numbers and (not numbers.bad or self._inferred(at).kind == "number"):
+            return numbers
+        if not order and cells.n_unique() <= _MOST_RANKS:
+            levels = [next(iter(group)) for group in grouped_spellings(as_text(cells))]
+            order = natural_order([each for each in levels if each.lower() not in MISSING_WORDS])
+            order = [] if self._inferred(at).kind == "date" else order
+        return inference.ordered_column(name, cells, self.lines, order) if order else numbers
 
     def _check_levels(self, declared: Declared, cells: pl.Series) -> None:
         for row in unknown_levels(declared, cells)[:1].tolist():

@@ -17,6 +17,7 @@ from peoplecli.tables.units import (
     HOURS_AND_MINUTES,
     MINUTES_AND_SECONDS,
     TIME_OF_DAY,
+    TWO_UNITS,
     Unit,
     suffix_key,
     suffixes,
@@ -28,6 +29,7 @@ _MULTIPLIERS = re.compile(r"k|m|b|mn|bn|cr|crore|lakh|lac|thousand|[mb]illion")
 _DURATION_NAME = re.compile(r"(?i)duration|elapsed|length|run.?time|taken|spent|delay|wait")
 _SHORT_DURATION_NAME = re.compile(r"(?i)(?<![a-z])(?:laps?|pace|song|track|split|mm.?ss)(?![a-z])")
 _HOUR_OR_SECOND = r"(?i)\d ?(?:[hs:]|min)"
+_TWO_AMOUNTS = r"""^\s*[\d.]+ ?([\p{L}'\u2019\u2032]+)\.?,? ?(?:and )?[\d.]+ ?([\p{L}"]*)\W*$"""
 _MOST_UNITS = 4
 _SERIAL_1950, _SERIAL_2070 = 18_264, 62_094
 
@@ -61,7 +63,11 @@ def find_unit(name: str, cells: pl.Series, *, forced: bool = False) -> Notation:
     spelt, bare = distinct.filter(unread), distinct.filter(~unread & ~is_missing(distinct))
     written = _suffixes_by_use(spelt)
     candidates = [*_clock(name), *map(Unit, written[:1]), *_duration(name, spelt)]
+    paired = spelt.filter(spelt.str.contains(_TWO_AMOUNTS))
+    candidates += TWO_UNITS if len(paired) else []
     failures = [int(read_numbers(unit.plain(spelt), None).bad.sum()) for unit in candidates]
+    if (not failures or 2 * min(failures) > len(spelt)) and 2 * len(paired) > len(spelt):
+        return Notation(warning=_two_unknown_units(name, paired))
     if not failures or len(spelt) - min(failures) < (1 if forced else 2):
         return Notation()
     unit = candidates[int(np.argmin(failures))]
@@ -153,13 +159,30 @@ def _mixed(name: str, units: list[str], distinct: pl.Series, *, also_none: bool 
     are_names = all(" " in unit and unit.istitle() for unit in units)
     if len(units) > _MOST_UNITS or are_letters or are_names or not in_most:
         return ""
+    if also_none:
+        return _mixed_units(name, units, " and none")
     numeric, skip = option("numeric", name), option("on_error", choice="skip")
+    hint = f" For only the rows in {quoted(units[0])}, give {numeric} and {skip}."
+    return _mixed_units(name, units, hint=hint)
+
+
+def _mixed_units(name: str, units: list[str], more: str = "", hint: str = "") -> str:
     return with_hint(
-        f"{quoted(name)} mixes units ({listed(units)}{' and none' * also_none}). "
+        f"{quoted(name)} mixes units ({listed(units)}{more}). "
         "Units are not converted, so it is not read as a number.",
-        f"Write it in one unit, or keep it as it is with {option('categorical', name)}."
-        + f" For only the rows in {quoted(units[0])}, give {numeric} and {skip}." * (not also_none),
+        f"Write it in one unit, or keep it as it is with {option('categorical', name)}.{hint}",
     )
+
+
+def _two_unknown_units(name: str, paired: pl.Series) -> str:
+    """Empty unless all the cells name the same two units, as codes such as `4A7K` do not."""
+    large, small = (
+        {suffix_key(word): word for word in words.unique().sort()}
+        for words in paired.str.extract_groups(_TWO_AMOUNTS).struct.unnest()
+    )
+    if len(large) > 1 or len(small) > 1 or "" in small:
+        return ""
+    return _mixed_units(name, [*large.values(), *small.values()])
 
 
 def _with_doubt_of_points(name: str, cells: pl.Series, notation: Notation) -> Notation:

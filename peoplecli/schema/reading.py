@@ -224,7 +224,8 @@ def _known(column: NumberColumn) -> Known:
             clock=column.clock,
             in_utc=not column.as_written,
         )
-    return Known(_mark(column), column.unit, column.is_indicator, extent=(column.low, column.high))
+    extent = column.low, column.high
+    return Known(_mark(column), column.unit, column.is_indicator, column.order, extent=extent)
 
 
 def _mark(column: NumberColumn | Regression) -> str | None:

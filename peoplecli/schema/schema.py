@@ -20,7 +20,7 @@ from peoplecli.schema.date_notation import holds_unread_dates
 from peoplecli.schema.inference import RawColumn, is_identifier
 from peoplecli.schema.roles import DIRECTIONS, GROUP, IGNORED, WEIGHT
 from peoplecli.schema.rows import Examples, Rows
-from peoplecli.schema.text import TextColumn, is_text
+from peoplecli.schema.text import TextColumn, are_lists_of_numbers, is_text
 from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.units import Unit
@@ -212,7 +212,14 @@ def _roles(columns: Sequence[RawColumn], fitted: Sequence[Feature | LeftOut]) ->
             if isinstance(found, LeftOut):
                 raise DataError(f"{needs} as a feature, and it is left out ({found.reason}).")
             if role in DIRECTIONS and found.kind != "number":
-                raise DataError(f"{needs} to be a number, and it is a {found.kind} column.")
+                hint = (
+                    "To give its values an order, number them as in `1. low` and `2. high`, or "
+                    "pass a frame in which it is an ordered Categorical or an Enum."
+                )
+                raise DataError(
+                    f"{needs} to be a number or to have an order, and it is a {found.kind} column.",
+                    hint=hint if found.kind == "category" else "",
+                )
 
     def named(role: str, kind: type = NumberColumn) -> list[str]:
         return [c.name for c, found in pairs if role in c.roles and isinstance(found, kind)]
@@ -254,7 +261,9 @@ def _fit_or_reason(column: RawColumn) -> Feature | str:
     if "series" in column.roles:
         if present.n_unique() > limits.SERIES_LEVELS:
             return f"more values than the limit of {limits.SERIES_LEVELS:,}"
-        return CategoryColumn.fit(column.name, column.values, declared, is_series=True)
+        return CategoryColumn.fit(
+            column.name, column.values, declared, is_series=True, apart=column.apart
+        )
     always = declared or "exposure" in column.roles or (column.is_time and column.forced)
     if len(present) == len(column.values) and present.n_unique() == 1 and not always:
         return "constant"
@@ -263,13 +272,15 @@ def _fit_or_reason(column: RawColumn) -> Feature | str:
     if column.kind == "text" or (column.kind == "string" and is_text(present)):
         return TextColumn.fit(column.name, column.values) or "text in which no word is common"
     if is_identifier(column):
-        return IDENTIFIER
+        is_list = column.kind == "string" and are_lists_of_numbers(present)
+        return "lists of numbers; give each number its own column" if is_list else IDENTIFIER
     if column.kind in ("number", "date"):
         return (DateColumn if column.kind == "date" else NumberColumn).fit(
             column.name,
             column.values.to_numpy(),
             aliases=list(declared.aliases) if declared else [],
             is_time=column.is_time or column.kind == "date",
+            order=list(column.order),
             **column.spelling,
         )
     if present.n_unique() > limits.DISTINCT_CATEGORIES:

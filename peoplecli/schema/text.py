@@ -13,7 +13,7 @@ from msgspec.structs import force_setattr, replace
 from peoplecli.arrays import Array, Flags, Floats, Integers, Strings
 from peoplecli.messages import counted
 from peoplecli.schema.columns import Column, NotPlainError, bin_counts, deciles
-from peoplecli.tables.cells import as_text
+from peoplecli.tables.cells import as_text, sample_of
 
 WORD = r"[\p{L}\p{N}]+"
 FEWEST_ROWS = 3
@@ -25,7 +25,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")  # A byte of a command line that is n
 _MANY_VALUES = 64
 _PLAIN_TEXT = re.compile(r"(?!\s)[\n -~]*(?<!\s)")
 _HASHED_WORDS, _JUDGED_CHARACTERS = 1_000, 100
-_TAG = r"[^|;,/+]+"
+_TAG = r"[^|;,/+#<>\[\]{}]+"
 # For made-up cells, as a column keeps none of its own words.
 _EDGE_WORDS = "a the and of to in is it for not no on with very good bad new de la 1 2 10 unheard"
 
@@ -140,8 +140,19 @@ def is_text(present: pl.Series) -> bool:
     return (several and (wordy or long)) or _are_tags(sample)
 
 
+def are_lists_of_numbers(present: pl.Series) -> bool:
+    """Whether cells are such as `[0.12, -3.5]` or `0.12 0.5 7`, as vectors are written."""
+    number = r"[-+]?\d*\.?\d+(?:e[-+]?\d+)?"
+    in_brackets = rf"[\[({{]\s*{number}(?:[\s,;]+{number})*\s*[\])}}]"
+    bare = rf"{number}(?:\s*[,;|]\s*{number})+|{number}(?:\s+[-+]?\d*\.\d+)+"
+    sample = sample_of(present, 200)
+    return bool(
+        sample.str.contains(rf"(?i)^\s*(?:{in_brackets}|{bare})\s*$").sum() > 0.8 * len(sample)
+    )
+
+
 def _are_tags(sample: pl.Series) -> bool:
-    """Whether cells such as `Cedar|Jade|Opal` are lists of parts, nearly all of which recur."""
+    """Whether cells such as `Cedar|Jade` or `<ash><elm>` are lists of parts that mostly recur."""
     tags = sample.str.extract_all(_TAG)
     counts = tags.explode().drop_nulls().str.strip_chars().rename("tag").value_counts(name="n")["n"]
     recurring = counts.filter(counts >= FEWEST_ROWS).sum() >= 0.75 * int(counts.sum())

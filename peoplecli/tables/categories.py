@@ -1,14 +1,14 @@
 """Cells to category codes, whatever their case, padding or number spelling."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 
 import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Integers
-from peoplecli.tables.cells import MISSING_WORDS, as_text
+from peoplecli.tables.cells import MISSING_WORDS, Parsed, as_text, is_missing
 from peoplecli.tables.names import normalize
 
 # A category's code. Level `i` has the code FIRST_LEVEL + i.
@@ -19,6 +19,9 @@ _AS_DIGIT = dict.fromkeys(("true", "yes", "t", "y"), "1") | dict.fromkeys(
     ("false", "no", "f", "n"), "0"
 )
 _NUMBER = re.compile(r"[-+]?(?:[0-9]{1,40}(?:[.,][0-9]{0,40})?|\.[0-9]{1,40})(?:e[-+]?[0-9]{1,3})?")
+_RANKED = re.compile(
+    r"[^\w-]*(?P<start>-?(?:\d+(?:\.\d+)?|inf))(?:(?:[\W\d]|to|inf)*$| ?[-.:)_=] ?[^\W\d])"
+)
 
 
 def category_key(text: str) -> str:
@@ -42,7 +45,11 @@ class Lookup:
     def __init__(self, codes: Mapping[str, int]) -> None:
         self._exact = pl.Enum(list(codes))
         self._codes = np.array([*codes.values(), MISSING], dtype=np.int32)
-        self._by_key = {category_key(text): code for text, code in codes.items()}
+        keyed = [(category_key(text), code) for text, code in codes.items()]
+        self._by_key = dict(keyed)
+        # Series such as `aB1` and `Ab1` share a key, and only their own spellings name them.
+        self._apart = {key for key, code in keyed if self._by_key[key] != code}
+        self._spelt = dict(codes) if self._apart else {}
         self._two_valued = are_truth_values(codes) or self._by_key.keys() == {"0", "1"}
         by_value: dict[Decimal | None, set[int]] = {}
         for text, code in codes.items():
@@ -68,14 +75,28 @@ class Lookup:
 
     def code(self, text: str) -> int:
         key = category_key(text)
+        if key in self._apart:
+            return self._spelt.get(text, self._spelt.get(text.strip(), UNSEEN))
         if key in self._by_key:
             return self._by_key[key]
         if not key or (self._typed and key in MISSING_WORDS):
             return MISSING
         return self._by_value.get(self._value(key), UNSEEN)
 
+    def is_folded(self, text: str) -> bool:
+        """Whether this text's case does not matter."""
+        return not self._apart or category_key(text) not in self._apart
+
     def _value(self, text: str) -> Decimal | None:
         return as_number(_AS_DIGIT.get(normalize(text), text) if self._two_valued else text)
+
+
+def read_ranks(cells: pl.Series, order: Sequence[str]) -> Parsed:
+    """Ordered categories as their places in the `order`, from 0."""
+    codes = Lookup({level: code for code, level in enumerate(order, FIRST_LEVEL)})(cells)
+    ranks = np.where(codes >= FIRST_LEVEL, codes - FIRST_LEVEL, np.nan)
+    bad = (codes == UNSEEN) & ~is_missing(as_text(cells))
+    return Parsed(ranks, bad, np.zeros(len(cells), dtype=bool))
 
 
 def _positions(cells: pl.Series, if_null: int) -> Integers:
@@ -85,15 +106,35 @@ def _positions(cells: pl.Series, if_null: int) -> Integers:
     return positions.to_numpy()
 
 
-def grouped_spellings(text: pl.Series) -> list[dict[str, int]]:
-    """Each category's spellings with their counts. Commonest first, within and between."""
-    groups: dict[str, dict[str, int]] = {}
+def grouped_spellings(text: pl.Series, apart: Collection[str] = ()) -> list[dict[str, int]]:
+    """Each category's spellings with their counts. Commonest first, within and between.
+
+    A spelling that is kept `apart` is a category of its own.
+    """
+    groups: dict[tuple[str, str], dict[str, int]] = {}
     counts = text.drop_nulls().rename("text").value_counts(name="rows").cast({"text": pl.String})
     for spelling, count in counts.sort("rows", "text", descending=[True, False]).iter_rows():
         if key := category_key(spelling):
-            group = groups.setdefault(key, {})
-            group[spelling.strip()] = group.get(spelling.strip(), 0) + count
+            bare = spelling.strip()
+            group = groups.setdefault((key, bare if bare in apart else ""), {})
+            group[bare] = group.get(bare, 0) + count
     return sorted(groups.values(), key=lambda group: -sum(group.values()))
+
+
+def natural_order(values: Collection[str]) -> list[str]:
+    """Categories whose spelling orders them, in that order, and else nothing.
+
+    They are truth values, bands such as `18-24` and `(0, 10]`, or ranks such as `1. low`.
+    """
+    if are_truth_values(values):
+        return sorted(values, key=lambda value: _AS_DIGIT[normalize(value)])
+    ranks = {}
+    for value in values:
+        text = value if value[0] in "([" else re.sub(r"(?<=\d),(?=\d{3}\b)", "", value)
+        if not (found := _RANKED.match(text)):
+            return []
+        ranks[value] = float(found["start"]), (">" in text) - ("<" in text)
+    return sorted(ranks, key=ranks.__getitem__) if len({*ranks.values()}) == len(ranks) else []
 
 
 def in_order(values: Iterable[str]) -> list[str]:

@@ -38,6 +38,10 @@ _STRAY_QUOTE = with_hint(
     'a quote (") opens here and does not close where its field ends.',
     "Remove it, or quote the whole field and double the quotes inside.",
 )
+_LONG_QUOTE = with_hint(
+    f'a quote (") opens here and does not close within the limit of {limits.LINE_BYTES >> 20} MB.',
+    "Shorten the value, or remove the quote if it is a stray one.",
+)
 
 
 class DelimitedTable(Table):
@@ -57,6 +61,7 @@ class DelimitedTable(Table):
             self._header_line = with_tabs(header, layout.separator)
         self._blocks = map(self._normalize, text)
         self._ahead: deque[Lines] = deque()  # Read to find where a quoted value ends.
+        self._bytes_ahead = 0  # How far the latest such search went.
         self._n_to_skip = options.skip_rows or 0
         self._totals_line: int | None = None
         self._n_long_rows = self._first_long_row = 0
@@ -93,14 +98,14 @@ class DelimitedTable(Table):
 
     def _lines_ahead(self) -> Iterator[str]:
         """The lines after the block in hand, which are kept to be read in their turn."""
-        at = size = 0
-        while size <= limits.LINE_BYTES:
+        at = 0
+        while self._bytes_ahead <= limits.LINE_BYTES:
             if at == len(self._ahead):
                 if (lines := next(self._blocks, None)) is None:
                     return
                 self._ahead.append(lines)
+            self._bytes_ahead += len(self._ahead[at].data)
             yield from map(bytes.decode, io.BytesIO(self._ahead[at].data))
-            size += len(self._ahead[at].data)
             at += 1
 
     def _normalize(self, lines: Lines) -> Lines:
@@ -172,6 +177,7 @@ class DelimitedTable(Table):
             texts, self._delimiter, padded=self.layout.padded, ahead=self._lines_ahead
         ):
             line, self.last_line = lines.first + start, lines.first + end - 1
+            searched, self._bytes_ahead = self._bytes_ahead, 0
             if self._n_to_skip:
                 self._n_to_skip -= 1
                 self.skipped["row under the header"] += 1
@@ -182,7 +188,8 @@ class DelimitedTable(Table):
                     continue
                 fields = []
             if cause := self._shape_fault(fields):
-                faults.append(Fault(line, None, cause))
+                is_long = not fields and searched + len(lines.data) > limits.LINE_BYTES
+                faults.append(Fault(line, None, _LONG_QUOTE if is_long else cause))
                 continue
             rows.append(fields)
             numbers.append(line)

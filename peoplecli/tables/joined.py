@@ -31,6 +31,7 @@ class JoinedTable(Table):
         super().__init__(name, first.header.names, first.options, first.header.index)
         self.unit, self.points_may_group = first.unit, first.points_may_group
         self.categorical, self.unreadable = first.categorical, first.unreadable
+        self.orders = first.orders
         self.durations, self.members = first.durations, first.members
         self._parts, self._offsets = [first], [0]
         self._extras: dict[str, None] = {}

@@ -29,6 +29,9 @@ from peoplecli.tables.text import TOP_LINES
 TOTALS = re.compile(r'[\s",;|]*(grand )?(totals?|sum)\b', re.IGNORECASE)
 _SAMPLE_BYTES = 1 << 18
 _ROWS_COMPARED = 50
+# A quoted field, which may run on past the top of the file.
+_QUOTED = re.compile(rb'(?<=[\n\t;|, ])"([^"]*+(?:""[^"]*+)*+)(?:"(?=[\n\t;|,])|\Z)')
+_LONG_VALUE_LINES = 10
 # In order of preference: commas and spaces also turn up inside values.
 _SEPARATORS: tuple[str, ...] = ("\t", ";", "|", ",", GAPS, SPACES)
 _DECIMAL_COMMA = re.compile(r"\s*-?\d+,\d\d?\s*")
@@ -112,7 +115,18 @@ def _choose(name: str, readings: list["_Reading"]) -> Layout:
 
 
 def _sample(top: bytes) -> bytes:
-    lines = top.split(b"\n", TOP_LINES)[:-1]
+    """The first lines. A long quoted value keeps only its line breaks, as it is no guide."""
+    parts, start, n_lines, n_emptied = [], 0, 0, 0
+    for found in _QUOTED.finditer(top):
+        parts.append(top[start : found.start(1)])
+        n_lines += parts[-1].count(b"\n")
+        start = found.start(1)
+        if n_lines > TOP_LINES:
+            break
+        if (n_breaks := found[1].count(b"\n")) >= _LONG_VALUE_LINES:
+            parts.append(b"\n" * n_breaks)
+            start, n_emptied = found.end(1), n_emptied + n_breaks
+    lines = b"".join([*parts, top[start:]]).split(b"\n", TOP_LINES + n_emptied)[:-1]
     size = 0
     for count, line in enumerate(lines, 1):
         size += len(line)

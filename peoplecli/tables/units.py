@@ -1,4 +1,4 @@
-"""Numbers that are spelt with a unit: `1.37kg`, the time of day `22:20`, the duration `2h 50m`."""
+"""Numbers spelt with a unit: `1.37kg`, `3lb 4oz`, the time `22:20`, the duration `2h 50m`."""
 
 import re
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import polars as pl
 
 from peoplecli.tables.cells import MISSING_WORDS
 
-NotationName = Literal["suffix", "time of day", "h:mm", "m:ss"]
+NotationName = Literal["suffix", "time of day", "h:mm", "m:ss", "seconds", "two units"]
 
 _WORD = r"""[\p{L}°℃℉"'](?:[\p{L}°·.]|/\d{0,3}){0,11}(?:\^?[23²³])?"""
 _SUFFIXED = (
@@ -26,6 +26,16 @@ _DURATION = (
     rf"(?:(?<h>{_AMOUNT}) ?h(?:(?:ou)?rs?)?[.,:]? ?(?:(?<after>[0-5]\d)$)?)?"
     rf"(?:(?<m>{_AMOUNT}) ?m(?:in(?:ute)?s?)?[.,:]? ?)?(?:(?<s>{_AMOUNT}) ?s(?:ec(?:ond)?s?)?)?)$"
 )
+# For each larger unit: its spellings, those of the smaller one, and how many of that make one.
+_PAIRS = {
+    "years": ("y|yrs?|years?", "m|mos?|mons?|mths?|months?", 12),
+    "weeks": ("w|wks?|weeks?", "d|days?", 7),
+    "pounds": ("lbs?|pounds?", "oz|ounces?", 16),
+    "stones": ("st|stones?", "lbs?|pounds?", 14),
+    "kilograms": ("kgs?", "g|gr|gms?", 1000),
+    "feet": ("ft|feet|foot|['\u2019\u2032]", "in|inch|inches|[\"\u201d\u2033]|''|", 12),
+    "metres": ("m", "cm", 100),
+}
 
 
 class Unit(msgspec.Struct, frozen=True):
@@ -48,6 +58,8 @@ class Unit(msgspec.Struct, frozen=True):
 
     def of_seconds(self, seconds: pl.Series) -> pl.Series:
         """The durations that a frame holds, in this unit. A suffix is not converted to."""
+        if self == SECONDS:
+            return seconds
         if self.notation != "suffix":
             return seconds / (3600 if self == TIME_OF_DAY else 60)
         return self.plain(seconds.cast(pl.String).str.strip_suffix(".0") + " s")
@@ -55,6 +67,9 @@ class Unit(msgspec.Struct, frozen=True):
 
 TIME_OF_DAY = Unit("hours", "time of day")
 HOURS_AND_MINUTES, MINUTES_AND_SECONDS = Unit("minutes", "h:mm"), Unit("minutes", "m:ss")
+TWO_UNITS = [Unit(name, "two units") for name in _PAIRS]
+# That of a frame's durations, which its CSV spells as `0 days 00:01:30`.
+SECONDS = Unit("seconds", "seconds")
 
 
 def suffixes(cells: pl.Series) -> pl.Series:
@@ -106,7 +121,7 @@ def _hours_of_day(cells: pl.Series, name: str) -> pl.Series:
     return _written(cells, _CLOCK, pl.when(hours <= 24).then(hours))
 
 
-def _minutes(pair_has_hours: bool) -> Callable[[pl.Series, str], pl.Series]:
+def _minutes(pair_has_hours: bool, times: int = 1) -> Callable[[pl.Series, str], pl.Series]:
     """Durations, in words or with colons. Only a pair, such as `2:50`, has two meanings."""
     colons = 60 * _part("first") + _part("second") + _part("third") / 60
     colons *= pl.when(pl.col("first").is_null() & pair_has_hours).then(60).otherwise(1)
@@ -115,7 +130,17 @@ def _minutes(pair_has_hours: bool) -> Callable[[pl.Series, str], pl.Series]:
     added = pl.col("d").is_not_null()
     signed = pl.when(added).then(colons - words).otherwise(-colons - words)
     value = pl.when(pl.col("minus").is_null()).then(colons + words).otherwise(signed)
-    return lambda cells, name: _written(cells, _DURATION, value)
+    return lambda cells, name: _written(cells, _DURATION, times * value)
+
+
+def _larger_unit(cells: pl.Series, name: str) -> pl.Series:
+    """Such as `3lb 4oz`, `3lb` and `4oz`, in pounds."""
+    large, small, ratio = _PAIRS[name]
+    first = rf"(?:(?<large>{_AMOUNT}) ?(?:{large})\.?,? ?(?:and )?)?"
+    pattern = rf"^{first}(?:(?<small>{_AMOUNT}) ?(?:{small})\.?)?$"
+    # A bare number is already in the larger unit.
+    spelt = cells.set(cells.str.contains(r"^[\d.,]*$"), None)
+    return _written(spelt, pattern, _part("large") + _part("small") / ratio)
 
 
 class _Notation(NamedTuple):
@@ -129,4 +154,6 @@ _NOTATIONS: dict[NotationName, _Notation] = {
     "time of day": _Notation("a time of day, in {} since midnight", _hours_of_day),
     "h:mm": _Notation("a duration in {} (2:50 is 2h 50m)", _minutes(pair_has_hours=True)),
     "m:ss": _Notation("a duration in {} (2:50 is 2m 50s)", _minutes(pair_has_hours=False)),
+    "two units": _Notation("in {}", _larger_unit),
+    "seconds": _Notation("a duration in {}", _minutes(pair_has_hours=True, times=60)),
 }

@@ -1,6 +1,6 @@
 """Reads a table's number and date columns block by block, and words the cells that fail."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,7 +9,8 @@ import polars as pl
 
 from peoplecli.arrays import Integers
 from peoplecli.config import DateOrder
-from peoplecli.messages import option, quoted, with_hint
+from peoplecli.messages import listed, option, quoted, with_hint
+from peoplecli.tables.categories import read_ranks
 from peoplecli.tables.cells import Parsed, as_text, blanked
 from peoplecli.tables.dates import (
     Clock,
@@ -45,12 +46,14 @@ class Known:
     """What training learnt of how a column is written, for whatever its cells leave open.
 
     `extent` is its lowest and highest value. With `truths`, `true` and `no` are 1 and 0.
+    With `ranks`, cells are those categories, and are read as their places among them.
     Dates are read `in_utc` for the models that were trained so.
     """
 
     mark: str | None = None
     unit: Unit | None = None
     truths: bool = False
+    ranks: Sequence[str] = ()
     order: DateOrder | None = None
     extent: tuple[float, float] | None = None
     part: YearPart | None = None
@@ -78,8 +81,10 @@ class ValueReader:
     ) -> None:
         self.table = table
         self.notes: list[str] = []
-        self._numbers, self._texts = numbers, set(texts)
         self._known = {at: Known() for at in (*numbers, *dates)} | dict(known or {})
+        self._ranked = [at for at in numbers if self._known[at].ranks]
+        self._numbers = [at for at in numbers if at not in self._ranked]
+        self._texts = {*texts, *self._ranked}
         self._review, self._unrelated = review, unrelated
         self._orders: dict[int, DateOrder | None] = dict.fromkeys(dates, table.options.date_order)
         self._marks: dict[int, str | None] = dict.fromkeys(numbers, table.options.decimal)
@@ -159,6 +164,11 @@ class ValueReader:
                 kind, parsed = "number", self._read_numbers(block, at, cells)
             floats[at] = parsed.values
             bad += unread_cells(parsed, cells, block.lines, name, kind, self._known[at].unit)
+        for at in self._ranked:
+            cells, name = self._cells(block, at), self.table.header.names[at]
+            parsed = read_ranks(cells, self._known[at].ranks)
+            floats[at] = parsed.values
+            bad += unread_ranks(parsed, cells, block.lines, name, self._known[at].ranks)
         block = replace(block, floats=floats)
         return block.without(faults_of(self._review(block, bad) if self._review else bad))
 
@@ -203,6 +213,13 @@ def _unread(block: Block, at: int, cells: pl.Series) -> pl.Series:
     if at not in block.floats:
         return cells
     return cells.set(pl.Series(~np.isnan(block.floats[at])), None)
+
+
+def unread_ranks(
+    parsed: Parsed, cells: pl.Series, lines: Integers, column: str, order: Sequence[str]
+) -> list[BadCells]:
+    cause = with_hint(f"holds {{}}, which has no place in its order: {listed(order)}.", _MEND)
+    return BadCells.where(parsed.bad, column, cells, lines, cause)
 
 
 def unread_cells(

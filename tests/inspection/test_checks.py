@@ -35,6 +35,12 @@ def planted(values, *cells):
         (planted(drawn("normal", 10, 20), -9999.9), ["-9999.9"]),
         (planted(drawn("lognormal", 10, 1), -999, -999), ["-999"]),
         (planted(drawn("normal", 0, 5e3).round(), -999, 999), []),
+        (planted(drawn("normal", 75, 10).round(), *[0] * 40), ["0"]),
+        (planted(drawn("integers", 1950, 2020), *[0] * 9), ["0"]),
+        (planted(drawn("integers", -15_000, 0), *[365_243] * 130), ["365243"]),
+        (planted(drawn("lognormal", 4, 1).round(2), *[0] * 40), []),
+        (planted(drawn("normal", 1_900, 300).round(), *[0] * 400), []),
+        (drawn("poisson", 3), []),
         (drawn("integers", 0, 100), []),
         (drawn("integers", -1, 30), []),
         (drawn("integers", -1, 2), []),
@@ -45,6 +51,11 @@ def planted(values, *cells):
 def test_sentinels(values, codes):
     assert found("sentinel", x=values) == [("x", codes)] * bool(codes)
     assert found("outlier", x=values) == []
+
+
+def test_zero_is_no_code_in_an_amount():
+    values = planted(drawn("normal", 50_000, 8_000).round(), *[0] * 40)
+    assert found("sentinel", salary=values, height=values / 300) == [("height", ["0"])]
 
 
 def test_a_date_that_stands_for_never():

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import peoplecli
 from peoplecli.config import Config
 from peoplecli.events import silent
 from peoplecli.inspection.diagnostics import training_notes
@@ -51,7 +52,7 @@ def test_an_ordinary_table_gets_no_warning(frame, target):
 def test_a_few_rows_that_hold_the_variance(rows):
     frame = table(y=priced)
     frame[list(rows), "y"] = 1234567
-    (note,) = said(frame).splitlines()
+    note = said(frame).splitlines()[0]
     assert note.startswith(f"Warning: {len(rows)} row")
     assert 'variance of "y"' in note
     assert "t.csv, line 42 holds 1234567" in note
@@ -194,3 +195,18 @@ def test_folds_are_suggested_for_a_small_holdout():
 
 def test_train_names_the_loss_for_a_count():
     assert "--loss poisson" in train_on(table(y=few_claims), target="y").err
+
+
+def test_a_model_file_keeps_no_value_that_a_warning_quotes_from_one_row():
+    names = [["johnson", "miller", "garcia"][row % 3] for row in range(200)]
+    x, y = np.random.default_rng(0).normal(size=(2, 200)).round(2)
+    names[8], y[20] = "jonhson", 987_654
+    frame = pl.DataFrame({"name": names, "x": x, "y": y})
+    model = peoplecli.train("m", frame, "y", network="linear", epochs=1, holdout=0, progress=str)
+    told, kept = " ".join(model.warnings), " ".join(peoplecli.load("m").warnings)
+    assert "jonhson" in told
+    assert "987654" in told
+    assert "misspelling" in kept
+    assert "variance" in kept
+    assert "987654" not in kept
+    assert b"jonhson" not in model.path.read_bytes()

@@ -179,3 +179,12 @@ def test_clean_public_tables_get_at_most_two_findings():
     ):
         found = peoplecli.inspect(SHARED / "suite" / name / "train.tsv.gz", target)
         assert len(found.findings) <= 2, name
+
+
+@pytest.mark.parametrize("line", ["a line of a log\n", "a\tline;of|a,log\t1\n"])
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_long_quoted_note_near_the_top(line, row):
+    frame = pl.DataFrame({"x": np.arange(300) % 7, "note": "a b", "z": 1.5, "c": "yes"})
+    frame = frame.with_columns(frame["note"].scatter(row, "Log:\n" + line * 250))
+    found = peoplecli.inspect(save("t.csv", frame.drop("z") if "\t" in line else frame))
+    assert (found.rows, found.columns[1].name, found.columns[-1].name) == (300, "note", "c")

@@ -45,6 +45,14 @@ SPELLINGS = {
     "iso": (durations("PT{}H{}M"), "minutes", LONG),
     "colons": (durations("{}:{:02}"), "minutes", LONG),
     "python": ([str(dt.timedelta(minutes=x - 50)) for x in LONG], "minutes", np.add(LONG, -50)),
+    "pounds": ([f"{x // 16}lb {x % 16}oz" for x in MINUTES], "pounds", np.divide(MINUTES, 16)),
+    "ages": ([f"{x // 12}yrs {x % 12}mon" for x in MINUTES], "years", np.divide(MINUTES, 12)),
+    "heights": ([f"{x // 12}' {x % 12}\"" for x in MINUTES], "feet", np.divide(MINUTES, 12)),
+    "either part": (
+        ["7 months", "3 years", *(f"{x // 12} years, {x % 12} months" for x in MINUTES[2:])],
+        "years",
+        np.divide(MINUTES, 12),
+    ),
     "laps": (durations("{}:{:02}.0"), "minutes", np.divide(LONG, 60)),
 }
 
@@ -183,3 +191,8 @@ def test_counts_since_1970_are_read_where_one_unit_fits():
     for model, count in ((found, 45_000), (births, 600_000_000_000)):
         with pytest.raises(DataError, match="needs a date"):
             model.records({"x": count})
+
+
+def test_two_units_that_are_not_known_get_a_warning_and_codes_do_not():
+    assert "mixes units" in fitted({"x": [f"{n % 3}gal {n % 4}qt" for n in range(N)]}).notes
+    assert "units" not in fitted({"x": [f"{n % 3}{'ABC'[n % 3]}{n % 4}K" for n in range(N)]}).notes

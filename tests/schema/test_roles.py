@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from peoplecli import limits
 from peoplecli.errors import DataError, RecordError, UsageError
 from tests.schema.fitting import fitted
 from tests.support import save
@@ -77,7 +78,7 @@ def test_a_column_with_a_direction_is_no_identifier():
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"increasing": "town"}, "to be a number, and it is a category column"),
+        ({"increasing": "town"}, "to have an order, and it is a category column"),
         ({"increasing": "one"}, r"left out \(constant\)"),
         ({"increasing": "x", "decreasing": "X"}, "has one use"),
         ({"increasing": "y"}, "is the target"),
@@ -97,5 +98,5 @@ def test_tiny_weights_are_scaled_and_a_tiny_target_is_refused():
     found = fitted({"x": X, "w": [1e-170, 2e-170] * (N // 2)}, weight="w")
     for weights in (found.dataset.weights, found.examples("t.csv").weights):
         assert weights[:2].tolist() == [0.5, 1]
-    with pytest.raises(DataError, match="under the limit of 1e-150"):
+    with pytest.raises(DataError, match=f"under the limit of {limits.TARGET_SPREAD:g}"):
         fitted({"x": X, "y": np.arange(N) * 1e-300}, task="regression")

@@ -18,10 +18,17 @@ def lists(separator):
     return [separator.join(random.choice(TAGS, random.integers(1, 5), False)) for _ in range(90)]
 
 
-@pytest.mark.parametrize("separator", "|;,/+")
-def test_tags_are_learnt_as_words(separator):
-    summary = fitted({"x": lists(separator)}).summary()
+@pytest.mark.parametrize("form", [*(f":{mark}:" for mark in "|;,/+"), "<:><:>", "#:#:", "[:][:]"])
+def test_tags_are_learnt_as_words(form):
+    start, separator, end = form.split(":")
+    summary = fitted({"x": [start + tags + end for tags in lists(separator)]}).summary()
     assert (summary.kind, summary.detail) == ("text", "11 words")
+
+
+@pytest.mark.parametrize("form", ["[{}, {}, {}]", "[{} {} {}]", "{};{};{}", "{} {} {}"])
+def test_lists_of_numbers_are_left_out_as_such(form):
+    cells = [form.format(*row) for row in np.random.default_rng(0).normal(size=(90, 3)).round(4)]
+    assert "lists of numbers" in fitted({"x": cells, "z": lists("|")}).summary().detail
 
 
 def test_paths_are_not_tags():

@@ -9,7 +9,9 @@ import pytest
 import xlsxwriter
 
 from peoplecli import limits
+from peoplecli.errors import DataError
 from tests.support import as_rows, customers, delimited, ok, refused, save, train_on
+from tests.tables.reading import texts
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -282,6 +284,15 @@ def test_limits_are_refused():
     )
     wide = ",".join(f"c{at}" for at in range(limits.COLUMNS + 5)) + "\n"
     refused("score", "churn", save("t.csv", wide * 3), saying=["columns", "limit"])
+
+
+@pytest.mark.parametrize(
+    ("n_lines", "end", "cause"), [(170, '"', "limit of 16 MB"), (9, "", "field ends")]
+)
+def test_a_quoted_value_past_the_limit_is_called_so(n_lines, end, cause):
+    note = ("a" * 100_000 + "\n") * n_lines
+    with pytest.raises(DataError, match=f"line 3.*{cause}"):
+        texts(save("t.csv", f'x,note\n1,a\n2,"{note}{end}\n3,b\n'), "x")
 
 
 def test_a_workbook_is_judged_by_its_unpacked_size(monkeypatch):

@@ -9,6 +9,7 @@ from peoplecli.arrays import Floats, Integers
 from peoplecli.inspection.findings import MOST_EXAMPLES, Finding
 from peoplecli.inspection.profile import Numbers, Profile
 from peoplecli.messages import counted, option, quoted
+from peoplecli.schema.periods import DAY
 
 # Runs of nines and their neighbours in surveys, other repeated digits, and integers' limits.
 _CODE = re.compile(
@@ -19,8 +20,14 @@ _NEGATIVE_CODE = re.compile(r"-([1-9]|([1-9])\2+|10+)")
 _FIRST_DAYS = ("0001-01-01", "1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1970-01-01")
 _LAST_DAYS = ("2099-12-31", "2999-12-31", "9999-01-01", "9999-12-31")
 _DATES = np.array([*_FIRST_DAYS, *_LAST_DAYS], dtype="datetime64[D]").astype(np.int64)
-_DAY = 86_400
 _MOST_CODES = 4
+_PILE, _MANY_VALUES = 5, 20
+# In these, or where it is commoner than this, 0 is likely to mean none.
+_AMOUNT = re.compile(
+    r"(?i)amount|amt|balance|bonus|claim|cost|demand|discount|earn|fee(?!t)|hours|income|loss|paid"
+    r"|pay|qty|quantity|rain|revenue|salary|sales|spen[dt]|tax|tip|units|wage"
+)
+_MOST_ZEROS = 0.15
 
 
 def find_sentinels(table: Profile) -> Iterator[Finding]:
@@ -55,7 +62,7 @@ def sentinels_of(column: Numbers) -> list[float]:
     values, counts = column.tally
     if len(values) < 3:
         return []
-    low = _codes_at_end(column, values, counts) or _negative_codes(column)
+    low = _codes_at_end(column, values, counts) or _negative_codes(column) or _zero(column)
     rest = slice(len(low), None)
     return low + _codes_at_end(column, values[rest][::-1], counts[rest][::-1])[::-1]
 
@@ -64,12 +71,15 @@ def _codes_at_end(column: Numbers, values: Floats, counts: Integers) -> list[flo
     """The first `values`, if they are codes and a wide gap parts them from the others."""
     found: list[float] = []
     for n_codes in range(1, min(_MOST_CODES, len(values) - 2) + 1):
-        if not _looks_like_code(column, values[n_codes - 1]):
-            break
-        gap = abs(values[n_codes] - values[n_codes - 1])
+        value = values[n_codes - 1]
+        gap = abs(values[n_codes] - value)
         span, n_rows = abs(values[-1] - values[n_codes]), counts[:n_codes].sum()
+        # Any value that many rows repeat, far from a wide choice of others, is a code.
+        is_pile = counts[n_codes - 1] >= _PILE and len(values) >= _MANY_VALUES and gap > 2 * span
+        if not (_looks_like_code(column, value) or (is_pile and value != 0)):
+            break
         # A pile of rows needs less of a gap than one row does, once the rest lie close together.
-        piled = n_rows >= max(5, 3 * counts[n_codes]) and len(values) >= 20
+        piled = n_rows >= max(_PILE, 3 * counts[n_codes]) and len(values) >= _MANY_VALUES
         steps = np.abs(np.diff(values[n_codes : n_codes + 10]))
         least = max(0.2 * span, 4 * steps.max()) if piled else np.inf
         if gap > min(least, 2 * span):
@@ -79,7 +89,7 @@ def _codes_at_end(column: Numbers, values: Floats, counts: Integers) -> list[flo
 
 def _looks_like_code(column: Numbers, value: float) -> bool:
     if column.is_date:
-        return value // _DAY in _DATES
+        return value // DAY in _DATES
     return bool(_CODE.fullmatch(column.spell(value)))
 
 
@@ -97,6 +107,17 @@ def _negative_codes(column: Numbers) -> list[float]:
     apart = gap > 4 * step and counts[:n_codes].sum() > 1
     piled = len(rest) >= 20 and counts[:n_codes].max() > 10 + 3 * counts[n_codes:][:3].max()
     return codes.tolist() if apart or piled else []
+
+
+def _zero(column: Numbers) -> list[float]:
+    """Some zeros in a measurement, such as a blood pressure, that never comes near 0."""
+    values, counts = column.tally
+    is_some = values[0] == 0 and _PILE <= counts[0] <= _MOST_ZEROS * counts.sum()
+    if not is_some or len(values) < _MANY_VALUES or _AMOUNT.search(column.name):
+        return []
+    rest = column.values[column.values > 0]
+    low, median, high = np.quantile(rest, [0.25, 0.5, 0.75])
+    return [0.0] if median > 2.5 * (high - low) and values[1] > median / 4 else []
 
 
 def without_sentinels(column: Numbers) -> Numbers:

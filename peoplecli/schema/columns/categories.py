@@ -1,6 +1,6 @@
 """Columns of categories, and of yes and no."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import ClassVar, Literal, Self
 
@@ -48,12 +48,17 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
 
     @staticmethod
     def fit(
-        name: str, values: pl.Series, declared: Declared | None, *, is_series: bool = False
+        name: str,
+        values: pl.Series,
+        declared: Declared | None,
+        *,
+        is_series: bool = False,
+        apart: Collection[str] = (),
     ) -> "CategoryColumn":
         if declared and declared.levels:
             levels, spellings, rare = list(declared.levels), dict(declared.spellings), []
         else:
-            groups = grouped_spellings(values)
+            groups = grouped_spellings(values, apart)
             enough = _rows_to_learn(len(groups))
             common = [group for group in groups[:MOST_LEVELS] if sum(group.values()) >= enough]
             common = groups if is_series else common
@@ -117,7 +122,8 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
         others = {"true", "false", "1", "0"} | {category_key(text) for text in known}
         others |= {f"{text}.0" for text in others} | {f" {level}" for level in self.levels}
         cases = (str, str.lower, str.upper, str.title, str.capitalize)
-        cased = {case(text): code for text, code in known.items() for case in cases}
+        folded = filter(self.lookup.is_folded, known)
+        cased = {case(text): known[text] for text in folded for case in cases}
         variants = sorted({case(text) for text in others | known.keys() for case in cases})
         same = {text: code for text in variants if (code := self.lookup.code(text)) >= FIRST_LEVEL}
         return cased | same | dict.fromkeys(["", *self.blanks], MISSING) | known

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.config import DateOrder
-from peoplecli.messages import amount
+from peoplecli.messages import amount, shortened
 from peoplecli.schema.columns.base import Column, NotPlainError, bin_counts, deciles
 from peoplecli.schema.periods import DAY
 from peoplecli.tables.dates import Clock, YearPart
@@ -31,6 +31,7 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
     `typical` holds the means of equal slices of the sorted training values. `is_time` marks a
     date, or the number that rows were split by: new rows are expected to lie beyond it.
     Past the `horizon`, they lie so far beyond that their scores get a warning.
+    Categories that were given a direction are numbers too: their places in the `order`, from 0.
     """
 
     low: float
@@ -41,6 +42,7 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
     decimal_comma: bool = False
     decimal_point: bool = False
     unit: Unit | None = None
+    order: list[str] = msgspec.field(default_factory=list)
     is_time: bool = False
     horizon: float | None = None
 
@@ -73,6 +75,8 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
         return amount(value)
 
     def describe(self) -> str:
+        if self.order:
+            return shortened(" < ".join(self.order), 80)
         extent = f"{self.format(self.low)} to {self.format(self.high)}"
         return f"{extent}, {self.unit.title}" if self.unit else extent
 
@@ -80,8 +84,12 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
         return cells.to_numpy()
 
     def encode_value(self, value: object) -> float:
-        if value is None or value == "":
+        if value is None or (isinstance(value, str) and not value):
             return math.nan
+        if self.order:
+            if not isinstance(value, str) or value not in self.order:
+                raise NotPlainError
+            return self.order.index(value)
         if isinstance(value, float) and not math.isinf(value):
             return value
         if type(value) is int and abs(value) < 1e300:
@@ -167,7 +175,7 @@ class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
         return replace(self, horizon=self.high + min(self.high - self.low, 2 * _YEAR))
 
     def encode_value(self, value: object) -> float:
-        if value is None or value == "":
+        if value is None or (isinstance(value, str) and not value):
             return math.nan
         if isinstance(value, str) and _PLAIN_DATE.fullmatch(value):
             try:
