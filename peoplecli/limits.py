@@ -14,5 +14,5 @@ REASONS = 100
 REQUEST_BYTES = 16 << 20
 RESPONSE_NUMBERS = 10_000_000
 TARGET_SIZE = 1e150  # Its square is still finite.
-TARGET_SPREAD = 1e-150  # Its square is still above 0.
+TARGET_SPREAD = 1e-30  # Its export still passes parity.
 WEIGHT_SIZE = 1e100

@@ -12,9 +12,11 @@ function make(tag, className, ...children) {
 }
 
 const amount = (value, signDisplay) => value.toLocaleString(undefined, Math.abs(value) >= 1000
-  ? { maximumFractionDigits: 0, signDisplay } : { maximumSignificantDigits: 3, signDisplay });
+  ? { maximumFractionDigits: 0, signDisplay } : { maximumSignificantDigits: 4, signDisplay });
 const percent = (share) =>
   share < 0.005 ? "under 1%" : share >= 0.995 ? "over 99%" : `${Math.round(100 * share)}%`;
+const points = (share) => (100 * share).toLocaleString(undefined,
+  { minimumFractionDigits: 1, maximumFractionDigits: 1, signDisplay: "exceptZero" });
 const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 const shortened = (text) => (text.length > 60 ? `${text.slice(0, 57)}...` : text);
 const warnings = (texts) => texts.map((text) => make("p", "warning", text));
@@ -76,7 +78,7 @@ function reasons(found) {
     : `A typical case gets ${amount(found.baseline)}.`;
   const bars = shown.map(([name, value, effect]) => {
     const length = Math.abs(effect) / largest / 2;
-    const figure = isClass ? `${amount(Math.round(1000 * effect) / 10, "exceptZero")} pts` : amount(effect, "exceptZero");
+    const figure = isClass ? points(effect) : amount(effect, "exceptZero");
     const label = [make("b", "", name), " ", value === "" ? make("i", "", "not known") : shortened(value)];
     return bar(label, effect < 0 ? 0.5 - length : 0.5, length, figure, effect < 0 ? "against" : "");
   });
