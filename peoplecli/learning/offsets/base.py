@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 from peoplecli.arrays import Floats
 from peoplecli.config import Config
+from peoplecli.events import Note
+from peoplecli.model.card import Card
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
 
@@ -22,11 +24,12 @@ class Offset(nn.Module):
     """Makes a prediction `shift + factor * learnt`. All that it learns is in its buffers.
 
     `forward` maps raw numbers and codes to float64 `[N]` shifts, factors, and widenings of the
-    likely error.
+    likely error. A fit leaves its `notes` for the user.
     """
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()
+        self.notes: list[Note] = []
 
     @staticmethod
     def columns(schema: Schema) -> list[str]:
@@ -35,6 +38,10 @@ class Offset(nn.Module):
 
     def fit(self, schema: Schema, examples: Examples, config: Config) -> Adjustment:
         raise NotImplementedError
+
+    def recorded_in(self, card: Card) -> Card:
+        """The card, with whatever the fit has learnt that is used outside the graph."""
+        return card
 
     def adjust(self, outputs: Tensor, numbers: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
         """A regression's `[2, N]` outputs as the prediction and the likely error, each `[N]`."""
