@@ -192,9 +192,9 @@ class _Run:
 
     def _tell(self, event: Event) -> None:
         if isinstance(event, Note) and event.warning:
-            if event.text in self._warnings:  # A refit has the same things to say.
-                return
-            self._warnings.append(event.text)
+            if (kept := event.discreet or event.text) in self._warnings:
+                return  # A refit has the same things to say.
+            self._warnings.append(kept)
         self._progress(event)
 
     def _check_holdout(self, n_held: int, n_rows: int) -> None:
