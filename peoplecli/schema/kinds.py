@@ -104,7 +104,7 @@ class ColumnTyper:
         positions = dict.fromkeys([*self._declared, *own])
         # A frame's index is read only where it is named, and is a feature only where it must be.
         needed = {"exposure", "series", *DIRECTIONS}
-        needed |= {"split_time"} if self._config.series else set()
+        needed |= {"split_time"} if self._may_be_series(at_target) else set()
         positions |= {at: None for at, roles in self._roles.items() if roles & needed}
         columns = [self._feature(at) for at in positions if at != at_target]
         columns = [column for column in columns if column.name or len(column.present())]
@@ -112,6 +112,12 @@ class ColumnTyper:
             reason = "one of several columns with no name"
             columns = [c if c.name else replace(c, unusable=reason) for c in columns]
         return with_series_apart(columns)
+
+    def _may_be_series(self, at_target: int | None) -> bool:
+        """Whether series are named, or else the rows are of numbers, each at its own time."""
+        times = (self._cells[at] for at, roles in self._roles.items() if "split_time" in roles)
+        is_one = at_target in self._numeric and all(own.is_unique().all() for own in times)
+        return bool(self._config.series) or is_one
 
     def _opened(self, at: int) -> list[int]:
         """A column's members, if it holds only objects and no option names it; or else itself."""
