@@ -1,5 +1,6 @@
 """The schema: the one description of a model's columns, stored with the model and its export."""
 
+import dataclasses
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -18,8 +19,10 @@ from peoplecli.schema.columns import BooleanColumn, CategoryColumn, DateColumn, 
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.date_notation import holds_unread_dates
 from peoplecli.schema.inference import RawColumn, is_identifier
+from peoplecli.schema.periods import Frequency
 from peoplecli.schema.roles import DIRECTIONS, GROUP, IGNORED, WEIGHT
 from peoplecli.schema.rows import Examples, Rows
+from peoplecli.schema.series import series_frequency
 from peoplecli.schema.text import TextColumn, are_lists_of_numbers, is_text
 from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN
 from peoplecli.tables.cells import as_text
@@ -50,7 +53,8 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
 
     `missing` holds the words that `--missing` named in training; they hold for every file. `time`
     is the `--split-time` column, if that is a number or date feature. `known_series` has the
-    `series_keys` that training met, where several columns make them.
+    `series_keys` that training met, where several columns make them. A model of series has a
+    `frequency`, except in format 3, and one series needs no key.
     """
 
     features: list[Feature]
@@ -63,6 +67,7 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     increasing: list[str] = []
     decreasing: list[str] = []
     known_series: list[int] = []
+    frequency: Frequency | None = None
 
     @classmethod
     def fit(cls, dataset: Dataset, rows: Integers) -> Self:
@@ -70,7 +75,12 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
 
         The other rows only show how many unseen values are usual, which no score depends on.
         """
-        fitted = [fit_column(column, rows, dataset.missing) for column in dataset.columns]
+        frequency = series_frequency(dataset)
+        columns = [
+            dataclasses.replace(column, forced=True) if frequency and column.is_time else column
+            for column in dataset.columns
+        ]
+        fitted = [fit_column(column, rows, dataset.missing) for column in columns]
         roles = _roles(dataset.columns, fitted)
         held_out = np.flatnonzero(np.bincount(rows, minlength=len(dataset)) == 0)
         samples = [own[:: len(own) // _JUDGED_ROWS + 1] for own in (rows, held_out)]
@@ -97,6 +107,7 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         else:
             target = target.fit(dataset.targets[rows], weights)
         schema = cls(features, target, left_out, list(dataset.missing), **roles)
+        schema = replace(schema, frequency=frequency if schema.time else None)
         if len(schema.series) < 2:
             return schema
         keys = schema.series_keys(schema.examples(dataset, rows).rows)
@@ -140,13 +151,22 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     def times(self, rows: Rows) -> Floats | None:
         return None if self.time is None else rows.numbers[self.place(self.time)]
 
+    @property
+    def is_series(self) -> bool:
+        return bool(self.series or self.frequency)
+
+    @property
+    def key_digits(self) -> list[tuple[int, int]]:
+        """The digits of `series_keys`: each one's place in `Rows.codes`, and its base."""
+        places = map(self.place, self.series)
+        return [(at, len(self.categories[at].levels) + FIRST_LEVEL - UNSEEN) for at in places]
+
     def series_keys(self, rows: Rows) -> Integers | None:
         """One integer for each series: the codes of its columns, as the digits of a number."""
-        if not self.series:
+        if not self.is_series:
             return None
         keys = np.zeros(len(rows), dtype=np.int64)
-        for at in map(self.place, self.series):
-            base = len(self.categories[at].levels) + FIRST_LEVEL - UNSEEN
+        for at, base in self.key_digits:
             keys = keys * base + (rows.codes[at] - UNSEEN)
         return keys
 
