@@ -1,10 +1,14 @@
-"""The settings of a fit, and the interface's named choices. `--help` reads this, so it is light."""
+"""The settings of a fit, and the interface's named choices. `--help` reads this, so it is light.
+
+Each setting is declared once, as a field with a `Flag`. Its checks, its argument in Python, its
+flag and help on the command line, `--like` and `info`'s command all follow from that.
+"""
 
 import math
 import numbers
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from peoplecli.errors import UsageError
 from peoplecli.messages import option, quoted, suggestion
@@ -21,16 +25,162 @@ SampleLayout = Literal["encoded", "table"]
 
 CLASS_LOSSES: tuple[LossName, ...] = ("cross-entropy", "mse")
 DEFAULT_HOLDOUT = 0.2
-# The fields of `Config` that name columns: those that list several, and those that name one.
-COLUMN_LISTS = ("ignore", "categorical", "numeric", "text", "increasing", "decreasing", "series")
-SINGLE_COLUMNS = ("weight", "exposure", "split_time", "split_group")
-_EXCLUSIVE = (
+# Why two settings cannot both be given, and their names.
+EXCLUSIVE = (
     ("Rows are split in one way.", "split_time", "split_group"),
     ("A quantile has a loss of its own.", "quantile", "loss"),
     ("Folds take the place of a holdout.", "folds", "holdout"),
     ("The periods ahead are the holdout.", "ahead", "holdout"),
     ("The periods ahead are the holdout.", "ahead", "folds"),
 )
+COLUMNS = "Columns"
+KNOWLEDGE = "What to predict, and what you know"
+SPLITS = "Test rows"
+RUNNING = "Running"
+DIALS = "The network, and the articles' dials"
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How a setting is shown. `--help-all` lists it under its `topic`, and `--help` if it has none.
+
+    The `metavar` COLUMN marks a setting that names columns. A whole number is `least` or more.
+    """
+
+    metavar: str | None
+    help: str
+    topic: str | None = None
+    least: int = 1
+
+
+def _column(text: str, topic: str | None = None) -> Flag:
+    return Flag("COLUMN", text, topic)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedSettings:
+    """The settings that `train` and `compare` both take."""
+
+    ignore: Annotated[Sequence[str], _column("Leave it out.")] = ()
+    categorical: Annotated[Sequence[str], _column("Treat its values as categories.", COLUMNS)] = ()
+    numeric: Annotated[Sequence[str], _column("Treat its values as numbers.", COLUMNS)] = ()
+    text: Annotated[Sequence[str], _column("Learn from its words.", COLUMNS)] = ()
+    weight: Annotated[
+        str | None, _column("Weigh the rows by it, in every figure too.", COLUMNS)
+    ] = None
+
+    task: Annotated[
+        TaskName | None,
+        Flag("TASK", "classification or regression; by default, the target decides.", KNOWLEDGE),
+    ] = None
+    quantile: Annotated[
+        float | None, Flag("Q", "Predict this quantile, such as 0.9, not the mean.", KNOWLEDGE)
+    ] = None
+    exposure: Annotated[
+        str | None, _column("The target is proportional to it, as to years insured.", KNOWLEDGE)
+    ] = None
+    increasing: Annotated[
+        Sequence[str], _column("More of it never lowers the prediction.", KNOWLEDGE)
+    ] = ()
+    decreasing: Annotated[
+        Sequence[str], _column("More of it never raises the prediction.", KNOWLEDGE)
+    ] = ()
+
+    split_group: Annotated[str | None, _column("Test on whole groups, such as customers.")] = None
+    split_time: Annotated[
+        str | None, _column("Test on the latest rows, by this date or number.")
+    ] = None
+    series: Annotated[Sequence[str], _column("Names each series in time, such as a shop.")] = ()
+    unique: Annotated[bool, Flag(None, "Drop copies of a row first.", SPLITS)] = False
+
+    sample: Annotated[
+        int | None, Flag("N", "Use about N rows; by default, all that fit in memory.")
+    ] = None
+    seed: Annotated[int, Flag("N", "One seed gives one result.", RUNNING, least=0)] = 0
+    threads: Annotated[
+        int | None, Flag("N", "The most cores to use; by default, all.", RUNNING)
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(SharedSettings):
+    """The settings of `train`, as they are asked for. None leaves the choice to the tool."""
+
+    ahead: Annotated[int | None, Flag("N", "Periods to forecast; tests on the last N.")] = None
+    positive: Annotated[object, Flag("CLASS", "Of two classes, the one to look for.")] = None
+    holdout: Annotated[
+        float | None, Flag("SHARE", "The share kept for testing: 0.2, or 0 for none.")
+    ] = None
+    folds: Annotated[
+        int | None,
+        Flag("K", "Test on every row by cross-validation; for a small table.", SPLITS, least=2),
+    ] = None
+    refit: Annotated[bool, Flag(None, "After testing, train again on all rows.", SPLITS)] = False
+    time_limit: Annotated[float | None, Flag("SECONDS", "Finish within this time.")] = None
+    on_error: Annotated[
+        OnError,
+        Flag("ACTION", "At a row that cannot be read, stop (the default) or skip.", RUNNING),
+    ] = "stop"
+
+    loss: Annotated[
+        LossName | None, Flag("LOSS", f"One of {', '.join(get_args(LossName))}.", KNOWLEDGE)
+    ] = None
+    network: Annotated[
+        NetworkName | None,
+        Flag("NETWORK", "ensemble (the default), mlp, linear or transformer.", DIALS),
+    ] = None
+    recipe: Annotated[
+        RecipeName, Flag("RECIPE", "fast (the default), or classic, the articles' own.", DIALS)
+    ] = "fast"
+    epochs: Annotated[int | None, Flag("N", "The most passes over the rows.", DIALS)] = None
+    lr: Annotated[float | None, Flag("X", "The learning rate.", DIALS)] = None
+    batch_size: Annotated[int | None, Flag("N", "Rows in a step.", DIALS)] = None
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One field of `Settings`. `kind` is its type without None, and `object` stands for text."""
+
+    name: str
+    kind: Any
+    default: Any
+    flag: Flag
+
+    @property
+    def is_list(self) -> bool:
+        return get_origin(self.kind) is Sequence
+
+    def checked(self, value: Any) -> Any:
+        """The value as a plain one of this kind, also from a NumPy scalar or a numeric name."""
+        name = option(self.name)
+        if self.is_list:
+            return column_names(value)
+        if self.kind is int:
+            return whole_number(name, value, least=self.flag.least)
+        if self.kind is float:
+            return real_number(name, value)
+        if self.kind is bool:
+            return bool(value)
+        if get_origin(self.kind) is Literal:
+            check_choice(name, value, self.kind)
+        return str(value)
+
+
+def settings_in(declaration: type[SharedSettings]) -> dict[str, Setting]:
+    found = {}
+    for each in fields(declaration):
+        kind, flag = get_args(each.type)
+        if type(None) in get_args(kind):
+            kind = get_args(kind)[0]
+        found[each.name] = Setting(each.name, kind, each.default, flag)
+    return found
+
+
+SETTINGS = settings_in(Settings)
+# The settings that name columns: those that list several, and those that name one.
+_COLUMN_SETTINGS = [each for each in SETTINGS.values() if each.flag.metavar == "COLUMN"]
+COLUMN_LISTS = tuple(each.name for each in _COLUMN_SETTINGS if each.is_list)
+SINGLE_COLUMNS = tuple(each.name for each in _COLUMN_SETTINGS if not each.is_list)
 
 
 @dataclass(frozen=True)
@@ -55,67 +205,43 @@ class Article:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config:
-    """Everything that decides a fit. Fields are named after the flags of `people train`.
+class Config(Settings):
+    """Everything that decides a fit: checked settings, the target, and any published recipe.
 
     `loss` is None for the task's own. `epochs`, `lr` and `batch_size` are None for the recipe's.
     `holdout` is 0 where `folds`, `ahead` or a file gives the test rows.
     """
 
     target: str
-    task: TaskName | None = None
     positive: str | None = None
-    ignore: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    numeric: tuple[str, ...] = ()
-    text: tuple[str, ...] = ()
-    weight: str | None = None
-    on_error: OnError = "stop"
-
-    quantile: float | None = None
-    exposure: str | None = None
-    increasing: tuple[str, ...] = ()
-    decreasing: tuple[str, ...] = ()
-    series: tuple[str, ...] = ()
-
     holdout: float = 0.0
-    folds: int | None = None
-    ahead: int | None = None
-    split_time: str | None = None
-    split_group: str | None = None
-    unique: bool = False
-    refit: bool = False
-
     network: NetworkName = "ensemble"
-    loss: LossName | None = None
-    recipe: RecipeName = "fast"
-    epochs: int | None = None
-    lr: float | None = None
-    batch_size: int | None = None
-    seed: int = 0
-    threads: int | None = None
-    time_limit: float | None = None
     article: Article | None = None
 
     def __post_init__(self) -> None:
-        """Check every field, and turn NumPy's scalars and numeric names into plain values."""
-        for name, value in self._plain_values().items():
+        object.__setattr__(self, "target", str(self.target))
+        for name, setting in SETTINGS.items():
+            value = getattr(self, name)
+            value = getattr(Config, name) if value is None else setting.checked(value)
             object.__setattr__(self, name, value)
-        choices = {"task": TaskName, "network": NetworkName, "loss": LossName}
-        for name, allowed in (choices | {"recipe": RecipeName, "on_error": OnError}).items():
-            check_choice(option(name), getattr(self, name), allowed)
+        self._check_ranges()
+        self._check_combinations()
+
+    def _check_ranges(self) -> None:
         if not 0 <= self.holdout < 1:
             raise UsageError(
-                f"{option('holdout')} is a share from 0 up to 1, such as 0.2, not {self.holdout}."
+                f"{option('holdout')} is a share from 0 up to 1, such as 0.2, not {self.holdout:g}."
             )
         if self.quantile is not None and not 0 < self.quantile < 1:
             raise UsageError(
-                f"{option('quantile')} lies between 0 and 1, such as 0.9, not {self.quantile}."
+                f"{option('quantile')} lies between 0 and 1, such as 0.9, not {self.quantile:g}."
             )
-        self._check_combinations()
+        for name in ("lr", "time_limit"):
+            if (value := getattr(self, name)) is not None and value <= 0:
+                raise UsageError(f"{option(name)} must be above 0, not {value:g}.")
 
     def _check_combinations(self) -> None:
-        for cause, first, second in _EXCLUSIVE:
+        for cause, first, second in EXCLUSIVE:
             if getattr(self, first) and getattr(self, second):
                 raise UsageError(cause, hint=f"Give {option(first)} or {option(second)}.")
         for name in ("series", "ahead"):
@@ -136,33 +262,6 @@ class Config:
         given = (self.quantile, self.exposure, self.series or None)
         return self.loss not in (None, *CLASS_LOSSES) or any(each is not None for each in given)
 
-    def _plain_values(self) -> dict[str, Any]:
-        plain: dict[str, Any] = {
-            "seed": whole_number(option("seed"), self.seed, least=0),
-            "holdout": real_number(option("holdout"), self.holdout),
-            "unique": bool(self.unique),
-            "refit": bool(self.refit),
-        }
-        for name, value in vars(self).items():
-            flag = option(name)
-            if name in COLUMN_LISTS:
-                plain[name] = column_names(value)
-            elif value is None:
-                continue
-            elif name in ("target", "positive", *SINGLE_COLUMNS):
-                plain[name] = str(value)
-            elif name in ("ahead", "epochs", "batch_size", "threads"):
-                plain[name] = whole_number(flag, value, least=1)
-            elif name == "folds":
-                plain[name] = whole_number(flag, value, least=2)
-            elif name == "quantile":
-                plain[name] = real_number(flag, value)
-            elif name in ("lr", "time_limit"):
-                plain[name] = real_number(flag, value)
-                if plain[name] <= 0:
-                    raise UsageError(f"{flag} must be above 0, not {value}.")
-        return plain
-
 
 def check_choice(name: str, value: str | None, choices: object) -> None:
     if value is not None and value not in get_args(choices):
@@ -181,6 +280,10 @@ def whole_number(name: str, value: Any, *, least: int) -> int:
     if not real_number(name, value).is_integer() or not least <= value < 2**63:
         raise UsageError(f"{name} must be a whole number from {least} up, not {value}.")
     return int(value)
+
+
+def optional_count(name: str, value: Any) -> int | None:
+    return None if value is None else whole_number(option(name), value, least=1)
 
 
 def column_names(names: object) -> tuple[str, ...]:

@@ -1,4 +1,15 @@
-"""How many cores this process may use."""
+"""How many cores, and how much memory, this process may use."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
+# The address space that libraries and idle threads take without using memory.
+_MAPPED_BYTES = 2_000_000_000
 
 
 def allowed_cores(most: int | None = None) -> int:
@@ -7,3 +18,30 @@ def allowed_cores(most: int | None = None) -> int:
 
     cores: int = cpu_count()
     return min(cores, most or cores)
+
+
+def allowed_memory() -> int:
+    """The least of the machine's memory, a container's limit and the process's own, in bytes.
+
+    What is free at the moment does not count, so that one command gives one model.
+    """
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits()]
+    for kind, unused in ((resource.RLIMIT_DATA, 0), (resource.RLIMIT_AS, _MAPPED_BYTES)):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            limits.append(max(limit - unused, 0))
+    return min(limits)
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """The limits of this process's control groups and their parents, in versions 2 and 1."""
+    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
+    for line in lines:
+        group = Path(line.split(":", 2)[2].lstrip("/"))
+        for folder in (group, *group.parents):
+            for file in (folder / "memory.max", "memory" / folder / "memory.limit_in_bytes"):
+                with suppress(OSError, ValueError):  # An absent file, or "max".
+                    yield int((_CGROUPS / file).read_text())

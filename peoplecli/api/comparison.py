@@ -2,13 +2,15 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from peoplecli.api import Data, sources_of
-from peoplecli.api.training import needs_a_table, read_dataset
+from peoplecli.api import Data, sources_of, taking
+from peoplecli.api.training import needs_a_table, open_training_table, read_dataset
+from peoplecli.arrays import Integers
 from peoplecli.config import (
     CLASS_LOSSES,
     COLUMN_LISTS,
@@ -16,15 +18,17 @@ from peoplecli.config import (
     Config,
     LossName,
     NetworkName,
-    TaskName,
+    SharedSettings,
     check_choice,
     column_names,
+    optional_count,
+    settings_in,
     whole_number,
 )
 from peoplecli.errors import UsageError, installed_packages
 from peoplecli.evaluation.comparison import Comparison, common_objective
 from peoplecli.evaluation.paired import compare_models
-from peoplecli.evaluation.sources import check_row_count, find_files, split_mask
+from peoplecli.evaluation.sources import check_row_count, find_files, own_sample, split_mask
 from peoplecli.events import Note, Progress, Reporter
 from peoplecli.home import PREVIOUS, Home, StrPath
 from peoplecli.inference.predictor import Predictor
@@ -39,43 +43,35 @@ from peoplecli.tables.encoded import decode_layout
 from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source, open_table, path_of
+from peoplecli.tables.sampling import Sample
 from peoplecli.tasks import Regression
 
 _USUAL_NETWORKS: tuple[NetworkName, ...] = ("ensemble", "mlp", "linear")
+_TRAINING_ONLY = [n for n in settings_in(SharedSettings) if n not in ("sample", "seed", "threads")]
 
 
+@dataclass(frozen=True)
+class _Arguments(SharedSettings):
+    model: Model | StrPath
+    other: Model | StrPath | None = None
+    _: KW_ONLY
+    data: Data | None = None
+    target: str | None = None
+    networks: Sequence[NetworkName] = ()
+    losses: Sequence[LossName] = ()
+    folds: int = 5
+    repeats: int | None = None
+    options: ReadOptions | None = None
+    home: StrPath | None = None
+    progress: Progress | None = None
+
+
+@taking(_Arguments)
 @installed_packages()
-def compare(
-    model: Model | StrPath,
-    other: Model | StrPath | None = None,
-    *,
-    data: Data | None = None,
-    target: str | None = None,
-    networks: Sequence[NetworkName] = (),
-    losses: Sequence[LossName] = (),
-    folds: int = 5,
-    repeats: int | None = None,
-    task: TaskName | None = None,
-    ignore: Sequence[str] = (),
-    categorical: Sequence[str] = (),
-    numeric: Sequence[str] = (),
-    text: Sequence[str] = (),
-    weight: str | None = None,
-    quantile: float | None = None,
-    exposure: str | None = None,
-    increasing: Sequence[str] = (),
-    decreasing: Sequence[str] = (),
-    series: Sequence[str] = (),
-    split_time: str | None = None,
-    split_group: str | None = None,
-    unique: bool = False,
-    seed: int = 0,
-    threads: int | None = None,
-    options: ReadOptions | None = None,
-    home: StrPath | None = None,
-    progress: Progress | None = None,
-) -> Comparison:
+def compare(arguments: _Arguments, given: dict[str, Any]) -> Comparison:
     """Cross-validate networks and losses; or, given `other`, compare two models on `data`.
+
+    The settings are as for `train`, and add to a saved model's own.
 
     Args:
         model: A `Model`, a trained model's name, a built-in task, or any name for a new table.
@@ -86,70 +82,55 @@ def compare(
         losses: The candidates' losses.
         folds: The folds in each repeat.
         repeats: By default, 5; past 2,000 rows, 2.
-        task: As for `train`, like the arguments that follow. A model's own still hold.
-        ignore: Columns to leave out.
-        categorical: Columns whose values are categories.
-        numeric: Columns whose values are numbers.
-        text: Columns to learn from by their words.
-        weight: A column of row weights.
-        quantile: Predict this quantile, and judge by its pinball loss.
-        exposure: A column that the target is proportional to.
-        increasing: Columns of which more never lowers the prediction.
-        decreasing: Columns of which more never raises it.
-        series: The columns that name each series in time.
-        split_time: A column by which each fold tests on later rows.
-        split_group: A column whose groups each fold holds whole.
-        unique: Drop copies of a row first.
-        seed: One seed gives one result.
-        threads: The most cores to use. By default, all.
         options: How to read the data, if that is in doubt.
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
     """
-    reporter, options, sources = Reporter(progress), options or ReadOptions(), sources_of(data)
-    asked = Config(
-        target="" if target is None else target,
-        task=task,
-        ignore=column_names(ignore),
-        categorical=column_names(categorical),
-        numeric=column_names(numeric),
-        text=column_names(text),
-        weight=weight,
-        quantile=quantile,
-        exposure=exposure,
-        increasing=column_names(increasing),
-        decreasing=column_names(decreasing),
-        series=column_names(series),
-        split_time=split_time,
-        split_group=split_group,
-        unique=unique,
-    )
-    if other is not None:
-        training = {"network": networks, "loss": losses, "repeats": repeats, "folds": folds != 5}
-        training |= {"target": target is not None}
-        if unused := [*_given(asked), *(name for name, value in training.items() if value)]:
-            raise UsageError(
-                f"Two saved models are compared as they are, so leave {option(unused[0])} out."
-            )
-        pair = [Predictor(each, home=home) for each in (model, other)]
-        return replace(compare_models(pair, sources, options, reporter), warnings=reporter.warnings)
+    reporter = Reporter(arguments.progress)
+    asked = Config(target="" if arguments.target is None else arguments.target, **given)
+    compared = _cross_validated if arguments.other is None else _paired
+    return replace(compared(arguments, asked, reporter), warnings=reporter.warnings)
 
+
+def _paired(arguments: _Arguments, asked: Config, progress: Progress) -> Comparison:
+    is_given = {name: getattr(asked, name) != getattr(Config, name) for name in _TRAINING_ONLY}
+    is_given |= {
+        "network": bool(arguments.networks),
+        "loss": bool(arguments.losses),
+        "repeats": arguments.repeats is not None,
+        "folds": arguments.folds != _Arguments.folds,
+        "target": arguments.target is not None,
+    }
+    if unused := next(filter(is_given.get, is_given), None):
+        raise UsageError(
+            f"Two saved models are compared as they are, so leave {option(unused)} out."
+        )
+    assert arguments.other is not None
+    pair = [Predictor(each, home=arguments.home) for each in (arguments.model, arguments.other)]
+    options = arguments.options or ReadOptions()
+    return compare_models(pair, sources_of(arguments.data), options, progress)
+
+
+def _cross_validated(arguments: _Arguments, asked: Config, progress: Progress) -> Comparison:
     from peoplecli.learning.cross_validation import cross_validate
 
-    folds = whole_number(option("folds"), folds, least=2)
-    repeats = None if repeats is None else whole_number(option("repeats"), repeats, least=1)
-    name, saved = _saved_model(model, target, home)
+    folds = whole_number(option("folds"), arguments.folds, least=2)
+    repeats = optional_count("repeats", arguments.repeats)
+    networks, losses = column_names(arguments.networks), column_names(arguments.losses)
+    sources, options = sources_of(arguments.data), arguments.options or ReadOptions()
+    target = arguments.target
+    name, saved = _saved_model(arguments.model, target, arguments.home)
     preset = preset_for(name.removesuffix(PREVIOUS), saved.target if saved else target)
     if not (saved or preset) and (target is None or not sources):
-        raise needs_a_table(name)
+        raise needs_a_table(name, sources)
     config = replace(asked, target=preset.target) if preset else asked
     if saved:
         config = _on_top_of(saved, asked, keep_objective=not losses)
-    config = replace(_reading_for(config, column_names(losses)), seed=seed, threads=threads)
+    config = _reading_for(config, losses)
     if saved and sources:
-        config = _suited_to(sources, config, bool(saved.card.preset), asked, options, reporter)
+        config = _suited_to(sources, config, bool(saved.card.preset), asked, options, progress)
     strict = target is None and not (saved and not saved.card.preset)
-    dataset, preset = _read(sources, saved, config, preset, options, reporter, strict=strict)
+    dataset, preset = _read(sources, saved, config, preset, options, progress, strict=strict)
     config = replace(config, article=preset.article if preset else None)
     own = _own_candidate(saved, preset, dataset)
     if config.increasing or config.decreasing:
@@ -158,13 +139,13 @@ def compare(
         f"{network}/{loss}": replace(
             config, network=network, loss=None if config.quantile else loss
         )
-        for network, loss in _candidates(column_names(networks), column_names(losses), preset, own)
+        for network, loss in _candidates(networks, losses, preset, own)
     }
     dataset = _judged(dataset, list(configs.values()), None if losses else saved)
-    result = cross_validate(dataset, configs, folds, repeats, reporter)
+    result = cross_validate(dataset, configs, folds, repeats, progress)
     if isinstance(judge := dataset.target, Regression):
         result = replace(result, loss=judge.loss, loss_title=judge.objective.title)
-    return replace(result, warnings=reporter.warnings)
+    return result
 
 
 def _saved_model(
@@ -177,12 +158,6 @@ def _saved_model(
     saved = open_model(model, home)
     same = target is None or normalize(str(target)) == normalize(saved.target)
     return saved.name, saved if same else None
-
-
-def _given(asked: Config) -> list[str]:
-    """The settings, apart from the target, that are not at their defaults."""
-    changed = [each.name for each in fields(asked) if getattr(asked, each.name) != each.default]
-    return [name for name in changed if name != "target"]
 
 
 def _on_top_of(saved: Model, asked: Config, *, keep_objective: bool) -> Config:
@@ -271,15 +246,27 @@ def _read(
     if own and own.origin and own.path:
         sources, options = find_files(own, own.origin.data), own.origin.options
     sources = sources or [sample_path("train")]
-    dataset, preset = read_dataset(sources, config, preset, options, progress, strict=strict)
+    sample = own_sample(own) if own else Sample.for_training(config, config.sample)
+    with open_training_table(sources, options, config, preset) as table:
+        dataset, preset = read_dataset(table, config, preset, sample, progress, strict=strict)
     if own:
         check_row_count(own, len(dataset), own.run.rows)
         kept = split_mask(own, "train")
         # A model that was measured on folds has no test rows to keep out.
         kept = kept if own.config.folds else kept & ~split_mask(own, "test")
         dataset = dataset.take(np.flatnonzero(kept))
+        sample = Sample(config.sample or len(dataset), config.seed)
+        dataset = dataset.take(sample.among(len(dataset), _units(dataset)))
     progress(Note(f"Comparing on {counted(len(dataset), 'row')} of {label_of(sources)}."))
     return dataset, preset
+
+
+def _units(dataset: Dataset) -> Integers | None:
+    """A code for each row's group or series, which a sample keeps whole."""
+    keys = {column.name: column.values for column in dataset.columns if "series" in column.roles}
+    if not keys:
+        return dataset.groups
+    return pl.DataFrame(keys).to_struct().rank("dense").to_numpy()
 
 
 def _own_candidate(saved: Model | None, preset: Preset | None, dataset: Dataset) -> tuple[str, str]:
@@ -293,19 +280,18 @@ def _own_candidate(saved: Model | None, preset: Preset | None, dataset: Dataset)
 
 
 def _keeping_directions(
-    networks: Sequence[Any], losses: Sequence[Any], own_loss: str
-) -> tuple[Sequence[Any], Sequence[Any]]:
+    networks: tuple[str, ...], losses: tuple[str, ...], own_loss: str
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Only the ensemble keeps a promised direction, so the candidates differ in their loss."""
-    losses = list(dict.fromkeys(column_names(losses)))
-    losses = losses if len(losses) > 1 else list(dict.fromkeys([own_loss, *losses]))
-    if set(column_names(networks)) - {"ensemble"} or len(losses) < 2:
+    losses = losses if len(set(losses)) > 1 else tuple(dict.fromkeys([own_loss, *losses]))
+    if set(networks) - {"ensemble"} or len(losses) < 2:
         raise UsageError(
             f"Only the ensemble keeps {option('increasing')} and {option('decreasing')}, so "
             "there is no other network to compare it with.",
             hint=f"Name another {option('loss')}, or compare two saved models on "
             f"{option('data', metavar='FILE')}.",
         )
-    return ["ensemble"], losses
+    return ("ensemble",), losses
 
 
 def _judged(dataset: Dataset, configs: list[Config], saved: Model | None) -> Dataset:

@@ -12,6 +12,7 @@ from peoplecli.home import Home, StrPath
 from peoplecli.inference.engines import saved_export
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted, worded
+from peoplecli.model.command import train_command
 from peoplecli.model.file import copy_model, is_superseded, open_model
 from peoplecli.model.model import Model
 from peoplecli.model.origin import label_of
@@ -25,7 +26,8 @@ class ModelInfo:
     `export` is "current", "stale", "missing" or "damaged". `operators` is "standard" if the export
     uses only standard ONNX operators, and "onnxruntime" if it needs that runtime's own. `unit` is
     the target's, and `loss` the one that ran. `trained` is a time in UTC, which files of formats 1
-    and 2 do not hold.
+    and 2 do not hold. `command` would train the model again. If only a `sample` of the table was
+    used, `sampled_from` counts all its rows.
     """
 
     name: str
@@ -48,6 +50,8 @@ class ModelInfo:
     recipe: str | None = None
     seed: int | None = None
     data: str | None = None
+    sample: int | None = None
+    sampled_from: int | None = None
     split: str | None = None
     folds: int | None = None
     rows: int
@@ -55,6 +59,7 @@ class ModelInfo:
     epochs: int | None = None
     best_epoch: int | None = None
     trained: str | None = None
+    command: str | None = None
     fingerprint: str
     export: str = "current"
     operators: str
@@ -128,7 +133,10 @@ def info(model: Model | StrPath, *, home: StrPath | None = None) -> ModelInfo:
         recipe=config.recipe,
         seed=config.seed,
         data=label_of(saved.origin.data) if saved.origin else None,
-        split=split + ", then refitted on all rows" * config.refit,
+        sample=config.sample,
+        sampled_from=saved.origin.sampled_from if saved.origin else None,
+        command=_command(saved),
+        split=split + ", then refitted on all rows" * (card.holdout.refitted and not config.folds),
         folds=config.folds,
         trained=saved.trained,
         test_rows=saved.run.test_rows,
@@ -136,6 +144,16 @@ def info(model: Model | StrPath, *, home: StrPath | None = None) -> ModelInfo:
         best_epoch=saved.run.best_epoch,
         export=saved_export(saved)[0],
     )
+
+
+def _command(model: Model) -> str | None:
+    if model.origin is None or model.path is None:
+        return None
+    data, test = (
+        [file.as_argument(model.path.parent) for file in files if not file.bundled]
+        for files in (model.origin.data, model.origin.test)
+    )
+    return train_command(model, data, test)
 
 
 @installed_packages()

@@ -1,243 +1,201 @@
 """`train`: from a table to a saved model."""
 
+import re
+import shlex
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import AbstractContextManager, suppress
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from peoplecli.api import Data, sources_of
+from peoplecli.api import Data, retraining, sources_of, taking
 from peoplecli.api.decisions import carry_rule_over
-from peoplecli.config import (
-    DEFAULT_HOLDOUT,
-    Config,
-    LossName,
-    NetworkName,
-    OnError,
-    RecipeName,
-    TaskName,
-    column_names,
-)
-from peoplecli.errors import DataError, UsageError, installed_packages
+from peoplecli.config import DEFAULT_HOLDOUT, Config, Settings
+from peoplecli.errors import DataError, ModelError, UsageError, installed_packages
 from peoplecli.evaluation.checks import check_test_results
 from peoplecli.events import Note, Progress, Reporter
-from peoplecli.files import check_destination
-from peoplecli.home import Home, StrPath
+from peoplecli.home import PREVIOUS, Home, StrPath
 from peoplecli.inspection.diagnostics import class_notes
 from peoplecli.messages import option, quoted
 from peoplecli.model.card import Card
-from peoplecli.model.file import save_training
+from peoplecli.model.file import check_replaceable, load_model, open_model, save_training
+from peoplecli.model.guard import check_outputs
 from peoplecli.model.model import Model
 from peoplecli.model.origin import DataFile, Origin, label_of
-from peoplecli.presets import COLUMNS, Preset, holds_people, preset_for, sample_path
+from peoplecli.presets import COLUMNS, PRESETS, Preset, holds_people, preset_for, sample_path
 from peoplecli.schema.dataset import Dataset, make_dataset, read_cells
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Examples
 from peoplecli.scoring.stream import rejects_to
 from peoplecli.tables.encoded import decode_layout
 from peoplecli.tables.faults import Reject
-from peoplecli.tables.options import ReadOptions
+from peoplecli.tables.options import ReadOptions, check_options
 from peoplecli.tables.reader import STDIN, Source, check_readable, open_table, path_of
+from peoplecli.tables.sampling import Sample
+from peoplecli.tables.table import Table
 from peoplecli.tasks import Classification
 
 # Starting the interpreter and leaving it, which no clock of ours sees.
 _PROCESS_SECONDS = 0.8
 
 
+@dataclass(frozen=True)
+class _Arguments(Settings):
+    name: StrPath
+    data: Data | None = None
+    target: str | int | None = None
+    _: KW_ONLY
+    like: Model | StrPath | None = None
+    test: Source | None = None
+    rejects: StrPath | None = None
+    options: ReadOptions | None = None
+    home: StrPath | None = None
+    progress: Progress | None = None
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A training as it is settled before any row is read.
+
+    `settings` are those that were given, on top of any from the model that it is `like`. `given`
+    names the former, with the reading options. `strict` is as for `read_dataset`.
+    """
+
+    path: Path
+    sources: Sequence[Source]
+    tests: Sequence[Source]
+    options: ReadOptions
+    settings: dict[str, Any]
+    given: set[str]
+    like: Model | None
+    preset: Preset | None
+    strict: bool
+
+    def config(self, preset: Preset | None) -> Config:
+        """The settings, on top of the defaults of any table or of a built-in task."""
+        is_tested_otherwise = self.tests or self.settings.keys() & {"folds", "ahead"}
+        defaults: dict[str, Any] = {"holdout": 0 if is_tested_otherwise else DEFAULT_HOLDOUT}
+        if preset:
+            defaults |= {"network": preset.network, "loss": preset.loss, "article": preset.article}
+        return Config(**defaults | self.settings)
+
+
+@taking(_Arguments)
 @installed_packages()
-def train(
-    name: str,
-    data: Data | None = None,
-    target: str | int | None = None,
-    *,
-    test: Source | None = None,
-    holdout: float | None = None,
-    folds: int | None = None,
-    ahead: int | None = None,
-    task: TaskName | None = None,
-    ignore: Sequence[str] = (),
-    categorical: Sequence[str] = (),
-    numeric: Sequence[str] = (),
-    text: Sequence[str] = (),
-    weight: str | None = None,
-    positive: object = None,
-    quantile: float | None = None,
-    exposure: str | None = None,
-    increasing: Sequence[str] = (),
-    decreasing: Sequence[str] = (),
-    series: Sequence[str] = (),
-    split_time: str | None = None,
-    split_group: str | None = None,
-    unique: bool = False,
-    refit: bool = False,
-    network: NetworkName | None = None,
-    loss: LossName | None = None,
-    recipe: RecipeName = "fast",
-    epochs: int | None = None,
-    lr: float | None = None,
-    batch_size: int | None = None,
-    seed: int = 0,
-    time_limit: float | None = None,
-    threads: int | None = None,
-    on_error: OnError = "stop",
-    rejects: StrPath | None = None,
-    options: ReadOptions | None = None,
-    home: StrPath | None = None,
-    progress: Progress | None = None,
-) -> Model:
+def train(arguments: _Arguments, given: dict[str, Any]) -> Model:
     """Train a model, and save it as models/NAME.safetensors.
 
     Args:
-        name: The model's name. "gender" and "politics" need no data or target.
+        name: The model's name, or a file to learn from and name it after. "gender" and "politics"
+            need no data or target.
         data: A path, a pandas or polars frame, or a list of those to join by column name.
-        target: The column to predict.
+        target: The column to predict. Without it, a model of this name stands for `like`.
+        like: A model, its name or its path, whose settings, reading options and decision are
+            taken wherever others are not given.
         test: Test rows, in place of a holdout.
-        holdout: The share of the rows kept for testing: 0.2 by default, or 0 for none.
-        folds: In place of a holdout, test on every row by so many folds, and train on all.
-        ahead: In place of a holdout, test on the last so many periods of `split_time`.
-        task: "classification" or "regression". By default, the target's values decide.
-        ignore: Columns to leave out.
-        categorical: Columns whose values are categories, whatever they look like.
-        numeric: Columns whose values are numbers.
-        text: Columns to learn from by their words.
-        weight: A column of row weights, for training and for every figure.
-        positive: Of two classes, the positive one. By default, the last.
-        quantile: Predict this quantile of the target, such as 0.9.
-        exposure: A column, such as years insured, to which the prediction is proportional.
-        increasing: Number columns in which a larger value never lowers the prediction.
-        decreasing: Number columns in which a larger value never raises it.
-        series: The columns that name a series in time, such as a shop. They need `split_time`.
-        split_time: A date or number column. The latest rows are held out.
-        split_group: A column, such as a customer's ID, whose groups are held out whole.
-        unique: Drop copies of a row before any split.
-        refit: After measuring on the holdout, train again on all rows.
-        network: "ensemble" (the default), "mlp", "linear" or "transformer".
-        loss: "cross-entropy" or "mse"; for a number also "mae", "poisson" or "tweedie".
-        recipe: "fast", or "classic" for the articles' own.
-        epochs: The most passes over the rows.
-        lr: The learning rate.
-        batch_size: The rows in a step.
-        seed: One seed gives one model.
-        time_limit: Seconds in which to finish. More than the default takes buys a better model.
-        threads: The most cores to use. By default, all.
-        on_error: "stop" at a row that cannot be read, or "skip" it.
         rejects: A file in which to list the skipped rows.
         options: How to read the data, if that is in doubt.
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
     """
-    started, reporter, options = time.monotonic(), Reporter(progress), options or ReadOptions()
-    preset = preset_for(name, None if target is None else str(target))
-    if not preset and (target is None or data is None):
-        raise needs_a_table(name)
-    others = {"test": test, "ahead": ahead, "folds": folds, "holdout": holdout or None}
-    ways = [name for name, value in others.items() if value is not None]
-    if test is not None and len(ways) > 1:
-        both = f"{option('test')} and {option(ways[1])}"
-        raise UsageError(f"{both} both give the test rows.", hint="Use one of them.")
-    if data is None:
-        data = sample_path("train")
-        test = sample_path("test") if not ways and holdout is None else test
-    held_out = 0 if test is not None or ways else DEFAULT_HOLDOUT
-    config = Config(
-        target=preset.target if preset else str(target),
-        task=task,
-        positive=None if positive is None else str(positive),
-        ignore=column_names(ignore),
-        categorical=column_names(categorical),
-        numeric=column_names(numeric),
-        text=column_names(text),
-        weight=weight,
-        on_error=on_error,
-        quantile=quantile,
-        exposure=exposure,
-        increasing=column_names(increasing),
-        decreasing=column_names(decreasing),
-        series=column_names(series),
-        holdout=held_out if holdout is None else holdout,
-        folds=folds,
-        ahead=ahead,
-        split_time=split_time,
-        split_group=split_group,
-        unique=unique,
-        refit=refit,
-        network=network or (preset.network if preset else "ensemble"),
-        loss=loss,
-        recipe=recipe,
-        epochs=epochs,
-        lr=lr,
-        batch_size=batch_size,
-        seed=seed,
-        threads=threads,
-        time_limit=time_limit,
+    started = time.monotonic() - _PROCESS_SECONDS
+    reporter = Reporter(arguments.progress)
+    job = _plan(arguments, given, reporter)
+    rejects = None if arguments.rejects is None else Path(arguments.rejects)
+    _check_settings(job.config(job.preset), job, rejects)
+    check_outputs([job.path, rejects] if rejects else [job.path], [*job.sources, *job.tests])
+    check_replaceable(job.path)
+    with rejects_to(rejects, escape=True) as reject:
+        model = _fit(job, started, reporter, reject)
+    model = carry_rule_over(model, job.path, reporter, job.like)
+    _comment_on(model, reporter)
+    _warn_of_lost_settings(model, job, reporter)
+    _check_time(model.config.time_limit, time.monotonic() - started, reporter)
+    return replace(save_training(model, job.path), warnings=reporter.warnings)
+
+
+def _plan(arguments: _Arguments, given: dict[str, Any], progress: Progress) -> _Job:
+    name, sources = _name_and_data(arguments)
+    path = Home.at(arguments.home).new_model_path(name)
+    tests = sources_of(arguments.test)
+    check_options(options := arguments.options or ReadOptions())
+    named = {*given, *(key for key, value in vars(options).items() if value is not None)}
+    target = None if arguments.target is None else str(arguments.target)
+    settings = given if target is None else given | {"target": target}
+    if like := _model_to_follow(arguments, path, sources):
+        inherited = retraining.inherited_settings(like, settings, has_test=bool(tests))
+        settings = inherited | settings
+        options = like.origin.options.overlaid(options) if like.origin else options
+    preset = preset_for((like.card.preset or "") if like else name, settings.get("target"))
+    if preset:
+        settings = settings | {"target": preset.target}
+    elif "target" not in settings and sources and arguments.data is None:
+        run = f"Run: people train {shlex.quote(str(arguments.name))} --target COLUMN"
+        raise UsageError("Training needs the column to predict.", hint=run)
+    elif "target" not in settings or not sources:
+        raise needs_a_table(name, sources, is_trained=like is not None or path.exists())
+    if like:
+        retraining.announce(like, inherited, progress)
+    if not sources:
+        sources = [sample_path("train")]
+        if not (tests or settings.keys() & {"holdout", "folds", "ahead"}):
+            tests = [sample_path("test")]
+    return _Job(path, sources, tests, options, settings, named, like, preset, target is None)
+
+
+def _name_and_data(arguments: _Arguments) -> tuple[str, Sequence[Source]]:
+    """With no data, a name that is a file's stands for that file, and the model takes its stem."""
+    name, sources = str(arguments.name), sources_of(arguments.data)
+    path = Path(name)
+    needs_rows = arguments.target is not None or arguments.like is not None
+    is_table = path.is_file() or (needs_rows and (path.is_dir() or name != path.stem))
+    if sources or name in PRESETS or not is_table:
+        return name, sources
+    stem = Path(path.absolute().name.removesuffix(".gz")).stem
+    return re.sub(r"[^\w.\-]+", "_", stem).strip("_.-")[:60] or "model", [name]
+
+
+def _model_to_follow(arguments: _Arguments, path: Path, sources: Sequence[Source]) -> Model | None:
+    if arguments.like is not None:
+        return open_model(arguments.like, arguments.home)
+    if arguments.target is not None or not sources or not path.exists():
+        return None
+    return _readable(path) if path.stem in PRESETS else load_model(path)
+
+
+def _readable(path: Path) -> Model | None:
+    with suppress(ModelError):
+        return load_model(path)
+    return None
+
+
+def needs_a_table(name: str, sources: Sequence[Source], *, is_trained: bool = False) -> UsageError:
+    data, target = option("data", metavar="FILE"), option("target", metavar="COLUMN")
+    if is_trained and not sources:
+        cause = f"Training {quoted(name)} again needs the table to learn from."
+        return UsageError(cause, hint=f"Run: people train {shlex.quote(name)} --data FILE")
+    return UsageError(
+        f"{quoted(name)} is not a built-in task (gender, politics), so it needs a table and the "
+        "column to predict.",
+        hint=f"Give {target}." if sources else f"Give {data} and {target}.",
     )
+
+
+def _check_settings(config: Config, job: _Job, rejects: Path | None) -> None:
+    for name in ("holdout", "folds", "ahead") if job.tests else ():
+        if getattr(config, name):
+            both = f"{option('test')} and {option(name)}"
+            raise UsageError(f"{both} both give the test rows.", hint="Use one of them.")
     if config.refit and not (config.holdout or config.folds or config.ahead):
         raise UsageError(
             f"{option('refit', True)} trains again with the held-out rows, so it needs a holdout."
         )
+    if rejects and config.on_error != "skip":
+        skip = option("on_error", choice="skip")
+        raise UsageError(f"{option('rejects')} lists skipped rows, so it needs {skip}.")
     _check_recipe(config)
-    check_destination(path := Home.at(home).new_model_path(name))
-    sources, tests = sources_of(data), sources_of(test)
-    origin = _origin(sources, tests, options, path.parent)
-    rejected = _rejects_path(rejects, config, [*sources, *tests])
-
-    from peoplecli.learning.fit import fit
-
-    with rejects_to(rejected, escape=True) as reject:
-        dataset, preset = read_dataset(
-            sources, config, preset, options, reporter, strict=target is None, reject=reject
-        )
-        is_known = any(file.digest for file in origin.data)
-        if is_known and _origin(sources, tests, options, path.parent) != origin:
-            raise DataError(f"{label_of(sources)} changed while it was read.", hint="Try again.")
-        if preset:
-            config = replace(config, loss=loss or preset.loss, article=preset.article)
-        else:
-            _check_recipe(config := replace(config, network=network or "ensemble"))
-        spent = _PROCESS_SECONDS + time.monotonic() - started
-        model = fit(
-            dataset,
-            replace(config, time_limit=config.time_limit and max(config.time_limit - spent, 1e-3)),
-            read_test=partial(_read_test, tests, options, config, reporter, reject)
-            if tests
-            else None,
-            progress=reporter,
-        )
-    model = carry_rule_over(replace(model, name=name, config=config, origin=origin), path, reporter)
-    _comment_on(model, reporter)
-    _check_time(config.time_limit, _PROCESS_SECONDS + time.monotonic() - started, reporter)
-    return replace(save_training(model, path), warnings=reporter.warnings)
-
-
-def needs_a_table(name: str) -> UsageError:
-    return UsageError(
-        f"{quoted(name)} is not a built-in task (gender, politics), so it needs a table and the "
-        "column to predict.",
-        hint=f"Give {option('data', metavar='FILE')} and {option('target', metavar='COLUMN')}.",
-    )
-
-
-def read_dataset(
-    sources: Sequence[Source],
-    config: Config,
-    preset: Preset | None,
-    options: ReadOptions,
-    progress: Progress,
-    *,
-    strict: bool,
-    reject: Reject | None = None,
-) -> tuple[Dataset, Preset | None]:
-    """The table, and the preset if it applies. `strict` makes a stray category a mistake."""
-    known = [name for column in COLUMNS for name in (column.name, *column.aliases)]
-    expected, decoder = (known, decode_layout) if preset else ([config.target], None)
-    with open_table(sources, options, expected, decoder=decoder) as table:
-        block = read_cells(table, config, progress)
-        if preset and not holds_people(table, block, check_levels=not strict):
-            text = f"{table.name} does not hold the People columns, so it trains as any table does."
-            progress(Note(text))
-            preset = None
-        config = replace(config, article=preset.article if preset else None)
-        return make_dataset(table, block, config, progress, reject), preset
 
 
 def _check_recipe(config: Config) -> None:
@@ -248,24 +206,74 @@ def _check_recipe(config: Config) -> None:
         )
 
 
-def _rejects_path(rejects: StrPath | None, config: Config, inputs: Sequence[Source]) -> Path | None:
-    if rejects is None:
-        return None
-    if config.on_error != "skip":
-        skip = option("on_error", choice="skip")
-        raise UsageError(f"{option('rejects')} lists skipped rows, so it needs {skip}.")
-    path = Path(rejects)
-    given = [Path(own) for source in inputs if (own := path_of(source)) not in (None, STDIN)]
-    if path.exists() and any(own.exists() and path.samefile(own) for own in given):
-        raise UsageError(f"{path} is an input, and would be lost.", hint="Choose another name.")
-    check_destination(path)
-    return path
+def _fit(job: _Job, started: float, progress: Progress, reject: Reject | None) -> Model:
+    """Reads the rows and fits them, and records in the model all that would repeat it."""
+    origin = _origin(job)
+
+    # Before the rows are read, so that a missing package is found at once.
+    from peoplecli.learning.fit import fit
+
+    config = job.config(None)
+    sample = Sample.for_training(config, config.sample)
+    with open_training_table(job.sources, job.options, config, job.preset) as table:
+        new = retraining.find_new_columns(job.like, config, table, progress) if job.like else []
+        ignore = (*config.ignore, *new)
+        config = replace(config, ignore=ignore)
+        dataset, preset = read_dataset(
+            table, config, job.preset, sample, progress, strict=job.strict, reject=reject
+        )
+    if any(file.digest for file in origin.data) and _origin(job) != origin:
+        raise DataError(f"{label_of(job.sources)} changed while it was read.", hint="Try again.")
+    config = replace(job.config(preset), ignore=ignore)
+    _check_recipe(config)
+    test_sample = Sample.for_training(config, sample.size)
+    read_test = partial(_read_test, job, config, test_sample, progress, reject)
+    time_left = config.time_limit and max(config.time_limit - (time.monotonic() - started), 1e-3)
+    model = fit(
+        dataset,
+        replace(config, time_limit=time_left),
+        read_test=read_test if job.tests else None,
+        progress=progress,
+    )
+    if sample.is_partial or test_sample.is_partial:
+        config = replace(config, sample=sample.size)
+    origin = replace(origin, new_columns=new)
+    if sample.is_partial:
+        origin = replace(origin, sampled_from=sample.n_read)
+    return replace(model, name=job.path.stem, config=config, origin=origin)
 
 
-def _origin(
-    sources: Sequence[Source], tests: Sequence[Source], options: ReadOptions, folder: Path
-) -> Origin:
-    paths = [path for source in (*sources, *tests) if (path := path_of(source)) is not None]
+def open_training_table(
+    sources: Sequence[Source], options: ReadOptions, config: Config, preset: Preset | None
+) -> AbstractContextManager[Table]:
+    if preset is None:
+        return open_table(sources, options, [config.target])
+    known = [name for column in COLUMNS for name in (column.name, *column.aliases)]
+    return open_table(sources, options, known, decoder=decode_layout)
+
+
+def read_dataset(
+    table: Table,
+    config: Config,
+    preset: Preset | None,
+    sample: Sample | None,
+    progress: Progress,
+    *,
+    strict: bool,
+    reject: Reject | None = None,
+) -> tuple[Dataset, Preset | None]:
+    """The rows, and the preset if it applies. `strict` makes a stray category a mistake."""
+    block = read_cells(table, config, progress, sample)
+    if preset and not holds_people(table, block, check_levels=not strict):
+        text = f"{table.name} does not hold the People columns, so it trains as any table does."
+        progress(Note(text))
+        preset = None
+    config = replace(config, article=preset.article if preset else None)
+    return make_dataset(table, block, config, progress, reject), preset
+
+
+def _origin(job: _Job) -> Origin:
+    paths = [path for each in (*job.sources, *job.tests) if (path := path_of(each)) is not None]
     if paths.count(STDIN) > 1:
         raise UsageError(
             "stdin can be read only once.",
@@ -273,27 +281,37 @@ def _origin(
         )
     for path in paths:
         check_readable(path)
-    data, test = ([DataFile.of(source, folder) for source in own] for own in (sources, tests))
+    data = [DataFile.of(source, job.path.parent) for source in job.sources]
+    test = [DataFile.of(source, job.path.parent) for source in job.tests]
     if {file.digest for file in data} & {file.digest for file in test} - {None}:
         raise UsageError(
             f"{option('test')} holds the same rows as {option('data')}.",
             hint="Leave it out to hold out 20%.",
         )
-    return Origin(data, test, options)
+    return Origin(data, test, job.options)
 
 
 def _read_test(
-    tests: Sequence[Source],
-    options: ReadOptions,
-    config: Config,
-    progress: Progress,
-    reject: Reject | None,
-    card: Card,
+    job: _Job, config: Config, sample: Sample, progress: Progress, reject: Reject | None, card: Card
 ) -> Examples:
-    with card.open(tests, options, [card.schema.target.name]) as table:
-        return RowReader(table, card.schema, labelled=True).read_examples(
-            progress, on_error=config.on_error, reject=reject
-        )[0]
+    with card.open(job.tests, job.options, [card.schema.target.name]) as table:
+        reader = RowReader(sample.of(table, progress), card.schema, labelled=True)
+        return reader.read_examples(progress, on_error=config.on_error, reject=reject)[0]
+
+
+def _warn_of_lost_settings(model: Model, job: _Job, progress: Progress) -> None:
+    earlier = job.like or _readable(job.path)
+    if earlier is None or not (lost := retraining.lost_settings(earlier, model, job.given)):
+        return
+    like = option("like", model.name + PREVIOUS)
+    hint = f"To keep them, train again with {like}; next time, leave {option('target')} out."
+    hint = (
+        "A flag that is given replaces the earlier ones, so repeat any to keep."
+        if job.like
+        else hint
+    )
+    text = f"The earlier model had settings that this one lacks: {lost}."
+    progress(Note(text, warning=True, hint=hint))
 
 
 def _comment_on(model: Model, progress: Progress) -> None:

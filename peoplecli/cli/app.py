@@ -19,7 +19,7 @@ from peoplecli.cli import (
     training,
 )
 from peoplecli.cli.exits import with_exits
-from peoplecli.cli.help import Command, Group, stage_of
+from peoplecli.cli.help import Command, ExportGroup, MainGroup, stage_of
 from peoplecli.cli.options import HOME_HELP
 from peoplecli.messages import wording_for
 
@@ -30,7 +30,7 @@ def _examples(*commands: str) -> str:
 
 app = typer.Typer(
     name="people",
-    cls=Group,
+    cls=MainGroup,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -40,7 +40,11 @@ app = typer.Typer(
         "score churn new.tsv --keep customerID -o scored.csv",
     ),
 )
-_export = typer.Typer(cls=Group, no_args_is_help=True, help="Write models in a portable format.")
+_export = typer.Typer(
+    cls=ExportGroup,
+    no_args_is_help=True,
+    help="Write a model as one ONNX file: people export NAME.",
+)
 
 
 def _show_version(asked: bool) -> None:
@@ -77,10 +81,8 @@ _add(
     app,
     "train",
     training.train,
-    "train churn --data customers.csv --target Churn",
-    "train price --data sales.csv --target price --split-time sold",
-    "train claims --data policies.csv --target claims --exposure years",
-    "train gender",
+    "train customers.csv --target Churn",
+    "train sales --data sales.csv --target units --split-time day --ahead 28",
 )
 _add(
     app,
@@ -106,7 +108,7 @@ _add(
     predict.predict,
     "predict gender age=30 state=oklahoma income=40000 politics=moderate --explain",
 )
-_add(_export, "onnx", models.export_onnx, "export onnx", "export onnx churn")
+_add(_export, "onnx", models.export_onnx, "export onnx", "export churn")
 app.add_typer(_export, name="export", rich_help_panel=stage_of("export"))
 _add(
     app,

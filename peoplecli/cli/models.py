@@ -39,10 +39,12 @@ def info(
         print_json(described)
     elif name is not None:
         facts = vars(described[0]) | {"operators": _OPERATORS[described[0].operators]}
-        unsaid = ("columns", "threshold", "costs")
+        unsaid = ("columns", "threshold", "costs", "command")
         rows = [[key.replace("_", " "), _shown(facts[key])] for key in facts if key not in unsaid]
         show_cells([row for row in rows if row[1]], "l")
         show(columns_table(described[0].columns))
+        if command := described[0].command:
+            say(f"command: {command}")  # On one line, so that it can be copied.
     elif described:
         keys = ["name", "target", "network", "rows", "data", "export"]
         show(table(keys, [[_shown(getattr(e, key)) for key in keys] for e in described], "lllrl"))

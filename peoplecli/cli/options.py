@@ -10,7 +10,8 @@ from typing import Annotated, Any, get_args
 import typer
 
 import peoplecli
-from peoplecli.config import DateOrder, TaskName
+from peoplecli.cli.help import show_all_help
+from peoplecli.config import SETTINGS, DateOrder, SharedSettings, settings_in
 from peoplecli.cores import allowed_cores
 from peoplecli.errors import ModelError
 from peoplecli.home import Home
@@ -31,6 +32,15 @@ def option(metavar: str | None, text: str, panel: str | None = None, **more: Any
 
 def switch(flag: str, text: str, panel: str | None = None) -> Any:
     return typer.Option(flag, help=text, rich_help_panel=panel)
+
+
+def declared(name: str, panel: str | None = None, **more: Any) -> Any:
+    """The option for a setting, as `Settings` declares it."""
+    setting = SETTINGS[name]
+    if setting.kind is bool:
+        return switch(f"--{name.replace('_', '-')}", setting.flag.help, panel)
+    text = setting.flag.help + " Repeatable." * setting.is_list
+    return option(setting.flag.metavar, text, panel, **more)
 
 
 def complete_name(context: typer.Context, incomplete: str) -> list[str]:
@@ -57,18 +67,17 @@ def _limit_pools(threads: int | None) -> int | None:
     return threads
 
 
-HOME_HELP = "The folder that holds models/ and exports/; by default, this one."
+HOME_HELP = "Holds models/ and exports/; by default, this folder."
 HomeFolder = Annotated[Path | None, option("DIR", HOME_HELP, callback=_home)]
 Name = Annotated[str, model_argument("NAME", "A trained model.")]
 NameOrExport = Annotated[str, model_argument("NAME|FILE.onnx", "A trained model, or an export.")]
 Names = Annotated[list[str] | None, model_argument("[NAME]...", "Trained models; by default, all.")]
 Json = Annotated[bool, switch("--json", "Print JSON, and nothing else, on stdout.")]
-Seed = Annotated[int, option("N", "One seed gives one result.", min=0)]
-Threads = Annotated[
-    int | None, option("N", "The most cores to use; by default, all.", min=1, callback=_limit_pools)
-]
+Seed = Annotated[int, declared("seed", min=0, show_default=False)]
+Threads = Annotated[int | None, declared("threads", min=1, callback=_limit_pools)]
+Sample = Annotated[int | None, declared("sample")]
+Positive = Annotated[str | None, declared("positive")]
 Target = Annotated[str | None, option("COLUMN", "The column to predict.")]
-Positive = Annotated[str | None, option("CLASS", "Of two classes, the one to look for.")]
 Threshold = Annotated[
     float | None, option("P", "Of two classes, predict the positive from this probability up.")
 ]
@@ -76,55 +85,22 @@ Coverage = Annotated[
     float | None, option("P", "Add the classes, or the interval, that hold the truth this often.")
 ]
 
-_COLUMNS, SPLITS, _READING = "Columns", "Test rows", "Reading (rarely needed)"
+
+def setting_flags(declaration: type[SharedSettings]) -> dict[str, Any]:
+    """A flag for each setting. All default to None, so that a command knows which were given."""
+    flags: dict[str, Any] = {}
+    for name, setting in settings_in(declaration).items():
+        kind = list[str] if setting.is_list else str if setting.kind is object else setting.kind
+        more = {"callback": _limit_pools, "min": 1} if name == "threads" else {}
+        flags[name] = Annotated[kind | None, declared(name, setting.flag.topic, **more)]
+    return flags
+
+
 COLUMN_FLAGS = {
-    "ignore": Annotated[list[str] | None, option("COLUMN", "Leave it out. Repeatable.", _COLUMNS)],
-    "categorical": Annotated[
-        list[str] | None, option("COLUMN", "Treat its values as categories. Repeatable.", _COLUMNS)
-    ],
-    "numeric": Annotated[
-        list[str] | None, option("COLUMN", "Treat its values as numbers. Repeatable.", _COLUMNS)
-    ],
-    "text": Annotated[
-        list[str] | None, option("COLUMN", "Learn from its words. Repeatable.", _COLUMNS)
-    ],
-    "weight": Annotated[
-        str | None, option("COLUMN", "Weigh the rows by it, in every figure too.", _COLUMNS)
-    ],
-    "task": Annotated[
-        TaskName | None,
-        option("TASK", "classification or regression; by default, the target decides.", _COLUMNS),
-    ],
-    "split_time": Annotated[
-        str | None, option("COLUMN", "Test on the latest rows, by this date or number.", SPLITS)
-    ],
-    "split_group": Annotated[
-        str | None, option("COLUMN", "Test on whole groups, such as customers.", SPLITS)
-    ],
-    "unique": Annotated[bool | None, switch("--unique", "Drop copies of a row first.", SPLITS)],
+    k: v for k, v in setting_flags(SharedSettings).items() if k not in ("seed", "threads")
 }
-KNOWLEDGE = "What to predict, and what you know"
-OBJECTIVE_FLAGS = {
-    "quantile": Annotated[
-        float | None, option("Q", "Predict this quantile, such as 0.9, not the mean.", KNOWLEDGE)
-    ],
-    "exposure": Annotated[
-        str | None,
-        option("COLUMN", "The target is proportional to it, as to years insured.", KNOWLEDGE),
-    ],
-    "increasing": Annotated[
-        list[str] | None,
-        option("COLUMN", "More of it never lowers the prediction. Repeatable.", KNOWLEDGE),
-    ],
-    "decreasing": Annotated[
-        list[str] | None,
-        option("COLUMN", "More of it never raises the prediction. Repeatable.", KNOWLEDGE),
-    ],
-    "series": Annotated[
-        list[str] | None,
-        option("COLUMN", "Names each series in time, such as a shop. Repeatable.", KNOWLEDGE),
-    ],
-}
+OBJECTIVE_FLAGS = {"series": COLUMN_FLAGS.pop("series")}
+_READING = "Reading (rarely needed)"
 READING_FLAGS = {
     "separator": Annotated[
         str | None, option("CHAR", "The field separator, or tab or space.", _READING)
@@ -151,12 +127,24 @@ READING_FLAGS = {
 }
 
 
+_HELP_ALL = Annotated[
+    bool,
+    typer.Option(
+        "--help-all", help="Show the other flags too.", callback=show_all_help, is_eager=True
+    ),
+]
+
+
 def with_flags(**groups: dict[str, Any]) -> Callable[[Command], Command]:
-    """Show each named parameter to Typer as a group of flags, and give it those that were set."""
+    """Show each named parameter to Typer as a group of flags, and give it those that were set.
+
+    Groups hold flags that `--help` leaves out, so the command also gets `--help-all`.
+    """
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
+            del arguments["help_all"]
             for group, flags in groups.items():
                 given = {name: arguments.pop(name) for name in flags}
                 arguments[group] = {
@@ -164,14 +152,15 @@ def with_flags(**groups: dict[str, Any]) -> Callable[[Command], Command]:
                 }
             command(**arguments)
 
-        parameters = []
+        parameters, keyword = [], inspect.Parameter.KEYWORD_ONLY
         for own in inspect.signature(command).parameters.values():
             parameters += [
-                inspect.Parameter(
-                    name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind
-                )
+                inspect.Parameter(name, keyword, default=None, annotation=kind)
                 for name, kind in groups.get(own.name, {}).items()
             ] or [own]
+        parameters.append(
+            inspect.Parameter("help_all", keyword, default=False, annotation=_HELP_ALL)
+        )
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run

@@ -15,7 +15,6 @@ from peoplecli.evaluation.labelled import LabelledRows, TypedRows, read_labelled
 from peoplecli.events import Note, Progress
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted
-from peoplecli.model.card import is_refitted
 from peoplecli.model.model import Model, Results
 from peoplecli.model.origin import DataFile, are_same, label_of
 from peoplecli.model.sketch import find_repeats
@@ -23,6 +22,7 @@ from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import IDENTIFIER
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
+from peoplecli.tables.sampling import Sample
 
 
 @dataclass(frozen=True)
@@ -119,6 +119,12 @@ def own_examples(model: Model, split: SplitName, progress: Progress) -> Examples
     return _read_own(model, (), split, (), progress).examples
 
 
+def own_sample(model: Model) -> Sample | None:
+    """What draws again the rows that training drew, from its data or its test files."""
+    size = model.config.sample
+    return None if size is None else Sample.for_training(model.config, size)
+
+
 def results_of(predictor: Predictor, examples: Examples) -> Results:
     schema, rows = predictor.schema, examples.rows
     return Results(
@@ -141,7 +147,7 @@ def split_mask(model: Model, split: SplitName) -> Flags:
     )
     if split == "test":
         return held.astype(bool)
-    return ~(copies if is_refitted(model.config) else held | copies).astype(bool)
+    return ~(copies if model.card.holdout.refitted else held | copies).astype(bool)
 
 
 def check_row_count(model: Model, found: int, expected: int) -> None:
@@ -179,7 +185,7 @@ def _own_source(model: Model, split: SplitName) -> str:
         return f"test {rows}"
     if model.config.folds:
         return f"out-of-fold {rows}"
-    return f"held-out {rows}" + ", before the refit" * is_refitted(model.config)
+    return f"held-out {rows}" + ", before the refit" * model.card.holdout.refitted
 
 
 def _read_own(

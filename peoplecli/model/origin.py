@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 
@@ -41,6 +41,14 @@ class DataFile:
         relative = [Path(os.path.relpath(path, folder.resolve())).as_posix()] if same_drive else []
         return cls(label_of([source]), digest_of(given), [*relative, str(path)])
 
+    def as_argument(self, folder: Path) -> str:
+        """What `--data` would be given for it, from the current folder."""
+        if not self.places:
+            return "-" if self.label == "stdin" else "FILE"
+        paths = [(folder / place).resolve() for place in self.places]
+        path = next((each for each in paths if each.exists()), paths[-1])
+        return str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path)
+
     def find(self, folder: Path) -> str:
         """The file's path, if it still holds the bytes that it held at training."""
         if self.digest is None:
@@ -68,11 +76,15 @@ class Origin:
     """A model's data files, and how they were read.
 
     With no `test` files, the test rows are those of `data` that the model's holdout marks.
+    `new_columns` were ignored only because the model that this one is like lacked them.
+    `sampled_from` counts the rows of `data`, if only a sample of them was used.
     """
 
     data: list[DataFile]
     test: list[DataFile]
     options: ReadOptions
+    new_columns: list[str] = field(default_factory=list)
+    sampled_from: int | None = None
 
 
 def bundled_path(name: str) -> str:

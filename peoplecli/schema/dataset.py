@@ -12,24 +12,15 @@ from peoplecli.events import Note, Progress, silent
 from peoplecli.messages import counted, quoted
 from peoplecli.schema import target as targets
 from peoplecli.schema.inference import RawColumn
-from peoplecli.schema.kinds import ColumnTyper, unknown_levels
-from peoplecli.schema.roles import IGNORED, find_roles
+from peoplecli.schema.kinds import ColumnTyper
+from peoplecli.schema.roles import find_roles
 from peoplecli.schema.skipping import refuse_bad_cells, skip_bad_rows
 from peoplecli.tables.delimited import DelimitedTable
 from peoplecli.tables.faults import BadCells, Fault, Places, Reject, faults_of
 from peoplecli.tables.frames import FrameTable
+from peoplecli.tables.sampling import Sample
 from peoplecli.tables.table import Block, Table
 from peoplecli.tasks import Regression, Target
-
-__all__ = [
-    "IGNORED",
-    "Dataset",
-    "make_dataset",
-    "read_cells",
-    "read_features",
-    "survey",
-    "unknown_levels",
-]
 
 
 @dataclass(frozen=True)
@@ -76,10 +67,12 @@ class Dataset:
         return row + 1 if self.lines is None else int(self.lines[row])
 
 
-def read_cells(table: Table, config: Config, progress: Progress) -> Block:
+def read_cells(
+    table: Table, config: Config, progress: Progress, sample: Sample | None = None
+) -> Block:
     """Every cell that training may look at. A misspelt column is found before any is read."""
     table.header.require(config.target)
-    return _read_cells(table, config, progress, strict=config.on_error == "stop")
+    return _read_cells(table, config, progress, sample, strict=config.on_error == "stop")
 
 
 def make_dataset(
@@ -107,19 +100,21 @@ def make_dataset(
 def read_features(table: Table, config: Config) -> list[RawColumn]:
     """Every column of a table whose target is held elsewhere."""
     config = replace(config, target="\0")  # A feature may share the target's name.
-    block = _read_cells(table, config, silent, strict=True)
+    block = _read_cells(table, config, silent, None, strict=True)
     columns = ColumnTyper(table, block, config).features(None)
     refuse_bad_cells(table.places, [each for column in columns for each in column.bad])
     return columns
 
 
-def survey(table: Table, config: Config, progress: Progress) -> tuple[list[RawColumn], Block]:
+def survey(
+    table: Table, config: Config, progress: Progress, sample: Sample | None = None
+) -> tuple[list[RawColumn], Block]:
     """Types every column as training would, but raises for no bad row and leaves none out.
 
     The target, if the table has a usable one, comes last. The block has the rows' lines, and a
     fault for each row of the wrong shape.
     """
-    block = _read_cells(table, config, progress, strict=False)
+    block = _read_cells(table, config, progress, sample, strict=False)
     typer, at = ColumnTyper(table, block, config), table.header.find(config.target)
     try:
         answers = [] if at is None else [typer.target(at, progress)[1]]
@@ -129,7 +124,9 @@ def survey(table: Table, config: Config, progress: Progress) -> tuple[list[RawCo
     return [*typer.features(at), *answers], Block({}, block.lines, block.faults)
 
 
-def _read_cells(table: Table, config: Config, progress: Progress, *, strict: bool) -> Block:
+def _read_cells(
+    table: Table, config: Config, progress: Progress, sample: Sample | None, *, strict: bool
+) -> Block:
     roles = find_roles(table, config)
     ignored = {at for at, own in roles.items() if own == {"ignore"}}
     # An ignored column is read, to say how full it is, only where reading it cannot fail.
@@ -139,7 +136,8 @@ def _read_cells(table: Table, config: Config, progress: Progress, *, strict: boo
     positions |= {member for at in positions - roles.keys() for member in table.members.get(at, ())}
     needed = {*roles.keys() - ignored, table.header.find(config.target)}
     positions |= {at for at in needed if at is not None}
-    block = table.read_all(sorted(positions), progress, strict=strict)
+    source = sample.of(table, progress) if sample else table
+    block = source.read_all(sorted(positions), progress, strict=strict)
     for note in table.notes():
         progress(Note(note))
     return block

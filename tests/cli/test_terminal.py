@@ -6,8 +6,10 @@ import sys
 
 import polars as pl
 import pytest
+import typer
 
 import peoplecli
+from peoplecli.cli.app import app
 from peoplecli.cli.help import STAGES
 from tests.support import COMMAND, customers, ok, run, spawn, train_on
 
@@ -107,9 +109,13 @@ def test_what_a_fresh_process_imports(home, arguments, unwanted):
     assert not imported & unwanted
 
 
-def test_help_puts_everyday_flags_first_and_the_articles_dials_last():
-    shown = ok("train", "--help").out
-    places = [
-        shown.index(f" {flag} ") for flag in ("--data", "--text", "--refit", "--sheet", "--recipe")
-    ]
-    assert places == sorted(places)
+def test_help_is_short_and_help_all_has_every_flag():
+    shown = on_a_terminal("train", "--help", COLUMNS="80", NO_COLOR="1").splitlines()
+    assert len(shown) <= 50
+    assert sum(" people train " in line for line in shown[3:]) == 2
+    for name, command in typer.main.get_command(app).commands.items():
+        flags = {flag for p in command.params if not p.hidden for flag in p.opts if "--" in flag}
+        brief = set(re.findall(r"--[a-z-]+", ok(name, "--help").out))
+        assert ("--help-all" in brief) == (not flags <= brief), name
+        if "--help-all" in brief:
+            assert flags <= set(re.findall(r"--[a-z-]+", ok(name, "--help-all").out))

@@ -130,4 +130,4 @@ def test_other_columns_are_named_and_another_table_trains_as_any():
         result = ok("train", "gender", "--data", save("t.csv", frame), *quick)
         assert result.json[0]["network"] == "ensemble"
         assert "does not hold the People columns" in result.err
-    refused("train", "gender", "--data", "t.csv", saying='"ohio"')
+    refused("train", "gender", "--data", "t.csv", "--home", "new", saying='"ohio"')
