@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss
 import peoplecli
 from peoplecli.cores import allowed_cores
 from peoplecli.evaluation.comparison import compare_folds, compare_rows
-from peoplecli.evaluation.evaluate import is_worse
+from peoplecli.evaluation.degradation import measure_change
 from peoplecli.evaluation.metrics import measure
 from peoplecli.evaluation.segments import worst_segments
 from peoplecli.events import silent
@@ -77,7 +77,7 @@ def interval_coverage(name: str, runs: int) -> list[str]:
     held = {metric: [] for metric in truth}
     for seed in range(runs):
         intervals = measure("m", *SAMPLES[name](np.random.default_rng(seed)), 200).intervals
-        for metric in intervals.keys() & truth.keys():
+        for metric in filter(intervals.get, truth):
             held[metric].append(intervals[metric][0] <= truth[metric] <= intervals[metric][1])
     return [name, ", ".join(f"{metric} {np.mean(own):.1%}" for metric, own in held.items() if own)]
 
@@ -139,7 +139,7 @@ def false_alarm(name: str, seed: int) -> bool:
     """Whether `--fail-if-worse` fails on ten times as many new rows of the same kind."""
     random = np.random.default_rng(seed)
     target, before = SAMPLES[name](random)
-    return is_worse(target, SAMPLES[name](random, scale=10)[1], before)
+    return measure_change(target, SAMPLES[name](random, scale=10)[1], before).worse
 
 
 def rate(trial, runs: int) -> str:

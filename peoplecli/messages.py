@@ -92,6 +92,8 @@ METRICS: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "rmse": ("RMSE", _units),
     "r2": ("R²", decimal),
     "bias": ("bias", _units),
+    "wape": ("WAPE", percent),
+    "mase": ("MASE", decimal),
     "loss_value": ("loss", _units),
     "share_below": ("share at or below", percent),
 }

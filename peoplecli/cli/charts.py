@@ -10,10 +10,15 @@ from peoplecli.cli.terminal import bar, console, say, show, table
 from peoplecli.display import effects as views
 from peoplecli.messages import counted, listed, quoted, shortened
 
-_WIDEST, _NARROWEST, _BAR_WIDTH = 56, 20, 24
-_HEIGHT, _HEIGHT_OF_A_CLASS = 4, 2
-_MOST_CLASSES, _MOST_LEVELS = 3, 12
-_BLOCKS, _ASCII_BLOCKS = " ▁▂▃▄▅▆▇█", " ___--==#"
+_WIDEST = 56
+_NARROWEST = 20
+_BAR_WIDTH = 24
+_HEIGHT = 4
+_HEIGHT_OF_A_CLASS = 2
+_MOST_CLASSES = 3
+_MOST_LEVELS = 12
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+_ASCII_BLOCKS = " ___--==#"
 
 
 def show_effects(effects: "peoplecli.Effects", most: int | None) -> None:
@@ -22,9 +27,9 @@ def show_effects(effects: "peoplecli.Effects", most: int | None) -> None:
     say(f"On {views.source(effects)}. Each plot has its own scale.", "dim", wrap=True)
     say("")
     names = list(effects)
-    for name in names[:most]:
-        effect = effects[name]
-        say(f"{shortened(name) or '(no name)'}: {views.strength(effects, effect)}", "bold")
+    plotted = [part for name in names[:most] for part in views.parts(name, effects[name]).items()]
+    for title, effect in plotted:
+        say(f"{title}: {views.strength(effects, effect)}", "bold")
         if views.is_curve(effect):
             _show_curves(effects, effect)
         elif effect.values or effect.missing_rows:
@@ -38,7 +43,8 @@ def show_effects(effects: "peoplecli.Effects", most: int | None) -> None:
 
 
 def _show_levels(effects: "peoplecli.Effects", effect: "peoplecli.Effect", most: int) -> None:
-    levels, names = views.levels(effect, _MOST_CLASSES, most), views.curves(effect, _MOST_CLASSES)
+    levels = views.levels(effect, _MOST_CLASSES, most)
+    names = views.curves(effect, _MOST_CLASSES)
     headings = [shortened(name, 20) for name in names]
     rows: list[list[str | Text]] = [
         [
@@ -50,10 +56,11 @@ def _show_levels(effects: "peoplecli.Effects", effect: "peoplecli.Effect", most:
     ]
     if len(names) == 1:
         headings = ["probability" if effects.classes else "prediction", ""]
-        figures = [level.predictions[0] for level in levels]
-        low, high = min(figures), max(figures)
-        for row, figure in zip(rows, figures, strict=True):
-            share = (figure - low) / (high - low or 1)
+        values = [level.predictions[0] for level in levels]
+        low = min(values)
+        high = max(values)
+        for row, value in zip(rows, values, strict=True):
+            share = (value - low) / (high - low or 1)
             row.append(bar(0.05 + 0.95 * share, "cyan", _BAR_WIDTH))
     if (hidden := len(effect.values) - most) > 0:
         rows.append([Text(f"{hidden:,} more", "dim")])
@@ -62,19 +69,23 @@ def _show_levels(effects: "peoplecli.Effects", effect: "peoplecli.Effect", most:
 
 
 def _show_curves(effects: "peoplecli.Effects", effect: "peoplecli.Effect") -> None:
-    curves, positions = views.curves(effect, _MOST_CLASSES), views.positions(effect)
+    curves = views.curves(effect, _MOST_CLASSES)
+    positions = views.positions(effect)
     ends = {
-        name: [views.written(effects, f(own)) for f in (max, min)] for name, own in curves.items()
+        name: [views.written(effects, f(curve)) for f in (max, min)]
+        for name, curve in curves.items()
     }
     margin = max(len("rows"), *(len(label) for pair in ends.values() for label in pair))
     width = min(max(console().width - margin - 2, _NARROWEST), _WIDEST)
     span = positions[-1] - positions[0]
     places = [(position - positions[0]) / span * (width - 1) for position in positions]
-    for name, own in curves.items():
+    for name, curve in curves.items():
         if name:
             say(f"{'':{margin}} {quoted(name)}")
-        height, low, high = _HEIGHT_OF_A_CLASS if name else _HEIGHT, min(own), max(own)
-        shares = [(y - low) / (high - low or 1) for y in _interpolated(places, own, width)]
+        height = _HEIGHT_OF_A_CLASS if name else _HEIGHT
+        low = min(curve)
+        high = max(curve)
+        shares = [(y - low) / (high - low or 1) for y in _interpolated(places, curve, width)]
         labels = [ends[name][0], *[""] * (height - 2), ends[name][1]]
         for label, line in zip(labels, _filled(shares, height), strict=True):
             _line(f"{label:>{margin}} ", line, "cyan")
@@ -90,12 +101,12 @@ def _line(label: str, blocks: str, style: str) -> None:
     console().print(Text.assemble(label, (blocks.rstrip(), style)), soft_wrap=True)
 
 
-def _interpolated(places: Sequence[float], figures: Sequence[float], width: int) -> list[float]:
+def _interpolated(places: Sequence[float], values: Sequence[float], width: int) -> list[float]:
     found = []
     for cell in range(width):
         at = min(max(bisect.bisect_left(places, cell), 1), len(places) - 1)
         along = (cell - places[at - 1]) / (places[at] - places[at - 1] or 1)
-        found.append(figures[at - 1] + along * (figures[at] - figures[at - 1]))
+        found.append(values[at - 1] + along * (values[at] - values[at - 1]))
     return found
 
 

@@ -12,10 +12,12 @@ from peoplecli.cli.options import Flags, one_of, option, switch
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import print_json, say, show, show_cells, table
 from peoplecli.config import SplitName
+from peoplecli.display import groups as by_group
 from peoplecli.errors import UsageError
 from peoplecli.messages import quoted, shortened
 
-_MOST_CLASSES_IN_MATRIX = 20
+_MATRIX_WIDTH = 80
+_CORNER = "true \\ predicted"
 
 
 @shared.with_flags(reading=shared.READING_FLAGS)
@@ -42,7 +44,8 @@ def evaluate(
     reading: Flags,
 ) -> None:
     """Measure models on rows with known answers. Also spelt evaluate."""
-    names, options = shared.names_or_all(names, home), peoplecli.ReadOptions(**reading)
+    names = shared.names_or_all(names, home)
+    options = peoplecli.ReadOptions(**reading)
     if "-" in (data or ()) and len(names) > 1:
         raise UsageError("stdin can be read only once.", hint="Name one model.")
     if errors is not None and len(names) > 1:
@@ -73,7 +76,7 @@ def evaluate(
         show_headline(result)
         _show_details(result)
     for result in results if fail_if_worse else ():
-        result.raise_if_worse()  # Only now, so that the figures are shown either way.
+        result.raise_if_worse()  # Only now, so that the metrics are shown either way.
 
 
 def show_headline(result: "peoplecli.Evaluation") -> None:
@@ -85,8 +88,8 @@ def show_headline(result: "peoplecli.Evaluation") -> None:
     say(display.baseline_sentence(result), "dim", wrap=True)
     if result.interval_note:
         say(result.interval_note, "yellow", wrap=True)
-    if result.worse is not None:
-        say(result.describe_change(), "yellow" if result.worse else "", wrap=True)
+    if result.worse_note:
+        say(result.worse_note, "yellow" if result.worse else "", wrap=True)
     say("")
     if forecasts := display.forecast_rows(result):
         show_cells(forecasts, "lr")
@@ -108,26 +111,42 @@ def _show_details(result: "peoplecli.Evaluation") -> None:
             say(display.segment_sentence(result, segment), wrap=True)
         say("")
     if result.groups:
-        show_cells(display.outcome_rows(result.by or "", result.groups), "lr")
-        show_cells(display.group_rows(result.by or "", result.groups), "lr")
+        show_cells(by_group.outcome_rows(result.by or "", result.groups), "lr")
+        show_cells(by_group.metric_rows(result.by or "", result.groups), "lr")
+        if result.positive is not None:
+            say(by_group.RATIOS, "dim", wrap=True)
         if any(group.small for group in result.groups):
             say("* A small group: its rows are too few to judge by.", "dim")
         for gap in result.gaps or []:
-            say(display.gap_sentence(gap), wrap=True)
+            say(by_group.gap_sentence(gap), wrap=True)
 
 
 def _show_confusion(result: "peoplecli.Evaluation") -> None:
-    if len(result.classes) > _MOST_CLASSES_IN_MATRIX:
-        say("The confusion matrix is too wide to show; --json has it.", "dim")
-        return
+    """The matrix, under the classes' names or else their numbers; or the commonest confusions."""
     labels = [shortened(label, 30) for label in result.classes]
     headings = labels
-    if sum(len(label) + 2 for label in labels) + max(map(len, labels)) > 76:
+    if _matrix_width(result, labels, headings) > _MATRIX_WIDTH:
         headings = [f"({at})" for at in range(1, len(labels) + 1)]
         labels = [f"{number} {label}" for number, label in zip(headings, labels, strict=True)]
+    if _matrix_width(result, labels, headings) > _MATRIX_WIDTH:
+        say("Commonest confusions", "bold")
+        if confusions := display.confusion_rows(result):
+            show_cells(confusions, "llr")
+        else:
+            say("No row was taken for another class.")
+        say("The confusion matrix is too wide to show; --json has it.", "dim")
+        return
     cells = [[Text(display.confusion_cell(n)) for n in counts] for counts in result.confusion]
     for at, row in enumerate(cells):
         row[at].stylize("bold")
     rows = [[Text(label), *row] for label, row in zip(labels, cells, strict=True)]
     say("Confusion matrix", "bold")
-    show(table(["true \\ predicted", *headings], rows, "lr"))
+    show(table([_CORNER, *headings], rows, "lr"))
+
+
+def _matrix_width(result: "peoplecli.Evaluation", labels: list[str], headings: list[str]) -> int:
+    largest = (
+        display.confusion_cell(max(column)) for column in zip(*result.confusion, strict=True)
+    )
+    widths = (max(len(heading), len(cell)) for heading, cell in zip(headings, largest, strict=True))
+    return max(map(len, [_CORNER, *labels])) + sum(width + 2 for width in widths)

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
 
-from peoplecli.messages import amount, counted, percent, quoted
+from peoplecli.messages import amount, counted, percent, quoted, shortened
 
 if TYPE_CHECKING:
     from peoplecli.evaluation.effects import Effect, Effects
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 MISSING = "(missing)"
 NO_VALUES = "These rows hold no value that is common enough to try."
 _ROUNDING = 2e-6
+_NOTABLE_SHARE = 0.3
 
 
 class Level(NamedTuple):
@@ -47,6 +48,14 @@ def strength(effects: "Effects", effect: "Effect") -> str:
     return f"moves a prediction by {moved} on average"
 
 
+def parts(name: str, effect: "Effect") -> dict[str, "Effect"]:
+    """What to plot of a column, by title: its effect, and that of its weekday if that matters."""
+    title = shortened(name) or "(no name)"
+    if effect.weekdays and effect.weekdays.importance > _NOTABLE_SHARE * effect.importance:
+        return {title: effect, f"{title}, by weekday": effect.weekdays}
+    return {title: effect}
+
+
 def is_curve(effect: "Effect") -> bool:
     """Whether its values lie along an axis, and are too many to list."""
     return effect.kind not in ("category", "boolean", "text") and len(effect.values) > 3
@@ -70,23 +79,25 @@ def curves(effect: "Effect", most: int) -> dict[str, list[float]]:
     """The one curve, which has no name; or those of the classes that move most, in their order."""
     if not isinstance(by_class := effect.predictions, dict):
         return {"": _without_rounding(by_class)}
-    reach = {name: max(own, default=0) - min(own, default=0) for name, own in by_class.items()}
+    reach = {
+        name: max(curve, default=0) - min(curve, default=0) for name, curve in by_class.items()
+    }
     kept = sorted(reach, key=lambda name: -reach[name])[:most]
-    return {name: _without_rounding(own) for name, own in by_class.items() if name in kept}
+    return {name: _without_rounding(curve) for name, curve in by_class.items() if name in kept}
 
 
 def _without_rounding(curve: list[float]) -> list[float]:
-    """On its own scale, the rounding errors of a flat curve would look like a shape."""
+    """On a scale to itself, the rounding errors of a flat curve would look like a shape."""
     flat = curve and max(curve) - min(curve) <= _ROUNDING * max(map(abs, curve))
     return [curve[0]] * len(curve) if flat else curve
 
 
 def levels(effect: "Effect", most_curves: int, most: int) -> list[Level]:
-    """The `most` commonest values in their own order, and then the missing one."""
+    """The `most` commonest values in their order, and then the missing one."""
     shown = curves(effect, most_curves)
     commonest = sorted(range(len(effect.rows)), key=lambda at: -effect.rows[at])[:most]
     found = [
-        Level(label(effect.values[at]), effect.rows[at], [own[at] for own in shown.values()])
+        Level(label(effect.values[at]), effect.rows[at], [curve[at] for curve in shown.values()])
         for at in sorted(commonest)
     ]
     if isinstance(empty := effect.missing, dict):
@@ -99,5 +110,5 @@ def when_missing(effects: "Effects", effect: "Effect", most_curves: int) -> str:
     if effect.missing is None:
         return ""
     pairs = zip(curves(effect, most_curves), levels(effect, most_curves, 0)[0][2], strict=True)
-    figures = ", ".join(f"{name} {written(effects, p)}".strip() for name, p in pairs)
-    return f"When missing, as in {counted(effect.missing_rows, 'row')}: {figures}."
+    values = ", ".join(f"{name} {written(effects, p)}".strip() for name, p in pairs)
+    return f"When missing, as in {counted(effect.missing_rows, 'row')}: {values}."

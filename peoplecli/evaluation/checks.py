@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from peoplecli.evaluation import baselines as naive
-from peoplecli.evaluation.intervals import Estimate
-from peoplecli.evaluation.metrics import Metrics, count_repeats, measure
+from peoplecli.evaluation.metrics import Metrics, count_repeats, measure, scorer_of
 from peoplecli.evaluation.sources import Evidence, own_evidence
+from peoplecli.evaluation.units import Estimate
 from peoplecli.events import Note, Progress
 from peoplecli.messages import amount, counted, format_metric, metric_title, percent
 from peoplecli.model.model import Model, Results
@@ -29,8 +28,11 @@ def check_test_results(model: Model, progress: Progress) -> None:
 
 def check_metrics(target: Target, metrics: Metrics, evidence: Evidence, progress: Progress) -> None:
     """Warns where a baseline or a naive forecast wins, or where bias is most of the error."""
-    name, main, where = metrics.name, metrics.main_metric, f"on the {evidence.source}"
-    value, baseline = getattr(metrics, main), metrics.baselines[main]
+    name = metrics.name
+    main = metrics.main_metric
+    where = f"on the {evidence.source}"
+    value = getattr(metrics, main)
+    baseline = metrics.baselines[main]
     if baseline is not None and value > baseline:
         text = (
             f"{name} does worse than its baseline {where}: "
@@ -43,15 +45,11 @@ def check_metrics(target: Target, metrics: Metrics, evidence: Evidence, progress
     if not isinstance(target, Regression) or metrics.mae is None:
         return
     # A quantile other than the median is not meant to have a low MAE.
-    forecasts = naive.TITLES if target.quantile in (None, 0.5) else {}
-    errors = {
-        key: mae for key, mae in metrics.baselines.items() if key in forecasts and mae is not None
-    }
+    errors = metrics.naive_forecasts if target.quantile in (None, 0.5) else {}
     if errors and (least := min(errors.values())) < metrics.mae:
         text = (
-            f"{name} does worse than repeating {naive.TITLES[min(errors, key=errors.__getitem__)]} "
-            f"{where}: MAE is {format_metric('mae', metrics.mae)}, "
-            f"and that gets {format_metric('mae', least)}."
+            f"{name} does worse than repeating {min(errors, key=errors.__getitem__)} {where}: "
+            f"MAE is {amount(metrics.mae, 4)}, and that gets {amount(least, 4)}."
         )
         progress(Note(text, warning=True))
     if abs(bias := _clear_bias(target, evidence.results)) > metrics.mae / 2:
@@ -65,7 +63,8 @@ def check_metrics(target: Target, metrics: Metrics, evidence: Evidence, progress
 
 def _clear_bias(target: Regression, results: Results) -> float:
     """How far all predictions lie above their best level; 0 if the rows leave that in doubt."""
-    weights, residuals = results.row_weights, results.targets - results.outputs[:, 0]
+    weights = results.row_weights
+    residuals = results.targets - results.outputs[:, 0]
     if np.count_nonzero(weights) < 2:
         return 0.0
     bias = -target.objective.best_constant(residuals, weights / weights.max())
@@ -77,7 +76,8 @@ def check_copies(
     name: str, target: Target, evidence: Evidence, progress: Progress
 ) -> Metrics | None:
     """Says if rows repeat training rows beyond chance. If that flatters, measures the others."""
-    results, count = evidence.results, count_repeats(evidence.results)
+    results = evidence.results
+    count = count_repeats(results)
     if evidence.split == "train" or results.repeated is None or not count:
         return None
     if (share := count / len(results)) <= 2 * evidence.by_chance + 0.01:
@@ -87,19 +87,19 @@ def check_copies(
     text += f"are copies of rows that {name} was trained on"
     rest = results[np.flatnonzero((results.repeated == 0) & (results.row_weights > 0))]
     if len(rest) < _FEWEST_OTHERS and share > 0.5:
-        text += ", so the figures may flatter it, and too few other rows remain to tell."
+        text += ", so the metrics may flatter it, and too few other rows remain to tell."
         progress(Note(text, warning=True, hint=evidence.remedy))
         return None
     metric = target.main_metric
-    overall = target.figures(results.targets, results.outputs)(results.row_weights)[metric] or 0
+    overall = scorer_of(target, results)(results.row_weights)[metric] or 0
     others = measure(name, target, rest) if len(rest) else None
     if others and getattr(others, metric) > _FLATTERED * overall:
-        figures = (
+        values = (
             f"{metric_title(metric, others.loss_title)} is {amount(getattr(others, metric), 3)}"
         )
-        figures += f", not {amount(overall, 3)}"
-        figures += f", and accuracy {percent(others.accuracy)}" if target.classes else ""
-        text += f", which flatters it. On {counted(len(rest), 'other row')}, {figures}."
+        values += f", not {amount(overall, 3)}"
+        values += f", and accuracy {percent(others.accuracy)}" if target.classes else ""
+        text += f", which flatters it. On {counted(len(rest), 'other row')}, {values}."
         progress(Note(text, warning=True, hint=evidence.remedy))
         return others
     if not evidence.split:

@@ -4,12 +4,13 @@ import itertools
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 import numpy as np
 
 from peoplecli.arrays import Floats
-from peoplecli.evaluation.intervals import Estimate, Interval, units_of
+from peoplecli.evaluation.intervals import Interval
+from peoplecli.evaluation.units import Estimate, paired_difference
 from peoplecli.model.model import Results
 from peoplecli.tasks import Regression, Target
 
@@ -73,7 +74,7 @@ class Comparison:
 def common_objective(targets: Sequence[Target]) -> Target:
     """The target under whose objective all of these candidates can be judged fairly.
 
-    That is their own if they share it. A deviance is infinite for a prediction of 0, so it judges
+    That is theirs if they share it. A deviance is infinite for a prediction of 0, so it judges
     only candidates that keep above that. Any other mixture gets MAE and RMSE.
     """
     numbers = [target for target in targets if isinstance(target, Regression)]
@@ -94,7 +95,7 @@ def judged_metrics(judge: Target) -> tuple[str, ...]:
 
 
 def judged_by(target: Target, judge: Target) -> Target:
-    """A candidate's own target, under the judge's objective."""
+    """A candidate's target, under the judge's objective."""
     if isinstance(target, Regression) and isinstance(judge, Regression):
         return target.with_objective(judge.loss, judge.quantile)
     return target
@@ -102,8 +103,8 @@ def judged_by(target: Target, judge: Target) -> Target:
 
 def candidate_figures(target: Target, judge: Target, results: Results) -> dict[str, float]:
     """The metrics of a `Candidate`, on one fold or file."""
-    figures = judged_by(target, judge).figures(results.targets, results.outputs)
-    values = figures(results.row_weights)
+    scorer = judged_by(target, judge).figures(results.targets, results.outputs)
+    values = scorer(results.row_weights)
     return {name: values[name] or 0.0 for name in _BETTER if name in values}
 
 
@@ -115,12 +116,12 @@ def judge_folds(
         Candidate(
             name=name,
             # The first fit in each process pays for its start-up.
-            seconds=float(statistics.median_low(own["seconds"])),
-            **{metric: float(own[metric].mean()) for metric in _BETTER if metric in own},
+            seconds=float(statistics.median_low(by_metric["seconds"])),
+            **{name: float(by_metric[name].mean()) for name in _BETTER if name in by_metric},
         )
-        for name, own in scores.items()
+        for name, by_metric in scores.items()
     ]
-    judged = {name: {m: own[m] for m in judged_metrics(judge)} for name, own in scores.items()}
+    judged = {name: {m: scores[name][m] for m in judged_metrics(judge)} for name in scores}
     return candidates, compare_folds(judged, test_ratio)
 
 
@@ -129,26 +130,29 @@ def compare_folds(scores: Scores, test_ratio: float) -> list[Pair]:
 
     Folds share training rows, so the variance gains the ratio of test rows to training rows.
     """
-    tests, pairs = _tests(scores), []
+    tests = _tests(scores)
+    pairs = []
     for a, b, metric in tests:
         differences = scores[a][metric] - scores[b][metric]
         error = math.sqrt(1 / len(differences) + test_ratio) * float(np.std(differences, ddof=1))
-        mean = float(differences.mean())
-        pairs.append(_pair(a, b, metric, mean, error, len(differences) - 1, len(tests)))
+        difference = Estimate(float(differences.mean()), error, len(differences) - 1)
+        pairs.append(_pair(a, b, metric, difference, len(tests)))
     return pairs
 
 
 def compare_rows(scores: Scores, results: Results) -> list[Pair]:
-    """A paired t-test on the effective number of rows, or of their groups or series."""
+    """A paired t-test on the effective number of rows, or of their groups, periods or series."""
     weights = results.row_weights / results.row_weights.sum()
-    tests, units, pairs = _tests(scores), units_of(results), []
+    tests = _tests(scores)
+    pairs = []
     for a, b, metric in tests:
-        differences = scores[a][metric] - scores[b][metric]
+        scale = 1.0
         if metric == "rmse":  # A difference of squares is that of the roots, times their sum.
-            roots = sum(math.sqrt(weights @ scores[each][metric]) for each in (a, b))
-            differences = differences / (roots or 1)
-        found = Estimate.of(differences, weights, units)
-        pairs.append(_pair(a, b, metric, found.mean, found.error, found.freedom, len(tests)))
+            scale = sum(math.sqrt(weights @ scores[each][metric]) for each in (a, b)) or 1
+        difference = paired_difference(
+            scores[a][metric] / scale, scores[b][metric] / scale, results
+        )
+        pairs.append(_pair(a, b, metric, difference, len(tests)))
     return pairs
 
 
@@ -157,14 +161,13 @@ def _tests(scores: Scores) -> list[tuple[str, str, str]]:
     return [(a, b, metric) for a, b in couples for metric in _BETTER if metric in scores[a]]
 
 
-def _pair(
-    a: str, b: str, metric: str, mean: float, error: float, freedom: float, n_tests: int
-) -> Pair:
+def _pair(a: str, b: str, metric: str, difference: Estimate, n_tests: int) -> Pair:
     from scipy import special  # Here, so that the result types load without it.
 
+    mean, error, degrees_of_freedom = astuple(difference)
     t = abs(mean) / error if error else math.inf if mean else 0.0
-    p_value = min(1.0, 2 * float(special.stdtr(freedom, -t)) * n_tests)
-    half = float(special.stdtrit(freedom, 1 - _ALPHA / (2 * n_tests))) * error
+    p_value = min(1.0, 2 * float(special.stdtr(degrees_of_freedom, -t)) * n_tests)
+    half = float(special.stdtrit(degrees_of_freedom, 1 - _ALPHA / (2 * n_tests))) * error
     better = a if mean * _BETTER[metric] > 0 else b
     return Pair(
         a=a,

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from peoplecli.model.model import Results
-from peoplecli.tasks import Regression
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,8 +20,8 @@ class Decile:
     share_below: float | None = None
 
 
-def deciles(target: Regression, results: Results) -> list[Decile]:
-    """By rising prediction, or rate. Rows with no weight are left out."""
+def deciles(results: Results, quantile: float | None) -> list[Decile]:
+    """The tenths of the rows, by rising prediction or rate. Rows with no weight are left out."""
     exposures = np.ones(len(results)) if results.exposures is None else results.exposures
     predictions = results.outputs[:, 0]
     # Shuffled, so that the order of the file cannot sort rows that have one prediction.
@@ -32,14 +31,16 @@ def deciles(target: Regression, results: Results) -> list[Decile]:
     found = []
     for rows in filter(len, np.array_split(order, 10)):
         weights = results.row_weights[rows] / results.row_weights[rows].sum()
-        actual, predicted, exposure = results.targets[rows], predictions[rows], exposures[rows]
+        actual = results.targets[rows]
+        predicted = predictions[rows]
+        exposure = weights @ exposures[rows]
         below = min(float(weights @ (actual <= predicted)), 1)
         found.append(
             Decile(
                 rows=len(rows),
-                actual=float(weights @ actual / (weights @ exposure)),
-                predicted=float(weights @ predicted / (weights @ exposure)),
-                share_below=None if target.quantile is None else below,
+                actual=float(weights @ actual / exposure),
+                predicted=float(weights @ predicted / exposure),
+                share_below=None if quantile is None else below,
             )
         )
     return found

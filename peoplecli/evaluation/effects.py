@@ -5,6 +5,7 @@ model and not from a clock, so that one model always gives one answer. Every val
 same rows, so a promised direction shows exactly.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -25,16 +26,20 @@ from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.text import MOST_CHARACTERS
 from peoplecli.tables.names import normalize
-from peoplecli.tasks import Classification
 
 MOST_COLUMNS = 200
 _WORDS_KEPT = 12
-_FEWEST_ROWS, _MOST_ROWS, _RANKED_ROWS = 24, 2_000, 20_000
-_SCREENED_ROWS, _TEXTS_SWAPPED = 32, 8
+_FEWEST_ROWS = 24
+_MOST_ROWS = 2_000
+_RANKED_ROWS = 20_000
+_SCREENED_ROWS = 32
+_TEXTS_SWAPPED = 8
 _CELLS_AT_ONCE = 2_000_000
 # Work is counted in multiplications by a weight, of which one core does about 2e10 a second.
 _WORK = 5e10
-_WORK_PER_ROW, _WORK_PER_COLUMN, _WORK_PER_CHARACTER = 20_000, 2_000, 25_000
+_WORK_PER_ROW = 20_000
+_WORK_PER_COLUMN = 2_000
+_WORK_PER_CHARACTER = 25_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +55,7 @@ class Effect:
         missing: The mean prediction with the column empty, if it is empty in any row.
         missing_rows: In how many it is.
         importance: How far, on average, the column moves a row's prediction from its mean.
+        weekdays: Of daily dates, the effect of the weekday, which `predictions` leave out.
     """
 
     kind: str
@@ -59,6 +65,7 @@ class Effect:
     missing: float | dict[str, float] | None = None
     missing_rows: int = 0
     importance: float
+    weekdays: "Effect | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +81,7 @@ class Effects(Mapping[str, Effect]):
         rows: How many they are.
         sampled_rows: How many of them each mean is taken over.
         columns: The same mapping, as a dictionary.
-        warnings: Anything that bears on the figures.
+        warnings: Anything that bears on the effects.
     """
 
     name: str
@@ -117,11 +124,12 @@ def partial_dependence(
     predictor: Predictor, population: Population, chosen: Sequence[int], progress: Progress
 ) -> Effects:
     """The effects of the `chosen` columns, or by default of all."""
-    schema, own = predictor.schema, population.rows.columns
+    schema = predictor.schema
+    columns = population.rows.columns
     n_scored = int(_WORK / _work_per_row(predictor, population.rows))
     sample = _Sample.of(predictor, population, min(n_scored // 8, _RANKED_ROWS))
     chosen = chosen or _leading_columns(sample, progress)
-    grids = {at: grid_of(schema.in_row_order[at], own[at]) for at in chosen}
+    grids = {at: grid_of(schema.in_row_order[at], columns[at]) for at in chosen}
     tried = sum(min(len(grid.values), 3 * _WORDS_KEPT) for grid in grids.values())
     sample = sample.thinned(min(max(n_scored // max(tried, 1), _FEWEST_ROWS), _MOST_ROWS))
     found = {}
@@ -167,7 +175,9 @@ def _leading_columns(sample: "_Sample", progress: Progress) -> list[int]:
 
 def _scaled(effect: Effect, factor: float) -> Effect:
     rows = [round(count * factor) for count in effect.rows]
-    return replace(effect, rows=rows, missing_rows=round(effect.missing_rows * factor))
+    weekdays = effect.weekdays and _scaled(effect.weekdays, factor)
+    missing_rows = round(effect.missing_rows * factor)
+    return replace(effect, rows=rows, missing_rows=missing_rows, weekdays=weekdays)
 
 
 def _evenly(weights: Floats, count: int) -> tuple[Integers, Floats]:
@@ -202,17 +212,22 @@ class _Sample:
         return _Sample(self.predictor, self.rows[kept], shares, self.outputs[kept])
 
     def effect(self, at: int, grid: Grid) -> Effect:
-        own = self.rows.columns[at]
+        cells = self.rows.columns[at]
         if isinstance(grid, WordGrid):
-            grid = self.thinned(max(len(own) // 12, 3))._strongest_words(at, grid)
-        curves = self._curves(at, grid.varied(own))
+            grid = self.thinned(max(len(cells) // 12, 3))._strongest_words(at, grid)
+        curves = self._curves(at, grid.varied(cells))
         if isinstance(grid, WordGrid):
-            importance = self.shuffled_move(at, own, _TEXTS_SWAPPED)
+            importance = self.shuffled_move(at, cells, _TEXTS_SWAPPED)
         else:
             # Rows that all have one value say nothing of how the column varies.
             counts = grid.rows if np.count_nonzero(grid.rows) > 1 else np.ones(len(grid.rows))
             importance = self._spread(curves, counts / max(counts.sum(), 1))
-        means, count = self.shares @ curves, len(grid.values) - (None in grid.values)
+        weekdays = None
+        if grid.weekdays:
+            weekdays = replace(self.effect(at, grid.weekdays), kind="category")
+            importance = math.hypot(importance, weekdays.importance)
+        means = self.shares @ curves
+        count = len(grid.values) - (None in grid.values)
         return Effect(
             kind=self.predictor.schema.in_row_order[at].kind,
             values=grid.values[:count],
@@ -221,6 +236,7 @@ class _Sample:
             missing=self._by_class(means[-1]) if count < len(means) else None,
             missing_rows=int(grid.rows[count:].sum()),
             importance=importance,
+            weekdays=weekdays,
         )
 
     def shuffled_move(self, at: int, cells: Array, repeats: int) -> float:
@@ -252,14 +268,16 @@ class _Sample:
         # Probability that one class gains, the others lose.
         return float(shares @ deviations @ self.shares) / min(curves.shape[2], 2)
 
-    def _by_class(self, figures: Floats) -> Any:
-        if len(figures) == 1:
-            return figures[0].tolist()
-        return dict(zip(self.predictor.classes, figures.tolist(), strict=True))
+    def _by_class(self, means: Floats) -> Any:
+        if len(means) == 1:
+            return means[0].tolist()
+        return dict(zip(self.predictor.classes, means.tolist(), strict=True))
 
 
 def _outputs(predictor: Predictor, rows: Rows) -> Floats:
     """`[N, curves]`: the prediction, the positive probability, or every class's."""
-    outputs, target = predictor.outputs(rows).astype(np.float64), predictor.schema.target
-    at = target.positive_index if isinstance(target, Classification) else 0
-    return outputs if at is None else outputs[:, [at]]
+    outputs = predictor.outputs(rows).astype(np.float64)
+    target = predictor.schema.target
+    if target.positive is not None:
+        return outputs[:, [target.classes.index(target.positive)]]
+    return outputs if target.classes else outputs[:, :1]

@@ -1,16 +1,19 @@
 """Metrics for each group of rows, and the largest gaps between groups."""
 
+import math
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from peoplecli.arrays import Floats, Integers
-from peoplecli.evaluation.intervals import Interval, count_units, newcombe, proportion
+from peoplecli.evaluation.intervals import Interval, Proportions, Z, hull, newcombe
 from peoplecli.evaluation.metrics import Metrics, measure
 from peoplecli.model.model import Results
 from peoplecli.schema.columns import DateColumn, NumberColumn
 from peoplecli.schema.inference import RawColumn
+from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import (
     FIRST_LEVEL,
     MISSING,
@@ -20,14 +23,17 @@ from peoplecli.tables.categories import (
     grouped_spellings,
     in_order,
 )
+from peoplecli.tables.names import normalize
 from peoplecli.tasks import Classification, Target
+from peoplecli.tasks.metrics import share
 
 SMALL_GROUP = 30
 MOST_VALUES = 10
 _MOST_GROUPS = 50
 _RANGES = 5
 _RESAMPLES = 200
-EMPTY, OTHER = "(missing)", "(other)"
+EMPTY = "(missing)"
+OTHER = "(other)"
 _COMPARED = (
     "accuracy",
     "positive_rate",
@@ -49,8 +55,9 @@ class GroupMetrics(Metrics):
     Attributes:
         actual: The mean target, or the share that is positive; of more classes, each one's share.
         mean_predicted: The mean prediction or probability, in the same form.
-        flagged: The share predicted positive. `positive_rate` is the same figure.
+        flagged: The share predicted positive. `positive_rate` is the same number.
         flagged_ratio: That share over the share of the group with the most rows, unless that is 0.
+        unflagged_ratio: The same ratio of the shares that are not flagged.
     """
 
     group: str
@@ -60,6 +67,7 @@ class GroupMetrics(Metrics):
     error_rate: float | None
     flagged: float | None = None
     flagged_ratio: float | None = None
+    unflagged_ratio: float | None = None
     positive_rate: float | None = None
     positive_rate_interval: Interval | None = None
     false_positive_rate: float | None = None
@@ -70,7 +78,10 @@ class GroupMetrics(Metrics):
 
 @dataclass(frozen=True, kw_only=True)
 class Gap:
-    """The widest difference in one metric. `small` says that it rests on a small group."""
+    """The widest difference in one metric, with an interval that allows for its being the widest.
+
+    `small` says that it rests on a small group.
+    """
 
     metric: str
     highest: str
@@ -80,35 +91,51 @@ class Gap:
     small: bool
 
 
+def results_by(by: str, schema: Schema, results: Results) -> Results:
+    """The results to measure by a column. By the --split-group column, each group's rows are units.
+
+    The metrics are then about that one site or customer, and not about others like it.
+    """
+    is_unit = schema.group is not None and normalize(by) == normalize(schema.group)
+    return replace(results, groups=None) if is_unit else results
+
+
 def measure_groups(
     name: str, target: Target, results: Results, groups: Groups
 ) -> list[GroupMetrics]:
+    """The metrics of each group that has any weight."""
     parts = [(group, results[rows]) for group, rows in groups]
-    found = [_measure(name, target, own, group) for group, own in parts if own.row_weights.any()]
-    if not found or not (reference := largest_group(found).flagged):
-        return found
-    return [replace(each, flagged_ratio=(each.flagged or 0) / reference) for each in found]
-
-
-def largest_group(groups: list[GroupMetrics]) -> GroupMetrics:
-    return max(groups, key=lambda group: group.rows)
+    measured = [
+        _measure(name, target, part, group) for group, part in parts if part.row_weights.any()
+    ]
+    reference = max(measured, key=lambda group: group.rows).flagged if measured else None
+    if reference is None:
+        return measured
+    return [
+        replace(
+            group,
+            flagged_ratio=share(group.flagged or 0, reference),
+            unflagged_ratio=share(1 - (group.flagged or 0), 1 - reference),
+        )
+        for group in measured
+    ]
 
 
 def _measure(name: str, target: Target, results: Results, group: str) -> GroupMetrics:
-    if count_units(results) == 1:  # The figures are about that one site or series alone.
-        results = replace(results, groups=None, series=None)
     metrics = measure(name, target, results, _RESAMPLES)
     fields: dict[str, Any] = vars(metrics) | _means(target, results)
     if isinstance(target, Classification) and (at := target.positive_index) is not None:
-        flagged, positive = target.decide(results.outputs) == at, results.targets == at
-        for rate, (happened, among) in {
-            "positive_rate": (flagged, np.ones_like(positive)),
-            "false_positive_rate": (flagged, ~positive),
-            "false_negative_rate": (~flagged, positive),
-        }.items():
-            fields[rate], around = proportion(happened, among, results.row_weights)
-            fields[f"{rate}_interval"] = around = around if metrics.accuracy_interval else None
-            fields["intervals"] |= {rate: around} if around else {}
+        proportions = Proportions(results)
+        flagged = target.decide(results.outputs) == at
+        positive = results.targets == at
+        rates = {
+            "positive_rate": proportions.of(flagged),
+            "false_positive_rate": proportions.of(flagged, ~positive),
+            "false_negative_rate": proportions.of(~flagged, positive),
+        }
+        for rate, (value, interval) in rates.items():
+            fields |= {rate: value, f"{rate}_interval": interval}
+            fields["intervals"][rate] = interval
         fields["flagged"] = fields["positive_rate"]
     errors = None if metrics.accuracy is None else 1 - metrics.accuracy
     return GroupMetrics(group=group, small=len(results) < SMALL_GROUP, error_rate=errors, **fields)
@@ -116,36 +143,45 @@ def _measure(name: str, target: Target, results: Results, group: str) -> GroupMe
 
 def _means(target: Target, results: Results) -> dict[str, Any]:
     weights = results.row_weights / results.row_weights.sum()
-    actual, predicted = weights @ results.targets, weights @ results.outputs
-    if isinstance(target, Classification):
-        actual = np.bincount(results.targets, weights, len(target.classes))
-        if (at := target.positive_index) is not None:
-            actual, predicted = actual[at], predicted[at]
-    else:
-        predicted = predicted[0]
-    return {"actual": actual.tolist(), "mean_predicted": predicted.tolist()}
+    predicted = weights @ results.outputs
+    if not target.classes:
+        return {"actual": float(weights @ results.targets), "mean_predicted": float(predicted[0])}
+    actual = np.bincount(results.targets, weights, len(target.classes))
+    shown = slice(None) if target.positive is None else target.classes.index(target.positive)
+    return {"actual": actual[shown].tolist(), "mean_predicted": predicted[shown].tolist()}
 
 
-def largest_gaps(groups: list[GroupMetrics]) -> list[Gap]:
-    """Small groups take part only when fewer than two others remain."""
-    gaps = []
+def largest_gaps(groups: list[GroupMetrics], *, simultaneous: bool = False) -> list[Gap]:
+    """The widest gap in each metric. Small groups take part only when fewer than two others remain.
+
+    The intervals have Bonferroni's adjustment for the pairs of groups, and if they are to be
+    `simultaneous`, for the metrics too.
+    """
+    compared = {}
     for metric in _COMPARED:
-        defined = [group for group in groups if metric in group.intervals]
+        defined = [group for group in groups if group.intervals.get(metric)]
         large = [group for group in defined if not group.small]
-        ranked = sorted(large if len(large) > 1 else defined, key=lambda g: getattr(g, metric))
-        if len(ranked) > 1:
-            gaps.append(_gap(metric, ranked[-1], ranked[0]))
-    return gaps
+        if len(defined) > 1:
+            compared[metric] = large if len(large) > 1 else defined
+    n_metrics = len(compared) if simultaneous else 1
+    return [_gap(metric, among, n_metrics) for metric, among in compared.items()]
 
 
-def _gap(metric: str, highest: GroupMetrics, lowest: GroupMetrics) -> Gap:
-    high, low = ((getattr(g, metric), g.intervals[metric]) for g in (highest, lowest))
+def _gap(metric: str, groups: list[GroupMetrics], n_metrics: int) -> Gap:
+    lowest, *_, highest = sorted(groups, key=lambda group: getattr(group, metric))
+    high = getattr(highest, metric)
+    low = getattr(lowest, metric)
+    ends = newcombe(high, hull(highest.intervals[metric]), low, hull(lowest.intervals[metric]))
+    n_tests = n_metrics * math.comb(len(groups), 2)
+    widening = NormalDist().inv_cdf(1 - 0.025 / n_tests) / Z
+    limit = math.inf if metric in ("mae", "bias") else 1
+    start, end = (high - low + widening * (each - (high - low)) for each in ends)
     return Gap(
         metric=metric,
         highest=highest.group,
         lowest=lowest.group,
-        difference=high[0] - low[0],
-        interval=newcombe(*high, *low),
+        difference=high - low,
+        interval=(max(start, -limit), min(end, limit)),
         small=highest.small or lowest.small,
     )
 
@@ -166,8 +202,9 @@ def groups_of_codes(codes: Integers, levels: list[str]) -> Groups:
 
 
 def groups_of_numbers(values: Floats, *, dated: bool) -> Groups:
-    """Each value, or if there are many, ranges that hold about as many rows each."""
-    present, written = values[~np.isnan(values)], (DateColumn if dated else NumberColumn).format
+    """A group for each value, or if there are many, ranges that hold about as many rows each."""
+    present = values[~np.isnan(values)]
+    written = (DateColumn if dated else NumberColumn).format
     tops = np.unique(present)
     if len(tops) > MOST_VALUES:
         tops = np.unique(np.quantile(present, np.arange(1, _RANGES + 1) / _RANGES, method="lower"))
@@ -175,7 +212,8 @@ def groups_of_numbers(values: Floats, *, dated: bool) -> Groups:
     groups = []
     for at, top in enumerate(tops):
         rows = np.flatnonzero(ranges == at)
-        low, high = written(values[rows].min()), written(top)
+        low = written(values[rows].min())
+        high = written(top)
         groups.append((low if low == high else f"{low} to {high}", rows))
     return _filled([*groups, (EMPTY, np.flatnonzero(np.isnan(values)))])
 

@@ -6,24 +6,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from peoplecli.arrays import Floats
+from peoplecli.arrays import Floats, Integers
+from peoplecli.evaluation.grids import FEWEST_NAMED
+from peoplecli.evaluation.units import Estimate, numbered
 from peoplecli.events import Advance, Progress
 from peoplecli.inference.engines import Engine
 from peoplecli.inference.reasons import word_effects, words_of
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
-from peoplecli.tasks import Classification
 
 SHUFFLES = 5
 MOST_COLUMNS = 40
 _MOST_ROWS = 4_000
 _SCREENED_CELLS = 300_000
-_WORDS_TRIED, _WORDS_SHOWN, _ROWS_PER_WORD, _FEWEST_ROWS = 400, 20, 25, 5
+_WORDS_TRIED = 400
+_WORDS_SHOWN = 20
+_ROWS_PER_WORD = 25
 
 
 @dataclass(frozen=True)
 class Importance:
-    """The rise in loss when a column is shuffled, and its standard error over the rows."""
+    """The rise in loss when a column is shuffled, and its standard error."""
 
     column: str
     rise: float
@@ -47,29 +50,37 @@ class WordEffect:
 def permutation_importance(
     predict: Callable[[Rows], Floats], schema: Schema, examples: Examples, progress: Progress
 ) -> list[Importance]:
-    """Each column's importance in log loss, or in a regression's own loss, largest first.
+    """Each column's importance in log loss, or in a regression's loss, largest first.
 
     A wide table is first screened on a few rows for its `MOST_COLUMNS`.
     """
-    random, columns = np.random.default_rng(0), schema.in_row_order
+    random = np.random.default_rng(0)
+    columns = schema.in_row_order
     usable = np.arange(len(examples)) if examples.weights is None else examples.weights.nonzero()[0]
-    examples, chosen = examples[random.permutation(usable)[:_MOST_ROWS]], list(range(len(columns)))
+    examples = examples[random.permutation(usable)[:_MOST_ROWS]]
+    chosen = list(range(len(columns)))
     metric = "log_loss" if schema.target.classes else "loss_value"
 
+    def losses(sample: Examples) -> Floats:
+        return schema.target.row_figures(sample.targets, predict(sample.rows))[metric]
+
     def measured(sample: Examples, positions: list[int], shuffles: int) -> list[Importance]:
-        before = schema.target.row_figures(sample.targets, predict(sample.rows))[metric]
+        before = losses(sample)
         weights = np.ones(len(sample)) if sample.weights is None else sample.weights
-        weights, found = weights / weights.sum(), []
+        units: Integers = np.arange(len(sample))
+        if sample.groups is not None and np.ptp(sample.groups):
+            units = numbered(sample.groups)
+        found = []
         for at in positions:
-            values, rises = sample.rows.columns[at], np.zeros(len(sample))
+            values = sample.rows.columns[at]
+            rises = np.zeros(len(sample))
             for shuffled in (random.permutation(values) for _ in range(shuffles)):
-                mixed = sample[changed := np.flatnonzero(shuffled != values)]
+                changed = np.flatnonzero(shuffled != values)
+                mixed = sample[changed]
                 mixed.rows.columns[at][:] = shuffled[changed]
-                after = schema.target.row_figures(mixed.targets, predict(mixed.rows))[metric]
-                rises[changed] += (after - before[changed]) / shuffles
-            rise = float(weights @ rises)
-            error = float(np.linalg.norm(weights * (rises - rise)))
-            found.append(Importance(columns[at].name, rise, error))
+                rises[changed] += (losses(mixed) - before[changed]) / shuffles
+            rise = Estimate.of(rises, weights, units)
+            found.append(Importance(columns[at].name, rise.mean, rise.error))
             progress(Advance("Shuffling columns", len(found), len(positions)))
         return found
 
@@ -80,16 +91,16 @@ def permutation_importance(
 
 
 def strongest_words(engine: Engine, schema: Schema, rows: Rows, column: int) -> list[WordEffect]:
-    """Of a text column's common words, those whose removal changes the outputs most."""
+    """The common words of a text column whose removal changes the outputs most."""
     rows = rows[np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]]
     held = [set(words_of(text)) for text in rows.texts[column]]
     counts = Counter(word for words in held for word in sorted(words)).most_common(_WORDS_TRIED)
-    target, found = schema.target, []
-    for word, count in (pair for pair in counts if pair[1] >= _FEWEST_ROWS):
-        own = rows[np.flatnonzero([word in words for words in held])[:_ROWS_PER_WORD]]
-        effects = word_effects(engine, own, column, [word] * len(own)).mean(axis=0)
-        at, label = 0, None
-        if isinstance(target, Classification):
-            label = target.classes[at := int(effects.argmax())]
+    classes = schema.target.classes
+    found = []
+    for word, count in (pair for pair in counts if pair[1] >= FEWEST_NAMED):
+        with_word = rows[np.flatnonzero([word in words for words in held])[:_ROWS_PER_WORD]]
+        effects = word_effects(engine, with_word, column, [word] * len(with_word)).mean(axis=0)
+        at = int(effects.argmax()) if classes else 0
+        label = classes[at] if classes else None
         found.append(WordEffect(word, label, float(effects[at]), count))
     return sorted((e for e in found if e.effect), key=lambda e: -abs(e.effect))[:_WORDS_SHOWN]

@@ -46,12 +46,13 @@ class LabelledRows:
     tally: Tally
 
     def take(self, rows: Integers) -> "LabelledRows":
-        cells = {at: own.gather(rows) for at, own in self.block.cells.items()}
+        cells = {at: column.gather(rows) for at, column in self.block.cells.items()}
         block = Block(cells, self.block.lines[rows])
         return replace(self, examples=self.examples[rows], block=block)
 
     def groupings(self, by: Sequence[str], options: ReadOptions) -> dict[str, Groups]:
-        cells, lines = self.block.cells, self.block.lines
+        cells = self.block.cells
+        lines = self.block.lines
         return {
             name: _groups(self.schema, name, cells[self.positions[name]], lines, options)
             for name in by

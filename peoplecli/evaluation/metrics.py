@@ -5,27 +5,32 @@ from typing import Any
 
 import numpy as np
 
-from peoplecli.arrays import Floats, Integers
+from peoplecli.arrays import Flags, Floats
 from peoplecli.config import TaskName
 from peoplecli.evaluation import baselines as naive
 from peoplecli.evaluation.intervals import (
-    FEWEST_UNITS,
     MANY,
-    Estimate,
     Interval,
+    Proportions,
+    Scorer,
     auc_score_interval,
-    count_units,
     hull,
     loss_interval,
-    proportion,
     resampled,
-    units_of,
     wilson,
 )
+from peoplecli.evaluation.units import FEWEST_UNITS, Estimate, count_units, units_of
 from peoplecli.model.model import Results
 from peoplecli.tasks import Classification, Regression, Target
 from peoplecli.tasks.conformal import effective_rows
-from peoplecli.tasks.metrics import Figures, Ranking, class_figures, confusion_matrix, log_losses
+from peoplecli.tasks.metrics import (
+    Figures,
+    Ranking,
+    class_figures,
+    confusion_matrix,
+    log_losses,
+    share,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +57,8 @@ class Metrics:
     Under an `exposure`, `baseline_prediction` is a rate.
     Precision, recall, F1 and the two areas are the positive class's, or macro averages.
     `confusion` has true classes as rows. `bias` is the mean of prediction minus truth.
+    Of series, `wape` is the absolute errors' sum over the targets', and `mase` the mean of each
+    error over its series' mean seasonal change in training.
     `intervals` and `baselines` are keyed by metric; docs/evaluating.md says how they are made.
     `repeated_rows` counts the rows that are copies of training rows, by estimate if need be.
     """
@@ -61,7 +68,7 @@ class Metrics:
     rows: int
     main_metric: str
     repeated_rows: int | None = None
-    intervals: dict[str, Interval] = field(default_factory=dict)
+    intervals: dict[str, Interval | None] = field(default_factory=dict)
     baselines: Figures = field(default_factory=dict)
 
     classes: list[str] = field(default_factory=list)
@@ -85,6 +92,8 @@ class Metrics:
     rmse: float | None = None
     r2: float | None = None
     bias: float | None = None
+    wape: float | None = None
+    mase: float | None = None
     baseline_prediction: float | None = None
     baseline_mae: float | None = None
     baseline_rmse: float | None = None
@@ -96,19 +105,24 @@ class Metrics:
     share_below: float | None = None
     exposure: bool = False
 
+    @property
+    def naive_forecasts(self) -> dict[str, float]:
+        """Of series, the MAE of each naive forecast, by its name in words."""
+        errors = {title: self.baselines.get(name) for name, title in naive.TITLES.items()}
+        return {title: mae for title, mae in errors.items() if mae is not None}
+
 
 def measure(name: str, target: Target, results: Results, resamples: int = 1_000) -> Metrics:
-    """The metrics, with their intervals unless `resamples` is 0 or the units are too few."""
-    figures = target.figures(results.targets, results.outputs)
-    values, intervals = figures(results.row_weights), {}
+    """The metrics. An interval that needs resamples is None without any, or of too few units."""
+    scorer = scorer_of(target, results)
+    values = scorer(results.row_weights)
+    intervals: dict[str, Interval | None] = dict.fromkeys(values)
     if resamples and count_units(results) >= FEWEST_UNITS:
-        intervals = resampled(figures, results, resamples)
-    # Wilson's interval holds for a share of however few rows, but only of independent ones.
-    with_shares = bool(intervals) or (results.groups is None and results.series is None)
+        intervals |= resampled(scorer, results, resamples)
     if isinstance(target, Classification):
-        fields = _of_classes(target, results, intervals, with_shares)
+        fields = _classification_fields(target, results, intervals)
     else:
-        fields = _of_numbers(target, results, intervals, with_shares)
+        fields = _regression_fields(target, results, intervals)
     return Metrics(
         name=name,
         task=target.task,
@@ -120,19 +134,53 @@ def measure(name: str, target: Target, results: Results, resamples: int = 1_000)
     )
 
 
+def scorer_of(target: Target, results: Results) -> Scorer:
+    """The task's metrics as a function of the rows' weights, with WAPE and MASE for series."""
+    task_scorer = target.figures(results.targets, results.outputs)
+    if results.series is None:
+        return task_scorer
+    errors = np.abs(results.targets - results.outputs[:, 0])
+    sizes = np.abs(results.targets)
+    scales = np.zeros(len(results)) if results.mase_scale is None else results.mase_scale
+    has_scale = scales > 0
+    scaled_errors = errors / np.where(has_scale, scales, np.inf)
+
+    def scorer(weights: Floats) -> Figures:
+        shares = weights / weights.sum()
+        return task_scorer(weights) | {
+            "wape": share(shares @ errors, shares @ sizes),
+            "mase": share(shares @ scaled_errors, shares @ has_scale),
+        }
+
+    return scorer
+
+
 def row_losses(target: Target, results: Results) -> Floats:
     """Each row's log loss, or its loss under a regression's objective."""
-    figures = target.row_figures(results.targets, results.outputs)
-    return figures["log_loss" if target.classes else "loss_value"]
+    by_metric = target.row_figures(results.targets, results.outputs)
+    return by_metric["log_loss" if target.classes else "loss_value"]
 
 
-def mean_loss(target: Target, results: Results) -> tuple[float, Interval]:
-    """The mean of `row_losses`, with an interval that allows for few units and for a rare class."""
+def main_losses(target: Target, results: Results) -> Floats:
+    """Each row's part in the metric that judges the model. For RMSE that is its squared error."""
+    return target.row_figures(results.targets, results.outputs)[target.main_metric]
+
+
+def baseline_results(target: Target, results: Results) -> Results:
+    """The results of a regression's baseline: one value, or one rate, for every row."""
+    outputs = np.full(results.outputs.shape, target.prior[-1])
+    if results.exposures is not None:
+        outputs *= results.exposures[:, None]
+    return replace(results, outputs=outputs)
+
+
+def mean_loss(target: Target, losses: Floats, results: Results) -> tuple[float, Interval]:
+    """The mean of the rows' losses, with an interval that allows for few units or a rare class."""
     weights = results.row_weights
     # One group alone shows nothing of how groups vary, which leaves only its rows to go by.
     units = units_of(results) if count_units(results) > 1 else np.arange(len(results))
-    loss = Estimate.of(row_losses(target, results), weights, units)
-    n_units = loss.freedom + 1
+    loss = Estimate.of(losses, weights, units)
+    n_units = loss.degrees_of_freedom + 1
     if len(target.classes) == 2:
         rarer = min(effective_rows(weights[results.targets == at]) for at in range(2))
         n_units = min(n_units, max(rarer, FEWEST_UNITS))
@@ -145,23 +193,20 @@ def count_repeats(results: Results) -> int | None:
     return round(float(np.nanmean(results.repeated, dtype=np.float64)) * len(results))
 
 
-def _of_numbers(
-    target: Regression, results: Results, intervals: dict[str, Interval], with_shares: bool
+def _regression_fields(
+    target: Regression, results: Results, intervals: dict[str, Interval | None]
 ) -> dict[str, Any]:
-    weights, guess = results.row_weights, target.prior[-1]
-    constant = np.full(results.outputs.shape, guess)
-    if results.exposures is not None:
-        constant *= results.exposures[:, None]
-    baselines = target.figures(results.targets, constant)(weights)
+    weights = results.row_weights
+    baselines = scorer_of(target, baseline_results(target, results))(weights)
     for name, forecast in naive.of(results).items():
         baselines[name] = float(np.abs(results.targets - forecast) @ (weights / weights.sum()))
-    if target.quantile is not None and with_shares:
-        below = proportion(results.targets <= results.outputs[:, 0], slice(None), weights)[1]
-        intervals = intervals | {"share_below": hull(below, intervals.get("share_below"))}
+    if target.quantile is not None:
+        _, interval = Proportions(results).of(results.targets <= results.outputs[:, 0])
+        intervals = intervals | {"share_below": interval}
     return {
         "intervals": intervals,
         "baselines": baselines,
-        "baseline_prediction": guess,
+        "baseline_prediction": target.prior[-1],
         "baseline_mae": baselines["mae"],
         "baseline_rmse": baselines["rmse"],
         "baseline_loss_value": baselines["loss_value"],
@@ -172,25 +217,33 @@ def _of_numbers(
     }
 
 
-def _of_classes(
-    target: Classification, results: Results, intervals: dict[str, Interval], with_shares: bool
+def _classification_fields(
+    target: Classification, results: Results, intervals: dict[str, Interval | None]
 ) -> dict[str, Any]:
-    predicted, n_classes = target.decide(results.outputs), len(target.classes)
-    confusion = confusion_matrix(results.targets, predicted, n_classes, results.weights)
-    per_class = [_of_class(target, at, results, predicted) for at in range(n_classes)]
-    if with_shares:
-        intervals = intervals | _share_intervals(target, results, per_class, intervals)
-    else:
-        per_class = [replace(c, precision_interval=None, recall_interval=None) for c in per_class]
-    if (at := target.positive_index) is not None and "log_loss" in intervals:
-        intervals = intervals | _rare_class_intervals(target, results, per_class[at], intervals)
-    baselines = _baselines(target, results, confusion)
+    labels = results.targets
+    predicted = target.decide(results.outputs)
+    proportions = Proportions(results)
+    per_class = [
+        _class_metrics(label, labels == at, predicted == at, results.outputs[:, at], proportions)
+        for at, label in enumerate(target.classes)
+    ]
+    intervals = intervals | {"accuracy": proportions.of(labels == predicted)[1]}
+    if (at := target.positive_index) is not None:
+        _, jaccard = proportions.of(labels == predicted, (labels == at) | (predicted == at))
+        intervals["precision"] = per_class[at].precision_interval
+        intervals["recall"] = per_class[at].recall_interval
+        intervals["f1"] = jaccard and (_f1(jaccard[0]), _f1(jaccard[1]))
+        if intervals["log_loss"]:
+            for name, wider in _rare_class_intervals(target, results, per_class[at]).items():
+                intervals[name] = hull(wider, intervals[name])
+    confusion = confusion_matrix(labels, predicted, len(target.classes), results.weights)
+    baselines = _classification_baselines(target, confusion)
     return {
         "intervals": intervals,
         "baselines": baselines,
         "classes": list(target.classes),
         "positive": target.positive,
-        "accuracy_interval": intervals.get("accuracy"),
+        "accuracy_interval": intervals["accuracy"],
         "confusion": confusion.tolist(),
         "per_class": per_class,
         "baseline_class": target.classes[int(confusion.sum(axis=1).argmax())],
@@ -199,65 +252,46 @@ def _of_classes(
     }
 
 
-def _share_intervals(
-    target: Classification,
-    results: Results,
-    per_class: list[ClassMetrics],
-    intervals: dict[str, Interval],
-) -> dict[str, Interval]:
-    """Wilson's intervals, because a bootstrap of "none of 88" says 0 to 0."""
-    labels, weights = results.targets, results.row_weights
-    correct = labels == (predicted := target.decide(results.outputs))
-    shares = {"accuracy": proportion(correct, slice(None), weights)[1]}
-    if (at := target.positive_index) is not None:
-        jaccard = proportion(correct, (labels == at) | (predicted == at), weights)[1]
-        shares["precision"] = per_class[at].precision_interval
-        shares["recall"] = per_class[at].recall_interval
-        shares["f1"] = jaccard and (_f1(jaccard[0]), _f1(jaccard[1]))
-    # Wilson's takes rows to be independent. Where they come in groups, the wider holds.
-    others = {} if results.groups is None else intervals
-    return {name: hull(around, others.get(name)) for name, around in shares.items() if around}
-
-
 def _rare_class_intervals(
-    target: Classification, results: Results, own: ClassMetrics, intervals: dict[str, Interval]
+    target: Classification, results: Results, positive: ClassMetrics
 ) -> dict[str, Interval]:
     """Wider intervals where a class has few rows, as resamples can only repeat those few."""
-    weights, is_positive = results.row_weights, results.targets == target.positive_index
-    positives, negatives = (effective_rows(weights[rows]) for rows in (is_positive, ~is_positive))
-    if min(positives, negatives) >= MANY:
+    is_positive = results.targets == target.positive_index
+    n_positives = effective_rows(results.row_weights[is_positive])
+    n_negatives = effective_rows(results.row_weights[~is_positive])
+    if min(n_positives, n_negatives) >= MANY:
         return {}
-    wider = {"log_loss": mean_loss(target, results)[1]}
-    if own.roc_auc is not None and own.average_precision is not None:
-        wider["roc_auc"] = auc_score_interval(own.roc_auc, positives, negatives)
-        wider["average_precision"] = wilson(own.average_precision * positives, positives)
-    return {name: hull(around, intervals.get(name)) for name, around in wider.items()}
+    wider = {"log_loss": mean_loss(target, row_losses(target, results), results)[1]}
+    if positive.roc_auc is not None and positive.average_precision is not None:
+        wider["roc_auc"] = auc_score_interval(positive.roc_auc, n_positives, n_negatives)
+        wider["average_precision"] = wilson(positive.average_precision * n_positives, n_positives)
+    return wider
 
 
-def _of_class(
-    target: Classification, at: int, results: Results, predicted: Integers
+def _class_metrics(
+    label: str, is_true: Flags, is_predicted: Flags, scores: Floats, proportions: Proportions
 ) -> ClassMetrics:
-    weights, is_true, is_predicted = results.row_weights, results.targets == at, predicted == at
-    precision, around_precision = proportion(is_true, is_predicted, weights)
-    recall, around_recall = proportion(is_predicted, is_true, weights)
-    jaccard = proportion(is_true & is_predicted, is_true | is_predicted, weights)[0]
-    auc, average = Ranking(is_true, results.outputs[:, at]).areas(weights)
+    precision, precision_interval = proportions.of(is_true, is_predicted)
+    recall, recall_interval = proportions.of(is_predicted, is_true)
+    jaccard, _ = proportions.of(is_true & is_predicted, is_true | is_predicted)
+    roc_auc, average_precision = Ranking(is_true, scores).areas(proportions.weights)
     return ClassMetrics(
-        label=target.classes[at],
+        label=label,
         rows=int(is_true.sum()),
         precision=precision,
-        precision_interval=around_precision,
+        precision_interval=precision_interval,
         recall=recall,
-        recall_interval=around_recall,
+        recall_interval=recall_interval,
         f1=None if jaccard is None else _f1(jaccard),
-        roc_auc=auc,
-        average_precision=average,
+        roc_auc=roc_auc,
+        average_precision=average_precision,
     )
 
 
-def _baselines(target: Classification, results: Results, confusion: Floats) -> Figures:
-    """What can be had without looking at a row."""
-    true, predicted = (confusion.sum(axis) / confusion.sum() for axis in (1, 0))
+def _classification_baselines(target: Classification, confusion: Floats) -> Figures:
+    """The value of each metric that can be had without looking at a row."""
+    true = confusion.sum(axis=1) / confusion.sum()
+    predicted = confusion.sum(axis=0) / confusion.sum()
     at = target.positive_index
     prior = np.broadcast_to(np.array(target.shares or true), confusion.shape)
     baselines: Figures = {

@@ -14,9 +14,9 @@ from peoplecli.evaluation.comparison import (
     judged_by,
     judged_metrics,
 )
-from peoplecli.evaluation.intervals import count_units
 from peoplecli.evaluation.metrics import count_repeats
 from peoplecli.evaluation.sources import gather_evidence
+from peoplecli.evaluation.units import can_pair
 from peoplecli.events import Progress
 from peoplecli.inference.engines import OnnxEngine
 from peoplecli.inference.predictor import Predictor
@@ -38,17 +38,20 @@ def compare_models(
         raise UsageError("Two models are compared on a file that both can read.", hint=hint)
     targets = [predictor.schema.target for predictor in pair]
     _check_alike(*targets)
-    judge, names = common_objective(targets), [predictor.name for predictor in pair]
+    judge = common_objective(targets)
+    names = [predictor.name for predictor in pair]
     names = names if names[0] != names[1] else [f"{names[0]} (first)", f"{names[1]} (second)"]
     found = []
     for name, predictor in zip(names, _warmed_up(pair), strict=True):
         found.append(gather_evidence(predictor, sources, None, options=options, progress=progress))
         check_copies(name, predictor.schema.target, found[-1], progress)
-    shared, candidates, scores = _shared(*(each.results for each in found)), [], {}
+    shared = _shared(*(each.results for each in found))
+    candidates = []
+    scores = {}
     for name, target, evidence in zip(names, targets, found, strict=True):
         results = replace(evidence.results, weights=shared.weights)
-        figures = candidate_figures(target, judge, results)
-        candidates.append(Candidate(name=name, seconds=evidence.seconds, **figures))
+        metrics = candidate_figures(target, judge, results)
+        candidates.append(Candidate(name=name, seconds=evidence.seconds, **metrics))
         of_rows = judged_by(target, judge).row_figures(results.targets, results.outputs)
         scores[name] = {metric: of_rows[metric] for metric in judged_metrics(judge)}
     repeats = [count for each in found if (count := count_repeats(each.results)) is not None]
@@ -96,8 +99,9 @@ def _shared(a: Results, b: Results) -> Results:
         weights=b.weights if a.weights is None else a.weights,
         groups=b.groups if a.groups is None else a.groups,
         series=b.series if a.series is None else a.series,
+        times=b.times if a.series is None else a.times,
     )
-    if count_units(shared) < 2:
-        cause = "One row, one group or one series is too little to compare models on."
+    if not can_pair(shared, fewest_units=2):
+        cause = "One row, one group or one period is too little to compare models on."
         raise DataError(cause, hint="Give more.")
     return shared

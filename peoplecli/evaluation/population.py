@@ -12,6 +12,7 @@ from peoplecli.events import Note, Progress, silent
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option
 from peoplecli.model.origin import label_of
+from peoplecli.schema.columns import NumberColumn
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Rows
 from peoplecli.tables.options import ReadOptions
@@ -47,7 +48,8 @@ def given_population(
 
 def training_population(predictor: Predictor, progress: Progress) -> Population:
     """The training rows; or if those cannot be read again, made-up rows like them."""
-    model, card = predictor.model, predictor.card
+    model = predictor.model
+    card = predictor.card
     why = "The model does not know its training rows"
     if model and model.origin and model.path:
         label = label_of(model.origin.data)
@@ -67,4 +69,16 @@ def training_population(predictor: Predictor, progress: Progress) -> Population:
         )
     )
     rows = card.schema.background(_MADE_UP_ROWS)
+    for column, values in zip(card.schema.numbers, rows.numbers, strict=True):
+        values[:] = _possible(column, values)
     return Population(rows, None, "made-up rows", card.training_rows / _MADE_UP_ROWS)
+
+
+def _possible(column: NumberColumn, values: Floats) -> Floats:
+    """Made-up values, which are means, at the step of the column's real ones: no 5.23 children."""
+    hundredths = 100 * np.array([column.low, *column.edges, column.high])
+    whole = hundredths.round()
+    if np.abs(whole).max() > 2**53 or not np.allclose(hundredths, whole, rtol=0, atol=1e-6):
+        return values
+    step = np.gcd.reduce(np.diff(whole).astype(np.int64)) or 1
+    return np.asarray((whole[0] + ((100 * values - whole[0]) / step).round() * step) / 100)

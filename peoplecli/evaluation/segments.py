@@ -1,7 +1,7 @@
 """The segments, each a value or range of one column, where a model does worst.
 
 A higher loss is not enough, because it is higher wherever the target is noisier or more balanced.
-The model must also err more there than its own confidence allows, or have lost most of its skill.
+The model must also err more there than its confidence allows, or have lost most of its skill.
 """
 
 import math
@@ -13,8 +13,8 @@ import numpy as np
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.evaluation.groups import Groups, groups_of_codes, groups_of_numbers
-from peoplecli.evaluation.intervals import FEWEST_UNITS, Estimate, units_of
 from peoplecli.evaluation.metrics import row_losses
+from peoplecli.evaluation.units import FEWEST_UNITS, Estimate, units_of
 from peoplecli.model.model import Results
 from peoplecli.schema.columns import DateColumn
 from peoplecli.schema.rows import Rows
@@ -26,10 +26,14 @@ Reason = Literal["overconfident", "unexplained"]
 
 # The chance of naming any segment by luck, shared among all that are looked at.
 _ALPHA = 0.01
-_FEWEST_ROWS, _MOST_LEVELS, _MOST_TESTED, _MOST_NAMED = 20, 100, 50, 3
+_FEWEST_ROWS = 20
+_MOST_LEVELS = 100
+_MOST_TESTED = 50
+_MOST_NAMED = 3
 _LEAST_RATIO = 1.2
 # Skill is the share of a constant's loss that the model saves.
-_SOME_SKILL, _SKILL_LEFT = 0.2, 0.25
+_SOME_SKILL = 0.2
+_SKILL_LEFT = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,32 +61,33 @@ class Segment:
 def worst_segments(schema: Schema, rows: Rows, results: Results) -> list[Segment]:
     """A few segments that overlap little, from the clearest down. On noise there are none."""
     search = _Search(schema.target, results)
-    suspects, n_segments = [], 0
+    suspects = []
+    n_segments = 0
     for column, groups in _partitions(schema, rows):
-        for value, own in groups:
-            if _FEWEST_ROWS <= len(own) <= len(results) - _FEWEST_ROWS:
+        for value, members in groups:
+            if _FEWEST_ROWS <= len(members) <= len(results) - _FEWEST_ROWS:
                 n_segments += 1
-                if excess := search.excess(own):
-                    suspects.append((excess, column, value, own, groups))
+                if excess := search.excess(members):
+                    suspects.append((excess, column, value, members, groups))
         suspects = sorted(suspects, key=lambda suspect: -suspect[0])[:_MOST_TESTED]
     found: list[Segment] = []
     named = np.zeros(len(results), dtype=bool)
-    for _, column, value, own, groups in suspects:
-        if len(found) == _MOST_NAMED or named[own].mean() > 0.5:
+    for _, column, value, members, groups in suspects:
+        if len(found) == _MOST_NAMED or named[members].mean() > 0.5:
             continue
-        if reason := search.reason(own, groups, _ALPHA / n_segments):
-            loss, rest = search.means(search.losses, own)
+        if reason := search.reason(members, groups, _ALPHA / n_segments):
+            loss, rest = search.means(search.losses, members)
             found.append(
                 Segment(
                     column=column,
                     value=value,
-                    rows=len(own),
+                    rows=len(members),
                     loss=loss,
                     loss_elsewhere=rest,
                     reason=reason,
                 )
             )
-            named[own] = True
+            named[members] = True
     return found
 
 
@@ -102,19 +107,22 @@ def _partitions(schema: Schema, rows: Rows) -> Iterator[tuple[str, Groups]]:
 
 
 class _Search:
-    """Compares some rows with all the others."""
+    """The tests of whether some rows do worse than all the others."""
 
     def __init__(self, target: Target, results: Results) -> None:
-        self._target, self._results, self._units = target, results, units_of(results)
+        self._target = target
+        self._results = results
+        self._units = units_of(results)
         self._weights = results.row_weights / results.row_weights.sum()
         self.losses = row_losses(target, results)
         self._mean = float(self._weights @ self.losses)
-        if isinstance(target, Classification):
-            # Calibrated probabilities expect a log loss of their own entropy.
+        if target.classes:
+            # Calibrated probabilities expect a log loss equal to their entropy.
             p = results.outputs.astype(np.float64).clip(1e-15)
             self._surprise = self.losses + (p * np.log(p)).sum(axis=1)
         else:
-            errors, spreads = np.abs(results.targets - results.outputs[:, 0]), results.outputs[:, 1]
+            errors = np.abs(results.targets - results.outputs[:, 0])
+            spreads = results.outputs[:, 1]
             self._surprise = errors / np.where(spreads > 0, spreads, np.inf)
 
     def excess(self, rows: Integers) -> float:
@@ -127,7 +135,7 @@ class _Search:
         return (loss - rest) * math.sqrt(share * (1 - share)) if loss > _LEAST_RATIO * rest else 0.0
 
     def means(self, values: Floats, rows: Integers) -> tuple[float, float]:
-        inside, outside = (float(own @ values / own.sum()) for own in self._sides(rows))
+        inside, outside = (float(side @ values / side.sum()) for side in self._sides(rows))
         return inside, outside
 
     def reason(self, rows: Integers, groups: Groups, alpha: float) -> Reason | None:
@@ -139,7 +147,7 @@ class _Search:
         is_large = inside - max(outside, 0) > (_LEAST_RATIO - 1) * usual
         if is_large and self._is_higher(self._surprise, rows, alpha):
             return "overconfident"
-        elsewhere = self._skill([own for _, own in groups if own is not rows])
+        elsewhere = self._skill([other for _, other in groups if other is not rows])
         if elsewhere > _SOME_SKILL and self._skill([rows]) < _SKILL_LEFT * elsewhere:
             return "unexplained"
         return None
@@ -151,27 +159,32 @@ class _Search:
 
     def _is_higher(self, values: Floats, rows: Integers, alpha: float) -> bool:
         sides = self._sides(rows)
-        if min(np.count_nonzero(np.bincount(self._units, own)) for own in sides) < FEWEST_UNITS:
+        if min(np.count_nonzero(np.bincount(self._units, side)) for side in sides) < FEWEST_UNITS:
             return False
-        inside, outside = (Estimate.of(values, own, self._units) for own in sides)
-        difference, overall = inside - outside, Estimate.of(values, self._weights, self._units)
+        inside, outside = (Estimate.of(values, side, self._units) for side in sides)
+        difference = inside - outside
+        overall = Estimate.of(values, self._weights, self._units)
         # A side that happens to hold no large loss looks more certain than it is.
         pooled = overall.error / math.sqrt(sides[0].sum() * sides[1].sum())
-        return replace(difference, error=max(difference.error, pooled)).is_above_zero(alpha)
+        return difference.mean > replace(difference, error=max(difference.error, pooled)).margin(
+            alpha
+        )
 
     def _skill(self, parts: list[Integers]) -> float:
         """The share of the loss that the model saves over the best constant for each part."""
         parts = [rows for rows in parts if self._weights[rows].any()]
-        own = sum(self._weights[rows] @ self.losses[rows] for rows in parts)
+        loss = sum(self._weights[rows] @ self.losses[rows] for rows in parts)
         naive = sum(self._weights[rows] @ self._constant_losses(rows) for rows in parts)
-        return float(1 - own / naive) if naive else 0.0
+        return float(1 - loss / naive) if naive else 0.0
 
     def _constant_losses(self, rows: Integers) -> Floats:
-        targets, weights = self._results.targets[rows], self._weights[rows]
+        targets = self._results.targets[rows]
+        weights = self._weights[rows]
         if isinstance(self._target, Classification):
             shares = np.bincount(targets, weights) / weights.sum()
             return np.asarray(-np.log(shares[targets].clip(1e-15)))
-        objective, given = self._target.objective, self._results.exposures
+        objective = self._target.objective
+        given = self._results.exposures
         exposures = np.ones(len(rows)) if given is None else given[rows]
         rate = objective.best_constant(*objective.as_rates(targets, weights, exposures))
         return np.asarray(objective.losses(targets, rate * exposures))

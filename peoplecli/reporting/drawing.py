@@ -61,7 +61,8 @@ def along_time(axes: Axes, seconds: Floats) -> Floats:
 
 
 def source_of(axes: Axes) -> str:
-    svg, figure = io.BytesIO(), axes.get_figure(root=True)
+    svg = io.BytesIO()
+    figure = axes.get_figure(root=True)
     assert figure is not None
     with matplotlib.rc_context({"svg.hashsalt": "people"}):
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})

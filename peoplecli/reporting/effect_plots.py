@@ -12,7 +12,8 @@ from peoplecli.evaluation.effects import Effect, Effects
 from peoplecli.messages import amount, shortened
 from peoplecli.reporting.drawing import COLOURS, Plot, along_time, new_axes, source_of, with_amounts
 
-_MOST_CLASSES, _MOST_LEVELS = 4, 12
+_MOST_CLASSES = 4
+_MOST_LEVELS = 12
 _ROWS_COLOUR = "#c5ccd6"
 # The histogram takes this share of a plot's height.
 _ROWS_HEIGHT = 0.16
@@ -20,12 +21,12 @@ _ROWS_HEIGHT = 0.16
 
 @dataclass(frozen=True)
 class LevelRow:
-    """A value, its rows as a share of the commonest's, and a figure and a place for each dot."""
+    """A value, its rows as a share of the commonest's, and each dot's prediction and place."""
 
     label: str
     rows: int
     share: float
-    figures: list[str]
+    predictions: list[str]
     places: list[float]
 
 
@@ -38,8 +39,7 @@ class LevelChart:
     legend: list[tuple[str, str]]
 
 
-def effect_chart(effects: Effects, column: str, promise: str) -> Plot | LevelChart:
-    effect, title = effects[column], shortened(column) or "(no name)"
+def effect_chart(effects: Effects, title: str, effect: Effect, promise: str) -> Plot | LevelChart:
     names = views.curves(effect, _MOST_CLASSES)
     legend = [(c, shortened(name, 30)) for c, name in zip(COLOURS, names, strict=False) if name]
     text = f"It {views.strength(effects, effect)}. {promise}".strip()
@@ -47,9 +47,9 @@ def effect_chart(effects: Effects, column: str, promise: str) -> Plot | LevelCha
         return _level_chart(effects, effect, title, text, legend)
     caption = f"{text} {views.when_missing(effects, effect, _MOST_CLASSES)}".strip()
     ends = "; ".join(
-        f"{name} {views.written(effects, own[0])} at {views.label(effect.values[0])}, and "
-        f"{views.written(effects, own[-1])} at {views.label(effect.values[-1])}".strip()
-        for name, own in names.items()
+        f"{name} {views.written(effects, curve[0])} at {views.label(effect.values[0])}, and "
+        f"{views.written(effects, curve[-1])} at {views.label(effect.values[-1])}".strip()
+        for name, curve in names.items()
     )
     return Plot(title, source_of(_curves(effects, effect)), f"{ends}. {caption}", legend, caption)
 
@@ -61,8 +61,8 @@ def _curves(effects: Effects, effect: Effect) -> Axes:
         places = along_time(axes, places)
     elif not (places % 1).any():
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    for colour, own in zip(COLOURS, views.curves(effect, _MOST_CLASSES).values(), strict=False):
-        axes.plot(places, own, color=colour, marker="o", markersize=2.5)
+    for colour, curve in zip(COLOURS, views.curves(effect, _MOST_CLASSES).values(), strict=False):
+        axes.plot(places, curve, color=colour, marker="o", markersize=2.5)
     low, high = axes.get_ylim()
     axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= high])
     axes.set_ylim(low - 1.3 * _ROWS_HEIGHT * (high - low), high)
@@ -75,8 +75,8 @@ def _curves(effects: Effects, effect: Effect) -> Axes:
 def _mark_rows(axes: Axes, places: Floats, rows: Floats) -> None:
     """Values that are too close to draw apart share a bar."""
     width = np.ptp(places) / 60
-    slots, own = np.unique(np.round((places - places[0]) / width), return_inverse=True)
-    heights = np.bincount(own, rows)
+    slots, slot_of = np.unique(np.round((places - places[0]) / width), return_inverse=True)
+    heights = np.bincount(slot_of, rows)
     heights = np.maximum(heights / heights.max(), 0.06) * _ROWS_HEIGHT
     transform = axes.get_xaxis_transform()
     axes.vlines(places[0] + slots * width, 0, heights, _ROWS_COLOUR, lw=3, transform=transform)
@@ -86,8 +86,9 @@ def _level_chart(
     effects: Effects, effect: Effect, title: str, text: str, legend: list[tuple[str, str]]
 ) -> LevelChart:
     levels = views.levels(effect, _MOST_CLASSES, _MOST_LEVELS)
-    figures = [each for level in levels for each in level.predictions] or [0]
-    low, reach = min(figures), max(figures) - min(figures)
+    predictions = [each for level in levels for each in level.predictions] or [0]
+    low = min(predictions)
+    reach = max(predictions) - low
     most = max((level.rows for level in levels), default=0)
     rows = [
         LevelRow(

@@ -9,10 +9,12 @@ import jinja2
 from peoplecli import __version__, display
 from peoplecli.config import SplitName
 from peoplecli.display import effects as effect_views
+from peoplecli.display import groups as group_views
 from peoplecli.evaluation import importance
 from peoplecli.evaluation.decisions import Cuts
 from peoplecli.evaluation.effects import find_columns, partial_dependence
 from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence
+from peoplecli.evaluation.grids import FEWEST_NAMED
 from peoplecli.evaluation.groups import (
     SMALL_GROUP,
     Groups,
@@ -20,6 +22,7 @@ from peoplecli.evaluation.groups import (
     groups_of_numbers,
     largest_gaps,
     measure_groups,
+    results_by,
 )
 from peoplecli.evaluation.importance import Importance
 from peoplecli.evaluation.population import Population, training_population
@@ -37,6 +40,7 @@ from peoplecli.model.origin import are_same, label_of
 from peoplecli.reporting import plots, provenance, verdict
 from peoplecli.reporting.drawing import COLOURS
 from peoplecli.reporting.effect_plots import effect_chart
+from peoplecli.reporting.privacy import Privacy
 from peoplecli.reporting.series_plots import series_plots
 from peoplecli.schema.columns import CategoryColumn, NumberColumn
 from peoplecli.schema.rows import Rows
@@ -45,10 +49,10 @@ from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source, path_of
 from peoplecli.tasks import Classification, Target
 
-_DEFAULT_GROUPINGS, _GAPS_OF_A_GROUPING = 3, 3
+_DEFAULT_GROUPINGS = 3
+_GAPS_OF_A_GROUPING = 3
 _CHARTED_COLUMNS = 8
 _MOST_DEFAULT_LEVELS = 20
-_MOST_CLASSES_IN_MATRIX = 30
 
 
 def render_report(
@@ -61,8 +65,11 @@ def render_report(
     options: ReadOptions,
     progress: Progress,
 ) -> str:
-    schema, warnings = model.card.schema, list(model.run.warnings)
-    target, predictor = schema.target.with_threshold(threshold), Predictor(model)
+    schema = model.card.schema
+    target = schema.target.with_threshold(threshold)
+    predictor = Predictor(model)
+    privacy = Privacy(model.card)
+    warnings = list(model.run.warnings)
 
     def noting(event: Event) -> None:
         if isinstance(event, Note) and event.warning:
@@ -75,7 +82,7 @@ def render_report(
     )
     result = evaluate_evidence(model.name, schema, target, replace(evidence, groupings={}), noting)
     importances, words = _reliance(predictor, evidence, progress)
-    effects = _effects(model, predictor, evidence, importances, noting)
+    effects = _effects(model, predictor, evidence, importances, privacy, noting)
     progress(Advance("Writing the report", 0, None))
     has_rule = threshold is not None or replace(model.rule or Rule(), positive=None) != Rule()
     found = verdict.judge(target, result, evidence.results, has_rule=has_rule)
@@ -86,12 +93,13 @@ def render_report(
         split=evidence.split,
         verdict=replace(found, standing="untested") if split == "train" or seen else found,
         leading=[each.column for each in importances if each.is_clear][:3],
-        warnings=_without_folders(warnings, model, data),
+        warnings=_shareable(warnings, model, data, privacy),
+        columns=privacy.schema().describe(),
         notes=notes,
         importances=importances,
         words=words,
         **_results(model, target, result, evidence.results),
-        **_groupings(model, target, evidence, importances),
+        **_groupings(model, target, evidence, importances, privacy),
         **effects,
         **_parity(model),
     )
@@ -100,7 +108,6 @@ def render_report(
 def _results(model: Model, target: Target, result: Evaluation, results: Results) -> dict[str, Any]:
     ranked = _ranked_class(target, result.baseline_class, result.baseline_accuracy)
     return {
-        "show_confusion": len(result.classes) <= _MOST_CLASSES_IN_MATRIX,
         "ranked": ranked,
         "lift": ranked and display.choice_rows(Cuts(ranked, results).choices()),
         "plots": [
@@ -116,6 +123,7 @@ def _effects(
     predictor: Predictor,
     evidence: Evidence,
     importances: list[Importance],
+    privacy: Privacy,
     progress: Progress,
 ) -> dict[str, Any]:
     """Charts of the most important columns, and of every column that has a promise."""
@@ -128,14 +136,18 @@ def _effects(
     chosen = find_columns(predictor.schema, [*leading, *promises]) if leading else []
     effects = partial_dependence(predictor, population, chosen, progress)
     shown = [*(leading or list(effects)[:_CHARTED_COLUMNS]), *(c for c in promises if c in effects)]
-    charts = [effect_chart(effects, name, promises.get(name, "")) for name in dict.fromkeys(shown)]
-    return {"effects": effects, "charts": charts}
+    charts = [
+        effect_chart(effects, title, part, promises.get(name, ""))
+        for name in dict.fromkeys(shown)
+        for title, part in effect_views.parts(name, privacy.effect(name, effects[name])).items()
+    ]
+    return {"effects": effects, "charts": charts, "n_charted": len(set(shown))}
 
 
 def _ranked_class(
     target: Target, commonest: str | None, share: float | None
 ) -> Classification | None:
-    """Of two classes, the curves and the lift table are the rare one's, if one is rare."""
+    """The target of the curves and the lift table. Of two classes, a rare one is positive."""
     if not isinstance(target, Classification) or target.positive is None:
         return None
     if target.positive == commonest and (share or 0) > 1 - verdict.RARE_SHARE:
@@ -147,8 +159,9 @@ def _ranked_class(
 def _reliance(
     predictor: Predictor, evidence: Evidence, progress: Progress
 ) -> tuple[list[Importance], dict[str, display.Cells]]:
-    """Both need the rows themselves, which a model trained from a pipe or a frame cannot read."""
-    schema, examples = predictor.schema, evidence.examples
+    """The importance of columns and of words. Empty if the rows cannot be read again."""
+    schema = predictor.schema
+    examples = evidence.examples
     if examples is None:
         return [], {}
     importances = importance.permutation_importance(predictor.outputs, schema, examples, progress)
@@ -186,20 +199,27 @@ def _important_groupings(
 
 
 def _groupings(
-    model: Model, target: Target, evidence: Evidence, importances: list[Importance]
+    model: Model,
+    target: Target,
+    evidence: Evidence,
+    importances: list[Importance],
+    privacy: Privacy,
 ) -> dict[str, Any]:
-    groupings, measured = evidence.groupings, {}
+    groupings = evidence.groupings
+    measured = {}
     if not groupings and evidence.examples:
         groupings = _important_groupings(model.card.schema, evidence.examples.rows, importances)
     for by, groups in groupings.items():
-        measured[by] = measure_groups(model.name, target, evidence.results, groups)
+        results = results_by(by, model.card.schema, evidence.results)
+        measured[by] = measure_groups(model.name, target, results, privacy.groups(by, groups))
     most = _GAPS_OF_A_GROUPING if evidence.groupings else 1
     gaps = [gap for pair in measured.items() for gap in verdict.large_gaps(*pair)[:most]]
     return {"groupings": measured, "large_gaps": gaps, "chose_groups": bool(evidence.groupings)}
 
 
 def _parity(model: Model) -> dict[str, Any]:
-    (state, saved), cells = saved_export(model), real_cells(model)
+    state, saved = saved_export(model)
+    cells = real_cells(model)
     engine = saved if isinstance(saved, OnnxEngine) else build_export(model, cells)
     checks = check_parity(model, engine, cells)
     directions = check_directions(model, engine.export, cells)
@@ -211,8 +231,10 @@ def _parity(model: Model) -> dict[str, Any]:
     }
 
 
-def _without_folders(warnings: list[str], model: Model, data: Sequence[Source]) -> list[str]:
-    """The page is passed around, so it names files and not where they are."""
+def _shareable(
+    warnings: list[str], model: Model, data: Sequence[Source], privacy: Privacy
+) -> list[str]:
+    """The warnings for a page that is passed around: with no folder, and no rare value."""
     files = [*model.origin.data, *model.origin.test] if model.origin else []
     labels = {file.places[-1]: file.label for file in files if file.places}
     labels |= {path: label_of([source]) for source in data if (path := path_of(source))}
@@ -221,7 +243,8 @@ def _without_folders(warnings: list[str], model: Model, data: Sequence[Source]) 
             text.replace(f"{path}:", f"{label}:").replace(f"{path} ", f"{label} ")
             for text in warnings
         ]
-    return list(dict.fromkeys(worded(text, "command line") for text in warnings))
+    texts = (privacy.message(worded(text, "command line"), [model.name]) for text in warnings)
+    return list(dict.fromkeys(texts))
 
 
 def _template() -> jinja2.Template:
@@ -237,6 +260,8 @@ def _template() -> jinja2.Template:
     environment.globals |= {
         "display": display,
         "effect_views": effect_views,
+        "group_views": group_views,
+        "fewest_named": FEWEST_NAMED,
         "provenance": provenance,
         "largest_gaps": largest_gaps,
         "worded": worded,

@@ -22,7 +22,9 @@ def loss_plots(run: Run) -> list[Plot]:
     """One plot of whatever the history holds, or none if it is empty."""
     if not run.history:
         return []
-    axes, (first, last) = new_axes("epoch", "loss"), (run.history[0], run.history[-1])
+    axes = new_axes("epoch", "loss")
+    first = run.history[0]
+    last = run.history[-1]
     marker = "o" if len(run.history) < 3 else None
     epochs, losses = zip(*((e.epoch, e.loss) for e in run.history), strict=True)
     axes.plot(epochs, losses, color=COLOURS[0], marker=marker)
@@ -62,18 +64,23 @@ def _ranking_plots(target: Classification, metrics: Evaluation, results: Results
     roc.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     roc.plot([0, 1], [0, 1], color=GUIDE, linestyle=":")
     by_recall = new_axes("recall", "precision")
-    roc_legend, recall_legend, highest = [], [], 0.0
+    roc_legend = []
+    recall_legend = []
+    highest = 0.0
     for colour, at in zip(COLOURS, shown, strict=False):
         ranking = Ranking(results.targets == at, results.outputs[:, at])
         hits, false = ranking.counts(results.row_weights)
-        recall, precision = hits / hits[-1], hits / np.maximum(hits + false, 1e-300)
+        recall = hits / hits[-1]
+        precision = hits / np.maximum(hits + false, 1e-300)
         roc.plot(*_thinned(np.append(0, false / false[-1]), np.append(0, recall)), color=colour)
         by_recall.plot(*_thinned(recall, precision), color=colour, drawstyle="steps-pre")
         # The first few rows swing between 0 and 1, and should not set the scale.
         highest = max(highest, precision[recall >= 0.05].max())
-        label, own = shortened(target.classes[at], 30), metrics.per_class[at]
-        roc_legend.append((colour, f"{label} {decimal(own.roc_auc)}"))
-        recall_legend.append((colour, f"{label} {decimal(own.average_precision)}"))
+        label = shortened(target.classes[at], 30)
+        roc_legend.append((colour, f"{label} {decimal(metrics.per_class[at].roc_auc)}"))
+        recall_legend.append(
+            (colour, f"{label} {decimal(metrics.per_class[at].average_precision)}")
+        )
     by_recall.set(xlim=(-0.02, 1.02), ylim=(0, min(1.4 * highest, 1.02)))
     roc_text = "Area under the curve, where 0.5 is chance and 1 is perfect"
     recall_text = "Average precision, where 1 is perfect"
@@ -93,12 +100,15 @@ def _ranking_plots(target: Classification, metrics: Evaluation, results: Results
 
 
 def _calibration_plot(target: Classification, results: Results) -> Plot:
-    labels, probabilities = results.targets, results.outputs
+    labels = results.targets
+    probabilities = results.outputs
     if (at := target.positive_index) is None:
-        stated, happened = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
+        stated = probabilities.max(axis=1)
+        happened = probabilities.argmax(axis=1) == labels
         subject = "the likeliest class"
     else:
-        stated, happened = probabilities[:, at], labels == at
+        stated = probabilities[:, at]
+        happened = labels == at
         subject = f'"{shortened(target.classes[at], 30)}"'
     x, y = _binned_means(stated, happened, results.row_weights)
     axes = new_axes("stated probability", "how often it was true")
@@ -116,7 +126,8 @@ def _calibration_plot(target: Classification, results: Results) -> Plot:
 
 
 def _decile_plot(metrics: Evaluation) -> Plot:
-    deciles, rate = metrics.deciles or [], "rate" if metrics.exposure else "mean"
+    deciles = metrics.deciles or []
+    rate = "rate" if metrics.exposure else "mean"
     places = range(1, len(deciles) + 1)
     axes = with_amounts(new_axes("tenth of the rows, by rising prediction", rate))
     if metrics.quantile is None:
@@ -135,7 +146,8 @@ def _decile_plot(metrics: Evaluation) -> Plot:
 
 
 def _scatter_plots(metrics: Evaluation, results: Results) -> list[Plot]:
-    actual, predicted = results.targets, results.outputs[:, 0]
+    actual = results.targets
+    predicted = results.outputs[:, 0]
     shown = np.random.default_rng(0).permutation(len(actual))[:_SCATTERED]
     dots: dict[str, Any] = {"s": 9, "alpha": 0.35, "color": COLOURS[0], "linewidths": 0}
     fit = new_axes("predicted", "actual")

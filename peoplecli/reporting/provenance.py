@@ -6,14 +6,14 @@ from datetime import datetime
 
 from peoplecli.config import Config
 from peoplecli.messages import counted, listed, percent, quoted
-from peoplecli.model.card import is_refitted
 from peoplecli.model.model import Model
 from peoplecli.model.origin import DataFile, label_of
 from peoplecli.tasks import Classification, Regression
 
 
 def purpose(model: Model) -> str:
-    target, what = model.card.schema.target, quoted(model.target)
+    target = model.card.schema.target
+    what = quoted(model.target)
     if model.classes:
         what += f" ({listed(model.classes)})"
     elif isinstance(target, Regression) and target.quantile is not None:
@@ -22,7 +22,8 @@ def purpose(model: Model) -> str:
 
 
 def facts(model: Model) -> dict[str, str]:
-    card, schema = model.card, model.card.schema
+    card = model.card
+    schema = card.schema
     data = label_of(model.origin.data) if model.origin else "a table"
     when = "Unknown: the model's file is too old to say."
     if model.trained:
@@ -45,7 +46,8 @@ def facts(model: Model) -> dict[str, str]:
 
 
 def _tested_on(model: Model) -> str:
-    config, rows = model.config, counted(model.run.test_rows, "row")
+    config = model.config
+    rows = counted(model.run.test_rows, "row")
     if not model.run.test_rows:
         return "No held-out rows"
     if model.origin and model.origin.test:
@@ -62,24 +64,25 @@ def _tested_on(model: Model) -> str:
 
 
 def refit_notice(model: Model) -> str | None:
-    """What the test figures describe, where that is not the saved weights."""
-    if not is_refitted(model.config) or (model.origin and model.origin.test):
+    """What the test metrics describe, where that is not the saved weights."""
+    if not model.card.holdout.refitted or (model.origin and model.origin.test):
         return None
     seen = "Importance, effects, words and parity describe the saved model, which has seen them."
     if model.config.folds:
         return (
-            "These figures come from out-of-fold predictions: each row was predicted by a fit "
+            "These metrics come from out-of-fold predictions: each row was predicted by a fit "
             f"that had not seen it. The saved model then learnt from all the rows. {seen}"
         )
     return (
-        "The model was trained again on all rows. These figures are those of the fit before the "
+        "The model was trained again on all rows. These metrics are those of the fit before the "
         f"refit, which had not seen the test rows. {seen}"
     )
 
 
 def promises(model: Model) -> dict[str, str]:
     """What holds by construction, for each column that has a promise."""
-    schema, what = model.card.schema, "the prediction"
+    schema = model.card.schema
+    what = "the prediction"
     if isinstance(target := schema.target, Classification) and target.positive is not None:
         # A rule may have changed the positive class since.
         positive = target.with_positive(model.config.positive or target.classes[-1]).positive
@@ -96,7 +99,9 @@ def promises(model: Model) -> dict[str, str]:
 
 def commands(model: Model) -> list[str]:
     """Training, and then the decision if one is stored."""
-    config, origin, name = model.config, model.origin, model.card.preset or model.name
+    config = model.config
+    origin = model.origin
+    name = model.card.preset or model.name
     flags: dict[str, object] = {}
     if origin:
         flags |= {"data": _labels(origin.data), "test": _labels(origin.test)}

@@ -1,6 +1,6 @@
 """What the report opens with: a verdict on the metric that suits the model, and any large gap."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, cast
 
 import numpy as np
@@ -9,8 +9,8 @@ from peoplecli.arrays import Floats
 from peoplecli.evaluation import baselines
 from peoplecli.evaluation.evaluate import Evaluation
 from peoplecli.evaluation.groups import Gap, GroupMetrics, largest_gaps
-from peoplecli.evaluation.intervals import FEWEST_UNITS, Estimate, count_units, units_of
-from peoplecli.evaluation.metrics import row_losses
+from peoplecli.evaluation.metrics import baseline_results, main_losses
+from peoplecli.evaluation.units import FEWEST_UNITS, can_pair, paired_difference
 from peoplecli.messages import amount, decimal, format_metric, metric_title, percent, quoted
 from peoplecli.model.model import Results
 from peoplecli.tasks import Classification, Regression, Target
@@ -19,7 +19,8 @@ Standing = Literal["better", "unclear", "worse", "untested"]
 
 RARE_SHARE = 0.2
 # The four-fifths rule of thumb for selection rates, and a like margin for rates of error.
-_FOUR_FIFTHS, _LARGE_DIFFERENCE = 0.8, 0.1
+_FOUR_FIFTHS = 0.8
+_LARGE_DIFFERENCE = 0.1
 _HEADLINES: dict[Standing, str] = {
     "better": "Clearly better than {}",
     "unclear": "Not shown to be better than {}",
@@ -30,7 +31,7 @@ _HEADLINES: dict[Standing, str] = {
 
 @dataclass(frozen=True)
 class Verdict:
-    """How the model stands against a `rival`, with the sentences that give the figures."""
+    """How the model stands against a `rival`, with the sentences that give the metrics."""
 
     standing: Standing
     rival: str
@@ -57,26 +58,26 @@ def judge(target: Target, result: Evaluation, results: Results, *, has_rule: boo
     return _of_classes(target, result, results)
 
 
-def _paired(own: Floats, rival: Floats, results: Results) -> Standing:
+def _paired(losses: Floats, rival_losses: Floats, results: Results) -> Standing:
     """Compares two losses row by row, which shows gains that are small beside the rows' noise."""
-    if count_units(results) < FEWEST_UNITS:
+    if not can_pair(results, FEWEST_UNITS):
         return "unclear"
-    saved = Estimate.of(rival - own, results.row_weights, units_of(results))
-    if saved.is_above_zero():
-        return "better"
-    return "worse" if replace(saved, mean=-saved.mean).is_above_zero() else "unclear"
+    saved = paired_difference(rival_losses, losses, results)
+    if abs(saved.mean) <= saved.margin():
+        return "unclear"
+    return "better" if saved.mean > 0 else "worse"
 
 
 def _against(result: Evaluation, metric: str, chance: float) -> Standing:
-    low, high = result.intervals.get(metric, (chance, chance))
+    low, high = result.intervals[metric] or (chance, chance)
     return "better" if low > chance else "worse" if high < chance else "unclear"
 
 
-def _figure(result: Evaluation, metric: str) -> str:
+def _with_interval(result: Evaluation, metric: str) -> str:
     """A metric's value, with its interval if it has one."""
-    ends = [format_metric(metric, end) for end in result.intervals.get(metric, ())]
-    around = f" (allowing for chance, {' to '.join(ends)})" if ends else ""
-    return format_metric(metric, getattr(result, metric)) + around
+    ends = [format_metric(metric, end) for end in result.intervals[metric] or ()]
+    interval = f" (allowing for chance, {' to '.join(ends)})" if ends else ""
+    return format_metric(metric, getattr(result, metric)) + interval
 
 
 def _on(result: Evaluation) -> str:
@@ -85,32 +86,34 @@ def _on(result: Evaluation) -> str:
 
 def _of_series(result: Evaluation, results: Results, naive: dict[str, Floats]) -> Verdict:
     best = min(naive, key=lambda name: result.baselines[name] or 0)
-    own, rival = (np.abs(each - results.targets) for each in (results.outputs[:, 0], naive[best]))
+    losses = np.abs(results.outputs[:, 0] - results.targets)
+    rival = np.abs(naive[best] - results.targets)
     others = ", and ".join(
         f"{baselines.TITLES[name]} is off by {amount(result.baselines[name], 4)}" for name in naive
     )
     sentences = [
-        f"{_on(result)} it is off by {_figure(result, 'mae')} on average.",
+        f"{_on(result)} it is off by {_with_interval(result, 'mae')} on average, "
+        f"which is {percent(result.wape)} of the targets.",
         f"With no model, repeating {others}.",
     ]
-    return Verdict(_paired(own, rival, results), f"repeating {baselines.TITLES[best]}", sentences)
+    return Verdict(
+        _paired(losses, rival, results), f"repeating {baselines.TITLES[best]}", sentences
+    )
 
 
 def _of_numbers(target: Regression, result: Evaluation, results: Results) -> Verdict:
-    exposures = np.ones(len(results)) if results.exposures is None else results.exposures
-    guesses = (result.baseline_prediction or 0) * exposures
-    rival = target.objective.losses(results.targets, guesses)
+    rival = main_losses(target, baseline_results(target, results))
     metric = result.main_metric
     guess = "one rate for every row" if result.exposure else "one guess for every row"
     sentences = [
         f"{_on(result)} its {metric_title(metric, result.loss_title)} is "
-        f"{_figure(result, metric)}, "
+        f"{_with_interval(result, metric)}, "
         f"against {format_metric(metric, result.baselines[metric])} for {guess}."
     ]
     if target.quantile is not None:
         sentences.append(
             f"Of the targets, {100 * target.quantile:.4g}% should lie at or below their "
-            f"prediction, and {_figure(result, 'share_below')} do."
+            f"prediction, and {_with_interval(result, 'share_below')} do."
         )
     elif target.objective.positive:
         predicted, actual = results.row_weights @ np.c_[results.outputs[:, 0], results.targets]
@@ -120,30 +123,32 @@ def _of_numbers(target: Regression, result: Evaluation, results: Results) -> Ver
         )
     elif target.objective.predicts_mean:
         sentences.append(f"It is off by {amount(result.mae, 4)} on average.")
-    return Verdict(_paired(row_losses(target, results), rival, results), guess, sentences)
+    return Verdict(_paired(main_losses(target, results), rival, results), guess, sentences)
 
 
 def _of_classes(target: Classification, result: Evaluation, results: Results) -> Verdict:
     commonest = result.baseline_class or ""
-    own = target.decide(results.outputs) != results.targets
+    losses = target.decide(results.outputs) != results.targets
     rival = results.targets != target.classes.index(commonest)
     sentences = [
-        f"{_on(result)} it is right {_figure(result, 'accuracy')} of the time.",
+        f"{_on(result)} it is right {_with_interval(result, 'accuracy')} of the time.",
         f"Always guessing {quoted(commonest)} would be right "
         f"{percent(result.baseline_accuracy)} of the time.",
         f"The log loss of its probabilities is {decimal(result.log_loss)}, against "
         f"{decimal(result.baseline_log_loss)} for the classes' training shares.",
     ]
-    standing = _paired(own.astype(float), rival.astype(float), results)
+    standing = _paired(losses.astype(float), rival.astype(float), results)
     return Verdict(standing, f"always guessing {quoted(commonest)}", sentences)
 
 
 def _of_a_rare_class(target: Classification, result: Evaluation, results: Results) -> Verdict:
     at = 1 - target.classes.index(result.baseline_class or "")
-    rare, name, share = result.per_class[at], quoted(target.classes[at]), _share(result, at)
+    rare = result.per_class[at]
+    name = quoted(rare.label)
+    share = _share(result, at)
     sentences = [
-        f"{_on(result)} it ranks with a ROC AUC of {_figure(result, 'roc_auc')}, where chance "
-        f"gives 0.5. Its average precision for {name} is {decimal(rare.average_precision)}, "
+        f"{_on(result)} it ranks with a ROC AUC of {_with_interval(result, 'roc_auc')}, where "
+        f"chance gives 0.5. Its average precision for {name} is {decimal(rare.average_precision)}, "
         f"where chance gives {decimal(share)}.",
         f"Only {rare.rows:,} of the rows are {name} ({percent(share)}), so an accuracy of "
         f"{percent(result.accuracy)} says little.",
@@ -153,10 +158,11 @@ def _of_a_rare_class(target: Classification, result: Evaluation, results: Result
 
 
 def _of_a_rule(target: Classification, result: Evaluation, results: Results) -> Verdict:
-    at, name = target.positive_index or 0, quoted(target.positive or "")
+    at = target.positive_index or 0
+    name = quoted(target.classes[at])
     sentences = [
-        f"{_on(result)} the precision of its rule is {_figure(result, 'precision')}, and its "
-        f"recall {_figure(result, 'recall')}.",
+        f"{_on(result)} the precision of its rule is {_with_interval(result, 'precision')}, and "
+        f"its recall {_with_interval(result, 'recall')}.",
         _flags(target, result, results, at),
         f"Of rows flagged at random, {percent(_share(result, at))} would be {name}.",
     ]
@@ -167,18 +173,17 @@ def _of_a_rule(target: Classification, result: Evaluation, results: Results) -> 
 def _of_costs(target: Classification, result: Evaluation, results: Results) -> Verdict:
     costs = target.class_costs[results.targets]
     best = int(np.bincount(results.targets, costs * results.row_weights).argmax())
-    own, rival = (
-        costs * (said != results.targets) for said in (target.decide(results.outputs), best)
-    )
+    losses = costs * (target.decide(results.outputs) != results.targets)
+    rival = costs * (best != results.targets)
     guess = f"always guessing {quoted(target.classes[best])}"
     sentences = [
-        f"{_on(result)} the expected cost of its rule is {_figure(result, 'expected_cost')} a "
-        f"row, against {decimal(result.baselines['expected_cost'])} for {guess}.",
+        f"{_on(result)} the expected cost of its rule is {_with_interval(result, 'expected_cost')} "
+        f"a row, against {decimal(result.baselines['expected_cost'])} for {guess}.",
         target.describe_rule(),
     ]
     if (at := target.positive_index) is not None:
         sentences.append(_flags(target, result, results, at))
-    return Verdict(_paired(own, rival, results), guess, sentences)
+    return Verdict(_paired(losses, rival, results), guess, sentences)
 
 
 def _share(result: Evaluation, at: int) -> float:
@@ -186,20 +191,24 @@ def _share(result: Evaluation, at: int) -> float:
 
 
 def _flags(target: Classification, result: Evaluation, results: Results, at: int) -> str:
-    own, flagged = result.per_class[at], float(np.mean(target.decide(results.outputs) == at))
+    metrics = result.per_class[at]
+    flagged = float(np.mean(target.decide(results.outputs) == at))
     if not flagged:
         advice = 'The command "people decide" chooses one that does.'
-        return f"Its rule flags no row as {quoted(own.label)}. {advice}"
+        return f"Its rule flags no row as {quoted(metrics.label)}. {advice}"
     return (
-        f"Its rule flags {percent(flagged)} of the rows as {quoted(own.label)}. That finds "
-        f"{percent(own.recall)} of them, and {percent(own.precision)} of the flags are right."
+        f"Its rule flags {percent(flagged)} of the rows as {quoted(metrics.label)}. That finds "
+        f"{percent(metrics.recall)} of them, and {percent(metrics.precision)} of the flags are "
+        "right."
     )
 
 
 def large_gaps(by: str, groups: list[GroupMetrics]) -> list[str]:
     """A sentence for each gap that is large and beyond chance, with the share flagged first."""
-    named, found = {group.group: group for group in groups}, []
-    gaps = sorted(largest_gaps(groups), key=lambda g: (g.metric != "positive_rate", -g.difference))
+    named = {group.group: group for group in groups}
+    gaps = largest_gaps(groups, simultaneous=True)
+    gaps.sort(key=lambda gap: (gap.metric != "positive_rate", -gap.difference))
+    found = []
     for gap in (gap for gap in gaps if gap.interval[0] > 0 and not gap.small):
         if words := _if_large(gap, named[gap.highest], named[gap.lowest]):
             found.append(f"By {quoted(by)}, {words}.")
@@ -207,7 +216,8 @@ def large_gaps(by: str, groups: list[GroupMetrics]) -> list[str]:
 
 
 def _if_large(gap: Gap, highest: GroupMetrics, lowest: GroupMetrics) -> str | None:
-    high, low = getattr(highest, gap.metric), getattr(lowest, gap.metric)
+    high = getattr(highest, gap.metric)
+    low = getattr(lowest, gap.metric)
 
     def between(first: str, second: str) -> str:
         return f"{first} for {quoted(gap.highest)} and {second} for {quoted(gap.lowest)}"
@@ -216,7 +226,12 @@ def _if_large(gap: Gap, highest: GroupMetrics, lowest: GroupMetrics) -> str | No
         actual = " and ".join(f"{group.actual:.1%}" for group in (highest, lowest))
         what = f"the share flagged as {quoted(highest.positive or '')}"
         words = f"{what} is {between(percent(high), percent(low))}; the actual rates are {actual}"
-        return words if low < _FOUR_FIFTHS * high else None
+        if low < _FOUR_FIFTHS * high:
+            return words
+        # The rule is about the favourable outcome, which may as well be to go unflagged.
+        if 1 - high < _FOUR_FIFTHS * (1 - low):
+            return f"{words}. The shares not flagged stand at {(1 - high) / (1 - low):.2f} to 1"
+        return None
     if highest.classes:
         words = f"the {gap.metric.replace('_', ' ')} is {between(percent(high), percent(low))}"
         return words if gap.difference >= _LARGE_DIFFERENCE else None

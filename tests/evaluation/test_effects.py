@@ -7,6 +7,9 @@ import pytest
 
 import peoplecli
 from peoplecli.evaluation import effects as module
+from peoplecli.evaluation.grids import grid_of
+from peoplecli.events import silent
+from peoplecli.schema.columns import DateColumn
 from tests.support import ROOT, customers, houses, loans, ok, refused, save, train_on
 
 
@@ -20,9 +23,11 @@ def test_every_kind_of_column_matches_predicting_by_hand(home):
     found = ok("effects", "churn", "--data", save("new.csv", frame), "--json").json
     assert set(found) == {"age", "spend", "city", "active", "joined"}
     for column, effect in found.items():
-        assert list(effect) == ["values", "predictions", "rows"]
+        assert list(effect)[:3] == ["values", "predictions", "rows"]
         assert effect["values"] == sorted(effect["values"])
         assert sum(effect["rows"]) == 80
+        if column == "joined":  # Each row keeps its weekday, which the test of a cycle checks.
+            continue
         expected = [by_hand("churn", frame, column, value)[1] for value in effect["values"]]
         assert effect["predictions"] == pytest.approx(expected, abs=1e-5)
 
@@ -85,11 +90,43 @@ def test_a_text_gives_its_strongest_words(price):
     assert blurb.predictions[0] == pytest.approx(added.values.mean(), rel=1e-5)
 
 
-def test_a_row_keeps_its_time_of_day(price):
-    frame = houses(60, seed=1).with_columns(pl.col("sold") + "T17:30:00")
-    sold = peoplecli.effects("price", "sold", data=frame)["sold"]
-    expected = by_hand("price", frame, "sold", f"{sold.values[5]}T17:30:00")
-    assert sold.predictions[5] == pytest.approx(expected, rel=1e-6)
+def test_a_row_keeps_its_time_of_day_and_its_weekday(price):
+    frame = houses(60, seed=1)
+    sold = peoplecli.effects("price", "sold", data=frame.with_columns(pl.col("sold") + "T17:30:00"))
+    day = np.datetime64(sold["sold"].values[5])
+    shifts = ((frame["sold"].to_numpy().astype("datetime64[D]") - day).astype(int) + 3) % 7 - 3
+    moved = frame.with_columns(sold=pl.Series((day + shifts).astype(str)) + "T17:30:00")
+    expected = peoplecli.predict("price", moved).values.mean()
+    assert sold["sold"].predictions[5] == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_weekly_cycle_is_shown_apart_from_time_and_counts_stay_whole():
+    random = np.random.default_rng(0)
+    days = np.datetime64("2022-01-03") + (offsets := random.integers(0, 700, 600))
+    children, term = random.poisson(2, 600), random.choice([36, 60], 600, p=[0.31, 0.69])
+    y = 3.0 * (offsets % 7 > 4) + children + random.normal(0, 0.1, 600)
+    frame = pl.DataFrame({"day": days, "children": children, "term": term, "y": y})
+    save("t.csv", frame)
+    peoplecli.train("m", frame, "y", network="mlp", epochs=40, progress=silent)
+    day = peoplecli.effects("m", "day", data=frame)["day"]
+    assert np.ptp(day.predictions) < 1
+    assert day.weekdays.values[::5] == ["Monday", "Saturday"]
+    assert day.weekdays.rows == np.bincount(offsets % 7).tolist()
+    assert min(day.weekdays.predictions[5:]) > max(day.weekdays.predictions[:5]) + 2
+    assert day.importance > 0.8
+    assert "day, by weekday" in ok("effects", "m", "day", "--data", "t.csv").out
+
+    made_up = peoplecli.effects("m", progress=silent)
+    assert set(made_up["children"].values) <= set(range(children.max() + 1))
+    assert made_up["term"].values == [36, 60]
+
+
+def test_dates_of_months_stay_on_their_day():
+    months = np.arange("2020-01", "2024-01", dtype="datetime64[M]").astype("datetime64[s]")
+    seconds = months.astype(float)
+    grid = grid_of(DateColumn.fit("month", seconds), seconds)
+    assert grid.weekdays is None
+    assert np.isin(grid.varied(seconds), seconds).all()
 
 
 def test_without_its_file_a_model_uses_made_up_rows(home):

@@ -6,6 +6,10 @@ import peoplecli
 from peoplecli.evaluation.importance import permutation_importance
 from peoplecli.evaluation.sources import gather_evidence
 from peoplecli.events import silent
+from peoplecli.schema.columns import NumberColumn
+from peoplecli.schema.rows import Examples, Rows
+from peoplecli.schema.schema import Schema
+from peoplecli.tasks import Regression
 from tests.support import customers, loans, ok, refused, save, train_on
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -96,6 +100,35 @@ def test_importance_finds_the_only_column_that_is_used():
     assert [each.is_clear for each in (first, *others)] == [True, *[False] * 4]
 
 
+def test_importance_counts_rows_by_their_weights_and_groups_as_units():
+    x = np.repeat([1.0, -1.0, 10.0, -10.0], 50)
+    schema = Schema([NumberColumn.fit("x", x)], Regression("y"))
+    rows = Rows.of([x], [], [], len(x))
+
+    def importance(weights=None, groups=None):
+        examples = Examples(rows, x, weights, groups)
+        return permutation_importance(lambda r: r.numbers.T, schema, examples, silent)[0]
+
+    assert importance().rise == pytest.approx(101, rel=0.1)
+    assert importance(weights=np.where(abs(x) > 1, 1e-6, 1)).rise == pytest.approx(51.5, rel=0.1)
+    assert importance(groups=np.arange(200) // 25).error > 2 * importance().error
+
+
+def test_many_classes_get_their_commonest_confusions():
+    n_classes = 16
+    words = pl.format("kind {}", pl.int_range(1_000) % n_classes)
+    frame = pl.select(x=words, y=words)
+    train_on(frame, "--epochs", 30, "--holdout", 0, target="y")
+    assert "No row was taken" in ok("eval", "m", "--split", "train").out
+    wrong = pl.DataFrame({"x": ["kind 1"] * 7 + ["kind 2"] * 3, "y": "kind 3"})
+    save("t.csv", pl.concat([frame.head(2 * n_classes), wrong]))
+    shown = ok("eval", "m", "--data", "t.csv").out.partition("Commonest confusions")[2]
+    assert [line.split() for line in shown.splitlines()[3:5]] == [
+        ["kind", "3", "kind", "1", "7", "58%"],
+        ["kind", "3", "kind", "2", "3", "25%"],
+    ]
+
+
 def test_own_rows_are_read_as_in_training():
     frame = customers(200).with_columns(
         churn=pl.when(pl.col("age") < 30).then(pl.lit("unknown")).otherwise("churn")
@@ -129,7 +162,8 @@ def test_a_rare_class_gets_intervals_baselines_and_a_lift_table():
     shown = train_on(loans(1_500), "--positive", "bad", target="status").err
     assert "people decide m" in shown
     result = ok("eval", "m", "--threshold", 1, "--json").json[0]
-    assert result["intervals"].keys() == result["baselines"].keys() - {"precision"}
+    assert result["intervals"].keys() == result["baselines"].keys()
+    assert result["intervals"]["precision"] is None
     assert (result["recall"], result["intervals"]["recall"][0]) == (0, 0)
     assert result["intervals"]["recall"] == result["per_class"][0]["recall_interval"]
     assert min(result["intervals"]["recall"][1], result["intervals"]["f1"][1]) > 0.05
@@ -146,7 +180,7 @@ def coin_flips(n_rows):
     return frame.with_columns(churn=pl.Series(random.random(n_rows) < 0.5))
 
 
-MEMORISE = ["--network", "mlp", "--epochs", 40]
+MEMORISE = ["--network", "mlp", "--epochs", 30]
 
 
 def test_copies_that_flatter_are_named_and_the_other_rows_measured():
@@ -159,7 +193,7 @@ def test_copies_that_flatter_are_named_and_the_other_rows_measured():
     assert "flatters" in result["warnings"][0]
 
     assert "Dropped 0 copies of other rows. 600 more" in train_on(frame, "--unique").err
-    assert "Dropped 600 copies" in train_on(frame, *MEMORISE, "--unique", "--ignore", "row_id").err
+    assert "Dropped 600 copies" in train_on(frame, "--unique", "--ignore", "row_id").err
     test, train = (ok("eval", "m", "--split", s, "--json").json[0] for s in ("test", "train"))
     assert (test["rows"], train["rows"], test["repeated_rows"]) == (80, 320, 0)
     assert not any("copies" in text for text in test["warnings"])
@@ -171,7 +205,7 @@ def test_rows_that_repeat_by_chance_are_no_warning():
     assert ok("eval", "m", "--json").json[0]["repeated_rows"] == 120
 
 
-@pytest.mark.parametrize("n_rows", [500, 30_000])
+@pytest.mark.parametrize("n_rows", [500, 12_000])
 def test_training_rows_among_new_ones_are_estimated(n_rows):
     train_on(customers(n_rows), "--holdout", 0, "--epochs", 1)
     mixed = pl.concat([customers(n_rows).tail(n_rows // 2), customers(n_rows, seed=1)])

@@ -52,6 +52,25 @@ def test_many_classes():
     )
 
 
+def test_the_baseline_log_loss_is_that_of_the_training_shares():
+    labels, probabilities = made_up(2)
+    found = measure("m", Target("y", ["a", "b"], "b", shares=[0.9, 0.1]), labels, probabilities)
+    assert found.baseline_log_loss == pytest.approx(reference.log_loss(labels, np.full(300, 0.1)))
+
+
+def test_wape_and_mase_are_for_series():
+    truth = np.array([10.0, 20, 100, 300, 5])
+    outputs = np.c_[truth + np.array([1, -3, 20, -40, 5]), truth]
+    more = {"series": np.array([0, 0, 1, 1, 2]), "times": np.array([0.0, 1, 0, 1, 0])}
+    scales = np.array([2, 2, 10, 10, np.nan])
+    found = measure("m", Regression("y"), truth, outputs, mase_scale=scales, **more)
+    assert (found.wape, found.mase) == pytest.approx((69 / 435, (1 + 3) / 2))
+    assert found.baselines["wape"] == 1
+    assert measure("m", Regression("y"), truth, outputs, **more).mase is None
+    assert measure("m", Regression("y"), 0 * truth, outputs, **more).wape is None
+    assert measure("m", Regression("y"), truth, outputs).wape is None
+
+
 def test_undefined_metrics_are_none():
     found = measure(
         "m", Target("y", ["a", "b"], "b"), np.zeros(4, int), np.tile([0.9, 0.1], (4, 1))

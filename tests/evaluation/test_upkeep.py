@@ -1,5 +1,6 @@
 """`eval --errors`, `eval --fail-if-worse`, and the warnings on a model that has gone stale."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,7 @@ def test_new_rows_are_held_against_the_held_out_ones():
     assert (same.json[0]["worse"], same.json[0]["warnings"], held_out["worse"]) == (False, [], None)
 
     stale = run("eval", "m", "--data", save("t.csv", sales(500, 1, shift=2)), "--fail-if-worse")
+    assert not re.search("^MSE", stale.out, re.MULTILINE)
     assert (stale.status, "at training" in stale.out) == (1, True)
     assert "too low" in stale.err
     assert "by more than chance" in stale.err.splitlines()[-1]

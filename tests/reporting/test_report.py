@@ -36,6 +36,13 @@ onload = () => {
 </script>"""
 
 
+@pytest.fixture
+def no_export(monkeypatch):
+    """Saves building an export, for a test that does not read the section on parity."""
+    parity = {"export_state": "absent", "parity": [], "directions": [], "tolerance": ""}
+    monkeypatch.setattr("peoplecli.reporting.page._parity", lambda model: parity)
+
+
 def in_a_browser(folder):
     (folder / "probe.html").write_text(PROBE)
     flags = [
@@ -52,11 +59,11 @@ def in_a_browser(folder):
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
-def test_in_chromium_with_eight_classes_forty_columns_and_hostile_names(tmp_path):
+def test_in_chromium_with_ten_classes_forty_columns_and_hostile_names(tmp_path, no_export):
     frame = customers(500).with_columns(
-        *((pl.col("spend") * at % 97).alias(f"measure_{at}") for at in range(1, 35)),
+        *((pl.col("spend") * at % 97).alias(f"measure_{at}") for at in range(1, 37)),
         pl.col("city").replace("Paris", HOSTILE).alias(HOSTILE),
-        churn=(pl.col("age") // 8 % 8).cast(pl.String).replace("3", HOSTILE),
+        churn=(pl.col("age") // 6 % 10).cast(pl.String).replace("3", HOSTILE),
     )
     train_on(frame)
     notes = save("notes.txt", f"Owner: {HOSTILE}\n{'long' * 200}")
@@ -65,6 +72,7 @@ def test_in_chromium_with_eight_classes_forty_columns_and_hostile_names(tmp_path
     assert page["title"] == "m: model report"
     assert (page["scripts"], page["overflow"], page["requests"]) == (0, 0, 0)
     assert len(page["images"]) >= 6
+    assert "Commonest confusions" in page["text"]
     assert all(width > 0 and len(alt) > 40 for width, alt in page["images"])
     assert "Owner: <script>document.title='ran'</script>" in page["text"]
     assert "\x1b" not in page["text"]
@@ -90,7 +98,7 @@ def test_holds_every_section_and_no_local_path(home):
     assert "http" not in page.replace("http-equiv", "")
 
 
-def test_the_command_reproduces_the_model():
+def test_the_command_reproduces_the_model(no_export):
     train_on(customers(200), "--seed", 3, "--ignore", "city", "--holdout", 0, "--missing", "n a")
     before = peoplecli.load("m").card.fingerprint
     ok("report", "m")
@@ -111,7 +119,7 @@ def page_of(*arguments):
     return unescape(Path("page.html").read_text(encoding="utf-8"))
 
 
-def test_warnings_that_bear_on_the_figures_are_on_the_page(tmp_path):
+def test_warnings_that_bear_on_the_figures_are_on_the_page(tmp_path, no_export):
     train_on(customers(200).with_columns(copy="churn"))
     page = page_of("m", "--data", tmp_path / "m.csv")
     assert "holds the model's training rows" in page
@@ -120,7 +128,25 @@ def test_warnings_that_bear_on_the_figures_are_on_the_page(tmp_path):
     assert "synthetic" not in page
 
 
-def test_a_rare_class_follows_the_stored_rule():
+def test_no_word_or_value_of_a_few_rows_is_on_the_page(no_export):
+    random, n_rows = np.random.default_rng(0), 400
+    words = [a + b for a in "bcdfg" for b in ("an", "el", "it", "ox")]
+    frame = customers(n_rows).select("age", "churn")
+    is_few = (pl.col("churn") == "stay") & (pl.col("churn").cum_count().over("churn") <= 9)
+    frame = frame.with_columns(
+        note=pl.Series([" ".join(random.choice(words, 5)) for _ in range(n_rows)])
+        + pl.when(is_few).then(pl.lit(" kowalczyk")).otherwise(pl.lit("")),
+        agent=pl.when(is_few).then(pl.lit("Nakamura")).otherwise(pl.lit("Web shop")),
+    )
+    train_on(frame, "--holdout", 0)
+    new = frame.with_columns(frame["agent"].scatter([20, 21], ['Jo "Zed" Okafor', "Lindqvist"]))
+    assert "Okafor" in ok("eval", "m", "--data", save("new.csv", new)).err
+    page = page_of("m", "--data", "new.csv", "--by", "agent")
+    assert not re.search("kowalczyk|Nakamura|Lindqvist|Okafor|Zed", page)
+    assert all(shown in page for shown in ("Web shop", "(other)", '"agent"', ">ban<"))
+
+
+def test_a_rare_class_follows_the_stored_rule(no_export):
     train_on(loans(2_000), target="status")
     page = page_of("m")
     assert "says little" in page
@@ -150,11 +176,12 @@ def test_a_regression_with_text(price):
 
 
 def test_a_model_from_a_frame_is_reported_from_its_stored_results():
-    model = peoplecli.train("m", customers(200), "churn", network="linear")
+    model = peoplecli.train("m", customers(200), "churn", network="linear", epochs=8)
     page = peoplecli.report(model).read_text(encoding="utf-8")
     assert f"{peoplecli.evaluate(model).accuracy:.1%}" in page
     assert "cannot be read again" in page
     assert "made-up rows" in page
+    assert "one was built and checked for this report" in page
 
 
 def test_an_old_file_does_not_say_when_it_was_trained():
@@ -162,7 +189,7 @@ def test_an_old_file_does_not_say_when_it_was_trained():
     assert "<dt>Trained</dt><dd>Unknown" in page_of("churn", "--data", "customers.csv")
 
 
-def test_a_panel_is_judged_against_its_baselines():
+def test_a_panel_is_judged_against_its_baselines(no_export):
     random, month = np.random.default_rng(0), np.tile(np.arange(48), 6)
     shop = np.repeat(np.arange(6), 48)
     sales = (shop + 1) * (100 + 30 * np.sin(month * np.pi / 6)) + random.normal(0, 5, len(shop))
@@ -194,7 +221,7 @@ def test_a_promise_is_about_the_class_that_was_positive_at_training(home):
     }
 
 
-def test_a_model_of_folds_and_a_quantile_is_worded_truly():
+def test_a_model_of_folds_and_a_quantile_is_worded_truly(no_export):
     train_on(loans(300).drop("status"), "--folds", 3, "--quantile", 0.9, target="debt")
     page = page_of("m")
     assert 'the 0.9 quantile of "debt"' in page

@@ -10,6 +10,7 @@ from peoplecli.model.model import Results, Run
 from peoplecli.reporting.plots import loss_plots
 from peoplecli.reporting.verdict import judge, large_gaps
 from peoplecli.tasks import Classification, Regression
+from tests.evaluation.simulated import forecasts, grouped_classes, numbers, two_classes
 
 ROWS = 2_000
 YES_OR_NO = Classification("y", ["no", "yes"], "yes", shares=[0.5, 0.5])
@@ -78,6 +79,50 @@ def test_only_a_large_and_clear_gap_is_named():
     first = large_gaps("sex", measure_groups("m", YES_OR_NO, results, halves))[0]
     assert f'{np.mean(results.outputs[1::2, 1] >= 0.5):.1%} for "b"' in first
     assert f"{results.targets[1::2].mean():.1%}" in first
+
+
+@pytest.mark.parametrize(
+    ("shares", "named"), [((60, 74), True), ((50, 58), False), ((26, 40), True)]
+)
+def test_four_fifths_applies_to_the_share_flagged_and_to_its_complement(shares, named):
+    flagged = np.concatenate([np.arange(ROWS) % 100 < share for share in shares])
+    results = two_classes(flagged, 0.1 + 0.8 * flagged)
+    halves = [("a", np.arange(ROWS)), ("b", ROWS + np.arange(ROWS))]
+    groups = measure_groups("m", YES_OR_NO, results, halves)
+    assert groups[1].unflagged_ratio == pytest.approx((100 - shares[1]) / (100 - shares[0]))
+    assert len(gaps := large_gaps("sex", groups)) == named
+    assert ("0.65 to 1" in "".join(gaps)) == (shares == (60, 74))
+
+
+@pytest.mark.parametrize(("n_units", "n_groups"), [(20, 2), (60, 5)])
+def test_few_reports_name_a_gap_that_is_not_there(n_units, n_groups, monkeypatch):
+    monkeypatch.setattr("peoplecli.evaluation.groups._RESAMPLES", 0)
+
+    def names_a_gap(seed):
+        results = grouped_classes(n_units, np.random.default_rng(seed))
+        parts = [
+            (str(at), np.flatnonzero(results.groups % n_groups == at)) for at in range(n_groups)
+        ]
+        return bool(large_gaps("region", measure_groups("m", YES_OR_NO, results, parts)))
+
+    assert sum(map(names_a_gap, range(50))) <= 4
+
+
+def test_the_printed_metric_judges_where_the_tool_chose_the_loss():
+    """The model wins on the deviance, by its many small rows, and loses on RMSE."""
+    y = np.where(np.arange(ROWS) % 10, 0.01, 10.0)
+    target = Regression("y", mean=y.mean(), loss="poisson", chosen=True)
+    verdict = verdict_of(target, numbers(y, np.where(y > 1, 22.0, y)))
+    assert (verdict.standing, "RMSE" in verdict.sentences[0]) == ("worse", True)
+
+
+def test_six_series_of_unlike_sizes_can_clearly_beat_the_last_value():
+    random = np.random.default_rng(0)
+    results = forecasts(6, 12, random)
+    results = replace(results, last_value=forecasts(6, 12, random, error=4).targets)
+    assert verdict_of(Regression("y"), results).headline == (
+        "Clearly better than repeating the last value"
+    )
 
 
 def test_a_history_is_drawn_whatever_it_holds():

@@ -21,7 +21,7 @@ def test_a_thinned_calibration_errs_towards_more_coverage():
 
 def test_sets_cover_fresh_rows():
     model = peoplecli.train(
-        "m", customers(500), "churn", test=customers(3_000, 1), network="linear"
+        "m", customers(500), "churn", test=customers(3_000, 1), network="linear", epochs=8
     )
     fresh = customers(5_000, seed=2)
     sets = peoplecli.predict(model, fresh, coverage=0.95).sets
@@ -54,7 +54,9 @@ def test_a_class_that_holds_the_joining_mark():
 
 
 def test_sets_cover_a_rare_class_too():
-    model = peoplecli.train("m", loans(1_000), "status", test=loans(4_000, 1), network="linear")
+    model = peoplecli.train(
+        "m", loans(1_000), "status", test=loans(4_000, 1), network="linear", epochs=8
+    )
     fresh = loans(8_000, seed=2)
     sets = np.array(peoplecli.predict(model, fresh, coverage=0.9).sets, dtype=object)
     for label in ("bad", "good"):
@@ -67,7 +69,7 @@ def test_heavy_rows_weigh_more_in_the_quantile():
 
 
 def test_too_rare_a_class_is_in_every_set_and_named():
-    model = peoplecli.train("m", loans(300), "status", network="linear")
+    model = peoplecli.train("m", loans(300), "status", network="linear", epochs=8)
     found = peoplecli.predict(model, loans(50, seed=1), coverage=0.9)
     assert all("bad" in own for own in found.sets)
     assert '"bad" for this coverage' in found.warnings[0]

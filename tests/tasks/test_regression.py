@@ -19,7 +19,8 @@ def test_eval_gives_errors_intervals_and_a_baseline(price):
     assert result["r2"] > 0.9
     assert abs(result["bias"]) < 0.02 * FRESH["price"].mean()
     assert [each["group"] for each in result["groups"]] == ["Ayr", "Bath"]
-    assert "Largest gap in MAE" in ok("eval", "price", "--by", "price").out
+    shown = ok("eval", "price", "--by", "price").out
+    assert "Largest gap in MAE" in shown
 
 
 def test_intervals_cover_and_widen_with_the_price(price):
