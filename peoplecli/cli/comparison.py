@@ -11,7 +11,7 @@ from peoplecli.cli import options as shared
 from peoplecli.cli.options import Flags, option
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import print_json, say, show, table
-from peoplecli.config import LossName, NetworkName
+from peoplecli.config import LossName, NetworkName, SharedSettings
 from peoplecli.messages import counted, format_metric, metric_title
 
 if TYPE_CHECKING:
@@ -22,9 +22,7 @@ else:
     _Network, _Loss = (StrEnum("Choice", get_args(kind)) for kind in (NetworkName, LossName))
 
 
-@shared.with_flags(
-    columns_=shared.COLUMN_FLAGS, objective=shared.OBJECTIVE_FLAGS, reading=shared.READING_FLAGS
-)
+@shared.with_flags(settings=shared.setting_flags(SharedSettings), reading=shared.READING_FLAGS)
 def compare(
     name: Annotated[
         str,
@@ -53,12 +51,9 @@ def compare(
     ] = None,
     folds: Annotated[int, option("K", "Folds in each repeat.", min=2)] = 5,
     repeats: Annotated[int | None, option("R", "By default, 5; past 2,000 rows, 2.", min=1)] = None,
-    threads: shared.Threads = None,
-    seed: shared.Seed = 0,
+    settings: Flags,
     as_json: shared.Json = False,
     home: shared.HomeFolder = None,
-    columns_: Flags,
-    objective: Flags,
     reading: Flags,
 ) -> None:
     """Say whether rows can tell networks and losses apart, or two trained models."""
@@ -72,13 +67,10 @@ def compare(
             losses=[cast(LossName, str(each)) for each in loss or ()],
             folds=folds,
             repeats=repeats,
-            seed=seed,
-            threads=threads,
             options=peoplecli.ReadOptions(**reading),
             home=home,
             progress=progress,
-            **columns_,
-            **objective,
+            **settings,
         )
     if as_json:
         print_json(result)

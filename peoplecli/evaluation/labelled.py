@@ -23,6 +23,7 @@ from peoplecli.tables.faults import Places
 from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
+from peoplecli.tables.sampling import Sample
 from peoplecli.tables.table import Block
 
 
@@ -75,10 +76,12 @@ def read_labelled(
     progress: Progress,
     on_error: OnError = "stop",
     without: Sequence[int] | Integers = (),
+    sample: Sample | None = None,
 ) -> LabelledRows:
-    """Every labelled row but those on the lines `without`, with the cells of the `extras`."""
+    """Every labelled row of the `sample` but those on the lines `without`, with the `extras`."""
     with card.open(data, options, [card.schema.target.name]) as table:
-        reader = RowReader(table, card.schema, extras, labelled=True)
+        source = sample.of(table, progress) if sample else table
+        reader = RowReader(source, card.schema, extras, labelled=True)
         examples, block, tally = reader.read_examples(progress, on_error=on_error, without=without)
     positions = dict(zip(extras, reader.extras, strict=True))
     return LabelledRows(table.places, card.schema, examples, block, positions, tally)

@@ -25,13 +25,18 @@ from peoplecli.model.model import Results
 from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import STDIN, Source, path_of
+from peoplecli.tables.sampling import Sample
 from peoplecli.tasks import Regression, Target
 
 _WARM_UP_ROWS = 256
 
 
 def compare_models(
-    pair: Sequence[Predictor], sources: Sequence[Source], options: ReadOptions, progress: Progress
+    pair: Sequence[Predictor],
+    sources: Sequence[Source],
+    options: ReadOptions,
+    progress: Progress,
+    sample: Sample,
 ) -> Comparison:
     if not sources or STDIN in map(path_of, sources):
         hint = f"Give {option('data', metavar='FILE')}."
@@ -43,7 +48,11 @@ def compare_models(
     names = names if names[0] != names[1] else [f"{names[0]} (first)", f"{names[1]} (second)"]
     found = []
     for name, predictor in zip(names, _warmed_up(pair), strict=True):
-        found.append(gather_evidence(predictor, sources, None, options=options, progress=progress))
+        found.append(
+            gather_evidence(
+                predictor, sources, None, sample=sample, options=options, progress=progress
+            )
+        )
         check_copies(name, predictor.schema.target, found[-1], progress)
     shared = _shared(*(each.results for each in found))
     candidates = []

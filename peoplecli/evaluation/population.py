@@ -7,7 +7,7 @@ import numpy as np
 
 from peoplecli.arrays import Floats
 from peoplecli.errors import DataError
-from peoplecli.evaluation.sources import own_examples
+from peoplecli.evaluation.sources import draw_among, own_examples
 from peoplecli.events import Note, Progress, silent
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option
@@ -17,6 +17,7 @@ from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Rows
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
+from peoplecli.tables.sampling import Sample
 
 _MADE_UP_ROWS = 2_000
 
@@ -36,17 +37,21 @@ class Population:
 
 
 def given_population(
-    predictor: Predictor, data: Sequence[Source], options: ReadOptions, progress: Progress
+    predictor: Predictor,
+    data: Sequence[Source],
+    options: ReadOptions,
+    sample: Sample,
+    progress: Progress,
 ) -> Population:
     with predictor.card.open(data, options) as table:
-        reader = RowReader(table, predictor.schema, weighted=True)
+        reader = RowReader(sample.of(table, progress), predictor.schema, weighted=True)
         rows, block, tally = reader.read_all(progress)
     for note in tally.notes(predictor.schema.in_row_order):
         progress(note)
     return Population(rows, reader.weights(block, progress), f"rows of {label_of(data)}")
 
 
-def training_population(predictor: Predictor, progress: Progress) -> Population:
+def training_population(predictor: Predictor, sample: Sample, progress: Progress) -> Population:
     """The training rows; or if those cannot be read again, made-up rows like them."""
     model = predictor.model
     card = predictor.card
@@ -58,6 +63,7 @@ def training_population(predictor: Predictor, progress: Progress) -> Population:
         except DataError:
             why = f"The training rows of {label} cannot be read as they were"
         else:
+            examples = examples[draw_among(sample, card.schema, examples, progress)]
             return Population(examples.rows, examples.weights, f"training rows of {label}")
     words = ", and no words" if card.schema.texts else ""
     progress(

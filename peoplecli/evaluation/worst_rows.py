@@ -1,8 +1,5 @@
 """The file of `eval --errors`: labelled rows, from the largest loss down."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 import numpy as np
 import polars as pl
 
@@ -10,17 +7,8 @@ from peoplecli.evaluation.metrics import row_losses
 from peoplecli.evaluation.sources import Evidence
 from peoplecli.events import Note, Progress
 from peoplecli.messages import counted
-from peoplecli.model.guard import check_outputs
-from peoplecli.model.model import Model
-from peoplecli.tables.reader import Source
 from peoplecli.tables.writer import Destination
 from peoplecli.tasks import Target
-
-
-def errors_destination(path: Path, data: Sequence[Source], model: Model | None) -> Destination:
-    """Where to write, unless that is one of `data` or a file that the model was trained from."""
-    check_outputs([path], [*data, model])
-    return Destination(path)
 
 
 def write_errors(

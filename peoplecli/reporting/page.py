@@ -47,6 +47,7 @@ from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source, path_of
+from peoplecli.tables.sampling import Sample
 from peoplecli.tasks import Classification, Target
 
 _DEFAULT_GROUPINGS = 3
@@ -62,6 +63,7 @@ def render_report(
     by: Sequence[str],
     threshold: float | None,
     notes: Sequence[str],
+    sample: Sample,
     options: ReadOptions,
     progress: Progress,
 ) -> str:
@@ -78,11 +80,18 @@ def render_report(
 
     split: SplitName | None = None if data else "test" if model.run.test_rows else "train"
     evidence = gather_evidence(
-        predictor, data, split, by=by, with_rows=True, options=options, progress=noting
+        predictor,
+        data,
+        split,
+        by=by,
+        with_rows=True,
+        sample=sample,
+        options=options,
+        progress=noting,
     )
     result = evaluate_evidence(model.name, schema, target, replace(evidence, groupings={}), noting)
     importances, words = _reliance(predictor, evidence, progress)
-    effects = _effects(model, predictor, evidence, importances, privacy, noting)
+    effects = _effects(model, predictor, evidence, importances, sample, privacy, noting)
     progress(Advance("Writing the report", 0, None))
     has_rule = threshold is not None or replace(model.rule or Rule(), positive=None) != Rule()
     found = verdict.judge(target, result, evidence.results, has_rule=has_rule)
@@ -123,6 +132,7 @@ def _effects(
     predictor: Predictor,
     evidence: Evidence,
     importances: list[Importance],
+    sample: Sample,
     privacy: Privacy,
     progress: Progress,
 ) -> dict[str, Any]:
@@ -130,7 +140,7 @@ def _effects(
     if evidence.examples and evidence.split != "test":
         population = Population(evidence.examples.rows, evidence.examples.weights, evidence.source)
     else:
-        population = training_population(predictor, progress)
+        population = training_population(predictor, sample, progress)
     promises = provenance.promises(model)
     leading = [each.column for each in importances[:_CHARTED_COLUMNS]]
     chosen = find_columns(predictor.schema, [*leading, *promises]) if leading else []

@@ -1,11 +1,9 @@
 """Where a model came from: the facts of its training, its promises, and how to reproduce it."""
 
-import shlex
-from dataclasses import fields
 from datetime import datetime
 
-from peoplecli.config import Config
 from peoplecli.messages import counted, listed, percent, quoted
+from peoplecli.model.command import shell_command, train_command
 from peoplecli.model.model import Model
 from peoplecli.model.origin import DataFile, label_of
 from peoplecli.tasks import Classification, Regression
@@ -25,6 +23,8 @@ def facts(model: Model) -> dict[str, str]:
     card = model.card
     schema = card.schema
     data = label_of(model.origin.data) if model.origin else "a table"
+    if model.origin and model.origin.sampled_from:
+        data += f", sampled from its {model.origin.sampled_from:,}"
     when = "Unknown: the model's file is too old to say."
     if model.trained:
         when = f"{datetime.fromisoformat(model.trained):%Y-%m-%d %H:%M} UTC"
@@ -99,39 +99,15 @@ def promises(model: Model) -> dict[str, str]:
 
 def commands(model: Model) -> list[str]:
     """Training, and then the decision if one is stored."""
-    config = model.config
     origin = model.origin
-    name = model.card.preset or model.name
-    flags: dict[str, object] = {}
-    if origin:
-        flags |= {"data": _labels(origin.data), "test": _labels(origin.test)}
-    flags |= {
-        each.name: value
-        for each in fields(Config)
-        if (value := getattr(config, each.name)) != each.default and each.name != "article"
-    }
-    if origin:
-        options = origin.options
-        flags |= {"holdout": None if origin.test or config.folds else config.holdout} | vars(
-            options
-        )
-        flags["columns"] = ",".join(options.columns or ()) or None
-        flags["separator"] = "tab" if options.separator == "\t" else options.separator
-        flags["skip_rows"] = options.skip_rows or None
-    lines = [_command("train", name, flags)]
+    data, test = (_labels(origin.data), _labels(origin.test)) if origin else (["FILE"], [])
+    lines = [train_command(model, data, test)]
     if rule := model.rule:
         costs = [f"{label}={cost:g}" for label, cost in (rule.costs or {}).items()]
-        lines.append(_command("decide", name, vars(rule) | {"costs": None, "cost": costs}))
+        flags = vars(rule) | {"costs": None, "cost": costs}
+        lines.append(shell_command("decide", model.card.preset or model.name, flags))
     return lines
 
 
 def _labels(files: list[DataFile]) -> list[str]:
     return [file.label if file.digest else "FILE" for file in files if not file.bundled]
-
-
-def _command(verb: str, name: str, flags: dict[str, object]) -> str:
-    words = ["people", verb, name]
-    for flag, given in flags.items():
-        for value in given if isinstance(given, list | tuple) else [] if given is None else [given]:
-            words += [f"--{flag.replace('_', '-')}", *([] if value is True else [str(value)])]
-    return shlex.join(words)
