@@ -13,6 +13,7 @@ from peoplecli.config import Config, NetworkName, real_number
 from peoplecli.errors import ModelError, UsageError
 from peoplecli.events import Note, Progress
 from peoplecli.messages import counted, listed, option
+from peoplecli.model.outlook import Outlook
 from peoplecli.schema.columns import CategoryColumn, NumberColumn
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.encoded import decode_layout
@@ -61,7 +62,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     """A model's description, with no path and no row. `fingerprint` covers it and the weights.
 
     `profiles` are the distributions that predictions are expected to have, each taken from
-    `profiled_rows` rows. A `preset` also reads the articles' encoded layouts.
+    `profiled_rows` rows. A `preset` also reads the articles' encoded layouts. A model of
+    series has an `outlook`.
     """
 
     schema: Schema
@@ -70,6 +72,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     training_rows: int
     calibration: Calibration | None = None
     holdout: Holdout = Holdout()
+    outlook: Outlook | None = None
     profiles: list[NumberColumn] = []
     profiled_rows: int = 0
     fingerprint: str = ""
@@ -98,6 +101,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
             return None
         if not 0 < (coverage := real_number(name := option("coverage"), coverage)) < 1:
             raise UsageError(f"{name} is a share between 0 and 1, such as 0.9, not {coverage}.")
+        if self.outlook:
+            return np.array([1 - coverage, 1 + coverage]) / 2
         if self.calibration is None:
             raise ModelError(
                 f"{name} needs held-out rows, and this model has none.",
@@ -111,7 +116,9 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
         """Warns, if a coverage was asked for, of whatever keeps it from holding as stated."""
         if cutoffs is None:
             return
-        if doubts := self.holdout.doubts():
+        # The ranges of a series come from the backtest of the fit that ships.
+        holdout = Holdout(by_time=True) if self.outlook else self.holdout
+        if doubts := holdout.doubts():
             progress(Note(f"The coverage is not guaranteed: {'; '.join(doubts)}.", warning=True))
         if np.isinf(cutoffs).any():
             pairs = zip(self.schema.target.classes, cutoffs, strict=True)

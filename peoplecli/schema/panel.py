@@ -4,35 +4,43 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import polars as pl
+from msgspec import structs
 
 from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.errors import DataError
 from peoplecli.messages import quoted
-from peoplecli.schema.periods import FARTHEST, Cycle, Period
+from peoplecli.schema.periods import Cycle, Frequency
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
-from peoplecli.tables.categories import FIRST_LEVEL, MISSING, UNSEEN
+from peoplecli.schema.series import without_placeholders
+from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN
 
-# A grid that would pass both of these gets a longer period.
-_MOST_CELLS, _MOST_CELLS_PER_ROW = 5_000_000, 5
 _USUAL_CYCLES = (4, 7, 12, 24, 52)
 
 
-def key_columns(schema: Schema) -> list[tuple[int, int]]:
-    """The digits of `Schema.series_keys`: each one's place in `Rows.codes`, and its base."""
-    places = map(schema.place, schema.series)
-    return [(at, len(schema.categories[at].levels) + FIRST_LEVEL - UNSEEN) for at in places]
+def key_codes(schema: Schema, keys: Integers) -> dict[str, Integers]:
+    """The inverse of `Schema.series_keys`: the codes of each column of these keys."""
+    codes = {}
+    for name, (_, base) in reversed(list(zip(schema.series, schema.key_digits, strict=True))):
+        keys, digits = np.divmod(keys, base)
+        codes[name] = digits + UNSEEN
+    return {name: codes[name] for name in schema.series}
+
+
+def key_cells(schema: Schema, keys: Integers) -> dict[str, pl.Series]:
+    """Each column of these keys, as training spelt it. A missing or unseen value is null."""
+    cells = {}
+    for name, codes in key_codes(schema, keys).items():
+        levels = schema.categories[schema.place(name)].levels
+        cells[name] = pl.Series([None] * FIRST_LEVEL + levels, dtype=pl.String)[codes.clip(0)]
+    return cells
 
 
 def series_name(schema: Schema, key: int) -> str:
-    """The values of a key's columns, as in "north / widgets"."""
-    parts: list[str] = []
-    for at, base in reversed(key_columns(schema)):
-        key, code = key // base, key % base + UNSEEN
-        unnamed = "(missing)" if code == MISSING else "(new)"
-        levels = schema.categories[at].levels
-        parts.insert(0, levels[code - FIRST_LEVEL] if code >= FIRST_LEVEL else unnamed)
-    return " / ".join(parts)
+    """The values of a key's columns, as in "north / widgets". One series has its target's name."""
+    cells = key_cells(schema, np.array([key])).values()
+    return " / ".join(column[0] or "(none)" for column in cells) or schema.target.name
 
 
 def panel_columns(schema: Schema, rows: Rows) -> tuple[Integers, Floats, Floats]:
@@ -52,7 +60,7 @@ class Panel:
     """
 
     keys: Integers
-    period: Period
+    frequency: Frequency
     first: int
     used: Flags
     series: Integers
@@ -67,18 +75,54 @@ class Panel:
         used = np.isfinite(times) & (weights > 0)
         if not used.any():
             raise DataError(f"No training row has both a weight and a {quoted(str(schema.time))}.")
-        used[used] = _without_placeholders(times[used])
+        used[used] = without_placeholders(times[used])
         keys, series = np.unique(keys[used], return_inverse=True)
-        is_date = schema.numbers[schema.place(str(schema.time))].kind == "date"
-        period = _find_period(series, times[used], is_date=is_date)
-        index = period.index(times[used])
-        first, rates = int(index.min()), examples.targets[used] / exposures[used]
-        panel = cls(keys, period, first, used, series, index - first, rates, weights[used])
-        return panel if is_date else replace(panel, period=replace(period, cycles=panel._cycles()))
+        frequency = schema.frequency
+        assert frequency is not None
+        index = frequency.index(times[used])
+        first = int(index.min())
+        rates = examples.targets[used] / exposures[used]
+        panel = cls(keys, frequency, first, used, series, index - first, rates, weights[used])
+        if frequency.is_date:
+            return panel
+        return replace(panel, frequency=structs.replace(frequency, cycles=panel._cycles()))
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.keys), int(self.periods.max()) + 1
+
+    @property
+    def last(self) -> int:
+        return self.first + self.shape[1] - 1
+
+    @property
+    def season(self) -> int:
+        """The open periods of its shortest cycle, or 1."""
+        length = self.frequency.periods_in(self.frequency.cycles[0]) if self.frequency.cycles else 1
+        following = self.frequency.following(self.last, length)
+        return int((following < following[0] + length).sum())
+
+    def live(self) -> Flags:
+        """Which series have not ended: their last absence is no longer than earlier ones allow."""
+        present = self.grid(self.rates)[1] > 0
+        present = present[:, present.any(axis=0)]
+        columns = np.arange(present.shape[1])
+        latest = np.maximum.accumulate(np.where(present, columns, -1), axis=1)
+        absences = np.where(latest >= 0, columns - latest, 0)
+        longest = np.where(columns <= latest[:, -1:], absences, 0).max(axis=1)
+        live: Flags = absences[:, -1] <= 2 * longest + max(len(columns) // 50, 1)
+        return live
+
+    def without(self, rows: Flags) -> Self:
+        """The panel less some of its rows. Each series must keep one."""
+        used = self.used.copy()
+        used[used] = ~rows
+        names = ("series", "periods", "rates", "weights")
+        return replace(self, used=used, **{name: getattr(self, name)[~rows] for name in names})
+
+    def name_of(self, period: int) -> str:
+        """The date or number of a column of the grid."""
+        return str(self.frequency.column(np.array([self.first + period]))[0])
 
     def grid(self, values: Floats) -> tuple[Floats, Floats]:
         """The weighted mean of the rows' values in each cell, or 0, and the cell's weight."""
@@ -108,22 +152,3 @@ class Panel:
         }
         best = min(contrasts, key=contrasts.__getitem__, default=None)
         return (Cycle(best),) if best and contrasts[best] < 0.95 else ()
-
-
-def _find_period(series: Integers, times: Floats, *, is_date: bool) -> Period:
-    """Goes by the shorter gaps between the times of one series, as longer ones are absences."""
-    times = times.clip(-FARTHEST, FARTHEST) if is_date else times
-    order = np.lexsort((times, series))
-    gaps = np.diff(times[order])[np.diff(series[order]) == 0]
-    gaps = gaps[gaps > 0] if gaps.any() else np.diff(np.unique(times))
-    gap = float(np.quantile(gaps, 0.2, method="lower")) if len(gaps) else 1.0
-    most_periods = max(_MOST_CELLS, _MOST_CELLS_PER_ROW * len(times)) / (series.max() + 1)
-    make = Period.of_dates if is_date else Period.of_numbers
-    return make(times, gap, float(np.ptp(times)) / most_periods)
-
-
-def _without_placeholders(times: Floats) -> Flags:
-    """A stray 1900-01-01 or 9999-12-31 must not pass for the start or the end of the history."""
-    first, last = np.quantile(np.unique(times), [0.1, 0.9], method="nearest")
-    kept: Flags = (times >= first - (last - first)) & (times <= last + (last - first))
-    return kept

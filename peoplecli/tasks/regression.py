@@ -20,6 +20,7 @@ from peoplecli.tables.units import Unit
 from peoplecli.tasks.conformal import Calibration
 from peoplecli.tasks.metrics import Figures, regression_figures
 from peoplecli.tasks.predictions import Predictions
+from peoplecli.tasks.ranges import Ranges
 
 _STRATA = 10
 
@@ -31,6 +32,7 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
     `high` are bounds that all of them kept. `constant` is the one prediction with the least loss
     on them, or under an exposure the one rate; where it is None, the mean is. A `loss` that
     the tool has `chosen` for a long-tailed target refuses no row, and RMSE still judges the model.
+    The intervals of a series are its `ranges`, and any other model's are conformal.
     """
 
     name: str
@@ -45,6 +47,7 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
     decimal_point: bool = False
     unit: Unit | None = None
     chosen: bool = False
+    ranges: Ranges | None = None
 
     task: ClassVar[TaskName] = "regression"
     n_outputs: ClassVar[int] = 2
@@ -166,10 +169,13 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         return np.array([calibration.quantile(coverage)])
 
     def _interval(self, outputs: Floats, cutoffs: Floats) -> tuple[Floats, Floats]:
-        values, reach = outputs[:, 0], cutoffs * outputs[:, 1]
-        low = -np.inf if self.low is None else self.low
-        high = np.inf if self.high is None else self.high
-        return (values - reach).clip(low, high), (values + reach).clip(low, high)
+        """With `ranges`, the cutoffs are the shares of the targets that lie under each end."""
+        if self.ranges:
+            low, high = (self.ranges.quantile(outputs, share) for share in cutoffs.tolist())
+        else:
+            reach = cutoffs * outputs[:, 1]
+            low, high = outputs[:, 0] - reach, outputs[:, 0] + reach
+        return low.clip(self.low, self.high), high.clip(self.low, self.high)
 
     # From outputs to answers.
 

@@ -11,6 +11,7 @@ from peoplecli.learning.offsets.exposure import ExposureOffset
 from peoplecli.learning.offsets.series.offset import SeriesOffset
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
+from peoplecli.tasks import Regression
 
 # From the learners' output outwards.
 OFFSETS: dict[str, type[Offset]] = {"series": SeriesOffset, "exposure": ExposureOffset}
@@ -24,7 +25,10 @@ def learnt_schema(schema: Schema) -> Schema:
     """The schema of the columns that the offsets leave to the learners."""
     taken = {name for kind in OFFSETS.values() for name in kind.columns(schema)}
     features = [column for column in schema.features if column.name not in taken]
-    return msgspec.structs.replace(schema, features=features)
+    target = schema.target
+    if schema.frequency and isinstance(target, Regression) and not target.objective.predicts_mean:
+        target = target.with_objective("mse", None)  # The forecaster's table holds the quantile.
+    return msgspec.structs.replace(schema, features=features, target=target)
 
 
 def fit_offsets(

@@ -1,1 +1,1 @@
-"""The offset of `--series`: each series' level, times its season."""
+"""The offset of a series: a blend of forecasting methods, which fills tables for the graph."""

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from msgspec import structs
 from scipy import sparse
 
 from peoplecli.arrays import Array, Floats
-from peoplecli.learning.offsets.series.history import History, divide
+from peoplecli.learning.offsets.series.history import LEAST_FORECAST, History, divide
 from peoplecli.learning.offsets.series.seasons import Seasons
 from peoplecli.learning.offsets.series.slopes import LARGEST_EFFECT, Slopes
+from peoplecli.learning.offsets.series.tables import has_other_columns
 from peoplecli.schema.panel import Panel
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
@@ -23,17 +25,28 @@ _STEPS = 4
 _MOST_LEVELS = 50
 _RIDGE = 1.0
 _LARGEST_STEP = 1.0
+_FEWEST_CYCLES = 2.5
+_WIDEST_LEVEL = 30
 
 
 class Covariates(NamedTuple):
-    """For each row of a panel, the factor that all its columns explain, and the slopes' part."""
+    """Factors for each row of a panel.
+
+    Attributes:
+        effects: What all its columns explain.
+        sloped: The slopes' part of that.
+        usual: Its level and season, without those effects.
+    """
 
     effects: Floats
     sloped: Floats
+    usual: Floats
     slopes: Slopes
 
 
-def fit_covariates(schema: Schema, rows: Rows, panel: Panel, values: Floats) -> Covariates:
+def fit_covariates(
+    schema: Schema, rows: Rows, panel: Panel, values: Floats, n_steps: int = _STEPS
+) -> Covariates:
     numbers, taken = rows.numbers[:, panel.used], {schema.time, schema.exposure, *schema.series}
     free = [at for at, c in enumerate(schema.numbers) if c.name not in taken and not c.is_time]
     sloped = [at for at in free if len(np.unique(numbers[at][~np.isnan(numbers[at])])) > 2]
@@ -51,10 +64,12 @@ def fit_covariates(schema: Schema, rows: Rows, panel: Panel, values: Floats) -> 
     signs = np.zeros(design.shape[1])
     for term, column in enumerate(schema.numbers[at] for at in sloped):
         signs[term] = (column.name in schema.increasing) - (column.name in schema.decreasing)
-    coefficients = _regress(design, signs, panel, values) if len(signs) else signs
+    coefficients = _regress(design, signs, panel, values, n_steps) if len(signs) else signs
+    effects = _effects(design, coefficients)
+    usual = _usual(panel, values, effects) if has_other_columns(schema) else np.ones(len(values))
     slopes.slopes = torch.from_numpy(coefficients[: len(sloped)] * units)
     own = slopes(torch.from_numpy(numbers), torch.from_numpy(panel.series + 1)).numpy()
-    return Covariates(_effects(design, coefficients), own, slopes)
+    return Covariates(effects, own, usual, slopes)
 
 
 def cleaned_history(panel: Panel, values: Floats, effects: Floats) -> History:
@@ -62,17 +77,16 @@ def cleaned_history(panel: Panel, values: Floats, effects: Floats) -> History:
     return History.of(replace(panel, weights=panel.weights * effects), values / effects)
 
 
-def _regress(design: sparse.csr_array, signs: Floats, panel: Panel, values: Floats) -> Floats:
+def _regress(
+    design: sparse.csr_array, signs: Floats, panel: Panel, values: Floats, n_steps: int
+) -> Floats:
     """Newton steps, each against the level and season that the last one's effects leave."""
     coefficients = np.zeros(design.shape[1])
     mean_weights = np.bincount(panel.series, panel.weights) / np.bincount(panel.series)
     weights = panel.weights / mean_weights[panel.series]
-    for _ in range(_STEPS):
+    for _ in range(n_steps):
         effects = _effects(design, coefficients)
-        history = cleaned_history(panel, values, effects)
-        season = Seasons.fit(history).over(np.arange(len(history)))
-        usual = season * history.moving_level(season, max(len(history) // 4, 5))
-        expected = usual[panel.series, panel.periods] * effects
+        expected = _usual(panel, values, effects) * effects
         curvature = (design.T @ (design * (weights * expected)[:, None])).toarray()
         curvature += _RIDGE * np.eye(len(coefficients))
         slope = design.T @ (weights * (values - expected)) - _RIDGE * coefficients
@@ -80,6 +94,21 @@ def _regress(design: sparse.csr_array, signs: Floats, panel: Panel, values: Floa
         coefficients += step / max(np.abs(step).max() / _LARGEST_STEP, 1)
         coefficients[coefficients * signs < 0] = 0
     return coefficients
+
+
+def _usual(panel: Panel, values: Floats, effects: Floats) -> Floats:
+    """Each row's level and season. A season seen only twice would take the columns' effects."""
+    history = cleaned_history(panel, values, effects)
+    frequency = history.frequency
+    cycles = [
+        each
+        for each in history.cycles
+        if _FEWEST_CYCLES * frequency.periods_in(each) <= len(history)
+    ]
+    history = replace(history, frequency=structs.replace(frequency, cycles=tuple(cycles)))
+    season = Seasons.fit(history).over(np.arange(len(history)))
+    usual = season * history.moving_level(season, int(np.clip(len(history) // 4, 5, _WIDEST_LEVEL)))
+    return usual[panel.series, panel.periods].clip(LEAST_FORECAST)
 
 
 def _effects(design: sparse.csr_array, coefficients: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""How large a forecast's error is likely to be: by series, by season and by distance ahead."""
+"""What the blend's errors in the backtest say: its bias, its ranges, and those of its totals."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,42 +6,76 @@ from typing import Self
 import numpy as np
 
 from peoplecli.arrays import Floats, Integers
+from peoplecli.learning.offsets.series.backtest import Backtest
 from peoplecli.learning.offsets.series.history import TINY, divide
-from peoplecli.learning.offsets.series.levels import Backtest
+from peoplecli.model.outlook import Correlations, summed_by, summed_variance
 
-# The squared error at the horizon, over that one period ahead, less 1. It never stays level.
-_GROWTHS = np.geomspace(0.5, 64, 8)
-# A series' error starts from that of all series, which counts as this many rows.
-_PRIOR_ROWS = 3
+# Means and correlations count an error as at most this many spreads.
+_LARGEST_SCORE = 6
+# A series whose errors are this many times the usual series', in spreads, speaks for no other.
+_ERRATIC = 5
+# With no errors to go by, correlations are these. They count as this many sums.
+_PRIOR_OVER_TIME, _PRIOR_OVER_SERIES, _PRIOR_SUMS = 0.5, 0.3, 1
 
 
 @dataclass(frozen=True)
 class Errors:
-    """As shares of the forecast. `sizes` has one for each series, one period ahead.
+    """`[origins, series, horizon]` errors in spreads. The weights sum to the independent ones."""
 
-    The squared error grows in step with the distance, as a random walk's does. In a high season an
-    error is a smaller share, by half as much as that of a count would be.
-    """
-
-    sizes: Floats
-    growth: float
+    scores: Floats
+    weights: Floats
+    overlap: float
 
     @classmethod
-    def fit(
-        cls, backtest: Backtest, series: Integers, misses: Floats, weights: Floats, horizon: int
-    ) -> Self:
-        """The growth with the best Laplace likelihood of the backtest's relative `misses`."""
-        counts, candidates = np.bincount(series, weights), []
-        for growth in (_GROWTHS / horizon).tolist():
-            units = cls(np.ones(len(counts)), growth).of(backtest, series)
-            sums = np.bincount(series, weights * misses / units)
-            pooled = divide(sums.sum(keepdims=True), counts.sum(keepdims=True), 1.0) + TINY
-            sizes = (sums + _PRIOR_ROWS * pooled) / (counts + _PRIOR_ROWS)
-            cost = counts @ np.log(sizes) + weights @ np.log(units) + (sums / sizes).sum()
-            candidates.append((float(cost), cls(sizes, growth)))
-        return min(candidates, key=lambda each: each[0])[1]
+    def of(cls, backtest: Backtest, scores: Floats, n_periods: int) -> Self:
+        weights = backtest.weights * backtest.recency(n_periods)[:, None].astype(np.float32)
+        weights /= backtest.overlap * backtest.horizon**0.5
+        sizes = divide((np.abs(scores) * weights).sum(axis=(0, 2)), weights.sum(axis=(0, 2)))
+        if sizes.any():
+            weights *= (sizes <= _ERRATIC * max(np.median(sizes[sizes > 0]), 1))[:, None]
+        return cls(scores.clip(-_LARGEST_SCORE, _LARGEST_SCORE), weights, backtest.overlap)
 
-    def of(self, backtest: Backtest, series: Integers) -> Floats:
-        spread = (1 + self.growth * (backtest.distances - 1)) / np.sqrt(backtest.seasons)
-        errors: Floats = self.sizes[series] * np.sqrt(spread)
-        return errors
+    def bias(self) -> tuple[float, float]:
+        """The mean error, and the part of it that is too steady over the origins to be chance."""
+        totals = self.weights.sum(axis=(1, 2))
+        if not totals.any():
+            return 0.0, 0.0
+        means = divide((self.scores * self.weights).sum(axis=(1, 2)), totals)
+        mean = float(np.average(means, weights=totals))
+        n_independent = totals.sum() ** 2 / np.square(totals).sum() / self.overlap
+        variance = np.average(np.square(means - mean), weights=totals) + 1 / totals.sum()
+        chance = 2 * variance / max(n_independent - 1, 1)
+        return mean, mean * max(1 - float(chance) / (mean**2 + TINY), 0)
+
+    def correlations(self, key_codes: list[Integers]) -> Correlations:
+        """`key_codes` has each series' code in each column of its key."""
+        horizon = self.scores.shape[2]
+        lengths = np.unique(np.geomspace(1, horizon, 5).round().astype(int)).tolist()
+        scores = (self.scores * np.sqrt(self.weights)).astype(np.float64)
+        variance = (np.square(scores).sum() + 2) / (self.weights.sum() + 1)
+        deviations = np.sqrt(variance * self.weights)
+        groupings = [np.zeros(scores.shape[1], dtype=np.int64), *key_codes]
+        over_time = []
+        over_series: list[list[float]] = [[] for _ in groupings]
+        for length in lengths:
+            blocks = np.arange(horizon) // length
+            over_time.append(_correlation(scores.T, deviations.T, blocks, _PRIOR_OVER_TIME))
+            sums, linear, squares = (
+                summed_by(each.T, blocks).swapaxes(0, 1)
+                for each in (scores, deviations, deviations**2)
+            )
+            sizes = np.sqrt(summed_variance(linear, squares, over_time[-1]))
+            for found, groups in zip(over_series, groupings, strict=True):
+                found.append(_correlation(sums, sizes, groups, _PRIOR_OVER_SERIES))
+        return Correlations(float(np.sqrt(variance)), lengths, over_time, over_series)
+
+
+def _correlation(errors: Floats, deviations: Floats, groups: Integers, prior: float) -> float:
+    """The mean correlation of two errors in one group of the first axis."""
+    products = np.square(summed_by(errors, groups)).sum() - np.square(errors).sum()
+    by_sum = np.square(summed_by(deviations, groups)) - summed_by(np.square(deviations), groups)
+    if (most := by_sum.sum()) < TINY:
+        return prior
+    n_sums = most**2 / np.square(by_sum).sum()
+    mean = (n_sums * products / most + _PRIOR_SUMS * prior) / (n_sums + _PRIOR_SUMS)
+    return round(float(np.clip(mean, 0, 1)), 6)

@@ -1,99 +1,191 @@
-"""Fits the series offset, and gives each training row the offset that it would have had."""
+"""Fits the series offset: from rows to a clean history, and from its forecast to the tables."""
+
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from msgspec import structs
 
-from peoplecli.arrays import Array, Floats
+from peoplecli.arrays import Array, Flags, Floats
+from peoplecli.config import DEFAULT_HOLDOUT, Config
+from peoplecli.events import Note
+from peoplecli.inspection.panels import absence_notes, odd_end_notes
 from peoplecli.learning.offsets.base import Adjustment
+from peoplecli.learning.offsets.series.cleaning import before_opening, odd_values
 from peoplecli.learning.offsets.series.covariates import cleaned_history, fit_covariates
-from peoplecli.learning.offsets.series.errors import Errors
-from peoplecli.learning.offsets.series.history import History
-from peoplecli.learning.offsets.series.levels import Backtest, past_levels
-from peoplecli.learning.offsets.series.seasons import Seasons
-from peoplecli.learning.offsets.series.tables import LEAST_LEAN, SeriesTables
-from peoplecli.schema.panel import Panel
+from peoplecli.learning.offsets.series.forecaster import Forecast
+from peoplecli.learning.offsets.series.history import LEAST_FORECAST, History
+from peoplecli.learning.offsets.series.tables import ForecastTables, has_other_columns
+from peoplecli.model.outlook import Outlook
+from peoplecli.schema.panel import Panel, key_codes
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
+from peoplecli.tasks import Regression
+from peoplecli.tasks.ranges import Ranges
 
 # A series that has been negative is measured from this many times its lowest value. From so far
 # below, factors act much as terms do, while a rare refund leaves a series of sales as it was.
 _FLOOR_DEPTH = 3
+_SHORTEST_HORIZON = 4
+# A table of up to this many cells runs on to twice the horizon, and at least this many periods.
+_ROOMY_CELLS, _ROOMY_PERIODS = 2_000_000, 24
+_MOST_STRETCHES, _SHORTEST_STRETCH = 24, 4
 
 
-def fit_series(
-    schema: Schema, examples: Examples, share: float, quantile: float | None
-) -> tuple[SeriesTables, Adjustment]:
-    """The backtest looks as far ahead as a holdout of this `share` does."""
-    panel = Panel.of(schema, examples)
-    series, horizon = panel.series, max(round(share * panel.shape[1]), 1)
-    floors, scales = _floors_and_scales(panel)
-    values = (panel.rates - floors[series]) / scales[series]
-    effects, sloped, slopes = fit_covariates(schema, examples.rows, panel, values)
-    history = cleaned_history(panel, values, effects)
+class FittedSeries(NamedTuple):
+    tables: ForecastTables
+    adjustment: Adjustment
+    ranges: Ranges
+    outlook: Outlook
+    notes: list[Note]
 
-    backtest = Backtest.run(history, series, panel.periods, horizon)
-    forecasts = backtest.levels * backtest.seasons
-    # Large and small series count alike, and within one, a row counts as its forecast does.
-    weights = forecasts * (backtest.maturity if backtest.maturity.any() else 1)
-    misses = values / effects / forecasts - 1
-    counted = weights * effects * panel.weights / panel.weights.mean()
-    errors, lean = Errors.fit(backtest, series, np.abs(misses), counted, horizon), 0.0
-    if quantile is None:
-        # The learners would carry all past growth forward. It may not last, so they see half.
-        forecasts *= np.average(1 + misses, weights=weights * effects) ** 0.5 or 1
-    else:
-        likely = errors.of(backtest, series)
-        lean = float(np.quantile(misses / likely, quantile, weights=counted, method="inverted_cdf"))
-        forecasts *= (1 + lean * likely).clip(LEAST_LEAN)
 
-    tables = SeriesTables(schema)
+def fit_series(schema: Schema, examples: Examples, config: Config) -> FittedSeries:
+    whole = Panel.of(schema, examples)
+    panel, odd = _cleaned(schema, examples, whole)
+    floors, scales, values = _scaled(panel)
+    covariates = fit_covariates(schema, examples.rows, panel, values)
+    history = cleaned_history(panel, values, covariates.effects)
+    rows = replace(history, values=history.values.copy())
+    rows.values[panel.series, panel.periods] = values / covariates.effects
+
+    horizon = _horizon(whole, config)
+    forecast = Forecast.fit(history, rows, horizon, _table_width(history, horizon))
+    past = _past_factors(history, forecast.outputs[:, :, 0])
+    predicted, ranges = _predicted(schema, examples, forecast, floors, scales)
+    if schema.exposure is not None:  # Its offset widens a spread again, by each row's exposure.
+        exposures = examples.rows.numbers[schema.place(schema.exposure)]
+        usual = np.bincount(panel.series, exposures[panel.used]) / np.bincount(panel.series)
+        predicted[:, :, 1] *= np.sqrt(usual / exposures.mean())[:, None]
+
+    tables = ForecastTables(schema)
     tables.lookup.fit(panel.keys)
-    tables.slopes, tables.lean = slopes, torch.tensor(lean, dtype=torch.float64)
-    for name, table in _tables(history, backtest, errors, floors, scales).items():
+    tables.slopes = covariates.slopes
+    buffers = _buffers(history, predicted, past, floors, scales)
+    for name, table in (buffers | {"growth": np.array(forecast.growth)}).items():
         setattr(tables, name, torch.from_numpy(table))
+
     n_rows = len(examples)
     by_row = Adjustment(np.zeros(n_rows), np.full(n_rows, scales.max()), np.zeros(n_rows))
-    by_row.shift[panel.used] = floors[series]
-    by_row.factor[panel.used] = scales[series] * forecasts * sloped
-    by_row.weights[panel.used] = weights * sloped / errors.sizes[series]
-    return tables, by_row
+    expected = covariates.usual * covariates.sloped
+    by_row.shift[panel.used] = floors[panel.series]
+    by_row.factor[panel.used] = scales[panel.series] * expected
+    # Large and small series count alike, and within one, a row counts as its expected value does.
+    by_row.weights[panel.used] = expected
+    notes = [*absence_notes(schema, whole), *odd_end_notes(schema, whole, odd)]
+    return FittedSeries(tables, by_row, ranges, _outlook(schema, whole, forecast, config), notes)
 
 
-def _floors_and_scales(panel: Panel) -> tuple[Floats, Floats]:
-    """What each series is measured from, and its mean above that."""
+def _cleaned(schema: Schema, examples: Examples, panel: Panel) -> tuple[Panel, Flags]:
+    """The panel without the rows that a forecast must not follow, and which cells were odd."""
+    _, _, values = _scaled(panel)
+    unopened = before_opening(History.of(panel, values))
+    panel = panel.without(unopened[panel.series, panel.periods])
+    _, _, values = _scaled(panel)
+    # A promotion explains its own peak.
+    effects = fit_covariates(schema, examples.rows, panel, values, n_steps=2).effects
+    odd = odd_values(cleaned_history(panel, values, effects))
+    return panel.without(odd[panel.series, panel.periods]), odd
+
+
+def _scaled(panel: Panel) -> tuple[Floats, Floats, Floats]:
+    """What each series is measured from, its unit, and each row's rate in those terms.
+
+    The unit is the power of two nearest the mean, so that whole numbers stay exact.
+    """
     floors = np.zeros(len(panel.keys))
     np.minimum.at(floors, panel.series, _FLOOR_DEPTH * panel.rates)
     totals = np.bincount(panel.series, panel.weights * panel.rates)
-    scales = totals / np.bincount(panel.series, panel.weights) - floors
-    return floors, np.where(scales > 0, scales, scales[scales > 0].min(initial=1.0))
+    means = totals / np.bincount(panel.series, panel.weights) - floors
+    means = np.where(means > 0, means, means[means > 0].min(initial=1.0))
+    scales = np.exp2(np.log2(means).round())
+    return floors, scales, (panel.rates - floors[panel.series]) / scales[panel.series]
 
 
-def _tables(
-    history: History, backtest: Backtest, errors: Errors, floors: Floats, scales: Floats
+def _horizon(panel: Panel, config: Config) -> int:
+    """How far the backtest looks: as far as was asked, or as a holdout does."""
+    n_periods = panel.shape[1]
+    horizon = round((config.holdout or DEFAULT_HOLDOUT) * n_periods)
+    if config.ahead:
+        horizon = int(panel.frequency.following(panel.last, config.ahead)[-1]) - panel.last
+    return max(horizon, min(_SHORTEST_HORIZON, n_periods // 4), 1)
+
+
+def _last_cycle(history: History) -> int:
+    """The longest cycle, as a whole number of the shorter ones: a year of days has 364."""
+    length = 1
+    for cycle in history.cycles:
+        length *= max(history.frequency.periods_in(cycle) // length, 1)
+    return length
+
+
+def _table_width(history: History, horizon: int) -> int:
+    cycle = _last_cycle(history)
+    roomy = max(2 * horizon, _ROOMY_PERIODS) + cycle
+    return max(min(roomy, _ROOMY_CELLS // len(history.values)), horizon, cycle)
+
+
+def _past_factors(history: History, forecasts: Floats) -> Floats:
+    """`[series, stretches]`: the history over the table's last cycle, in a few equal stretches."""
+    cycle = _last_cycle(history)
+    periods = np.arange(len(history))
+    columns = (periods - history.ends[:, None] - 1 - forecasts.shape[1]) % cycle
+    repeated = np.take_along_axis(forecasts[:, -cycle:], columns, axis=1)
+    n_stretches = int(np.clip(len(history) // _SHORTEST_STRETCH, 1, _MOST_STRETCHES))
+    places = (periods[:, None] + 0.5) * n_stretches / len(history)
+    kernels = np.exp2(-4 * np.abs(places - np.arange(n_stretches) - 0.5))
+    values, expected = ((history.weights * each) @ kernels for each in (history.values, repeated))
+    factors: Floats = values / expected
+    return factors.clip(LEAST_FORECAST)
+
+
+def _predicted(
+    schema: Schema, examples: Examples, forecast: Forecast, floors: Floats, scales: Floats
+) -> tuple[Floats, Ranges]:
+    """The outputs for the mean or the quantile that the loss asks for, and the ranges about it."""
+    target = schema.target
+    assert isinstance(target, Regression)
+    floors = floors / scales
+    bounded = target.low == 0
+    whole = not (examples.targets % 1).any()
+    if not target.objective.predicts_mean:
+        about_mean = forecast.ranges(floors, bounded=bounded)
+        forecast = forecast.as_quantile(floors, about_mean, target.quantile or 0.5)
+        if whole and schema.exposure is None and not has_other_columns(schema):
+            predictions = forecast.outputs[:, :, 0]
+            predictions[:] = (predictions * scales[:, None]).round() / scales[:, None]
+    return forecast.outputs, structs.replace(forecast.ranges(floors, bounded=bounded), whole=whole)
+
+
+def _buffers(
+    history: History, outputs: Floats, past: Floats, floors: Floats, scales: Floats
 ) -> dict[str, Array]:
-    """The buffers of `SeriesTables`, from the whole history."""
-    seasons, period = Seasons.fit(history), history.period
-    season = seasons.over(np.arange(len(history)))
-    latest = backtest.latest_levels(history, season)
-    levels = np.column_stack([past_levels(history, season), latest]) * scales[:, None]
-    # A new series may turn out like any of the others.
-    forecasts = floors + levels[:, -1]
-    unlike = np.abs(forecasts - forecasts.mean()).mean() / levels[:, -1].mean()
-    firsts = np.cumsum([0, *(cycle.length for cycle in seasons.indices)])
-    cycles = [(*cycle, first) for cycle, first in zip(seasons.indices, firsts, strict=False)]
-    indices = np.hstack([np.ones((len(scales), 0)), *seasons.indices.values()])
+    """The buffers of `ForecastTables`. A new series may turn out like any of the latest others."""
+    latest = history.ends == history.ends.max()
+    unit = scales[latest].mean()
+    shares = (scales[latest] / unit)[:, None]
+    pooled = (shares[:, :, None] * outputs[latest]).mean(axis=0)
+    forecasts = floors[latest, None] / unit + shares * outputs[latest, :, 0]
+    pooled[:, 1] += np.abs(forecasts - forecasts.mean(axis=0)).mean(axis=0)
+    outputs = np.concatenate([pooled[None], outputs]).astype(np.float32)
     return {
-        "floors": _with_pooled(floors),
-        "levels": _with_pooled(levels),
-        "seasons": _with_pooled(indices).astype(np.float32),
-        "errors": np.append(errors.sizes.mean() + unlike, errors.sizes),
-        "ends": np.append(len(history) - 1.0, history.ends),
-        "cycles": np.array(cycles, dtype=np.int64).reshape(-1, 3),
-        "period": np.array([period.origin, period.step, period.in_months], dtype=np.float64),
-        "span": np.array([history.first, len(history)]),
-        "growth": np.array(errors.growth),
+        "floors": np.append(floors[latest].mean(), floors),
+        "scales": np.append(unit, scales),
+        "forecasts": np.ascontiguousarray(outputs[:, :, 0]),
+        "spreads": np.ascontiguousarray(outputs[:, :, 1]),
+        "past": np.vstack([np.median(past[latest], axis=0), past]).astype(np.float32),
+        "ends": np.append(history.ends.max(), history.ends),
+        "span": np.array([history.first, len(history), _last_cycle(history)]),
     }
 
 
-def _with_pooled(table: Floats) -> Floats:
-    return np.concatenate([table.mean(axis=0, keepdims=True), table])
+def _outlook(schema: Schema, panel: Panel, forecast: Forecast, config: Config) -> Outlook:
+    live = panel.live()
+    return Outlook(
+        last=panel.last,
+        ahead=config.ahead or panel.season,
+        live=panel.keys[live].tolist(),
+        n_ended=int((~live).sum()),
+        correlations=forecast.errors.correlations(list(key_codes(schema, panel.keys).values())),
+    )

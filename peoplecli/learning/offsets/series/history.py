@@ -1,6 +1,7 @@
 """The grid that levels and seasons are estimated from."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,9 +9,11 @@ from scipy.ndimage import uniform_filter1d
 
 from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.schema.panel import Panel
-from peoplecli.schema.periods import Cycle, Period
+from peoplecli.schema.periods import Cycle, Frequency
 
 TINY = 1e-9
+# As a share of a series' mean. A forecast of 0 would leave the other columns nothing to scale.
+LEAST_FORECAST = 1e-3
 
 
 @dataclass(frozen=True)
@@ -19,14 +22,14 @@ class History:
 
     values: Floats
     weights: Floats
-    period: Period
+    frequency: Frequency
     first: int
 
     @classmethod
     def of(cls, panel: Panel, values: Floats) -> Self:
         means, weights = panel.grid(values)
         weights /= weights.sum(axis=1, keepdims=True) / (weights > 0).sum(axis=1, keepdims=True)
-        return cls(means, weights, panel.period, panel.first)
+        return cls(means, weights, panel.frequency, panel.first)
 
     def __len__(self) -> int:
         return int(self.values.shape[1])
@@ -37,22 +40,24 @@ class History:
     @property
     def cycles(self) -> list[Cycle]:
         """The cycles that it is long enough to hold once."""
-        return [each for each in self.period.cycles if self.period.periods_in(each) <= len(self)]
+        return [
+            each for each in self.frequency.cycles if self.frequency.periods_in(each) <= len(self)
+        ]
 
-    @property
-    def starts(self) -> Integers:
-        """Each series' first period with a row."""
-        starts: Integers = (self.weights > 0).argmax(axis=1)
-        return starts
-
-    @property
+    @cached_property
     def ends(self) -> Integers:
         """Each series' last period with a row."""
         ends: Integers = len(self) - 1 - (self.weights[:, ::-1] > 0).argmax(axis=1)
         return ends
 
+    def at(self, columns: Integers) -> tuple[Floats, Floats]:
+        """The values and weights in `[series, n]` columns. One outside the grid has no weight."""
+        inside = columns.clip(0, len(self) - 1)
+        weights = np.take_along_axis(self.weights, inside, axis=1) * (inside == columns)
+        return np.take_along_axis(self.values, inside, axis=1), weights
+
     def slots(self, cycle: Cycle, periods: Integers) -> Integers:
-        return self.period.slots(cycle, self.first + periods)
+        return self.frequency.slots(cycle, self.first + periods)
 
     def moving_level(self, season: Floats, width: int) -> Floats:
         """The centred moving average of the values, with their `season` taken out."""

@@ -39,7 +39,7 @@ class Seasons:
         """Each pass mends the last one's moving level, and sets aside stretches that fit badly."""
         periods, indices = np.arange(len(history)), dict[Cycle, Floats]()
         for at, cycle in product(range(_PASSES), history.cycles):
-            width = history.period.periods_in(cycle)
+            width = history.frequency.periods_in(cycle)
             season = cls(history, indices).over(periods)
             level = history.moving_level(season, width)
             trusted = _reweighted(history, level * season, width) if at else history
@@ -47,10 +47,10 @@ class Seasons:
             indices[cycle] = _fit_cycle(trusted, cycle, level * others.over(periods))
         return cls(history, indices)
 
-    def over(self, periods: Integers) -> Floats:
-        """`[series, periods]`: the product of all cycles."""
+    def over(self, periods: Integers, n_cycles: int | None = None) -> Floats:
+        """`[series, periods]`: the product of all cycles, or of the `n_cycles` shortest."""
         season = np.ones((len(self.history.values), len(periods)))
-        for cycle, indices in self.indices.items():
+        for cycle, indices in list(self.indices.items())[:n_cycles]:
             season *= indices[:, self.history.slots(cycle, periods)]
         return season
 
@@ -101,7 +101,7 @@ def _slot_means(
     slots = history.slots(cycle, periods)
     by_slot = csr_array((np.ones(len(slots)), (periods, slots)), shape=(len(slots), cycle.length))
     half_life = max(
-        _HALF_LIFE_CYCLES * history.period.periods_in(cycle), _HALF_LIFE_SHARE * len(history)
+        _HALF_LIFE_CYCLES * history.frequency.periods_in(cycle), _HALF_LIFE_SHARE * len(history)
     )
     ages = (history.ends[:, None] - periods).clip(0)
     weights = history.weights * expected * np.exp2(-periods / half_life)[ages]

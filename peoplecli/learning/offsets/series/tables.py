@@ -1,102 +1,105 @@
-"""The series offset as it is stored and exported: tables by series, and their calendar."""
+"""The forecaster as it is stored and exported: tables that the graph looks a row up in."""
 
 import torch
 from torch import Tensor, nn
 
 from peoplecli.learning.encoders.lookup import KeyLookup
 from peoplecli.learning.offsets.series.slopes import Slopes
-from peoplecli.schema.panel import key_columns
-from peoplecli.schema.periods import DAY, FARTHEST, months, year_and_day
+from peoplecli.schema.periods import FARTHEST
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import UNSEEN
 
-# Intervals stop widening at this many times the length of the history.
+# Spreads stop growing at this many times the length of the history.
 _FARTHEST_AHEAD = 10
-LEAST_LEAN = 0.125
 
 
-class SeriesTables(nn.Module):
-    """A forecast is a series' floor, plus its level times its seasonal indices and `Slopes`.
+class ForecastTables(nn.Module):
+    """Forecasts and spreads by series and periods ahead. Line 0 is pooled, for a new series.
 
-    Line 0 of each table is pooled over the series, for a new one.
+    Dates past the table repeat its last cycle. So do those within the history, scaled to the level
+    of their time. A row with no date gets the next period's forecast.
 
     Attributes:
-        floors: `[lines]`. They are 0, except in a series that has been negative.
-        levels: `[lines, stretches + 1]`: in each stretch of the history, and last at its end.
-        seasons: `[lines, slots]`: the indices of each cycle in turn.
-        errors: `[lines]`: the likely error one period ahead, as a share of the forecast.
+        floors: `[lines]`: what forecasts are measured from. It is 0 unless a series was negative.
+        scales: `[lines]`: the unit of the forecasts and spreads.
+        forecasts: `[lines, periods]`, from the period after each series' end.
+        spreads: The same shape: the mean sizes of their errors.
+        past: `[lines, stretches]`: the factor on the last cycle in each stretch of the history.
         ends: `[lines]`: the last period with a row, counted from the history's first.
-        cycles: `[cycles, 3]`: each one's length, whether it is the year's, and its first slot.
-        period: The origin, the step and `in_months` of the `Period`.
-        span: The history's first period, and its length.
-        growth: What each further period ahead adds to the squared error, as a share of the first's.
-        lean: How many likely errors above the forecast the wanted quantile lies; else 0.
+        span: The history's first period, its length, and the length of the last cycle.
+        growth: The power of the distance by which a spread grows outside the table.
     """
 
     floors: Tensor
-    levels: Tensor
-    seasons: Tensor
-    errors: Tensor
+    scales: Tensor
+    forecasts: Tensor
+    spreads: Tensor
+    past: Tensor
     ends: Tensor
-    cycles: Tensor
-    period: Tensor
     span: Tensor
     growth: Tensor
-    lean: Tensor
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()
-        self._key_columns, self._time = key_columns(schema), schema.place(str(schema.time))
-        self.lookup, self.slopes = KeyLookup(), Slopes()
-        for name in SeriesTables.__annotations__:
+        assert schema.frequency is not None
+        self._frequency = schema.frequency
+        self._key_digits = schema.key_digits
+        self._time = schema.place(str(schema.time))
+        self._has_columns = has_other_columns(schema)
+        self.lookup = KeyLookup()
+        self.slopes = Slopes()
+        for name in ForecastTables.__annotations__:
             self.register_buffer(name, torch.zeros(0))
 
-    def forward(self, numbers: Tensor, codes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """A row with no date gets the latest level, with no season."""
-        keys = codes[0].long() * 0
-        for at, base in self._key_columns:
+    def forward(self, numbers: Tensor, codes: Tensor, learnt: Tensor) -> tuple[Tensor, Tensor]:
+        """The predictions and spreads. `learnt[0]` is the learners' factor on the forecast."""
+        undated = numbers[self._time].isnan()
+        first, n_periods, cycle = self.span
+        periods = self._index(numbers[self._time].masked_fill(undated, 0)) - first
+        keys = periods * 0
+        for at, base in self._key_digits:
             keys = keys * base + (codes[at].long() - UNSEEN)
-        lines, undated = self.lookup(keys), numbers[self._time].isnan()
-        index = self._index(numbers[self._time].masked_fill(undated, 0))
+        lines = self.lookup(keys)
+        ahead = (periods - self.ends[lines]).masked_fill(undated, 1)
 
-        # As floats, whose clipping every runtime has.
-        periods, n_periods = (index - self.span[0]).double(), self.span[1].double()
-        distances = (periods - self.ends[lines]).masked_fill(undated, 1)
-        n_stretches = self.levels.shape[1] - 1
-        stretches = (periods.clamp(min=0) * n_stretches / n_periods).clamp(max=n_stretches).long()
-        levels = _cells(self.levels, lines, stretches.masked_fill(distances > 0, n_stretches))
-        seasons = self._seasons(lines, index).masked_fill(undated, 1)
+        # Compared and clipped as floats, which every runtime can do.
+        distances = ahead.double()
+        width = self.forecasts.shape[1]
+        repeated = width - cycle + (ahead - 1 - width) % cycle
+        columns = torch.where((distances > 0) & (distances <= width), ahead - 1, repeated)
+        n_stretches = self.past.shape[1]
+        stretches = (periods.double() * n_stretches / n_periods).clamp(0, n_stretches - 1).long()
+        factors = cells(self.past, lines, stretches).double().masked_fill(distances > 0, 1)
+        factors = factors * self.scales[lines] * self.slopes(numbers, lines)
+        if self._has_columns:
+            factors = factors * learnt[0]
 
-        distances = distances.clamp(min=1).minimum(_FARTHEST_AHEAD * n_periods)
-        errors = self.errors[lines] * ((1 + self.growth * (distances - 1)) / seasons.sqrt()).sqrt()
-        leaning = (1 + self.lean * errors).clamp(min=LEAST_LEAN)
-        factors = levels * seasons * leaning * self.slopes(numbers, lines)
-        return self.floors[lines], factors, errors / leaning
+        distances = distances.clamp(min=1).minimum(_FARTHEST_AHEAD * n_periods.double() + width)
+        widening = (distances / (columns.double() + 1)) ** self.growth
+        predictions = self.floors[lines] + factors * cells(self.forecasts, lines, columns).double()
+        return predictions, factors * widening * cells(self.spreads, lines, columns).double()
 
     def _index(self, times: Tensor) -> Tensor:
-        """As `Period.index`."""
-        origin, step, in_months = self.period
-        seconds = times.clamp(-FARTHEST, FARTHEST).long()
-        ticks = torch.where(in_months > 0, months(seconds).double(), times)
-        return _floor((ticks - origin) / step)
-
-    def _seasons(self, lines: Tensor, index: Tensor) -> Tensor:
-        """The product of the indices at the slots that `Period.slots` gives."""
-        origin, step, _ = self.period
-        _, day = year_and_day(_floor((origin + (index.double() + 0.5) * step) / DAY))
-        product = torch.ones_like(index, dtype=torch.float64)
-        for length, of_year, first in self.cycles:
-            slots = torch.where(of_year > 0, day * length // 366, index % length)
-            product = product * _cells(self.seasons, lines, first + slots).double()
-        return product
+        """As `Frequency.index`."""
+        frequency = self._frequency
+        if frequency.is_date:
+            return frequency.count(floor(times))
+        origin, step = torch.tensor([frequency.origin, frequency.step], dtype=torch.float64)
+        return floor((times - origin) / step)
 
 
-def _floor(values: Tensor) -> Tensor:
+def has_other_columns(schema: Schema) -> bool:
+    """Whether anything but its series, time and exposure bears on a row's forecast."""
+    taken = {schema.time, schema.exposure, *schema.series}
+    return any(column.name not in taken for column in schema.features)
+
+
+def floor(values: Tensor) -> Tensor:
     """Within bounds, and without Floor, which older runtimes lack for float64."""
     values = values.clamp(-FARTHEST, FARTHEST)
     whole = values.long()
     return whole - (whole.double() > values).long()
 
 
-def _cells(table: Tensor, lines: Tensor, columns: Tensor) -> Tensor:
+def cells(table: Tensor, lines: Tensor, columns: Tensor) -> Tensor:
     return table.flatten().index_select(0, lines * table.shape[1] + columns)

@@ -1,0 +1,88 @@
+"""`people forecast`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import peoplecli
+from peoplecli.cli import options as shared
+from peoplecli.cli.options import Flags, option, switch
+from peoplecli.cli.progress import shown_progress
+from peoplecli.cli.terminal import print_json, say, show, table
+from peoplecli.errors import UsageError
+from peoplecli.messages import amount, counted, shortened
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_ROWS_SHOWN = 200
+
+
+@shared.with_flags(reading=shared.READING_FLAGS)
+def forecast(
+    model: shared.NameOrExport,
+    *,
+    ahead: Annotated[
+        int | None, option("N", "How many periods. By default, as trained, or one season.", min=1)
+    ] = None,
+    data: Annotated[
+        str | None, option("PLAN", "The future values of other columns, such as a price.")
+    ] = None,
+    coverage: Annotated[
+        float, option("P", "How often the truth should lie between low and high.")
+    ] = 0.9,
+    total_by: Annotated[
+        list[str] | None,
+        option("KEY", "Sum by a series or time column, week, month, quarter or year. Repeatable."),
+    ] = None,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="OUT",
+            help="A .tsv, .csv, .xlsx, .jsonl or .parquet file. By default, stdout.",
+        ),
+    ] = None,
+    as_json: Annotated[bool, switch("--json", "Print the rows as JSON.")] = False,
+    home: shared.HomeFolder = None,
+    reading: Flags,
+) -> None:
+    """Forecast each series for the periods after its history, with ranges and totals."""
+    if as_json and output in ("-", "/dev/stdout", "/dev/fd/1"):
+        raise UsageError("--json prints on stdout, so -o needs a file.")
+    is_piped = not as_json and not sys.stdout.isatty()
+    with shown_progress(live=False) as progress:
+        frame = peoplecli.forecast(
+            model,
+            ahead=ahead,
+            data=data,
+            coverage=coverage,
+            total_by=total_by or (),
+            output=output or ("-" if is_piped else None),
+            options=peoplecli.ReadOptions(**reading),
+            home=home,
+            progress=progress,
+        )
+    if as_json:
+        dated = (cells.dt.to_string("iso:strict") for cells in frame if cells.dtype.is_temporal())
+        print_json(frame.with_columns(dated).to_dicts())
+    elif not output and not is_piped:
+        _show(frame)
+    if output not in (None, "-"):
+        say(f"Wrote {counted(len(frame), 'row')}: {output}", "green", stderr=True)
+
+
+def _show(frame: "pl.DataFrame") -> None:
+    rows = [[_cell(value) for value in row] for row in frame.head(_ROWS_SHOWN).rows()]
+    sides = "".join("r" if dtype.is_float() else "l" for dtype in frame.dtypes)
+    show(table(frame.columns, rows, sides))
+    if len(frame) > _ROWS_SHOWN:
+        say(f"These are the first {_ROWS_SHOWN} of {len(frame):,} rows. For all, give -o OUT.")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else ""
+    return amount(value) if isinstance(value, float) else shortened(str(value or ""))

@@ -1,0 +1,130 @@
+"""A rolling-origin backtest of the candidates, and the blend of them that it supports."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import softmax
+
+from peoplecli.arrays import Floats, Integers
+from peoplecli.learning.offsets.series.candidates import Candidate, forecast_each
+from peoplecli.learning.offsets.series.history import LEAST_FORECAST, TINY, History, divide
+
+# Each origin costs a fit of the whole grid, so a large one gets fewer.
+_FEWEST_ORIGINS, _MOST_ORIGINS, _FITTED_CELLS = 8, 20, 2_500_000
+_TESTED_SHARE = 0.6
+# How far a series' shares follow its own errors, and those of all the series.
+_OWN_POWER, _OWN_RATE, _POOLED_RATE = 1.0, 3.0, 25.0
+_STEPS = 10
+# The equal blend counts as this many horizons of one series' errors, and this many series.
+_PRIOR_HORIZONS, _PRIOR_SERIES = 0.5, 10
+_LOG_BETWEEN_KNOTS = 1.5
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """What each candidate would have forecast from earlier periods alone.
+
+    Attributes:
+        origins: `[origins]`: how many periods were known.
+        forecasts: `[candidates, origins, series, horizon]`.
+        actuals: `[origins, series, horizon]`.
+        weights: The same shape: 0 for a gap, and less where little of the history was known.
+        overlap: How many origins forecast each period.
+    """
+
+    origins: Integers
+    forecasts: Floats
+    actuals: Floats
+    weights: Floats
+    overlap: float
+
+    @classmethod
+    def run(
+        cls, candidates: list[Candidate], history: History, rows: History, horizon: int
+    ) -> Self:
+        """Forecasts from the `history` are held against the values of `rows`."""
+        n_origins = np.clip(_FITTED_CELLS // history.values.size, _FEWEST_ORIGINS, _MOST_ORIGINS)
+        step = max(min(horizon, _TESTED_SHARE * len(history) / n_origins), 1)
+        origins = len(history) - np.round(step * np.arange(n_origins, 0, -1)).astype(np.int64)
+        origins = origins[origins >= max((1 - _TESTED_SHARE) * len(history) - 1, 1)]
+        shape = (len(origins), len(history.values), horizon)
+        forecasts = np.empty((len(candidates), *shape), dtype=np.float32)
+        actuals, weights = np.empty((2, *shape), dtype=np.float32)
+        for at, origin in enumerate(origins.tolist()):
+            past = history.before(origin)
+            forecasts[:, at] = forecast_each(candidates, past, horizon, horizon)
+            actuals[at], weights[at] = rows.at(past.ends[:, None] + np.arange(1, horizon + 1))
+            known = divide(past.weights.sum(axis=1), history.weights.sum(axis=1))
+            # A season that it could not yet see must not count against a method.
+            weights[at] *= known[:, None] * (1 if past.cycles == history.cycles else 0.1)
+        return cls(origins, forecasts, actuals, weights, max(horizon / step, 1))
+
+    @property
+    def horizon(self) -> int:
+        return int(self.actuals.shape[2])
+
+    def recency(self, origin: int) -> Floats:
+        """`[origins, horizon]`: the weight of each tested period then, or 0 if it was to come."""
+        ages = origin - self.origins[:, None] - np.arange(self.horizon)
+        half_life = max(np.ptp(self.origins) / 2 if len(self.origins) else 1, 2 * self.horizon)
+        return np.where(ages > 0, np.exp2(-ages / half_life), 0)
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Each candidate's share of each series, `[knots, series, candidates]`, near and far ahead."""
+
+    shares: Floats
+    horizon: int
+
+    @classmethod
+    def fit(cls, backtest: Backtest, n_periods: int) -> Self:
+        weights = backtest.weights * backtest.recency(n_periods)[:, None].astype(np.float32)
+        n_candidates, _, n_series, horizon = backtest.forecasts.shape
+        shares = []
+        for kernel in _kernels(horizon, horizon):
+            products = np.zeros((n_series, n_candidates, n_candidates), dtype=np.float32)
+            for at, own in enumerate(weights * kernel):
+                errors = (backtest.forecasts[:, at] - backtest.actuals[at]) * np.sqrt(own)
+                products += errors.transpose(1, 0, 2) @ errors.transpose(1, 2, 0)
+            n_horizons = (weights @ kernel).sum(axis=0) / kernel.sum() / backtest.overlap
+            shares.append(_stack(products, n_horizons / (n_horizons + _PRIOR_HORIZONS)))
+        return cls(np.array(shares, dtype=np.float32), horizon)
+
+    def of(self, forecasts: Floats) -> Floats:
+        """`[candidates, ..., series, periods]` forecasts as one."""
+        kernels = _kernels(self.horizon, forecasts.shape[-1])
+        blended: Floats = sum(
+            np.einsum("c...sh,sc->...sh", forecasts, shares) * kernel
+            for shares, kernel in zip(self.shares, kernels, strict=True)
+        )
+        return blended.clip(LEAST_FORECAST)
+
+
+def _kernels(horizon: int, n_periods: int) -> Floats:
+    """`[knots, n_periods]`: weights that sum to 1, and peak evenly along the log of the horizon."""
+    knots = np.linspace(0, np.log(horizon), 1 + int(np.log(horizon) / _LOG_BETWEEN_KNOTS))
+    distances = np.log(np.arange(1, n_periods + 1))
+    return np.array([np.interp(distances, knots, peak) for peak in np.eye(len(knots))], np.float32)
+
+
+def _stack(products: Floats, trust: Floats) -> Floats:
+    """`[series, candidates]` shares, by a few steps of exponentiated gradient on squared error.
+
+    `products` are the sums of products of the candidates' errors. Stopping early keeps the blend
+    near the equal one, and each series' error is scaled to 1, so that none can sway the others.
+    """
+    squares = np.einsum("scc->sc", products)
+    floors = 1e-4 * squares.mean(axis=1, keepdims=True) + TINY**2
+    trust = trust[:, None]
+    logits = -_OWN_POWER * trust * np.log(squares + floors)
+    for _ in range(_STEPS):
+        shares = softmax(logits, axis=1)
+        gradients = np.einsum("scd,sd->sc", products, shares)
+        losses = (gradients * shares).sum(axis=1, keepdims=True) + floors
+        gradients = trust * (gradients / losses - 1).clip(-1, 1)
+        pooled = gradients.sum(axis=0) / (trust.sum() + _PRIOR_SERIES)
+        logits -= (_OWN_RATE * gradients + _POOLED_RATE * pooled) / _STEPS
+    found: Floats = softmax(logits, axis=1)
+    return found

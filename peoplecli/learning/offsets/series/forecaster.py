@@ -1,0 +1,84 @@
+"""The forecaster, on arrays: a history in, and forecasts, spreads and ranges out."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from peoplecli.arrays import Floats
+from peoplecli.learning.offsets.series.backtest import Backtest, Blend
+from peoplecli.learning.offsets.series.candidates import candidates_for, forecast_each
+from peoplecli.learning.offsets.series.errors import Errors
+from peoplecli.learning.offsets.series.history import History
+from peoplecli.learning.offsets.series.spreads import Spreads
+from peoplecli.tasks.ranges import Ranges
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """A blend's forecasts, and its backtest's. The last axis of each is prediction and spread.
+
+    Attributes:
+        outputs: `[series, periods, 2]`, from each series' end.
+        tested: `[origins, series, horizon, 2]`.
+        actuals: `[origins, series, horizon]`: the values that `tested` forecast.
+        errors: How far it missed them.
+        growth: The power of the distance by which spreads usually grow.
+    """
+
+    outputs: Floats
+    tested: Floats
+    actuals: Floats
+    errors: Errors
+    growth: float
+
+    @classmethod
+    def fit(cls, history: History, rows: History, horizon: int, n_periods: int) -> Self:
+        """Forecasts `n_periods`, with the blend that did best up to `horizon` periods ahead.
+
+        Where a period has several rows, `history` has their mean, and `rows` has one of them.
+        """
+        candidates = candidates_for(history, horizon)
+        backtest = Backtest.run(candidates, history, rows, horizon)
+        blend = Blend.fit(backtest, len(history))
+        tested = blend.of(backtest.forecasts)
+        final = blend.of(forecast_each(candidates, history, horizon, n_periods))
+        spreads = Spreads.fit(history, backtest, tested, final)
+
+        def errors_of(forecasts: Floats) -> Errors:
+            scores = (backtest.actuals - forecasts) / spreads.tested
+            return Errors.of(backtest, scores, len(history))
+
+        bias, steady_bias = errors_of(tested).bias()
+        final = (final + steady_bias * spreads.final).clip(final / 2, 2 * final)
+        centred = (tested + bias * spreads.tested).clip(tested / 2, 2 * tested)
+        tested = (tested + steady_bias * spreads.tested).clip(tested / 2, 2 * tested)
+        return cls(
+            outputs=np.stack([final, spreads.final], axis=-1),
+            tested=np.stack([centred, spreads.tested], axis=-1),
+            actuals=backtest.actuals,
+            errors=errors_of(tested),
+            growth=spreads.growth,
+        )
+
+    def ranges(self, floors: Floats, *, bounded: bool) -> Ranges:
+        """Each series' forecasts are measured from one of the `floors`."""
+        known = self.errors.weights > 0
+        floors = np.broadcast_to(floors[:, None], known.shape)[known]
+        outputs = self.tested[known].astype(np.float64)
+        outputs[:, 0] += floors
+        actuals = self.actuals[known] + floors
+        weights = self.errors.weights[known].astype(np.float64)
+        return Ranges.fit(actuals, outputs, weights, bounded=bounded)
+
+    def as_quantile(self, floors: Floats, ranges: Ranges, share: float) -> Self:
+        """The forecast with this quantile for each prediction."""
+
+        def moved(outputs: Floats) -> Floats:
+            outputs = outputs.astype(np.float64)
+            outputs[..., 0] += floors[:, None]
+            quantiles = ranges.quantile(outputs.reshape(-1, 2), share).reshape(outputs.shape[:-1])
+            outputs[..., 0] = (quantiles - floors[:, None]).clip(0)
+            return outputs
+
+        return replace(self, outputs=moved(self.outputs), tested=moved(self.tested))
