@@ -25,8 +25,8 @@ _CALENDAR = {
     "quarter": (3 * MONTH, "%Y-Q%q"),
     "year": (YEAR, "%Y"),
 }
-# A third of the largest ratio of deviation to mean at which the gamma's approximation holds.
-_MOST_SKEW = 0.6
+# The largest ratio of deviation to mean at which the gamma's approximation holds.
+_MOST_VARIATION = 1.8
 
 
 class Totals:
@@ -66,7 +66,7 @@ class Totals:
         series_groups, period_groups = self._series_groups, self._period_groups
         predictions, spreads = outputs.T.reshape(2, len(series_groups), -1)
         sums = summed_by(summed_by(predictions.T, period_groups).T, series_groups).ravel()
-        low, high = self._range(sums, self._deviations(spreads).ravel(), coverage)
+        low, high = range_of_totals(self._target, sums, self._deviations(spreads).ravel(), coverage)
 
         series, periods = (
             np.unique(g, return_index=True)[1] for g in (series_groups, period_groups)
@@ -128,17 +128,18 @@ class Totals:
         over_series = np.max([at_lengths(found.over_series[at]) for at in shared or [0]], axis=0)
         return summed(by_series, self._series_groups, over_series)
 
-    def _range(self, sums: Floats, deviations: Floats, coverage: float) -> tuple[Floats, Floats]:
-        """Normal quantiles, or for a target that is never negative, a gamma's (Wilson-Hilferty)."""
-        scores = NormalDist().inv_cdf((1 + coverage) / 2) * np.array([[-1], [1]])
-        ends = sums + scores * deviations
-        if self._target.low == 0:
-            thirds = (deviations / sums.clip(np.finfo(float).tiny) / 3).clip(max=_MOST_SKEW)
-            ends = np.maximum(sums, deviations / (3 * _MOST_SKEW))
-            ends = ends * (1 - np.square(thirds) + scores * thirds).clip(0) ** 3
-        if self._target.ranges and self._target.ranges.whole:
-            ends = ends.round() + 0.0
-        return ends[0], ends[1]
+
+def range_of_totals(
+    target: Regression, sums: Floats, deviations: Floats, coverage: float
+) -> Floats:
+    """`[2, N]` normal quantiles or, for a target never below 0, a gamma's (Wilson-Hilferty)."""
+    scores = NormalDist().inv_cdf((1 + coverage) / 2) * np.array([[-1], [1]])
+    ends: Floats = sums + scores * deviations
+    if target.low == 0:
+        means = np.maximum(sums, deviations / _MOST_VARIATION).clip(np.finfo(float).tiny)
+        thirds = deviations / means / 3
+        ends = means * (1 - np.square(thirds) + scores * thirds).clip(0) ** 3
+    return ends.round() + 0.0 if target.ranges and target.ranges.whole else ends
 
 
 def _groups(columns: Columns, n_rows: int) -> Integers:
