@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from peoplecli.api.comparison import compare as compare
     from peoplecli.api.decisions import decide as decide
     from peoplecli.api.evaluation import evaluate as evaluate
+    from peoplecli.api.forecasting import forecast as forecast
     from peoplecli.api.inference import explain as explain
     from peoplecli.api.inference import predict as predict
     from peoplecli.api.inference import score as score

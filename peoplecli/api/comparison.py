@@ -28,7 +28,13 @@ from peoplecli.config import (
 from peoplecli.errors import UsageError, installed_packages
 from peoplecli.evaluation.comparison import Comparison, common_objective
 from peoplecli.evaluation.paired import compare_models
-from peoplecli.evaluation.sources import check_row_count, find_files, own_sample, split_mask
+from peoplecli.evaluation.sources import (
+    check_row_count,
+    find_files,
+    own_sample,
+    sample_for,
+    split_mask,
+)
 from peoplecli.events import Note, Progress, Reporter
 from peoplecli.home import PREVIOUS, Home, StrPath
 from peoplecli.inference.predictor import Predictor
@@ -108,7 +114,8 @@ def _paired(arguments: _Arguments, asked: Config, progress: Progress) -> Compari
     assert arguments.other is not None
     pair = [Predictor(each, home=arguments.home) for each in (arguments.model, arguments.other)]
     options = arguments.options or ReadOptions()
-    return compare_models(pair, sources_of(arguments.data), options, progress)
+    sample = sample_for(pair[0].schema, asked.sample, asked.seed)
+    return compare_models(pair, sources_of(arguments.data), options, progress, sample)
 
 
 def _cross_validated(arguments: _Arguments, asked: Config, progress: Progress) -> Comparison:
@@ -255,8 +262,8 @@ def _read(
         # A model that was measured on folds has no test rows to keep out.
         kept = kept if own.config.folds else kept & ~split_mask(own, "test")
         dataset = dataset.take(np.flatnonzero(kept))
-        sample = Sample(config.sample or len(dataset), config.seed)
-        dataset = dataset.take(sample.among(len(dataset), _units(dataset)))
+        sample = Sample(config.sample, config.seed)
+        dataset = dataset.take(sample.among(len(dataset), _units(dataset), progress))
     progress(Note(f"Comparing on {counted(len(dataset), 'row')} of {label_of(sources)}."))
     return dataset, preset
 

@@ -7,14 +7,16 @@ from peoplecli.api import Data, sources_of
 from peoplecli.config import SplitName, check_choice, column_names
 from peoplecli.errors import UsageError, installed_packages
 from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence
-from peoplecli.evaluation.sources import gather_evidence
-from peoplecli.evaluation.worst_rows import errors_destination, write_errors
+from peoplecli.evaluation.sources import gather_evidence, sample_for
+from peoplecli.evaluation.worst_rows import write_errors
 from peoplecli.events import Progress, Reporter
 from peoplecli.home import StrPath
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option
+from peoplecli.model.guard import check_outputs
 from peoplecli.model.model import Model
 from peoplecli.tables.options import ReadOptions
+from peoplecli.tables.writer import Destination
 
 
 @installed_packages()
@@ -28,6 +30,7 @@ def evaluate(
     errors: StrPath | None = None,
     fail_if_worse: bool = False,
     segments: bool = True,
+    sample: int | None = None,
     options: ReadOptions | None = None,
     home: StrPath | None = None,
     progress: Progress | None = None,
@@ -45,6 +48,7 @@ def evaluate(
             test rows, by more than chance.
         segments: Look for the segments where the model does worst. Without that, the stored test
             results are enough, and the model's file of rows is not parsed again.
+        sample: Use about so many rows; by default, all that fit in memory.
         options: How to read `data`, if that is in doubt.
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
@@ -59,7 +63,9 @@ def evaluate(
         )
     predictor, reporter, sources = Predictor(model, home=home), Reporter(progress), sources_of(data)
     target = predictor.schema.target.with_threshold(threshold)
-    output = None if errors is None else errors_destination(Path(errors), sources, predictor.model)
+    output = None if errors is None else Destination(Path(errors))
+    if errors is not None:
+        check_outputs([Path(errors)], [*sources, predictor.model or model])
     evidence = gather_evidence(
         predictor,
         sources,
@@ -67,6 +73,7 @@ def evaluate(
         by=column_names(by),
         with_rows=segments,
         with_cells=output is not None,
+        sample=sample_for(predictor.schema, sample),
         options=options or ReadOptions(),
         progress=reporter,
     )

@@ -10,12 +10,13 @@ from peoplecli.config import column_names
 from peoplecli.errors import UsageError, installed_packages
 from peoplecli.evaluation.effects import Effects, find_columns, partial_dependence
 from peoplecli.evaluation.population import given_population, training_population
+from peoplecli.evaluation.sources import sample_for
 from peoplecli.events import Progress, Reporter
-from peoplecli.files import check_destination, write_bytes
+from peoplecli.files import write_bytes
 from peoplecli.home import StrPath
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import option
 from peoplecli.model.file import open_model
+from peoplecli.model.guard import check_outputs
 from peoplecli.model.model import Model
 from peoplecli.tables.options import ReadOptions
 
@@ -26,6 +27,7 @@ def effects(
     columns: Sequence[str] = (),
     *,
     data: Data | None = None,
+    sample: int | None = None,
     options: ReadOptions | None = None,
     home: StrPath | None = None,
     progress: Progress | None = None,
@@ -36,16 +38,18 @@ def effects(
         model: A `Model`, its name or path, or an .onnx file.
         columns: The columns to vary. By default, all.
         data: The rows to average over, which need no target. By default, the training rows.
+        sample: Use about so many rows; by default, all that fit in memory.
         options: How to read `data`, if that is in doubt.
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
     """
     predictor, reporter = Predictor(model, home=home), Reporter(progress)
     chosen = find_columns(predictor.schema, column_names(columns))
+    drawn = sample_for(predictor.schema, sample)
     if sources := sources_of(data):
-        population = given_population(predictor, sources, options or ReadOptions(), reporter)
+        population = given_population(predictor, sources, options or ReadOptions(), drawn, reporter)
     else:
-        population = training_population(predictor, reporter)
+        population = training_population(predictor, drawn, reporter)
     found = partial_dependence(predictor, population, chosen, reporter)
     return replace(found, warnings=reporter.warnings)
 
@@ -59,6 +63,7 @@ def report(
     by: Sequence[str] = (),
     threshold: float | None = None,
     notes: StrPath | None = None,
+    sample: int | None = None,
     options: ReadOptions | None = None,
     home: StrPath | None = None,
     progress: Progress | None = None,
@@ -72,6 +77,7 @@ def report(
         by: Columns to group by. By default, the most important ones.
         threshold: Of two classes, overrides the stored rule.
         notes: A text file of the owner, intended use and limits, which the page shows as text.
+        sample: Use about so many rows; by default, all that fit in memory.
         options: How to read `data`, if that is in doubt.
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
@@ -83,17 +89,15 @@ def report(
     path = Path(f"{model.name}.html" if output is None else output)
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"A report's name ends in .html, and {path} does not.")
-    check_destination(path)
+    check_outputs([path], [model, notes, *sources_of(data)])
     lines = [] if notes is None else read_notes(os.fspath(notes), reporter)
-    if notes is not None and Path(notes).exists() and path.exists() and path.samefile(notes):
-        hint = f"Name another file with {option('output')}."
-        raise UsageError(f"The report would replace its own notes, {path}.", hint=hint)
     page = render_report(
         model,
         sources_of(data),
         by=column_names(by),
         threshold=threshold,
         notes=lines,
+        sample=sample_for(model.card.schema, sample),
         options=options or ReadOptions(),
         progress=reporter,
     )

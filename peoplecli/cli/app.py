@@ -11,6 +11,7 @@ from peoplecli.cli import (
     comparison,
     decisions,
     evaluation,
+    forecast,
     inspection,
     models,
     predict,
@@ -116,6 +117,13 @@ _add(
     scoring.score,
     "score gender rows.txt -o scored.tsv",
     "score churn.onnx day1.csv day2.csv -o scored/ --skip-existing",
+)
+_add(
+    app,
+    "forecast",
+    forecast.forecast,
+    "forecast sales --ahead 12 -o next_year.xlsx",
+    "forecast sales.onnx --data plan.csv --total-by shop --total-by quarter",
 )
 _add(app, "serve", scoring.serve, "serve churn", "serve churn.onnx --port 9000")
 _add(

@@ -15,7 +15,7 @@ from peoplecli.messages import printable
 STAGES = {
     "Train": ("inspect", "train", "compare"),
     "Judge": ("eval", "effects", "report", "decide"),
-    "Ship": ("export", "predict", "score", "serve"),
+    "Ship": ("export", "predict", "score", "forecast", "serve"),
     "Keep up": ("info", "promote"),
     "Try it out": ("sample",),
 }

@@ -96,10 +96,6 @@ def setting_flags(declaration: type[SharedSettings]) -> dict[str, Any]:
     return flags
 
 
-COLUMN_FLAGS = {
-    k: v for k, v in setting_flags(SharedSettings).items() if k not in ("seed", "threads")
-}
-OBJECTIVE_FLAGS = {"series": COLUMN_FLAGS.pop("series")}
 _READING = "Reading (rarely needed)"
 READING_FLAGS = {
     "separator": Annotated[

@@ -27,6 +27,7 @@ def effects(
         list[str] | None,
         option("FILE", "Rows, which need no target; by default, the training rows. Repeatable."),
     ] = None,
+    sample: shared.Sample = None,
     as_json: shared.Json = False,
     home: shared.HomeFolder = None,
     reading: Flags,
@@ -37,6 +38,7 @@ def effects(
             name,
             columns_ or (),
             data=list(data) if data else None,
+            sample=sample,
             options=peoplecli.ReadOptions(**reading),
             home=home,
             progress=progress,
@@ -67,6 +69,7 @@ def report(
     notes: Annotated[
         Path | None, option("FILE", "A text file of the owner, intended use and limits.")
     ] = None,
+    sample: shared.Sample = None,
     home: shared.HomeFolder = None,
     reading: Flags,
 ) -> None:
@@ -79,6 +82,7 @@ def report(
             by=by or (),
             threshold=threshold,
             notes=notes,
+            sample=sample,
             options=peoplecli.ReadOptions(**reading),
             home=home,
             progress=progress,

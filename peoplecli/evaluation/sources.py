@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from peoplecli.arrays import Flags
-from peoplecli.config import SplitName
+from peoplecli.arrays import Flags, Integers
+from peoplecli.config import SplitName, optional_count
 from peoplecli.errors import DataError, UsageError
 from peoplecli.evaluation import baselines
 from peoplecli.evaluation.groups import Groups
@@ -19,7 +19,7 @@ from peoplecli.model.model import Model, Results
 from peoplecli.model.origin import DataFile, are_same, label_of
 from peoplecli.model.sketch import find_repeats
 from peoplecli.schema.rows import Examples
-from peoplecli.schema.schema import IDENTIFIER
+from peoplecli.schema.schema import IDENTIFIER, Schema
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 from peoplecli.tables.sampling import Sample
@@ -73,13 +73,16 @@ def gather_evidence(
     by: Sequence[str] = (),
     with_rows: bool = False,
     with_cells: bool = False,
+    sample: Sample | None = None,
     options: ReadOptions,
     progress: Progress,
 ) -> Evidence:
     """Evidence on every row of `data`; or on a `split` of the model's own, which `data` may locate.
 
     Stored test results are read back `with_rows` where the file allows, and `with_cells` or fail.
+    With no `sample`, as many rows are used as fit in memory.
     """
+    sample = sample or sample_for(predictor.schema, None)
     model, extras = predictor.model, [*by, *(typed_names(predictor.schema) if with_cells else ())]
     origin = model.origin if model else None
     is_own = bool(data and origin and are_same(data, origin.data))
@@ -90,7 +93,7 @@ def gather_evidence(
         if split:
             text = f"These are not the model's own files, so {option('split')} picks no rows out."
             progress(Note(text))
-        read = read_labelled(predictor.card, data, options, extras, progress)
+        read = read_labelled(predictor.card, data, options, extras, progress, sample=sample)
         evidence = _new_evidence(predictor, read, f"rows of {label_of(data)}", progress)
     elif model is None or origin is None:
         hint = f"Give some with {option('data', metavar='FILE')}."
@@ -105,8 +108,13 @@ def gather_evidence(
         if stored and not extras and not (with_rows and can_read):
             if can_read and not data:
                 find_files(model, files)  # Figures for a file that has changed would mislead.
+            units = stored.series if stored.groups is None else stored.groups
+            stored = stored[sample.among(len(stored), units, progress)]
             return own_evidence(model, stored, source, split)
         read = _read_own(model, data, split, extras, progress)
+        if sample.size is not None:
+            rows = draw_among(sample, predictor.schema, read.examples, progress)
+            read, stored = read.take(rows), stored and stored[rows]
         repeated = np.ones(len(read.examples)) if split == "train" else None
         results = stored or replace(results_of(predictor, read.examples), repeated=repeated)
         evidence = own_evidence(model, results, source, split)
@@ -117,6 +125,17 @@ def gather_evidence(
 def own_examples(model: Model, split: SplitName, progress: Progress) -> Examples:
     """A split of a saved model's own rows, read again from its files."""
     return _read_own(model, (), split, (), progress).examples
+
+
+def sample_for(schema: Schema, size: object, seed: int = 0) -> Sample:
+    """A sample of `size` rows, or of all that fit, with the model's groups or series whole."""
+    keys = schema.series if schema.group is None else [schema.group]
+    return Sample(optional_count("sample", size), seed, keys)
+
+
+def draw_among(sample: Sample, schema: Schema, examples: Examples, progress: Progress) -> Integers:
+    units = schema.series_keys(examples.rows) if examples.groups is None else examples.groups
+    return sample.among(len(examples), units, progress)
 
 
 def own_sample(model: Model) -> Sample | None:
@@ -201,7 +220,14 @@ def _read_own(
     skipped = () if separate else model.extras.get("skipped", ())
     data, options = data or find_files(model, files), model.origin.options
     read = read_labelled(
-        model.card, data, options, extras, progress, model.config.on_error, skipped
+        model.card,
+        data,
+        options,
+        extras,
+        progress,
+        model.config.on_error,
+        skipped,
+        own_sample(model),
     )
     check_row_count(model, len(read.examples), model.run.test_rows if separate else model.run.rows)
     return read if separate else read.take(np.flatnonzero(split_mask(model, split)))

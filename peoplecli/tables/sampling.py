@@ -72,16 +72,19 @@ class Sample:
         text = f"To fit in {allowed_memory() / 1e9:.1f} GB of memory, sampled {drawn}."
         return Note(f"{text} {option('sample', self.size)} repeats this.", warning=True)
 
-    def among(self, n_rows: int, groups: Integers | None) -> Integers:
-        """The sample's rows, of some that are in memory already."""
+    def among(self, n_rows: int, groups: Integers | None, progress: Progress) -> Integers:
+        """The sample's rows, of a model's own that are in memory already."""
         if self.size is None or n_rows <= self.size:
             return np.arange(n_rows)
         groups = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
         ranks = np.random.default_rng(self.seed).permutation(groups.max() + 1)[groups]
-        return np.flatnonzero(ranks <= np.partition(ranks, self.size - 1)[self.size - 1])
+        rows = np.flatnonzero(ranks <= np.partition(ranks, self.size - 1)[self.size - 1])
+        progress(Note(f"Sampled {len(rows):,} of the model's {counted(n_rows, 'row')}."))
+        return rows
 
     def draw(self, table: Table, columns: Sequence[int], progress: Progress) -> list[Block]:
         """The blocks of the sample, with the faults of the whole table."""
+        self.n_read = 0
         self.keys = [name for name in self.keys if table.header.has(name)]
         keys = [table.header.require(name) for name in self.keys]
         blocks = self._read(table, list(dict.fromkeys([*columns, *keys])), progress)
