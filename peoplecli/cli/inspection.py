@@ -21,6 +21,7 @@ def inspect(
     target: Annotated[
         str | None, option("COLUMN", "The column to predict, to check the others for leaks.")
     ] = None,
+    sample: shared.Sample = None,
     as_json: shared.Json = False,
     reading: Flags,
     home: Annotated[str | None, typer.Option(hidden=True)] = None,
@@ -28,7 +29,9 @@ def inspect(
     """Check a table before training: bad cells, sentinels, outliers, typos, copies and leaks."""
     options = peoplecli.ReadOptions(**reading)
     with shown_progress() as progress:
-        found = peoplecli.inspect([*files], target, options=options, progress=progress)
+        found = peoplecli.inspect(
+            [*files], target, sample=sample, options=options, progress=progress
+        )
     if as_json:
         print_json(found.to_dict())
         return

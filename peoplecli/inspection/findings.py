@@ -44,12 +44,14 @@ class Inspection:
 
     Attributes:
         rows: How many rows were read. A row with too many or too few fields is not among them.
+        sample: How many of them were checked for more than bad cells, or None for all.
         columns: Each column's kind and share of missing values, in the file's order.
         findings: What is wrong, starting with what would stop a training.
         warnings: What the reader warned of.
     """
 
     rows: int
+    sample: int | None = None
     columns: list[ColumnSummary]
     findings: list[Finding]
     warnings: list[str] = field(default_factory=list)
@@ -58,6 +60,7 @@ class Inspection:
         """What `people inspect --json` prints."""
         return {
             "rows": self.rows,
+            "sample": self.sample,
             "columns": [_fields(each, "name kind missing") for each in self.columns],
             "findings": [_fields(each, "column kind rows examples hint") for each in self.findings],
         }

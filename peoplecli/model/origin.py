@@ -105,6 +105,12 @@ def digest_of(source: Source) -> str | None:
     return hashlib.sha256(os.fsencode("\n".join(parts))).hexdigest()
 
 
+def is_pipe(source: Source) -> bool:
+    """Whether it can be read only once."""
+    path = path_of(source)
+    return path is not None and (path == STDIN or not (Path(path).is_file() or Path(path).is_dir()))
+
+
 def are_same(sources: Sequence[Source], known: Sequence[DataFile]) -> bool:
     digests = [each.digest for each in known]
     return None not in digests and list(map(digest_of, sources)) == digests

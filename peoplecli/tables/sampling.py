@@ -203,31 +203,35 @@ def _merged(blocks: Sequence[Block]) -> Iterator[Block]:
         )
 
 
-class _SampledTable(Table):
-    """Stands in for a table, whose header and properties it shares."""
+class StandIn(Table):
+    """Has another table's header, properties and places, and cuts its rows in its own way."""
 
-    def __init__(self, table: Table, sample: Sample, progress: Progress) -> None:
-        super().__init__(table.name, table.header.names, table.options, table.header.index)
-        self.unit, self.points_may_group = table.unit, table.points_may_group
-        self.categorical, self.unreadable = table.categorical, table.unreadable
-        self.durations, self.members = table.durations, table.members
-        self._table, self._sample, self._progress = table, sample, progress
+    def __init__(self, table: Table) -> None:
+        vars(self).update(vars(table), unit=table.unit, points_may_group=table.points_may_group)
+        self.source = table
 
     def pieces(self, columns: Sequence[int]) -> Iterator[Piece]:
-        return self._cut(columns)  # The table checks its own columns.
-
-    def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
-        blocks = self._sample.draw(self._table, columns, self._progress)
-        if self._sample.is_partial and not (self._sample.strict and blocks[0].faults):
-            self._progress(self._sample.note(self.name))
-        return map(ready, _drained(blocks))
+        return self._cut(columns)  # The source checks its own columns.
 
     def share_read(self) -> float | None:
-        return self._table.share_read()
+        return self.source.share_read()
 
     def notes(self) -> list[str]:
-        return self._table.notes()
+        return self.source.notes()
 
     @property
     def places(self) -> Places:
-        return self._table.places
+        return self.source.places
+
+
+class _SampledTable(StandIn):
+    def __init__(self, table: Table, sample: Sample, progress: Progress) -> None:
+        super().__init__(table)
+        self._sample = sample
+        self._progress = progress
+
+    def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
+        blocks = self._sample.draw(self.source, columns, self._progress)
+        if self._sample.is_partial and not (self._sample.strict and blocks[0].faults):
+            self._progress(self._sample.note(self.name))
+        return map(ready, _drained(blocks))
