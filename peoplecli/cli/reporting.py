@@ -44,10 +44,14 @@ def effects(
             progress=progress,
         )
     if as_json:
-        keys = ("values", "predictions", "rows")
-        print_json({column: {key: getattr(e, key) for key in keys} for column, e in found.items()})
+        print_json({column: _as_json(effect) for column, effect in found.items()})
     else:
         show_effects(found, None if columns_ else _PLOTTED_COLUMNS)
+
+
+def _as_json(effect: "peoplecli.Effect") -> dict[str, object]:
+    found = {key: getattr(effect, key) for key in ("values", "predictions", "rows")}
+    return found if effect.weekdays is None else found | {"weekdays": _as_json(effect.weekdays)}
 
 
 @shared.with_flags(reading=shared.READING_FLAGS)

@@ -88,7 +88,7 @@ def gather_evidence(
     is_own = bool(data and origin and are_same(data, origin.data))
     if data and not (is_own and split and origin and (split == "train" or not origin.test)):
         if is_own and origin and options.sheet in (None, origin.options.sheet):
-            text = f"{label_of(data)} holds the model's training rows, so these figures flatter it."
+            text = f"{label_of(data)} holds the model's training rows, so these metrics flatter it."
             progress(Note(text, warning=True))
         if split:
             text = f"These are not the model's own files, so {option('split')} picks no rows out."
