@@ -13,10 +13,12 @@ from peoplecli.errors import DataError, UsageError
 from peoplecli.evaluation import baselines
 from peoplecli.events import Advance, ColumnsFound, Epoch, Event, Note, Progress, silent
 from peoplecli.inspection import diagnostics
+from peoplecli.inspection.panels import calendar_note
 from peoplecli.learning.calibration import calibrate
 from peoplecli.learning.calibration.transfer import Trial, transfer, with_profiles
 from peoplecli.learning.context import training_threads
 from peoplecli.learning.loading import describe
+from peoplecli.learning.offsets.base import Offset
 from peoplecli.learning.recipes import with_default_loss
 from peoplecli.learning.splits import Split, Splitter, usable
 from peoplecli.learning.train import train_pipeline
@@ -28,6 +30,7 @@ from peoplecli.model.sketch import hash_rows, make_sketch
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
+from peoplecli.schema.series import last_periods
 from peoplecli.tasks import Regression
 
 _HISTORY_POINTS = 250
@@ -90,7 +93,9 @@ class _Run:
         config, every = self._config, np.arange(len(self.dataset))
         rows = diagnostics.distinct_rows(self.dataset, self._tell) if config.unique else every
         splitter, random = self._splitter.take(rows), np.random.default_rng(config.seed)
-        if config.folds is None:
+        if config.ahead:
+            splits = [Split.of(last_periods(self.dataset, config.ahead)[rows])]
+        elif config.folds is None:
             splits = [splitter.holdout(config.holdout, random)]
             self._check_holdout(len(splits[0].test), len(rows))
         elif len(rows) < 2 * config.folds:
@@ -121,6 +126,8 @@ class _Run:
         self._tell(Note(f"Predicting {quoted(schema.target.name)}: {schema.target.describe()}."))
         for note in diagnostics.training_notes(self.dataset, schema, training, test, config):
             self._tell(note)
+        if schema.frequency:
+            self._tell(calendar_note(schema, training))
         rows = f"{counted(len(training), 'row')}, with {len(test):,} kept for testing"
         rows = f"{n_splits} folds in turn, to test every row" if config.folds else rows
         how = f"{self._loss(schema)}, {config.recipe}"
@@ -162,6 +169,11 @@ class _Run:
             members={each.name: round(share, 3) for each, share in trained.blend.weights.items()},
         )
         pipeline = trained.pipeline
+        for offset in pipeline.offsets.values():
+            assert isinstance(offset, Offset)
+            card = offset.recorded_in(card)
+            for note in offset.notes if n_left == 1 else ():  # Of the fit that ships.
+                self._tell(note)
         architecture = replace(trained.architecture, keeps_level=pipeline.level is not None)
         return Model(
             card=card,

@@ -32,6 +32,7 @@ _SMALL, _HUGE = 8_000, 100_000
 _LARGEST_LR = 1e30  # Diverges as surely as a larger rate, and still fits in a float32.
 _MOST_RIDGE_FLOATS = 25_000_000
 _D_HIDDEN = 96
+_ROWS_SEEN_IN_SERIES = 300_000
 _ROWS_SEEN = 1_500_000
 _MOST_GRAMS = 8_000_000
 _MOST_TREE_ROWS = 100_000
@@ -77,7 +78,7 @@ class Size:
 def with_default_loss(schema: Schema, examples: Examples, config: Config) -> Schema:
     """The default model chooses the loss of a number, unless the user or an offset has."""
     target = schema.target
-    is_open = config.network == "ensemble" and not (config.loss or schema.series)
+    is_open = config.network == "ensemble" and not (config.loss or schema.is_series)
     if not (is_open and isinstance(target, Regression)):
         return schema
     return structs.replace(
@@ -88,7 +89,11 @@ def with_default_loss(schema: Schema, examples: Examples, config: Config) -> Sch
 def plan_for(config: Config, schema: Schema, examples: Examples, texts: Sequence[Cells]) -> Plan:
     n_rows = len(examples)
     size, is_default = Size.of(schema, n_rows), config.network == "ensemble"
-    recipe = _as_asked(_network(config, size), config, schema, texts, size)
+    recipe = _network(config, size)
+    if is_default and schema.frequency:
+        epochs = int(np.clip(_ROWS_SEEN_IN_SERIES / n_rows, 3, 40))
+        recipe = replace(recipe, epochs=epochs, patience=max(epochs // 6, 3))
+    recipe = _as_asked(recipe, config, schema, texts, size)
     centre = _centre(schema, examples, is_default)
     recipe = replace(recipe, architecture=replace(recipe.architecture, centre=centre))
     if not schema.features:  # The offsets have taken every column.
@@ -105,7 +110,8 @@ def plan_for(config: Config, schema: Schema, examples: Examples, texts: Sequence
     plan = Plan(
         has_stages=has_stages, network=Neural("network", 1.0, 1.0, recipe, seed, reports=True)
     )
-    if not is_default or n_rows < _FEWEST_TO_TEACH:
+    # In a series, the forecaster and its slopes have left the learners little to find.
+    if not is_default or n_rows < _FEWEST_TO_TEACH or schema.frequency:
         return plan
     # Fewer epochs than the default's ask for a quicker fit, from every learner.
     effort = min(recipe.epochs / _ensemble(size).epochs, 1.0)

@@ -78,7 +78,7 @@ def _bias_for_total(criterion: NumberCriterion, trained: Trained, schema: Schema
     means, weights = _floats(link.mean(raw)[0]), _floats(data.weights)
     wanted = np.average(_floats(data.targets), weights=weights)
     assert isinstance(schema.target, Regression)
-    bounds = [schema.target.low, schema.target.high] if not schema.series else [None, None]
+    bounds = [schema.target.low, schema.target.high] if not schema.is_series else [None, None]
     low, high = (b if b is None else float(link.standardise(torch.tensor([b]))) for b in bounds)
     bias = float(link.positive)
     for _ in range(20):  # Predictions are clipped to the target's bounds, which moves their total.

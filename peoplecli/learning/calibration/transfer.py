@@ -70,7 +70,7 @@ def transfer(trials: Sequence[Trial], shipped: Model, dataset: Dataset) -> Model
         held_out = schema.examples(dataset, rows[order]).rows
         # Each fit numbers the series by its own levels.
         results = replace(results, series=schema.series_keys(held_out))
-    if refitted and not schema.series:  # A series takes its ranges from its own backtest.
+    if refitted and not schema.is_series:  # A series takes its ranges from its own backtest.
         if shipped.config.split_time is not None:
             outputs = np.concatenate([_relevelled(trial) for trial in trials])[order]
         outputs = _with_spread_of(shipped, held_out, outputs)
