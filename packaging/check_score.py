@@ -42,6 +42,18 @@ def check_scores(name: str) -> None:
     )
 
 
+def check_page(opener: urllib.request.OpenerDirector, address: str) -> None:
+    """The page is whole, and a workbook comes back scored."""
+    with opener.open(address, timeout=30) as response:
+        page = response.read().decode()
+    with tempfile.TemporaryDirectory() as folder:
+        people("sample", "--rows", "3", "-o", workbook := Path(folder, "rows.xlsx"))
+        with opener.open(f"{address}score", workbook.read_bytes(), timeout=30) as response:
+            rows = response.headers["X-Rows"]
+    if 'data-column="income"' not in page or "addEventListener" not in page or rows != "3":
+        sys.exit("The server's page is not whole, or it did not score a workbook.")
+
+
 def check_one_record() -> None:
     """info, predict, the Predictor and serve, each on an export."""
     export = FIXTURES / "exports" / "gender.onnx"
@@ -59,6 +71,7 @@ def check_one_record() -> None:
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with direct.open(address, json.dumps(record).encode(), timeout=30) as response:
                 answers.append(json.load(response))
+            check_page(direct, address.removesuffix("predict"))
         finally:
             server.terminate()
     found = [answer["probabilities"] for answer in answers]

@@ -22,7 +22,11 @@ TRAINING_LIBRARIES = {"jinja2", "lightgbm", "matplotlib", "onnx", "onnxscript", 
 
 
 @pytest.mark.parametrize(
-    ("folder", "name"), [(".", "peoplecli"), ("packaging/score", "peoplecli_score")]
+    ("folder", "name"),
+    [
+        pytest.param(".", "peoplecli", marks=pytest.mark.slow),
+        ("packaging/score", "peoplecli_score"),
+    ],
 )
 def test_a_wheel_built_from_the_sdist_holds_every_module_and_the_data(folder, name):
     litter = shutil.ignore_patterns("__pycache__", "build", "dist", "*.egg-info")
@@ -77,6 +81,7 @@ def index():
         server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux's default torch brings CUDA")
 def test_the_cpu_torch_is_preferred_where_its_index_has_it(index):
     venv.create("env", symlinks=True, with_pip=True)

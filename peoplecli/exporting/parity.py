@@ -61,7 +61,7 @@ def check_parity(model: Model, engine: OnnxEngine, real: list[Array] | None) -> 
                 kind=kind,
                 through=through,
                 rows=len(expected),
-                max_abs_diff=_largest_difference(found, expected, schema.target.scale),
+                max_abs_diff=largest_difference(found, expected, schema.target.scale),
                 label_mismatches=_count_mismatches(schema.target, expected, np.array(said, object)),
             )
             for through, (found, said) in results.items()
@@ -74,8 +74,8 @@ def _units(expected: Floats, scale: float) -> Floats:
     return np.fmax(scale, np.abs(expected - np.median(expected, axis=0)) / _OUTSIZE)
 
 
-def _largest_difference(found: Floats, expected: Floats, scale: float) -> float:
-    """A regression's public graph gives the first output alone."""
+def largest_difference(found: Floats, expected: Floats, scale: float) -> float:
+    """The largest difference, in `_units`. A regression's public graph gives one output alone."""
     expected = expected[:, : found.shape[1]]
     largest = (np.abs(found - expected) / _units(expected, scale)).max()
     return float(largest) if np.isfinite(largest) else np.inf

@@ -77,7 +77,11 @@ def _identity(file: int | Path) -> object:
     except OSError:
         # A file that is yet to be made, in any case, as on Windows and macOS.
         return str(file).casefold() if isinstance(file, Path) else None
-    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    if not status.st_ino and isinstance(file, Path):  # Some of Windows' shares number no file.
+        return str(file.resolve()).casefold()
+    return status.st_dev, status.st_ino
 
 
 def _would_join(target: Path, folder: Path) -> bool:

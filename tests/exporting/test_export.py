@@ -1,3 +1,4 @@
+import copy
 import json
 
 import numpy as np
@@ -8,10 +9,32 @@ from onnx import numpy_helper
 
 import peoplecli
 from peoplecli.exporting import export as exporter
+from peoplecli.exporting.parity import largest_difference
+from peoplecli.exporting.results import TOLERANCE
 from peoplecli.model.export_file import ExportFile
 from peoplecli.presets import sample_path
 from peoplecli.schema.columns import CategoryColumn
 from tests.support import ROOT, customers, ok, plain_onnx, refused, train_on
+
+TRACED = {}
+
+
+@pytest.fixture(autouse=True)
+def _each_network_is_traced_once(monkeypatch):
+    """Tracing is most of an export's time, and several tests export one model."""
+    trace, build = exporter.core_graph, exporter.build_export
+
+    def build_export(model, cells):
+        def core_graph(network):
+            if (key := model.card.fingerprint) not in TRACED:
+                TRACED[key] = trace(network)
+            return copy.deepcopy(TRACED[key])
+
+        with monkeypatch.context() as patch:
+            patch.setattr(exporter, "core_graph", core_graph)
+            return build(model, cells)
+
+    monkeypatch.setattr(exporter, "build_export", build_export)
 
 
 def test_the_file_is_as_the_format_says(home, trained):
@@ -29,7 +52,7 @@ def test_the_file_is_as_the_format_says(home, trained):
     }
     assert [each.name for each in model.graph.output] == ["label", "probabilities"]
     metadata = {each.key: each.value for each in model.metadata_props}
-    assert (metadata["format_version"], json.loads(metadata["classes"])) == ("3", ["leave", "stay"])
+    assert (metadata["format_version"], json.loads(metadata["classes"])) == ("4", ["leave", "stay"])
     assert metadata["fingerprint"] == ok("info", "churn", "--json").json[0]["fingerprint"]
     for private in (str(trained), str(ROOT), "site-packages", "customers.csv", "sketch"):
         assert private.encode() not in path.read_bytes()
@@ -71,26 +94,33 @@ def corrupt_labels(graph):
     table.strings[:] = table.strings[::-1]
 
 
-@pytest.mark.parametrize(
-    ("stage", "corrupt"),
-    [
-        ((exporter, "core_graph"), corrupt_weights),
-        ((onnx.helper, "make_model"), corrupt_lookup),
-        ((onnx.helper, "make_model"), corrupt_labels),
-    ],
-)
-def test_a_corrupted_graph_fails_parity_and_is_not_written(home, monkeypatch, stage, corrupt):
-    build = getattr(*stage)
+@pytest.mark.parametrize("corrupt", [corrupt_weights, corrupt_lookup, corrupt_labels])
+def test_a_corrupted_graph_fails_parity_and_is_not_written(home, monkeypatch, corrupt):
+    build = onnx.helper.make_model
 
     def corrupted(*arguments, **options):
         model = build(*arguments, **options)
         corrupt(model.graph)
         return model
 
-    monkeypatch.setattr(*stage, corrupted)
+    monkeypatch.setattr(onnx.helper, "make_model", corrupted)
     before = {path: path.read_bytes() for path in (home / "exports").iterdir()}
     refused("export", "onnx", "politics", saying=["failed parity", "not written"])
     assert {path: path.read_bytes() for path in (home / "exports").iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("distance", "allowed"), [(1, 1e-4), (20, 1e-4), (-200, 1e-3), (20_000, 0.1)]
+)
+def test_a_regressions_parity_is_looser_only_past_20_standard_deviations(distance, allowed):
+    """`distance` from the median and the `allowed` difference are in standard deviations."""
+    deviation = 3.0
+    expected = 1e6 + deviation * np.array([[0.0], [0.0], [distance]])
+    for times, passes in ((0.99, True), (1.01, False)):
+        found = expected + np.array([[0], [0], [times * allowed * deviation]])
+        assert (largest_difference(found, expected, deviation) <= TOLERANCE) == passes
+    usual_row_off = expected + np.array([[1.01e-4 * deviation], [0], [0]])
+    assert largest_difference(usual_row_off, expected, deviation) > TOLERANCE
 
 
 def test_awkward_names_export_cleanly():
@@ -126,11 +156,13 @@ def random_column(kind, random, n_rows):
 @pytest.mark.parametrize(
     ("seed", "network", "kinds"),
     [
-        (0, "ensemble", ["number"]),
+        pytest.param(0, "ensemble", ["number"], marks=pytest.mark.slow),
         (1, "ensemble", ["category", "boolean", "wide"]),
-        (2, "mlp", ["wide"]),
+        pytest.param(2, "mlp", ["wide"], marks=pytest.mark.slow),
         (3, "transformer", ["number", "boolean", "category"]),
-        (4, "linear", ["number", "category", "boolean", "wide"]),
+        pytest.param(
+            4, "linear", ["number", "category", "boolean", "wide"], marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_random_schema_exports_within_parity(seed, network, kinds):
@@ -146,21 +178,17 @@ def test_a_random_schema_exports_within_parity(seed, network, kinds):
     assert found == pytest.approx(expected, abs=1e-4)
 
 
-def test_the_graph_knows_raw_training_spellings():
+def test_the_graph_knows_raw_training_spellings_and_parity_feeds_them(monkeypatch):
     padded = pl.when(pl.col("age") % 2 == 0).then(pl.format("  {} ", "city")).otherwise("city")
     frame = customers(300).drop("joined").with_columns(city=padded)
     frame = frame.with_columns(frame["city"].scatter(range(0, 300, 7), " Unknown "))
     options = peoplecli.ReadOptions(missing="unknown")
-    model = peoplecli.train("m", frame, "churn", network="linear", options=options)
+    frame.write_parquet("t.parquet")
+    model = peoplecli.train("m", "t.parquet", "churn", network="linear", epochs=8, options=options)
     expected = peoplecli.Predictor(model, engine="torch").predict(frame).probabilities
     assert plain_onnx(peoplecli.export_onnx(model).path, frame)[1] == pytest.approx(
         expected, abs=1e-5
     )
-
-
-def test_parity_feeds_raw_cells(monkeypatch):
-    customers(300).with_columns(pl.col("city") + "  ").write_parquet("t.parquet")
-    model = peoplecli.train("m", "t.parquet", "churn", network="linear")
     known = CategoryColumn.graph_codes.func
     forgetful = property(lambda column: {k.strip(): v for k, v in known(column).items()})
     monkeypatch.setattr(CategoryColumn, "graph_codes", forgetful)

@@ -1,5 +1,6 @@
 import datetime as dt
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from tests.support import customers, ok, save, train_on
 RECORD = {"age": 30, "spend": 5_000.5, "city": "Paris", "active": True, "joined": "2022-01-05"}
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def predictor(trained):
     return peoplecli.Predictor(trained / "exports" / "churn.onnx")
 
@@ -68,11 +69,8 @@ CELLS = {
 
 @settings(max_examples=60)
 @given(cells=st.fixed_dictionaries({name: st.sampled_from(own) for name, own in CELLS.items()}))
-def test_a_record_gets_a_files_checks(trained, cells):
-    predictor, record = (
-        peoplecli.Predictor(trained / "exports" / "churn.onnx"),
-        {"spend": "7000", **cells},
-    )
+def test_a_record_gets_a_files_checks(predictor, cells):
+    record = {"spend": "7000", **cells}
 
     def outcome(data):
         try:
@@ -143,8 +141,9 @@ def test_a_bad_record_is_named(predictor, bad, column, saying):
 )
 def test_values_have_the_targets_own_type(labels, kind):
     frame = customers(100).with_columns(pl.col("churn").replace_strict(["leave", "stay"], labels))
+    quickly = {"network": "linear", "epochs": 8}
     for data in (frame, frame.to_pandas()):
-        found = peoplecli.predict(peoplecli.train("m", data, "churn", network="linear"), frame)
+        found = peoplecli.predict(peoplecli.train("m", data, "churn", **quickly), frame)
         assert (found.values.dtype.kind, sorted(set(found.values.tolist()))) == (kind, labels)
         assert all(isinstance(label, str) for label in found.labels)
 
@@ -176,6 +175,23 @@ def test_a_stray_byte_in_text_and_a_date_before_training(price):
     house = {"area": 31, "town": "Bath", "sold": "1970-03-04", "blurb": "caf\udce9 pool"}
     found = peoplecli.predict("price", [house, house | {"sold": "2070-03-04"}])
     assert found.record_warnings == {0: ['"sold" has 1 value outside the training range.']}
+
+
+def test_only_the_start_of_a_long_text_is_run_or_explained(price):
+    predictor, sizes = peoplecli.Predictor("price"), []
+    session = predictor.engine._core
+
+    def run(outputs, feed):
+        sizes.extend(len(t) for texts in feed.values() if texts.dtype == object for t in texts)
+        return session.run(outputs, feed)
+
+    predictor.engine._core = SimpleNamespace(run=run)
+    long = {"area": 31, "town": "Bath", "sold": "2022-03-04", "blurb": "the pool " * 200_000}
+    start = long | {"blurb": long["blurb"][:2_000]}
+    assert predictor.explain(long).words == predictor.explain(start).words
+    first, second = predictor.predict([long, start], reasons=2).to_records()
+    assert first == second
+    assert max(sizes) == 2_000
 
 
 def test_a_regressions_reasons_are_its_largest_moves(price):

@@ -108,7 +108,7 @@ def test_a_name_cannot_leave_the_home(home, name):
     assert set(home.parent.rglob("*.safetensors")) == before
 
 
-@pytest.mark.parametrize("name", ["gender", "churn"])
+@pytest.mark.parametrize("name", [pytest.param("gender", marks=pytest.mark.slow), "churn"])
 def test_a_model_of_format_1_migrates_whole(name):
     shutil.copytree(FIXTURES / "format1", ".", dirs_exist_ok=True)
     rows = "customers.csv" if name == "churn" else "people.tsv"

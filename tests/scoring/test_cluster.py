@@ -82,10 +82,27 @@ def cluster(home):
     started.stop()
 
 
+@pytest.fixture(scope="module")
+def one_worker(tmp_path_factory):
+    started = Cluster(tmp_path_factory.mktemp("cluster") / "elsewhere")
+    try:
+        started.add_workers(1)
+        yield started
+    finally:
+        started.stop()
+
+
+@pytest.fixture
+def shared(home, one_worker):
+    """A cluster for the tests that leave it as they found it."""
+    return one_worker
+
+
 def outputs(folder):
     return {path.name: path.read_bytes() for path in Path(folder).glob("*.tsv")}
 
 
+@pytest.mark.slow
 def test_outputs_equal_local_ones_though_a_worker_is_killed(cluster):
     inputs = [f"day{at}.txt" for at in range(6)]
     for seed, path in enumerate(inputs):
@@ -114,8 +131,7 @@ def test_outputs_equal_local_ones_though_a_worker_is_killed(cluster):
     assert "found 2 fields" in Path("rejects.tsv").read_text()
 
 
-def test_a_regression_with_text_reasons_and_drift(cluster, price):
-    cluster.add_workers(1)
+def test_a_regression_with_text_reasons_and_drift(shared, price):
     usual = houses(1_500, seed=1)
     larger = usual.with_columns(pl.col("area") + 120)
     arguments = [
@@ -128,7 +144,7 @@ def test_a_regression_with_text_reasons_and_drift(cluster, price):
         0.9,
         "--json",
     ]
-    remote = ["-o", "remote/", "--cluster", cluster.address, "--fail-on-drift"]
+    remote = ["-o", "remote/", "--cluster", shared.address, "--fail-on-drift"]
     assert ok(*arguments, *remote).json["drifted"] == []
     ok(*arguments, "-o", "local/")
     assert outputs("remote") == outputs("local") != {}
@@ -136,20 +152,6 @@ def test_a_regression_with_text_reasons_and_drift(cluster, price):
     result = run(*arguments, *remote)
     assert (result.status, result.json["drifted"]) == (1, ["area", "prediction"])
     assert outputs("remote") == outputs("local")
-
-
-def test_a_cluster_with_no_workers(cluster, monkeypatch):
-    monkeypatch.setattr(clusters, "_FIRST_WORKER_SECONDS", 0.5)
-    refused(
-        "score",
-        "churn",
-        "customers.csv",
-        "-o",
-        "out/",
-        "--cluster",
-        cluster.address,
-        saying="no workers",
-    )
 
 
 def test_an_unreachable_scheduler_is_no_local_run(home):
@@ -169,24 +171,27 @@ def test_an_unreachable_scheduler_is_no_local_run(home):
     assert not Path("out").exists()
 
 
-def test_after_ctrl_c_no_worker_replaces_or_leaves_a_file(cluster):
+def test_after_ctrl_c_no_worker_replaces_or_leaves_a_file(shared):
     ok("sample", "--rows", 200_000, "-o", "day.txt")
     Path("out").mkdir()
     earlier = save("out/day.scored.tsv", "earlier")
-    (worker,) = cluster.add_workers(1)
-    process = spawn("score", "gender", "day.txt", "-o", "out/", "--cluster", cluster.address)
+    worker = shared.processes[-1]
+    process = spawn("score", "gender", "day.txt", "-o", "out/", "--cluster", shared.address)
     wait_for(lambda: any(path.is_file() for path in Path("out").rglob(".*.partial")))
     worker.send_signal(signal.SIGSTOP)
     process.send_signal(signal.SIGINT)
     assert process.communicate(timeout=60)[1] == b"Interrupted. Earlier files are unchanged.\n"
     worker.send_signal(signal.SIGCONT)
-    with distributed.Client(cluster.address) as client:
+    with distributed.Client(shared.address) as client:
         client.submit(int).result(timeout=60)  # Its one thread is free once the shard has ended.
     assert [path for path in Path("out").rglob("*") if path.name != ".receipts"] == [earlier]
     assert earlier.read_text() == "earlier"
 
 
-def test_a_worker_without_this_version_is_named_and_survives(cluster, monkeypatch):
+def test_no_worker_and_then_one_without_this_version(cluster, monkeypatch):
+    with monkeypatch.context() as brief:
+        brief.setattr(clusters, "_FIRST_WORKER_SECONDS", 0.5)
+        refused(*CHURN, cluster.address, saying="no workers")
     with distributed.Client(cluster.address) as client:
         client.run_on_scheduler(pkgutil.resolve_name, "peoplecli:__version__")
     cluster.install(ABSENT)
@@ -218,13 +223,12 @@ def test_tls_with_no_settings(home):
         refused(*CHURN, f"tls://127.0.0.1:{ours.getsockname()[1]}", saying="comm.tls.ca-file")
 
 
-def test_outputs_wait_in_the_callers_staging(cluster):
-    cluster.add_workers(1)
+def test_outputs_wait_in_the_callers_staging(shared):
     export = Path("exports/churn.onnx").read_bytes()
     shard = Shard(["customers.csv"], Path("out/customers.scored.tsv"), alone=True)
     with Staging() as staging:
         ((_, outcome),) = clusters.score_on_cluster(
-            cluster.address, export, [shard], Settings(), skip_existing=False, staging=staging
+            shared.address, export, [shard], Settings(), skip_existing=False, staging=staging
         )
         assert not any(path.exists() for path in shard.files)
         staging.commit()

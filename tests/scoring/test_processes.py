@@ -18,10 +18,21 @@ from tests.support import COMMAND, ROOT, customers, ok, save, spawn
 resource = pytest.importorskip("resource", reason="needs POSIX signals and limits")
 
 
+@pytest.fixture(scope="module")
+def many_rows(tmp_path_factory):
+    ok("sample", "--rows", 300_000, "-o", path := tmp_path_factory.mktemp("rows") / "rows.txt")
+    return path
+
+
 @pytest.fixture
-def rows(home):
-    ok("sample", "--rows", 300_000, "-o", "rows.txt")
-    return Path("rows.txt")
+def rows(home, many_rows):
+    return many_rows
+
+
+def cases(quick, *others):
+    """Each case starts an interpreter, so only the first of a kind is in the quick suite."""
+    spread = (case if isinstance(case, tuple) else (case,) for case in others)
+    return [quick, *(pytest.param(*case, marks=pytest.mark.slow) for case in spread)]
 
 
 def partials():
@@ -30,13 +41,13 @@ def partials():
 
 @pytest.mark.parametrize(
     ("output", "stop", "status"),
-    [
+    cases(
+        ("out.tsv", "SIGHUP", 129),
         ("out.tsv", "SIGINT", 130),
         ("out.parquet", "SIGTERM", 143),
-        ("out.tsv", "SIGHUP", 129),
         ("out.tsv", "SIGKILL", -9),
         ("out.parquet", "SIGKILL", -9),
-    ],
+    ),
 )
 def test_stopped_mid_write(rows, output, stop, status):
     earlier = save(output, "earlier")
@@ -53,13 +64,20 @@ def test_stopped_mid_write(rows, output, stop, status):
         assert b"Traceback" not in process.stderr.read()
     assert earlier.read_text() == "earlier"
     assert bool(partials()) == (stop == "SIGKILL")
-    time.sleep(0.6)
-    ok("score", "politics", rows, "-o", output)
+    for path in Path().glob(".*.partial"):
+        os.utime(path, (0, 0))
+    ok("score", "churn", "customers.csv", "-o", output)
     assert not list(Path().glob(".*.partial"))
 
 
 @pytest.mark.parametrize(
-    ("output", "room"), [("out.tsv", 100_000), ("out.parquet", 100_000), ("out.parquet", 2_000_000)]
+    ("output", "room"),
+    cases(
+        ("out.tsv", 100_000),
+        ("out.parquet", 100_000),
+        ("out.parquet", 2_000_000),
+        ("out.xlsx", 100_000),
+    ),
 )
 def test_no_room_to_write(rows, output, room):
     earlier = save(output, "earlier")
@@ -121,7 +139,9 @@ def bad_rows(home):
 
 @pytest.mark.parametrize(
     "redirection",
-    ["/dev/stdout >>", "/dev/stderr 2>>", "/dev/fd/7 7>>", "/proc/self/fd/7 7>>", "link.tsv >>"],
+    cases(
+        "/dev/stdout >>", "/dev/stderr 2>>", "/dev/fd/7 7>>", "/proc/self/fd/7 7>>", "link.tsv >>"
+    ),
 )
 def test_a_descriptor_is_written_through(redirection):
     if redirection.startswith("/proc") and not Path("/proc").exists():
@@ -142,7 +162,7 @@ def test_scores_rejects_and_messages_share_one_log(bad_rows):
 
 
 @pytest.mark.parametrize(
-    "flags", [">> customers.csv", "--on-error skip --rejects customers.csv >> customers.csv"]
+    "flags", cases(">> customers.csv", "--on-error skip --rejects customers.csv >> customers.csv")
 )
 def test_stdout_sent_to_an_input_is_refused(home, flags):
     before = Path("customers.csv").read_bytes()
@@ -153,11 +173,11 @@ def test_stdout_sent_to_an_input_is_refused(home, flags):
 
 @pytest.mark.parametrize(
     ("flags", "saying"),
-    [
+    cases(
         ("-o old.tsv --rejects /dev/stdout | head -1", "/dev/stdout: its reader quit"),
         ("--rejects old.tsv | head -1", "old.tsv was not finished"),
         ("-o fifo --rejects old.tsv", "fifo: its reader quit"),
-    ],
+    ),
 )
 def test_a_reader_that_quits_is_a_failure_if_a_file_is_lost(bad_rows, flags, saying):
     save("old.tsv", "earlier")
@@ -169,6 +189,7 @@ def test_a_reader_that_quits_is_a_failure_if_a_file_is_lost(bad_rows, flags, say
     assert Path("old.tsv").read_text() == "earlier"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streams", ["2>&1 | true", "<&- >&- 2>&-"])
 def test_training_needs_nobody_to_read_its_messages(streams):
     assert shell(f"people train --epochs 2 {streams}").returncode == 0
@@ -177,7 +198,7 @@ def test_training_needs_nobody_to_read_its_messages(streams):
 
 @pytest.mark.parametrize(
     ("line", "status", "saying"),
-    [
+    cases(
         ("score churn customers.csv -o out.tsv <&- >&- 2>&-", 0, ""),
         ("score churn customers.csv >&-", 1, "stdout"),
         ("score churn - <&-", 1, "stdin"),
@@ -185,7 +206,7 @@ def test_training_needs_nobody_to_read_its_messages(streams):
         ("score churn customers.csv -o /dev/stdout | true", 0, ""),
         ("score churn absent.csv 2>&-", 1, ""),
         ("info --json > /dev/full", 1, "No space left"),
-    ],
+    ),
 )
 def test_closed_and_full_streams(home, line, status, saying):
     if "/dev/full" in line and not Path("/dev/full").exists():
@@ -197,7 +218,7 @@ def test_closed_and_full_streams(home, line, status, saying):
         assert Path("out.tsv").read_text() == ok("score", "churn", "customers.csv").out
 
 
-@pytest.mark.parametrize("output", ["fifo.tsv", "fifo.parquet"])
+@pytest.mark.parametrize("output", cases("fifo.tsv", "fifo.parquet"))
 def test_ctrl_c_on_a_stalled_pipe(rows, output):
     os.mkfifo(output)
     stalled = os.open(output, os.O_RDONLY | os.O_NONBLOCK)

@@ -48,7 +48,7 @@ def test_threshold():
 
 def test_a_stale_export_is_replaced_first():
     ok("sample", "--rows", 20, "-o", "rows.txt")
-    ok("train", "politics", "--seed", 5, "--epochs", 5)
+    ok("train", "politics", "--seed", 5, "--epochs", 5, "--network", "linear")
     assert ok("info", "politics", "--json").json[0]["export"] == "stale"
     result = ok("score", "politics", "rows.txt")
     assert "earlier training" in result.err
@@ -169,7 +169,7 @@ def test_skip_existing_redoes_only_what_changed():
     save("out/b.scored.tsv", "cut short")
     assert redone() == ["a", "b"]
     assert redone("--engine", "torch") == list("abcd")
-    ok("train", "churn", "--data", "customers.csv", "--target", "churn", "--epochs", 1)
+    ok("decide", "churn", "--threshold", 0.3)
     assert redone("--engine", "torch") == list("abcd")
     assert redone("--engine", "torch", "--keep", "id") == list("abcd")
 

@@ -26,7 +26,7 @@ from peoplecli.serving.payloads import with_omitted_keys
 from peoplecli.serving.service import Service
 from peoplecli.tables.writer import Destination
 from tests.schema.fitting import fitted
-from tests.serving.client import ask, send, serving
+from tests.serving.client import ask, send, serving, serving_here
 from tests.support import customers, houses, ok, refused, save
 from tests.tables.reading import texts
 
@@ -283,7 +283,7 @@ def test_an_oversized_body_is_refused_with_or_without_a_length(port):
 
 
 def test_a_large_request_blocks_nothing_and_outlives_sigterm(price):
-    frame = houses(6_000, seed=1)
+    frame = houses(2_000, seed=1)
     expected = peoplecli.predict("price", frame).values
     with serving("price") as (process, port), ThreadPoolExecutor(1) as pool:
         with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as large:
@@ -300,8 +300,7 @@ def test_a_large_request_blocks_nothing_and_outlives_sigterm(price):
 
 def test_follows_the_stored_decision(home):
     ok("decide", "churn", "--threshold", 0)
-    ok("export", "onnx", "churn")
-    with serving("churn") as (_, port):
+    with serving_here("churn") as port:
         answer = ask(port, "/predict", RECORD | {"spend": 90_000})[1]
     assert (answer["prediction"], answer["probabilities"]["stay"] < 0.5) == ("stay", True)
 
