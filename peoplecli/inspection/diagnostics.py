@@ -9,6 +9,7 @@ from peoplecli.arrays import Array
 from peoplecli.config import Config
 from peoplecli.events import Note
 from peoplecli.inspection.checks import run_checks
+from peoplecli.inspection.checks.duplicate_rows import distinct_rows
 from peoplecli.inspection.checks.leaks import find_leaks
 from peoplecli.inspection.directions import direction_notes
 from peoplecli.inspection.findings import Finding
@@ -16,7 +17,6 @@ from peoplecli.inspection.influence import variance_note, weight_note
 from peoplecli.inspection.profile import Categories, Numbers, Profile
 from peoplecli.inspection.splits import folds_notes, series_note, split_notes
 from peoplecli.inspection.targets import absence_notes, class_notes, loss_notes
-from peoplecli.inspection.unique import distinct_rows
 from peoplecli.messages import counted, listed, quoted, with_hint
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.rows import Examples

@@ -8,11 +8,10 @@ import polars as pl
 
 from peoplecli.messages import quoted, with_hint
 from peoplecli.tables.cells import Parsed, as_text, is_missing, sample_of
-from peoplecli.tables.dates import MONTH_NAME, YEAR_AND_PART, YearPart, read_dates
+from peoplecli.tables.dates import MONTH_AND_NUMBER, YEAR_AND_PART, YearPart, read_dates
 
 # These are dates only where something else says so.
 _DIGITS_ALONE = r"^\s*(?:(?:19|20)\d{4}(?:\d\d|\d{8})?(?:\.0)?|\d\d\.(?:19|20)\d\d)\s*$"
-_MONTH_AND_NUMBER = rf"(?i)^\s*(?:{MONTH_NAME}[-/. ]*\d\d|\d\d-{MONTH_NAME})\s*$"
 _YEAR_2050 = datetime(2050, 1, 1, tzinfo=UTC).timestamp()
 
 
@@ -55,7 +54,7 @@ def may_lack_years(cells: pl.Series) -> bool:
     distinct = as_text(sample_of(cells)).unique()
     if (
         cells.dtype != pl.String
-        or distinct.str.contains(_MONTH_AND_NUMBER).sum() <= len(distinct) / 2
+        or distinct.str.contains(MONTH_AND_NUMBER).sum() <= len(distinct) / 2
     ):
         return False
     numbers = distinct.str.extract(r"(\d{1,9})").drop_nulls().cast(pl.Int64).to_numpy()

@@ -155,10 +155,10 @@ class RowReader:
         if self._target is None or (or_unlabelled and self._unlabelled(block).all()):
             return Examples(rows, np.full(len(rows), -1)), block, tally
         target, unlabelled = schema.target, self._unlabelled(block)
-        kept = labelled_rows(table.name, target.name, unlabelled, progress)
-        if (exposures := schema.exposures(rows)) is not None:
-            none = targets.lacks_exposure(exposures[kept])
-            kept = kept[targets.exposed_rows(table.name, schema.exposure or "", none, progress)]
+        exposures, exposure = schema.exposures(rows), None
+        if schema.exposure is not None and exposures is not None:
+            exposure = schema.exposure, targets.lacks_exposure(exposures)
+        kept = labelled_rows(table.name, target.name, unlabelled, progress, exposure)
         kept = kept[~np.isin(block.lines[kept], without)]
         lines, groups = block.lines[kept], None
         if self._group is not None:
@@ -222,6 +222,7 @@ def _known(column: NumberColumn) -> Known:
             extent=(column.low, column.high),
             part=column.year_part,
             clock=column.clock,
+            by_day=not column.by_month,
             in_utc=not column.as_written,
         )
     extent = column.low, column.high

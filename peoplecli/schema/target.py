@@ -97,14 +97,24 @@ def choose_loss(config: Config, values: Floats) -> str | None:
     return "tweedie" if (np.nan_to_num(values) % 1).any() else "poisson"
 
 
-def labelled_rows(source: str, name: str, unlabelled: Flags, progress: Progress) -> Integers:
+def labelled_rows(
+    source: str,
+    name: str,
+    unlabelled: Flags,
+    progress: Progress,
+    exposure: tuple[str, Flags] | None = None,
+) -> Integers:
+    """The rows to train or test on. `exposure` is that column's name and the rows that lack it."""
     if unlabelled.all():
         cause = f"{source}: the target {quoted(name)} is empty in every row."
         raise DataError(cause, hint="Fill it in.")
     if count := int(unlabelled.sum()):
         text = f"{source}: left out {counted(count, 'row')} with an empty {quoted(name)}."
         progress(Note(text, warning=True))
-    return np.flatnonzero(~unlabelled)
+    rows = np.flatnonzero(~unlabelled)
+    return (
+        rows[exposed_rows(source, exposure[0], exposure[1][rows], progress)] if exposure else rows
+    )
 
 
 def lacks_exposure(exposures: Floats) -> Flags:

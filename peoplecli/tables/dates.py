@@ -18,9 +18,10 @@ ORDERS: tuple[DateOrder, DateOrder] = ("dmy", "mdy")
 YearPart = Literal["year", "half", "quarter", "month", "week"]
 Clock = Literal["UTC", "local"]
 
-MONTH_NAME = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # What every date that is read holds somewhere: a cheap test, before a column is tried.
-DATE_HINT = rf"(?i)\d[-/. ]\w|[-/. '\u2019]\d\d|(?:{MONTH_NAME}|fy)\d\d|\d[hmqstw]\d|q\d|\d年"
+DATE_HINT = rf"(?i)\d[-/. ]\w|[-/. '\u2019]\d\d|(?:{_MONTH}|fy)\d\d|\d[hmqstw]\d|q\d|\d年"
+MONTH_AND_NUMBER = rf"(?i)^\s*(?:{_MONTH}[-/.,:_ ]*\d\d|\d\d-{_MONTH})\s*$"
 YEAR_AND_PART = r"^\s*((?:19|20)\d\d)([-/.,_ ]?)(\d\d?)(?:\.0)?\s*$"
 
 _GAP, _FULL_YEAR = r"[-/.,:_ '\u2019]*", r"((?:19|20)\d\d)"
@@ -35,9 +36,9 @@ _RESPELLINGS = {
     rf"^{_FULL_YEAR}(\d\d)(?:\.0)?$": "${1}-${2}",
     rf"^{_FULL_YEAR}(?:[-/ ]?m|/|年)(\d\d?)月?$": "${1}-${2}",
     rf"^(\d\d?)[-/.]{_FULL_YEAR}$": "${2}-${1}",
-    rf"^({MONTH_NAME}){_GAP}(\d\d)$": "1-${1}-${2}",
-    rf"^(\d\d|\d{{4}})-({MONTH_NAME})$": "1-${2}-${1}",
-    rf"^(\d{{4}}){_GAP}({MONTH_NAME})\.?$": "1-${2}-${1}",
+    rf"^({_MONTH}){_GAP}(\d\d)$": "1-${1}-${2}",
+    rf"^(\d\d|\d{{4}})-({_MONTH})$": "1-${2}-${1}",
+    rf"^(\d{{4}}){_GAP}({_MONTH})\.?$": "1-${2}-${1}",
     rf"^{_FULL_YEAR}{_GAP}{_WEEK}$": "${1}-w${2}-1",
     rf"^{_WEEK}{_GAP}{_FULL_YEAR}$": "${2}-w${1}-1",
     rf"^{_YEAR}{_GAP}{_QUARTER}$": "${1}-q${2}",

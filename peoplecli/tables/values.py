@@ -13,6 +13,7 @@ from peoplecli.messages import listed, option, quoted, with_hint
 from peoplecli.tables.categories import read_ranks
 from peoplecli.tables.cells import Parsed, as_text, blanked
 from peoplecli.tables.dates import (
+    MONTH_AND_NUMBER,
     Clock,
     YearPart,
     clock_of,
@@ -47,7 +48,8 @@ class Known:
 
     `extent` is its lowest and highest value. With `truths`, `true` and `no` are 1 and 0.
     With `ranks`, cells are those categories, and are read as their places among them.
-    Dates are read `in_utc` for the models that were trained so.
+    Dates are read `in_utc` for the models that were trained so. Among dates `by_day`, `May-12`
+    is more likely a day with no year than a month.
     """
 
     mark: str | None = None
@@ -58,6 +60,7 @@ class Known:
     extent: tuple[float, float] | None = None
     part: YearPart | None = None
     clock: Clock | None = None
+    by_day: bool = False
     in_utc: bool = False
 
 
@@ -180,6 +183,9 @@ class ValueReader:
             parsed = read_dates(cells, order, known.part, in_utc=known.in_utc)
         if known.extent and parsed.bad.any():
             parsed = parsed.mended(parsed.bad, read_epochs(cells, *known.extent))
+        if known.by_day and cells.dtype == pl.String:
+            yearless = cells.str.contains(MONTH_AND_NUMBER).fill_null(False).to_numpy()
+            parsed = replace(parsed, bad=parsed.bad | yearless)
         return parsed
 
     def _read_numbers(self, block: Block, at: int, cells: pl.Series) -> Parsed:

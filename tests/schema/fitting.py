@@ -50,14 +50,14 @@ class Fitted:
         return read_records(self.card, records, given_values(self.schema, records), None)
 
 
-def fitted(source, *, options=None, n_training=None, **settings):
+def fitted(source, *, options=None, n_training=None, target="y", **settings):
     """`source` is a path, or columns for a CSV file. Without a `y`, it gets one of numbers."""
     if isinstance(source, dict):
         n_rows = len(next(iter(source.values())))
         source = save("t.csv", pl.DataFrame({"y": np.arange(n_rows) + 0.5, **source}))
-    config, events, rejects = Config(target="y", **settings), [], []
+    config, events, rejects = Config(target=target, **settings), [], []
     progress = Reporter(events.append)
-    with open_table(source, options or ReadOptions(), ["y"]) as table:
+    with open_table(source, options or ReadOptions(), [target]) as table:
         block = read_cells(table, config, progress)
         dataset = make_dataset(table, block, config, progress, rejects.append)
     schema = Schema.fit(dataset, np.arange(n_training or len(dataset)))

@@ -150,3 +150,15 @@ def test_times_in_utc_get_a_note_from_a_model_of_local_times():
     assert "training had local times" in notes("2023-10-28T06:00:00Z")
     assert "training had local times" in notes(1_698_472_800_000)
     assert notes("2023-10-28T08:00:00+02:00", "2023-10-28 08:00") == ""
+
+
+def test_a_month_with_two_digits_is_scored_only_by_a_model_of_months():
+    months, weeks = (fitted({"x": spelt(dates, "%Y-%m-%d")}) for dates in (MONTHS, WEEKS))
+    assert months.records({"x": "May-18"}).numbers[0, 0] == seconds(MONTHS)[4]
+    with pytest.raises(DataError, match="needs a date"):
+        weeks.records({"x": "May-18"})
+
+
+def test_the_index_of_one_series_is_a_feature():
+    frame = pd.DataFrame({"y": np.arange(48) + 0.5}, index=MONTHS.rename("month"))
+    assert fitted(frame, split_time="month").schema.frequency.name == "month"

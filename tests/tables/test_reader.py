@@ -4,12 +4,14 @@ import csv
 import gzip
 import unicodedata
 
+import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
 
 from peoplecli import limits
 from peoplecli.errors import DataError
+from tests.schema.fitting import fitted
 from tests.support import as_rows, customers, delimited, ok, refused, save, train_on
 from tests.tables.reading import texts
 
@@ -85,7 +87,7 @@ SAME_TABLE = {
     "day first": delimited(changed("joined", date_as("%d/%m/%Y"))),
     "month first": delimited(changed("joined", date_as("%-m/%-d/%y"))),
     "month names": delimited(changed("joined", date_as("%b %d, %Y"))),
-    "timestamps": delimited(changed("joined", date_as("%Y-%m-%dT01:00:00+01:00"))),
+    "timestamps": delimited(changed("joined", date_as("%Y-%m-%dT00:00:00+01:00"))),
     "reversed columns": delimited([row[::-1] for row in ROWS]),
     "extra column": delimited([[*ROWS[0], "note"], *([*row, 'a, "b"\nc'] for row in BODY)]),
     "inch marks": "".join(line.replace("\n", ',24" screen\n') for line in LINES),
@@ -101,9 +103,9 @@ def scored(path, *flags, stdin=None):
     return ok("score", "churn", path, "--keep", "id", *flags, stdin=stdin).out
 
 
-@pytest.fixture
-def expected():
-    out = scored(save("clean.csv", CLEAN))
+@pytest.fixture(scope="module")
+def expected(trained):
+    out = scored("-", "--home", trained, stdin=CLEAN.encode())
     assert len(out.splitlines()) == len(ROWS)
     return out
 
@@ -117,18 +119,24 @@ def test_scores_as_the_clean_file(way, expected):
     "way", [way for way in SAME_TABLE if "target" not in way and way != "numpy header"]
 )
 def test_trains_as_the_clean_file(way):
-    def weights(content):
-        train_on(content, "--epochs", 1, "--holdout", 0, "--ignore", "id")
-        return ok("score", "m", save("clean.csv", CLEAN), "--engine", "torch").probabilities
+    def learnt(content):
+        """All that a network is given: in training, and then from the clean file."""
+        found = fitted(save("t.txt", content), target="churn", ignore=("id",))
+        training = found.schema.examples(found.dataset, np.arange(len(BODY)))
+        names = [column.name.strip().lower() for column in found.schema.in_row_order]
+        return training.targets.tolist(), *(
+            dict(zip(names, map(list, rows.columns), strict=True))
+            for rows in (training.rows, found.read(save("clean.csv", CLEAN))[0])
+        )
 
-    if way in ("reversed columns", "booleans as digits", "pandas index", "row names"):
-        assert "30 rows" in train_on(SAME_TABLE[way], "--holdout", 0).err
+    if way == "booleans as digits":
+        assert learnt(SAME_TABLE[way])[2]["active"] == (FRAME["active"] == "true").to_list()
     else:
-        assert weights(SAME_TABLE[way]) == pytest.approx(weights(CLEAN), abs=1e-6)
+        assert learnt(SAME_TABLE[way]) == learnt(CLEAN)
 
 
 def test_stdin(expected):
-    assert scored("-", stdin=CLEAN.encode()) == expected
+    assert scored(save("clean.csv", CLEAN)) == expected
     assert scored("-", stdin=gzip.compress(CLEAN.encode())) == expected
 
 

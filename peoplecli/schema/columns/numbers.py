@@ -147,12 +147,19 @@ class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
     """Points in time, as seconds since 1970 on the clock `as_written`, or before format 4 in UTC.
 
     `year_part` is what the 05 of `202305` counted in training, and `clock` what its times said.
+    Dates `by_month` lay a month or more apart.
     """
 
     is_time: bool = True
     as_written: bool = False
     year_part: YearPart | None = None
     clock: Clock | None = None
+    by_month: bool = False
+
+    @classmethod
+    def fit(cls, name: str, values: Floats, **fields: Any) -> Self:
+        days = np.unique(values[~np.isnan(values)] // DAY)
+        return super().fit(name, values, by_month=bool((np.diff(days) >= 28).all()), **fields)
 
     def describe(self) -> str:
         return super().describe() + (f", by {self.year_part}" if self.year_part else "")
