@@ -5,7 +5,6 @@ whole numbers take NumPy arrays and PyTorch tensors alike, so the exported graph
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -177,7 +176,8 @@ class Frequency(msgspec.Struct, frozen=True):
             return self.origin + index * float(self.step) + self.stamp
         month = index // 2 if len(self.days) == 2 else index * int(self.step // MONTH) + self.month
         day = _first_day(month) + np.array(self.days)[index % len(self.days)] - 1
-        return np.minimum(day, _first_day(month + 1) - 1) * float(DAY) + self.stamp
+        times: Floats = np.minimum(day, _first_day(month + 1) - 1) * float(DAY) + self.stamp
+        return times
 
     def column(self, index: Integers) -> pl.Series:
         """`times` as a column of dates, of dates with times, or of numbers."""
@@ -274,7 +274,8 @@ def _short_gap(gaps: Floats | Integers) -> float:
 
 
 def _whole_seconds(times: Floats) -> Integers:
-    return np.floor(np.nan_to_num(times).clip(-FARTHEST, FARTHEST)).astype(np.int64)
+    seconds: Integers = np.floor(np.nan_to_num(times).clip(-FARTHEST, FARTHEST)).astype(np.int64)
+    return seconds
 
 
 def _commonest(values: Integers) -> int:
@@ -311,73 +312,6 @@ def month_number(seconds: _Integers) -> _Integers:
     return number
 
 
-class _Unit(NamedTuple):
-    name: str
-    seconds: int
-    cycles: tuple[Cycle, ...]
-
-
-_UNITS = (
-    _Unit("hour", HOUR, (Cycle(24), Cycle(168), Cycle(52, year=True))),
-    _Unit("day", DAY, (Cycle(7), Cycle(366, year=True))),
-    _Unit("week", 7 * DAY, (Cycle(52, year=True),)),
-    _Unit("month", MONTH, (Cycle(12),)),
-    _Unit("quarter", 3 * MONTH, (Cycle(4),)),
-    _Unit("year", 12 * MONTH, ()),
-)
-
-
-@dataclass(frozen=True)
-class Period:
-    """Period 0 starts at `origin`, and each lasts one `step`.
-
-    Both are in calendar months if `in_months`, and else in the time column's own units.
-    """
-
-    name: str
-    origin: float
-    step: float
-    in_months: bool = False
-    cycles: tuple[Cycle, ...] = ()
-
-    @classmethod
-    def of_dates(cls, seconds: Floats, gap: float, shortest: float) -> "Period":
-        """The longest unit that keeps dates `gap` apart, unless that is below the `shortest`."""
-        units = [unit for unit in _UNITS if unit.seconds >= shortest] or [_UNITS[-1]]
-        unit = max((each for each in units if each.seconds <= 1.15 * gap), default=units[0],
-                   key=lambda each: each.seconds)  # fmt: skip
-        in_months = unit.seconds >= MONTH
-        ticks = months(seconds.astype(np.int64)) if in_months else seconds
-        step = unit.seconds // MONTH if in_months else unit.seconds
-        # The margin keeps local midnight within its day when the clocks change.
-        origin = _first_phase(ticks, step) - step / 24
-        return cls(unit.name, origin, float(step), in_months, unit.cycles)
-
-    @classmethod
-    def of_numbers(cls, numbers: Floats, gap: float, shortest: float) -> "Period":
-        step = gap * max(float(np.ceil(shortest / gap)), 1)
-        return cls("period", float(numbers.max()) - step + gap / 2, step)
-
-    def index(self, times: Floats) -> Integers:
-        """The period in which each time falls. A missing time counts as 0."""
-        ticks = np.nan_to_num(times)
-        if self.in_months:
-            ticks = months(ticks.clip(-FARTHEST, FARTHEST).astype(np.int64))
-        with np.errstate(over="ignore"):
-            periods = np.floor((ticks - self.origin) / self.step)
-        index: Integers = periods.clip(-FARTHEST, FARTHEST).astype(np.int64)
-        return index
-
-    def slots(self, cycle: Cycle, index: Integers) -> Integers:
-        if not cycle.year:
-            return index % cycle.length
-        days = np.floor((self.origin + (index + 0.5) * self.step) / DAY).astype(np.int64)
-        return year_and_day(days)[1] * cycle.length // 366
-
-    def periods_in(self, cycle: Cycle) -> int:
-        return round(12 * MONTH / self.step) if cycle.year else cycle.length
-
-
 def year_and_day(days: _Integers) -> tuple[_Integers, _Integers]:
     """Days since 1970 as a year that starts in March, and a day of it from 0.
 
@@ -387,11 +321,6 @@ def year_and_day(days: _Integers) -> tuple[_Integers, _Integers]:
     century, rest = quarter_days // _DAYS_IN_400_YEARS, quarter_days % _DAYS_IN_400_YEARS
     rest = rest // 4 * 4 + 3
     return 100 * century + rest // 1_461, rest % 1_461 // 4
-
-
-def months(seconds: _Integers) -> _Integers:
-    """The months of format 3, in which a time past noon belongs to the next day."""
-    return month_number(seconds + DAY // 2)
 
 
 def _first_phase(ticks: Floats | Integers, step: int) -> float:
