@@ -15,30 +15,59 @@ from rich.console import Console
 from rich.text import Text
 
 from peoplecli.cli.app import app
+from peoplecli.cli.options import READING_FLAGS
 
 DOCS = Path(__file__).parent
+HEADINGS = "| Argument or option | Meaning |\n| --- | --- |"
 PICTURED = (
-    "export onnx gender",
+    "export gender",
     "predict gender age=30 state=oklahoma income=40000 politics=moderate --explain",
 )
 
 
 def command_reference() -> str:
-    intro = "# Command reference\n\nGenerated from the command's own help by `make docs`.\n"
-    return "\n".join([intro, *_sections("people", typer.main.get_command(app))])
+    """Each flag is described once, and only named under any later command that takes it."""
+    main = typer.main.get_command(app)
+    reading = [p for p in main.commands["train"].params if p.name in READING_FLAGS]
+    lines = [
+        "# Command reference\n",
+        "`make docs` generates this page. `--help` shows a command's everyday flags, and "
+        "`--help-all` the others too.\n",
+        *_sections("people", main, described=set()),
+        "## Reading flags\n\nAn ordinary file needs none of these.\n",
+        HEADINGS,
+        *map(_row, reading),
+    ]
+    return "\n".join(lines) + "\n"
 
 
-def _sections(name: str, command: Any) -> Iterator[str]:
+def _sections(name: str, command: Any, described: set[str]) -> Iterator[str]:
     if command.params:
         arguments = [p.metavar for p in command.params if p.param_type_name == "argument"]
         yield f"## {name}\n\n`{' '.join([name, *arguments])}`: {command.help}\n"
-        yield "| Argument or option | Meaning |\n| --- | --- |"
-        yield from map(_row, (p for p in command.params if not getattr(p, "hidden", False)))
+        yield from _parameters(command, described)
         examples = [line for line in command.epilog.splitlines() if line.startswith("people")]
-        yield "\n```sh\n" + "\n".join(examples) + "\n```\n"
+        yield "```sh\n" + "\n".join(examples) + "\n```\n"
     for word, child in getattr(command, "commands", {}).items():
         if not child.hidden:
-            yield from _sections(f"{name} {word}", child)
+            yield from _sections(f"{name} {word}", child, described)
+
+
+def _parameters(command: Any, described: set[str]) -> Iterator[str]:
+    rows, others = [], []
+    for parameter in command.params:
+        if parameter.hidden or parameter.name in ("help_all", *READING_FLAGS):
+            continue
+        if parameter.param_type_name == "option" and _row(parameter) in described:
+            others.append(f"`{parameter.opts[-1]}`")
+        else:
+            rows.append(_row(parameter))
+    described.update(rows)
+    if any(parameter.name in READING_FLAGS for parameter in command.params):
+        others.append("the [reading flags](#reading-flags)")
+    yield "\n".join([HEADINGS, *rows, ""])
+    if others:
+        yield f"Also: {', '.join(others)}.\n"
 
 
 def _row(parameter: Any) -> str:

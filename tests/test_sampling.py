@@ -145,3 +145,15 @@ def test_inspect_counts_every_row_and_finds_every_bad_cell(source):
     bad = [each for each in part["findings"] if each["kind"] == "bad_cells"]
     assert bad == [each for each in whole["findings"] if each["kind"] == "bad_cells"]
     assert [(each["column"], each["rows"]) for each in bad][-2:] == [("spend", 5), ("joined", 1)]
+
+
+def test_a_series_stays_whole_with_or_without_a_key():
+    days = (np.datetime64("2020-01-01") + np.arange(120)).astype(str)
+    one = pl.DataFrame({"day": days, "y": 50.5 + np.arange(120) % 7 + np.arange(120) / 9})
+    flags = ["--split-time", "day", "--ahead", 7, "--sample"]
+    assert "Next: people forecast m" in train_on(one, *flags, 40, target="y").out
+    assert peoplecli.info("m").rows == 120
+    shops = pl.concat([one.with_columns(shop=pl.lit(name)) for name in "abcdefgh"])
+    train_on(shops, "--series", "shop", *flags, 300, target="y", name="n")
+    assert peoplecli.info("n").rows == 3 * 120
+    assert len(peoplecli.forecast("n")) == 3 * 7

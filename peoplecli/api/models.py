@@ -54,6 +54,7 @@ class ModelInfo:
     sampled_from: int | None = None
     split: str | None = None
     folds: int | None = None
+    ahead: int | None = None
     rows: int
     test_rows: int
     epochs: int | None = None
@@ -138,6 +139,7 @@ def info(model: Model | StrPath, *, home: StrPath | None = None) -> ModelInfo:
         command=_command(saved),
         split=split + ", then refitted on all rows" * (card.holdout.refitted and not config.folds),
         folds=config.folds,
+        ahead=config.ahead,
         trained=saved.trained,
         test_rows=saved.run.test_rows,
         epochs=saved.run.epochs,

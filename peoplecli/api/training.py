@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from peoplecli.api import Data, retraining, sources_of, taking
 from peoplecli.api.decisions import carry_rule_over
 from peoplecli.config import DEFAULT_HOLDOUT, Config, Settings
@@ -23,7 +25,7 @@ from peoplecli.model.card import Card
 from peoplecli.model.file import check_replaceable, load_model, open_model, save_training
 from peoplecli.model.guard import check_outputs
 from peoplecli.model.model import Model
-from peoplecli.model.origin import DataFile, Origin, label_of
+from peoplecli.model.origin import DataFile, Origin, is_pipe, label_of
 from peoplecli.presets import COLUMNS, PRESETS, Preset, holds_people, preset_for, sample_path
 from peoplecli.schema.dataset import Dataset, make_dataset, read_cells
 from peoplecli.schema.reading import RowReader
@@ -224,6 +226,14 @@ def _fit(job: _Job, started: float, progress: Progress, reject: Reject | None) -
         )
     if any(file.digest for file in origin.data) and _origin(job) != origin:
         raise DataError(f"{label_of(job.sources)} changed while it was read.", hint="Try again.")
+    if sample.is_partial and not config.series and _is_one_series(dataset, sample.n_read):
+        if not sample.is_automatic and not any(map(is_pipe, job.sources)):
+            progress(Note("The table is one series, which stays whole, so all of it is read."))
+            return _fit(
+                replace(job, settings=job.settings | {"sample": None}), started, progress, reject
+            )
+        text = "The table is one series, and a sample of it has too many gaps to forecast from."
+        progress(Note(text, warning=True, hint="Train on its latest rows, from a file."))
     config = replace(job.config(preset), ignore=ignore)
     _check_recipe(config)
     test_sample = Sample.for_training(config, sample.size)
@@ -241,6 +251,16 @@ def _fit(job: _Job, started: float, progress: Progress, reject: Reject | None) -
     if sample.is_partial:
         origin = replace(origin, sampled_from=sample.n_read)
     return replace(model, name=job.path.stem, config=config, origin=origin)
+
+
+def _is_one_series(dataset: Dataset, n_rows: int) -> bool:
+    """Whether these are some of `n_rows` numbers that lie one to each step of a calendar."""
+    is_dated = any(column.is_time and column.kind == "date" for column in dataset.columns)
+    if not is_dated or dataset.times is None or dataset.target.classes or len(dataset) < 3:
+        return False
+    steps = np.diff(np.sort(dataset.times))
+    # Months differ in length, and weekends may be absent.
+    return bool(steps.min() > 0 and steps.sum() <= 2 * n_rows * steps.min())
 
 
 def open_training_table(

@@ -1,8 +1,8 @@
 """What a newcomer's command probably meant. It is asked only once the command has failed."""
 
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 _COMMANDS = {
@@ -30,72 +30,75 @@ _FLAGS = {
 }
 
 
-def corrected(commands: Mapping[str, Any], words: Sequence[str]) -> list[str] | None:
+@dataclass(frozen=True)
+class _Words:
+    """A command taken apart. `tables` are arguments that are files, and `data` follow `--data`."""
+
+    names: list[str]
+    tables: list[str]
+    data: list[str]
+    flags: list[str]
+
+
+def corrected(commands: Mapping[str, Any], typed: Sequence[str]) -> list[str] | None:
     """The words after `people` that would work, or None if there is no better guess."""
-    verb, *rest = words
+    verb, *rest = typed
     if verb in ("help", "version"):
         return [*rest[:1], f"--{verb}"]
     verb = _COMMANDS.get(verb, verb)
     if verb not in commands or verb == "export":
         return None
-    names, flags = _parsed(commands[verb], rest)
-    as_typed = [words[0], *names, *(word for flag in flags for word in flag)]
-    starts_with_table = bool(names) and _is_table(names[0])
-    flags = [[_FLAGS.get(flag, flag), *value] for flag, *value in flags]
-    names = [flag[-1] for flag in flags if flag[0] == "--model"] + names
-    tables = [*filter(_is_table, names), *(flag[-1] for flag in flags if flag[0] == "--data")]
-    names = [name for name in names if not _is_table(name)]
-    if tables:
+    rest = [part for word in rest for part in word.split("=", word.startswith("--"))]
+    words = _taken_apart(commands[verb], rest)
+    if words.tables or words.data:
         verb = {"predict": "score", "info": "inspect"}.get(verb, verb)
-    elif verb == "score" and any("=" in name for name in names):
+    elif verb == "score" and any("=" in name for name in words.names):
         verb = "predict"
-    others = [flag for flag in flags if flag[0] not in ("--model", "--data")]
-    meant = [verb, *_placed(verb, names, tables, others, starts_with_table)]
+    meant = [verb, *_arguments(verb, words), *words.flags]
     known = {flag for parameter in commands[verb].params for flag in parameter.opts}
-    is_whole = all(word in known for word in meant if word.startswith("--"))
-    return meant if is_whole and _differs(meant, as_typed) else None
+    if any(word.startswith("--") and word not in known for word in meant):
+        return None
+    is_swapped = verb == "score" and words.names and rest[0] in words.tables
+    return meant if is_swapped or sorted(meant) != sorted([typed[0], *rest]) else None
 
 
-def _parsed(command: Any, words: Sequence[str]) -> tuple[list[str], list[list[str]]]:
-    """The arguments, and each flag with its value."""
+def _taken_apart(command: Any, typed: Sequence[str]) -> _Words:
     switches = {flag for p in command.params if getattr(p, "is_flag", False) for flag in p.opts}
-    names, flags, rest = [], [], iter(words)
+    words, rest = _Words([], [], [], []), iter(typed)
     for word in rest:
+        flag = _FLAGS.get(word, word)
         if word == "-" or not word.startswith("-"):
-            names.append(word)
-        elif word in switches or "=" in word:
-            flags.append(word.split("=", 1))
+            (words.tables if _is_table(word) and "=" not in word else words.names).append(word)
+        elif word in switches:
+            words.flags.append(word)
+        elif flag == "--model":
+            words.names[:0] = islice(rest, 1)
+        elif flag == "--data":
+            words.data.extend(islice(rest, 1))
         else:
-            flags.append([word, next(rest, "VALUE")])
-    return names, flags
+            words.flags.extend([flag, *islice(rest, 1)])
+    return words
 
 
-def _placed(
-    verb: str, names: list[str], tables: list[str], flags: list[list[str]], starts_with_table: bool
-) -> list[str]:
+def _arguments(verb: str, words: _Words) -> list[str]:
     """Puts the model, the tables and any target where this command takes them."""
-    rest = [word for flag in flags for word in flag]
+    names, tables = words.names, [*words.tables, *words.data]
     data = [word for table in tables for word in ("--data", table)]
-    if verb == "inspect":
-        return [*tables, *(["--target", *names] if tables and names else names), *rest]
+    lacks_target = not {"--target", "--like"} & {*words.flags}
     if verb == "score":
-        return [*(names or ["NAME"] * bool(tables)), *tables, *rest]
-    if verb != "train":
-        return [*(names or ["NAME"] * bool(tables and verb != "eval")), *data, *rest]
-    if starts_with_table and len(tables) == 1:
-        if "--target" in rest and names:
-            return [*names, *data, *rest]
-        return [*tables, *(["--target", *names] if names else []), *rest]
-    if len(names) > 1 and "--target" not in rest:
-        return [names[0], *data, "--target", *names[1:], *rest]
-    return [*names, *data, *rest]
-
-
-def _differs(meant: Sequence[str], typed: Sequence[str]) -> bool:
-    """Whether more has changed than the order of the flags."""
-    return sorted(meant) != sorted(typed) or (meant[0] == "score" and meant[1:2] != typed[1:2])
+        return [*(names or ["NAME"]), *tables] if tables else names
+    if verb == "inspect":
+        is_target = tables and lacks_target and len(names) == 1
+        return [*tables, *["--target"] * bool(is_target), *names]
+    if verb != "train" or not tables:
+        return [*names, *data]
+    if lacks_target and len(names) == 2:
+        return [names[0], *data, "--target", names[1]]
+    if lacks_target and len(tables) == 1 and bool(names) == bool(words.tables):
+        return [*tables, "--target", *(names or ["COLUMN"])]
+    return [*names, *data] if names else [*words.tables[:1], *data[2 * bool(words.tables) :]]
 
 
 def _is_table(word: str) -> bool:
-    has_suffix = Path(word).suffix.lower() not in ("", ".onnx", ".safetensors")
-    return has_suffix and os.path.isfile(word)  # noqa: PTH113 (Path's raises for a long word.)
+    name = word.lower().removesuffix(".gz")
+    return name.endswith((".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl", ".json"))

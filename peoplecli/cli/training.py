@@ -74,7 +74,7 @@ def train(
     if as_json:
         print_json(results)
     else:
-        _show_next_commands(facts, home)
+        _show_next_commands(model, facts, home)
 
 
 def _show_training(model: "peoplecli.Model", facts: "peoplecli.ModelInfo") -> None:
@@ -86,9 +86,11 @@ def _show_training(model: "peoplecli.Model", facts: "peoplecli.ModelInfo") -> No
     say(f"Saved {model.path} after {model.fit_seconds:.1f} s of fitting.", "green")
 
 
-def _show_next_commands(facts: "peoplecli.ModelInfo", home: Path | None) -> None:
+def _show_next_commands(
+    model: "peoplecli.Model", facts: "peoplecli.ModelInfo", home: Path | None
+) -> None:
     judge = "eval" if facts.test_rows else "effects"
-    verbs = ("forecast", judge) if facts.series else (judge, "export")
+    verbs = ("forecast", judge) if model.card.outlook else (judge, "export")
     where = [] if home is None else ["--home", str(home)]
     for label, verb in zip(("Next:", "  or:"), verbs, strict=True):
         say(f"{label} {shlex.join(['people', verb, facts.name, *where])}")
