@@ -90,6 +90,8 @@ def test_the_stated_limits_are_the_real_ones():
         "Reasons for a row": f"{limits.REASONS:,}",
         "A workbook unpacked; Parquet from a pipe or in gzip": f"{limits.WORKBOOK_BYTES >> 30} GB",
         "Cells that a sheet spans": f"{limits.SHEET_CELLS:,}",
+        "Rows written to a sheet": f"{limits.SHEET_ROWS:,}",
+        "Characters written to its cell": f"{limits.CELL_CHARACTERS:,}",
         "The transformer's inputs, after one-hot encoding": f"{limits.TRANSFORMER_INPUTS:,}",
     }
 

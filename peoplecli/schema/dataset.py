@@ -189,10 +189,11 @@ def _usable_rows(
 ) -> tuple[Integers, list[BadCells]]:
     """The rows with a target and an exposure, read or not, and the target's unread cells."""
     unlabelled = target.is_missing(answers.values) & ~answers.is_bad(lines)
-    rows = targets.labelled_rows(table.name, target.name, unlabelled, progress)
+    exposure = None
     if exposures:
         none = targets.lacks_exposure(exposures.values.to_numpy()) & ~exposures.is_bad(lines)
-        rows = rows[targets.exposed_rows(table.name, exposures.name, none[rows], progress)]
+        exposure = exposures.name, none
+    rows = targets.labelled_rows(table.name, target.name, unlabelled, progress, exposure)
     return rows, [kept for each in answers.bad for kept in each.among(lines[rows])]
 
 
