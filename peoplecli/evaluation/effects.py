@@ -224,12 +224,12 @@ class _Sample:
             importance = self._spread(curves, counts / max(counts.sum(), 1))
         weekdays = None
         if grid.weekdays:
-            weekdays = replace(self.effect(at, grid.weekdays), kind="category")
+            weekdays = self.effect(at, grid.weekdays)
             importance = math.hypot(importance, weekdays.importance)
         means = self.shares @ curves
         count = len(grid.values) - (None in grid.values)
         return Effect(
-            kind=self.predictor.schema.in_row_order[at].kind,
+            kind=grid.kind or self.predictor.schema.in_row_order[at].kind,
             values=grid.values[:count],
             predictions=self._by_class(means[:count].T),
             rows=grid.rows[:count].tolist(),

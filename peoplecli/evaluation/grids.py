@@ -32,12 +32,14 @@ class Grid:
     """Values to try: as the user writes them, and as `cells` of `Rows`, with their `rows`.
 
     A last value of None stands for a missing one. Daily dates have a grid of `weekdays` too.
+    `kind` says how to show the values, where that is not as the column's kind.
     """
 
     values: list[Any]
     cells: Array
     rows: Integers
     weekdays: "Grid | None" = None
+    kind: str | None = None
 
     def varied(self, column: Array) -> Array:
         """`[values, N]`: what a column of these cells becomes at each value."""
@@ -92,7 +94,11 @@ def grid_of(column: Column, cells: Array) -> Grid:
     if isinstance(column, DateColumn):
         return _of_dates(cells)
     if isinstance(column, NumberColumn):
-        return _of_numbers(cells, column.edges)
+        grid = _of_numbers(cells, column.edges)
+        if not column.order:
+            return grid
+        words = [None if rank is None else column.order[int(rank)] for rank in grid.values]
+        return replace(grid, values=words, kind="category")
     if isinstance(column, CategoryColumn):
         return _of_levels(column, cells)
     return _of_words(cells)
@@ -132,7 +138,7 @@ def _of_dates(cells: Floats) -> Grid:
         counts = np.bincount((days[~np.isnan(days)] // DAY % 7).astype(int), minlength=7)
         present = np.array([day for day in np.roll(np.arange(7), 3) if counts[day]])
         names = [_WEEKDAYS[day] for day in present]
-        weekdays = WeekdayGrid(names, present * DAY, counts[present], **ends)
+        weekdays = WeekdayGrid(names, present * DAY, counts[present], kind="category", **ends)
         return WeekGrid(written, grid.cells, grid.rows, weekdays, **ends)
     return (DayGrid if by_day else Grid)(written, grid.cells, grid.rows)
 

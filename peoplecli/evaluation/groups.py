@@ -1,6 +1,7 @@
 """Metrics for each group of rows, and the largest gaps between groups."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Any
@@ -188,7 +189,8 @@ def _gap(metric: str, groups: list[GroupMetrics], n_metrics: int) -> Gap:
 
 def groups_of(column: RawColumn) -> Groups:
     if column.kind in ("number", "date"):
-        return groups_of_numbers(column.values.to_numpy(), dated=column.kind == "date")
+        written = (DateColumn if column.kind == "date" else NumberColumn).format
+        return _ranges(column.values.to_numpy(), written)
     commonest = grouped_spellings(column.values)[:_MOST_GROUPS]
     levels = in_order(next(iter(spellings)) for spellings in commonest)
     codes = Lookup({level: code for code, level in enumerate(levels, FIRST_LEVEL)})(column.values)
@@ -201,10 +203,16 @@ def groups_of_codes(codes: Integers, levels: list[str]) -> Groups:
     return _filled([(name, np.flatnonzero(codes == code)) for code, name in names.items()])
 
 
-def groups_of_numbers(values: Floats, *, dated: bool) -> Groups:
+def groups_of_numbers(column: NumberColumn, values: Floats) -> Groups:
+    """The groups of a feature of numbers, dates or ordered categories."""
+    return _ranges(
+        values, (lambda rank: column.order[int(rank)]) if column.order else column.format
+    )
+
+
+def _ranges(values: Floats, written: Callable[[float], str]) -> Groups:
     """A group for each value, or if there are many, ranges that hold about as many rows each."""
     present = values[~np.isnan(values)]
-    written = (DateColumn if dated else NumberColumn).format
     tops = np.unique(present)
     if len(tops) > MOST_VALUES:
         tops = np.unique(np.quantile(present, np.arange(1, _RANGES + 1) / _RANGES, method="lower"))

@@ -16,7 +16,6 @@ from peoplecli.evaluation.groups import Groups, groups_of_codes, groups_of_numbe
 from peoplecli.evaluation.metrics import row_losses
 from peoplecli.evaluation.units import FEWEST_UNITS, Estimate, units_of
 from peoplecli.model.model import Results
-from peoplecli.schema.columns import DateColumn
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import FIRST_LEVEL, RARE
@@ -94,7 +93,7 @@ def worst_segments(schema: Schema, rows: Rows, results: Results) -> list[Segment
 def _partitions(schema: Schema, rows: Rows) -> Iterator[tuple[str, Groups]]:
     for number, values in zip(schema.numbers, rows.numbers, strict=True):
         if number.name != schema.exposure:  # A row's loss grows with it, whatever the model.
-            yield number.name, groups_of_numbers(values, dated=isinstance(number, DateColumn))
+            yield number.name, groups_of_numbers(number, values)
     for category, codes in zip(schema.categories, rows.codes, strict=True):
         is_level = codes >= FIRST_LEVEL
         counts = np.bincount(codes[is_level] - FIRST_LEVEL, minlength=len(category.levels))

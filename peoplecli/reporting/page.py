@@ -200,7 +200,7 @@ def _important_groupings(
     groupings = {}
     for column, values in (columns[each.column] for each in importances):
         if isinstance(column, NumberColumn):
-            groupings[column.name] = groups_of_numbers(values, dated=column.kind == "date")
+            groupings[column.name] = groups_of_numbers(column, values)
         elif isinstance(column, CategoryColumn) and len(column.levels) <= _MOST_DEFAULT_LEVELS:
             groupings[column.name] = groups_of_codes(values, column.levels)
         if len(groupings) == _DEFAULT_GROUPINGS:
