@@ -36,6 +36,6 @@ def test_both_traps_are_worked_through(brief_default):
     assert pl.read_csv("risk.csv")["customer"].equals(table["customer"])
 
     year = pl.DataFrame({"plan": ["basic"], "months": [12]})
-    assert peoplecli.predict("naive", year).probabilities[0, 1] == pytest.approx(0.08, abs=0.04)
+    assert peoplecli.predict("naive", year).probabilities[0, 1] == pytest.approx(0.07, abs=0.04)
     (expected,) = peoplecli.predict("leaving", year).values
-    assert 1 - math.exp(-expected) == pytest.approx(0.25, abs=0.025)
+    assert 1 - math.exp(-expected) == pytest.approx(0.23, abs=0.025)

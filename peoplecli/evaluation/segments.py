@@ -121,7 +121,9 @@ class _Search:
             self._surprise = self.losses + (p * np.log(p)).sum(axis=1)
         else:
             errors = np.abs(results.targets - results.outputs[:, 0])
-            spreads = results.outputs[:, 1]
+            # Where the target is mostly 0, a right prediction errs by about twice itself.
+            is_sparse = np.mean(results.targets == 0) > 0.5 and results.outputs[:, 0].min() > 0
+            spreads = results.outputs[:, 0 if is_sparse else 1]
             self._surprise = errors / np.where(spreads > 0, spreads, np.inf)
 
     def excess(self, rows: Integers) -> float:

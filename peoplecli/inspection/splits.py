@@ -20,7 +20,7 @@ _FEW_UNITS = 12
 
 def folds_notes(n_test_rows: int, config: Config) -> Iterator[Note]:
     """Suggests cross-validation where the holdout is too small to measure on."""
-    chosen = config.folds or not config.holdout or config.series
+    chosen = config.folds or not config.holdout or config.split_time is not None
     if not chosen and config.article is None and n_test_rows < _ENOUGH_TEST_ROWS:
         yield Note(
             f"Metrics from {counted(n_test_rows, 'test row')} are rough.",

@@ -41,7 +41,7 @@ from peoplecli.reporting import plots, provenance, verdict
 from peoplecli.reporting.drawing import COLOURS
 from peoplecli.reporting.effect_plots import effect_chart
 from peoplecli.reporting.privacy import Privacy
-from peoplecli.reporting.series_plots import series_plots
+from peoplecli.reporting.series_plots import forecast_plots, series_plots
 from peoplecli.schema.columns import CategoryColumn, NumberColumn
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
@@ -123,6 +123,7 @@ def _results(model: Model, target: Target, result: Evaluation, results: Results)
             *plots.result_plots(ranked or target, result, results),
             *plots.loss_plots(model.run),
         ],
+        "forecast_plots": forecast_plots(model, results),
         "series_plots": series_plots(model.card.schema, results),
     }
 

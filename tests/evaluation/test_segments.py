@@ -33,6 +33,11 @@ def number(signal, spread, random, bias=0):
     return Regression("y"), Results(y, np.stack([signal, spread + 0 * signal], axis=1))
 
 
+def counts(means, random, factor=1):
+    y = random.poisson(factor * means).astype(float)
+    return Regression("y", loss="poisson"), Results(y, np.stack([means, means**0.5], axis=1))
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -40,8 +45,9 @@ def number(signal, spread, random, bias=0):
         lambda signal, inside, random: classes(2 * signal, random),
         lambda signal, inside, random: classes(signal - 4 * ~inside, random),
         lambda signal, inside, random: number(signal, 1 + inside, random),
+        lambda signal, inside, random: counts(0.05 + 0.4 * inside, random),
     ],
-    ids=["noise", "a strong column", "more balanced", "noisier"],
+    ids=["noise", "a strong column", "more balanced", "noisier", "commoner counts"],
 )
 def test_a_model_that_is_right_about_itself_has_no_segment(make):
     assert not any(named(make, seed) for seed in range(15))
@@ -53,8 +59,9 @@ def test_a_model_that_is_right_about_itself_has_no_segment(make):
         (lambda s, inside, random: classes(s, random, inside), "overconfident"),
         (lambda s, inside, random: number(s, 1, random, 1.5 * inside), "overconfident"),
         (lambda s, inside, random: classes(s * ~inside, random), "unexplained"),
+        (lambda s, inside, random: counts(0 * s + 0.2, random, 1 + 4 * inside), "overconfident"),
     ],
-    ids=["wrong labels", "bias", "coin flips"],
+    ids=["wrong labels", "bias", "coin flips", "too few claims"],
 )
 def test_a_planted_segment_is_named(make, reason):
     assert named(make, 0) == [("x5", "0", reason)]

@@ -196,10 +196,15 @@ def test_a_panel_is_judged_against_its_baselines(no_export):
     dates = (np.datetime64("2020-01") + month).astype("datetime64[D]").astype(str)
     frame = pl.DataFrame({"shop": [f"shop {at}" for at in shop], "date": dates, "sales": sales})
     train_on(frame, "--series", "shop", "--split-time", "date", target="sales")
-    page, naive = page_of("m"), ok("eval", "m", "--json").json[0]["baselines"]
+    page, result = page_of("m"), ok("eval", "m", "--json").json[0]
+    naive = result["baselines"]
     assert "than repeating the same period of the last season" in page
     assert f"the last value is off by {naive['last_value']:.4g}" in page
     assert "<h3>Error by period" in page
+    assert page.index("<img") < page.index("<h2>Summary")
+    assert all(f'<th scope="row">{name}</th>' in page for name in ("WAPE", "MASE"))
+    assert 0 < result["wape"] < 0.05
+    assert result["intervals"]["mase"][0] < result["mase"] < result["intervals"]["mase"][1]
     assert re.search('<h3>shop 5</h3>\\s*<img [^>]*alt="[^>]*the largest series', page)
 
 
