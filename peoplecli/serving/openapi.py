@@ -137,9 +137,8 @@ def _column(column: Column, schema: Schema) -> dict[str, Any]:
     if column.name in schema.series:
         text += ". Names the series; a new one gets the pooled level."
     described = {"type": [*types, "null"], "description": text}
-    return described | (
-        {"examples": column.levels[:50]} if isinstance(column, CategoryColumn) else {}
-    )
+    words = column.levels if isinstance(column, CategoryColumn) else getattr(column, "order", [])
+    return described | ({"examples": words[:50]} if words else {})
 
 
 def _object(properties: dict[str, Any]) -> dict[str, Any]:

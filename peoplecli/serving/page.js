@@ -192,3 +192,68 @@ for (const kind of ["dragover", "dragleave", "drop"]) {
     }
   });
 }
+
+// The forecast of a model of series.
+
+function shape(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
+function chart(rows) {
+  const values = rows.flatMap((row) => row.slice(1));
+  const top = values.reduce((a, b) => Math.max(a, b), 0);
+  const bottom = values.reduce((a, b) => Math.min(a, b), 0);
+  const drawn = rows.length > 1 ? rows : [rows[0], rows[0]];
+  const line = (column) =>
+    drawn.map((row, at) => `${at / (drawn.length - 1)},${(top - row[column]) / (top - bottom || 1)}`);
+  const label = "The forecast and its range, as in the table";
+  return make("div", "chart",
+    make("div", "heights hint", make("span", "", amount(top)), make("span", "", amount(bottom))),
+    shape("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none", role: "img", "aria-label": label },
+      shape("polygon", { points: [...line(2), ...line(3).reverse()].join(" ") }),
+      shape("polyline", { points: line(1).join(" ") })),
+    make("div", "periods hint", make("span", "", rows[0][0]), make("span", "", rows.at(-1)[0])));
+}
+
+function table(rows) {
+  const row = (tag, cells) => make("tr", "", ...cells.map((cell) => make(tag, "", cell)));
+  const body = make("tbody", "");
+  for (const [period, ...numbers] of rows) body.append(row("td", [period, ...numbers.map((n) => amount(n))]));
+  const head = make("thead", "", row("th", ["Period", "Forecast", "Low", "High"]));
+  return Object.assign(make("div", "rows", make("table", "", head, body)), { tabIndex: 0 });
+}
+
+function showForecast({ series, warnings: notes }) {
+  const choice = Object.assign(make("select", ""), { id: "series" });
+  for (const [name] of series) choice.append(new Option(name));
+  choice.selectedIndex = Math.max(Math.min(byId("series")?.selectedIndex ?? 0, series.length - 1), 0);
+  const outlook = make("div", "outlook");
+  choice.onchange = () => outlook.replaceChildren(...[chart, table].map((draw) => draw(series[choice.selectedIndex][1])));
+  choice.onchange();
+  const label = Object.assign(make("label", "", "Series"), { htmlFor: "series" });
+  byId("forecasts").replaceChildren(
+    ...(series[0][0] === "" ? [] : [make("div", "field", label, choice)]),
+    outlook,
+    make("p", "hint", `About ${percent(coverage)} of true values are expected between low and high.`),
+    ...warnings(notes));
+}
+
+const forecastInTurn = latestOnly();
+byId("forecast")?.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const [plan] = byId("plan")?.files ?? [];
+  const format = event.submitter?.value;
+  const refuse = ({ error }) => {
+    byId("forecast-error").replaceChildren(error);
+    byId("forecasts").replaceChildren();
+  };
+  byId("forecast-error").replaceChildren();
+  if (byId("plan") && !plan) return refuse({ error: "Choose your plan first." });
+  const parameters = { ahead: byId("ahead").value.trim(), name: plan?.name ?? "" };
+  forecastInTurn(post("forecast", parameters, plan).then((r) => r.json()), showForecast, refuse);
+  if (format) post("forecast", { ...parameters, format }, plan).then(fileIn).then((file) => linkTo(file).click(), refuse);
+});
+if (!byId("plan")) byId("forecast")?.requestSubmit();

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from html import escape
@@ -12,6 +13,7 @@ from typing import Any
 from peoplecli import limits
 from peoplecli.errors import ModelError
 from peoplecli.events import silent
+from peoplecli.inference.plans import planned_columns
 from peoplecli.inference.predictor import Predictor
 from peoplecli.inference.records import Record
 from peoplecli.messages import counted, printable
@@ -42,6 +44,9 @@ def render_page(predictor: Predictor) -> Page:
     )
     statistic = f"the {predictor.statistic} of " if predictor.statistic else ""
     coverage = range_coverage(predictor.card)
+    outlook, planned = predictor.card.outlook, planned_columns(schema)
+    for part, is_wanted in {"series": outlook, "plan": planned}.items():
+        html = re.sub(rf"(?s)<!--{part}-->(.*)<!--/{part}-->", r"\1" if is_wanted else "", html)
     html = Template(html).substitute(
         style=style,
         script=script,
@@ -53,7 +58,11 @@ def render_page(predictor: Predictor) -> Page:
             _field(f"field-{at}", column, required=column.name == schema.exposure)
             for at, column in enumerate(schema.features)
         ),
-        columns=", ".join(f"<b>{_text(name)}</b>" for name in predictor.features),
+        columns=_names(predictor.features),
+        planned=_names(planned),
+        keys=_names([*schema.series, str(schema.time)]),
+        ahead=outlook.ahead if outlook else "",
+        period=schema.frequency.name if schema.frequency else "",
         coverage=coverage or "",
         most_bytes=limits.REQUEST_BYTES,
         megabytes=limits.REQUEST_BYTES >> 20,
@@ -120,8 +129,8 @@ def _category_control(key: str, attributes: str, column: CategoryColumn) -> tupl
 
 
 def _number_control(attributes: str, column: NumberColumn) -> tuple[str, str]:
-    if words := getattr(column, "order", None):
-        return _select(attributes, words), ""
+    if column.order:
+        return _select(attributes, column.order), ""
     seen = f"Past cases: {column.describe()}"
     if isinstance(column, DateColumn):
         has_times = any(value % DAY for value in (column.low, column.high, *column.edges))
@@ -140,6 +149,10 @@ def _select(attributes: str, values: list[str]) -> str:
 
 def _options(values: list[str]) -> str:
     return "".join(f'<option value="{escape(value)}">{_text(value)}</option>' for value in values)
+
+
+def _names(names: list[str]) -> str:
+    return ", ".join(f"<b>{_text(name)}</b>" for name in names)
 
 
 def _text(text: str) -> str:

@@ -27,6 +27,7 @@ from peoplecli.messages import wording_for
 from peoplecli.scoring.stream import Settings
 from peoplecli.serving import payloads
 from peoplecli.serving.batches import Batch, Batches
+from peoplecli.serving.forecasts import Forecast
 from peoplecli.serving.openapi import FINGERPRINT_HEADER, WARNINGS_HEADER, describe_service
 from peoplecli.serving.page import answer_case, render_page
 from peoplecli.serving.uploads import BadRowsError, Download, score_upload, scored_name
@@ -66,6 +67,8 @@ class Service:
             "/score": self._score,
             "/": self._explain,
         }
+        if self._predictor.card.outlook:
+            posts["/forecast"] = self._forecast
         gets = {
             "/": HTMLResponse(page.html, headers=self._headers | policy),
             "/health": health,
@@ -134,6 +137,21 @@ class Service:
             return self._json(answer_case(self._predictor, record, self._threshold))
 
         return await _while_connected(request, self._job(explain))
+
+    async def _forecast(self, request: Request, body: bytes) -> Response:
+        """The page's own route, for a forecast to show, or with `?format=`, to download."""
+        query = request.query_params
+
+        def forecast() -> Response:
+            found = Forecast(
+                self._predictor, query.get("ahead", ""), body, query.get("name", "plan")
+            )
+            if "format" not in query:
+                return self._json(found.shown())
+            table = found.download(f".{query['format']}")
+            return self._download(table, f"{self._predictor.name}.forecast{table.suffix}")
+
+        return await _while_connected(request, self._job(forecast))
 
     async def _score(self, request: Request, body: bytes) -> Response:
         name = request.query_params.get("name") or "table"

@@ -28,6 +28,9 @@ def inputs(home):
     [
         "score churn {} -o {}",
         "score churn {} -o new.csv --on-error skip --rejects {}",
+        "eval churn --data {} --errors {}",
+        "train m --data {} --target churn --on-error skip --rejects {}",
+        "train m --data customers.csv --test {} --target churn --on-error skip --rejects {}",
     ],
 )
 @pytest.mark.parametrize(
@@ -49,6 +52,10 @@ def test_an_output_that_is_an_input(command, source, output, saying):
     [
         ("score churn t.csv -o customers.csv", "the model's training"),
         ("score churn t.csv -o a.csv --on-error skip --rejects A.csv", "also the output"),
+        ("eval churn --errors customers.csv", "the model's training"),
+        ("report churn --data t.html -o t.html", "also an input"),
+        ("report churn --notes t.html -o t.html", "also an input"),
+        ("train m --data t.csv --target churn --on-error skip --rejects models/m.safetensors", ""),
     ],
 )
 def test_other_files_that_a_command_depends_on(command, saying):
@@ -59,6 +66,7 @@ def test_other_files_that_a_command_depends_on(command, saying):
     "command",
     [
         "score exports/churn.onnx - -o t.csv",
+        "train m --data - --target churn --on-error skip --rejects t.csv",
     ],
 )
 def test_the_file_behind_stdin(command):

@@ -211,8 +211,10 @@ def test_a_model_of_a_newer_format_is_not_replaced(home):
     newer = re.sub(rb'(format_version\\": )\d', rb"\g<1>9", path.read_bytes())
     path.write_bytes(newer)
     refused("promote", "churn", "live", saying=["version 9", "not replaced"])
-    with pytest.raises(peoplecli.ModelError, match="not replaced"):
-        check_replaceable(path)
+    result = refused(
+        "train", "live", "--data", "customers.csv", "--target", "churn", saying="not replaced"
+    )
+    assert result.err.count("\n") == 1  # Before any row is read.
     assert path.read_bytes() == newer
 
 

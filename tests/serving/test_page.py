@@ -9,11 +9,13 @@ from pathlib import Path
 import openpyxl
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from selenium import webdriver
 from selenium.webdriver import Keys
 from selenium.webdriver.support.ui import WebDriverWait
 
 import peoplecli
+from tests.series.panels import SERIES, cut, shops
 from tests.serving.client import serving_here
 from tests.support import customers, houses, save
 
@@ -174,3 +176,44 @@ def test_names_and_values_stay_text_and_many_values_are_suggested(visit):
         assert "<i>.csv lacks" in page.one("#scored .error").text
         assert page.driver.title == f"m: predict y{HOSTILE}"
         assert (len(page.all("img")), len(page.all("script")), page.overflow()) == (0, 1, 0)
+
+
+def trained_on_shops(history):
+    return peoplecli.train("m", history, "sales", **SERIES, network="linear", epochs=2)
+
+
+def test_a_series_page_shows_and_downloads_the_forecast(visit):
+    model = trained_on_shops(cut(shops(n_shops=3), 0)[0])
+    with visit(model, width=320) as page:
+        page.one("svg polyline")
+        assert len(page.all("tbody tr")) == 12
+        page.one("#series").send_keys("s2")
+        page.one("#ahead").send_keys(Keys.END, Keys.BACKSPACE * 2, "3")
+        page.one("[value=xlsx]").click()
+        sheet = openpyxl.load_workbook(page.downloaded("m.forecast.xlsx")).active
+        expected = peoplecli.forecast(model, ahead=3)
+        names, *cells = sheet.values
+        assert_frame_equal(pl.DataFrame(cells, names, orient="row"), expected, check_dtypes=False)
+        page.one("tbody tr:last-child:nth-child(3)")
+        _, date, *numbers = expected.filter(shop="s2").row(0)
+        period, *shown = (cell.text for cell in page.all("tbody tr:first-child td"))
+        assert (period, list(map(float, shown))) == (str(date), pytest.approx(numbers, rel=1e-3))
+        assert page.overflow() == 0
+        page.one("#ahead").send_keys("x", Keys.ENTER)
+        assert "whole number" in page.one("#forecast-error:not(:empty)").text
+
+
+def test_a_forecast_that_needs_a_plan_takes_it_as_a_file(visit):
+    rows = shops(n_shops=3).with_columns(price=pl.col("t") * 7 % 5 + 0.5)
+    history, later = cut(rows, 12)
+    model, plan = trained_on_shops(history), later.select("shop", "date", "price")
+    with visit(model) as page:
+        page.one("#forecast button").click()
+        assert page.one("#forecast-error").text == "Choose your plan first."
+        page.one("#plan").send_keys(str(save("short.csv", plan[1:]).absolute()))
+        page.one("#forecast button").click()
+        assert 'short.csv has no row for "s0"' in page.one("#forecast-error:not(:empty)").text
+        page.one("#plan").send_keys(str(save("plan.csv", plan).absolute()))
+        page.one("[value=csv]").click()
+        found = pl.read_csv(page.downloaded("m.forecast.csv"), try_parse_dates=True)
+        assert_frame_equal(found, peoplecli.forecast(model, data=plan))
