@@ -14,9 +14,11 @@ import pytest
 import peoplecli
 from tests.support import customers
 
+QUICK = {"network": "linear", "epochs": 3}
+
 
 def test_from_a_frame_to_a_scored_file_in_silence(capfd):
-    model = peoplecli.train("churn", customers(200), "churn", network="linear")
+    model = peoplecli.train("churn", customers(200), "churn", **QUICK)
     assert (model.classes, model.target) == (["leave", "stay"], "churn")
     results = [
         peoplecli.evaluate(peoplecli.load("churn")),
@@ -37,7 +39,7 @@ def test_pandas_polars_and_a_file_give_one_model():
         "t.csv", parse_dates=["joined"], dtype={"id": str, "age": "Int64", "city": "category"}
     )
     found = [
-        peoplecli.predict(peoplecli.train("m", data, "churn", epochs=2), data).probabilities
+        peoplecli.predict(peoplecli.train("m", data, "churn", **QUICK), data).probabilities
         for data in ("t.csv", frame, typed)
     ]
     assert found[1] == pytest.approx(found[0], abs=1e-6)
@@ -101,7 +103,7 @@ def test_warnings_reach_the_caller_and_stay_on_the_result():
     with warnings.catch_warnings(
         record=True, action="always", category=peoplecli.PeopleWarning
     ) as caught:
-        model = peoplecli.train("m", frame, "churn", network="linear")
+        model = peoplecli.train("m", frame, "churn", **QUICK)
         found = peoplecli.predict(model, frame.with_columns(city=pl.lit("Oslo")))
     assert [str(each.message) for each in caught] == model.warnings + found.warnings
     assert {each.filename for each in caught} == {__file__}
@@ -110,7 +112,7 @@ def test_warnings_reach_the_caller_and_stay_on_the_result():
 
     events = []
     with warnings.catch_warnings(action="error"):
-        again = peoplecli.train("m", frame, "churn", network="linear", progress=events.append)
+        again = peoplecli.train("m", frame, "churn", progress=events.append, **QUICK)
     assert again.warnings == model.warnings
     assert {peoplecli.Note, peoplecli.Epoch, peoplecli.ColumnsFound} <= set(map(type, events))
 
@@ -148,8 +150,16 @@ def test_numpy_scalars_and_numbered_columns():
 
 def test_a_declared_category_stays_one():
     frame = pd.DataFrame({"x": pd.Categorical(np.arange(200) % 20), "y": np.arange(200) % 2})
-    model = peoplecli.train("m", frame, "y", network="linear")
+    model = peoplecli.train("m", frame, "y", **QUICK)
     assert peoplecli.info(model).columns[0].kind == "category"
+
+
+def test_a_setting_is_a_keyword_with_its_type_and_default():
+    parameter = inspect.signature(peoplecli.compare).parameters["quantile"]
+    assert (parameter.kind, parameter.default) == (parameter.KEYWORD_ONLY, None)
+    assert parameter.annotation == float | None
+    with pytest.raises(TypeError, match="epoch"):
+        peoplecli.train("gender", epoch=3)
 
 
 def test_every_function_takes_a_home_and_documents_its_arguments():
@@ -162,6 +172,7 @@ def test_every_function_takes_a_home_and_documents_its_arguments():
             assert "home" in parameters or name in ("inspect", "sample")
 
 
+@pytest.mark.slow
 def test_two_threads_train_and_export_as_they_would_in_turn():
     def build(name, seed):
         model = peoplecli.train(name, customers(200), "churn", seed=seed, network="mlp", epochs=3)

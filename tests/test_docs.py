@@ -36,12 +36,14 @@ def users_files():
     save("new.tsv", customers(20, 1).rename(names).drop("Churn").write_csv(separator="\t"))
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run(users_files, brief_default):
     for command in commands("README.md"):
         ok(*command)
     assert pl.read_csv("scored.csv").columns == ["customerID", "prediction", "p_leave", "p_stay"]
 
 
+@pytest.mark.slow
 def test_the_guides_python_runs(users_files, brief_default):
     for code in blocks("docs/python.md", "python"):
         exec(code, {})
@@ -62,7 +64,7 @@ def test_links_and_flags_exist(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", text(linked), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
-    known = set(re.findall(r"--[a-z-]+", text("docs/commands.md"))) | {"--help"}
+    known = set(re.findall(r"--[a-z-]+", text("docs/commands.md"))) | {"--help", "--help-all"}
     assert {word for command in commands(page) for word in command if word[:2] == "--"} <= known
 
 

@@ -122,11 +122,16 @@ def test_the_other_commands_take_a_sample():
         compared = ok("compare", "m", *rows, *folds, "--repeats", 1, "--sample", 50, "--json")
         assert compared.json["rows"] == 50
     assert ok("compare", "m", "m", *new, "--sample", 50, "--json").json["rows"] == 50
+    refused("eval", "m", "--sample", 0, saying="--sample must be a whole number", status=2)
+
+
+@pytest.mark.slow
+def test_the_report_of_a_sampled_model_takes_a_sample():
+    train_on(customers(400), "--sample", 300)
     ok("report", "m", "--sample", 50)
     page = Path("m.html").read_text()
     assert "sampled from its 400" in page
     assert "50 held-out rows" in page
-    refused("eval", "m", "--sample", 0, saying="--sample must be a whole number", status=2)
 
 
 @pytest.mark.parametrize("source", ["t.csv", "t.jsonl", "-"])

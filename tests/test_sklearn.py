@@ -22,7 +22,7 @@ EXPECTED_FAILURES = {
 
 
 @parametrize_with_checks(
-    [kind(network="mlp", epochs=40, threads=1) for kind in (Classifier, Regressor)],
+    [kind(network="linear", epochs=6, lr=0.1, threads=1) for kind in (Classifier, Regressor)],
     expected_failed_checks=lambda estimator: EXPECTED_FAILURES,
 )
 def test_scikit_learns_own_checks(estimator, check):
@@ -38,7 +38,7 @@ def test_in_a_pipeline_a_search_and_cross_validation_with_no_file_written():
     assert set(search.predict(x).tolist()) == {7, -1}
     frame = houses(400).to_pandas()
     scores = cross_val_score(
-        Regressor(network="linear"), frame.drop(columns="price"), frame["price"], cv=2
+        Regressor(network="linear", epochs=20), frame.drop(columns="price"), frame["price"], cv=2
     )
     assert scores.min() > 0.7
     assert not list(Path().iterdir())
@@ -48,7 +48,7 @@ def test_in_a_pipeline_a_search_and_cross_validation_with_no_file_written():
 def test_a_frame_keeps_its_labels_and_exports(convert):
     frame = customers(300).drop("joined")
     x, y = convert(frame.drop("churn")), np.where(frame["churn"] == "stay", "a", "A")
-    fitted = clone(Classifier(network="linear", ignore=["id"])).fit(x, y)
+    fitted = clone(Classifier(network="linear", epochs=20, ignore=["id"])).fit(x, y)
     assert fitted.score(x, y) > 0.8
     labels, probabilities = plain_onnx(fitted.export_onnx("m.onnx").path, frame)
     assert labels.tolist() == fitted.predict(x).tolist()
@@ -100,7 +100,7 @@ def test_a_quantile(rows):
     assert 0.84 < np.mean(y <= quick(quantile=0.9).fit(x, y).predict(x)) < 0.96
 
 
-def test_directions_by_name_or_position(rows):
+def test_directions_by_name_or_position(rows, brief_default):
     fitted = Regressor(increasing=["x0"], decreasing=[-1], epochs=2, threads=1).fit(*rows)
     assert fitted.model_.card.schema.increasing == ["x0"]
     sizes = np.column_stack([np.full(9, 150), np.arange(9)])

@@ -41,14 +41,14 @@ from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import counted, option, quoted
 from peoplecli.model.file import open_model
 from peoplecli.model.model import Model
-from peoplecli.model.origin import digest_of, label_of
+from peoplecli.model.origin import is_pipe, label_of
 from peoplecli.objectives import objective_named
 from peoplecli.presets import Preset, preset_for, sample_path
 from peoplecli.schema.dataset import Dataset
 from peoplecli.tables.encoded import decode_layout
 from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
-from peoplecli.tables.reader import Source, open_table, path_of
+from peoplecli.tables.reader import Source, open_table
 from peoplecli.tables.sampling import Sample
 from peoplecli.tasks import Regression
 
@@ -214,7 +214,7 @@ def _suited_to(
     progress: Progress,
 ) -> Config:
     """The config less the saved model's choices about columns that other rows do not have."""
-    if not all(path is None or digest_of(path) for path in map(path_of, sources)):
+    if any(map(is_pipe, sources)):
         # A pipe can be read only once, so its header cannot be looked at first.
         return replace(
             config,

@@ -32,6 +32,7 @@ def on_a_terminal(*arguments, **environment):
 
 def test_a_terminal_gets_a_live_table_and_a_log_gets_plain_lines(home):
     arguments = ["train", "m", "--data", "customers.csv", "--target", "churn", "--epochs", 5]
+    arguments += ["--network", "mlp"]
     live = on_a_terminal(*arguments, NO_COLOR="1")
     assert all(
         words in live for words in ("Training: ", "left", "validation loss", "best", "\x1b[2K")

@@ -43,7 +43,7 @@ def test_identical_scores_have_no_winner():
 def test_finds_mlp_over_linear_on_xor(tmp_path):
     x = np.random.default_rng(0).normal(size=(400, 2))
     path = save("xor.csv", pl.DataFrame(x).with_columns(y=pl.Series(x[:, 0] * x[:, 1] > 0)))
-    flags = ["--network", "mlp", "--network", "linear", "--repeats", 1, "--json"]
+    flags = ["--network", "mlp", "--network", "linear", "--folds", 3, "--repeats", 1, "--json"]
     result = ok("compare", "xor", "--data", path, "--target", "y", *flags).json
     assert [each["name"] for each in result["candidates"]] == [
         "mlp/cross-entropy",
@@ -70,6 +70,7 @@ def test_one_candidate_is_no_comparison():
     refused("compare", "gender", "--network", "transformer", saying="two candidates", status=2)
 
 
+@pytest.mark.slow
 def test_a_regression_is_compared_on_later_rows_from_a_script_with_no_main_guard():
     save("t.csv", houses(400))
     script = """import peoplecli

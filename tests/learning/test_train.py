@@ -81,17 +81,8 @@ def test_no_holdout_means_no_test_figures():
 
 
 def test_stdin_keeps_its_test_figures():
-    ok(
-        "train",
-        "m",
-        "--data",
-        "-",
-        "--target",
-        "churn",
-        "--epochs",
-        1,
-        stdin=customers(100).write_csv(),
-    )
+    flags = ["--target", "churn", "--network", "linear", "--epochs", 1]
+    ok("train", "m", "--data", "-", *flags, stdin=customers(100).write_csv())
     assert ok("eval", "m", "--json").json[0]["rows"] == 20
     refused("eval", "m", "--split", "train", saying="stdin")
 
@@ -105,7 +96,8 @@ def test_the_best_epoch_is_kept_and_progress_moves_within_one():
     shorter = peoplecli.train("s", customers(300), "churn", network="mlp", epochs=best)
     assert shorter.card.fingerprint == model.card.fingerprint
 
-    peoplecli.train("b", customers(600), "churn", epochs=1, batch_size=4, progress=events.append)
+    slow = {"network": "linear", "epochs": 1, "batch_size": 4}
+    peoplecli.train("b", customers(600), "churn", progress=events.append, **slow)
     assert any(isinstance(e, Advance) and e.task == "Training" and 0 < e.done < 1 for e in events)
 
 
@@ -135,6 +127,9 @@ def test_ctrl_c_leaves_the_earlier_model(home):
         ["gender", "--epochs", 0],
         ["gender", "--lr", "nan"],
         ["--target", "x"],
+        ["gender", "--ahead", 3],
+        ["gender", "--ahead", 3, "--split-time", "age", "--holdout", 0.3],
+        ["gender", "--ahead", 3, "--split-time", "age", "--test", "t.csv"],
     ],
 )
 def test_bad_usage(arguments):
@@ -166,8 +161,8 @@ def test_a_file_that_changes_under_training_is_refused():
 
 
 def test_refit_keeps_the_figures_of_the_fit_before_it():
-    train_on(customers(300), "--split-time", "age", name="held")
-    assert "replaces" not in train_on(customers(300), "--split-time", "age", "--refit").err
+    train_on(customers(300), name="held")
+    assert "replaces" not in train_on(customers(300), "--refit").err
     assert ok("info", "m", "--json").json[0]["rows"] == 300
     before, after = ok("eval", "held", "m", "--by", "city", "--json").json
     assert (after["log_loss"], after["gaps"]) == (before["log_loss"], before["gaps"])

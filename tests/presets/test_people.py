@@ -96,6 +96,7 @@ def test_classes_keep_the_articles_order(home):
     assert min(gender["accuracy"], politics["accuracy"]) > 0.6
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize("suffix", ["", "_one_hot"])
 def test_the_authors_rows(suffix):
@@ -111,7 +112,7 @@ def test_the_authors_rows(suffix):
         assert ok("score", result["name"], test, "--engine", "torch").table.height == 40
 
 
-def test_other_columns_are_named_and_another_table_trains_as_any():
+def test_other_columns_are_named_and_another_table_trains_as_any(brief_default):
     people = pl.read_csv(sample_path("train"), separator="\t")
     quick = ["--target", "sex", "--epochs", 1, "--json"]
     result = ok(
