@@ -22,10 +22,9 @@ from peoplecli.tables.categories import read_ranks
 from peoplecli.tables.cells import Parsed, as_text, sample_of
 from peoplecli.tables.dates import (
     DATE_HINT,
-    Clock,
     YearPart,
-    clock_of,
     is_temporal,
+    offsets_of,
     read_dates,
     settle_order,
 )
@@ -67,7 +66,7 @@ class RawColumn:
     unusable: str | None = None
     date_order: DateOrder | None = None
     year_part: YearPart | None = None
-    clock: Clock | None = None
+    offsets: Sequence[int] = ()
     mark: str | None = None
     unit: Unit | None = None
     order: tuple[str, ...] = ()
@@ -88,7 +87,7 @@ class RawColumn:
         """The fields in which a number column or a numeric target remembers how it is written."""
         if self.kind == "date":
             parts = {"date_order": self.date_order, "year_part": self.year_part}
-            return {**parts, "clock": self.clock, "as_written": True}
+            return {**parts, "offsets": list(self.offsets), "as_written": True}
         marks = {"decimal_comma": self.mark == ",", "decimal_point": self.mark == "."}
         return {**marks, "unit": self.unit}
 
@@ -142,7 +141,8 @@ def infer_with(
     plain = notation.plain(cells)
     if not looks_numeric(plain):
         if _looks_dated(cells):
-            return _date_column(name, cells, lines, order)
+            are_seasons = find_year_part(name, cells)[0] == "year"
+            return _date_column(name, cells, lines, order, "year" if are_seasons else None)
         return replace(string_column(name, cells), warning=notation.warning)
     parsed = read_numbers(plain, notation.mark)
     # Customer 812 is not twice customer 406.
@@ -212,8 +212,10 @@ def _date_column(
         return string_column(name, cells, "two-digit years of unclear century")
     advice = f"If the column holds no dates, use {option('ignore')}."
     bad = unread_cells(parsed, cells, lines, name, "date", advice=advice)
-    values, clock = pl.Series(parsed.values), clock_of(sample_of(cells))
-    return RawColumn(name, "date", values, date_order=order, year_part=part, clock=clock, bad=bad)
+    values, offsets = pl.Series(parsed.values), offsets_of(cells)
+    return RawColumn(
+        name, "date", values, date_order=order, year_part=part, offsets=offsets, bad=bad
+    )
 
 
 def looks_numeric(cells: pl.Series) -> bool:

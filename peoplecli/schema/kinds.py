@@ -83,7 +83,7 @@ class ColumnTyper:
     def times(self, at: int) -> RawColumn:
         """The column that `--split-time` names, to order rows by: in UTC, but for a series."""
         column = self._time_column(at)
-        if column.clock != "local" or self._config.series:
+        if not any(column.offsets) or self._config.series:
             return column
         instants = read_dates(self.cells(at), column.date_order, in_utc=True)
         return replace(column, values=pl.Series(instants.values))

@@ -29,7 +29,9 @@ _MULTIPLIERS = re.compile(r"k|m|b|mn|bn|cr|crore|lakh|lac|thousand|[mb]illion")
 _DURATION_NAME = re.compile(r"(?i)duration|elapsed|length|run.?time|taken|spent|delay|wait")
 _SHORT_DURATION_NAME = re.compile(r"(?i)(?<![a-z])(?:laps?|pace|song|track|split|mm.?ss)(?![a-z])")
 _HOUR_OR_SECOND = r"(?i)\d ?(?:[hs:]|min)"
-_TWO_AMOUNTS = r"""^\s*[\d.]+ ?([\p{L}'\u2019\u2032]+)\.?,? ?(?:and )?[\d.]+ ?([\p{L}"]*)\W*$"""
+_TWO_AMOUNTS = (
+    r"""^\s*[\d.]+ ?([\p{L}'\u2019\u2032]+)\.?,? ?(?:and )?[\d.]+ ?([\p{L}"]*)(?:\W*$|,? \d)"""
+)
 _MOST_UNITS = 4
 _SERIAL_1950, _SERIAL_2070 = 18_264, 62_094
 

@@ -221,7 +221,7 @@ def _known(column: NumberColumn) -> Known:
             order=column.date_order,
             extent=(column.low, column.high),
             part=column.year_part,
-            clock=column.clock,
+            offsets=column.offsets,
             by_day=not column.by_month,
             in_utc=not column.as_written,
         )

@@ -289,11 +289,12 @@ def _fit_or_reason(column: RawColumn) -> Feature | str:
         return "constant"
     if column.kind == "string" and holds_unread_dates(present):
         return "dates or times in a spelling that is not read"
+    if column.kind == "string" and are_lists_of_numbers(present):
+        return "lists of numbers; give each number its own column"
     if column.kind == "text" or (column.kind == "string" and is_text(present)):
         return TextColumn.fit(column.name, column.values) or "text in which no word is common"
     if is_identifier(column):
-        is_list = column.kind == "string" and are_lists_of_numbers(present)
-        return "lists of numbers; give each number its own column" if is_list else IDENTIFIER
+        return IDENTIFIER
     if column.kind in ("number", "date"):
         return (DateColumn if column.kind == "date" else NumberColumn).fit(
             column.name,

@@ -113,7 +113,7 @@ def labelled_rows(
         progress(Note(text, warning=True))
     rows = np.flatnonzero(~unlabelled)
     return (
-        rows[exposed_rows(source, exposure[0], exposure[1][rows], progress)] if exposure else rows
+        rows[_exposed_rows(source, exposure[0], exposure[1][rows], progress)] if exposure else rows
     )
 
 
@@ -122,7 +122,7 @@ def lacks_exposure(exposures: Floats) -> Flags:
     return lacks
 
 
-def exposed_rows(source: str, name: str, unexposed: Flags, progress: Progress) -> Integers:
+def _exposed_rows(source: str, name: str, unexposed: Flags, progress: Progress) -> Integers:
     if unexposed.all():
         raise DataError(f"{source}: the exposure {quoted(name)} is empty or 0 in every row.")
     if count := int(unexposed.sum()):

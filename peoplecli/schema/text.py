@@ -141,14 +141,15 @@ def is_text(present: pl.Series) -> bool:
 
 
 def are_lists_of_numbers(present: pl.Series) -> bool:
-    """Whether cells are such as `[0.12, -3.5]` or `0.12 0.5 7`, as vectors are written."""
+    """Whether cells are vectors, such as `[0.12, -3.5]`. Whole numbers that recur are tags."""
     number = r"[-+]?\d*\.?\d+(?:e[-+]?\d+)?"
     in_brackets = rf"[\[({{]\s*{number}(?:[\s,;]+{number})*\s*[\])}}]"
     bare = rf"{number}(?:\s*[,;|]\s*{number})+|{number}(?:\s+[-+]?\d*\.\d+)+"
-    sample = sample_of(present, 200)
-    return bool(
-        sample.str.contains(rf"(?i)^\s*(?:{in_brackets}|{bare})\s*$").sum() > 0.8 * len(sample)
-    )
+    sample = as_text(sample_of(present, 200))
+    lists = sample.filter(sample.str.contains(rf"(?i)^\s*(?:{in_brackets}|{bare})\s*$"))
+    if len(lists) <= 0.8 * len(sample) or present.n_unique() <= 0.9 * len(present):
+        return False
+    return bool(lists.str.contains(".", literal=True).any()) or not is_text(present)
 
 
 def _are_tags(sample: pl.Series) -> bool:

@@ -11,26 +11,28 @@ import polars as pl
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.config import DateOrder
-from peoplecli.tables.cells import Parsed, Readings, as_text, is_missing
+from peoplecli.tables.cells import Parsed, Readings, as_text, is_missing, sample_of
 
 ORDERS: tuple[DateOrder, DateOrder] = ("dmy", "mdy")
 # What the number after the year counts in such as `202305` or `2023.1`. `2022/23` is a year.
 YearPart = Literal["year", "half", "quarter", "month", "week"]
-Clock = Literal["UTC", "local"]
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # What every date that is read holds somewhere: a cheap test, before a column is tried.
-DATE_HINT = rf"(?i)\d[-/. ]\w|[-/. '\u2019]\d\d|(?:{_MONTH}|fy)\d\d|\d[hmqstw]\d|q\d|\d年"
+DATE_HINT = (
+    rf"(?i)\d[-/. ]\w|[-/. '\u2019]\d\d|(?:{_MONTH}|fy)\d\d|\d{_MONTH}|\d[hmqstw]\d|q\d|\d年"
+)
 MONTH_AND_NUMBER = rf"(?i)^\s*(?:{_MONTH}[-/.,:_ ]*\d\d|\d\d-{_MONTH})\s*$"
 YEAR_AND_PART = r"^\s*((?:19|20)\d\d)([-/.,_ ]?)(\d\d?)(?:\.0)?\s*$"
 
 _GAP, _FULL_YEAR = r"[-/.,:_ '\u2019]*", r"((?:19|20)\d\d)"
-_YEAR = rf"(?:[fc]y{_GAP})?((?:[12]\d)?\d\d)"
+_YEAR = rf"(?:[fc]y{_GAP})?((?:[12]\d)?\d\d)(?:[-/]\d\d)?"
 _QUARTER, _WEEK = r"(?:q|qtr|quarter) ?0?([1-4])", r"(?:w|wk|cw|kw|week) ?(\d\d?)"
 # Other spellings, and their usual form. Each is tried on what those before it have left.
 _RESPELLINGS = {
     r"^([129]\d{3})(\d\d)(\d\d)(?:\.0)?$": "${1}-${2}-${3}",
     r"^([12]\d{3})(\d\d)(\d\d)[t ]?(\d\d)(\d\d)(\d\d)(?:\.0|z)?$": "${1}-${2}-${3} ${4}:${5}:${6}",
+    r"^([12]\d{3})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d[-+])": "${1}-${2}-${3} ${4}:${5}:${6}",
     r"^(\d{4})年 ?(\d\d?)月 ?(\d\d?)日": "${1}-${2}-${3}",
     r"^(\d{4}-\d\d-\d\d)(?:/| - | to )\d{4}-\d\d-\d\d$": "${1}",
     rf"^{_FULL_YEAR}(\d\d)(?:\.0)?$": "${1}-${2}",
@@ -46,7 +48,7 @@ _RESPELLINGS = {
     rf"^([1-4])q{_GAP}{_YEAR}$": "${2}-q${1}",
     rf"^{_FULL_YEAR}{_GAP}[hs]([12])$": "${1}-h${2}",
     rf"^h([12]){_GAP}{_FULL_YEAR}$": "${2}-h${1}",
-    rf"^fy{_GAP}((?:19|20)?\d\d)$": "${1}-q1",
+    rf"^fy{_GAP}((?:19|20)?\d\d)(?:[-/]\d\d)?$": "${1}-q1",
     r"^(\d+)-[qh]1$": "1-jan-${1}",
     r"^(\d+)-q2$": "1-apr-${1}",
     r"^(\d+)-(?:q3|h2)$": "1-jul-${1}",
@@ -63,8 +65,8 @@ _PARTS = (
     r"(?:(?:[t ,:]+| at )(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)"
     r"(?::(?<second>[0-5]\d(?:[.,]\d+)?))? ?(?<half>[ap]m)? ?(?:z|utc|gmt)?"
     r"(?:(?<sign>[-+])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?"
-    # After an offset, Go names the zone and may add a clock's reading; JavaScript names it too.
-    r"(?: [a-z]{3,5}| [-+]\d{2,4}| \([a-z ]+\))?(?: m=[-+][\d.]+)?)?)?$"
+    # After an offset, Go names the zone and may add a clock's reading; so do Java and JavaScript.
+    r"(?: [a-z]{3,5}| [-+]\d{2,4}| \([a-z ]+\)|\[[\w/+-]+\])?(?: m=[-+][\d.]+)?)?)?$"
 )
 # Unix puts the year last: `Tue Apr 13 10:30:00 UTC 2021`.
 _YEAR_LAST = r"^(.*[a-z] \d\d?) (\d\d:\d\d:\d\d.*) (\d{4})$"
@@ -122,20 +124,23 @@ def settle_order(cells: pl.Series) -> DateOrder | None:
     return None if choice is None else ORDERS[choice]
 
 
-def clock_of(cells: pl.Series) -> Clock | None:
-    """Whether times say that they are local or in UTC. Counts since 1970 are in UTC."""
-    if isinstance(cells.dtype, pl.Datetime) and cells.dtype.time_zone == "UTC":
-        return "UTC"
-    text = as_text(cells.drop_nulls().head(1_000))
-    if text.str.contains(r"(?i):\d\d(?:[.,]\d+)? ?(?:[ap]m ?)?(?:gmt|utc)?[-+]0*[1-9]").any():
-        return "local"
-    in_utc = text.str.contains(r"(?i)\d ?(?:z|utc|gmt)$|^1\d{9}(?:\d{3})*(?:\.\d+)?$")
-    return "UTC" if in_utc.any() else None
+def offsets_of(cells: pl.Series) -> list[int]:
+    """The offsets, in minutes, that times state. Counts since 1970 are in UTC."""
+    text = as_text(sample_of(cells, 1_000))
+    in_utc = text.str.contains(r"(?i)\d ?(?:z|utc|gmt)$|^1\d{9}(?:\d{3})*(?:\.\d+)?$").any()
+    zoned = text.filter(text.str.contains(r"(?i)(?::\d\d|t\d{6})[\d.,]*[ a-z]*[-+]\d\d"))
+    local, utc = (read_each_date(zoned, "dmy", None, in_utc=flag).values for flag in (False, True))
+    minutes = np.round((local - utc) / 60)
+    return sorted({*minutes[~np.isnan(minutes)].astype(int).tolist(), *[0] * in_utc})
+
+
+def spell_offset(minutes: int) -> str:
+    return f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
 
 
 def with_offsets(utc: pl.Series, offsets: Integers) -> pl.Series:
     """Times in UTC as local text, given offsets in minutes, for zones that polars may not know."""
-    zones = {n: f"{'-' if n < 0 else '+'}{abs(n) // 60:02}:{abs(n) % 60:02}" for n in {*offsets}}
+    zones = {minutes: spell_offset(minutes) for minutes in np.unique(offsets).tolist()}
     local = utc.dt.replace_time_zone(None) + pl.Series(offsets * np.timedelta64(60_000_000, "us"))
     suffixes = pl.Series(offsets).replace_strict(zones, return_dtype=pl.String)
     return local.dt.to_string("%Y-%m-%d %H:%M:%S%.f") + suffixes

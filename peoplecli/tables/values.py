@@ -14,13 +14,13 @@ from peoplecli.tables.categories import read_ranks
 from peoplecli.tables.cells import Parsed, as_text, blanked
 from peoplecli.tables.dates import (
     MONTH_AND_NUMBER,
-    Clock,
     YearPart,
-    clock_of,
+    offsets_of,
     read_dates,
     read_each_date,
     read_epochs,
     settle_order,
+    spell_offset,
 )
 from peoplecli.tables.faults import BadCells, faults_of
 from peoplecli.tables.numbers import MARKS, read_each_number, read_numbers, settle_marks
@@ -59,7 +59,7 @@ class Known:
     order: DateOrder | None = None
     extent: tuple[float, float] | None = None
     part: YearPart | None = None
-    clock: Clock | None = None
+    offsets: Sequence[int] = ()
     by_day: bool = False
     in_utc: bool = False
 
@@ -135,12 +135,17 @@ class ValueReader:
             self._orders[at] = own or assumed
             if assumed and not own and read_dates(block.cells[at], None).doubtful.any():
                 self._note_assumed(at, "Dates", f"as {assumed}", "date_order")
-            trained = self._known[at].clock
-            if trained and (clock := clock_of(block.cells[at])) not in (None, trained):
-                name = quoted(self.table.header.names[at])
-                cause = f"{name} holds {clock} times, but training had {trained} times."
-                hint = "Hours and weekdays count as written, so write them as in training."
-                self.notes.append(with_hint(cause, hint))
+            if trained := self._known[at].offsets:
+                self._note_other_clock(at, trained, offsets_of(block.cells[at]))
+
+    def _note_other_clock(self, at: int, trained: Sequence[int], found: Sequence[int]) -> None:
+        """Summer time moves a local offset by an hour, but never takes it to or from UTC."""
+        known = {*trained, *(each + change for each in trained if each for change in (-60, 60))}
+        if other := [each for each in found if each not in (known if each else trained)]:
+            name, usual = quoted(self.table.header.names[at]), spell_offset(trained[0])
+            cause = f"{name} holds times at {spell_offset(other[0])}, but training had {usual}."
+            hint = "Hours count as written, so give each time on its own place's clock."
+            self.notes.append(with_hint(cause, hint))
 
     def _note_assumed(self, at: int, values: str, reading: str, setting: str) -> None:
         name = quoted(self.table.header.names[at])

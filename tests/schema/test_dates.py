@@ -48,10 +48,11 @@ def cases(dates, forms):
     ("dates", "form"),
     [
         *cases(MONTHS, "%b-%y|%B %y|%b '%y|%b%y|%y-%b|%Y %b|%Y-%B|%Y/%m|%Y/{m}|{m}/%Y|%m-%Y"),
-        *cases(MONTHS, "%Y-M%m|%YM{m}|%Y年{m}月|%Y年{m}月1日"),
-        *cases(QUARTERS, "{q}Q%y|{q}Q %Y|Q{q} %y|Q{q}'%y|%yQ{q}|FY%y Q{q}|Q{q} FY%Y|%Y Qtr {q}"),
+        *cases(MONTHS, "%Y%b|%Y-M%m|%YM{m}|%Y年{m}月|%Y年{m}月1日"),
+        *cases(QUARTERS, "{q}Q%y|{q}Q %Y|Q{q} %y|Q{q}'%y|%yQ{q}|FY%y Q{q}|Q{q} FY%Y"),
+        *cases(QUARTERS, "%Y Qtr {q}|%Y-{next} Q{q}|Q{q} FY%y/{next}"),
         *cases(HALVES, "%Y-H{h}|%YS{h}|H{h} %Y"),
-        *cases(YEARS, "FY%y|FY %Y"),
+        *cases(YEARS, "FY%y|FY %Y|FY%y/{next}"),
         *cases(WEEKS, "%G-W%V|%G W{w}|Week {w}, %G|%G-W%V-1|%Y-%m-%d/{sunday}"),
     ],
 )
@@ -78,6 +79,19 @@ def test_the_column_settles_what_follows_the_year_and_the_model_remembers(dates,
     assert found.values() == seconds(dates)
     assert found.records({"x": cells[1]}).numbers[0, 0] == seconds(dates)[1]
     assert found.read(save("new.tsv", f"x\tz\n{cells[1]}\t1\n"))[0].numbers == seconds(dates)[1]
+
+
+def test_seasons_are_years_under_any_name():
+    assert fitted({"x": spelt(YEARS[-6:].repeat(4), "%Y/{next}")}).values() == seconds(
+        YEARS[-6:].repeat(4)
+    )
+
+
+@pytest.mark.parametrize("form", ["%Y%m%dT%H%M%S%z", "%Y-%m-%dT%H:%M%:z[Europe/Berlin]"])
+def test_other_spellings_of_an_offset(form):
+    found = fitted({"x": pl.Series(HOURS).dt.to_string(form)}, split_time="x")
+    assert found.values() == seconds(HOURS)
+    assert found.dataset.times.tolist() == [each.timestamp() for each in HOURS]
 
 
 def test_october_as_a_number_has_lost_its_last_digit():
@@ -138,7 +152,7 @@ def test_hours_are_as_written_and_the_order_is_by_utc(zone):
         assert found.records({"x": value}).numbers[0, 0] == seconds(times)[0]
 
 
-def test_times_in_utc_get_a_note_from_a_model_of_local_times():
+def test_times_on_another_clock_get_a_note():
     found = fitted(sources(HOURS)[0])
 
     def notes(*cells):
@@ -147,8 +161,9 @@ def test_times_in_utc_get_a_note_from_a_model_of_local_times():
             RowReader(table, found.schema).read_all(events.append)
         return " ".join(event.text for event in events if isinstance(event, Note))
 
-    assert "training had local times" in notes("2023-10-28T06:00:00Z")
-    assert "training had local times" in notes(1_698_472_800_000)
+    assert "at +00:00, but training had +01:00" in notes("2023-10-28T06:00:00Z")
+    assert "at -03:30" in notes("2023-10-28T02:30:00-03:30")
+    assert "at +00:00" in notes(1_698_472_800_000)
     assert notes("2023-10-28T08:00:00+02:00", "2023-10-28 08:00") == ""
 
 

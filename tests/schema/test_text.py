@@ -27,7 +27,7 @@ def test_tags_are_learnt_as_words(form):
 
 @pytest.mark.parametrize("form", ["[{}, {}, {}]", "[{} {} {}]", "{};{};{}", "{} {} {}"])
 def test_lists_of_numbers_are_left_out_as_such(form):
-    cells = [form.format(*row) for row in np.random.default_rng(0).normal(size=(90, 3)).round(4)]
+    cells = [form.format(*row) for row in np.random.default_rng(0).normal(size=(90, 3)).round(1)]
     assert "lists of numbers" in fitted({"x": cells, "z": lists("|")}).summary().detail
 
 

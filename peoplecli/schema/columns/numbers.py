@@ -15,7 +15,7 @@ from peoplecli.config import DateOrder
 from peoplecli.messages import amount, shortened
 from peoplecli.schema.columns.base import Column, NotPlainError, bin_counts, deciles
 from peoplecli.schema.periods import DAY
-from peoplecli.tables.dates import Clock, YearPart
+from peoplecli.tables.dates import YearPart
 from peoplecli.tables.units import Unit
 
 _SLICES, _ROWS_PER_SLICE = 50, 4
@@ -146,14 +146,14 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
 class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
     """Points in time, as seconds since 1970 on the clock `as_written`, or before format 4 in UTC.
 
-    `year_part` is what the 05 of `202305` counted in training, and `clock` what its times said.
-    Dates `by_month` lay a month or more apart.
+    `year_part` is what the 05 of `202305` counted in training, and `offsets` are those that its
+    times stated, in minutes. Dates `by_month` lay a month or more apart.
     """
 
     is_time: bool = True
     as_written: bool = False
     year_part: YearPart | None = None
-    clock: Clock | None = None
+    offsets: list[int] = msgspec.field(default_factory=list)
     by_month: bool = False
 
     @classmethod
