@@ -221,7 +221,10 @@ function chart(rows) {
 function table(rows) {
   const row = (tag, cells) => make("tr", "", ...cells.map((cell) => make(tag, "", cell)));
   const body = make("tbody", "");
-  for (const [period, ...numbers] of rows) body.append(row("td", [period, ...numbers.map((n) => amount(n))]));
+  const largest = rows.reduce((most, [, forecast]) => Math.max(most, Math.abs(forecast)), 1e-9);
+  const digits = Math.max(3 - Math.floor(Math.log10(largest)), 0);
+  const { format } = new Intl.NumberFormat(undefined, { minimumFractionDigits: digits, maximumFractionDigits: digits });
+  for (const [period, ...numbers] of rows) body.append(row("td", [period, ...numbers.map(format)]));
   const head = make("thead", "", row("th", ["Period", "Forecast", "Low", "High"]));
   return Object.assign(make("div", "rows", make("table", "", head, body)), { tabIndex: 0 });
 }

@@ -23,7 +23,7 @@ from peoplecli.tables.options import ReadOptions
 
 __all__ = ["Block", "Fault", "Piece", "Table", "ready", "too_many_columns", "unreadable_column"]
 
-_NUMERALS = re.compile(r"\W*\d[\d\W]*")
+_LIKE_TYPED = re.compile(r"(?i)\W*\d[\det\W]*|true|false")
 
 
 @dataclass(frozen=True)
@@ -153,9 +153,9 @@ class Table(ABC):
         return with_exact_numbers(text, np.concatenate(floats), self.options)
 
     def note_texts(self, at: int, values: Sequence[object]) -> None:
-        """For a source that types each cell: remember a column whose text looks like numbers."""
+        """For a source that types each cell: remember a column whose text looks typed."""
         texts = (value for value in values if type(value) is str)
-        if at not in self.texts and any(map(_NUMERALS.fullmatch, texts)):
+        if at not in self.texts and any(map(_LIKE_TYPED.fullmatch, texts)):
             self.texts.add(at)
 
     def notes(self) -> list[str]:

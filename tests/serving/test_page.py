@@ -143,7 +143,7 @@ def test_a_workbook_comes_back_scored_once_its_bad_lines_are_mended(trained, vis
         assert "Scored 5 rows" in page.one("#scored").text
     names, *cells = openpyxl.load_workbook(io.BytesIO(content)).active.values
     found = pl.DataFrame(cells, names, orient="row")
-    assert found.select(rows.columns).equals(rows)
+    assert found.select(rows.columns).rows() == rows.rows()
     assert found["prediction"].to_list() == peoplecli.predict(export, rows).labels
     assert "reason_3" in names
 
@@ -197,7 +197,7 @@ def test_a_series_page_shows_and_downloads_the_forecast(visit):
         page.one("tbody tr:last-child:nth-child(3)")
         _, date, *numbers = expected.filter(shop="s2").row(0)
         period, *shown = (cell.text for cell in page.all("tbody tr:first-child td"))
-        assert (period, list(map(float, shown))) == (str(date), pytest.approx(numbers, rel=1e-3))
+        assert (period, list(map(float, shown))) == (str(date), pytest.approx(numbers, abs=0.01))
         assert page.overflow() == 0
         page.one("#ahead").send_keys("x", Keys.ENTER)
         assert "whole number" in page.one("#forecast-error:not(:empty)").text

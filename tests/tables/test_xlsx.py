@@ -71,7 +71,7 @@ def test_a_scored_workbook_keeps_its_cells_and_their_types(home):
     for _ in range(2):  # The second replaces the first.
         ok("score", "churn", "in.xlsx", "--keep-all", "-o", "out.xlsx")
     given, found = sheet("in.xlsx"), sheet()
-    for name in ("id", "age", "spend", "city", "joined"):
+    for name in ("id", "age", "spend", "city", "active", "joined"):
         assert values(found[name]) == values(given[name])
     expected = ok("score", "churn", "in.xlsx")
     assert values(found["p_stay"]) == expected.probabilities[:, 1].tolist()
