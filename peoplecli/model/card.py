@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Self
 
 import msgspec
 import numpy as np
 
-from peoplecli.arrays import Floats, Integers
-from peoplecli.config import Config, NetworkName, real_number
+from peoplecli.arrays import Floats
+from peoplecli.config import NetworkName, real_number
 from peoplecli.errors import ModelError, UsageError
 from peoplecli.events import Note, Progress
 from peoplecli.messages import counted, listed, option
@@ -34,12 +33,6 @@ class Holdout(msgspec.Struct, frozen=True):
     refitted: bool = False
     groups: int | None = None
 
-    @classmethod
-    def of(cls, config: Config, groups: Integers | None) -> Self:
-        """`groups` are those of the held-out rows."""
-        n_groups = None if groups is None else len(np.unique(groups))
-        return cls(config.split_time is not None, is_refitted(config), n_groups)
-
     def doubts(self) -> list[str]:
         """Each reason why new rows may not be covered as often as the held-out ones were."""
         doubts = []
@@ -51,11 +44,6 @@ class Holdout(msgspec.Struct, frozen=True):
             groups = counted(self.groups, "held-out group")
             doubts.append(f"it rests on {groups}, and new groups may be covered far less often")
         return doubts
-
-
-def is_refitted(config: Config) -> bool:
-    """Whether the saved weights have learnt from the rows that were held out."""
-    return bool(config.refit or config.folds or config.series)
 
 
 class Card(msgspec.Struct, frozen=True, kw_only=True):

@@ -2,15 +2,19 @@
 
 import numpy as np
 import polars as pl
+import torch
+from msgspec.structs import replace
 
 from peoplecli import ReadOptions
 from peoplecli.config import Config
 from peoplecli.events import silent
+from peoplecli.learning.offsets.series.fit import fit_series
 from peoplecli.schema.dataset import make_dataset, read_cells
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.reader import open_table
 
 SERIES = {"series": ["shop"], "split_time": "date"}
+SALES, USUAL, T, SHOP = map(pl.col, ["sales", "usual", "t", "shop"])
 
 
 def shops(n_periods=60, every="1mo", season=12, n_shops=8, noise=0.03, seed=0):
@@ -25,6 +29,13 @@ def shops(n_periods=60, every="1mo", season=12, n_shops=8, noise=0.03, seed=0):
         {"shop": [f"s{at}" for at in shop], "t": t, "usual": usual, "sales": sales}
     )
     return frame.with_columns(date=date)
+
+
+def wandering(n_shops=60, step=0.02, **options):
+    """Six years of shops whose levels are random walks."""
+    steps = np.random.default_rng(1).normal(0, step, (72, n_shops))
+    frame = shops(72, n_shops=n_shops, **options)
+    return frame.with_columns(SALES * np.exp(steps.cumsum(0).ravel()))
 
 
 def cut(frame, n_ahead):
@@ -46,3 +57,26 @@ def read(frame, schema=None, **options):
     rows = np.arange(len(dataset))
     schema = schema or Schema.fit(dataset, rows)
     return schema, schema.examples(dataset, rows)
+
+
+class Forecaster:
+    """The series offset alone, fitted with no network."""
+
+    def __init__(self, history, **options):
+        self.schema, examples = read(history, **options)
+        fitted = fit_series(self.schema, examples, Config(target="sales", **SERIES | options))
+        self.tables, self.ranges, self.notes = fitted.tables, fitted.ranges, fitted.notes
+
+    def outputs(self, frame):
+        """`[rows, 2]`: the predictions and their spreads."""
+        schema = self.schema
+        cells = frame.with_columns(pl.col(pl.Datetime).dt.epoch("s"))
+        cells = cells.with_columns(pl.col(c.name for c in schema.numbers).cast(pl.Float64))
+        rows = schema.rows([c.encode(cells[c.name]) for c in schema.in_row_order], len(frame))
+        found = self.tables(torch.tensor(rows.numbers), torch.tensor(rows.codes), torch.ones(2, 1))
+        return torch.stack(found, dim=1).numpy()
+
+    def answers(self, frame, coverage=0.9):
+        target = replace(self.schema.target, ranges=self.ranges)
+        tails = np.array([1 - coverage, 1 + coverage]) / 2
+        return pl.DataFrame(target.columns(self.outputs(frame), tails))

@@ -8,15 +8,23 @@ from scipy.special import softmax
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.learning.offsets.series.candidates import Candidate, forecast_each
-from peoplecli.learning.offsets.series.history import LEAST_FORECAST, TINY, History, divide
+from peoplecli.learning.offsets.series.history import (
+    LEAST_FORECAST,
+    TINY,
+    History,
+    divide,
+    row_quantiles,
+)
 
 # Each origin costs a fit of the whole grid, so a large one gets fewer.
 _FEWEST_ORIGINS, _MOST_ORIGINS, _FITTED_CELLS = 8, 20, 2_500_000
 _TESTED_SHARE = 0.6
 # How far a series' shares follow its own errors, and those of all the series.
-_OWN_POWER, _OWN_RATE, _POOLED_RATE = 1.0, 3.0, 25.0
+_OWN_POWER, _OWN_RATE, _POOLED_RATE = 1.5, 4.0, 20.0
 _STEPS = 10
-# The equal blend counts as this many horizons of one series' errors, and this many series.
+# An origin counts as if its squared error were at most this many times the usual one.
+_SHOCK = 3
+# The prior blend counts as this many horizons of one series' errors, and this many series.
 _PRIOR_HORIZONS, _PRIOR_SERIES = 0.5, 10
 _LOG_BETWEEN_KNOTS = 1.5
 
@@ -28,7 +36,8 @@ class Backtest:
     Attributes:
         origins: `[origins]`: how many periods were known.
         forecasts: `[candidates, origins, series, horizon]`.
-        actuals: `[origins, series, horizon]`.
+        actuals: `[origins, series, horizon]`: each period's mean.
+        samples: The same, but the value of one row where a period has several.
         weights: The same shape: 0 for a gap, and less where little of the history was known.
         overlap: How many origins forecast each period.
     """
@@ -36,6 +45,7 @@ class Backtest:
     origins: Integers
     forecasts: Floats
     actuals: Floats
+    samples: Floats
     weights: Floats
     overlap: float
 
@@ -43,22 +53,24 @@ class Backtest:
     def run(
         cls, candidates: list[Candidate], history: History, rows: History, horizon: int
     ) -> Self:
-        """Forecasts from the `history` are held against the values of `rows`."""
+        """`rows` is the history with the value of one row in each period."""
         n_origins = np.clip(_FITTED_CELLS // history.values.size, _FEWEST_ORIGINS, _MOST_ORIGINS)
         step = max(min(horizon, _TESTED_SHARE * len(history) / n_origins), 1)
         origins = len(history) - np.round(step * np.arange(n_origins, 0, -1)).astype(np.int64)
         origins = origins[origins >= max((1 - _TESTED_SHARE) * len(history) - 1, 1)]
         shape = (len(origins), len(history.values), horizon)
         forecasts = np.empty((len(candidates), *shape), dtype=np.float32)
-        actuals, weights = np.empty((2, *shape), dtype=np.float32)
+        actuals, samples, weights = np.empty((3, *shape), dtype=np.float32)
         for at, origin in enumerate(origins.tolist()):
             past = history.before(origin)
             forecasts[:, at] = forecast_each(candidates, past, horizon, horizon)
-            actuals[at], weights[at] = rows.at(past.ends[:, None] + np.arange(1, horizon + 1))
+            columns = past.ends[:, None] + np.arange(1, horizon + 1)
+            actuals[at], weights[at] = history.at(columns)
+            samples[at], _ = rows.at(columns)
             known = divide(past.weights.sum(axis=1), history.weights.sum(axis=1))
             # A season that it could not yet see must not count against a method.
             weights[at] *= known[:, None] * (1 if past.cycles == history.cycles else 0.1)
-        return cls(origins, forecasts, actuals, weights, max(horizon / step, 1))
+        return cls(origins, forecasts, actuals, samples, weights, max(horizon / step, 1))
 
     @property
     def horizon(self) -> int:
@@ -79,8 +91,9 @@ class Blend:
     horizon: int
 
     @classmethod
-    def fit(cls, backtest: Backtest, n_periods: int) -> Self:
+    def fit(cls, backtest: Backtest, priors: Floats, n_periods: int) -> Self:
         weights = backtest.weights * backtest.recency(n_periods)[:, None].astype(np.float32)
+        weights *= _without_shocks(backtest)[:, :, None]
         n_candidates, _, n_series, horizon = backtest.forecasts.shape
         shares = []
         for kernel in _kernels(horizon, horizon):
@@ -89,7 +102,7 @@ class Blend:
                 errors = (backtest.forecasts[:, at] - backtest.actuals[at]) * np.sqrt(own)
                 products += errors.transpose(1, 0, 2) @ errors.transpose(1, 2, 0)
             n_horizons = (weights @ kernel).sum(axis=0) / kernel.sum() / backtest.overlap
-            shares.append(_stack(products, n_horizons / (n_horizons + _PRIOR_HORIZONS)))
+            shares.append(_stack(products, priors, n_horizons / (n_horizons + _PRIOR_HORIZONS)))
         return cls(np.array(shares, dtype=np.float32), horizon)
 
     def of(self, forecasts: Floats) -> Floats:
@@ -102,6 +115,27 @@ class Blend:
         return blended.clip(LEAST_FORECAST)
 
 
+def _without_shocks(backtest: Backtest) -> Floats:
+    """`[origins, series]` weights, which are low where even the best candidate missed by far.
+
+    A leap that none could foresee would otherwise drown the differences between them. In a sparse
+    series every sale is such a leap, so there all origins count.
+    """
+    totals = backtest.weights.sum(axis=2)
+    squares = [
+        (np.square(each - backtest.actuals) * backtest.weights).sum(axis=2)
+        for each in backtest.forecasts
+    ]
+    least = divide(np.min(squares, axis=0), totals, np.nan)
+    if not len(least):
+        return least
+    usual = row_quantiles(least.T, 0.5).T
+    is_sparse = ((backtest.actuals == 0) * backtest.weights).sum(axis=(0, 2)) > 0.2 * totals.sum(
+        axis=0
+    )
+    return np.where(is_sparse, 1, np.fmin(divide(_SHOCK * usual, least, 1.0), 1))
+
+
 def _kernels(horizon: int, n_periods: int) -> Floats:
     """`[knots, n_periods]`: weights that sum to 1, and peak evenly along the log of the horizon."""
     knots = np.linspace(0, np.log(horizon), 1 + int(np.log(horizon) / _LOG_BETWEEN_KNOTS))
@@ -109,16 +143,18 @@ def _kernels(horizon: int, n_periods: int) -> Floats:
     return np.array([np.interp(distances, knots, peak) for peak in np.eye(len(knots))], np.float32)
 
 
-def _stack(products: Floats, trust: Floats) -> Floats:
+def _stack(products: Floats, priors: Floats, trust: Floats) -> Floats:
     """`[series, candidates]` shares, by a few steps of exponentiated gradient on squared error.
 
     `products` are the sums of products of the candidates' errors. Stopping early keeps the blend
-    near the equal one, and each series' error is scaled to 1, so that none can sway the others.
+    near the `priors`, and each series' error is scaled to 1, so that none can sway the others.
     """
     squares = np.einsum("scc->sc", products)
     floors = 1e-4 * squares.mean(axis=1, keepdims=True) + TINY**2
     trust = trust[:, None]
-    logits = -_OWN_POWER * trust * np.log(squares + floors)
+    logs = np.log((squares + floors) / (squares.mean(axis=1, keepdims=True) + floors))
+    usual = (trust * logs).sum(axis=0) / (trust.sum() + 1)
+    logits = np.log(priors) - _OWN_POWER * (trust * logs + (1 - trust) * usual)
     for _ in range(_STEPS):
         shares = softmax(logits, axis=1)
         gradients = np.einsum("scd,sd->sc", products, shares)

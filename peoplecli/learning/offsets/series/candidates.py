@@ -24,31 +24,39 @@ _MOST_SLOTS_OF_YEAR = 53
 
 
 class Candidate(NamedTuple):
-    """A method that forecasts the series with their `n_cycles` shortest seasons divided out."""
+    """A method that forecasts the series with their `n_cycles` shortest seasons divided out.
+
+    Its `prior` is its weight before any backtest. That is low if it can miss a level by far.
+    """
 
     method: Method
     n_cycles: int
+    prior: float = 1.0
 
 
 def candidates_for(history: History, horizon: int) -> list[Candidate]:
-    """Some go without a season, or without the longer ones, as those may be chance."""
+    """Some go without a season, or without the longer ones, as those may be chance.
+
+    The first answers wherever another cannot.
+    """
     cycles = history.cycles
     adjusted: list[Method] = [
-        Naive(),
         SimpleExponentialSmoothing(),
-        SimpleExponentialSmoothing((min(0.2, 1 / horizon),)),
+        Naive(),
         Theta(),
         Theta(drift=1.0),
         DampedTrend(),
     ]
     found = [Candidate(method, len(cycles)) for method in adjusted]
+    slow = SimpleExponentialSmoothing((min(0.2, 1 / horizon),))
+    found.append(Candidate(slow, len(cycles), 0.4))
     if cycles:
-        found += [Candidate(Naive(), 0), Candidate(SimpleExponentialSmoothing(), 0)]
+        found += [Candidate(Naive(), 0, 2.0), Candidate(SimpleExponentialSmoothing(), 0)]
     if len(cycles) > 1:
         found += [Candidate(SimpleExponentialSmoothing(), 1), Candidate(DampedTrend(), 1)]
     if lengths := _short_cycles(history):
-        found.append(Candidate(SeasonalSmoothing(lengths[0], trend=True), 0))
-        found.append(Candidate(SeasonalSmoothing(lengths[-1], trend=False), 0))
+        found.append(Candidate(SeasonalSmoothing(lengths[0], trend=True), 0, 0.3))
+        found.append(Candidate(SeasonalSmoothing(lengths[-1], trend=False), 0, 0.3))
     return found
 
 
@@ -72,7 +80,7 @@ def forecast_each(
         for at, candidate in enumerate(candidates):
             if candidate.n_cycles == n_cycles:
                 forecasts[at] = candidate.method.fit(past).predict(n_periods) * season[:, window:]
-    return forecasts.clip(0)
+    return np.where(np.isnan(forecasts), forecasts[0], forecasts).clip(0)
 
 
 def _short_cycles(history: History) -> list[int]:

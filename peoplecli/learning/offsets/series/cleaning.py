@@ -3,12 +3,16 @@
 import numpy as np
 
 from peoplecli.arrays import Flags, Floats
-from peoplecli.learning.offsets.series.history import History
+from peoplecli.learning.offsets.series.history import TINY, History, row_quantiles
 
-# An odd value misses by this many times what all but a tenth of its series' values do.
-_ODD, _USUAL_SHARE, _LEAST_MISS = 5.0, 0.9, 0.03
+# An odd value's error is this many times one that nine in ten of its series' are within. The last
+# value sways a forecast most, so less is asked of it.
+_ODD, _ODD_LAST = 10.0, 4.0
+_USUAL_SHARE, _LEAST_ERROR = 0.9, 0.03
 # A value with no other cycle to compare it to may be the peak of a season, unless it is wild.
-_WILD = 10.0
+_WILD = 2.3
+# Errors are in logarithms, of values that are lifted from 0 by this share of their median.
+_LIFT = 0.2
 _FEWEST_VALUES = 8
 # What this share of the series do together is an event, such as a holiday.
 _SHARED = 0.3
@@ -16,34 +20,31 @@ _SHARED = 0.3
 
 def odd_values(history: History) -> Flags:
     """`[series, periods]`: the values that no neighbour, in time or in a cycle, comes near."""
-    values = np.where(history.weights > 0, history.values, np.nan).astype(np.float32)
-    counts = (history.weights > 0).sum(axis=1)
-    medians = _quantiles(values, 0.5)
-    misses = np.full_like(values, np.nan)
-    is_compared = np.full(values.shape, not history.cycles)
+    present = history.weights > 0
+    values = np.where(present, history.values, np.nan).astype(np.float32)
+    logs = np.log(values + _LIFT * row_quantiles(values, 0.5) + np.float32(TINY))
+    lags = _cycle_lags(history)
+    backward, has_earlier = _least_errors(logs, lags)
+    forward, has_later = (each[:, ::-1] for each in _least_errors(logs[:, ::-1], lags))
 
-    def compare(expected: Floats) -> None:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            np.fmin(misses, np.abs(values - expected) / (expected + 0.1 * medians), out=misses)
+    def beyond(errors: Floats, is_seasonal: Flags, times: float) -> Flags:
+        is_fair = is_seasonal | (not lags)
+        usual = row_quantiles(np.where(is_fair, errors, np.nan), _USUAL_SHARE)
+        limits = times * usual.clip(_LEAST_ERROR)
+        return errors > np.where(is_fair, limits, np.fmax(limits, _WILD))
 
-    before, after = _neighbours(values, 1), _neighbours(values, -1)
-    for expected in (before, after, _neighbours(before, 1), _neighbours(after, -1)):
-        compare(expected)
-    for lag in _cycle_lags(history):
-        earlier = _shifted(values, lag)
-        is_compared |= ~np.isnan(earlier)
-        compare(earlier)
-        for beside in (before, after):
-            compare(
-                earlier * (beside + 0.1 * medians) / (_shifted(beside, lag) + 0.1 * medians + 1e-9)
-            )
-    limits = _ODD * _quantiles(misses, _USUAL_SHARE).clip(_LEAST_MISS)
-    odd: Flags = misses > np.where(is_compared, limits, np.maximum(limits, _WILD))
+    is_last = np.arange(len(history)) == history.ends[:, None]
+    odd = beyond(np.fmin(backward, forward), has_earlier | has_later, _ODD)
+    odd |= is_last & beyond(backward, has_earlier, _ODD_LAST)
+    # An unfinished period is unfinished in every series, so some that are odd there tell on more.
+    if odd[:, -1].sum() > max(_SHARED * present[:, -1].sum(), 1):
+        odd[:, -1] = beyond(backward, has_earlier, _ODD_LAST / 3)[:, -1]
     # In a sparse series, every sale stands alone.
-    odd &= (counts[:, None] >= _FEWEST_VALUES) & (_quantiles(values, 0.2) > 0)
-    is_event = odd.sum(axis=0) > np.maximum(_SHARED * (history.weights > 0).sum(axis=0), 2)
-    is_event[-1] = False  # An unfinished period is unfinished in every series.
-    return odd & ~is_event
+    odd &= (present.sum(axis=1)[:, None] >= _FEWEST_VALUES) & (row_quantiles(values, 0.2) > 0)
+    is_event = odd.sum(axis=0) > np.maximum(_SHARED * present.sum(axis=0), 2)
+    is_event[-1] = False
+    found: Flags = odd & ~is_event
+    return found
 
 
 def before_opening(history: History) -> Flags:
@@ -59,31 +60,37 @@ def before_opening(history: History) -> Flags:
     return found
 
 
+def _least_errors(values: Floats, lags: set[int]) -> tuple[Floats, Flags]:
+    """The least error of a few naive forecasts of each value, and if any was seasonal."""
+    previous = _previous(values)
+    errors = np.fmin(*(np.abs(values - each) for each in (previous, _previous(previous))))
+    is_seasonal = np.zeros(values.shape, dtype=bool)
+    for lag in lags:
+        earlier = _shifted(values, lag)
+        is_seasonal |= ~np.isnan(earlier)
+        for expected in (earlier, earlier + previous - _shifted(previous, lag)):
+            errors = np.fmin(errors, np.abs(values - expected))
+    return errors, is_seasonal
+
+
 def _cycle_lags(history: History) -> set[int]:
     """A year is no whole number of days or weeks, so it has the lags to each side too."""
-    lags = set()
-    for cycle in history.cycles:
-        length = history.frequency.periods_in(cycle)
-        lags |= {length + step for step in ((-1, 0, 1) if cycle.year else (0,))}
-    return {sign * lag for lag in lags for sign in (1, -1)}
+    return {
+        max(history.frequency.periods_in(cycle) + step, 1)
+        for cycle in history.cycles
+        for step in ((-1, 0, 1) if cycle.year else (0,))
+    }
 
 
 def _shifted(values: Floats, lag: int) -> Floats:
     """The value `lag` periods earlier, or NaN."""
     shifted = np.roll(values, lag, axis=1)
-    shifted[:, slice(0, lag) if lag > 0 else slice(lag, None)] = np.nan
+    shifted[:, :lag] = np.nan
     return shifted
 
 
-def _neighbours(values: Floats, direction: int) -> Floats:
-    """The nearest earlier value, or with a `direction` of -1 the nearest later one."""
-    shifted = _shifted(values[:, ::direction], 1)
+def _previous(values: Floats) -> Floats:
+    """The nearest earlier value."""
+    shifted = _shifted(values, 1)
     columns = np.where(np.isnan(shifted), 0, np.arange(shifted.shape[1]))
-    filled = np.take_along_axis(shifted, np.maximum.accumulate(columns, axis=1), axis=1)
-    return filled[:, ::direction]
-
-
-def _quantiles(table: Floats, share: float) -> Floats:
-    """`[series, 1]`, leaving out NaN. `np.nanquantile` would loop over the series."""
-    ranks = (share * ((~np.isnan(table)).sum(axis=1, keepdims=True) - 1)).astype(np.int64)
-    return np.take_along_axis(np.sort(table, axis=1), ranks.clip(0), axis=1)
+    return np.take_along_axis(shifted, np.maximum.accumulate(columns, axis=1), axis=1)

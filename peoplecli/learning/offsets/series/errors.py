@@ -45,7 +45,8 @@ class Errors:
         n_independent = totals.sum() ** 2 / np.square(totals).sum() / self.overlap
         variance = np.average(np.square(means - mean), weights=totals) + 1 / totals.sum()
         chance = 2 * variance / max(n_independent - 1, 1)
-        return mean, mean * max(1 - float(chance) / (mean**2 + TINY), 0)
+        steady = mean * max(1 - float(chance) / (mean**2 + TINY), 0)
+        return mean, float(steady)
 
     def correlations(self, key_codes: list[Integers]) -> Correlations:
         """`key_codes` has each series' code in each column of its key."""

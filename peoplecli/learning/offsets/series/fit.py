@@ -47,8 +47,7 @@ def fit_series(schema: Schema, examples: Examples, config: Config) -> FittedSeri
     floors, scales, values = _scaled(panel)
     covariates = fit_covariates(schema, examples.rows, panel, values)
     history = cleaned_history(panel, values, covariates.effects)
-    rows = replace(history, values=history.values.copy())
-    rows.values[panel.series, panel.periods] = values / covariates.effects
+    rows = _one_row_each(history, panel, values / covariates.effects)
 
     horizon = _horizon(whole, config)
     forecast = Forecast.fit(history, rows, horizon, _table_width(history, horizon))
@@ -101,6 +100,14 @@ def _scaled(panel: Panel) -> tuple[Floats, Floats, Floats]:
     means = np.where(means > 0, means, means[means > 0].min(initial=1.0))
     scales = np.exp2(np.log2(means).round())
     return floors, scales, (panel.rates - floors[panel.series]) / scales[panel.series]
+
+
+def _one_row_each(history: History, panel: Panel, values: Floats) -> History:
+    """The history with one row's value in each cell, drawn by weight, in place of their mean."""
+    order = np.argsort(panel.weights / np.random.default_rng(0).exponential(size=len(values)))
+    grid = history.values.copy()
+    grid[panel.series[order], panel.periods[order]] = values[order]
+    return replace(history, values=grid)
 
 
 def _horizon(panel: Panel, config: Config) -> int:

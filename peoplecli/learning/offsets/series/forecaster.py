@@ -40,24 +40,23 @@ class Forecast:
         """
         candidates = candidates_for(history, horizon)
         backtest = Backtest.run(candidates, history, rows, horizon)
-        blend = Blend.fit(backtest, len(history))
+        blend = Blend.fit(backtest, np.array([each.prior for each in candidates]), len(history))
         tested = blend.of(backtest.forecasts)
         final = blend.of(forecast_each(candidates, history, horizon, n_periods))
         spreads = Spreads.fit(history, backtest, tested, final)
 
-        def errors_of(forecasts: Floats) -> Errors:
-            scores = (backtest.actuals - forecasts) / spreads.tested
-            return Errors.of(backtest, scores, len(history))
+        def errors_of(actuals: Floats, forecasts: Floats) -> Errors:
+            return Errors.of(backtest, (actuals - forecasts) / spreads.tested, len(history))
 
-        bias, steady_bias = errors_of(tested).bias()
-        final = (final + steady_bias * spreads.final).clip(final / 2, 2 * final)
-        centred = (tested + bias * spreads.tested).clip(tested / 2, 2 * tested)
-        tested = (tested + steady_bias * spreads.tested).clip(tested / 2, 2 * tested)
+        bias, steady_bias = errors_of(backtest.actuals, tested).bias()
         return cls(
-            outputs=np.stack([final, spreads.final], axis=-1),
-            tested=np.stack([centred, spreads.tested], axis=-1),
-            actuals=backtest.actuals,
-            errors=errors_of(tested),
+            outputs=_outputs(final, spreads.final, steady_bias),
+            # With all of its bias gone, the quantiles of its errors show their skew alone.
+            tested=_outputs(tested, spreads.tested, bias),
+            actuals=backtest.samples,
+            errors=errors_of(
+                backtest.samples, _outputs(tested, spreads.tested, steady_bias)[..., 0]
+            ),
             growth=spreads.growth,
         )
 
@@ -82,3 +81,9 @@ class Forecast:
             return outputs
 
         return replace(self, outputs=moved(self.outputs), tested=moved(self.tested))
+
+
+def _outputs(forecasts: Floats, spreads: Floats, bias: float) -> Floats:
+    """Forecasts that are moved by `bias` spreads, stacked with those spreads."""
+    moved = (forecasts + bias * spreads).clip(forecasts / 2, 2 * forecasts)
+    return np.stack([moved, spreads], axis=-1)

@@ -73,3 +73,9 @@ def divide(above: Array, below: Array, otherwise: float = 0.0) -> Floats:
     result = np.full(np.broadcast_shapes(above.shape, below.shape), otherwise)
     np.divide(above, below, out=result, where=below > TINY)
     return result
+
+
+def row_quantiles(table: Floats, share: float) -> Floats:
+    """`[series, 1]`, leaving out NaN. `np.nanquantile` would loop over the series."""
+    ranks = (share * ((~np.isnan(table)).sum(axis=1, keepdims=True) - 1)).astype(np.int64)
+    return np.take_along_axis(np.sort(table, axis=1), ranks.clip(0), axis=1)

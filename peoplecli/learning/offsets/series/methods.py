@@ -11,13 +11,17 @@ import numpy as np
 from scipy.special import softmax
 
 from peoplecli.arrays import Array, Floats
-from peoplecli.learning.offsets.series.history import TINY, divide
+from peoplecli.learning.offsets.series.history import TINY, divide, row_quantiles
 
 _ALPHAS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.55, 0.8, 1.0)
 # An error this many steps back counts half in the choice of parameters.
 _HALF_LIFE = 60
+_NAIVE_WINDOW = 24
 # A ridge penalty on a line's slope, which halves that of five values and spares that of twenty.
 _SLOPE_PENALTY = 10
+_STRETCHES = 6
+# Of squared t statistics: the sum of two that chance may give, and the most that one counts for.
+_CHANCE, _MOST_EVIDENCE = 4, 50
 
 
 class Past(NamedTuple):
@@ -54,7 +58,7 @@ class Holt:
 
     def fit(self, past: Past) -> Self:
         losses, evidence = self._smooth(past)
-        self._shares = softmax(-evidence * np.log(losses + TINY), axis=0)
+        self._shares = softmax(-evidence * np.log(losses + TINY**2), axis=0)
         return self
 
     def predict(self, horizon: int) -> Floats:
@@ -64,7 +68,7 @@ class Holt:
         return forecasts
 
     def _smooth(self, past: Past) -> tuple[Array, Array]:
-        """Sets the last states. Gives the sums of one-step errors, and how many were summed."""
+        """Sets the last states. Gives the sums of squared one-step errors, and half their count."""
         self._centres = divide((past.values * past.weights).sum(axis=1), past.weights.sum(axis=1))
         values = np.ascontiguousarray(past.values.T - self._centres, dtype=np.float32)
         weights = np.ascontiguousarray(past.weights.T, dtype=np.float32)
@@ -89,12 +93,12 @@ class Holt:
             errors = values[at] - levels
             levels += np.maximum(self._alphas * weights[at], least_gains[at]) * errors
             errors *= scored[at]
-            losses += np.abs(errors) * recency[at]
+            losses += np.square(errors) * recency[at]
             if follows_slope:
                 slopes += slope_gains * errors
         self._levels = levels
         self._slopes = slopes
-        return losses, recency @ scored
+        return losses, recency @ scored / 2
 
 
 class Naive(Holt):
@@ -102,6 +106,10 @@ class Naive(Holt):
 
     def __init__(self) -> None:
         super().__init__((1.0,))
+
+    def fit(self, past: Past) -> Self:
+        """Earlier values matter only where the last ones have little weight."""
+        return super().fit(Past(*(each[:, -_NAIVE_WINDOW:] for each in past)))
 
 
 class SimpleExponentialSmoothing(Holt):
@@ -128,7 +136,8 @@ class DampedTrend(Holt):
 class SeasonalSmoothing(Holt):
     """Smooths each period of a cycle by itself, such as each hour of the day.
 
-    With an alpha of 1 and no `trend`, that is the seasonal naive forecast.
+    With an alpha of 1 and no `trend`, that is the seasonal naive forecast. A period that a series
+    has never had gets NaN.
     """
 
     def __init__(self, length: int, *, trend: bool) -> None:
@@ -144,9 +153,8 @@ class SeasonalSmoothing(Holt):
         # The slots of a series share their parameters. Their errors are far from independent.
         losses = losses.reshape(len(losses), -1, self._length).sum(axis=2)
         losses = losses.repeat(self._length, axis=1)
-        self._shares = softmax(-3 * evidence * np.log(losses + TINY), axis=0)
-        last_values = Naive().fit(past).predict(self._length).ravel()
-        self._centres = np.where(by_slot.weights.any(axis=1), self._centres, last_values)
+        self._shares = softmax(-3 * evidence * np.log(losses + TINY**2), axis=0)
+        self._centres[~by_slot.weights.any(axis=1)] = np.nan
         return self
 
     def predict(self, horizon: int) -> Floats:
@@ -162,9 +170,26 @@ class SeasonalSmoothing(Holt):
 
 
 def _line_slopes(past: Past) -> Floats:
+    """The slopes of the least-squares lines, less what a step or a random walk would explain."""
     values, weights = past
     times = np.arange(values.shape[1])
     centred = times - divide(weights @ times, weights.sum(axis=1))[:, None]
     squares = (weights * np.square(centred)).sum(axis=1)
-    slopes: Floats = (weights * centred * values).sum(axis=1) / (squares + _SLOPE_PENALTY)
-    return slopes
+    slopes = (weights * centred * values).sum(axis=1) / (squares + _SLOPE_PENALTY)
+
+    # A step spoils few of the changes over a short stretch, so their median bounds a true slope.
+    lags = (weights > 0).sum(axis=1, keepdims=True) // _STRETCHES + 1
+    earlier = (times - lags).clip(0)
+    changes = (values - np.take_along_axis(values, earlier, axis=1)) / lags
+    known = (weights > 0) & (np.take_along_axis(weights, earlier, axis=1) > 0) & (times >= lags)
+    usual = np.nan_to_num(row_quantiles(np.where(known, changes, np.nan), 0.5)[:, 0])
+    limits = 2 * np.abs(usual) * (usual * slopes > 0)
+
+    # James and Stein's shrinkage, by the squared t statistics of this series and of all.
+    variances = divide(
+        (np.square(changes - slopes[:, None]) * known).sum(axis=1), known.sum(axis=1)
+    )
+    evidence = (np.square(slopes) * _STRETCHES / (variances + TINY**2)).clip(max=_MOST_EVIDENCE)
+    shares = 1 - _CHANCE / (evidence + evidence.mean()).clip(_CHANCE)
+    shrunk: Floats = shares * slopes.clip(-limits, limits)
+    return shrunk

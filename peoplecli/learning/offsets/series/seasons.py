@@ -75,6 +75,9 @@ def _reweighted(history: History, fitted: Floats, width: int) -> History:
 def _fit_cycle(history: History, cycle: Cycle, expected: Floats) -> Floats:
     """The indices that turn the `expected` values into those of the history."""
     own, weights, variances, noises = _slot_means(history, cycle, expected)
+    # Within its first cycle, a series' level and season cannot be told apart.
+    spans = history.ends + 1 - (history.weights > 0).argmax(axis=1)
+    weights[spans < min(history.frequency.periods_in(cycle), spans.max())] = 0
     trust = divide(weights, weights.max(axis=1, keepdims=True))
     trust /= variances + np.median(variances) + TINY
     trust = divide(trust, trust.sum(axis=0))

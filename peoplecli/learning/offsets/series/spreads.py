@@ -14,14 +14,19 @@ from peoplecli.arrays import Floats
 from peoplecli.learning.offsets.series.backtest import Backtest
 from peoplecli.learning.offsets.series.history import TINY, History, divide
 
-# An error grows as the distance ahead to one of these powers. A random walk's is 0.5.
-_GROWTHS = np.array([0.05, 0.15, 0.3, 0.5, 0.7, 0.9])
+# At a distance h an error is (1 + rate * (h - 1)) ** power, for one of these rates and powers. A
+# random walk's are 1 and 0.5. Noise on top of it lowers the rate, and a trend raises the power.
+_RATES, _POWERS = np.array(
+    [(1, 0.05), (0.03, 0.5), (0.1, 0.5), (1, 0.2), (0.3, 0.5), (1, 0.5), (1, 0.7), (1, 0.9)]
+).T[:, :, None]
 # It grows as the forecast to this power, which lies between a count's and a percentage's.
 _SIZE_POWER = 0.6
 # A series' spread starts from what its changes suggest, which counts as this many periods.
 _PRIOR_PERIODS = 4
 _OWN_EVIDENCE, _POOLED_EVIDENCE = 0.5, 40
 _RECENT_PERIODS = 24
+# The blend and its bias were fitted on the backtest, so new errors are this much larger.
+_OPTIMISM = 1.06
 
 
 @dataclass(frozen=True)
@@ -37,30 +42,32 @@ class Spreads:
         origins = [*backtest.origins.tolist(), len(history)]
         levels, changes = np.stack([_level_and_change(history.before(at)) for at in origins], 1)
         units = _units(tested, levels[:-1])
-        errors = np.abs(backtest.actuals - tested) / units * backtest.weights
-        # These are `[growths, origins, series]`, each origin's over what was known there.
-        distances = np.arange(1, backtest.horizon + 1)
+        errors = np.abs(backtest.samples - tested) / units * backtest.weights
+        # These are `[curves, origins, series]`, each origin's over what was known there.
+        horizon = backtest.horizon
+        log_curves = _POWERS * np.log1p(_RATES * np.arange(final.shape[1]))
         known = np.array([backtest.recency(at) for at in origins])
         counts = _sums(backtest.weights, known)
-        sizes = np.array([divide(_sums(errors, known / distances**g), counts) for g in _GROWTHS])
-        mean_logs = divide(_sums(backtest.weights, known * np.log(distances)), counts)
+        curves = log_curves[:, :horizon]
+        sizes = np.array([divide(_sums(errors, known / np.exp(c)), counts) for c in curves])
+        mean_logs = np.array([divide(_sums(backtest.weights, known * c), counts) for c in curves])
 
         n_periods = counts / backtest.overlap
         trust = n_periods / (n_periods + _PRIOR_PERIODS)
         priors = _priors(sizes[:, -1], changes, trust[-1])
         logs = trust * np.log(sizes + 0.02 * priors) + (1 - trust) * np.log(priors)
-        # The Laplace likelihood of each growth, for one error.
-        fits = -np.log(sizes + 0.02 * priors) - _GROWTHS[:, None, None] * mean_logs
+        # The Laplace likelihood of each curve, for one error.
+        fits = -np.log(sizes + 0.02 * priors) - mean_logs
         pooled = (fits[:, -1] * trust[-1]).sum(axis=1) / (trust[-1].sum() + 1)
-        pooled = _POOLED_EVIDENCE * pooled - np.square(_GROWTHS - 0.4) * 5
+        pooled = _POOLED_EVIDENCE * pooled - 5 * np.square(_POWERS[:, 0] - 0.45)
         shares = softmax(pooled[:, None, None] + _OWN_EVIDENCE * n_periods * fits, axis=0)
         firsts = np.exp((shares * logs).sum(axis=0))[:, :, None]
-        growths = np.tensordot(_GROWTHS, shares, 1)[:, :, None]
-        ahead = np.arange(1, final.shape[1] + 1)
+        tested_growth = np.exp(np.tensordot(shares[:, :-1], curves, (0, 0)))
+        final_growth = np.exp(shares[:, -1].T @ log_curves)
         return cls(
-            tested=units * firsts[:-1] * distances ** growths[:-1],
-            final=_units(final, levels[-1]) * firsts[-1] * ahead ** growths[-1],
-            growth=float(np.median(growths[-1])),
+            tested=units * firsts[:-1] * tested_growth,
+            final=_OPTIMISM * _units(final, levels[-1]) * firsts[-1] * final_growth,
+            growth=float(np.median(_POWERS.T @ shares[:, -1])),
         )
 
 
