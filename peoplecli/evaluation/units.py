@@ -26,15 +26,24 @@ def units_of(results: Results) -> Integers:
     if results.groups is not None:
         return numbered(results.groups)
     if results.series is not None and results.times is not None:
-        return _time_blocks(results.times)
+        errors = results.targets - results.outputs[:, 0]
+        return _time_blocks(numbered(results.times), results.series, errors)
     return np.arange(len(results))
 
 
-def _time_blocks(times: Floats) -> Integers:
-    """Blocks of consecutive periods. They are few and long, because forecast errors persist."""
-    periods = numbered(times)
+def _time_blocks(periods: Integers, series: Integers, errors: Floats) -> Integers:
+    """Blocks of consecutive periods, which are longer the more that a series' errors persist.
+
+    Of n periods whose errors have the autocorrelation r, n (1 - r) / (1 + r) are as if independent.
+    """
+    order = np.lexsort((periods, series))
+    signs = np.sign(errors[order])
+    agreements = (signs[1:] * signs[:-1])[np.diff(series[order]) == 0]
+    # From the signs, so that large series and outliers count no more than others.
+    autocorrelation = math.sin(math.pi / 2 * max(agreements.sum() / max(len(agreements), 1), 0))
     n_periods = int(periods.max(initial=0)) + 1
-    n_blocks = min(max(round(n_periods ** (1 / 3)), FEWEST_UNITS), n_periods)
+    n_independent = round(n_periods * (1 - autocorrelation) / (1 + autocorrelation))
+    n_blocks = min(max(n_independent, FEWEST_UNITS), n_periods)
     return periods * n_blocks // n_periods
 
 

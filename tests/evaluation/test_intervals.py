@@ -8,7 +8,7 @@ from scipy import special, stats
 import peoplecli
 from peoplecli.evaluation.comparison import compare_rows
 from peoplecli.evaluation.metrics import measure
-from peoplecli.evaluation.units import t_quantile
+from peoplecli.evaluation.units import count_units, t_quantile
 from peoplecli.model.model import Results
 from tests.evaluation.simulated import (
     CLASSES,
@@ -61,6 +61,12 @@ def test_series_get_intervals_for_later_dates_whatever_their_sizes(shock):
     low, high = np.array(intervals).T
     assert np.mean((low <= truth) & (truth <= high)) >= 0.9
     assert np.median(high / low) < 3
+
+
+def test_errors_that_persist_make_fewer_units():
+    random = np.random.default_rng(0)
+    assert count_units(forecasts(6, 60, random)) > 40
+    assert count_units(forecasts(6, 60, random, walk=0.2)) == 5
 
 
 def test_two_forecasts_are_paired_by_series_and_by_period():
