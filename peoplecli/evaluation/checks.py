@@ -8,7 +8,8 @@ from peoplecli.evaluation.units import Estimate
 from peoplecli.events import Note, Progress
 from peoplecli.messages import amount, counted, format_metric, metric_title, percent
 from peoplecli.model.model import Model, Results
-from peoplecli.tasks import Regression, Target
+from peoplecli.objectives import Objective
+from peoplecli.tasks import Target
 
 _FEWEST_OTHERS = 30
 # Copies flatter a model if its loss on the other rows is so many times its loss on all.
@@ -42,7 +43,7 @@ def check_metrics(target: Target, metrics: Metrics, evidence: Evidence, progress
         )
         hint = "The columns may say little, or these rows may differ from those it learnt from."
         progress(Note(text, warning=True, hint=hint))
-    if not isinstance(target, Regression) or metrics.mae is None:
+    if target.objective is None or metrics.mae is None:
         return
     # A quantile other than the median is not meant to have a low MAE.
     errors = metrics.naive_forecasts if target.quantile in (None, 0.5) else {}
@@ -52,7 +53,7 @@ def check_metrics(target: Target, metrics: Metrics, evidence: Evidence, progress
             f"MAE is {amount(metrics.mae, 4)}, and that gets {amount(least, 4)}."
         )
         progress(Note(text, warning=True))
-    if abs(bias := _clear_bias(target, evidence.results)) > metrics.mae / 2:
+    if abs(bias := _clear_bias(target.objective, evidence.results)) > metrics.mae / 2:
         text = (
             f"{name} predicts about {amount(abs(bias), 3)} too {'high' if bias > 0 else 'low'} "
             f"{where}. That bias is most of its error, as MAE is {amount(metrics.mae, 3)}."
@@ -61,13 +62,13 @@ def check_metrics(target: Target, metrics: Metrics, evidence: Evidence, progress
         progress(Note(text, warning=True, hint=hint))
 
 
-def _clear_bias(target: Regression, results: Results) -> float:
+def _clear_bias(objective: Objective, results: Results) -> float:
     """How far all predictions lie above their best level; 0 if the rows leave that in doubt."""
     weights = results.row_weights
     residuals = results.targets - results.outputs[:, 0]
     if np.count_nonzero(weights) < 2:
         return 0.0
-    bias = -target.objective.best_constant(residuals, weights / weights.max())
+    bias = -objective.best_constant(residuals, weights / weights.max())
     error = Estimate.of(residuals, weights, np.arange(len(results))).error
     return bias if abs(bias) > 3 * error else 0.0
 

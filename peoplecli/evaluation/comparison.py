@@ -89,15 +89,15 @@ def common_objective(targets: Sequence[Target]) -> Target:
 
 def judged_metrics(judge: Target) -> tuple[str, ...]:
     """The metrics that may name a winner."""
-    if not isinstance(judge, Regression):
+    if judge.objective is None:
         return "accuracy", "log_loss"
-    return {"mse": ("mae", "rmse"), "mae": ("mae",)}.get(judge.loss, ("loss_value",))
+    return {"mse": ("mae", "rmse"), "mae": ("mae",)}.get(judge.objective.name, ("loss_value",))
 
 
 def judged_by(target: Target, judge: Target) -> Target:
     """A candidate's target, under the judge's objective."""
-    if isinstance(target, Regression) and isinstance(judge, Regression):
-        return target.with_objective(judge.loss, judge.quantile)
+    if isinstance(target, Regression) and judge.objective:
+        return target.with_objective(judge.objective.name, judge.quantile)
     return target
 
 

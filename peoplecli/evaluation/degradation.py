@@ -17,7 +17,7 @@ from peoplecli.evaluation.units import (
 )
 from peoplecli.messages import format_metric, metric_title
 from peoplecli.model.model import Results
-from peoplecli.tasks import Regression, Target
+from peoplecli.tasks import Target
 
 # The chance of a false alarm, which is shared among the tests that are made.
 _ALPHA = 0.025
@@ -47,7 +47,7 @@ def measure_change(target: Target, now: Results, before: Results) -> Change:
         return Change(False, values)
     if _rose(target, losses_now, now, losses_before, before):
         return Change(True, values)
-    if now.exposures is None or not isinstance(target, Regression):
+    if now.exposures is None or target.objective is None:
         return Change(False, values)
     if target.objective.predicts_mean and (totals := _drifted_totals(now, before)):
         return Change(True, totals)
@@ -56,7 +56,7 @@ def measure_change(target: Target, now: Results, before: Results) -> Change:
 
 def _describe(target: Target, now: Results, before: Results) -> str:
     metric = target.main_metric
-    title = metric_title(metric, target.objective.title if isinstance(target, Regression) else None)
+    title = metric_title(metric, target.objective.title if target.objective else None)
     later, earlier = (
         format_metric(metric, scorer_of(target, each)(each.row_weights)[metric])
         for each in (now, before)
@@ -177,7 +177,7 @@ def _losses_at_exposures(target: Target, before: Results, exposures: Floats) -> 
     is_exposed = (matched > 0) & (before.exposures > 0)
     ratios = np.divide(matched, before.exposures, out=np.ones(len(before)), where=is_exposed)
     scaled = Results(before.targets * ratios, before.outputs * ratios[:, None])
-    return main_losses(target, scaled) / np.minimum(ratios, 1)
+    return np.asarray(main_losses(target, scaled) / np.minimum(ratios, 1))
 
 
 def _drifted_totals(now: Results, before: Results) -> str | None:

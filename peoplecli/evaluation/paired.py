@@ -26,7 +26,7 @@ from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import STDIN, Source, path_of
 from peoplecli.tables.sampling import Sample
-from peoplecli.tasks import Regression, Target
+from peoplecli.tasks import Target
 
 _WARM_UP_ROWS = 256
 
@@ -71,15 +71,16 @@ def compare_models(
         repeated_rows=max(repeats, default=None),
         candidates=candidates,
         pairs=compare_rows(scores, shared),
-        loss=judge.loss if isinstance(judge, Regression) else None,
-        loss_title=judge.objective.title if isinstance(judge, Regression) else None,
+        loss=judge.objective.name if judge.objective else None,
+        loss_title=judge.objective.title if judge.objective else None,
     )
 
 
 def _check_alike(a: Target, b: Target) -> None:
-    quantiles = [each.quantile if isinstance(each, Regression) else None for each in (a, b)]
     # The median is also what the absolute error asks for, and MAE judges that.
-    aims = [f" at the {q:g} quantile" if q not in (None, 0.5) else "" for q in quantiles]
+    aims = [
+        f" at the {q:g} quantile" if q not in (None, 0.5) else "" for q in (a.quantile, b.quantile)
+    ]
     if normalize(a.name) != normalize(b.name) or a.task != b.task or aims[0] != aims[1]:
         raise UsageError(
             f"The models predict different things: {quoted(a.name)} by {a.task}{aims[0]}, and "

@@ -19,7 +19,7 @@ from peoplecli.model.model import Results
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import FIRST_LEVEL, RARE
-from peoplecli.tasks import Classification, Target
+from peoplecli.tasks import Target
 
 Reason = Literal["overconfident", "unexplained"]
 
@@ -181,10 +181,9 @@ class _Search:
     def _constant_losses(self, rows: Integers) -> Floats:
         targets = self._results.targets[rows]
         weights = self._weights[rows]
-        if isinstance(self._target, Classification):
+        if (objective := self._target.objective) is None:
             shares = np.bincount(targets, weights) / weights.sum()
             return np.asarray(-np.log(shares[targets].clip(1e-15)))
-        objective = self._target.objective
         given = self._results.exposures
         exposures = np.ones(len(rows)) if given is None else given[rows]
         rate = objective.best_constant(*objective.as_rates(targets, weights, exposures))

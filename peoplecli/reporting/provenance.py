@@ -6,7 +6,6 @@ from peoplecli.messages import counted, listed, percent, quoted
 from peoplecli.model.command import shell_command, train_command
 from peoplecli.model.model import Model
 from peoplecli.model.origin import DataFile, label_of
-from peoplecli.tasks import Classification, Regression
 
 
 def purpose(model: Model) -> str:
@@ -14,7 +13,7 @@ def purpose(model: Model) -> str:
     what = quoted(model.target)
     if model.classes:
         what += f" ({listed(model.classes)})"
-    elif isinstance(target, Regression) and target.quantile is not None:
+    elif target.quantile is not None:
         what = f"the {target.quantile:g} quantile of {what}"
     return f"This model predicts {what} from {counted(len(model.features), 'column')}."
 
@@ -83,7 +82,7 @@ def promises(model: Model) -> dict[str, str]:
     """What holds by construction, for each column that has a promise."""
     schema = model.card.schema
     what = "the prediction"
-    if isinstance(target := schema.target, Classification) and target.positive is not None:
+    if (target := schema.target).positive is not None:
         # A rule may have changed the positive class since.
         positive = target.with_positive(model.config.positive or target.classes[-1]).positive
         what = f"the probability of {quoted(positive or '')}"

@@ -45,6 +45,8 @@ class Classification(
     task: ClassVar[TaskName] = "classification"
     losses: ClassVar[tuple[LossName, ...]] = ("cross-entropy", "mse")
     main_metric: ClassVar[str] = "log_loss"
+    objective: ClassVar[None] = None
+    quantile: ClassVar[None] = None
     # What one unit of an output is, for parity.
     scale: ClassVar[float] = 1.0
 

@@ -12,10 +12,8 @@ from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Regression
 from tests.support import customers, loans, ok, refused, save, train_on
 
-pytestmark = pytest.mark.usefixtures("home")
 
-
-def test_every_model_by_default_and_under_either_name():
+def test_every_model_by_default_and_under_either_name(home):
     results = ok("eval", "--json").json
     assert [(each["name"], each["rows"]) for each in results] == [
         ("churn", 120),
@@ -25,7 +23,7 @@ def test_every_model_by_default_and_under_either_name():
     assert ok("evaluate", "--split", "test", "--json").json == results
 
 
-def test_the_table_has_the_baseline_and_a_labelled_matrix():
+def test_the_table_has_the_baseline_and_a_labelled_matrix(home):
     shown = ok("eval", "gender").out
     for words in (
         "95% interval",
@@ -37,13 +35,13 @@ def test_the_table_has_the_baseline_and_a_labelled_matrix():
         assert words in shown
 
 
-def test_threshold_moves_recall():
+def test_threshold_moves_recall(home):
     low, high = (ok("eval", "churn", "--threshold", p, "--json").json[0] for p in (0.05, 0.95))
     assert low["recall"] > high["recall"]
     assert low["log_loss"] == high["log_loss"]
 
 
-def test_groups_of_a_column_that_is_no_feature():
+def test_groups_of_a_column_that_is_no_feature(home):
     frame = customers(400, seed=5).with_columns(
         team=pl.Series(["a", "B"] * 195 + ["tiny"] * 6 + [None] * 4)
     )
@@ -72,7 +70,7 @@ def test_groups_of_a_column_that_is_no_feature():
 @pytest.mark.parametrize(
     ("name", "column"), [("churn", "spend"), ("churn", "joined"), ("politics", "age")]
 )
-def test_numbers_and_dates_are_cut_into_ranges(name, column):
+def test_numbers_and_dates_are_cut_into_ranges(home, name, column):
     (result,) = ok("eval", name, "--by", column, "--json").json
     assert len(result["groups"]) == 5
     assert all(" to " in each["group"] for each in result["groups"])
@@ -80,11 +78,11 @@ def test_numbers_and_dates_are_cut_into_ranges(name, column):
     assert "Largest gap in accuracy" in ok("eval", name, "--by", column).out
 
 
-def test_a_misspelt_group_column():
+def test_a_misspelt_group_column(home):
     refused("eval", "churn", "--by", "citty", saying='"city"')
 
 
-def test_importance_finds_the_only_column_that_is_used():
+def test_importance_finds_the_only_column_that_is_used(home):
     model = peoplecli.load("churn")
     examples = gather_evidence(
         peoplecli.Predictor(model), [], "train", options=peoplecli.ReadOptions(), progress=silent
@@ -142,7 +140,7 @@ def test_own_rows_are_read_as_in_training():
         assert (given["rows"], given["log_loss"]) == (plain["rows"], plain["log_loss"])
 
 
-def test_own_rows_are_counted(monkeypatch):
+def test_own_rows_are_counted(home, monkeypatch):
     monkeypatch.setattr("peoplecli.schema.reading.labelled_rows", lambda *_: np.arange(599))
     refused("eval", "churn", "--split", "train", saying=["599 rows", "600"])
 

@@ -43,6 +43,12 @@ def no_export(monkeypatch):
     monkeypatch.setattr("peoplecli.reporting.page._parity", lambda model: parity)
 
 
+@pytest.fixture
+def text_only(no_export, monkeypatch):
+    """Saves drawing the charts too."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
 def in_a_browser(folder):
     (folder / "probe.html").write_text(PROBE)
     flags = [
@@ -98,7 +104,7 @@ def test_holds_every_section_and_no_local_path(home):
     assert "http" not in page.replace("http-equiv", "")
 
 
-def test_the_command_reproduces_the_model(no_export):
+def test_the_command_reproduces_the_model(text_only):
     train_on(customers(200), "--seed", 3, "--ignore", "city", "--holdout", 0, "--missing", "n a")
     before = peoplecli.load("m").card.fingerprint
     ok("report", "m")
@@ -119,7 +125,7 @@ def page_of(*arguments):
     return unescape(Path("page.html").read_text(encoding="utf-8"))
 
 
-def test_warnings_that_bear_on_the_figures_are_on_the_page(tmp_path, no_export):
+def test_warnings_that_bear_on_the_figures_are_on_the_page(tmp_path, text_only):
     train_on(customers(200).with_columns(copy="churn"))
     page = page_of("m", "--data", tmp_path / "m.csv")
     assert "holds the model's training rows" in page
@@ -128,7 +134,7 @@ def test_warnings_that_bear_on_the_figures_are_on_the_page(tmp_path, no_export):
     assert "synthetic" not in page
 
 
-def test_no_word_or_value_of_a_few_rows_is_on_the_page(no_export):
+def test_no_word_or_value_of_a_few_rows_is_on_the_page(text_only):
     random, n_rows = np.random.default_rng(0), 400
     words = [a + b for a in "bcdfg" for b in ("an", "el", "it", "ox")]
     frame = customers(n_rows).select("age", "churn")
@@ -146,7 +152,7 @@ def test_no_word_or_value_of_a_few_rows_is_on_the_page(no_export):
     assert all(shown in page for shown in ("Web shop", "(other)", '"agent"', ">ban<"))
 
 
-def test_a_rare_class_follows_the_stored_rule(no_export):
+def test_a_rare_class_follows_the_stored_rule(text_only):
     train_on(loans(2_000), target="status")
     page = page_of("m")
     assert "says little" in page
@@ -226,7 +232,7 @@ def test_a_promise_is_about_the_class_that_was_positive_at_training(home):
     }
 
 
-def test_a_model_of_folds_and_a_quantile_is_worded_truly(no_export):
+def test_a_model_of_folds_and_a_quantile_is_worded_truly(text_only):
     train_on(loans(300).drop("status"), "--folds", 3, "--quantile", 0.9, target="debt")
     page = page_of("m")
     assert 'the 0.9 quantile of "debt"' in page
