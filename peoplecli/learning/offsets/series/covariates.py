@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from msgspec import structs
 from scipy import sparse
 
 from peoplecli.arrays import Array, Floats
@@ -25,7 +24,6 @@ _STEPS = 4
 _MOST_LEVELS = 50
 _RIDGE = 1.0
 _LARGEST_STEP = 1.0
-_FEWEST_CYCLES = 2.5
 _WIDEST_LEVEL = 30
 
 
@@ -97,15 +95,8 @@ def _regress(
 
 
 def _usual(panel: Panel, values: Floats, effects: Floats) -> Floats:
-    """Each row's level and season. A season seen only twice would take the columns' effects."""
+    """Each row's level times its season, in the history that these effects leave."""
     history = cleaned_history(panel, values, effects)
-    frequency = history.frequency
-    cycles = [
-        each
-        for each in history.cycles
-        if _FEWEST_CYCLES * frequency.periods_in(each) <= len(history)
-    ]
-    history = replace(history, frequency=structs.replace(frequency, cycles=tuple(cycles)))
     season = Seasons.fit(history).over(np.arange(len(history)))
     usual = season * history.moving_level(season, int(np.clip(len(history) // 4, 5, _WIDEST_LEVEL)))
     return usual[panel.series, panel.periods].clip(LEAST_FORECAST)
