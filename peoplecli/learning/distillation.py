@@ -4,8 +4,10 @@ The student trains on made-up rows, as many as it can use, so the teacher may be
 unlike a network as the time allows. No target is read here.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ from peoplecli.learning.criteria import Imitation
 from peoplecli.learning.encoders.base import Raw
 from peoplecli.learning.learners.base import FittedStage, Problem
 from peoplecli.learning.learners.neural.loop import FittedNetwork, Neural
+from peoplecli.learning.learners.neural.network import Network
 from peoplecli.learning.learners.neural.recipe import Recipe
 from peoplecli.learning.splits import Folds, Split
 from peoplecli.learning.training_set import TrainingSet
@@ -25,52 +28,70 @@ _CANDIDATES, _BLOCK = 512, 4_096
 _MOST_COMPARED = 64  # Inputs by which neighbours are found. More are projected to so many.
 _NEAR_SHARE, _MOST_SWAPPED_NEAR, _MOST_SWAPPED_FAR = 0.85, 0.7, 0.25
 _LABELLING_SHARE = 0.3
-_NEAR_ENOUGH = 0.001  # The student's divergence from its teacher, as a share of the teacher's loss.
-_STEPS_IN_AN_EPOCH = 120  # Batches grow with a round's rows, up to the recipe's size.
+# A student is too small if a network of its size has this much more validation loss than the blend,
+# and after its first round it still diverges from the blend by as much.
+_LARGE_GAP = 0.06
 
 
-@dataclass(frozen=True, kw_only=True)
+class Round(NamedTuple):
+    """How many rows to make up, and how to train on them."""
+
+    n_rows: int
+    recipe: Recipe
+
+
+@dataclass(frozen=True)
 class Student:
-    """A network's recipe, and how many rows to make up for each of its `rounds`.
+    """The network that ships. It starts as one fold of the first network, and trains in `rounds`.
 
-    It starts as one fold of the first network, and trains for another round until it is near enough
-    to the blend. One is enough where the target is noisy. A sharp rule takes them all.
+    It stops once its divergence from the blend is within this `tolerance`, as a share of the
+    blend's loss. One round is enough where the target is noisy. Where it is so local that a small
+    network cannot remember it, a `wide` one takes the place of the later rounds.
     """
 
-    recipe: Recipe
-    rounds: Sequence[int]
+    rounds: Sequence[Round]
+    tolerance: float
+    wide: Round | None = None
     name = "student"
-    cost = 1.2
+    cost = 1.0
 
     def fit(
         self,
         problem: Problem,
-        start: FittedNetwork,
+        network: FittedNetwork,
         teacher: Blend,
         stages: Sequence[FittedStage],
         random: np.random.Generator,
     ) -> FittedNetwork:
-        student = start
+        validation_loss = ValidationLoss(problem, problem.validation_rows)
+        loss = validation_loss(teacher.out_of_fold).item() + 1e-12
+        gap = validation_loss(network.out_of_fold).item() / loss - 1
+        n_planned = sum(each.n_rows for each in self.rounds)
+        student = network
         n_done = 0
-        loss = ValidationLoss(problem, problem.validation_rows)(teacher.out_of_fold).item()
-        for n_rows in self.rounds:
-            if n_done and (used := problem.deadline.used()):  # The pace so far tells what fits.
-                n_rows = min(n_rows, int(0.9 * n_done * (1 - used) / used))
-            if n_rows < n_done:
+        for n_rows, recipe in self.rounds:
+            start: Network | None = student.network
+            divergence = student.history[-1].loss / loss if n_done else math.inf
+            if divergence < self.tolerance:
+                break
+            used = problem.deadline.used()
+            # The pace so far tells what else fits in a time limit.
+            n_affordable = int(0.9 * n_done * (1 - used) / used) if n_done and used else math.inf
+            is_too_small = n_done and min(gap, divergence) > _LARGE_GAP
+            if self.wide and is_too_small and n_affordable > 3 * self.wide.n_rows:
+                n_rows, recipe = self.wide
+                start = None
+            if (n_rows := int(min(n_rows, n_affordable))) < n_done:
                 break
 
-            def advance(share: float, before: int = n_done, size: int = n_rows) -> None:
-                problem.advance((before + share * size) / sum(self.rounds))
+            def advance(share: float, done: float = n_done / n_planned, rows: int = n_rows) -> None:
+                problem.advance(done + share * min(rows / n_planned, 1 - done))
 
-            batch_size = min(self.recipe.batch_size, max(n_rows // _STEPS_IN_AN_EPOCH, 128))
-            recipe = replace(self.recipe, batch_size=batch_size)
             generator = torch.Generator().manual_seed(int(random.integers(1 << 62)))
-            data = made_up_rows(problem.data, stages, n_rows, generator)
+            data = made_up_rows(problem.data, stages, n_rows, generator, local=start is None)
             imitation = _imitation(replace(problem, advance=advance), data, teacher)
-            student = Neural(self.name, 1, 1, recipe, start=student.network).fit(imitation, random)
+            student = Neural(self.name, recipe, start=start).fit(imitation, random)
             n_done += n_rows
-            if student.history[-1].loss < _NEAR_ENOUGH * loss:
-                break
         problem.advance(1)
         return student
 
@@ -91,11 +112,17 @@ def _imitation(problem: Problem, data: TrainingSet, teacher: Blend) -> Problem:
 
 
 def made_up_rows(
-    data: TrainingSet, stages: Sequence[FittedStage], n_rows: int, generator: torch.Generator
+    data: TrainingSet,
+    stages: Sequence[FittedStage],
+    n_rows: int,
+    generator: torch.Generator,
+    *,
+    local: bool = False,
 ) -> TrainingSet:
-    """Training rows with some cells taken from another row, most often a near one.
+    """Training rows with some cells taken from a donor, or moved towards it.
 
-    A near donor keeps related columns, such as a length and a weight, in step with each other.
+    Most donors are near, which keeps related columns, such as a length and a weight, in step. Rows
+    that are `local` all have a nearer one, and lie between the two.
     """
 
     def draws(*shape: int) -> Tensor:
@@ -104,39 +131,42 @@ def made_up_rows(
     chances = data.weights.double().cumsum(0) / data.weights.double().sum()
     evenly = (torch.randperm(n_rows, generator=generator).double() + 0.5) / n_rows
     bases = torch.searchsorted(chances, evenly).clamp(max=len(data) - 1)
-    is_near = draws(n_rows) < _NEAR_SHARE
+    is_near = draws(n_rows) < (1 if local else _NEAR_SHARE)
     donors = bases[torch.randperm(n_rows, generator=generator)]
-    donors[is_near] = _neighbours(data, bases[is_near], generator)
+    n_candidates = min(_CANDIDATES * (4 if local else 1), max(len(data) // 8, 2))
+    donors[is_near] = _neighbours(data, bases[is_near], n_candidates, generator)
     rates = draws(n_rows) * torch.where(is_near, _MOST_SWAPPED_NEAR, _MOST_SWAPPED_FAR)
-    own, other = data.raw.take(bases), data.raw.take(donors)
+    base = data.raw.take(bases)
+    donor = data.raw.take(donors)
 
-    def swapped(mine: Tensor, theirs: Tensor) -> Tensor:
-        return torch.where(draws(*mine.shape) < rates, theirs, mine)
+    def swapped(kept: Tensor, given: Tensor) -> Tensor:
+        return torch.where(draws(*kept.shape) < rates, given, kept)
 
-    between = torch.lerp(own.numbers, other.numbers, draws(n_rows).double())
-    many_valued = torch.tensor(
-        [len(c[:2_000].unique()) > 20 for c in own.numbers], dtype=torch.bool
-    )
-    is_mixed = many_valued[:, None] & (is_near & (draws(n_rows) < 0.5)) & between.isfinite()
-    numbers = torch.where(is_mixed, between, swapped(own.numbers, other.numbers))
+    between = torch.lerp(base.numbers, donor.numbers, draws(n_rows).double() / 2)
+    is_continuous = [len(column[:2_000].unique()) > 20 for column in base.numbers]
+    is_moved = is_near & (draws(n_rows) < (1 if local else 0.5)) & between.isfinite()
+    is_moved &= torch.tensor(is_continuous, dtype=torch.bool)[:, None]
+    numbers = torch.where(is_moved, between, swapped(base.numbers, donor.numbers))
     masked = None
     if data.masks:
         masked = data.masks.dates[:, bases] & (draws(n_rows) < 2 * data.masks.chances[bases])
     # A text stays with its row, as the score of its terms does.
-    raw = Raw(numbers, swapped(own.codes, other.codes), own.cells, masked)
+    raw = Raw(numbers, swapped(base.codes, donor.codes), base.cells, masked)
     made = TrainingSet(
         data.encoder, raw, (), bases, torch.ones(n_rows).float(), torch.zeros(n_rows, 0).float()
     )
     return replace(made, features=_features(data, stages, made, bases))
 
 
-def _neighbours(data: TrainingSet, rows: Tensor, generator: torch.Generator) -> Tensor:
-    """For each row, the nearest other among a random few, which change from block to block."""
+def _neighbours(
+    data: TrainingSet, rows: Tensor, n_candidates: int, generator: torch.Generator
+) -> Tensor:
+    """For each row, the nearest other among random candidates, which change from block to block."""
     width = len(_coordinates(data, rows[:1]))
     projection = None
     if width > _MOST_COMPARED:
         projection = torch.randn(_MOST_COMPARED, width, generator=generator, dtype=torch.float32)
-    n_candidates, found = min(_CANDIDATES, max(len(data) // 8, 2)), []
+    found = []
     for block in rows.split(_BLOCK):
         candidates = torch.randint(len(data), (n_candidates,), generator=generator)
         mine, theirs = (_coordinates(data, each) for each in (block, candidates))

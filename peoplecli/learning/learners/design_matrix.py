@@ -38,14 +38,17 @@ class Block:
         for factor in factors:
             self.squares = self.squares @ (factor * factor)
         self.is_sparse = not isinstance(factors[0], np.ndarray)
-        wrap = _Sparse if self.is_sparse else torch.from_numpy
-        self._forward = [wrap(factor) for factor in reversed(factors)]
-        self._backward = [wrap(factor.T) for factor in factors]
+        self._forward = [_multiplier(factor) for factor in reversed(factors)]
+        self._backward = [_multiplier(factor.T) for factor in factors]
 
     def times(self, dense: Tensor, *, transposed: bool = False) -> Tensor:
         for factor in self._backward if transposed else self._forward:
             dense = factor @ dense
         return dense
+
+
+def _multiplier(factor: Any) -> Tensor | _Sparse:
+    return torch.from_numpy(factor) if isinstance(factor, np.ndarray) else _Sparse(factor)
 
 
 def one_hot(codes: Integers, width: int) -> Any:

@@ -5,7 +5,7 @@ model does not. So later learners take its score as a feature, and its outputs j
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ from peoplecli.learning.training_set import TrainingSet
 _BIAS, _NUMBER, _INDICATOR, _LEVEL = 10.0, 0.25, 0.4, 0.5
 _PENALTIES = [256 / 4**power for power in range(9)]
 _STEPS = 15
+_ROTATED_TEXTS_PER_CLASS = 50
 
 
 class RidgeModel(Stage):
@@ -87,7 +88,7 @@ def fit_ridge(problem: Problem, architecture: Architecture) -> FittedRidge:
     blocks = [Block(np.full((len(data), 1), _BIAS, np.float32)), Block(timeless.dense.numpy())]
     blocks += [Block(one_hot(timeless.tokens.numpy(), n_levels) * _LEVEL)] if n_levels else []
     texts = list(problem.pool.map(lambda reading: _text_block(problem, *reading), model.readings))
-    blocks += [block for _, block in texts]
+    blocks += [text.block for text in texts]
 
     weights, (dense_part, scores) = _cross_fit(blocks, problem)
     bias, of_dense, *of_sparse = weights.split([block.width for block in blocks])
@@ -95,8 +96,8 @@ def fit_ridge(problem: Problem, architecture: Architecture) -> FittedRidge:
     model.bias = problem.prior + _BIAS * bias.T - model.dense @ timeless.centres[:, None]
     if n_levels:
         model.levels = of_sparse.pop(0) * _LEVEL
-    for at, (text, of_terms) in enumerate(zip(texts, of_sparse, strict=True)):
-        model.terms[at] = _term_weights(*text, of_terms)
+    for at, (text, of_block) in enumerate(zip(texts, of_sparse, strict=True)):
+        model.terms[at] = text.module(of_block)
     features = scores.T[:, : model.n_features]
 
     def predict(rows_of: TrainingSet, rows: Tensor) -> Tensor:
@@ -147,20 +148,46 @@ def _timeless_inputs(data: TrainingSet) -> _Timeless:
     return _Timeless(matrix.sub_(centres).mul_(scales), scales, centres, torch.cat(tokens, dim=1))
 
 
-def _text_block(problem: Problem, column: int, of_grams: bool) -> tuple[Vocabulary, Block]:
-    text, cells = problem.data.encoder.part(TextEncoder), problem.data.texts[column]
+def _text_block(problem: Problem, column: int, of_grams: bool) -> "_Text":
+    """A text's vectors. With few texts and many classes, they are put in their principal axes.
+
+    The fit is the same, since the best weights lie in the span of the rows, but far smaller.
+    """
+    text = problem.data.encoder.part(TextEncoder)
     assert text is not None
+    cells = problem.data.texts[column]
     vocabulary = fit_vocabulary(text, cells, of_grams, len(problem.prior))
-    return vocabulary, Block(one_hot(cells.of_row[None], len(cells.distinct)), vocabulary.vectors)
+    vectors = vocabulary.vectors
+    of_rows = one_hot(cells.of_row[None], len(cells.distinct))
+    if vectors.shape[0] > min(
+        vectors.shape[1], _ROTATED_TEXTS_PER_CLASS * len(problem.prior), 4_000
+    ):
+        return _Text(vocabulary, Block(of_rows, vectors), lambda weights: weights)
+    variances, axes = torch.linalg.eigh(torch.from_numpy((vectors @ vectors.T).toarray()))
+    sizes = variances.clamp(min=1e-4).sqrt()
+
+    def of_terms(weights: Tensor) -> Tensor:
+        return torch.from_numpy(vectors.T @ (axes / sizes @ weights).numpy())
+
+    return _Text(vocabulary, Block(of_rows, (axes * sizes).numpy()), of_terms)
 
 
-def _term_weights(vocabulary: Vocabulary, block: Block, weights: Tensor) -> TermWeights:
-    module, idf = TermWeights(), torch.from_numpy(vocabulary.idf)[:, None]
-    module.vocabulary.fit(vocabulary.keys)
-    module.table = torch.cat([weights, idf], dim=1) * idf
-    outputs = nn.functional.pad(block.times(weights.contiguous()), (0, 0, 0, 1))  # 0 for no term.
-    module.bounds = torch.stack([outputs.amin(0), outputs.amax(0)])[:, :, None]
-    return module
+class _Text(NamedTuple):
+    """A text's vocabulary and block, and the map from the block's weights to those of the terms."""
+
+    vocabulary: Vocabulary
+    block: Block
+    of_terms: Callable[[Tensor], Tensor]
+
+    def module(self, weights: Tensor) -> TermWeights:
+        module = TermWeights()
+        module.vocabulary.fit(self.vocabulary.keys)
+        idf = torch.from_numpy(self.vocabulary.idf)[:, None]
+        module.table = torch.cat([self.of_terms(weights), idf], dim=1) * idf
+        outputs = self.block.times(weights.contiguous())
+        outputs = nn.functional.pad(outputs, (0, 0, 0, 1))  # 0 for a text with no known term.
+        module.bounds = torch.stack([outputs.amin(0), outputs.amax(0)])[:, :, None]
+        return module
 
 
 def _cross_fit(blocks: list[Block], problem: Problem) -> tuple[Tensor, Tensor]:

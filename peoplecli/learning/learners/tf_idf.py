@@ -14,7 +14,7 @@ from peoplecli.learning.encoders.text import TextEncoder
 from peoplecli.schema.text import FEWEST_ROWS
 
 NORM_EPS = 1.0
-_MOST_TERM_WEIGHTS, _MOST_TERMS = 1_000_000, 100_000
+_MOST_TERM_WEIGHTS, _MOST_TERMS = 2_000_000, 100_000
 
 
 class TermWeights(nn.Module):

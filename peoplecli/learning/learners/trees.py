@@ -10,19 +10,21 @@ import torch
 from torch import Tensor
 
 from peoplecli.arrays import Floats
+from peoplecli.events import Note
 from peoplecli.learning.learners.base import Problem, Teacher
 from peoplecli.learning.learners.tree_inputs import TreeInputs
 from peoplecli.learning.splits import Split
 from peoplecli.learning.training_set import TrainingSet
 
+# With one thread, LightGBM starts no OpenMP team, which on macOS can clash with torch's own.
 _SHARED = {"verbose": -1, "num_threads": 1, "force_col_wise": True, "bagging_freq": 1}
 _FOREST_PRIOR = 0.02  # The share of the mean in a forest's answer, which keeps it off 0 and 1.
-_ROUNDS_AT_ONCE, _BLOCK = 8, 2_048
+_ROUNDS_AT_ONCE, _BLOCK = 8, 1_024
 # Past this many passes of a row through a tree, a made-up row is labelled by some of the folds.
-_MOST_TRAVERSALS = 6_000_000
+_MOST_TRAVERSALS = 1_500_000
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Trees:
     """One model for each bagged fold, under LightGBM's `settings`.
 
@@ -39,43 +41,65 @@ class Trees:
     most_rows: int
 
     def fit(self, problem: Problem, random: np.random.Generator) -> Teacher | None:
-        criterion, splits = problem.criterion, problem.folds.bagging
-        # A forest predicts means, and LightGBM takes no constraints under a quantile.
-        needs_mean = not self.patience or any(problem.data.encoder.directions)
-        if criterion.boosting is None or (needs_mean and not criterion.predicts_mean):
+        if not (self._suits(problem) and _lightgbm_loads(problem)):
             return None
-        inputs, seeds = TreeInputs(problem), random.integers(1 << 31, size=len(splits)).tolist()
-        folds = list(problem.pool.map(partial(_Fold, self, problem, inputs), splits, seeds))
-        rounds = self._grow(folds, problem)
+        from lightgbm.basic import LightGBMError
+
+        splits = problem.folds.bagging
+        inputs = TreeInputs(problem)
+        seeds = random.integers(1 << 31, size=len(splits)).tolist()
+        try:
+            folds = list(problem.pool.map(partial(_Fold, self, problem, inputs), splits, seeds))
+            rounds = self._grow(folds, problem)
+        except LightGBMError:  # Such as a fold whose targets are all 0, under a deviance.
+            return None
         held_out = problem.pool.map(lambda fold: fold.means(fold.x_test, rounds), folds)
 
-        def predict(data: TrainingSet) -> Tensor:
-            n_trees = rounds * len(problem.prior)
-            n_used = int(np.clip(_MOST_TRAVERSALS / (len(data) * n_trees), 1, len(folds)))
+        def predict(data: TrainingSet, rows: Tensor) -> Tensor:
+            n_traversals = len(data) * rounds * len(problem.prior)
+            n_used = int(np.clip(_MOST_TRAVERSALS / n_traversals, 1, len(folds)))
+            used = (int(rows[0]) // _BLOCK + np.arange(n_used)) % len(folds)
+            x = inputs.of_new(data, rows)
+            return _raw(problem, np.mean([folds[at].means(x, rounds) for at in used], axis=0))
 
-            def block(at: int, rows: Tensor) -> Tensor:
-                x, used = inputs.of_new(data, rows), np.arange(at, at + n_used) % len(folds)
-                return _raw(problem, np.mean([folds[own].means(x, rounds) for own in used], axis=0))
-
-            blocks = torch.arange(len(data)).split(_BLOCK)
-            return torch.cat(list(problem.pool.map(block, range(len(blocks)), blocks)), dim=1)
-
-        outputs = problem.out_of_fold(_raw(problem, np.concatenate(list(held_out))))
         return Teacher(
-            name=self.name, prior_weight=self.prior_weight, out_of_fold=outputs, predict=predict
+            name=self.name,
+            predict=problem.in_blocks(predict, _BLOCK),
+            out_of_fold=problem.out_of_fold(_raw(problem, np.concatenate(list(held_out)))),
+            prior_weight=self.prior_weight,
         )
+
+    def _suits(self, problem: Problem) -> bool:
+        """A forest predicts means, and LightGBM takes no monotone constraints under a quantile."""
+        needs_mean = not self.patience or any(problem.data.encoder.directions)
+        criterion = problem.criterion
+        return criterion.boosting is not None and (criterion.predicts_mean or not needs_mean)
 
     def _grow(self, folds: list["_Fold"], problem: Problem) -> int:
         """Grows the folds side by side, and gives the number of rounds that did best."""
-        least, best, done = np.inf, 0, 0
+        least = np.inf
+        best = done = 0
         while done < min(self.rounds, best + (self.patience or self.rounds)):
-            loss, done = sum(problem.pool.map(_Fold.grow, folds)), done + _ROUNDS_AT_ONCE
+            loss = sum(problem.pool.map(_Fold.grow, folds))
+            done += _ROUNDS_AT_ONCE
             if loss < least or not self.patience or not best:
-                least, best = loss, done
+                least = loss
+                best = done
             problem.advance(min(done / self.rounds, 1))
             if problem.deadline.used() >= 1:
                 break
         return best
+
+
+def _lightgbm_loads(problem: Problem) -> bool:
+    try:
+        import lightgbm  # noqa: F401  Slow to import, and only training needs it.
+    except OSError:
+        text = "LightGBM cannot load its OpenMP library, so no trees teach this model."
+        hint = "On macOS, run: brew install libomp. On Linux, install libgomp."
+        problem.progress(Note(text, warning=True, hint=hint))
+        return False
+    return True
 
 
 class _Fold:
@@ -84,30 +108,37 @@ class _Fold:
     def __init__(
         self, recipe: Trees, problem: Problem, inputs: TreeInputs, split: Split, seed: int
     ) -> None:
-        import lightgbm  # Slow to import, and only training needs it.
+        import lightgbm
 
-        data, criterion, generator = problem.data, problem.criterion, torch.Generator()
+        data = problem.data
         settings = {**_SHARED, **recipe.settings, "seed": seed}
+        self._shrinkage = 0.0
         if recipe.patience:
-            settings |= criterion.boosting or {}
-            labels, self._shrinkage = data.targets[:, None].numpy(), 0.0
+            settings |= problem.criterion.boosting or {}
+            labels = data.targets[:, None].numpy()
         else:
             settings |= {"boosting": "rf", "objective": "l2"}
-            labels = criterion.as_columns(data.targets).numpy()
+            labels = problem.criterion.as_columns(data.targets).numpy()
             self._shrinkage = 0.0 if data.targets.is_floating_point() else _FOREST_PRIOR
         if any(inputs.directions):
             settings["monotone_constraints"] = inputs.directions
-        order = torch.randperm(len(split.train), generator=generator.manual_seed(seed))
-        train, test = torch.from_numpy(split.train)[order[: recipe.most_rows]], split.test
+        generator = torch.Generator().manual_seed(seed)
+        order = torch.randperm(len(split.train), generator=generator)
+        train = torch.from_numpy(split.train)[order[: recipe.most_rows]]
+        test = torch.from_numpy(split.test)
         x = inputs.of_training(data.sample_masking(train, generator))
-        held, weights = torch.from_numpy(test), data.weights.numpy() + 1e-9
-        self.x_test = inputs.of_training(held, problem.masked_in_validation(split, held))
-        self._boosters, self._mean, self._n_outputs = [], labels.mean(axis=0), len(problem.prior)
-        for own in labels.T:
-            rows = lightgbm.Dataset(x, own[train], weight=weights[train], params=settings)
+        weights = data.weights.numpy() + 1e-9
+        self.x_test = inputs.of_training(test, problem.masked_in_validation(split, test))
+        self._mean = labels.mean(axis=0)
+        self._n_outputs = len(problem.prior)
+        self._boosters = []
+        for y in labels.T:
+            rows = lightgbm.Dataset(x, y[train.numpy()], weight=weights[train], params=settings)
             self._boosters.append(booster := lightgbm.Booster(settings, rows))
             if recipe.patience and len(test):
-                booster.add_valid(rows.create_valid(self.x_test, own[test], weights[test]), "test")
+                # Without `params`, this would reset the count of threads for the whole process.
+                held = y[split.test], weights[split.test]
+                booster.add_valid(rows.create_valid(self.x_test, *held, params=settings), "test")
 
     def grow(self) -> float:
         """Adds some rounds, and gives the total loss on any test rows."""

@@ -19,6 +19,11 @@ _SCALE_PENALTY = 0.3
 _TOKEN_PENALTY = 2.0
 
 
+def soft_clip(scaled: Tensor) -> Tensor:
+    """Squeezes numbers to within `SOFT_CLIP`, so that no outlier drags an output along a line."""
+    return scaled * (1 + (scaled / SOFT_CLIP).square()).rsqrt()
+
+
 class NumberEmbedding(nn.Module):
     """Each number to `D_NUMBER` piecewise-linear functions of it, which start as straight lines."""
 
@@ -180,9 +185,8 @@ class Ensemble(EmbeddingNetwork):
         self.head_bias.data[:, : len(prior)] = prior
 
     def by_fold(self, inputs: Inputs) -> Tensor:
-        if self._d_numbers:  # A soft clip, so that no outlier drags the output along a line.
-            squeeze = (1 + (inputs.scaled / SOFT_CLIP).square()).rsqrt()
-            inputs = inputs._replace(scaled=inputs.scaled * squeeze)
+        if self._d_numbers:
+            inputs = inputs._replace(scaled=soft_clip(inputs.scaled))
         x, dtype = self.embed(inputs), self.precision
         for weight, bias in zip(self.hidden_weights(), self.biases, strict=True):
             x = self.dropout(torch.baddbmm(bias.to(dtype), weight.to(dtype), x.to(dtype)).relu_())

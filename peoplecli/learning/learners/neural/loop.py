@@ -45,9 +45,9 @@ class Neural:
     """
 
     name: str
-    cost: float
-    prior_weight: float
     recipe: Recipe
+    cost: float = 1.0
+    prior_weight: float = 1.0
     seed: int | None = None
     reports: bool = False
     start: nn.Module | None = None

@@ -13,6 +13,7 @@ from peoplecli.learning.learners.neural.network import Network
 from peoplecli.learning.learners.neural.recipe import Recipe
 
 MUON_RATE = 1.3  # Times the recipe's rate.
+NEWTON_SCHULZ_STEPS = 3
 
 
 def fast_precision() -> torch.dtype:
@@ -70,10 +71,10 @@ class Optimiser:
         `torch.optim.Muon` takes single matrices only, and these are stacked by fold.
         """
         step = gradient.lerp(momentum.lerp_(gradient, 0.1), 0.9)
-        step = step.div_(step.norm(dim=(1, 2), keepdim=True) + 1e-12).to(self._precision)
+        step = step.div_(step.flatten(1).norm(dim=1)[:, None, None] + 1e-12).to(self._precision)
         tall = step.shape[1] > step.shape[2]
         step = step.mT if tall else step
-        for _ in range(4):  # Newton-Schulz, with the coefficients of Muon's authors.
+        for _ in range(NEWTON_SCHULZ_STEPS):  # With the coefficients of Muon's authors.
             gram = step @ step.mT
             polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
             step = torch.baddbmm(step, polynomial, step, beta=3.4445)
