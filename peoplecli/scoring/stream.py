@@ -24,7 +24,7 @@ from peoplecli.schema.rows import Rows
 from peoplecli.scoring.totals import Totals
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.faults import REJECT_COLUMNS, Fault, Reject
-from peoplecli.tables.names import normalize
+from peoplecli.tables.names import Header, normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import BLOCK_BYTES, Source
 from peoplecli.tables.table import Block, Table
@@ -127,6 +127,9 @@ class Scorer:
         return kept
 
     def _keep_all(self, table: Table, *, first: bool) -> None:
+        if (header := table.header).names.count("") > 1:  # As a spreadsheet's spare columns are.
+            numbered = [name or f"column {at}" for at, name in enumerate(header.names, 1)]
+            table.header = Header(header.source, numbered, header.index)
         names = [table.header.names[at] for at in table.header.distinct()]
         if first:
             self._kept = self._checked(names)

@@ -186,6 +186,13 @@ def test_keep_all_copies_every_column_as_typed():
     refused("score", "churn", clash, "--keep-all", saying="two columns", status=2)
 
 
+def test_keep_all_numbers_the_columns_that_have_no_name():
+    header, rows = customers(2).write_csv().split("\n", 1)
+    path = save("t.csv", header + ",,,\n" + rows.replace("\n", ",,a,b\n"))
+    found = ok("score", "churn", path, "--keep-all").table
+    assert found.select("column 8", "column 9", "column 10").rows() == [(None, "a", "b")] * 2
+
+
 def test_a_stamp_and_the_summary_name_the_model(home):
     fingerprint = peoplecli.info("churn").fingerprint
     for name, read in {"out.csv": pl.read_csv, "out.parquet": pl.read_parquet}.items():
