@@ -46,7 +46,7 @@ def test_one_run_reports_every_kind_with_its_next_step():
         rows[line - 1][column] = cell
     rows[59].append("one too many")
     result = ok("inspect", save("t.csv", delimited(rows)), "--target", "churn", "--json").json
-    assert result.keys() == {"rows", "columns", "findings"}
+    assert result.keys() == {"rows", "sample", "columns", "findings"}
     assert result["rows"] == 419
     assert [each["name"] for each in result["columns"]] == rows[0]
     assert result["columns"][0] == {"name": "age", "kind": "number", "missing": 0}
@@ -170,6 +170,7 @@ def test_no_training_library_is_needed():
 
 
 @needs_shared
+@pytest.mark.slow
 def test_clean_public_tables_get_at_most_two_findings():
     tables = pl.read_csv(SHARED / "suite" / "tables.tsv", separator="\t")
     for name, target in (

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -8,9 +9,10 @@ import torch
 
 import peoplecli
 from peoplecli.learning.encoders.base import Raw
-from tests.learning.learnt import Learnt
+from tests.learning import learnt
 from tests.support import ROOT
 
+Learnt = partial(learnt.Learnt, teachers=False)
 DAY = 86_400
 MONDAY = np.datetime64("2021-01-04T00:00:00", "ms")
 
@@ -91,7 +93,7 @@ def test_a_number_that_orders_the_rows_is_hidden_after_its_period(unit):
     assert before == soon == later != inside
 
 
-@pytest.mark.parametrize("settings", [{"network": "linear"}, {"distilled": True}])
+@pytest.mark.parametrize("settings", [{"network": "linear"}, {"teachers": True}])
 def test_under_a_split_in_time_later_rows_keep_the_last_level(settings):
     days = past_and_future(180, 180, n_rows=800)
     model = Learnt(table(days, 2.0 * (days > 130)), split_time="when", epochs=6, **settings)

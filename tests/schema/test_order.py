@@ -69,7 +69,7 @@ def test_a_truth_value_has_one_rank_in_any_spelling():
     assert found.records(*records).numbers[0].tolist() == [1, 1, 1, 1, 0, 0, 0]
 
 
-def test_a_direction_is_kept_against_the_data():
+def test_a_direction_is_kept_against_the_data(brief_default):
     frame = pl.DataFrame({"x": pl.Series(column(SIZES), dtype=pl.Enum(SIZES))})
     frame = frame.with_columns(y=np.array([0, 9, 5] * (N // 3)) + np.arange(N) / N)
     model = peoplecli.train("m", frame, "y", increasing=["x"], epochs=20, progress=silent)

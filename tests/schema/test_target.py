@@ -73,7 +73,7 @@ def test_the_limit_on_classes():
     refused("train", "m", "--data", path, "--target", "churn", saying="limit is 1,000")
 
 
-def test_a_class_with_two_rows_is_kept():
+def test_a_class_with_two_rows_is_kept(brief_default):
     frame = FRAME.with_columns(FRAME["churn"].clone().scatter([3, 4], "rare"))
     assert '"rare"' in train_on(frame, "--network", "ensemble").err.partition("Warning")[2]
     result = ok("eval", "m", "--json").json[0]

@@ -1,6 +1,7 @@
 """One table, saved in many ways, scores the same."""
 
 import csv
+import functools
 import gzip
 import unicodedata
 
@@ -115,20 +116,22 @@ def test_scores_as_the_clean_file(way, expected):
     assert scored(save("table.txt", SAME_TABLE[way])) == expected
 
 
+@functools.cache
+def learnt(content):
+    """All that a network is given: in training, and then from the clean file."""
+    found = fitted(save("t.txt", content), target="churn", ignore=("id",))
+    training = found.schema.examples(found.dataset, np.arange(len(BODY)))
+    names = [column.name.strip().lower() for column in found.schema.in_row_order]
+    return training.targets.tolist(), *(
+        dict(zip(names, map(list, rows.columns), strict=True))
+        for rows in (training.rows, found.read(save("clean.csv", CLEAN))[0])
+    )
+
+
 @pytest.mark.parametrize(
     "way", [way for way in SAME_TABLE if "target" not in way and way != "numpy header"]
 )
 def test_trains_as_the_clean_file(way):
-    def learnt(content):
-        """All that a network is given: in training, and then from the clean file."""
-        found = fitted(save("t.txt", content), target="churn", ignore=("id",))
-        training = found.schema.examples(found.dataset, np.arange(len(BODY)))
-        names = [column.name.strip().lower() for column in found.schema.in_row_order]
-        return training.targets.tolist(), *(
-            dict(zip(names, map(list, rows.columns), strict=True))
-            for rows in (training.rows, found.read(save("clean.csv", CLEAN))[0])
-        )
-
     if way == "booleans as digits":
         assert learnt(SAME_TABLE[way])[2]["active"] == (FRAME["active"] == "true").to_list()
     else:
