@@ -51,7 +51,8 @@ def decide(
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
     """
-    model, reporter = open_model(model, home), Reporter(progress)
+    model = open_model(model, home)
+    reporter = Reporter(progress)
     target = model.card.schema.target
     if not isinstance(target, Classification):
         target.require_two_classes("A decision rule")
@@ -74,7 +75,8 @@ def decide(
         model = save_decision(apply_rule(model, rule, results))
     target = model.card.schema.target
     assert isinstance(target, Classification)
-    ruled, cuts = target, None
+    ruled = target
+    cuts = None
     if target.positive is not None and results is not None:
         if rule.positive != target.positive:  # The same rule, seen from the other class.
             target = target.with_positive(rule.positive).with_threshold(1 - target.threshold)
@@ -105,13 +107,15 @@ def _decision_rows(
     model: Model, data: Sequence[Source], options: ReadOptions, progress: Progress
 ) -> tuple[Results | None, str, str | None]:
     """Validation rows or those of `data`, never test rows; words for them; and any file's label."""
-    origin, validation = model.origin, model.results("validation")
+    origin = model.origin
+    validation = model.results("validation")
     is_own = bool(data and origin and are_same(data, origin.data))
     if not data or (is_own and validation):
         if is_own:
             progress(Note("These are the model's own rows, so its validation rows are used."))
         return validation, f"{len(validation or ()):,} validation rows", None
-    predictor, target = Predictor(model), model.card.schema.target
+    predictor = Predictor(model)
+    target = model.card.schema.target
     if is_own:
         text = "The model was trained on these rows, so the rule may not hold on new ones."
         progress(Note(text, warning=True))

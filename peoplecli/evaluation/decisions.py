@@ -70,7 +70,8 @@ class Cuts:
         at = target.positive_index
         ranking = Ranking(results.targets == at, results.outputs[:, at])
         self._hits, false = ranking.counts(results.row_weights)
-        self._flagged, self._scores = self._hits + false, ranking.thresholds
+        self._flagged = self._hits + false
+        self._scores = ranking.thresholds
         self._shares = np.add(*ranking.counts(np.ones(len(results)))) / len(results)
         self._n_positives = int(np.sum(results.targets == at))
         self._labelled = bool((results.targets >= 0).all())

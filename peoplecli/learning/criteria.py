@@ -17,7 +17,7 @@ _SPREAD_WEIGHT = 0.7
 
 
 class Criterion:
-    """What a learner may ask about the objective. It never needs to know which one that is."""
+    """The objective, as all that a learner may ask of it."""
 
     link: Link
     predicts_mean = True
@@ -68,8 +68,8 @@ class CrossEntropy(Criterion):
         return -self.link.logits(outputs).log_softmax(1).gather(1, targets[:, None])[:, 0]
 
     def divergences(self, outputs: Tensor, teacher: Tensor) -> Tensor:
-        own, wanted = (self.link.logits(each).log_softmax(1) for each in (outputs, teacher))
-        return (wanted.exp() * (wanted - own)).sum(1)
+        student, wanted = (self.link.logits(each).log_softmax(1) for each in (outputs, teacher))
+        return (wanted.exp() * (wanted - student)).sum(1)
 
     def accuracy(self, outputs: Tensor, targets: Tensor) -> float:
         predicted = self.link.logits(outputs.detach()).numpy().argmax(axis=1)
@@ -106,8 +106,8 @@ class Brier(CrossEntropy):
         return (logits.softmax(1) - truth).square().mean(1)
 
     def divergences(self, outputs: Tensor, teacher: Tensor) -> Tensor:
-        own, wanted = (self.link.logits(each).softmax(1) for each in (outputs, teacher))
-        return (own - wanted).square().mean(1)
+        student, wanted = (self.link.logits(each).softmax(1) for each in (outputs, teacher))
+        return (student - wanted).square().mean(1)
 
     @property
     def boosting(self) -> None:
@@ -134,9 +134,9 @@ class NumberCriterion(Criterion):
         return self._losses(targets, self.link.mean(outputs)[:, 0])
 
     def divergences(self, outputs: Tensor, teacher: Tensor) -> Tensor:
-        own, wanted = (self.link.mean(each)[:, 0] for each in (outputs, teacher))
+        student, wanted = (self.link.mean(each)[:, 0] for each in (outputs, teacher))
         # A quantile's loss would teach a quantile of the teacher's answers, not the answers.
-        main = self._losses(wanted, own) if self.predicts_mean else (own - wanted).square()
+        main = self._losses(wanted, student) if self.predicts_mean else (student - wanted).square()
         spreads = (self.link.spread(outputs) / self.link.spread(teacher)).log()[:, 0].square()
         return main + 0.1 * main.detach().mean() / (spreads.detach().mean() + 1e-3) * spreads
 

@@ -40,7 +40,8 @@ def cross_validate(
     leaks = diagnostics.leak_notes(schema, schema.examples(dataset, rows))
     for note in (*leaks, *diagnostics.split_notes(dataset, shared)):
         progress(note)
-    splitter, random = Splitter.of(dataset), np.random.default_rng(shared.seed)
+    splitter = Splitter.of(dataset)
+    random = np.random.default_rng(shared.seed)
     # Periods of time are the same in every repeat, so repeating them adds no evidence.
     n_repeats = 1 if splitter.ordered else n_repeats or (5 if len(dataset) <= 2_000 else 2)
     splits = [split for _ in range(n_repeats) for split in splitter.folds(n_folds, random)]
@@ -60,23 +61,25 @@ def cross_validate(
     found = []
     progress(Advance("Comparing", 0, len(trials)))
     with process_pool(min(allowed_cores(shared.threads), len(trials))) as pool:
-        for figures in pool.map(partial(_run_trial, dataset), trials):
-            found.append(figures)
+        for metrics in pool.map(partial(_run_trial, dataset), trials):
+            found.append(metrics)
             progress(Advance("Comparing", len(found), len(trials)))
 
     by_name = {
-        name: {key: np.array([own[key] for own in found[at :: len(configs)]]) for key in found[0]}
+        name: {
+            key: np.array([trial[key] for trial in found[at :: len(configs)]]) for key in found[0]
+        }
         for at, name in enumerate(configs)
     }
-    repeated, by_chance = np.mean([(own["repeated"], own["by_chance"]) for own in found], axis=0)
+    repeated, by_chance = np.mean([(each["repeated"], each["by_chance"]) for each in found], axis=0)
     if repeated > 2 * by_chance + 0.2:
         text = (
             f"{percent(repeated)} of each fold's test rows are copies of its training rows, which "
             "favours the candidate that memorises."
         )
         progress(Note(text, warning=True, hint=f"{option('unique', True)} drops the copies."))
-    for own in by_name.values():
-        del own["repeated"], own["by_chance"]
+    for metrics in by_name.values():
+        del metrics["repeated"], metrics["by_chance"]
     ratio = float(np.mean([len(split.test) / len(split.train) for split in splits]))
     candidates, pairs = judge_folds(by_name, ratio, dataset.target)
     return Comparison(
@@ -91,7 +94,8 @@ def cross_validate(
 
 def _run_trial(dataset: Dataset, trial: tuple[Config, Split]) -> dict[str, float]:
     model = fit(dataset, *trial)
-    results, target = model.results("test"), model.card.schema.target
+    results = model.results("test")
+    target = model.card.schema.target
     assert results is not None
     assert results.repeated is not None
     return {

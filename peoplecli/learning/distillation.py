@@ -24,9 +24,12 @@ from peoplecli.learning.splits import Folds, Split
 from peoplecli.learning.training_set import TrainingSet
 from peoplecli.learning.validation import ValidationLoss
 
-_CANDIDATES, _BLOCK = 512, 4_096
+_CANDIDATES = 512
+_BLOCK = 4_096
 _MOST_COMPARED = 64  # Inputs by which neighbours are found. More are projected to so many.
-_NEAR_SHARE, _MOST_SWAPPED_NEAR, _MOST_SWAPPED_FAR = 0.85, 0.7, 0.25
+_NEAR_SHARE = 0.85
+_MOST_SWAPPED_NEAR = 0.7
+_MOST_SWAPPED_FAR = 0.25
 _LABELLING_SHARE = 0.3
 # A student is too small if a network of its size has this much more validation loss than the blend,
 # and after its first round it still diverges from the blend by as much.
@@ -171,7 +174,8 @@ def _neighbours(
         candidates = torch.randint(len(data), (n_candidates,), generator=generator)
         mine, theirs = (_coordinates(data, each) for each in (block, candidates))
         if projection is not None:
-            mine, theirs = projection @ mine, projection @ theirs
+            mine = projection @ mine
+            theirs = projection @ theirs
         distances = torch.addmm(theirs.square().sum(0), mine.T, theirs, alpha=-2)
         distances.masked_fill_(block[:, None] == candidates, torch.inf)
         found.append(candidates[torch.from_numpy(distances.numpy().argmin(1))])

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from peoplecli.arrays import Integers
+from peoplecli.arrays import Floats, Integers
 from peoplecli.config import Config
 from peoplecli.cores import allowed_cores
 from peoplecli.errors import DataError, UsageError
@@ -54,29 +54,29 @@ def fit(
     """
     run = _Run(dataset, config, progress)
     splits = [split] if split else run.splits()
-    rows: Integers = np.unique(np.concatenate([np.concatenate(each) for each in splits]))
-    trials = []
+    all_rows: Integers = np.unique(np.concatenate([np.concatenate(each) for each in splits]))
+    held_out = np.concatenate([each.test for each in splits])
     wants_refit = config.refit or config.folds is not None or config.split_time is not None
-    refits = wants_refit and split is None and len(splits[0].test) > 0
-    for at, (train, held) in enumerate(splits):
-        card, training = run.prepare(train)
-        test = read_test(card) if read_test else card.schema.examples(run.dataset, held)
+    refits = wants_refit and split is None and len(held_out) > 0
+    trials = []
+    for at, (train_rows, test_rows) in enumerate(splits):
+        card, training = run.prepare(train_rows)
+        test = read_test(card) if read_test else card.schema.examples(run.dataset, test_rows)
         if not at:
             run.announce(card.schema, training, test, len(splits))
         label = f"Fold {at + 1} of {len(splits)}" if config.folds else None
-        model = run.train(card, training, train, len(splits) - at + refits, label)
+        model = run.train(card, training, train_rows, len(splits) - at + refits, label)
         if len(test):
-            trials.append(
-                Trial.of(model, training, test, np.arange(len(test)) if read_test else held)
-            )
+            tested_rows = np.arange(len(test)) if read_test else test_rows
+            trials.append(Trial.of(model, training, test, tested_rows))
     if refits:
-        progress(Note(f"Training again, on all {counted(len(rows), 'row')}."))
-        card, training = run.prepare(rows)
-        model = run.train(card, training, rows, 1, None)
+        progress(Note(f"Training again, on all {counted(len(all_rows), 'row')}."))
+        card, training = run.prepare(all_rows)
+        model = run.train(card, training, all_rows, 1, None)
         test = card.schema.examples(run.dataset, splits[-1].test)
     model = transfer(trials, model, run.dataset) if trials else model
     model = with_profiles(model, test if len(test) >= _FEWEST_PROFILED else training)
-    return run.finish(model, training, rows, np.concatenate([each.test for each in splits]))
+    return run.finish(model, training, all_rows, held_out)
 
 
 class _Run:
@@ -85,14 +85,19 @@ class _Run:
     def __init__(self, dataset: Dataset, config: Config, progress: Progress) -> None:
         if isinstance(target := dataset.target, Regression) and config.loss:
             dataset = replace(dataset, target=target.with_objective(config.loss, config.quantile))
-        self.dataset, self._config, self._progress = dataset, config, progress
-        self._splitter, self._started = Splitter.of(dataset), time.monotonic()
+        self.dataset = dataset
+        self._config = config
+        self._progress = progress
+        self._splitter = Splitter.of(dataset)
+        self._started = time.monotonic()
         self._warnings: list[str] = []
 
     def splits(self) -> list[Split]:
-        config, every = self._config, np.arange(len(self.dataset))
+        config = self._config
+        every = np.arange(len(self.dataset))
         rows = diagnostics.distinct_rows(self.dataset, self._tell) if config.unique else every
-        splitter, random = self._splitter.take(rows), np.random.default_rng(config.seed)
+        splitter = self._splitter.take(rows)
+        random = np.random.default_rng(config.seed)
         if config.ahead:
             splits = [Split.of(last_periods(self.dataset, config.ahead)[rows])]
         elif config.folds is None:
@@ -108,7 +113,8 @@ class _Run:
         return [Split(rows[train], rows[test]) for train, test in splits]
 
     def prepare(self, rows: Integers) -> tuple[Card, Examples]:
-        schema, article = Schema.fit(self.dataset, rows), self._config.article
+        schema = Schema.fit(self.dataset, rows)
+        article = self._config.article
         _check_directions(schema)
         examples = schema.examples(self.dataset, rows)
         schema = with_default_loss(schema, examples, self._config)
@@ -136,7 +142,10 @@ class _Run:
     def train(
         self, card: Card, training: Examples, rows: Integers, n_left: int, label: str | None
     ) -> Model:
-        """One of the `n_left` fits that share the time. One with a `label` shows only that."""
+        """Trains and calibrates a model, in its share of the time for `n_left` fits.
+
+        Under a `label`, such as a fold's, it reports nothing but its progress.
+        """
         config = self._config
         if config.time_limit is not None:
             left = 0.97 * config.time_limit - (time.monotonic() - self._started)
@@ -154,11 +163,8 @@ class _Run:
             validation_outputs = calibrate(schema, trained)
         extras = baselines.history_arrays(schema, training)
         if len(validation_outputs) and schema.target.classes:  # Only classes have decision rules.
-            most = _VALIDATION_CELLS // schema.target.n_outputs
-            kept = np.random.default_rng(0).permutation(len(validation_outputs))[:most]
-            validation = training[trained.problem.validation_rows.numpy()[kept]]
-            results = Results(validation.targets, validation_outputs[kept], validation.weights)
-            extras |= results.arrays("validation_")
+            validation = training[trained.problem.validation_rows.numpy()]
+            extras |= _sampled_results(validation, validation_outputs).arrays("validation_")
         run = Run(
             loss=self._loss(schema),
             epochs=len(trained.history),
@@ -194,7 +200,8 @@ class _Run:
         extras |= {name: np.packbits(mask) for name, mask in masks.items() if mask.any()}
         if self.dataset.skipped:
             extras["skipped"] = np.array(self.dataset.skipped)
-        run, seconds = replace(model.run, warnings=self._warnings), time.monotonic() - self._started
+        run = replace(model.run, warnings=self._warnings)
+        seconds = time.monotonic() - self._started
         return with_fingerprint(replace(model, run=run, extras=extras, fit_seconds=seconds))
 
     def _loss(self, schema: Schema) -> str:
@@ -210,7 +217,8 @@ class _Run:
         self._progress(event)
 
     def _check_holdout(self, n_held: int, n_rows: int) -> None:
-        share, splitter = self._config.holdout, self._splitter
+        share = self._config.holdout
+        splitter = self._splitter
         in_blocks = splitter.ordered or splitter.groups is not None
         if in_blocks and not share * n_rows / 2 <= n_held <= 2 * share * n_rows:
             text = (
@@ -221,7 +229,7 @@ class _Run:
 
 
 def _check_directions(schema: Schema) -> None:
-    """Refuses a promise that no network could keep."""
+    """Refuses a monotone constraint that no network could keep."""
     may_be_negative = isinstance(schema.target, Regression) and schema.target.low is None
     for role in ("increasing", "decreasing"):
         for name in getattr(schema, role):
@@ -237,6 +245,13 @@ def _check_directions(schema: Schema) -> None:
                     f"{option(role)} cannot hold for {quoted(name)}, to which the prediction is "
                     "proportional."
                 )
+
+
+def _sampled_results(examples: Examples, outputs: Floats) -> Results:
+    """As many of these rows' results as a model file keeps."""
+    kept = np.random.default_rng(0).permutation(len(outputs))
+    results = Results(examples.targets, outputs, examples.weights)
+    return results[kept[: _VALIDATION_CELLS // outputs.shape[1]]]
 
 
 def _thinned(history: list[Epoch]) -> list[Epoch]:

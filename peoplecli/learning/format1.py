@@ -34,7 +34,9 @@ class TabM(EmbeddingNetwork):
         n_classes: int,
     ) -> None:
         super().__init__(widths, architecture, generator)
-        folds, members, d = self.n_folds, n_members, architecture.d_hidden
+        folds = self.n_folds
+        members = n_members
+        d = architecture.d_hidden
         sizes = [self.d_in] + [d] * (architecture.n_layers - 1)
         self.d_widest = folds * max(self.d_in, members * max(d, n_classes))
         self.scales = nn.Parameter(torch.empty(folds, members, 1, self.d_in))

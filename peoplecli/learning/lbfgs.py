@@ -19,7 +19,8 @@ def lbfgs(objective: Callable[[Tensor], tuple[float, Tensor]], x: Tensor, n_step
         return float(a.flatten().dot(b.flatten()))
 
     for _ in range(n_steps):
-        step, alphas = -gradient, []
+        step = -gradient
+        alphas = []
         for moved, change, curvature in reversed(history):
             alphas.append(dot(moved, step) / curvature)
             step.sub_(change, alpha=alphas[-1])
@@ -33,8 +34,11 @@ def lbfgs(objective: Callable[[Tensor], tuple[float, Tensor]], x: Tensor, n_step
             step /= 4
         else:
             break
-        change, gain = new_gradient - gradient, value - new_value
-        x, value, gradient = candidate, new_value, new_gradient
+        change = new_gradient - gradient
+        gain = value - new_value
+        x = candidate
+        value = new_value
+        gradient = new_gradient
         if (curvature := dot(step, change)) > 0:
             history.append((step, change, curvature))
             scale = curvature / dot(change, change)

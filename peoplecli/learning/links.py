@@ -77,7 +77,8 @@ class MeanAndSpread(nn.Module):
     is then a factor, and otherwise a shift.
     """
 
-    d_out, n_linear = 2, 1
+    d_out = 2
+    n_linear = 1
     units: Tensor
     bias: Tensor
 
@@ -85,8 +86,10 @@ class MeanAndSpread(nn.Module):
         self, origin: float, scale: float, architecture: Architecture, bias: float | None = None
     ) -> None:
         super().__init__()
-        self._architecture, self.centre = architecture, architecture.centre
-        self.positive, self._knee = self.centre > 0, self.centre + _KNEE
+        self._architecture = architecture
+        self.centre = architecture.centre
+        self.positive = self.centre > 0
+        self._knee = self.centre + _KNEE
         if self.positive:
             self._start = math.log(math.expm1(self.centre / self._knee))
             self._gain = min(1 / self.centre, 1.0)
@@ -124,8 +127,10 @@ class MeanAndSpread(nn.Module):
         return nn.functional.softplus(outputs[..., 1:, :] - 0.5) + _LEAST_SPREAD
 
     def forward(self, outputs: Tensor) -> Tensor:
-        origin, scale = self.units[:1], self.units[1:]
-        mean, spread = self.mean(outputs).double(), self.spread(outputs).double()
+        origin = self.units[:1]
+        scale = self.units[1:]
+        mean = self.mean(outputs).double()
+        spread = self.spread(outputs).double()
         return torch.cat([origin + scale * mean, scale * spread])
 
 

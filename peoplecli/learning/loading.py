@@ -52,7 +52,8 @@ def describe(architecture: Architecture) -> dict[str, Any]:
 
 
 def load_pipeline(schema: Schema, stored: dict[str, Any], weights: Mapping[str, Array]) -> Pipeline:
-    state, kind = {name: torch.tensor(values) for name, values in weights.items()}, None
+    state = {name: torch.tensor(values) for name, values in weights.items()}
+    kind = None
     version = stored.get("version", 1)
     if version < _VERSION:
         stored, state = _migrated(schema, stored, state)
@@ -86,7 +87,7 @@ def load_pipeline(schema: Schema, stored: dict[str, Any], weights: Mapping[str, 
         share=0.0,
         level=level and _filled(level, state, "level."),
         link=link,
-        offsets={name: _filled(own, state, f"offsets.{name}.") for name, own in offsets.items()},
+        offsets={name: _filled(offsets[name], state, f"offsets.{name}.") for name in offsets},
     )
     pipeline.load_state_dict({name: state[name] for name in pipeline.state_dict()})
     return pipeline.eval().requires_grad_(False)
@@ -112,7 +113,8 @@ def _migrated(schema: Schema, stored: dict[str, Any], old: State) -> tuple[dict[
     stages = ["ridge"] * ("stack.bias" in old) + ["crosses"] * bool(
         len(old.get("stack.crosses", ()))
     )
-    target, centre = schema.target, 0.0
+    target = schema.target
+    centre = 0.0
     if isinstance(target, Regression) and stored.get("positive"):
         centre = target.mean / target.scale
     return stored | {"stages": stages, "centre": centre}, state

@@ -47,10 +47,15 @@ class Pipeline(nn.Module):
         offsets: Mapping[str, Offset],
     ) -> None:
         super().__init__()
-        self.encoder, self.stages, self.network = encoder, nn.ModuleDict(stages), network
-        self.level, self.link, self.offsets = level, link, nn.ModuleDict(offsets)
+        self.encoder = encoder
+        self.stages = nn.ModuleDict(stages)
+        self.network = network
+        self.level = level
+        self.link = link
+        self.offsets = nn.ModuleDict(offsets)
         self.register_buffer("share", torch.tensor(share, dtype=torch.float32))
-        learnt, target = learnt_schema(schema), schema.target
+        learnt = learnt_schema(schema)
+        target = schema.target
         self._numbers = [schema.place(column.name) for column in learnt.numbers]
         self._codes = [schema.place(column.name) for column in learnt.categories]
         self._bounds = (target.low, target.high) if isinstance(target, Regression) else (None, None)
@@ -78,10 +83,11 @@ class Pipeline(nn.Module):
     def _raw_outputs(self, numbers: Tensor, codes: Tensor, texts: Sequence[Terms]) -> Tensor:
         cells = torch.zeros(0, 0, dtype=torch.int64)
         if text := self.encoder.part(TextEncoder):
-            cells = torch.stack([own(t.cell) for own, t in zip(text.lookups, texts, strict=True)])
+            cells = torch.stack([find(t.cell) for find, t in zip(text.lookups, texts, strict=True)])
         inputs = self.encoder(Raw(numbers, codes, cells))
         staged = [stage(inputs, texts) for stage in self.stages.values()]
-        raw: Tensor = self.network(inputs.with_features([f for own, _ in staged for f in own]))
+        features = [block for blocks, _ in staged for block in blocks]
+        raw: Tensor = self.network(inputs.with_features(features))
         for other in (outputs for _, outputs in staged if outputs is not None):
             raw = blended([raw, other], [1 - self.share, self.share])
         return raw

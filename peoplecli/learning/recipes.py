@@ -26,14 +26,23 @@ from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks.regression import Regression, is_long_tailed
 
-_FEWEST_TO_VALIDATE, _FEWEST_TO_TEACH = 10, 60
-_SMALL, _MEDIUM, _LARGE, _HUGE = 2_000, 5_000, 8_000, 100_000  # Training rows.
+_FEWEST_TO_VALIDATE = 10
+_FEWEST_TO_TEACH = 60
+# Training rows.
+_SMALL = 2_000
+_MEDIUM = 5_000
+_LARGE = 8_000
+_HUGE = 100_000
 _LARGEST_LR = 1e30  # Diverges as surely as a larger rate, and still fits in a float32.
-_D_HIDDEN, _D_WIDE_STUDENT = 96, 224
-_ROWS_SEEN, _ROWS_SEEN_IN_SERIES = 1_500_000, 300_000
+_D_HIDDEN = 96
+_D_WIDE_STUDENT = 224
+_ROWS_SEEN = 1_500_000
+_ROWS_SEEN_IN_SERIES = 300_000
 _MOST_RIDGE_FLOATS = 25_000_000
-_MOST_GRAMS, _GRAMS_FOR_ANY_CLASSES = 8_000_000, 750_000
-_MOST_TREE_ROWS, _MOST_KERNEL_ROWS = 100_000, 40_000
+_MOST_GRAMS = 8_000_000
+_GRAMS_FOR_ANY_CLASSES = 750_000
+_MOST_TREE_ROWS = 100_000
+_MOST_KERNEL_ROWS = 40_000
 _MOST_TAUGHT_TEXT_CLASSES = 20
 
 
@@ -193,11 +202,23 @@ def _ensemble(size: Size, rows_seen: int) -> Recipe:
     """The default network. A step costs about the same at any batch, so few rows take few steps."""
     n_rows = size.n_rows
     if n_rows < _SMALL:
-        d_hidden, n_layers, steps_per_epoch, most_epochs, lr = 64, 2, 4, 40, 0.06
+        d_hidden = 64
+        n_layers = 2
+        steps_per_epoch = 4
+        most_epochs = 40
+        lr = 0.06
     elif n_rows < _MEDIUM:
-        d_hidden, n_layers, steps_per_epoch, most_epochs, lr = _D_HIDDEN, 3, 7, 50, 0.035
+        d_hidden = _D_HIDDEN
+        n_layers = 3
+        steps_per_epoch = 7
+        most_epochs = 50
+        lr = 0.035
     else:
-        d_hidden, n_layers, steps_per_epoch, most_epochs, lr = _D_HIDDEN, 3, 10, 80, 0.02
+        d_hidden = _D_HIDDEN
+        n_layers = 3
+        steps_per_epoch = 10
+        most_epochs = 80
+        lr = 0.02
     n_folds = 6 if n_rows < _LARGE else 4
     architecture = Architecture(
         network="ensemble",

@@ -35,11 +35,12 @@ class Folds(NamedTuple):
     ordered: bool = False
 
     def covering(self, n_rows: int) -> tuple[list[Split], Flags]:
-        """Cross-fitting splits that leave out every row once, and the rows that may judge them.
+        """Cross-fitting splits that leave out every row once, and the rows that may score them.
 
-        The earliest rows of a split in time get a split of their own, and judge nothing.
+        The earliest rows of a split in time get a split of their own, and score nothing.
         """
-        splits, tested = self.cross_fitting, np.full(n_rows, not self.cross_fitting)
+        splits = self.cross_fitting
+        tested = np.full(n_rows, not self.cross_fitting)
         for split in splits:
             tested[split.test] = True
         return splits if tested.all() else [*splits, Split.of(~tested)], tested
@@ -74,7 +75,9 @@ class Splitter:
         if self.groups is None:
             return Split.of(_stratified_sample(self.strata, share, random))
         groups, sizes = self._shuffled_groups(self.groups, random)
-        taken, n_seen, n_taken = [], 0, 0
+        taken = []
+        n_seen = 0
+        n_taken = 0
         for group, size in zip(groups.tolist(), sizes.tolist(), strict=True):
             n_seen += size
             if n_taken + size / 2 <= share * n_seen:
@@ -109,7 +112,8 @@ class Splitter:
 
     def bagging(self, n_models: int, share: float, random: np.random.Generator) -> list[Split]:
         """A split for each of `n_models`, which validates on about `share` of the rows."""
-        splits, everything = [], np.arange(len(self.strata))
+        splits = []
+        everything = np.arange(len(self.strata))
         if share and (n_models == 1 or self.ordered):
             # Some models must learn from the latest rows, and so validate on none.
             splits = [self.holdout(share, random)] * max(n_models // 2, 1)
@@ -154,7 +158,8 @@ def _cut_times(times: Floats, shares: list[float]) -> Floats:
 def _stratified_sample(strata: Integers, share: float, random: np.random.Generator) -> Flags:
     """Marks `share` of each stratum's rows, and leaves at least one of each unmarked."""
     counts = np.bincount(strata)
-    exact, most = counts * share, np.maximum(counts - 1, 0)
+    exact = counts * share
+    most = np.maximum(counts - 1, 0)
     taken = np.minimum(exact.astype(int), most)
     # The rows that rounding down left over go to the strata that it cost most.
     open_strata = [at for at in np.argsort(taken - exact, kind="stable") if taken[at] < most[at]]

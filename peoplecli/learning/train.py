@@ -33,7 +33,10 @@ from peoplecli.tasks import Regression
 
 _CROSS_FITTING_FOLDS = 5
 # The shares of a time limit by which each step has ended. The rest is for calibration.
-_STAGES_END, _NETWORK_ENDS, _TEACHERS_END, _TRAINING_ENDS = 0.35, 0.5, 0.7, 0.93
+_STAGES_END = 0.35
+_NETWORK_ENDS = 0.5
+_TEACHERS_END = 0.7
+_TRAINING_ENDS = 0.93
 _LEAST_SECONDS_TO_TEACH = 3.0  # With less, the network takes all the time, and ships as it is.
 _LEAST_RIDGE_SHARE = 0.05  # A ridge with less weight teaches the student, and does not ship.
 _STAGES_COST = 0.1

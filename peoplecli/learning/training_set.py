@@ -60,13 +60,15 @@ class TrainingSet:
         random: np.random.Generator,
     ) -> "TrainingSet":
         """The weights are scaled to a mean of 1."""
-        cells, masks = torch.zeros(len(texts), len(rows), dtype=torch.int64), None
+        cells = torch.zeros(len(texts), len(rows), dtype=torch.int64)
+        masks = None
         if text := encoder.part(TextEncoder):
-            for at, own in enumerate(texts):
+            for at, column in enumerate(texts):
                 codes = [
-                    text.lookups[at](text.cell_keys(block)) for block in text.blocks(own.distinct)
+                    text.lookups[at](text.cell_keys(block))
+                    for block in text.blocks(column.distinct)
                 ]
-                cells[at] = torch.cat(codes)[own.of_row]
+                cells[at] = torch.cat(codes)[column.of_row]
         if dates := encoder.part(DateEncoder):
             draws = random.random((dates.n_dates, len(rows)), dtype=np.float32)
             chosen = torch.from_numpy((draws < 0.6) | (draws == draws.min(axis=0)))
@@ -104,22 +106,23 @@ class TrainingSet:
 
     def inputs(self, rows: Tensor, masked: Tensor | None = None) -> Inputs:
         """`[width, N]` inputs. `masked` marks `[dates, N]` in place of the set's own masks."""
-        own = rows % len(self)
-        raw = self.raw.take(own)
+        originals = rows % len(self)
+        raw = self.raw.take(originals)
         if self.masks and masked is None:
-            masked = self.masks.dates[:, own] & (rows >= len(self))
+            masked = self.masks.dates[:, originals] & (rows >= len(self))
         inputs: Inputs = self.encoder(raw if masked is None else raw._replace(masked=masked))
-        return inputs.with_features([self.features[own].T])
+        return inputs.with_features([self.features[originals].T])
 
     def batch(self, rows: Tensor, masked: Tensor | None = None) -> Batch:
         """`[folds, N]` row numbers to `[folds, width, N]` inputs, and `[folds, N]` others."""
-        flat, own = rows.flatten(), rows % len(self)
+        flat = rows.flatten()
+        originals = rows % len(self)
         if masked is None and self._cache:
             parts = [part.index_select(0, flat) for part in self._cache]
         else:
             parts = [part.T for part in self.inputs(flat, masked)]
         inputs = Inputs(*(part.unflatten(0, rows.shape).mT.contiguous() for part in parts))
-        return Batch(inputs, self.targets[own], self.weights[own])
+        return Batch(inputs, self.targets[originals], self.weights[originals])
 
     @cached_property
     def _cache(self) -> list[Tensor]:

@@ -20,7 +20,8 @@ class PoissonDeviance(Objective):
         return {"objective": "poisson"}
 
     def losses(self, targets: Any, predictions: Any, xp: Any = np) -> Any:
-        targets, means = targets.clip(min=0), predictions + xp.finfo(predictions.dtype).tiny
+        targets = targets.clip(min=0)
+        means = predictions + xp.finfo(predictions.dtype).tiny
         logs = xp.log(targets + (targets == 0)) - xp.log(means)
         return 2 * (targets * logs - targets + means)
 

@@ -47,15 +47,21 @@ class _Layer(nn.Module):
 
     def __init__(self, layer: Any, gain: Tensor, shift: Tensor, n_tokens: int) -> None:
         super().__init__()
-        attention, d_model = layer.self_attn, len(gain)
-        self.n_tokens, self.n_heads, self.eps = n_tokens, attention.num_heads, layer.norm1.eps
-        basis, inner_gain = _centred_basis(d_model), _gain_of(layer.norm1)
+        attention = layer.self_attn
+        d_model = len(gain)
+        self.n_tokens = n_tokens
+        self.n_heads = attention.num_heads
+        self.eps = layer.norm1.eps
+        basis = _centred_basis(d_model)
+        inner_gain = _gain_of(layer.norm1)
         query, key, value = (attention.in_proj_weight @ gain).chunk(3)
         # A key's bias moves all of a query's scores alike, and a value's passes through a mean.
         of_query, _, of_value = (attention.in_proj_weight @ shift + attention.in_proj_bias).chunk(3)
         scale = attention.head_dim**-0.5
         self.query = _Affine(query * scale, of_query * scale)
-        out, up, down = attention.out_proj, layer.linear1, layer.linear2
+        out = attention.out_proj
+        up = layer.linear1
+        down = layer.linear2
         self.mix = _Affine(basis @ out.weight, basis @ (out(of_value) + shift))
         self.up = _Affine(up.weight @ inner_gain, up(layer.norm1.bias))
         self.down = _Affine(basis @ down.weight, basis @ (down.bias + layer.norm1.bias))
@@ -76,7 +82,9 @@ class _Layer(nn.Module):
         return centred / torch.sqrt(self.mean @ (centred * centred) + self.eps)
 
     def _attend(self, x: Tensor) -> Tensor:
-        heads, tokens, d_model = self.n_heads, self.n_tokens, len(self.key)
+        heads = self.n_heads
+        tokens = self.n_tokens
+        d_model = len(self.key)
         d_head = d_model // heads
         # Axes: head, width within the head, key's token, query's token, row.
         query = self.query(x).reshape(heads, d_head, 1, tokens, -1)
@@ -116,11 +124,13 @@ class RowsLastTransformer(nn.Module):
         self.features = features
         self.register_buffer("embed_weight", embed_weight.detach().T[:, :, None].contiguous())
         self.register_buffer("embed_bias", embed_bias.detach().T[:, :, None].contiguous())
-        gain, shift = torch.eye(d_model), torch.zeros(d_model)
+        gain = torch.eye(d_model)
+        shift = torch.zeros(d_model)
         self.layers = nn.Sequential()
         for layer in layers:
             self.layers.append(_Layer(layer, gain, shift, n_tokens))
-            gain, shift = _gain_of(layer.norm2), layer.norm2.bias
+            gain = _gain_of(layer.norm2)
+            shift = layer.norm2.bias
         by_token = hidden.weight.reshape(-1, n_tokens, d_model)
         self.hidden = _Affine(
             (by_token @ gain).mT.flatten(1), (by_token @ shift).sum(1) + hidden.bias

@@ -14,7 +14,10 @@ from peoplecli.learning.encoders.base import Inputs
 from peoplecli.learning.learners.neural.network import Features, Network, Widths, uniform
 from peoplecli.messages import option
 
-D_MODEL, N_HEADS, D_FEEDFORWARD, N_LAYERS = 4, 2, 10, 2
+D_MODEL = 4
+N_HEADS = 2
+D_FEEDFORWARD = 10
+N_LAYERS = 2
 
 
 class Transformer(Network):
@@ -26,7 +29,8 @@ class Transformer(Network):
         self, widths: Widths, architecture: Architecture, generator: torch.Generator
     ) -> None:
         super().__init__()
-        self._dropout, self._generator = architecture.dropout, generator
+        self._dropout = architecture.dropout
+        self._generator = generator
         self.features = Features(widths)
         n_tokens = self.features.d_out
         if n_tokens > limits.TRANSFORMER_INPUTS:
@@ -99,14 +103,16 @@ def _layer(generator: torch.Generator) -> nn.TransformerEncoderLayer:
     layer: Any = nn.TransformerEncoderLayer(
         D_MODEL, N_HEADS, D_FEEDFORWARD, 0.0, batch_first=True, device="meta"
     )
-    attention, weight = layer.self_attn, torch.empty(3 * D_MODEL, D_MODEL)
+    attention = layer.self_attn
+    weight = torch.empty(3 * D_MODEL, D_MODEL)
     attention.out_proj = _linear(D_MODEL, D_MODEL, generator)
     nn.init.zeros_(attention.out_proj.bias)
     attention.in_proj_weight = nn.Parameter(nn.init.xavier_uniform_(weight, generator=generator))
     attention.in_proj_bias = nn.Parameter(torch.zeros(3 * D_MODEL))
     layer.linear1 = _linear(D_MODEL, D_FEEDFORWARD, generator)
     layer.linear2 = _linear(D_FEEDFORWARD, D_MODEL, generator)
-    layer.norm1, layer.norm2 = nn.LayerNorm(D_MODEL), nn.LayerNorm(D_MODEL)
+    layer.norm1 = nn.LayerNorm(D_MODEL)
+    layer.norm2 = nn.LayerNorm(D_MODEL)
     initialised: nn.TransformerEncoderLayer = layer
     return initialised
 

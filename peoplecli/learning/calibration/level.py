@@ -22,7 +22,8 @@ from peoplecli.learning.train import Trained
 from peoplecli.learning.training_set import TrainingSet
 from peoplecli.schema.schema import Schema
 
-_MOST_STRETCHES, _ROWS_PER_STRETCH = 40, 15
+_MOST_STRETCHES = 40
+_ROWS_PER_STRETCH = 15
 _HALF_LIVES = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 1e6)  # In stretches.
 _AHEAD = 0.2  # How far a backtest looks, as a share of the period.
 _YEAR_OF_WEEKS = 52 * 7 * 86_400

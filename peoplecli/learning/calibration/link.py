@@ -75,7 +75,8 @@ def _bias_for_total(criterion: NumberCriterion, trained: Trained, schema: Schema
     link = criterion.link
     data = trained.problem.data
     raw = trained.pipeline.raw_outputs(trained.rows, trained.problem.pool)
-    means, weights = _floats(link.mean(raw)[0]), _floats(data.weights)
+    means = _floats(link.mean(raw)[0])
+    weights = _floats(data.weights)
     wanted = np.average(_floats(data.targets), weights=weights)
     assert isinstance(schema.target, Regression)
     bounds = [schema.target.low, schema.target.high] if not schema.is_series else [None, None]
@@ -97,7 +98,9 @@ def _bias_for_quantile(criterion: NumberCriterion, trained: Trained, sample: Tra
     than the whole bag will, and the bag less on its own.
     """
     problem = trained.problem
-    outputs, targets, weights = trained.predict(sample), sample.targets, sample.weights
+    outputs = trained.predict(sample)
+    targets = sample.targets
+    weights = sample.weights
     if len(problem.validation_rows) and not problem.folds.ordered:
         held = ValidationLoss(problem, problem.validation_rows)
         scale = weights.sum() / len(held.weights) * _HELD_OUT / (1 - _HELD_OUT)

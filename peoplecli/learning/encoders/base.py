@@ -49,7 +49,7 @@ class Inputs(NamedTuple):
 
     scaled: Tensor  # [numbers, N]
     positions: Tensor  # [numbers, N] among the bins, or [0, N] without bins
-    indicators: Tensor  # [one-hot levels, flags and earlier members' features, N]
+    indicators: Tensor  # [one-hot levels, flags and the stages' features, N]
     tokens: Tensor  # [high-cardinality columns, N], rows of one embedding table
 
     def with_features(self, features: Sequence[Tensor]) -> "Inputs":
@@ -95,7 +95,7 @@ class ColumnEncoder(nn.Module):
 
     @property
     def directions(self) -> list[int]:
-        """For each row of `scaled`, 1 or -1 if it is promised to act that way, and else 0."""
+        """For each row of `scaled`, its monotone constraint: 1, -1, or 0 for none."""
         return []
 
     @property

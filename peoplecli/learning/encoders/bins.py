@@ -65,7 +65,8 @@ class GridBins(Bins):
 
     def __init__(self, bins: Bins) -> None:
         super().__init__(0, bins.n_bins)
-        self.edges, self.widths = bins.edges, bins.widths
+        self.edges = bins.edges
+        self.widths = bins.widths
         size = self.edges.shape[1]
         self._n_cells = _CELLS_PER_BIN * size
         self.register_buffer("origin", self.edges[:, :1].clone())

@@ -27,9 +27,10 @@ class CategoryEncoder(ColumnEncoder):
 
     def __init__(self, schema: Schema, architecture: Architecture) -> None:
         super().__init__(schema, architecture)
-        columns, self._signed = schema.categories, architecture.scaling == "decimal"
+        columns = schema.categories
+        self._signed = architecture.scaling == "decimal"
         codes = [_indicated_codes(column) for column in columns]
-        slots = [(at, code) for at, own in enumerate(codes) for code in own]
+        slots = [(at, code) for at, indicated in enumerate(codes) for code in indicated]
         wide = [at for at, column in enumerate(columns) if len(column.levels) > MOST_INDICATORS]
         self._wide_sizes = [len(columns[at].shares) for at in wide]
 

@@ -40,13 +40,16 @@ class NumberEncoder(ColumnEncoder):
     def __init__(self, schema: Schema, architecture: Architecture) -> None:
         super().__init__(schema, architecture)
         self._scaling = architecture.scaling
-        own = {at: column for at, column in enumerate(schema.numbers) if not column.is_time}
-        flagged = [at for at, column in enumerate(own.values()) if column.missing]
+        numbers = {at: column for at, column in enumerate(schema.numbers) if not column.is_time}
+        flagged = [at for at, column in enumerate(numbers.values()) if column.missing]
         signs = dict.fromkeys(schema.increasing, 1) | dict.fromkeys(schema.decreasing, -1)
         self._signs = {
-            at: architecture.monotone * signs.get(c.name, 0) for at, c in enumerate(own.values())
+            at: architecture.monotone * signs.get(c.name, 0)
+            for at, c in enumerate(numbers.values())
         }
-        self.register_buffer("columns", torch.tensor([*own], dtype=torch.int64), persistent=False)
+        self.register_buffer(
+            "columns", torch.tensor([*numbers], dtype=torch.int64), persistent=False
+        )
         self.register_buffer("flagged", torch.tensor(flagged, dtype=torch.int64))
         for name in (*_STATISTICS, "binned", "plain"):
             self.register_buffer(name, torch.zeros(0))
@@ -78,7 +81,8 @@ class NumberEncoder(ColumnEncoder):
         for values, plain, n_binned in zip(numbers, is_plain, np.cumsum(~is_plain), strict=True):
             present = _present(values)
             if plain:
-                low, high = present.min(), present.max()
+                low = present.min()
+                high = present.max()
                 table.append((np.median(present), low, high, low, high - low or 1.0))
                 continue
             table.append(_statistics(present, self._scaling))
@@ -92,7 +96,8 @@ class NumberEncoder(ColumnEncoder):
         numbers = self._select(raw, derived)
         missing = numbers.isnan()
         bounded = torch.where(missing, self.fill, numbers).maximum(self.low).minimum(self.high)
-        exact, indicators = (bounded - self.centre) / self.scale, []
+        exact = (bounded - self.centre) / self.scale
+        indicators = []
         # The branches keep empty tensors, which runtimes disagree on, out of an exported graph.
         if len(self.flagged):
             indicators.append(missing.float().index_select(0, self.flagged))
@@ -106,8 +111,8 @@ class NumberEncoder(ColumnEncoder):
     def _select(self, raw: Raw, derived: Sequence[Tensor]) -> Tensor:
         if len(self.columns) == raw.numbers.shape[0]:
             return joined([raw.numbers, *derived])
-        own = [raw.numbers.index_select(0, self.columns)] if len(self.columns) else []
-        return joined([*own, *derived])
+        selected = [raw.numbers.index_select(0, self.columns)] if len(self.columns) else []
+        return joined([*selected, *derived])
 
 
 def _present(values: Floats) -> Floats:
@@ -126,11 +131,15 @@ def _statistics(present: Floats, scaling: Scaling) -> tuple[float, float, float,
     unit = present / size  # Squares of huge or tiny values stay finite.
     first, median, last = np.quantile(unit, [0.005, 0.5, 0.995], method="nearest")
     if first == last:
-        first, last = unit.min(), unit.max()
+        first = unit.min()
+        last = unit.max()
     # A wild value must neither flatten the rest of its column nor send a score to infinity.
-    low, high = first - (last - first), last + (last - first)
+    low = first - (last - first)
+    high = last + (last - first)
     bounded = unit.clip(low, high)
-    centre, scale = bounded.mean() * size, (bounded.std() or 1.0) * size
+    centre = bounded.mean() * size
+    scale = (bounded.std() or 1.0) * size
     if scaling == "decimal":
-        centre, scale = 0.0, 10.0 ** np.ceil(np.log10(size))
+        centre = 0.0
+        scale = 10.0 ** np.ceil(np.log10(size))
     return median * size, low * size, high * size, centre, scale

@@ -19,10 +19,13 @@ from peoplecli.learning.encoders.lookup import KeyLookup, hash_multipliers
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.text import FEWEST_ROWS, MOST_CHARACTERS
 
-PADDING, UNKNOWN, FIRST_CHARACTER = 0, 1, 2
+PADDING = 0
+UNKNOWN = 1
+FIRST_CHARACTER = 2
 LONGEST_GRAM = 5
 # What onnxruntime's Tokenizer puts around a string. Both count as spaces.
-_START, _END = "\x02", "\x03"
+_START = "\x02"
+_END = "\x03"
 _MOST_LETTERS = 2_000
 _MOST_CELLS = 10_000
 _BLOCK = 512
@@ -95,7 +98,8 @@ class TextEncoder(ColumnEncoder):
         """`[N, longest + 2]` places in the alphabet: what an export gets from its Tokenizer."""
         marked = [_START + cell[:MOST_CHARACTERS] + _END for cell in cells]
         points = np.frombuffer("".join(marked).encode("utf-32-le", "replace"), dtype=np.int32)
-        alphabet, lengths = self.alphabet.numpy(), np.array([len(cell) for cell in marked])
+        alphabet = self.alphabet.numpy()
+        lengths = np.array([len(cell) for cell in marked])
         at = np.searchsorted(alphabet, points).clip(max=len(alphabet) - 1)
         places = np.full((len(marked), lengths.max()), PADDING, dtype=np.int64)
         filled = np.arange(places.shape[1]) < lengths[:, None]
@@ -118,12 +122,14 @@ class TextEncoder(ColumnEncoder):
         letters = _take(self.codes, nn.functional.pad(characters, (0, 2))).clamp(min=0)
         inside = letters.clamp(max=1)
         first = inside * (1 - nn.functional.pad(inside[:, :-1], (1, 0)))
-        word, place = first.cumsum(1), inside.cumsum(1)
+        word = first.cumsum(1)
+        place = inside.cumsum(1)
         # At most every second character starts a word, and the words count from 1.
         empty = letters[:, ::2] * 0
         in_word = place - empty.scatter_add(1, word, place * first).gather(1, word)
         words = empty.scatter_add(1, word, letters * _take(self.multipliers, in_word))
-        before, words = words[:, :-1], words[:, 1:]
+        before = words[:, :-1]
+        words = words[:, 1:]
         both = before.sign() * words.sign()
         return torch.cat([words, (before * _PAIR_MULTIPLIER + words) * both], dim=1)
 

@@ -20,8 +20,11 @@ from peoplecli.learning.learners.neural.ensemble import soft_clip
 from peoplecli.learning.training_set import TrainingSet
 
 _PENALTIES = (0.02, 0.2, 1.5)
-_TUNING_ROWS, _LEAF_ROWS, _BLOCK = 800, 1_500, 2_048
-_N_RESCALINGS, _MOST_GRADIENTS = 2, 8
+_TUNING_ROWS = 800
+_LEAF_ROWS = 1_500
+_BLOCK = 2_048
+_N_RESCALINGS = 2
+_MOST_GRADIENTS = 8
 _MEAN_SHARE = 0.06  # Of the classes' shares in a predicted probability, to keep it off 0 and 1.
 
 Function = Callable[[Tensor], Tensor]

@@ -25,7 +25,10 @@ from peoplecli.learning.learners.tf_idf import TermWeights, Vocabulary, fit_voca
 from peoplecli.learning.training_set import TrainingSet
 
 # Each input's size against a text's, whose TF-IDF vector has length 1. Larger is less penalised.
-_BIAS, _NUMBER, _INDICATOR, _LEVEL = 10.0, 0.25, 0.4, 0.5
+_BIAS = 10.0
+_NUMBER = 0.25
+_INDICATOR = 0.4
+_LEVEL = 0.5
 _PENALTIES = [256 / 4**power for power in range(9)]
 _STEPS = 15
 _ROTATED_TEXTS_PER_CLASS = 50
@@ -43,7 +46,8 @@ class RidgeModel(Stage):
 
     def __init__(self, encoder: Encoder, architecture: Architecture) -> None:
         super().__init__(encoder, architecture)
-        text, kinds = encoder.part(TextEncoder), sorted({False, architecture.n_gram_characters > 0})
+        text = encoder.part(TextEncoder)
+        kinds = sorted({False, architecture.n_gram_characters > 0})
         self._n_embedded = len(encoder.level_counts)
         self.readings = [(at, n) for at in range(len(text.lookups) if text else 0) for n in kinds]
         for name in ("bias", "dense", "levels"):
@@ -132,7 +136,9 @@ class _Timeless(NamedTuple):
 
 def _timeless_inputs(data: TrainingSet) -> _Timeless:
     """Every date is made the same, so that no weight rests on a time that may later be masked."""
-    dense, tokens, dates = [], [], data.encoder.part(DateEncoder)
+    dense = []
+    tokens = []
+    dates = data.encoder.part(DateEncoder)
     for rows in torch.arange(len(data)).split(8_192):
         raw = data.raw.take(rows)
         if dates:
@@ -192,21 +198,24 @@ class _Text(NamedTuple):
 
 def _cross_fit(blocks: list[Block], problem: Problem) -> tuple[Tensor, Tensor]:
     """The weights for all rows and the out-of-fold `parts`, at the best penalty."""
-    data, (splits, tested) = problem.data, problem.folds.covering(len(problem.data))
+    data = problem.data
+    (splits, tested) = problem.folds.covering(len(problem.data))
     sets = [*(split.train for split in splits), np.arange(len(data))]
     halves = [sets[: len(sets) // 2], sets[len(sets) // 2 :]]
     paths = [_Path(blocks, problem, half) for half in halves if half]
-    judged, best = data.weights * torch.from_numpy(tested), math.inf
+    scored = data.weights * torch.from_numpy(tested)
+    best = math.inf
     for penalty in _PENALTIES:
         parts = torch.cat(list(problem.pool.map(_Path.fit, paths, [penalty] * len(paths))), dim=1)
         held_out = parts[:, -1].clone()
         for at, split in enumerate(splits):
             held_out[:, :, split.test] = parts[:, at][:, :, split.test]
         outputs = problem.prior + held_out.sum(0, keepdim=True)
-        value = problem.criterion(outputs, data.targets[None], judged[None]).item()
+        value = problem.criterion(outputs, data.targets[None], scored[None]).item()
         if not value < best and best < math.inf:
             break
-        best, result = value, (paths[-1].weights[:, -len(problem.prior) :], held_out)
+        best = value
+        result = (paths[-1].weights[:, -len(problem.prior) :], held_out)
         if problem.deadline.used() >= 1 or (not splits and penalty <= 1):
             break
     return result
@@ -216,12 +225,15 @@ class _Path:
     """Ridge models of several sets of rows, along a path of falling penalties."""
 
     def __init__(self, blocks: list[Block], problem: Problem, sets: list[Integers]) -> None:
-        self._blocks, self._n_sets, data = blocks, len(sets), problem.data
-        self._criterion, self._prior = problem.criterion, problem.prior
+        self._blocks = blocks
+        self._n_sets = len(sets)
+        data = problem.data
+        self._criterion = problem.criterion
+        self._prior = problem.prior
         self._targets = data.targets.expand(len(sets), -1)
         self._row_weights = torch.zeros(len(sets), len(data), dtype=torch.float32)
-        for own, rows in zip(self._row_weights, sets, strict=True):
-            own[rows] = data.weights[rows]
+        for of_set, rows in zip(self._row_weights, sets, strict=True):
+            of_set[rows] = data.weights[rows]
         self._squares = torch.from_numpy(np.concatenate([b.squares for b in blocks])).float()
         self.weights = torch.zeros(len(self._squares), len(sets) * len(self._prior)).float()
 
@@ -229,8 +241,8 @@ class _Path:
         """What the dense and the sparse blocks add to the outputs, as `[2, sets, outputs, N]`."""
         by_row = weights.new_zeros(2, self._targets.shape[1], weights.shape[1])
         widths = [block.width for block in self._blocks]
-        for block, own in zip(self._blocks, weights.split(widths), strict=True):
-            by_row[int(block.is_sparse)].add_(block.times(own))
+        for block, of_block in zip(self._blocks, weights.split(widths), strict=True):
+            by_row[int(block.is_sparse)].add_(block.times(of_block))
         return torch.unflatten(by_row.mT, 1, (self._n_sets, -1))
 
     def fit(self, penalty: float) -> Tensor:
@@ -246,9 +258,8 @@ class _Path:
             by_row = torch.autograd.grad(total, outputs)[0].flatten(0, 1).T.contiguous()
             gradient = torch.cat([block.times(by_row, transposed=True) for block in self._blocks])
             size = float(weights.flatten().dot(weights.flatten()))
-            return total.item() + penalty / 2 * size, gradient.add_(weights, alpha=penalty).mul_(
-                units
-            )
+            gradient.add_(weights, alpha=penalty).mul_(units)
+            return total.item() + penalty / 2 * size, gradient
 
         self.weights = lbfgs(objective, self.weights / units, _STEPS) * units
         return self.parts(self.weights)

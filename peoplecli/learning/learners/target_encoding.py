@@ -17,7 +17,9 @@ from peoplecli.learning.learners.base import FittedStage, Problem, Stage
 from peoplecli.messages import counted, option
 from peoplecli.schema.text import FEWEST_ROWS
 
-_MOST_PAIRED, _MOST_ROWS, _MOST_CLASSES = 4, 100_000, 16
+_MOST_PAIRED = 4
+_MOST_ROWS = 100_000
+_MOST_CLASSES = 16
 _CLEAR_OF_NOISE = 5.0
 
 
@@ -93,16 +95,20 @@ class _Cross(NamedTuple):
 def _try(problem: Problem, keys: Tensor, sums: Tensor, errors: Tensor) -> _Cross | None:
     """Means of a row or two give their targets away, so they too must prove their worth."""
     distinct, places = keys.unique(return_inverse=True)
-    held_out, rests_on = torch.zeros_like(sums), torch.zeros_like(places)
+    held_out = torch.zeros_like(sums)
+    rests_on = torch.zeros_like(places)
     for train, test in problem.folds.covering(len(keys))[0]:
         means, counts = _smoothed(sums[train], places[train], len(distinct))
-        held_out[test], rests_on[test] = means[places[test]], counts[places[test]]
-    products, is_rare = (held_out[:, :-1] * errors).sum(1), rests_on < FEWEST_ROWS
+        held_out[test] = means[places[test]]
+        rests_on[test] = counts[places[test]]
+    products = (held_out[:, :-1] * errors).sum(1)
+    is_rare = rests_on < FEWEST_ROWS
     fewest = 1 if _is_clear(products[is_rare]) else FEWEST_ROWS
     if not _is_clear(products[rests_on >= fewest]):
         return None
     means, counts = _smoothed(sums, places, len(distinct))
-    kept, held_out = counts >= fewest, held_out * (rests_on >= fewest)[:, None]
+    kept = counts >= fewest
+    held_out = held_out * (rests_on >= fewest)[:, None]
     return _Cross(distinct[kept], means[kept], int((counts[kept] < FEWEST_ROWS).sum()), held_out)
 
 
@@ -134,7 +140,8 @@ def _gradients(problem: Problem, outputs: Tensor) -> Tensor:
 
 def _sums(problem: Problem) -> Tensor:
     """Each row's weighted, standardised targets, and last its weight."""
-    data, n_rows = problem.data, len(problem.data)
+    data = problem.data
+    n_rows = len(problem.data)
     targets = problem.criterion.as_columns(data.targets)
     targets = (targets - data.weights @ targets / n_rows) / targets.std(0).clamp(min=0.1)
     # The counts, and so the size of the file, come from a bounded number of rows.

@@ -14,7 +14,8 @@ from peoplecli.learning.encoders.text import TextEncoder
 from peoplecli.schema.text import FEWEST_ROWS
 
 NORM_EPS = 1.0
-_MOST_TERM_WEIGHTS, _MOST_TERMS = 2_000_000, 100_000
+_MOST_TERM_WEIGHTS = 2_000_000
+_MOST_TERMS = 100_000
 
 
 class TermWeights(nn.Module):
@@ -54,20 +55,23 @@ class Vocabulary(NamedTuple):
 def fit_vocabulary(text: TextEncoder, cells: Cells, of_grams: bool, n_outputs: int) -> Vocabulary:
     from scipy import sparse  # Slow to import, and a saved model has no need of it.
 
-    keys, lengths = [], [np.zeros(1, dtype=np.int64)]
+    keys = []
+    lengths = [np.zeros(1, dtype=np.int64)]
     for characters in text.blocks(cells.distinct):
         padded = (text.gram_keys if of_grams else text.word_keys)(characters).numpy()
         keys.append(padded[padded != 0])
         lengths.append(np.count_nonzero(padded, axis=1))
     terms, places = np.unique(np.concatenate(keys), return_inverse=True)
-    ones, starts = np.ones(len(places), dtype=np.float32), np.concatenate(lengths).cumsum()
+    ones = np.ones(len(places), dtype=np.float32)
+    starts = np.concatenate(lengths).cumsum()
     counts = sparse.csr_array((ones, places + 1, starts), shape=(len(starts) - 1, len(terms) + 1))
     counts.sum_duplicates()
     n_rows = cells.counts @ counts.sign()
     kept = np.argsort(-n_rows, kind="stable")[: min(_MOST_TERMS, _MOST_TERM_WEIGHTS // n_outputs)]
     kept = np.append(0, np.sort(kept[n_rows[kept] >= FEWEST_ROWS]))
     idf = (1 + np.log(len(cells.of_row) / n_rows[kept].clip(min=1))) * (kept > 0)
-    idf, counts = idf.astype(np.float32), counts[:, kept]
+    idf = idf.astype(np.float32)
+    counts = counts[:, kept]
     norms = np.sqrt(counts @ idf**2 + NORM_EPS)
     counts.data *= idf[counts.indices] / np.repeat(norms, np.diff(counts.indptr))
     return Vocabulary(terms[kept[1:] - 1], idf, counts)

@@ -20,33 +20,38 @@ class TreeInputs:
 
     def __init__(self, problem: Problem) -> None:
         self._data = data = problem.data
-        categories, n_indicators = data.encoder.part(CategoryEncoder), data.encoder.n_indicators
+        categories = data.encoder.part(CategoryEncoder)
+        n_indicators = data.encoder.n_indicators
         n_kept = n_indicators - (categories.n_indicators if categories else 0)
         n_all = n_indicators + data.features.shape[1]
         self._indicators = [*range(n_kept), *range(n_indicators, n_all)]
         targets = problem.criterion.as_columns(data.targets)
         targets = targets - data.weights @ targets / len(data)
         sums = torch.cat([targets, torch.ones(len(data), 1).float()], 1) * data.weights[:, None]
-        codes, splits = _codes(data.raw), problem.folds.covering(len(data))[0]
+        codes = _codes(data.raw)
+        splits = problem.folds.covering(len(data))[0]
         self._tables: dict[int, Tensor] = {}
         encoded = [torch.zeros(len(data), 0, dtype=torch.float32)]
-        for at, own in enumerate(codes):
-            if (size := int(own.max()) + 1) > _MOST_PLAIN_CODES:
-                self._tables[at] = _encodings(own, sums, size)
-                held_out = self._tables[at][own]
+        for at, column in enumerate(codes):
+            if (size := int(column.max()) + 1) > _MOST_PLAIN_CODES:
+                self._tables[at] = _encodings(column, sums, size)
+                held_out = self._tables[at][column]
                 held_out[:, -1] -= (data.weights > 0).float()
                 for train, test in splits:
-                    held_out[test, :-1] = _encodings(own[train], sums[train], size)[own[test], :-1]
+                    held_out[test, :-1] = _encodings(column[train], sums[train], size)[
+                        column[test], :-1
+                    ]
                 encoded.append(held_out)
         self._encoded = torch.cat(encoded, dim=1)
         self._plain = [at for at in range(len(codes)) if at not in self._tables]
-        width, known = self.of_training(torch.arange(1)).shape[1], data.encoder.directions
+        width = self.of_training(torch.arange(1)).shape[1]
+        known = data.encoder.directions
         self.directions = [*known, *[0] * (width - len(known))]
 
     def of_training(self, rows: Tensor, masked: Tensor | None = None) -> Floats:
-        own = rows % len(self._data)
-        codes = _codes(self._data.raw.take(own))
-        return self._matrix(self._data.inputs(rows, masked), codes, [self._encoded[own]])
+        originals = rows % len(self._data)
+        codes = _codes(self._data.raw.take(originals))
+        return self._matrix(self._data.inputs(rows, masked), codes, [self._encoded[originals]])
 
     def of_new(self, data: TrainingSet, rows: Tensor) -> Floats:
         codes = _codes(data.raw.take(rows))

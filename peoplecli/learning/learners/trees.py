@@ -19,7 +19,8 @@ from peoplecli.learning.training_set import TrainingSet
 # With one thread, LightGBM starts no OpenMP team, which on macOS can clash with torch's own.
 _SHARED = {"verbose": -1, "num_threads": 1, "force_col_wise": True, "bagging_freq": 1}
 _FOREST_PRIOR = 0.02  # The share of the mean in a forest's answer, which keeps it off 0 and 1.
-_ROUNDS_AT_ONCE, _BLOCK = 8, 1_024
+_ROUNDS_AT_ONCE = 8
+_BLOCK = 1_024
 # Past this many passes of a row through a tree, a made-up row is labelled by some of the folds.
 _MOST_TRAVERSALS = 1_500_000
 

@@ -35,7 +35,8 @@ class ExposureOffset(Offset):
         return Adjustment(np.zeros(len(exposures)), exposures, weights)
 
     def forward(self, numbers: Tensor, codes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        given, zero = numbers[self._at], self.usual * 0
+        given = numbers[self._at]
+        zero = self.usual * 0
         exposures = torch.where(given > zero, given, zero).minimum(self.usual * _MOST)
         # The noise in a total grows with the root of its exposure.
         widening = (self.usual / exposures.maximum(self.usual / 1024)).sqrt()

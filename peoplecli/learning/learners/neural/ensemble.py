@@ -103,11 +103,15 @@ class PooledDropout(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self._rate, self._pool, self._generator = 0.0, torch.empty(0), torch.Generator()
+        self._rate = 0.0
+        self._pool = torch.empty(0)
+        self._generator = torch.Generator()
         self._draws = self._pool
 
     def reset(self, rate: float, generator: torch.Generator) -> None:
-        self._rate, self._pool, self._generator = rate, torch.empty(0), generator
+        self._rate = rate
+        self._pool = torch.empty(0)
+        self._generator = generator
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self._rate:
@@ -128,7 +132,8 @@ class EmbeddingNetwork(Network):
         self, widths: Widths, architecture: Architecture, generator: torch.Generator
     ) -> None:
         super().__init__()
-        self.n_folds, self._d_numbers = architecture.n_folds, D_NUMBER * widths.n_numbers
+        self.n_folds = architecture.n_folds
+        self._d_numbers = D_NUMBER * widths.n_numbers
         self.d_in = self._d_numbers + widths.n_indicators + D_TOKEN * widths.n_wide
         sizes = {"n_folds": self.n_folds, "n_columns": widths.n_numbers}
         self.numbers: NumberEmbedding | PeriodicEmbedding = (
@@ -164,10 +169,13 @@ class Ensemble(EmbeddingNetwork):
         self, widths: Widths, architecture: Architecture, generator: torch.Generator
     ) -> None:
         super().__init__(widths, architecture, generator)
-        folds, d, d_out = self.n_folds, architecture.d_hidden, widths.d_out
+        folds = self.n_folds
+        d = architecture.d_hidden
+        d_out = widths.d_out
         sizes = [self.d_in] + [d] * (architecture.n_layers - 1)
         self.d_widest = folds * max(self.d_in, d, d_out)
-        self.precision, self._gain = torch.float32, architecture.embedding_scale
+        self.precision = torch.float32
+        self._gain = architecture.embedding_scale
         self._indicators = slice(self._d_numbers, self._d_numbers + widths.n_indicators)
         self.scales = nn.Parameter(torch.ones(folds, 1, self.d_in))
         self.weights = nn.ParameterList(
@@ -187,7 +195,8 @@ class Ensemble(EmbeddingNetwork):
     def by_fold(self, inputs: Inputs) -> Tensor:
         if self._d_numbers:
             inputs = inputs._replace(scaled=soft_clip(inputs.scaled))
-        x, dtype = self.embed(inputs), self.precision
+        x = self.embed(inputs)
+        dtype = self.precision
         for weight, bias in zip(self.hidden_weights(), self.biases, strict=True):
             x = self.dropout(torch.baddbmm(bias.to(dtype), weight.to(dtype), x.to(dtype)).relu_())
         return torch.baddbmm(self.head_bias, self.head, x.float())

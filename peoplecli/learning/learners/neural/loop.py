@@ -78,7 +78,9 @@ class _Loop:
     def __init__(
         self, problem: Problem, recipe: Recipe, seeds: list[int], start: nn.Module | None
     ) -> None:
-        self._problem, self._recipe, splits = problem, recipe, problem.folds.bagging
+        self._problem = problem
+        self._recipe = recipe
+        splits = problem.folds.bagging
         self._steps = math.ceil(max(len(split.train) for split in splits) / recipe.batch_size)
         self.history: list[Epoch] = []
         self._trainers = []
@@ -94,16 +96,23 @@ class _Loop:
             if start is not None:
                 last = {name: weight[-1:] for name, weight in start.named_parameters()}
                 network.load_state_dict(start.state_dict() | last)
-            own = [splits[at] for at in pack]
+            folds = [splits[at] for at in pack]
             self._trainers.append(
                 Trainer(
-                    network, own, problem, recipe, steps_per_epoch=self._steps, generator=generator
+                    network,
+                    folds,
+                    problem,
+                    recipe,
+                    steps_per_epoch=self._steps,
+                    generator=generator,
                 )
             )
 
     def run(self) -> tuple[Network, Tensor]:
         """The folds at their best epoch, as one network, and their out-of-fold outputs."""
-        problem, recipe, trainers = self._problem, self._recipe, self._trainers
+        problem = self._problem
+        recipe = self._recipe
+        trainers = self._trainers
         rows = torch.from_numpy(np.concatenate([s.test for s in problem.folds.bagging])).long()
         networks = [each.result for each in trainers]
         least = math.inf
@@ -112,7 +121,8 @@ class _Loop:
         last = min(recipe.patience, recipe.epochs) if len(rows) else recipe.epochs
         while (epoch := len(self.history) + 1) <= last:
             loss, accuracy = self._epoch(last)
-            validation_loss, is_best = None, False
+            validation_loss = None
+            is_best = False
             if len(rows):
                 packs = problem.pool.map(Trainer.validate, trainers)
                 found = torch.cat([fold for pack in packs for fold in pack], dim=1)
@@ -121,7 +131,8 @@ class _Loop:
                     last = min(epoch + recipe.patience, recipe.epochs)
                 if is_best := validation_loss < least:
                     networks = [copy.deepcopy(each.result) for each in trainers]
-                    least, outputs = validation_loss, problem.out_of_fold(found)
+                    least = validation_loss
+                    outputs = problem.out_of_fold(found)
                     constant = loss_of(problem.prior.expand(-1, len(rows))).item()
                     for trainer in trainers:
                         trainer.regularise(validation_loss / max(constant, 1e-9))
@@ -136,13 +147,15 @@ class _Loop:
     def _epoch(self, last: int) -> tuple[float, float | None]:
         # The end recedes while the loss falls, so it is put between the soonest and the latest.
         likely = (last + self._recipe.epochs) / 2
-        metrics, steps, deadline = [], self._steps, self._problem.deadline
+        metrics = []
+        steps = self._steps
+        deadline = self._problem.deadline
         for start in range(0, steps, _STEPS_AT_ONCE):
             n_steps = min(_STEPS_AT_ONCE, steps - start)
             train = partial(Trainer.train, n_steps=n_steps, deadline=deadline)
-            for own in self._problem.pool.map(train, self._trainers):
-                self._check_finite(own[-1][0])
-                metrics += own
+            for of_pack in self._problem.pool.map(train, self._trainers):
+                self._check_finite(of_pack[-1][0])
+                metrics += of_pack
             self._problem.advance((len(self.history) + (start + n_steps) / steps) / likely)
             if deadline.used() >= 1:
                 break
@@ -150,7 +163,8 @@ class _Loop:
         return loss, None if math.isnan(accuracy) else accuracy
 
     def _build(self, n_folds: int, generator: torch.Generator) -> Network:
-        data, d_out = self._problem.data, self._problem.criterion.link.d_out
+        data = self._problem.data
+        d_out = self._problem.criterion.link.d_out
         architecture = replace(self._recipe.architecture, n_folds=n_folds)
         return build_network(data.encoder, data.features.shape[1], d_out, architecture, generator)
 

@@ -31,7 +31,7 @@ def build_network(
     generator: torch.Generator,
     kind: NetworkKind | None = None,
 ) -> Network:
-    """A new network for a fitted encoder's inputs, and `n_features` from earlier members."""
+    """A new network for a fitted encoder's inputs, and `n_features` from the stages."""
     widths = Widths(
         n_numbers=len(encoder.directions),
         n_indicators=encoder.n_indicators + n_features,

@@ -26,7 +26,8 @@ class Optimiser:
     """SGD or AdamW, and Muon (Jordan et al., 2024) for the matrices that a network offers to it."""
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
-        self._recipe, self._precision = recipe, fast_precision()
+        self._recipe = recipe
+        self._precision = fast_precision()
         self.muon_decay = recipe.muon_decay
         self._matrices = network.matrices()
         taken = {id(matrix) for matrix in self._matrices}
@@ -87,7 +88,8 @@ class EMA:
     def __init__(self, network: Network, horizon: int) -> None:
         self.network = copy.deepcopy(network).eval().requires_grad_(False)
         self._pairs = list(zip(self.network.parameters(), network.parameters(), strict=True))
-        self._horizon, self._steps = horizon, 0
+        self._horizon = horizon
+        self._steps = 0
 
     @torch.no_grad()
     def update(self) -> None:

@@ -31,9 +31,14 @@ class Trainer:
         steps_per_epoch: int,
         generator: torch.Generator,
     ) -> None:
-        self._network, self._problem, self._recipe = network, problem, recipe
-        self._data, self._criterion = problem.data, problem.criterion
-        self._splits, self._steps_per_epoch, self._generator = splits, steps_per_epoch, generator
+        self._network = network
+        self._problem = problem
+        self._recipe = recipe
+        self._data = problem.data
+        self._criterion = problem.criterion
+        self._splits = splits
+        self._steps_per_epoch = steps_per_epoch
+        self._generator = generator
         self._n_rows = max(steps_per_epoch, *(len(split.train) for split in splits))
         self._batches: list[Tensor] = []
         self._step = 0
@@ -42,7 +47,7 @@ class Trainer:
         self._optimiser = Optimiser(network, recipe)
         horizon = min(steps_per_epoch, _LONGEST_AVERAGE)
         self._ema = EMA(network, horizon) if recipe.patience else None
-        # The network that is judged and kept.
+        # The network that is validated and kept.
         self.result = self._ema.network if self._ema else network
         self.regularise(0.25)
 
@@ -57,29 +62,31 @@ class Trainer:
 
     def train(self, n_steps: int, deadline: Deadline) -> list[tuple[float, float]]:
         """The loss and accuracy of each step. It takes at least one, and stops at the deadline."""
-        figures, recipe = [], self._recipe
+        metrics = []
+        recipe = self._recipe
         for _ in range(n_steps):
             self._step += 1
             done = max(self._step / (self._steps_per_epoch * recipe.epochs + 1), deadline.used())
             lr = recipe.lr * rate(recipe.schedule, self._step, min(done, 1.0))
-            figures.append(self._take_step(self._next_batch(), lr))
-            if deadline.used() >= 1 or not math.isfinite(figures[-1][0]):
+            metrics.append(self._take_step(self._next_batch(), lr))
+            if deadline.used() >= 1 or not math.isfinite(metrics[-1][0]):
                 break
-        return figures
+        return metrics
 
     @torch.no_grad()
     def validate(self) -> list[Tensor]:
         """Each fold's raw outputs on its test rows."""
-        sizes, parts = [len(split.test) for split in self._splits], []
+        sizes = [len(split.test) for split in self._splits]
+        parts = []
         if not any(sizes):
             return []
         padded, masked = self._validation
         step = max((1 << 19) // self.result.d_widest, 16)
         for start in range(0, max(sizes), step):
-            own = None if masked is None else masked[:, :, start : start + step].flatten(1)
-            batch = self._data.batch(padded[:, start : start + step], own)
+            block_mask = None if masked is None else masked[:, :, start : start + step].flatten(1)
+            batch = self._data.batch(padded[:, start : start + step], block_mask)
             parts.append(self.result.by_fold(batch.inputs))
-        return [own[:, :size] for own, size in zip(torch.cat(parts, dim=2), sizes, strict=True)]
+        return [fold[:, :size] for fold, size in zip(torch.cat(parts, dim=2), sizes, strict=True)]
 
     @cached_property
     def _validation(self) -> tuple[Tensor, Tensor | None]:
@@ -103,14 +110,16 @@ class Trainer:
         return self._data.batch(self._batches.pop())
 
     def _take_step(self, batch: Batch, lr: float) -> tuple[float, float]:
-        (inputs, targets, weights), recipe = batch, self._recipe
+        (inputs, targets, weights) = batch
+        recipe = self._recipe
         if recipe.noise:
             inputs = inputs._replace(
                 scaled=self._noisy(inputs.scaled), indicators=self._noisy(inputs.indicators)
             )
         outputs = self._network.by_fold(inputs)
         objective = self._criterion(outputs, targets, weights)
-        loss, accuracy = objective.item(), self._criterion.accuracy(outputs, targets)
+        loss = objective.item()
+        accuracy = self._criterion.accuracy(outputs, targets)
         if (auxiliary := self._criterion.auxiliary(outputs, targets, weights)) is not None:
             objective = objective + loss * auxiliary
         objective = objective * len(self._splits)
