@@ -59,12 +59,13 @@ def test_the_export_keeps_its_promises_in_plain_onnxruntime(kind):
         assert name == "down" or (found[:, -1] > found[:, 0]).all()
 
 
+@pytest.mark.slow
 def test_a_true_promise_costs_nothing():
     random = np.random.default_rng(0)
     x = random.normal(size=(3, 4_000))
     labels, bayes = draw(2 * np.tanh(2 * x[0]) * (1 + (x[2] > 0)) - x[1], random)
     frame = pl.DataFrame({"a": x[0], "b": x[1], "c": x[2], "y": labels})
-    assert Learnt(frame, increasing=("a",), decreasing=("b",), epochs=10).loss < 1.06 * bayes
+    assert Learnt(frame, increasing=("a",), decreasing=("b",)).loss < 1.06 * bayes
 
 
 def test_every_column_may_be_promised():
@@ -97,6 +98,7 @@ def test_an_export_that_breaks_a_promise_is_not_written(monkeypatch):
     assert not list(Path().glob("exports/*"))
 
 
+@pytest.mark.slow
 def test_a_quantile_under_a_promise_has_its_share_of_rows_below():
-    model = Learnt(wavy(1_600), increasing=("up",), quantile=0.9, distilled=True, epochs=8)
+    model = Learnt(wavy(1_600), increasing=("up",), quantile=0.9, epochs=8)
     assert np.mean(model.test.targets <= model.outputs[:, 0]) == pytest.approx(0.9, abs=0.04)

@@ -50,7 +50,7 @@ def fit(network, task, **settings):
     ids="-".join,
 )
 def model(request):
-    return fit(*request.param, distilled=True)
+    return fit(*request.param)
 
 
 def test_learns_from_numbers_and_words(model):
@@ -61,9 +61,9 @@ def test_learns_from_numbers_and_words(model):
 
 @pytest.mark.parametrize("network", ["mlp", "ensemble"])
 def test_one_seed_gives_one_model_on_any_number_of_cores(network, monkeypatch):
-    monkeypatch.setattr("peoplecli.learning.train.allowed_cores", lambda threads: threads)
+    monkeypatch.setattr("peoplecli.learning.fit.allowed_cores", lambda threads: threads)
     first, second, other = (
-        fit(network, "classification", epochs=1, distilled=True, threads=n, seed=seed).outputs
+        fit(network, "classification", epochs=1, threads=n, seed=seed).outputs
         for n, seed in ((1, 0), (4, 0), (2, 1))
     )
     assert np.array_equal(first, second)
@@ -76,7 +76,7 @@ def test_a_rows_neighbours_do_not_matter(model):
 
 
 def test_the_core_graph_agrees_on_odd_values():
-    model = fit("ensemble", "regression", epochs=3)
+    model = fit("ensemble", "regression", epochs=3, teachers=False)
     session = onnxruntime.InferenceSession(core_graph(model.engine).SerializeToString())
     odd = model.test.rows[np.arange(16)]
     odd.numbers[:, :6] = [np.nan, np.inf, -np.inf, 1e300, -1e300, 4e9]

@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -21,6 +22,9 @@ from peoplecli.learning.learners.neural.optimiser import EMA, MUON_RATE, Optimis
 from peoplecli.learning.learners.neural.recipe import Recipe, rate
 from peoplecli.learning.training_set import TrainingSet
 from tests.learning.learnt import Learnt, draw, log_loss
+from tests.learning.problems import problem_of
+
+Alone = partial(Learnt, teachers=False)  # The first network, as it trains.
 
 
 def numbers(x, y):
@@ -40,23 +44,26 @@ SMALL, _ = nonlinear(600)
 @pytest.fixture(scope="module")
 def among_noise():
     frame, bayes = nonlinear(5_000, n_columns=12)
-    return Learnt(frame, epochs=30), bayes
+    return Alone(frame, epochs=30), bayes
 
 
+@pytest.mark.slow
 def test_log_loss_comes_near_the_bayes_value(among_noise):
     model, bayes = among_noise
     assert model.loss < 1.15 * bayes
 
 
+@pytest.mark.slow
 def test_float32_learns_as_well_as_bfloat16(monkeypatch):
     for module in (optimiser, trainer):
         monkeypatch.setattr(module, "fast_precision", lambda: torch.float32)
     frame, bayes = nonlinear(4_000)
-    assert Learnt(frame, epochs=15).loss < 1.15 * bayes
+    assert Alone(frame, epochs=15).loss < 1.15 * bayes
 
 
+@pytest.mark.slow
 def test_the_group_lasso_lets_columns_of_noise_go(among_noise):
-    slopes = among_noise[0].fitted.weights["network.numbers.slopes"]
+    slopes = among_noise[0].weights["network.numbers.slopes"]
     sizes = np.sqrt(np.square(slopes).sum(axis=(2, 3))).mean(axis=0)
     assert sizes[4:].mean() < 0.15 * sizes[:2].mean()
 
@@ -68,16 +75,18 @@ def test_levels_of_noise_are_let_go():
     }
     x = random.normal(size=(2, 1_600))
     frame = numbers(x, draw(3 * x[0] * x[1], random)[0]).with_columns(pl.DataFrame(levels))
-    weights = Learnt(frame, epochs=15).fitted.weights
+    weights = Alone(frame, epochs=15).weights
     assert np.abs(weights["network.scales"][:, 0, 8:28]).mean() < 0.2
     assert np.abs(weights["network.tokens"]).mean() < 0.03
 
 
+@pytest.mark.slow
 def test_validation_outputs_are_like_those_for_new_rows(among_noise):
     model, _ = among_noise
-    assert len(set(model.fitted.validation_rows)) == len(model.fitted.validation_outputs) > 1_000
+    validation = model.model.results("validation")
+    assert len(validation) > 1_000
     assert model.validation_loss == pytest.approx(model.loss, rel=0.15)
-    assert model.fitted.validation_outputs.std() == pytest.approx(model.outputs.std(), rel=0.1)
+    assert validation.outputs.std() == pytest.approx(model.outputs.std(), rel=0.1)
 
 
 def test_folds_never_train_on_their_validation_rows(monkeypatch):
@@ -89,22 +98,22 @@ def test_folds_never_train_on_their_validation_rows(monkeypatch):
         return fetch(feed, rows, hide)
 
     monkeypatch.setattr(TrainingSet, "batch", spy)
-    fitted = Learnt(SMALL, epochs=1, batch_size=300, threads=1).fitted
-    assert len(trained) == fitted.architecture.n_folds
-    assert [sum(row not in fold for fold in trained) for row in fitted.validation_rows] == [1] * 300
+    model = Alone(SMALL, epochs=1, batch_size=300, threads=1).model
+    assert len(trained) == model.architecture["n_folds"]
+    assert [sum(row not in fold for fold in trained) for row in range(300)] == [1] * 300
 
 
 def test_training_on_noise_stops_early():
     random = np.random.default_rng(0)
-    model = Learnt(numbers(random.normal(size=(3, 600)), random.random(600) < 0.5), epochs=999)
-    assert len(model.fitted.history) < 80
+    model = Alone(numbers(random.normal(size=(3, 600)), random.random(600) < 0.5), epochs=999)
+    assert model.run.epochs < 80
     assert model.loss < 0.71
 
 
 def test_the_temperature_calibrates_a_network_stopped_too_soon():
     random = np.random.default_rng(0)
     x = random.normal(size=(1, 2_000))
-    model = Learnt(numbers(x, draw(5 * x[0], random)[0]), network="linear", epochs=8)
+    model = Alone(numbers(x, draw(5 * x[0], random)[0]), network="linear", epochs=8)
     powers = [model.outputs**power for power in (0.7, 1.4)]
     others = [log_loss(p / p.sum(axis=1, keepdims=True), model.test.targets) for p in powers]
     assert model.loss < min(others)
@@ -114,7 +123,7 @@ def test_averaged_weights_settle_where_each_step_is_noisy():
     random = np.random.default_rng(0)
     x = random.normal(size=(20, 2_000))
     frame = numbers(x, x[0] + random.normal(size=2_000))
-    assert Learnt(frame, network="linear", epochs=3, lr=0.1, batch_size=4).loss < 1.08
+    assert Alone(frame, network="linear", epochs=3, lr=0.1, batch_size=4).loss < 1.08
 
 
 def test_the_ema_follows_its_formula():
@@ -130,9 +139,9 @@ def test_the_ema_follows_its_formula():
 @pytest.mark.parametrize("network", ["mlp", "ensemble"])
 def test_mse_is_the_loss_that_is_trained_and_reported(network):
     losses = ("cross-entropy", "mse")
-    usual, squared = (Learnt(SMALL, network=network, epochs=12, loss=loss) for loss in losses)
+    usual, squared = (Alone(SMALL, network=network, epochs=12, loss=loss) for loss in losses)
     assert not np.allclose(usual.outputs, squared.outputs, atol=1e-3)
-    assert squared.fitted.history[-1].loss < 0.3 < usual.fitted.history[-1].loss
+    assert squared.run.history[-1].loss < 0.3 < usual.run.history[-1].loss
 
 
 class TwoParameters(Network):
@@ -155,7 +164,7 @@ def test_steps_match_torchs_muon_and_adamw():
     stepper = Optimiser(ours, Recipe(architecture=Architecture(network="ensemble"), **settings))
     matrix, vector = (torch.nn.Parameter(p.data.clone()) for p in (start.matrix[0], start.vector))
     theirs = [
-        torch.optim.Muon([matrix], 0.01 * MUON_RATE, stepper.muon_decay, momentum=0.9, ns_steps=4),
+        torch.optim.Muon([matrix], 0.01 * MUON_RATE, stepper.muon_decay, momentum=0.9, ns_steps=3),
         torch.optim.AdamW([vector], 0.01, weight_decay=0.2),
     ]
     for _ in range(5):
@@ -186,21 +195,21 @@ def test_dropout_rises_with_the_noise_of_the_table(monkeypatch):
     rates, (x, noise) = [], np.random.default_rng(0).normal(size=(2, 600))
     reset = "peoplecli.learning.learners.neural.ensemble.PooledDropout.reset"
     monkeypatch.setattr(reset, lambda _, rate, generator: rates.append(rate))
-    Learnt(numbers([x], x + 3 * noise), epochs=10)
+    Alone(numbers([x], x + 3 * noise), epochs=10)
     noisy = rates[-1]
-    Learnt(numbers([x], x), epochs=10)
+    Alone(numbers([x], x), epochs=10)
     assert rates[-1] < 0.02 < 0.2 < noisy
 
 
 def test_the_linear_model_takes_over_where_it_is_better():
     random = np.random.default_rng(0)
     x = random.normal(size=(60, 600))
-    assert Learnt(numbers(x, x.sum(axis=0) + random.normal(size=600)), epochs=10).loss < 1.3
+    assert Alone(numbers(x, x.sum(axis=0) + random.normal(size=600)), epochs=10).loss < 1.3
 
 
 def test_an_outlier_does_not_drag_the_network_along():
     x = np.random.default_rng(0).normal(size=(2, 600))
-    model = Learnt(numbers(x, abs(x[0]) + x[1]), epochs=15)
+    model = Alone(numbers(x, abs(x[0]) + x[1]), epochs=15)
     rows = model.test.rows[np.arange(2)]
     rows.numbers[:] = [[3, 7], [0, 0]]
     near, far = model.engine.outputs(rows)[:, 0]
@@ -209,8 +218,8 @@ def test_an_outlier_does_not_drag_the_network_along():
 
 def test_two_valued_numbers_take_no_bins():
     x = np.random.default_rng(0).integers(2, size=(40, 600)) * 5 + 3
-    model = Learnt(numbers(x, x[0] == x[1]), epochs=40)
-    assert model.fitted.weights["network.numbers.rises"].size == 0
+    model = Alone(numbers(x, x[0] == x[1]), epochs=40)
+    assert model.weights["network.numbers.rises"].size == 0
     assert model.loss < 0.3
 
 
@@ -222,8 +231,8 @@ def test_a_cross_of_many_level_categories_is_kept_only_if_it_tells(interaction):
     a, b = pairs[:, picked]
     labels, _ = draw(interaction * random.choice([-1, 1], 1_200)[picked], random)
     names = {"a": [f"a{n}" for n in a], "b": [f"b{n}" for n in b]}
-    model = Learnt(pl.DataFrame({**names, "y": labels}), epochs=3)
-    assert ("crosses" in model.fitted.architecture.stages) == bool(interaction)
+    model = Alone(pl.DataFrame({**names, "y": labels}), epochs=3)
+    assert ("crosses" in model.model.architecture["stages"]) == bool(interaction)
     assert model.loss < (0.35 if interaction else 0.71)
     if interaction:
         session = onnxruntime.InferenceSession(core_graph(model.engine).SerializeToString())
@@ -234,13 +243,13 @@ def test_a_cross_of_many_level_categories_is_kept_only_if_it_tells(interaction):
 @pytest.mark.parametrize(("offset", "factor"), [(0, 1e-30), (0, -1e30), (1e12, 1)])
 def test_a_targets_units_do_not_matter(offset, factor):
     x, noise = np.random.default_rng(0).normal(size=(2, 600))
-    model = Learnt(numbers([x], offset + factor * (np.sin(2 * x) + 0.1 * noise)), epochs=20)
+    model = Alone(numbers([x], offset + factor * (np.sin(2 * x) + 0.1 * noise)), epochs=20)
     assert model.loss < 0.2 * abs(factor)
 
 
 def test_a_skewed_target_gets_positive_and_unbiased_predictions():
     x, noise = np.random.default_rng(0).normal(size=(2, 4_000))
-    model = Learnt(numbers([x], np.exp(1.5 * x + 0.7 * noise)), epochs=15)
+    model = Alone(numbers([x], np.exp(1.5 * x + 0.7 * noise)), epochs=15)
     predicted, means = model.outputs[:, 0], np.exp(1.5 * x[2_000:] + 0.7**2 / 2)
     fitted = model.engine.outputs(model.training.rows)[:, 0]
     assert fitted.mean() == pytest.approx(model.training.targets.mean(), rel=0.002)
@@ -250,40 +259,38 @@ def test_a_skewed_target_gets_positive_and_unbiased_predictions():
 @pytest.mark.parametrize("network", ["mlp", "ensemble"])
 def test_the_spread_follows_the_size_of_the_error(network):
     x, z, noise = np.random.default_rng(0).normal(size=(3, 3_000))
-    model = Learnt(numbers([x, z], x + np.where(z > 0, 1, 0.2) * noise), network=network, epochs=20)
+    model = Alone(numbers([x, z], x + np.where(z > 0, 1, 0.2) * noise), network=network, epochs=20)
     spread, z = model.outputs[:, 1], z[1_500:]
     assert spread[z > 0.3].mean() > 2 * spread[z < -0.3].mean() > 0
 
 
 def test_under_a_split_in_time_the_latest_rows_validate():
-    model = Learnt(SMALL.with_row_index("t"), split_time="t", epochs=2)
-    assert model.fitted.validation_rows.tolist() == list(
-        range(model.fitted.validation_rows[0], 300)
-    )
+    rows = problem_of(SMALL.with_row_index("t"), split_time="t")[0].validation_rows.tolist()
+    assert rows == list(range(rows[0], 600))
 
 
 def test_a_drift_of_level_in_the_latest_rows_does_not_set_the_temperature():
     random = np.random.default_rng(0)
     x, t = random.normal(size=(1, 3_000)), np.arange(3_000)
     labels, _ = draw(3 * x[0] + 4 * ((t >= 1_200) & (t < 1_500)), random)
-    model = Learnt(numbers(x, labels).with_row_index("t"), split_time="t", network="mlp", epochs=6)
-    assert model.fitted.weights["link.temperature"] < 1.4
+    model = Alone(numbers(x, labels).with_row_index("t"), split_time="t", network="mlp", epochs=6)
+    assert model.weights["link.temperature"] < 1.4
 
 
 def test_validation_rows_without_weight_still_give_a_loss():
     frame = SMALL.with_row_index("t").with_columns(w=(pl.col("t") < 200).cast(pl.Float64))
-    model = Learnt(frame, split_time="t", weight="w", network="linear", epochs=1)
-    assert model.fitted.history[0].validation_loss > 0.5
+    model = Alone(frame, split_time="t", weight="w", network="linear", epochs=1)
+    assert model.run.history[0].validation_loss > 0.5
 
 
 def test_divergence_is_an_error():
     with pytest.raises(ModelError, match="NaN in epoch 1"):
-        Learnt(SMALL, lr=1e30)
+        Alone(SMALL, lr=1e30)
 
 
 def test_events_come_from_the_calling_thread_and_foretell_the_end():
     events = []
-    Learnt(SMALL, progress=lambda event: events.append((event, threading.get_ident())), epochs=3)
+    Alone(SMALL, progress=lambda event: events.append((event, threading.get_ident())), epochs=3)
     assert {thread for _, thread in events} == {threading.get_ident()}
     assert [event.epoch for event, _ in events if isinstance(event, Epoch)] == [1, 2, 3]
     advances = [event for event, _ in events if isinstance(event, Advance)]
@@ -295,14 +302,14 @@ def test_an_interrupt_leaves_no_thread_behind():
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        Learnt(SMALL, progress=interrupt)
+        Alone(SMALL, progress=interrupt)
     assert not [each for each in threading.enumerate() if each.name.startswith("people-train")]
 
 
 def test_a_time_limit_ends_training_with_the_best_so_far(monkeypatch):
     epochs = []
     monkeypatch.setattr(time, "monotonic", lambda: len(epochs))
-    model = Learnt(
+    model = Alone(
         SMALL,
         progress=lambda event: isinstance(event, Epoch) and epochs.append(event),
         time_limit=4,
@@ -315,7 +322,7 @@ def test_a_time_limit_ends_training_with_the_best_so_far(monkeypatch):
 @pytest.mark.parametrize("settings", [{}, {"network": "transformer", "recipe": "classic"}])
 def test_fits_in_threads_equal_fits_in_turn_and_leave_the_caller_alone(settings):
     def outputs(seed):
-        return Learnt(SMALL, 50, distilled=True, epochs=3, seed=seed, **settings).outputs
+        return Learnt(SMALL, 50, epochs=3, seed=seed, **settings).outputs
 
     in_turn = [outputs(seed) for seed in (0, 1)]
     state, threads = torch.get_rng_state(), torch.get_num_threads()
@@ -337,7 +344,7 @@ def test_fits_in_threads_equal_fits_in_turn_and_leave_the_caller_alone(settings)
 def test_a_fit_never_touches_torchs_own_generator(settings, monkeypatch):
     monkeypatch.delattr(torch, "set_rng_state")
     state = torch.get_rng_state()
-    Learnt(SMALL, 50, epochs=1, **settings)
+    Alone(SMALL, 50, epochs=1, **settings)
     assert torch.equal(torch.get_rng_state(), state)
 
 
@@ -347,8 +354,8 @@ def test_a_mean_of_one_row_is_stored_only_with_a_warning():
         picked = random.integers(n_pairs, size=6_000)
         a, b = random.integers(100, size=(2, n_pairs))[:, picked]
         frame = pl.DataFrame({"a": a, "b": b, "y": random.normal(size=n_pairs)[picked]})
-        model = Learnt(frame, progress=events.append, epochs=1, categorical=("a", "b"))
-        trust = model.fitted.weights["stages.crosses.statistics"][1:, -1]
+        model = Alone(frame, progress=events.append, epochs=1, categorical=("a", "b"))
+        trust = model.weights["stages.crosses.statistics"][1:, -1]
         warned = any("fewer than 3 rows" in getattr(event, "text", "") for event in events)
         return warned, bool((trust < 1.49).any())  # Twice the rows, over one more than the rows.
 

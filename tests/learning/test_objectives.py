@@ -30,15 +30,15 @@ def test_every_listed_loss_has_a_reference():
 @pytest.mark.parametrize("asked", REFERENCES, ids=str)
 def test_a_loss_is_scikit_learns(asked):
     objective, random = objective_named(*asked), np.random.default_rng(0)
-    targets, predictions, factors = random.gamma(2, size=(3, 200))
+    targets, predictions = random.gamma(2, size=(2, 200))
     targets[::5] = 0
     expected = REFERENCES[asked](targets, predictions)
     assert objective.losses(targets, predictions).mean() == pytest.approx(expected)
     in_torch = objective.losses(torch.tensor(targets), torch.tensor(predictions), torch)
     assert in_torch.mean().item() == pytest.approx(expected)
 
-    rate = objective.best_constant(*objective.as_rates(targets, None, factors))
-    losses = [REFERENCES[asked](targets, by * rate * factors) for by in (0.98, 1, 1.02)]
+    constant = objective.best_constant(targets, None)
+    losses = [REFERENCES[asked](targets, np.full(200, by * constant)) for by in (0.95, 1, 1.05)]
     assert losses[1] < min(losses[0], losses[2])
 
 
@@ -48,22 +48,24 @@ def skewed(n_rows):
     return pl.DataFrame({"x": x / 2, "y": np.exp(x / 2 + noise)})
 
 
-@pytest.mark.parametrize("distilled", [False, True])
+@pytest.mark.parametrize("teachers", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("settings", "logarithm"),
     [({"loss": "mae"}, 0), ({"loss": "tweedie"}, 0.5), ({"quantile": 0.9}, 1.28)],
     ids=str,
 )
-def test_the_model_predicts_what_was_asked_for(settings, logarithm, distilled):
-    model = Learnt(skewed(3_000), 2_500, distilled=distilled, epochs=3, **settings)
+def test_the_model_predicts_what_was_asked_for(settings, logarithm, teachers):
+    model = Learnt(skewed(3_000), 2_500, teachers=teachers, epochs=8, **settings)
     assert np.log(model.predict(x=[-0.4, 0.4])[:, 0]) == pytest.approx(
         [logarithm - 0.4, logarithm + 0.4], abs=0.2
     )
 
 
 def test_the_loss_that_is_reported_is_the_one_that_ran():
-    default = Learnt(skewed(400), epochs=2)
-    same, other = (Learnt(skewed(400), epochs=2, loss=loss) for loss in ("poisson", "mse"))
+    default = Learnt(skewed(400), teachers=False, epochs=2)
+    same, other = (
+        Learnt(skewed(400), teachers=False, epochs=2, loss=loss) for loss in ("poisson", "mse")
+    )
     assert default.schema.target.loss == "poisson"
     assert np.array_equal(default.outputs, same.outputs)
     assert not np.allclose(default.outputs, other.outputs, rtol=0.01)

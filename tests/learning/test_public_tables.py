@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import SHARED, needs_shared, ok, plain_onnx, refused
 
-pytestmark = needs_shared
+pytestmark = [needs_shared, pytest.mark.slow]
 
 TARGETS = {
     "adult": "income",
@@ -30,10 +30,15 @@ def test_only_identifiers_are_left_out_and_no_leak_is_seen(name):
     assert "leak" not in [each["kind"] for each in found.json["findings"]]
 
 
-@pytest.mark.parametrize("name", ["titanic"])
-def test_trains_exports_and_scores_in_plain_onnxruntime(name):
+@pytest.mark.parametrize("name", TARGETS)
+def test_rivals_the_best_peer_and_scores_in_plain_onnxruntime(name):
     train, test = (SHARED / "tables" / name / f"{part}.tsv" for part in ("train", "test"))
-    ok("train", name, "--data", train, "--target", TARGETS[name], "--epochs", 1)
+    ok("train", name, "--data", train, "--target", TARGETS[name], "--holdout", 0)
+    peers = pl.read_csv(SHARED / "tables" / "peers.tsv", separator="\t").filter(dataset=name)
+    assert (
+        ok("eval", name, "--data", test, "--json").json[0]["log_loss"]
+        < 1.02 * peers["log_loss"].min()
+    )
     scored = ok("score", name, test)
     labels, found = plain_onnx(
         f"exports/{name}.onnx", pl.read_csv(test, separator="\t", infer_schema=False)

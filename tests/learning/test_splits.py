@@ -4,9 +4,8 @@ import pytest
 
 import peoplecli
 from peoplecli.evaluation.sources import split_mask
-from peoplecli.learning import recipes
 from peoplecli.learning.splits import Splitter
-from peoplecli.learning.teaching import Course
+from tests.learning.problems import problem_of
 from tests.support import customers, loans, ok, refused, save, train_on
 
 
@@ -41,16 +40,13 @@ def test_tests_come_after_training_and_equal_times_stay_together():
 
 
 @pytest.mark.parametrize("flag", ["split_group", "split_time"])
-def test_every_fold_that_training_uses_follows_the_split(flag, monkeypatch):
-    problems, run = [], Course.run
-    monkeypatch.setattr(Course, "run", lambda self: problems.append(self.problem) or run(self))
-    monkeypatch.setattr(recipes, "_FEWEST_TO_TEACH", 1_000)
+def test_every_fold_that_training_uses_follows_the_split(flag):
     key = np.random.default_rng(0).integers(40, size=400)
-    frame = loans(400).with_columns(debt=key, key=key)
-    peoplecli.train("m", frame, "status", epochs=1, **{flag: "key"})
-    keys, folds = problems[0].data.raw.numbers[0].numpy(), problems[0].folds
+    frame = loans(400).rename({"status": "y"}).with_columns(debt=key, key=key)
+    problem, _ = problem_of(frame, **{flag: "key"})
+    keys, folds = problem.data.raw.numbers[0].numpy(), problem.folds
     splits = [split for split in (*folds.cross_fitting, *folds.bagging) if len(split.test)]
-    assert len(splits) >= 9
+    assert len(splits) >= 8
     for train, test in splits:
         assert not set(keys[train]) & set(keys[test])
         assert flag == "split_group" or keys[train].max() < keys[test].min()

@@ -73,6 +73,19 @@ def test_repeating_a_word_does_not_run_past_the_training_range(random):
     assert model.engine.outputs(rows)[:, 0] == pytest.approx([1, 0], abs=0.5)
 
 
+@pytest.mark.slow
+def test_few_texts_of_many_classes_are_learnt_from_parts_of_words(random):
+    stems = [nonsense(random, 5) for _ in range(60)]
+    classes = np.arange(960) % 60
+    texts = [
+        f"{start} {stems[at]}{nonsense(random, 2)}"
+        for start, at in zip(sentences(random, 960, 4), classes, strict=True)
+    ]
+    model = Learnt(pl.DataFrame({"request": texts, "y": [stems[at] for at in classes]}))
+    assert list(model.run.members) == ["network", "ridge"]
+    assert model.loss < 0.15
+
+
 def test_a_word_of_two_rows_stays_out_of_the_weights(random):
     texts = ["secret secret secret"] * 2 + ["public"] * 3 + sentences(random, 95, 6)
     model = Learnt(pl.DataFrame({"note": texts, "y": random.random(100) < 0.5}), 90, epochs=1)

@@ -15,6 +15,7 @@ from peoplecli.learning.train import Trained
 from peoplecli.schema.schema import Schema
 
 _SAMPLE_ROWS = 50_000
+_FEWEST_LATEST_ROWS = 2_000
 
 
 def calibrate(schema: Schema, trained: Trained) -> Floats:
@@ -35,7 +36,9 @@ def calibrate(schema: Schema, trained: Trained) -> Floats:
     shift: Tensor | float = 0.0
     if any(column.name == schema.time for column in learnt.numbers):
         pipeline.level = fit_level(schema, trained, criterion, sample)
-        sample = as_later(learnt, trained, problem.data.take(problem.validation_rows))
+        by_time = problem.data.raw.numbers[learnt.place(str(schema.time))].argsort()
+        latest = by_time[-max(len(problem.validation_rows), _FEWEST_LATEST_ROWS) :]
+        sample = as_later(learnt, trained, problem.data.take(latest))
         shift = pipeline.level.after
     if len(out_of_fold) == 1 and out_of_fold.shape[1]:
         out_of_fold = _with_distribution_of(out_of_fold, trained.predict(sample) + shift)

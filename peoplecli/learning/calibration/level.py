@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from peoplecli.arrays import Floats
+from peoplecli.arrays import Floats, Integers
 from peoplecli.learning.criteria import Criterion
 from peoplecli.learning.encoders.dates import DateEncoder
 from peoplecli.learning.lbfgs import minimise
@@ -62,10 +62,8 @@ def fit_level(schema: Schema, trained: Trained, criterion: Criterion, data: Trai
     learnt = learnt_schema(schema)
     name = str(schema.time)
     outputs = trained.predict(as_later(learnt, trained, data))
-    times = data.raw.numbers[learnt.place(name)].contiguous()
-    n_stretches = int(np.clip(len(times) // _ROWS_PER_STRETCH, 1, _MOST_STRETCHES))
-    ranks = torch.searchsorted(times.sort().values, times)
-    stretches = (ranks * n_stretches // len(times)).unique(return_inverse=True)[1]
+    times = data.raw.numbers[learnt.place(name)].numpy()
+    stretches = torch.from_numpy(cut_into_stretches(times, _MOST_STRETCHES, _ROWS_PER_STRETCH))
     shifts, totals = _best_shifts(
         lambda shift: criterion.losses((outputs + shift)[None], data.targets[None])[0],
         outputs.new_zeros(len(outputs), int(stretches.max()) + 1),
@@ -79,6 +77,13 @@ def fit_level(schema: Schema, trained: Trained, criterion: Criterion, data: Trai
     level.after = _forecast(shifts, totals)
     level.within = torch.zeros_like(level.after)
     return level
+
+
+def cut_into_stretches(times: Floats, most: int, fewest_rows: int) -> Integers:
+    """Each row's stretch of time, from 0. Stretches hold about equal rows, and whole times."""
+    n_stretches = np.clip(len(times) // fewest_rows, 1, most)
+    ranks = np.searchsorted(np.sort(times), times)
+    return np.unique(ranks * n_stretches // len(times), return_inverse=True)[1]
 
 
 def _best_shifts(

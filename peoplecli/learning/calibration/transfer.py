@@ -14,7 +14,7 @@ import torch
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.evaluation import baselines
-from peoplecli.learning.calibration.level import later_shifts
+from peoplecli.learning.calibration.level import cut_into_stretches, later_shifts
 from peoplecli.learning.calibration.link import fit_class_shift
 from peoplecli.learning.criteria import CrossEntropy
 from peoplecli.learning.engine import TorchEngine
@@ -28,6 +28,8 @@ from peoplecli.schema.rows import Examples, Rows
 from peoplecli.tasks import Regression
 
 _PROFILED_ROWS = 5_000
+_MOST_STRETCHES = 8
+_ROWS_PER_STRETCH = 50
 
 
 @dataclass(frozen=True)
@@ -97,27 +99,56 @@ def _joined(parts: Sequence[Results]) -> Results:
 
 
 def _relevelled(trial: Trial) -> Floats:
-    """A trial's outputs at the level of its test rows, which it missed and the refit has seen."""
+    """A trial's outputs, less the changes of level in its test rows, which a refit has seen.
+
+    A steady drift stays in, since later rows will drift away from the refit just as far.
+    """
     results = trial.results
-    target = trial.model.card.schema.target
+    times = np.zeros(len(results)) if results.times is None else results.times
+    stretches = cut_into_stretches(times, _MOST_STRETCHES, _ROWS_PER_STRETCH)
+    parts = [results[np.flatnonzero(stretches == at)] for at in range(stretches.max() + 1)]
+    shifts = np.stack([_best_shift(trial.model, part) for part in parts])
+    if len(changes := np.diff(shifts, axis=0)) >= 3:
+        drift = np.median(changes, axis=0)
+        error = 2 * np.median(np.abs(changes - drift), axis=0) / np.sqrt(len(changes))
+        shifts -= drift * (np.abs(drift) > 2 * error) * (np.arange(len(shifts))[:, None] + 0.5)
+    shifts = shifts[stretches]
+    if trial.model.classes:
+        scaled = results.outputs * np.exp(shifts)
+        return np.asarray(scaled / scaled.sum(axis=1, keepdims=True))
+    if _multiplies(trial.model):
+        return np.asarray(results.outputs * np.exp(shifts))
+    return np.asarray(results.outputs + shifts * _exposures(results)[:, None] * [1, 0])
+
+
+def _best_shift(model: Model, results: Results) -> Floats:
+    """What these rows would add to each class's logit, or to a number's log or rate."""
+    target = model.card.schema.target
     weights = results.row_weights if results.row_weights.any() else np.ones(len(results))
     if not isinstance(target, Regression):
         link = Softmax(len(target.classes))
-        logits = torch.from_numpy(results.outputs.T).clamp(min=1e-12).log()
+        logits = torch.tensor(results.outputs.T).clamp(min=1e-12).log()
         logits = logits[1:] - logits[:1] if link.d_out == 1 else logits
         row_weights = torch.from_numpy(weights / weights.mean()).float()
-        classes = torch.from_numpy(results.targets).long()
+        classes = torch.tensor(results.targets).long()
         shift = fit_class_shift(CrossEntropy(link), logits, classes, row_weights)
-        probabilities: Floats = link(logits + shift).T.numpy()
-        return probabilities
-    predictions, spreads = results.outputs.T
+        return link.logits(shift)[:, 0].numpy()
+    predictions = results.outputs[:, 0]
     best_constant = target.objective.best_constant
-    if trial.model.architecture["centre"]:  # Its link multiplies.
+    if _multiplies(model):
         sizes = predictions.clip(min=1e-9 * target.scale)
-        return results.outputs * (best_constant(results.targets / sizes, weights * sizes) or 1.0)
-    sizes = np.ones(len(results)) if results.exposures is None else results.exposures
-    rate = best_constant((results.targets - predictions) / sizes, weights * sizes)
-    return np.column_stack([predictions + rate * sizes, spreads])
+        return np.log([best_constant(results.targets / sizes, weights * sizes) or 1.0])
+    sizes = _exposures(results)
+    return np.array([best_constant((results.targets - predictions) / sizes, weights * sizes)])
+
+
+def _multiplies(model: Model) -> bool:
+    """Whether a number's link turns a shift into a factor."""
+    return bool(model.architecture["centre"])
+
+
+def _exposures(results: Results) -> Floats:
+    return np.ones(len(results)) if results.exposures is None else results.exposures
 
 
 def _with_spread_of(shipped: Model, rows: Rows, outputs: Floats) -> Floats:
@@ -128,7 +159,7 @@ def _with_spread_of(shipped: Model, rows: Rows, outputs: Floats) -> Floats:
     is_in_time = shipped.config.split_time is not None
     to_come = _outputs(shipped, _later(shipped, rows[kept]) if is_in_time else rows[kept])
     means, spreads = np.abs(to_come).mean(0) / np.abs(outputs[kept]).mean(0).clip(min=1e-300)
-    scaled: Floats = outputs * [1, spreads / means if shipped.architecture["centre"] else spreads]
+    scaled: Floats = outputs * [1, spreads / means if _multiplies(shipped) else spreads]
     return scaled
 
 
