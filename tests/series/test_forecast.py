@@ -203,6 +203,19 @@ def test_one_series_of_business_days_needs_no_key():
     assert peoplecli.export_onnx("m").max_abs_diff < 1e-9
 
 
+def test_a_bend_in_another_column_stays_out_of_the_level_and_the_range():
+    random = np.random.default_rng(0)
+    heat = random.uniform(0, 30, 500)
+    factor = 1 + 2 * (pl.col("heat") / 15 - 1) ** 2
+    frame = shops(500, "1w", 1e9, n_shops=1).drop("shop").with_columns(heat=heat)
+    history, ahead = cut(frame.with_columns(SALES * factor, USUAL * factor), 100)
+    model = peoplecli.train("m", history, "sales", split_time="date", holdout=0)
+    found = peoplecli.forecast(model, ahead=100, data=ahead)
+    assert miss(found["prediction"], ahead["usual"]) < 0.04
+    assert ahead["sales"].is_between(found["low"], found["high"]).mean() > 0.82
+    assert (found["high"] / found["low"]).mean() < 1.25
+
+
 def test_numbered_years_are_one_series_and_forecast_as_numbers():
     frame = pl.DataFrame({"year": range(1940, 2020), "sales": np.linspace(-50.0, 29.0, 80)})
     model = peoplecli.train("m", frame, "sales", split_time="year", folds=2)

@@ -5,8 +5,22 @@ import numpy as np
 import polars as pl
 import pytest
 
+from peoplecli.config import Config
+from peoplecli.learning.offsets.series.offset import SeriesOffset
 from peoplecli.schema.panel import Panel
-from tests.series.panels import SALES, SHOP, USUAL, Forecaster, T, cut, miss, read, shops, wandering
+from tests.series.panels import (
+    SALES,
+    SERIES,
+    SHOP,
+    USUAL,
+    Forecaster,
+    T,
+    cut,
+    miss,
+    read,
+    shops,
+    wandering,
+)
 
 
 def offsets(history, ahead, **options):
@@ -272,6 +286,15 @@ def test_a_series_of_a_few_months_is_its_level_times_the_shared_season(start):
     history, ahead = cut(frame.filter((SHOP != "s0") | (start <= T)), 12)
     ahead = ahead.filter(shop="s0")
     assert miss(forecast(history, ahead), ahead["usual"]) < 0.06
+
+
+def test_ranges_narrow_as_far_as_the_learners_beat_the_regression():
+    schema, examples = read(cut(shops(), 12)[0])
+    offset = SeriesOffset(schema)
+    _, factors, _ = offset.fit(schema, examples, Config(target="sales", **SERIES))
+    before = offset.tables.spreads
+    offset.calibrate(np.arange(len(examples)), (examples.targets / factors)[:, None])
+    assert (offset.tables.spreads < 0.6 * before).all()
 
 
 def test_absent_days_with_no_zero_get_a_warning():

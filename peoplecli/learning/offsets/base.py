@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from peoplecli.arrays import Floats
+from peoplecli.arrays import Floats, Integers
 from peoplecli.config import Config
 from peoplecli.events import Note
 from peoplecli.model.card import Card
@@ -38,6 +38,9 @@ class Offset(nn.Module):
 
     def fit(self, schema: Schema, examples: Examples, config: Config) -> Adjustment:
         raise NotImplementedError
+
+    def calibrate(self, rows: Integers, outputs: Floats) -> None:
+        """Takes account of the learners' `[N, 2]` outputs for these rows, made out of fold."""
 
     def recorded_in(self, card: Card) -> Card:
         """The card, with whatever the fit has learnt that is used outside the graph."""

@@ -1,7 +1,7 @@
 """What the other columns did to each row, so that a promotion does not pass for a new level.
 
 A Poisson regression cleans the history. The offset keeps its slopes on numbers, and the learners
-put back the effects of flags and categories, with whatever the slopes miss.
+put back the effects of flags, categories and bends, with whatever the regression missed.
 """
 
 from dataclasses import replace
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from msgspec import structs
 from scipy import sparse
 
 from peoplecli.arrays import Array, Floats
@@ -25,6 +26,8 @@ _MOST_LEVELS = 50
 _RIDGE = 1.0
 _LARGEST_STEP = 1.0
 _WIDEST_LEVEL = 30
+_FEW_SLOTS, _FEWEST_CYCLES = 60, 3
+_MOST_KNOTS, _ROWS_PER_KNOT = 12, 50
 
 
 class Covariates(NamedTuple):
@@ -56,6 +59,7 @@ def fit_covariates(
     departures = slopes.fit_centres(numbers, sloped, panel.series)
     units = divide(np.ones(len(sloped)), departures.std(axis=1))
     terms = [sparse.csr_array(departures.T * units), *map(_indicators, levelled)]
+    terms += [_bends(numbers[at]) for at in sloped]
     design = sparse.hstack(terms, format="csr")
 
     # A slope must keep the direction that was promised for its column.
@@ -97,6 +101,11 @@ def _regress(
 def _usual(panel: Panel, values: Floats, effects: Floats) -> Floats:
     """Each row's level times its season, in the history that these effects leave."""
     history = cleaned_history(panel, values, effects)
+    # A slot for each day of the year would take the columns' effects, until years have passed.
+    cycles = [
+        c for c in history.cycles if c.length <= max(_FEW_SLOTS, len(history) / _FEWEST_CYCLES)
+    ]
+    history = replace(history, frequency=structs.replace(history.frequency, cycles=tuple(cycles)))
     season = Seasons.fit(history).over(np.arange(len(history)))
     usual = season * history.moving_level(season, int(np.clip(len(history) // 4, 5, _WIDEST_LEVEL)))
     return usual[panel.series, panel.periods].clip(LEAST_FORECAST)
@@ -112,3 +121,14 @@ def _indicators(cells: Array) -> sparse.csr_array:
     _, found, counts = np.unique(cells, return_inverse=True, return_counts=True)
     one_hot = sparse.csr_array((np.ones(len(cells)), (np.arange(len(cells)), found)))
     return one_hot[:, np.argsort(-counts, kind="stable")[1:_MOST_LEVELS]]
+
+
+def _bends(numbers: Floats) -> sparse.csr_array:
+    """Terms for a piecewise linear curve that is 0 at both ends, so that a slope joins those."""
+    known = np.flatnonzero(~np.isnan(numbers))
+    shares = np.linspace(0, 1, min(len(known) // _ROWS_PER_KNOT, _MOST_KNOTS))
+    knots = np.unique(np.quantile(numbers[known], shares))
+    terms = np.zeros((len(numbers), max(len(knots) - 2, 0)))
+    for at, peak in enumerate(np.eye(len(knots))[1:-1]):
+        terms[known, at] = np.interp(numbers[known], knots, peak)
+    return sparse.csr_array(terms)

@@ -34,8 +34,11 @@ _MOST_STRETCHES, _SHORTEST_STRETCH = 24, 4
 
 
 class FittedSeries(NamedTuple):
+    """`ratios` is `[2, rows]`: what is left to the learners, and the regression's guess at it."""
+
     tables: ForecastTables
     adjustment: Adjustment
+    ratios: Floats
     ranges: Ranges
     outlook: Outlook
     notes: list[Note]
@@ -72,8 +75,12 @@ def fit_series(schema: Schema, examples: Examples, config: Config) -> FittedSeri
     by_row.factor[panel.used] = scales[panel.series] * expected
     # Large and small series count alike, and within one, a row counts as its expected value does.
     by_row.weights[panel.used] = expected
+    ratios = np.zeros((2, n_rows))
+    ratios[:, panel.used] = values / expected, covariates.effects / covariates.sloped
     notes = [*absence_notes(schema, whole), *odd_end_notes(schema, whole, odd)]
-    return FittedSeries(tables, by_row, ranges, _outlook(schema, whole, forecast, config), notes)
+    return FittedSeries(
+        tables, by_row, ratios, ranges, _outlook(schema, whole, forecast, config), notes
+    )
 
 
 def _cleaned(schema: Schema, examples: Examples, panel: Panel) -> tuple[Panel, Flags]:
