@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from peoplecli.api import Data, sources_of, taking
-from peoplecli.api.training import needs_a_table, open_training_table, read_dataset
+from peoplecli.api.training import open_training_table, read_dataset
+from peoplecli.api.training_job import needs_a_table
 from peoplecli.arrays import Integers
 from peoplecli.config import (
     CLASS_LOSSES,

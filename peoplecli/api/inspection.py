@@ -42,7 +42,7 @@ def inspect(
     reporter, name = Reporter(progress), None if target is None else str(target)
     expected = [] if name is None else [name]
     sources = sources_of(data)
-    drawn = Sample(optional_count("sample", sample), strict=False)
+    drawn = Sample(optional_count("sample", sample), target=name or "", strict=False)
     reopen = partial(open_table, sources, options or ReadOptions(), expected)
     with reopen() as table, ExitStack() as stack:
         if not any(map(is_pipe, sources)):
@@ -50,7 +50,7 @@ def inspect(
         else:
             spool = Spool(table, Path(stack.enter_context(TemporaryDirectory())))
             drawn.on_block = spool.add
-            found = inspect_table(table, name, drawn, partial(nullcontext, spool), reporter)
+            found = inspect_table(table, name, drawn, lambda: nullcontext(spool), reporter)
     return replace(
         found,
         columns=[replace(each, detail=worded(each.detail)) for each in found.columns],

@@ -1,39 +1,38 @@
 """`train`: from a table to a saved model."""
 
-import re
-import shlex
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import KW_ONLY, dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from peoplecli.api import Data, retraining, sources_of, taking
+from peoplecli.api import retraining, taking
 from peoplecli.api.decisions import carry_rule_over
-from peoplecli.config import DEFAULT_HOLDOUT, Config, Settings
-from peoplecli.errors import DataError, ModelError, UsageError, installed_packages
+from peoplecli.api.training_job import Arguments, Job, check_recipe, plan_job, readable_model
+from peoplecli.config import Config
+from peoplecli.errors import DataError, UsageError, installed_packages
 from peoplecli.evaluation.checks import check_test_results
 from peoplecli.events import Note, Progress, Reporter
-from peoplecli.home import PREVIOUS, Home, StrPath
+from peoplecli.home import PREVIOUS
 from peoplecli.inspection.diagnostics import class_notes
-from peoplecli.messages import option, quoted
+from peoplecli.messages import option
 from peoplecli.model.card import Card
-from peoplecli.model.file import check_replaceable, load_model, open_model, save_training
+from peoplecli.model.file import check_replaceable, save_training
 from peoplecli.model.guard import check_outputs
 from peoplecli.model.model import Model
 from peoplecli.model.origin import DataFile, Origin, is_pipe, label_of
-from peoplecli.presets import COLUMNS, PRESETS, Preset, holds_people, preset_for, sample_path
+from peoplecli.presets import COLUMNS, Preset, holds_people
 from peoplecli.schema.dataset import Dataset, make_dataset, read_cells
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Examples
 from peoplecli.scoring.stream import rejects_to
 from peoplecli.tables.encoded import decode_layout
 from peoplecli.tables.faults import Reject
-from peoplecli.tables.options import ReadOptions, check_options
+from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import STDIN, Source, check_readable, open_table, path_of
 from peoplecli.tables.sampling import Sample
 from peoplecli.tables.table import Table
@@ -43,50 +42,9 @@ from peoplecli.tasks import Classification
 _PROCESS_SECONDS = 0.8
 
 
-@dataclass(frozen=True)
-class _Arguments(Settings):
-    name: StrPath
-    data: Data | None = None
-    target: str | int | None = None
-    _: KW_ONLY
-    like: Model | StrPath | None = None
-    test: Source | None = None
-    rejects: StrPath | None = None
-    options: ReadOptions | None = None
-    home: StrPath | None = None
-    progress: Progress | None = None
-
-
-@dataclass(frozen=True)
-class _Job:
-    """A training as it is settled before any row is read.
-
-    `settings` are those that were given, on top of any from the model that it is `like`. `given`
-    names the former, with the reading options. `strict` is as for `read_dataset`.
-    """
-
-    path: Path
-    sources: Sequence[Source]
-    tests: Sequence[Source]
-    options: ReadOptions
-    settings: dict[str, Any]
-    given: set[str]
-    like: Model | None
-    preset: Preset | None
-    strict: bool
-
-    def config(self, preset: Preset | None) -> Config:
-        """The settings, on top of the defaults of any table or of a built-in task."""
-        is_tested_otherwise = self.tests or self.settings.keys() & {"folds", "ahead"}
-        defaults: dict[str, Any] = {"holdout": 0 if is_tested_otherwise else DEFAULT_HOLDOUT}
-        if preset:
-            defaults |= {"network": preset.network, "loss": preset.loss, "article": preset.article}
-        return Config(**defaults | self.settings)
-
-
-@taking(_Arguments)
+@taking(Arguments)
 @installed_packages()
-def train(arguments: _Arguments, given: dict[str, Any]) -> Model:
+def train(arguments: Arguments, given: dict[str, Any]) -> Model:
     """Train a model, and save it as models/NAME.safetensors.
 
     Args:
@@ -104,12 +62,11 @@ def train(arguments: _Arguments, given: dict[str, Any]) -> Model:
     """
     started = time.monotonic() - _PROCESS_SECONDS
     reporter = Reporter(arguments.progress)
-    job = _plan(arguments, given, reporter)
-    rejects = None if arguments.rejects is None else Path(arguments.rejects)
-    _check_settings(job.config(job.preset), job, rejects)
-    check_outputs([job.path, rejects] if rejects else [job.path], [*job.sources, *job.tests])
+    job = plan_job(arguments, given, reporter)
+    outputs = [job.path, job.rejects] if job.rejects else [job.path]
+    check_outputs(outputs, [*job.sources, *job.tests])
     check_replaceable(job.path)
-    with rejects_to(rejects, escape=True) as reject:
+    with rejects_to(job.rejects, escape=True) as reject:
         model = _fit(job, started, reporter, reject)
     model = carry_rule_over(model, job.path, reporter, job.like)
     _comment_on(model, reporter)
@@ -118,139 +75,65 @@ def train(arguments: _Arguments, given: dict[str, Any]) -> Model:
     return replace(save_training(model, job.path), warnings=reporter.warnings)
 
 
-def _plan(arguments: _Arguments, given: dict[str, Any], progress: Progress) -> _Job:
-    name, sources = _name_and_data(arguments)
-    path = Home.at(arguments.home).new_model_path(name)
-    tests = sources_of(arguments.test)
-    check_options(options := arguments.options or ReadOptions())
-    named = {*given, *(key for key, value in vars(options).items() if value is not None)}
-    target = None if arguments.target is None else str(arguments.target)
-    settings = given if target is None else given | {"target": target}
-    if like := _model_to_follow(arguments, path, sources):
-        inherited = retraining.inherited_settings(like, settings, has_test=bool(tests))
-        settings = inherited | settings
-        options = like.origin.options.overlaid(options) if like.origin else options
-    preset = preset_for((like.card.preset or "") if like else name, settings.get("target"))
-    if preset:
-        settings = settings | {"target": preset.target}
-    elif "target" not in settings and sources and arguments.data is None:
-        run = f"Run: people train {shlex.quote(str(arguments.name))} --target COLUMN"
-        raise UsageError("Training needs the column to predict.", hint=run)
-    elif "target" not in settings or not sources:
-        raise needs_a_table(name, sources, is_trained=like is not None or path.exists())
-    if like:
-        retraining.announce(like, inherited, progress)
-    if not sources:
-        sources = [sample_path("train")]
-        if not (tests or settings.keys() & {"holdout", "folds", "ahead"}):
-            tests = [sample_path("test")]
-    return _Job(path, sources, tests, options, settings, named, like, preset, target is None)
+@dataclass(frozen=True)
+class _Rows:
+    """The training table as it was read, and the config that it settles."""
+
+    dataset: Dataset
+    config: Config
+    sample: Sample
+    new_columns: list[str]
+    rejected: list[pl.DataFrame]
 
 
-def _name_and_data(arguments: _Arguments) -> tuple[str, Sequence[Source]]:
-    """With no data, a name that is a file's stands for that file, and the model takes its stem."""
-    name, sources = str(arguments.name), sources_of(arguments.data)
-    path = Path(name)
-    needs_rows = arguments.target is not None or arguments.like is not None
-    is_table = path.is_file() or (needs_rows and (path.is_dir() or name != path.stem))
-    if sources or name in PRESETS or not is_table:
-        return name, sources
-    stem = Path(path.absolute().name.removesuffix(".gz")).stem
-    return re.sub(r"[^\w.\-]+", "_", stem).strip("_.-")[:60] or "model", [name]
-
-
-def _model_to_follow(arguments: _Arguments, path: Path, sources: Sequence[Source]) -> Model | None:
-    if arguments.like is not None:
-        return open_model(arguments.like, arguments.home)
-    if arguments.target is not None or not sources or not path.exists():
-        return None
-    return _readable(path) if path.stem in PRESETS else load_model(path)
-
-
-def _readable(path: Path) -> Model | None:
-    with suppress(ModelError):
-        return load_model(path)
-    return None
-
-
-def needs_a_table(name: str, sources: Sequence[Source], *, is_trained: bool = False) -> UsageError:
-    data, target = option("data", metavar="FILE"), option("target", metavar="COLUMN")
-    if is_trained and not sources:
-        cause = f"Training {quoted(name)} again needs the table to learn from."
-        return UsageError(cause, hint=f"Run: people train {shlex.quote(name)} --data FILE")
-    return UsageError(
-        f"{quoted(name)} is not a built-in task (gender, politics), so it needs a table and the "
-        "column to predict.",
-        hint=f"Give {target}." if sources else f"Give {data} and {target}.",
-    )
-
-
-def _check_settings(config: Config, job: _Job, rejects: Path | None) -> None:
-    for name in ("holdout", "folds", "ahead") if job.tests else ():
-        if getattr(config, name):
-            both = f"{option('test')} and {option(name)}"
-            raise UsageError(f"{both} both give the test rows.", hint="Use one of them.")
-    if config.refit and not (config.holdout or config.folds or config.ahead):
-        raise UsageError(
-            f"{option('refit', True)} trains again with the held-out rows, so it needs a holdout."
-        )
-    if rejects and config.on_error != "skip":
-        skip = option("on_error", choice="skip")
-        raise UsageError(f"{option('rejects')} lists skipped rows, so it needs {skip}.")
-    _check_recipe(config)
-
-
-def _check_recipe(config: Config) -> None:
-    if config.recipe == "classic" and config.network == "ensemble":
-        raise UsageError(
-            f"{option('recipe', choice='classic')} is the articles', and they have no ensemble.",
-            hint=f"Add {option('network', choice='mlp')}, or another of theirs.",
-        )
-
-
-def _fit(job: _Job, started: float, progress: Progress, reject: Reject | None) -> Model:
+def _fit(job: Job, started: float, progress: Progress, reject: Reject | None) -> Model:
     """Reads the rows and fits them, and records in the model all that would repeat it."""
     origin = _origin(job)
 
     # Before the rows are read, so that a missing package is found at once.
     from peoplecli.learning.fit import fit
 
-    config = job.config(None)
-    sample = Sample.for_training(config, config.sample)
-    with open_training_table(job.sources, job.options, config, job.preset) as table:
-        new = retraining.find_new_columns(job.like, config, table, progress) if job.like else []
-        ignore = (*config.ignore, *new)
-        config = replace(config, ignore=ignore)
-        dataset, preset = read_dataset(
-            table, config, job.preset, sample, progress, strict=job.strict, reject=reject
-        )
+    rows = _read(job, progress)
     if any(file.digest for file in origin.data) and _origin(job) != origin:
         raise DataError(f"{label_of(job.sources)} changed while it was read.", hint="Try again.")
-    if sample.is_partial and not config.series and _is_one_series(dataset, sample.n_read):
-        if not sample.is_automatic and not any(map(is_pipe, job.sources)):
-            progress(Note("The table is one series, which stays whole, so all of it is read."))
-            return _fit(
-                replace(job, settings=job.settings | {"sample": None}), started, progress, reject
-            )
-        text = "The table is one series, and a sample of it has too many gaps to forecast from."
-        progress(Note(text, warning=True, hint="Train on its latest rows, from a file."))
-    config = replace(job.config(preset), ignore=ignore)
-    _check_recipe(config)
+    if reject and rows.rejected:
+        reject(pl.concat(rows.rejected))
+    config, sample = rows.config, rows.sample
+    check_recipe(config)
     test_sample = Sample.for_training(config, sample.size)
     read_test = partial(_read_test, job, config, test_sample, progress, reject)
     time_left = config.time_limit and max(config.time_limit - (time.monotonic() - started), 1e-3)
     model = fit(
-        dataset,
+        rows.dataset,
         replace(config, time_limit=time_left),
         read_test=read_test if job.tests else None,
         progress=progress,
     )
     if sample.is_partial or test_sample.is_partial:
         config = replace(config, sample=sample.size)
-    origin = replace(origin, new_columns=new)
-    if sample.is_partial:
-        origin = replace(origin, sampled_from=sample.n_read)
+    sampled_from = sample.n_read if sample.is_partial else None
+    origin = replace(origin, new_columns=rows.new_columns, sampled_from=sampled_from)
     return replace(model, name=job.path.stem, config=config, origin=origin)
+
+
+def _read(job: Job, progress: Progress) -> _Rows:
+    config = job.config(None)
+    sample = Sample.for_training(config, config.sample)
+    rejected: list[pl.DataFrame] = []
+    with open_training_table(job.sources, job.options, config, job.preset) as table:
+        new = retraining.find_new_columns(job.like, config, table, progress) if job.like else []
+        config = replace(config, ignore=(*config.ignore, *new))
+        reject = rejected.append if job.rejects else None
+        dataset, preset = read_dataset(
+            table, config, job.preset, sample, progress, strict=job.strict, reject=reject
+        )
+    if sample.is_partial and not config.series and _is_one_series(dataset, sample.n_read):
+        if not sample.is_automatic and not any(map(is_pipe, job.sources)):
+            progress(Note("The table is one series, which stays whole, so all of it is read."))
+            return _read(replace(job, settings=job.settings | {"sample": None}), progress)
+        text = "The table is one series, and a sample of it has too many gaps to forecast from."
+        progress(Note(text, warning=True, hint="Train on its latest rows, from a file."))
+    return _Rows(dataset, replace(job.config(preset), ignore=config.ignore), sample, new, rejected)
 
 
 def _is_one_series(dataset: Dataset, n_rows: int) -> bool:
@@ -292,7 +175,7 @@ def read_dataset(
     return make_dataset(table, block, config, progress, reject), preset
 
 
-def _origin(job: _Job) -> Origin:
+def _origin(job: Job) -> Origin:
     paths = [path for each in (*job.sources, *job.tests) if (path := path_of(each)) is not None]
     if paths.count(STDIN) > 1:
         raise UsageError(
@@ -312,15 +195,15 @@ def _origin(job: _Job) -> Origin:
 
 
 def _read_test(
-    job: _Job, config: Config, sample: Sample, progress: Progress, reject: Reject | None, card: Card
+    job: Job, config: Config, sample: Sample, progress: Progress, reject: Reject | None, card: Card
 ) -> Examples:
     with card.open(job.tests, job.options, [card.schema.target.name]) as table:
         reader = RowReader(sample.of(table, progress), card.schema, labelled=True)
         return reader.read_examples(progress, on_error=config.on_error, reject=reject)[0]
 
 
-def _warn_of_lost_settings(model: Model, job: _Job, progress: Progress) -> None:
-    earlier = job.like or _readable(job.path)
+def _warn_of_lost_settings(model: Model, job: Job, progress: Progress) -> None:
+    earlier = job.like or readable_model(job.path)
     if earlier is None or not (lost := retraining.lost_settings(earlier, model, job.given)):
         return
     like = option("like", model.name + PREVIOUS)

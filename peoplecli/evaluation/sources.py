@@ -130,7 +130,7 @@ def own_examples(model: Model, split: SplitName, progress: Progress) -> Examples
 def sample_for(schema: Schema, size: object, seed: int = 0) -> Sample:
     """A sample of `size` rows, or of all that fit, with the model's groups or series whole."""
     keys = schema.series if schema.group is None else [schema.group]
-    return Sample(optional_count("sample", size), seed, keys)
+    return Sample(optional_count("sample", size), seed, keys, target=schema.target.name)
 
 
 def draw_among(sample: Sample, schema: Schema, examples: Examples, progress: Progress) -> Integers:

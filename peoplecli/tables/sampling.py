@@ -16,7 +16,7 @@ import polars as pl
 
 from peoplecli.arrays import Array, Integers
 from peoplecli.config import Config
-from peoplecli.cores import allowed_memory
+from peoplecli.cores import allowed_cores, allowed_memory
 from peoplecli.events import Advance, Note, Progress
 from peoplecli.messages import counted, listed, option
 from peoplecli.tables.categories import category_key
@@ -25,10 +25,14 @@ from peoplecli.tables.faults import Fault, Places
 from peoplecli.tables.table import Block, Piece, Table, ready
 
 # What training takes at its peak, in bytes. benchmarks/scale.py holds these to a real limit.
-_FIXED_BYTES = 850e6
-_ROW_BYTES = 300
-_CELL_BYTES = 70
+_FIXED_BYTES = 950e6
+_CORE_BYTES = 40e6
+_ROW_BYTES = 400
+_CELL_BYTES = 110
+_CLASS_BYTES = 40
 _TEXT_BYTE_COPIES = 4
+# A target with more different numbers than this is a quantity.
+_MOST_NUMBERED_CLASSES = 100
 # However little memory there is, a table that needs less than this is never sampled.
 _LEAST_BYTES = 100e6
 # Rows are held until there are this many times too many, so that few passes thin them out.
@@ -39,13 +43,24 @@ class Sample:
     """Draws about `size` rows, or as many as fit in memory, with the groups of `keys` whole.
 
     A `strict` one stops at a row of the wrong shape, for which its reader will raise. Once a table
-    is read, `size` is settled, `n_read` counts its rows and `n_kept` those drawn.
+    is read, `size` is settled, `n_read` counts its rows and `n_kept` those drawn. Many classes in
+    the `target` leave room for fewer rows.
     """
 
     def __init__(
-        self, size: int | None, seed: int = 0, keys: Sequence[str] = (), *, strict: bool = True
+        self,
+        size: int | None,
+        seed: int = 0,
+        keys: Sequence[str] = (),
+        *,
+        target: str = "",
+        strict: bool = True,
     ) -> None:
-        self.size, self.seed, self.keys, self.strict = size, seed, keys, strict
+        self.size = size
+        self.seed = seed
+        self.keys = keys
+        self.target = target
+        self.strict = strict
         self.is_automatic = size is None
         self.n_read = self.n_kept = 0
         # Receives every block of a table that turns out larger than the sample.
@@ -54,7 +69,7 @@ class Sample:
     @classmethod
     def for_training(cls, config: Config, size: int | None) -> "Sample":
         keys = config.series if config.split_group is None else [config.split_group]
-        return cls(size, config.seed, keys, strict=config.on_error == "stop")
+        return cls(size, config.seed, keys, target=config.target, strict=config.on_error == "stop")
 
     @property
     def is_partial(self) -> bool:
@@ -92,7 +107,7 @@ class Sample:
         for block in blocks:
             head.append(block)
             if self.size is None and len(block.lines):
-                self.size = rows_that_fit(block)
+                self.size = rows_that_fit(block, table.header.find(self.target))
             if self.size is not None and self.n_read > self.size:
                 ranks = _Ranks(self.seed, keys, table.options.missing)
                 head = self._lowest(chain(_drained(head), blocks), ranks, self.size)
@@ -128,14 +143,24 @@ class Sample:
         return [replace(first, faults=faults), *others]
 
 
-def rows_that_fit(block: Block) -> int:
+def rows_that_fit(block: Block, target: int | None) -> int:
     """How many rows like these can be trained on in the memory at hand, to two figures."""
     texts = (cells for cells in block.cells.values() if cells.dtype == pl.String)
     text_bytes = sum(int(cells.str.len_bytes().sum()) for cells in texts) / len(block.lines)
     row_bytes = _ROW_BYTES + _CELL_BYTES * len(block.cells) + _TEXT_BYTE_COPIES * text_bytes
-    rows = max(allowed_memory() - _FIXED_BYTES, _LEAST_BYTES) / row_bytes
+    if target is not None and target in block.cells:
+        row_bytes += _CLASS_BYTES * _count_outputs(as_text(block.cells[target]))
+    spare = allowed_memory() - _FIXED_BYTES - _CORE_BYTES * allowed_cores()
+    rows = max(spare, _LEAST_BYTES) / row_bytes
     step = 10 ** max(int(math.log10(rows)) - 1, 0)
     return max(int(rows // step * step), 1)
+
+
+def _count_outputs(targets: pl.Series) -> int:
+    """A guess at the classes, or 1 for a quantity, from cells that are not yet typed."""
+    n_values = targets.n_unique()
+    are_numbers = targets.str.contains(r"^\W*\d").sum() > targets.count() / 2
+    return 1 if are_numbers and n_values > _MOST_NUMBERED_CLASSES else n_values
 
 
 class _Ranks:
