@@ -5,6 +5,7 @@ Commands import the library inside their bodies, so that `--help` loads neither 
 
 import gc
 import os
+import sys
 
 from peoplecli.cli.app import app
 from peoplecli.cli.exits import guarded_streams, raise_on_termination
@@ -13,6 +14,10 @@ from peoplecli.cli.exits import guarded_streams, raise_on_termination
 def main() -> None:
     # NumPy multiplies no matrices here, and OpenBLAS's idle threads spin on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if {"train", "compare"} & {*sys.argv[1:4]}:
+        # LightGBM imports these wherever they are installed, which takes longer than a small
+        # table takes to train. None makes them look absent.
+        sys.modules.update(sklearn=None, pandas=None)  # type: ignore[call-overload]
     raise_on_termination()
     # Importing makes many objects and little garbage. Searching it for cycles, on the way in and
     # again on the way out, is a fifth of a short command's time.
