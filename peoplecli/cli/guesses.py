@@ -46,6 +46,8 @@ def corrected(commands: Mapping[str, Any], typed: Sequence[str]) -> list[str] | 
     if verb in ("help", "version"):
         return [*rest[:1], f"--{verb}"]
     verb = _COMMANDS.get(verb, verb)
+    if verb == "export" and "-o" in rest:
+        return [verb, *rest[: rest.index("-o")]]
     if verb not in commands or verb == "export":
         return None
     rest = [part for word in rest for part in word.split("=", word.startswith("--"))]

@@ -48,6 +48,7 @@ def test_export_needs_no_format(home):
         ("inspect --data t.csv", "inspect t.csv"),
         ("inspect t.csv churn", "inspect t.csv --target churn"),
         ("info t.csv", "inspect t.csv"),
+        ("export churn -o c.onnx", "export churn"),
         ("list", "info"),
         ("help train", "train --help"),
         ("version", "--version"),
