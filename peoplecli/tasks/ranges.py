@@ -9,8 +9,8 @@ from peoplecli.arrays import Floats
 
 # Quantiles are kept at these log odds, from 0.1% to 99.9%.
 _LOGITS = np.linspace(-7, 7, 57)
-# With no errors to go by, they are taken to be logistic, and a little over their spread.
-_PRIOR = 0.85 * _LOGITS
+# With no errors to go by, they are taken to be logistic, with a mean size of one spread.
+_PRIOR = _LOGITS / np.log(4)
 _PRIOR_ERRORS = 20
 _MOST_BINS, _ERRORS_PER_BIN = 8, 300
 

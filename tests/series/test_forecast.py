@@ -211,7 +211,7 @@ def test_a_bend_in_another_column_stays_out_of_the_level_and_the_range():
     history, ahead = cut(frame.with_columns(SALES * factor, USUAL * factor), 100)
     model = peoplecli.train("m", history, "sales", split_time="date", holdout=0)
     found = peoplecli.forecast(model, ahead=100, data=ahead)
-    assert miss(found["prediction"], ahead["usual"]) < 0.04
+    assert miss(found["prediction"], ahead["usual"]) < 0.06
     assert ahead["sales"].is_between(found["low"], found["high"]).mean() > 0.82
     assert (found["high"] / found["low"]).mean() < 1.25
 

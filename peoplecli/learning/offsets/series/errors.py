@@ -48,8 +48,12 @@ class Errors:
         steady = mean * max(1 - float(chance) / (mean**2 + TINY), 0)
         return mean, float(steady)
 
-    def correlations(self, key_codes: list[Integers]) -> Correlations:
-        """`key_codes` has each series' code in each column of its key."""
+    def correlations(self, key_codes: list[Integers], sizes: Floats) -> Correlations:
+        """`key_codes` has each series' code in each column of its key.
+
+        A total errs as its largest series do, so series count by the `sizes` of their errors.
+        """
+        sizes = (sizes / sizes.mean())[:, None, None]
         horizon = self.scores.shape[2]
         lengths = np.unique(np.geomspace(1, horizon, 5).round().astype(int)).tolist()
         scores = (self.scores * np.sqrt(self.weights)).astype(np.float64)
@@ -65,9 +69,11 @@ class Errors:
                 summed_by(each.T, blocks).swapaxes(0, 1)
                 for each in (scores, deviations, deviations**2)
             )
-            sizes = np.sqrt(summed_variance(linear, squares, over_time[-1]))
+            of_sums = np.sqrt(summed_variance(linear, squares, over_time[-1]))
             for found, groups in zip(over_series, groupings, strict=True):
-                found.append(_correlation(sums, sizes, groups, _PRIOR_OVER_SERIES))
+                found.append(
+                    _correlation(sizes * sums, sizes * of_sums, groups, _PRIOR_OVER_SERIES)
+                )
         return Correlations(float(np.sqrt(variance)), lengths, over_time, over_series)
 
 

@@ -79,7 +79,7 @@ def fit_series(schema: Schema, examples: Examples, config: Config) -> FittedSeri
     ratios[:, panel.used] = values / expected, covariates.effects / covariates.sloped
     notes = [*absence_notes(schema, whole), *odd_end_notes(schema, whole, odd)]
     return FittedSeries(
-        tables, by_row, ratios, ranges, _outlook(schema, whole, forecast, config), notes
+        tables, by_row, ratios, ranges, _outlook(schema, whole, forecast, scales, config), notes
     )
 
 
@@ -194,12 +194,16 @@ def _buffers(
     }
 
 
-def _outlook(schema: Schema, panel: Panel, forecast: Forecast, config: Config) -> Outlook:
+def _outlook(
+    schema: Schema, panel: Panel, forecast: Forecast, scales: Floats, config: Config
+) -> Outlook:
     live = panel.live()
+    codes = list(key_codes(schema, panel.keys).values())
+    sizes = scales * forecast.outputs[:, :, 1].mean(axis=1)
     return Outlook(
         last=panel.last,
         ahead=config.ahead or panel.season,
         live=panel.keys[live].tolist(),
         n_ended=int((~live).sum()),
-        correlations=forecast.errors.correlations(list(key_codes(schema, panel.keys).values())),
+        correlations=forecast.errors.correlations(codes, sizes),
     )
