@@ -124,11 +124,11 @@ def _indicators(cells: Array) -> sparse.csr_array:
 
 
 def _bends(numbers: Floats) -> sparse.csr_array:
-    """Terms for a piecewise linear curve that is 0 at both ends, so that a slope joins those."""
+    """Centred terms for a piecewise linear curve with level ends, which a slope then tilts."""
     known = np.flatnonzero(~np.isnan(numbers))
     shares = np.linspace(0, 1, min(len(known) // _ROWS_PER_KNOT, _MOST_KNOTS))
     knots = np.unique(np.quantile(numbers[known], shares))
     terms = np.zeros((len(numbers), max(len(knots) - 2, 0)))
     for at, peak in enumerate(np.eye(len(knots))[1:-1]):
         terms[known, at] = np.interp(numbers[known], knots, peak)
-    return sparse.csr_array(terms)
+    return sparse.csr_array(terms - terms.mean(axis=0))
