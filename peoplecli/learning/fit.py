@@ -177,6 +177,7 @@ class _Run:
         pipeline = trained.pipeline
         for offset in pipeline.offsets.values():
             assert isinstance(offset, Offset)
+            offset.calibrate(trained.problem.validation_rows.numpy(), validation_outputs)
             card = offset.recorded_in(card)
             for note in offset.notes if n_left == 1 else ():  # Of the fit that ships.
                 self._tell(note)

@@ -231,7 +231,7 @@ def test_a_cross_of_many_level_categories_is_kept_only_if_it_tells(interaction):
     a, b = pairs[:, picked]
     labels, _ = draw(interaction * random.choice([-1, 1], 1_200)[picked], random)
     names = {"a": [f"a{n}" for n in a], "b": [f"b{n}" for n in b]}
-    model = Alone(pl.DataFrame({**names, "y": labels}), epochs=3)
+    model = Alone(pl.DataFrame({**names, "y": labels}), epochs=6)
     assert ("crosses" in model.model.architecture["stages"]) == bool(interaction)
     assert model.loss < (0.35 if interaction else 0.71)
     if interaction:

@@ -108,10 +108,8 @@ def _relevelled(trial: Trial) -> Floats:
     stretches = cut_into_stretches(times, _MOST_STRETCHES, _ROWS_PER_STRETCH)
     parts = [results[np.flatnonzero(stretches == at)] for at in range(stretches.max() + 1)]
     shifts = np.stack([_best_shift(trial.model, part) for part in parts])
-    if len(changes := np.diff(shifts, axis=0)) >= 3:
-        drift = np.median(changes, axis=0)
-        error = 2 * np.median(np.abs(changes - drift), axis=0) / np.sqrt(len(changes))
-        shifts -= drift * (np.abs(drift) > 2 * error) * (np.arange(len(shifts))[:, None] + 0.5)
+    if _drifts(shifts):
+        return results.outputs
     shifts = shifts[stretches]
     if trial.model.classes:
         scaled = results.outputs * np.exp(shifts)
@@ -119,6 +117,15 @@ def _relevelled(trial: Trial) -> Floats:
     if _multiplies(trial.model):
         return np.asarray(results.outputs * np.exp(shifts))
     return np.asarray(results.outputs + shifts * _exposures(results)[:, None] * [1, 0])
+
+
+def _drifts(shifts: Floats) -> bool:
+    """Whether the median change between stretches is two standard errors from 0. No step is."""
+    if len(changes := np.diff(shifts, axis=0)) < 3:
+        return False
+    drift = np.median(changes, axis=0)
+    error = 2 * np.median(np.abs(changes - drift), axis=0) / np.sqrt(len(changes))
+    return bool((np.abs(drift) > 2 * error).any())
 
 
 def _best_shift(model: Model, results: Results) -> Floats:
