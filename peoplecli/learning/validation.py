@@ -34,6 +34,11 @@ class ValidationLoss:
                 self.temperature = moved
         return loss
 
+    def auxiliary(self, outputs: Tensor) -> float:
+        """The loss of any further output that a network has, and otherwise 0."""
+        loss = self._criterion.auxiliary(outputs[None], self.targets[None], self.weights[None])
+        return 0.0 if loss is None else min(loss.item(), 100.0)
+
     def drift(self, outputs: Tensor) -> Tensor:
         """The shift that suits later rows best. It may not last, so no model is judged by it."""
         start = outputs.new_zeros(len(outputs), 1)

@@ -24,6 +24,7 @@ from peoplecli.messages import option
 _SAMPLE_ROWS = 4_000
 _STEPS_AT_ONCE = 16
 _WORTHWHILE_GAIN = 0.001
+_SPREAD_SHARE = 0.1
 # The folds train in this many packs whatever the cores, so that one seed gives one model.
 _PACKS = 2
 
@@ -127,11 +128,13 @@ class _Loop:
                 packs = problem.pool.map(Trainer.validate, trainers)
                 found = torch.cat([fold for pack in packs for fold in pack], dim=1)
                 validation_loss = self._check_finite(loss_of.calibrated(found))
-                if validation_loss < least * (1 - _WORTHWHILE_GAIN):
+                # The spread counts a little, or training could stop before it is learnt.
+                monitored = validation_loss * math.exp(_SPREAD_SHARE * loss_of.auxiliary(found))
+                if monitored < least * (1 - _WORTHWHILE_GAIN):
                     last = min(epoch + recipe.patience, recipe.epochs)
-                if is_best := validation_loss < least:
+                if is_best := monitored < least:
                     networks = [copy.deepcopy(each.result) for each in trainers]
-                    least = validation_loss
+                    least = monitored
                     outputs = problem.out_of_fold(found)
                     constant = loss_of(problem.prior.expand(-1, len(rows))).item()
                     for trainer in trainers:
