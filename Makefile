@@ -16,14 +16,14 @@ BIN := $(VENV)/$(SCRIPTS)
 PEOPLE := $(BIN)/people
 PINS := $(VENV)/constraints.txt
 
-.PHONY: demo test lint pytest test-score test-lowest docs transcripts
+.PHONY: demo test test-slow lint pytest test-score test-lowest docs transcripts
 
 demo: $(VENV)/.installed
 	$(PEOPLE) train gender
 	$(PEOPLE) train politics
 	$(PEOPLE) eval gender politics --split test
 	$(PEOPLE) predict gender age=30 state=oklahoma income=40000 politics=moderate
-	$(PEOPLE) export onnx gender politics
+	$(PEOPLE) export gender politics
 	$(PEOPLE) sample --rows 100000 -o build/demo/rows.txt
 	$(PEOPLE) score gender build/demo/rows.txt -o build/demo/scored.tsv
 
@@ -36,7 +36,11 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/python -c "from importlinter.cli import lint_imports_command as run; run()"
 
 pytest: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "not slow"
+
+# The tests of learning quality and of whole jobs, on the default model with its teachers.
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow
 
 # peoplecli-score, installed in a clean environment.
 test-score:

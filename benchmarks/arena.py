@@ -3,6 +3,7 @@
 DATA holds `arena/`: a folder for each table with its first split, `tables.tsv`, which names each
 one's target, task and categorical columns, and `published.tsv`, with each method's test errors.
 Results are appended to --results as they come, and tables that are there already are not rerun.
+`arena_local/` has two more tables, of rows that nearly repeat and of a sharply local target.
 """
 
 import argparse
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from harness import existing, people, print_table, scratch_folder
+from harness import Run, existing, from_checkout, people, print_table, scratch_folder
 from scipy import optimize, special
 
 OURS, ANCHOR = "people", "RF (default)"
@@ -38,18 +39,18 @@ def read(path: Path) -> pl.DataFrame:
     return pl.read_csv(path, separator="\t", infer_schema_length=None)
 
 
-def measure(folder: Path, table: dict, flags: list[object]) -> tuple[float, float]:
-    """TabArena's error on the test file, and the seconds of the whole training process."""
+def measure(folder: Path, table: dict, flags: list[object], env: dict) -> tuple[float, Run]:
+    """TabArena's error on the test file, and the whole training process."""
     task = "regression" if table["task"] == "regression" else "classification"
     for column in filter(None, (table["categorical"] or "").split("|")):
         flags = [*flags, "--categorical", column]
     train, test = (folder / table["name"] / f"{part}.tsv.gz" for part in ("train", "test"))
     given = ["--data", train, "--target", table["target"], "--task", task, "--holdout", 0]
-    seconds = people("train", "m", *given, *flags).seconds
-    found = people("eval", "m", "--data", test, "--json").json[0]
+    trained = people("train", "m", *given, *flags, env=env)
+    found = people("eval", "m", "--data", test, "--json", env=env).json[0]
     if table["task"] == "binary":
-        return 1 - found["roc_auc"], seconds
-    return found["rmse" if task == "regression" else "log_loss"], seconds
+        return 1 - found["roc_auc"], trained
+    return found["rmse" if task == "regression" else "log_loss"], trained
 
 
 def elo(errors: np.ndarray) -> np.ndarray:
@@ -113,22 +114,25 @@ def main() -> None:
     parser.add_argument("data", type=existing, metavar="DATA")
     parser.add_argument("--results", type=Path, default=Path("arena.tsv"), metavar="FILE")
     parser.add_argument("--only", nargs="+", metavar="NAME")
-    parser.add_argument("--time-limit", type=float, metavar="SECONDS")
+    parser.add_argument("--tables", choices=("arena", "arena_local"), default="arena")
+    parser.add_argument("--threads", type=int, metavar="N")
+    parser.add_argument("--source", type=existing, metavar="DIR", help="another checkout to run")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg")
     arguments = parser.parse_args()
-    folder, results = arguments.data / "arena", arguments.results.resolve()
-    flags = ["--time-limit", arguments.time_limit] if arguments.time_limit else []
+    folder, results = arguments.data / arguments.tables, arguments.results.resolve()
+    flags = ["--threads", arguments.threads] if arguments.threads else []
     if not results.exists():
-        results.write_text("table\terror\tseconds\n")
+        results.write_text("table\terror\tseconds\tcpu_seconds\n")
     with scratch_folder():
         for table in read(folder / "tables.tsv").iter_rows(named=True):
             name = table["name"]
             if name in (arguments.only or [name]) and name not in read(results)["table"].to_list():
-                error, seconds = measure(folder, table, flags)
+                error, run = measure(folder, table, flags, from_checkout(arguments.source))
                 with results.open("a") as file:
-                    print(name, f"{error:.6f}", f"{seconds:.1f}", sep="\t", file=file)
+                    seconds = (f"{each:.1f}" for each in (run.seconds, run.cpu_seconds))
+                    print(name, f"{error:.6f}", *seconds, sep="\t", file=file)
     ours = read(results)
-    published = read(folder / "published.tsv").rename({"train_seconds": "seconds"})
+    published = read(arguments.data / "arena/published.tsv").rename({"train_seconds": "seconds"})
     methods = standings(published, ours)
     lines = [
         [place, SHOWN[name], f"{rating:,.0f}", f"{seconds:,.0f}"]
@@ -138,7 +142,9 @@ def main() -> None:
     print_table([f"place of {len(methods)}", "method", "Elo", "median seconds"], lines)
     seconds = ours["seconds"].to_list()
     print(f"{len(ours)} tables, in a median of {statistics.median(seconds):.1f} s", end=" ")
-    print(f"and at most {max(seconds):.1f} s.")
+    print(
+        f"and at most {max(seconds):.1f} s, with {ours['cpu_seconds'].sum():.0f} s of CPU in all."
+    )
     if arguments.plot:
         plot(methods, arguments.plot)
 

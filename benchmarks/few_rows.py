@@ -1,6 +1,7 @@
 """Samples of a few hundred rows from the suite's training files, judged on its test files.
 
 texts: log loss from 300 labelled rows, against TF-IDF with logistic regression in the same run.
+intents: DATA/texts, which has about ten short texts of each of many classes, with the same peer.
 folds: how far the AUC that `train` reports for 200 rows lies from that on the test file.
 """
 
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import existing, print_table, scratch_folder
+from harness import existing, people, print_table, scratch_folder
 from knowledge import predict, read, train
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -57,6 +58,19 @@ def texts(data: Path, n_samples: int) -> None:
     print_table(["log loss from 300 rows", "ours", "TF-IDF", "ours over it"], lines)
 
 
+def intents(data: Path, n_samples: int) -> None:
+    lines = []
+    for folder in sorted((data / "texts").iterdir()):
+        given = ["--data", folder / "train.tsv.gz", "--target", "label", "--holdout", 0]
+        trained = people("train", "m", *given)
+        ours = people("eval", "m", "--data", folder / "test.tsv.gz", "--json").json[0]["log_loss"]
+        rows, test = read(folder)
+        peer = log_loss(test["label"], tf_idf(rows[["text"]], rows["label"], test[["text"]]))
+        used = f"{trained.cpu_seconds:.0f}", f"{trained.megabytes:.0f}"
+        lines.append([folder.name, f"{ours:.3f}", f"{peer:.3f}", *used])
+    print_table(["log loss", "ours", "TF-IDF", "our CPU seconds", "our peak MB"], lines)
+
+
 def folds(data: Path, n_samples: int) -> None:
     lines = []
     for name, target in TWO_CLASSES.items():
@@ -74,7 +88,7 @@ def folds(data: Path, n_samples: int) -> None:
 
 
 def main() -> None:
-    parts = {"texts": texts, "folds": folds}
+    parts = {"texts": texts, "intents": intents, "folds": folds}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -24,7 +24,8 @@ import resource, subprocess, sys, time
 started = time.perf_counter()
 status = subprocess.call(sys.argv[1:])
 seconds = time.perf_counter() - started
-print(seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss, file=sys.stderr)
 sys.exit(status)
 """
 
@@ -32,6 +33,7 @@ sys.exit(status)
 @dataclass(frozen=True)
 class Run:
     seconds: float
+    cpu_seconds: float
     megabytes: float
     out: str
 
@@ -50,14 +52,18 @@ def run(*command: object, env: dict[str, str] | None = None, stdin: IO[bytes] | 
     )
     if done.returncode:
         raise SystemExit(f"{command} failed:\n{done.stderr}")
-    seconds, peak = done.stderr.split()[-2:]
-    return Run(
-        float(seconds), int(peak) / (1e6 if sys.platform == "darwin" else 1e3 / 1.024), done.stdout
-    )
+    seconds, cpu_seconds, peak = map(float, done.stderr.split()[-3:])
+    megabytes = peak / (1e6 if sys.platform == "darwin" else 1e3 / 1.024)
+    return Run(seconds, cpu_seconds, megabytes, done.stdout)
 
 
 def people(*arguments: object, **options: Any) -> Run:
     return run(PEOPLE, *arguments, **options)
+
+
+def from_checkout(source: Path | None) -> dict[str, str]:
+    """The `env` in which `people` runs the source of another checkout, such as a past release."""
+    return {"PYTHONPATH": str(source)} if source else {}
 
 
 def script(name: str, *arguments: object, **options: Any) -> Run:

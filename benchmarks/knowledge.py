@@ -81,16 +81,20 @@ def claims(data: Path) -> None:
             rates, years = rows[target] / rows["exposure"], rows["exposure"]
             x, x_test = (part.drop(columns=[target, "exposure"]) for part in (rows, test))
             weights = years ** (2 - power)
+            model = train(rows, target, exposure="exposure", loss=loss)
+            total = predict(model, rows).values.sum() / rows[target].sum()
             found = [
-                predict(train(rows, target, exposure="exposure", loss=loss), test).values,
+                predict(model, test).values,
                 bagged_lightgbm(x, rates, x_test, weights, objective=loss) * test["exposure"],
                 glm_with_splines(x, rates, x_test, weights, power) * test["exposure"],
             ]
             ours, *peers = (
                 metrics.mean_tweedie_deviance(test[target], p, power=power) for p in found
             )
-            lines.append([name, ours, *peers, ours / min(peers)])
-        print_ratios([f"{loss} deviance of {target}", "ours", "LightGBM", "GLM"], lines)
+            lines.append([name, total, ours, *peers, ours / min(peers)])
+        print_ratios(
+            [f"{loss} deviance of {target}", "training total", "ours", "LightGBM", "GLM"], lines
+        )
 
 
 def quantiles(data: Path) -> None:
@@ -137,19 +141,14 @@ def in_time(data: Path) -> None:
     rows = pd.concat(read(data / "suite" / "flights"))
     is_early = rows["scheduled"] < "2013-07"
     early, later = rows[is_early].sample(40_000, random_state=0), rows[~is_early]
-    splits = {
-        "at random": {},
-        "by time": {"split_time": "scheduled"},
-        "by time, refitted": {"split_time": "scheduled", "refit": True},
-    }
+    splits = {"at random": {"refit": True}, "by time": {"split_time": "scheduled"}}
     lines = []
     for name, settings in splits.items():
         model = train(early, "late", holdout=0.2, **settings)
-        seen = early.sort_values("scheduled").head(32_000) if name == "by time" else early
         at = model.classes.index("late")
-        own, ahead = (predict(model, part).probabilities[:, at] for part in (seen, later))
+        own, ahead = (predict(model, part).probabilities[:, at] for part in (early, later))
         loss = metrics.log_loss(later["late"] == "late", ahead)
-        rate = float((seen["late"] == "late").mean())
+        rate = float((early["late"] == "late").mean())
         lines.append([name, rate, float(own.mean()), float(ahead.mean()), loss])
         lines[-1].append(loss / lines[0][4])
     headings = [

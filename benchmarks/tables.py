@@ -28,7 +28,6 @@ NOISY_TARGETS = {
 }
 NOISY = "noisy"
 RACED = ("grid", "phone_churn", "magic", "diamonds", "adult")
-GENEROUS = 5
 
 
 @dataclass(frozen=True)
@@ -89,25 +88,20 @@ def averages(values: Iterable[float]) -> list[str]:
     return [f"{f(values):.3f}" for f in (statistics.geometric_mean, statistics.median)]
 
 
-def losses(tables: list[Table], generous: bool) -> None:
-    results, longer = [], []
+def losses(tables: list[Table]) -> None:
+    results = []
 
     def line(table: Table) -> list[object]:
         results.append(own := measure(table))
         best = min(table.peers, key=table.peers.__getitem__)
         cells = [table.name, table.kind, f"{own.loss:.5g}", f"{table.peers[best]:.5g} ({best})"]
         cells += [f"{own.ratio:.3f}", f"{own.trained.seconds:.1f}", table.autogluon_seconds or ""]
-        if generous:
-            longer.append(more := measure(table, "--time-limit", GENEROUS * own.trained.seconds))
-            cells += [f"{more.ratio:.3f}", f"{more.trained.seconds:.1f}"]
         return cells
 
     headings = ["table", "kind", "test loss", "best peer's", "ours over it", "seconds"]
     headings += ["AutoGluon's seconds, as recorded"]
-    headings += [f"with a limit of {GENEROUS} times those seconds", "seconds taken"] * generous
     print_table(headings, map(line, tables))
     print_summary("loss over the best peer's", results, lambda own: own.ratio)
-    print_summary("the same with the generous limit", longer, lambda own: own.ratio)
     suite = [own for own in results if own.table.kind != NOISY]
     print_summary("loss over AutoGluon's", suite, lambda o: o.loss / o.table.peers["autogluon"])
     print_summary("seconds", results, lambda own: own.trained.seconds)
@@ -157,11 +151,6 @@ def main() -> None:
     parser.add_argument("data", type=existing, metavar="DATA")
     parser.add_argument("part", choices=("losses", "scoring"))
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these tables, or kinds of table")
-    parser.add_argument(
-        "--generous",
-        action="store_true",
-        help=f"train again with a --time-limit of {GENEROUS} times the default's seconds",
-    )
     arguments = parser.parse_args()
     tables = find_tables(arguments.data)
     only = set(arguments.only or (RACED if arguments.part == "scoring" else ()))
@@ -170,7 +159,7 @@ def main() -> None:
     tables = [table for table in tables if not only or only & {table.name, table.kind}]
     with scratch_folder():
         if arguments.part == "losses":
-            losses(tables, arguments.generous)
+            losses(tables)
         else:
             scoring(tables)
 
