@@ -10,7 +10,7 @@ import torch
 
 import peoplecli
 from peoplecli.learning.calibration import _with_distribution_of
-from peoplecli.learning.calibration.level import _forecast
+from peoplecli.learning.calibration.level import forecast_level
 from peoplecli.learning.calibration.link import calibrate_link
 from peoplecli.learning.engine import TorchEngine
 from tests.learning.problems import problem_of
@@ -108,8 +108,18 @@ def test_a_level_is_kept_only_as_far_as_such_levels_have_lasted():
     weights = torch.ones(40)
     step = (torch.arange(40) >= 30).float()[None]
     zigzag = (torch.arange(40) % 2).float()[None]
-    assert _forecast(step, weights).item() == pytest.approx(1, abs=0.05)
-    assert _forecast(zigzag, weights).item() == pytest.approx(0.5, abs=0.05)
+    assert forecast_level(step, weights).item() == pytest.approx(1, abs=0.05)
+    assert forecast_level(zigzag, weights).item() == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_step_in_noise_is_kept_whole_and_a_last_spike_is_not():
+    noises = torch.randn(100, 1, 40, generator=torch.Generator().manual_seed(0))
+
+    def mean_level(truth):
+        return np.mean([forecast_level(truth + noise, torch.ones(40)).item() for noise in noises])
+
+    assert mean_level(2.5 * (torch.arange(40) >= 33)) == pytest.approx(2.5, abs=0.25)
+    assert mean_level(4.0 * (torch.arange(40) == 39)) < 0.8
 
 
 def policies(n_rows):

@@ -1,8 +1,8 @@
 """The level at which training ended, which predictions for later dates keep.
 
 Past the training period the time is masked, and a network falls back on the period's average. The
-level is an exponentially weighted mean of what each stretch of time added to that average. It is
-measured by running the model on the training rows, with their dates moved past the period's end.
+level is an exponentially weighted mean of what each stretch of time added to that average, since
+any clear step. It is measured by running the model on training rows with later dates.
 """
 
 from collections.abc import Callable
@@ -26,6 +26,9 @@ _MOST_STRETCHES = 40
 _ROWS_PER_STRETCH = 15
 _HALF_LIVES = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 1e6)  # In stretches.
 _AHEAD = 0.2  # How far a backtest looks, as a share of the period.
+_FEWEST_AFTER_STEP = 3
+_FEWEST_TO_BACKTEST = 10
+_CLEAR_STEP = 13.0  # A likelihood ratio that the best of 40 cuts reaches by chance once in 100.
 _YEAR_OF_WEEKS = 52 * 7 * 86_400
 
 
@@ -74,7 +77,7 @@ def fit_level(schema: Schema, trained: Trained, criterion: Criterion, data: Trai
     assert dates is not None
     level = Level(schema.place(name))
     level.end = dates.end[[c.name for c in learnt.numbers if c.is_time].index(name)]
-    level.after = _forecast(shifts, totals)
+    level.after = forecast_level(shifts, totals)
     level.within = torch.zeros_like(level.after)
     return level
 
@@ -101,7 +104,35 @@ def _best_shifts(
     return minimise(total, start, 40), totals
 
 
-def _forecast(shifts: Tensor, weights: Tensor) -> Tensor:
+def forecast_level(shifts: Tensor, weights: Tensor) -> Tensor:
+    """The `[outputs, 1]` shift for later dates, from those of the stretches and their weights."""
+    start = _after_step(shifts)
+    return _smoothed_level(shifts[:, start:], weights[start:])
+
+
+def _after_step(shifts: Tensor) -> int:
+    """The first stretch after the level took one clear step, or 0 if it did not.
+
+    The best cut is a step if it leaves nothing but noise, whose size shows in the differences of
+    neighbouring stretches. A season or a wandering level leaves more.
+    """
+
+    def squares(part: Tensor) -> float:
+        return float((part - part.mean(1, keepdim=True)).square().sum())
+
+    n_stretches = shifts.shape[1]
+    cuts = range(_FEWEST_AFTER_STEP, n_stretches - _FEWEST_AFTER_STEP + 1)
+    left = {cut: squares(shifts[:, :cut]) + squares(shifts[:, cut:]) for cut in cuts}
+    if not left:
+        return 0
+    cut = min(left, key=left.__getitem__)
+    variance = left[cut] / n_stretches
+    is_clear = squares(shifts) - left[cut] > _CLEAR_STEP * variance
+    is_noise = variance < 1.4 * float(shifts.diff().square().sum(0).mean()) / 2
+    return cut if is_clear and is_noise else 0
+
+
+def _smoothed_level(shifts: Tensor, weights: Tensor) -> Tensor:
     """The mean shift, plus as much of the latest departure from it as has lasted in a backtest."""
     n_stretches = len(weights)
     weights = weights + 1e-9
@@ -117,7 +148,7 @@ def _forecast(shifts: Tensor, weights: Tensor) -> Tensor:
     wanted = (shifts[:, later] - mean[:, origins]) * weights[later].sqrt()
     least = np.inf
     departure = shifts.new_zeros(len(shifts), 1)
-    for half_life in _HALF_LIVES:
+    for half_life in _HALF_LIVES if n_stretches >= _FEWEST_TO_BACKTEST else ():
         departures = smoothed(half_life) - mean
         offered = departures[:, origins] * weights[later].sqrt()
         kept = ((offered * wanted).sum() / (offered.square().sum() + 1e-12)).clamp(0, 1)
