@@ -107,7 +107,7 @@ def _usual(panel: Panel, values: Floats, effects: Floats) -> Floats:
     ]
     history = replace(history, frequency=structs.replace(history.frequency, cycles=tuple(cycles)))
     season = Seasons.fit(history).over(np.arange(len(history)))
-    usual = season * history.moving_level(season, int(np.clip(len(history) // 4, 5, _WIDEST_LEVEL)))
+    usual = season * history.moving_level(season, int(np.clip(len(history) // 8, 5, _WIDEST_LEVEL)))
     return usual[panel.series, panel.periods].clip(LEAST_FORECAST)
 
 

@@ -23,6 +23,8 @@ _LEAST_INDEX = 0.01
 _BANDS = (7, 14, 27, 64)
 # Neighbouring slots differ by season as well as by noise, so noise is somewhat overestimated.
 _NOISE_SHARE = 0.7
+# A few turns of a cycle lie nearer their own mean than the truth, so they understate its error.
+_SWING_FACTOR = 1.5
 # The prior variance of how strongly a series follows the pooled season, where 1 is fully.
 _STRENGTH_VARIANCE = 0.25
 
@@ -74,7 +76,7 @@ def _reweighted(history: History, fitted: Floats, width: int) -> History:
 
 def _fit_cycle(history: History, cycle: Cycle, expected: Floats) -> Floats:
     """The indices that turn the `expected` values into those of the history."""
-    own, weights, variances, noises = _slot_means(history, cycle, expected)
+    own, weights, variances, noises, swings = _slot_means(history, cycle, expected)
     # Within its first cycle, a series' level and season cannot be told apart.
     spans = history.ends + 1 - (history.weights > 0).argmax(axis=1)
     weights[spans < min(history.frequency.periods_in(cycle), spans.max())] = 0
@@ -82,23 +84,30 @@ def _fit_cycle(history: History, cycle: Cycle, expected: Floats) -> Floats:
     trust /= variances + np.median(variances) + TINY
     trust = divide(trust, trust.sum(axis=0))
     pooled_noise = (np.square(trust) * noises).sum(axis=0).mean(keepdims=True)
-    pooled = _shrunk((trust * own).sum(axis=0, keepdims=True), pooled_noise)
+    pooled = _shrunk(
+        (trust * own).sum(axis=0, keepdims=True),
+        pooled_noise,
+        np.einsum("sl,scl->cl", trust, swings)[None],
+    )
 
     seen, noise = weights > TINY, noises.mean(axis=1, keepdims=True)
     excess = (pooled * (own - pooled) * seen).sum(axis=1, keepdims=True)
     evidence = (np.square(pooled) * seen).sum(axis=1, keepdims=True)
     shared = pooled * (1 + divide(excess, evidence + noise / _STRENGTH_VARIANCE))
-    indices: Floats = (1 + shared + _shrunk((own - shared) * seen, noise)).clip(_LEAST_INDEX)
+    indices: Floats = (1 + shared + _shrunk((own - shared) * seen, noise, swings)).clip(
+        _LEAST_INDEX
+    )
     indices /= indices.mean(axis=1, keepdims=True)
     return indices
 
 
 def _slot_means(
     history: History, cycle: Cycle, expected: Floats
-) -> tuple[Floats, Floats, Floats, Floats]:
+) -> tuple[Floats, Floats, Floats, Floats, Floats]:
     """Each slot's mean departure from what is `expected`, as a share of it, and the slot's weight.
 
     Then the variance of one period's departure in each series, and that of each slot's mean.
+    Last, `[series, turns, slots]`: what each turn of the cycle added to that mean's error.
     """
     periods = np.arange(len(history))
     slots = history.slots(cycle, periods)
@@ -112,23 +121,39 @@ def _slot_means(
 
     totals, squares = weights @ by_slot, np.square(weights) @ by_slot
     means, seen = divide((weights * departures) @ by_slot, totals), totals > TINY
-    scatter = (weights * np.square(departures - means[:, slots])).sum(axis=1)
+    residuals = departures - means[:, slots]
+    scatter = (weights * np.square(residuals)).sum(axis=1)
     freedom = (totals - divide(squares, totals)).sum(axis=1)
     # One cycle alone has no scatter within a slot. Jumps between slots then stand in for it.
     jumps = np.diff(means - divide(means.sum(axis=0), seen.sum(axis=0)))
     pairs = seen[:, 1:] & seen[:, :-1]
     roughness = divide((np.square(jumps) * pairs).sum(axis=1), 2 * pairs.sum(axis=1), 1.0)
     variances = ((scatter + roughness) / (freedom + 1))[:, None]
-    return means, totals, variances, _NOISE_SHARE * variances * divide(squares, np.square(totals))
+    noises = _NOISE_SHARE * variances * divide(squares, np.square(totals))
+
+    turns = np.append(0, np.cumsum(np.diff(slots) < 0))
+    by_turn = csr_array(
+        (np.ones(len(slots)), (periods, turns * cycle.length + slots)),
+        shape=(len(slots), (turns[-1] + 1) * cycle.length),
+    )
+    swings = ((weights * residuals) @ by_turn).reshape(len(means), -1, cycle.length)
+    return means, totals, variances, noises, divide(swings, totals[:, None])
 
 
-def _shrunk(departures: Floats, noise: Floats) -> Floats:
-    """James-Stein shrinkage towards 0 of each band of harmonics, given one slot's variance."""
+def _shrunk(departures: Floats, noise: Floats, swings: Floats) -> Floats:
+    """James-Stein shrinkage towards 0 of each band of harmonics, given one slot's variance.
+
+    A wandering level is smooth noise, which shows only in how a band `swings` from turn to turn.
+    """
     length = departures.shape[1]
     harmonics = np.fft.rfft(departures)
     harmonics[:, 0] = 0
     edges = [1, *(edge for edge in _BANDS if edge < length // 2), harmonics.shape[1]]
+    wander = np.square(np.abs(np.fft.rfft(swings))).sum(axis=1) / length
     for start, end in pairwise(edges):
+        band_noise = np.maximum(
+            noise, _SWING_FACTOR * wander[:, start:end].mean(axis=1, keepdims=True)
+        )
         power = np.square(np.abs(harmonics[:, start:end])).mean(axis=1, keepdims=True) / length
-        harmonics[:, start:end] *= divide((power - noise).clip(0), power)
+        harmonics[:, start:end] *= divide((power - band_noise).clip(0), power)
     return np.fft.irfft(harmonics, length)
