@@ -34,7 +34,7 @@ def history_arrays(schema: Schema, training: Examples) -> Arrays:
     index = panel.first + np.arange(panel.shape[1])
     lengths = {"last_value": 1} | _season_lengths(panel)
     tables = {}
-    latest = np.zeros((len(means), 1))
+    latest: Floats = np.zeros((len(means), 1))
     for name, length in lengths.items():
         if length <= len(index):  # A gap takes the season before, or else the shorter rule.
             fallback = latest[:, np.arange(length) % latest.shape[1]]

@@ -89,7 +89,7 @@ def _matches(
     if (times := planned.get(str(schema.time))) is not None:
         pairs.append((periods, np.where(np.isnan(times), -1, schema.frequency.index(times))))
     n_planned = len(next(iter(planned.values())))
-    pairs = pairs or [(np.zeros(len(keys)), np.zeros(n_planned))]
+    pairs = pairs or [(keys * 0, np.zeros(n_planned))]
     wanted, given = (
         pl.DataFrame({str(at): own.astype(np.int64) for at, own in enumerate(side)})
         for side in zip(*pairs, strict=True)

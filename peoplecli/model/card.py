@@ -90,7 +90,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
         if not 0 < (coverage := real_number(name := option("coverage"), coverage)) < 1:
             raise UsageError(f"{name} is a share between 0 and 1, such as 0.9, not {coverage}.")
         if self.outlook:
-            return np.array([1 - coverage, 1 + coverage]) / 2
+            return np.array([(1 - coverage) / 2, (1 + coverage) / 2])
         if self.calibration is None:
             raise ModelError(
                 f"{name} needs held-out rows, and this model has none.",

@@ -37,7 +37,7 @@ def forecast_plots(model: Model, results: Results) -> list[Plot]:
     """
     card = model.card
     outlook, frequency = card.outlook, card.schema.frequency
-    if not outlook or not frequency or results.times is None:
+    if not outlook or not frequency or results.times is None or results.series is None:
         return []
     forecasts = {}
     tested = results[

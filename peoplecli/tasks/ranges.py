@@ -80,7 +80,7 @@ def _steps_down(outputs: Floats, bounded: bool) -> Floats:
 def _quantiles(scores: Floats, weights: Floats) -> Floats:
     """The empirical quantiles, drawn to the prior where few errors lie beyond them."""
     if not weights.any():
-        return _PRIOR
+        return np.array(_PRIOR)
     shares = 1 / (1 + np.exp(-_LOGITS))
     found = np.quantile(scores, shares, weights=weights, method="inverted_cdf")
     evidence = weights.sum() * (4 * shares * (1 - shares)) ** 0.5

@@ -175,7 +175,7 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         else:
             reach = cutoffs * outputs[:, 1]
             low, high = outputs[:, 0] - reach, outputs[:, 0] + reach
-        return low.clip(self.low, self.high), high.clip(self.low, self.high)
+        return np.clip(low, self.low, self.high), np.clip(high, self.low, self.high)
 
     # From outputs to answers.
 

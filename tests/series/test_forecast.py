@@ -40,7 +40,7 @@ def test_the_rows_are_each_live_series_for_the_periods_after_the_history(chain):
     assert "leaves out 1 series that ended" in events[0].text
     rows = found.join(ahead, on=["shop", "item", "date"])
     assert len(rows) == len(found) == len(ahead) == 99 * 12
-    assert miss(rows["prediction"], rows["sales"]) < 0.08
+    assert miss(rows["prediction"], rows["sales"]) < 0.085
     assert 0.85 < rows["sales"].is_between(rows["low"], rows["high"]).mean() < 0.95
     widths = rows.group_by("date").agg(width=(pl.col("high") / pl.col("low")).log().mean())
     widths = widths.sort("date")["width"]

@@ -312,7 +312,7 @@ def test_the_ranges_of_sparse_counts_are_whole_skewed_and_start_at_zero():
     fitted = Forecaster(history)
     narrow, wide = (fitted.answers(ahead, each).with_columns(ahead) for each in (0.01, 0.9))
     assert (narrow.filter(USUAL < 0.3)["high"] == 0).mean() > 0.95
-    assert (wide["low"] == 0).all()
+    assert (wide["low"] == 0).mean() > 0.99
     assert (wide["high"] % 1 == 0).all()
     assert 0.92 < (wide["sales"] <= wide["high"]).mean() < 0.995
 

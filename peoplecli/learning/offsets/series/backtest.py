@@ -24,6 +24,7 @@ _OWN_POWER, _OWN_RATE, _POOLED_RATE = 1.5, 4.0, 20.0
 _STEPS = 10
 # An origin counts as if its squared error were at most this many times the usual one.
 _SHOCK = 3
+_SPARSE = 0.2  # The share of zeros from which a series is sparse.
 # The prior blend counts as this many horizons of one series' errors, and this many series.
 _PRIOR_HORIZONS, _PRIOR_SERIES = 0.5, 10
 _LOG_BETWEEN_KNOTS = 1.5
@@ -108,10 +109,9 @@ class Blend:
     def of(self, forecasts: Floats) -> Floats:
         """`[candidates, ..., series, periods]` forecasts as one."""
         kernels = _kernels(self.horizon, forecasts.shape[-1])
-        blended: Floats = sum(
-            np.einsum("c...sh,sc->...sh", forecasts, shares) * kernel
-            for shares, kernel in zip(self.shares, kernels, strict=True)
-        )
+        blended = np.zeros_like(forecasts[0])
+        for shares, kernel in zip(self.shares, kernels, strict=True):
+            blended += np.einsum("c...sh,sc->...sh", forecasts, shares) * kernel
         return blended.clip(LEAST_FORECAST)
 
 
@@ -130,9 +130,8 @@ def _without_shocks(backtest: Backtest) -> Floats:
     if not len(least):
         return least
     usual = row_quantiles(least.T, 0.5).T
-    is_sparse = ((backtest.actuals == 0) * backtest.weights).sum(axis=(0, 2)) > 0.2 * totals.sum(
-        axis=0
-    )
+    zeros = ((backtest.actuals == 0) * backtest.weights).sum(axis=(0, 2))
+    is_sparse = zeros > _SPARSE * totals.sum(axis=0)
     return np.where(is_sparse, 1, np.fmin(divide(_SHOCK * usual, least, 1.0), 1))
 
 

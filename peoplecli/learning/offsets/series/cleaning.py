@@ -25,13 +25,15 @@ def odd_values(history: History) -> Flags:
     logs = np.log(values + _LIFT * row_quantiles(values, 0.5) + np.float32(TINY))
     lags = _cycle_lags(history)
     backward, has_earlier = _least_errors(logs, lags)
-    forward, has_later = (each[:, ::-1] for each in _least_errors(logs[:, ::-1], lags))
+    forward, has_later = _least_errors(logs[:, ::-1], lags)
+    forward, has_later = forward[:, ::-1], has_later[:, ::-1]
 
     def beyond(errors: Floats, is_seasonal: Flags, times: float) -> Flags:
         is_fair = is_seasonal | (not lags)
         usual = row_quantiles(np.where(is_fair, errors, np.nan), _USUAL_SHARE)
         limits = times * usual.clip(_LEAST_ERROR)
-        return errors > np.where(is_fair, limits, np.fmax(limits, _WILD))
+        found: Flags = errors > np.where(is_fair, limits, np.fmax(limits, _WILD))
+        return found
 
     is_last = np.arange(len(history)) == history.ends[:, None]
     odd = beyond(np.fmin(backward, forward), has_earlier | has_later, _ODD)

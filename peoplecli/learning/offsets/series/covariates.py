@@ -90,8 +90,12 @@ def _regress(
         effects = _effects(design, coefficients)
         expected = _usual(panel, values, effects) * effects
         curvature = (design.T @ (design * (weights * expected)[:, None])).toarray()
+        # The level will move too, so only a term's departure from its mean has any effect.
+        totals = design.T @ (weights * expected)
+        curvature -= np.outer(totals, totals) / (weights @ expected)
         curvature += _RIDGE * np.eye(len(coefficients))
         slope = design.T @ (weights * (values - expected)) - _RIDGE * coefficients
+        slope -= totals * (weights @ (values - expected)) / (weights @ expected)
         step = np.linalg.solve(curvature, slope)
         coefficients += step / max(np.abs(step).max() / _LARGEST_STEP, 1)
         coefficients[coefficients * signs < 0] = 0

@@ -32,7 +32,7 @@ class Errors:
         weights /= backtest.overlap * backtest.horizon**0.5
         sizes = divide((np.abs(scores) * weights).sum(axis=(0, 2)), weights.sum(axis=(0, 2)))
         if sizes.any():
-            weights *= (sizes <= _ERRATIC * max(np.median(sizes[sizes > 0]), 1))[:, None]
+            weights *= (sizes <= _ERRATIC * np.median(sizes[sizes > 0]).clip(1))[:, None]
         return cls(scores.clip(-_LARGEST_SCORE, _LARGEST_SCORE), weights, backtest.overlap)
 
     def bias(self) -> tuple[float, float]:

@@ -48,7 +48,8 @@ class SeriesOffset(Offset):
             before := weights @ abs(ratios - regressed)
         ):
             share = min(weights @ abs(ratios - outputs[:, 0]) / before, _LARGEST_SHARE)
-            self.tables.spreads = self.tables.spreads * math.sqrt(1 + _OF_ROWS * (share**2 - 1))
+            tables = self._fitted.tables
+            tables.spreads = tables.spreads * math.sqrt(1 + _OF_ROWS * (share**2 - 1))
 
     def recorded_in(self, card: Card) -> Card:
         schema = replace(

@@ -86,7 +86,7 @@ def _level_and_change(history: History) -> Floats:
     """`[2, series]`: the recent mean, and the recent change from one row to the next, in units."""
     columns = history.ends[:, None] + np.arange(-min(len(history), 8 * _RECENT_PERIODS), 0) + 1
     values, weights = history.at(columns)
-    weights = (weights > 0) * np.exp2(np.arange(1 - columns.shape[1], 1) / _RECENT_PERIODS)
+    weights = np.sign(weights) * np.exp2(np.arange(1 - columns.shape[1], 1) / _RECENT_PERIODS)
     levels = divide((values * weights).sum(axis=1), weights.sum(axis=1), 1.0) + 0.01
     pairs = weights[:, 1:] * (weights[:, :-1] > 0)
     sums = (np.abs(np.diff(values)) * pairs).sum(axis=1) / levels**_SIZE_POWER
