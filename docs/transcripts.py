@@ -20,7 +20,8 @@ FILES = {
     "new_loans.tsv": "suite/lending/test.tsv.gz",
     "policies.tsv": "motor/motorcycles_sweden/train.tsv.gz",
     "sales.tsv": "series/house_sales/train.tsv.gz",
-    "next_year.tsv": "series/house_sales/test.tsv.gz",
+    "juice.tsv": "forecasts/orange_juice/train.tsv.gz",
+    "later_juice.tsv": "forecasts/orange_juice/test.tsv.gz",
 }
 PROGRESS = re.compile(
     r"^(?:(?:best )?epoch \d|[A-Z][\w :-]+ \d+%( [\d,]+ rows)?$"
