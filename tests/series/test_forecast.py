@@ -203,6 +203,7 @@ def test_one_series_of_business_days_needs_no_key():
     assert peoplecli.export_onnx("m").max_abs_diff < 1e-9
 
 
+@pytest.mark.slow
 def test_a_bend_in_another_column_stays_out_of_the_level_and_the_range():
     random = np.random.default_rng(0)
     heat = random.uniform(0, 30, 500)

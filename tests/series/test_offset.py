@@ -68,6 +68,7 @@ def test_a_plain_number_serves_as_the_time(season):
     assert miss(forecast(history, ahead), ahead["usual"]) < 0.03
 
 
+@pytest.mark.slow
 def test_daily_rows_have_a_weekly_and_a_yearly_season():
     eve = (pl.col("date").dt.month() == 12) & (pl.col("date").dt.day() == 24)
     factor = (1 + 0.5 * (pl.col("date").dt.weekday() == 6)) * (1 + eve)

@@ -109,7 +109,7 @@ class Blend:
     def of(self, forecasts: Floats) -> Floats:
         """`[candidates, ..., series, periods]` forecasts as one."""
         kernels = _kernels(self.horizon, forecasts.shape[-1])
-        blended = np.zeros_like(forecasts[0])
+        blended: Floats = np.zeros_like(forecasts[0])
         for shares, kernel in zip(self.shares, kernels, strict=True):
             blended += np.einsum("c...sh,sc->...sh", forecasts, shares) * kernel
         return blended.clip(LEAST_FORECAST)
