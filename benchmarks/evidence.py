@@ -73,7 +73,7 @@ SAMPLES = {
 def interval_coverage(name: str, runs: int) -> list[str]:
     """How often each metric's interval holds its value on a million rows or so of the kind."""
     target, many = SAMPLES[name](np.random.default_rng(runs), scale=4_000)
-    truth = target.figures(many.targets, many.outputs)(many.row_weights)
+    truth = target.scorer(many.targets, many.outputs)(many.row_weights)
     held = {metric: [] for metric in truth}
     for seed in range(runs):
         intervals = measure("m", *SAMPLES[name](np.random.default_rng(seed)), 200).intervals

@@ -41,11 +41,11 @@ if TYPE_CHECKING:
     from peoplecli.errors import RecordError as RecordError
     from peoplecli.errors import UsageError as UsageError
     from peoplecli.evaluation.comparison import Comparison as Comparison
-    from peoplecli.evaluation.deciles import Decile as Decile
     from peoplecli.evaluation.decisions import Decision as Decision
     from peoplecli.evaluation.effects import Effect as Effect
     from peoplecli.evaluation.effects import Effects as Effects
     from peoplecli.evaluation.evaluate import Evaluation as Evaluation
+    from peoplecli.evaluation.groups import Decile as Decile
     from peoplecli.evaluation.segments import Segment as Segment
     from peoplecli.events import Advance as Advance
     from peoplecli.events import ColumnsFound as ColumnsFound

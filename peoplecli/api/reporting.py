@@ -82,8 +82,8 @@ def report(
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
     """
-    from peoplecli.reporting.notes import read_notes
     from peoplecli.reporting.page import render_report
+    from peoplecli.reporting.provenance import read_notes
 
     model, reporter = open_model(model, home), Reporter(progress)
     path = Path(f"{model.name}.html" if output is None else output)

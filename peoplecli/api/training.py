@@ -12,7 +12,7 @@ import polars as pl
 
 from peoplecli.api import retraining, taking
 from peoplecli.api.decisions import carry_rule_over
-from peoplecli.api.training_job import Arguments, Job, check_recipe, plan_job, readable_model
+from peoplecli.api.training_job import Arguments, Job, check_recipe, plan_job
 from peoplecli.config import Config
 from peoplecli.errors import DataError, UsageError, installed_packages
 from peoplecli.evaluation.checks import check_test_results
@@ -21,7 +21,7 @@ from peoplecli.home import PREVIOUS
 from peoplecli.inspection.diagnostics import class_notes
 from peoplecli.messages import option
 from peoplecli.model.card import Card
-from peoplecli.model.file import check_replaceable, save_training
+from peoplecli.model.file import check_replaceable, readable_model, save_training
 from peoplecli.model.guard import check_outputs
 from peoplecli.model.model import Model
 from peoplecli.model.origin import DataFile, Origin, is_pipe, label_of

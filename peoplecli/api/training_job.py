@@ -3,18 +3,17 @@
 import re
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
 from peoplecli.api import Data, retraining, sources_of
 from peoplecli.config import DEFAULT_HOLDOUT, Config, Settings
-from peoplecli.errors import ModelError, UsageError
+from peoplecli.errors import UsageError
 from peoplecli.events import Progress
 from peoplecli.home import Home, StrPath
 from peoplecli.messages import option, quoted
-from peoplecli.model.file import load_model, open_model
+from peoplecli.model.file import load_model, open_model, readable_model
 from peoplecli.model.model import Model
 from peoplecli.presets import PRESETS, Preset, preset_for, sample_path
 from peoplecli.tables.options import ReadOptions, check_options
@@ -112,12 +111,6 @@ def _model_to_follow(arguments: Arguments, path: Path, sources: Sequence[Source]
     if arguments.target is not None or not sources or not path.exists():
         return None
     return readable_model(path) if path.stem in PRESETS else load_model(path)
-
-
-def readable_model(path: Path) -> Model | None:
-    with suppress(ModelError):
-        return load_model(path)
-    return None
 
 
 def _lacking(

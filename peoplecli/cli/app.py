@@ -12,7 +12,6 @@ from peoplecli.cli import (
     decisions,
     evaluation,
     forecast,
-    inspection,
     models,
     predict,
     reporting,
@@ -77,7 +76,7 @@ def _add(parent: typer.Typer, name: str, command: Callable[..., None], *examples
     register(with_exits(command))
 
 
-_add(app, "inspect", inspection.inspect, "inspect customers.csv --target Churn")
+_add(app, "inspect", reporting.inspect, "inspect customers.csv --target Churn")
 _add(
     app,
     "train",

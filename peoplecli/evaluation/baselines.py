@@ -65,7 +65,8 @@ def forecasts(model: Model, rows: Rows) -> dict[str, Floats]:
     lines = _lines(stored["keys"], keys)
     found = {}
     if schema.frequency:
-        index, end = schema.frequency.index(times), stored["last"][0]
+        index = schema.frequency.index(times)
+        end = stored["last"][0]
         found["mase_scale"] = stored["mase_scale"][lines]
     else:  # In format 3, a time past noon belongs to the next day.
         origin, step, in_months, end = stored["period"].tolist()

@@ -101,9 +101,9 @@ def judged_by(target: Target, judge: Target) -> Target:
     return target
 
 
-def candidate_figures(target: Target, judge: Target, results: Results) -> dict[str, float]:
+def candidate_metrics(target: Target, judge: Target, results: Results) -> dict[str, float]:
     """The metrics of a `Candidate`, on one fold or file."""
-    scorer = judged_by(target, judge).figures(results.targets, results.outputs)
+    scorer = judged_by(target, judge).scorer(results.targets, results.outputs)
     values = scorer(results.row_weights)
     return {name: values[name] or 0.0 for name in _BETTER if name in values}
 
@@ -111,7 +111,7 @@ def candidate_figures(target: Target, judge: Target, results: Results) -> dict[s
 def judge_folds(
     scores: Scores, test_ratio: float, judge: Target
 ) -> tuple[list[Candidate], list[Pair]]:
-    """Candidates and their tests, from each fold's `candidate_figures` and "seconds"."""
+    """Candidates and their tests, from each fold's `candidate_metrics` and "seconds"."""
     candidates = [
         Candidate(
             name=name,

@@ -4,10 +4,17 @@ from dataclasses import dataclass, field, replace
 
 from peoplecli.errors import ModelError
 from peoplecli.evaluation.checks import check_copies, check_metrics
-from peoplecli.evaluation.deciles import Decile, deciles
 from peoplecli.evaluation.decisions import Choice, Cuts
 from peoplecli.evaluation.degradation import measure_change
-from peoplecli.evaluation.groups import Gap, GroupMetrics, largest_gaps, measure_groups, results_by
+from peoplecli.evaluation.groups import (
+    Decile,
+    Gap,
+    GroupMetrics,
+    deciles,
+    largest_gaps,
+    measure_groups,
+    results_by,
+)
 from peoplecli.evaluation.metrics import Metrics, measure, scorer_of
 from peoplecli.evaluation.segments import Segment, worst_segments
 from peoplecli.evaluation.sources import Evidence
@@ -17,7 +24,7 @@ from peoplecli.messages import counted, option, quoted
 from peoplecli.model.model import Results
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Classification, Target
-from peoplecli.tasks.metrics import Figures
+from peoplecli.tasks.metrics import MetricValues
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +55,7 @@ class Evaluation(Metrics):
     lift: list[Choice] | None = None
     deciles: list[Decile] | None = None
     segments: list[Segment] | None = None
-    at_training: Figures | None = None
+    at_training: MetricValues | None = None
     worse: bool | None = None
     worse_note: str | None = None
     unrepeated: Metrics | None = None

@@ -62,7 +62,7 @@ def permutation_importance(
     metric = "log_loss" if schema.target.classes else "loss_value"
 
     def losses(sample: Examples) -> Floats:
-        return schema.target.row_figures(sample.targets, predict(sample.rows))[metric]
+        return schema.target.row_metrics(sample.targets, predict(sample.rows))[metric]
 
     def measured(sample: Examples, positions: list[int], shuffles: int) -> list[Importance]:
         before = losses(sample)

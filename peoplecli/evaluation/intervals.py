@@ -18,11 +18,11 @@ from peoplecli.evaluation.units import (
 )
 from peoplecli.model.model import Results
 from peoplecli.tasks.conformal import effective_rows
-from peoplecli.tasks.metrics import Figures
+from peoplecli.tasks.metrics import MetricValues
 
 Interval = tuple[float, float]
 # A function from the rows' weights to the value of each metric.
-Scorer = Callable[[Floats], Figures]
+Scorer = Callable[[Floats], MetricValues]
 
 # Past this many units, or rows of the rarer class, the bootstrap needs no correction.
 MANY = 100

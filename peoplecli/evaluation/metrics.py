@@ -24,9 +24,9 @@ from peoplecli.model.model import Results
 from peoplecli.tasks import Classification, Regression, Target
 from peoplecli.tasks.conformal import effective_rows
 from peoplecli.tasks.metrics import (
-    Figures,
+    MetricValues,
     Ranking,
-    class_figures,
+    class_metrics,
     confusion_matrix,
     log_losses,
     share,
@@ -69,7 +69,7 @@ class Metrics:
     main_metric: str
     repeated_rows: int | None = None
     intervals: dict[str, Interval | None] = field(default_factory=dict)
-    baselines: Figures = field(default_factory=dict)
+    baselines: MetricValues = field(default_factory=dict)
 
     classes: list[str] = field(default_factory=list)
     positive: str | None = None
@@ -136,7 +136,7 @@ def measure(name: str, target: Target, results: Results, resamples: int = 1_000)
 
 def scorer_of(target: Target, results: Results) -> Scorer:
     """The task's metrics as a function of the rows' weights, with WAPE and MASE for series."""
-    task_scorer = target.figures(results.targets, results.outputs)
+    task_scorer = target.scorer(results.targets, results.outputs)
     if results.series is None:
         return task_scorer
     errors = np.abs(results.targets - results.outputs[:, 0])
@@ -145,7 +145,7 @@ def scorer_of(target: Target, results: Results) -> Scorer:
     has_scale = scales > 0
     scaled_errors = errors / np.where(has_scale, scales, np.inf)
 
-    def scorer(weights: Floats) -> Figures:
+    def scorer(weights: Floats) -> MetricValues:
         shares = weights / weights.sum()
         return task_scorer(weights) | {
             "wape": share(shares @ errors, shares @ sizes),
@@ -157,13 +157,13 @@ def scorer_of(target: Target, results: Results) -> Scorer:
 
 def row_losses(target: Target, results: Results) -> Floats:
     """Each row's log loss, or its loss under a regression's objective."""
-    by_metric = target.row_figures(results.targets, results.outputs)
+    by_metric = target.row_metrics(results.targets, results.outputs)
     return by_metric["log_loss" if target.classes else "loss_value"]
 
 
 def main_losses(target: Target, results: Results) -> Floats:
     """Each row's part in the metric that judges the model. For RMSE that is its squared error."""
-    return target.row_figures(results.targets, results.outputs)[target.main_metric]
+    return target.row_metrics(results.targets, results.outputs)[target.main_metric]
 
 
 def baseline_results(target: Target, results: Results) -> Results:
@@ -288,15 +288,15 @@ def _class_metrics(
     )
 
 
-def _classification_baselines(target: Classification, confusion: Floats) -> Figures:
+def _classification_baselines(target: Classification, confusion: Floats) -> MetricValues:
     """The value of each metric that can be had without looking at a row."""
     true = confusion.sum(axis=1) / confusion.sum()
     predicted = confusion.sum(axis=0) / confusion.sum()
     at = target.positive_index
     prior = np.broadcast_to(np.array(target.shares or true), confusion.shape)
-    baselines: Figures = {
+    baselines: MetricValues = {
         "accuracy": float(true.max()),
-        **class_figures(true * predicted, true, predicted, at),
+        **class_metrics(true * predicted, true, predicted, at),
         "roc_auc": 0.5,
         "average_precision": float(true[true > 0].mean() if at is None else true[at]),
         "log_loss": float(true @ log_losses(np.arange(len(true)), prior)),

@@ -8,7 +8,7 @@ from peoplecli.evaluation.checks import check_copies
 from peoplecli.evaluation.comparison import (
     Candidate,
     Comparison,
-    candidate_figures,
+    candidate_metrics,
     common_objective,
     compare_rows,
     judged_by,
@@ -59,9 +59,9 @@ def compare_models(
     scores = {}
     for name, target, evidence in zip(names, targets, found, strict=True):
         results = replace(evidence.results, weights=shared.weights)
-        metrics = candidate_figures(target, judge, results)
+        metrics = candidate_metrics(target, judge, results)
         candidates.append(Candidate(name=name, seconds=evidence.seconds, **metrics))
-        of_rows = judged_by(target, judge).row_figures(results.targets, results.outputs)
+        of_rows = judged_by(target, judge).row_metrics(results.targets, results.outputs)
         scores[name] = {metric: of_rows[metric] for metric in judged_metrics(judge)}
     repeats = [count for each in found if (count := count_repeats(each.results)) is not None]
     return Comparison(

@@ -83,7 +83,8 @@ def gather_evidence(
     With no `sample`, as many rows are used as fit in memory.
     """
     sample = sample or sample_for(predictor.schema, None)
-    model, extras = predictor.model, [*by, *(typed_names(predictor.schema) if with_cells else ())]
+    model = predictor.model
+    extras = [*by, *(typed_names(predictor.schema) if with_cells else ())]
     origin = model.origin if model else None
     is_own = bool(data and origin and are_same(data, origin.data))
     if data and not (is_own and split and origin and (split == "train" or not origin.test)):
@@ -100,25 +101,29 @@ def gather_evidence(
         raise UsageError("Only a saved model has rows of its own.", hint=hint)
     else:
         split = split or "test"
-        files, source = _own_files(model, split), _own_source(model, split)
+        files = _own_files(model, split)
+        source = _own_source(model, split)
         stored = model.results("test") if split == "test" else None
         if origin.options.overlaid(options) != origin.options and not by:
             progress(Note("The model's own rows are read as in training, whatever is given now."))
-        options, can_read = origin.options.overlaid(options), all(file.digest for file in files)
+        options = origin.options.overlaid(options)
+        can_read = all(file.digest for file in files)
         if stored and not extras and not (with_rows and can_read):
             if can_read and not data:
-                find_files(model, files)  # Figures for a file that has changed would mislead.
+                find_files(model, files)  # MetricValues for a file that has changed would mislead.
             units = stored.series if stored.groups is None else stored.groups
             stored = stored[sample.among(len(stored), units, progress)]
             return own_evidence(model, stored, source, split)
         read = _read_own(model, data, split, extras, progress)
         if sample.size is not None:
             rows = draw_among(sample, predictor.schema, read.examples, progress)
-            read, stored = read.take(rows), stored and stored[rows]
+            read = read.take(rows)
+            stored = stored and stored[rows]
         repeated = np.ones(len(read.examples)) if split == "train" else None
         results = stored or replace(results_of(predictor, read.examples), repeated=repeated)
         evidence = own_evidence(model, results, source, split)
-    groupings, typed = read.groupings(by, options), read.typed() if with_cells else None
+    groupings = read.groupings(by, options)
+    typed = read.typed() if with_cells else None
     return replace(evidence, examples=read.examples, groupings=groupings, typed=typed)
 
 
@@ -145,7 +150,8 @@ def own_sample(model: Model) -> Sample | None:
 
 
 def results_of(predictor: Predictor, examples: Examples) -> Results:
-    schema, rows = predictor.schema, examples.rows
+    schema = predictor.schema
+    rows = examples.rows
     return Results(
         examples.targets,
         predictor.outputs(rows),
@@ -218,7 +224,8 @@ def _read_own(
     assert model.origin is not None
     separate = files is model.origin.test
     skipped = () if separate else model.extras.get("skipped", ())
-    data, options = data or find_files(model, files), model.origin.options
+    data = data or find_files(model, files)
+    options = model.origin.options
     read = read_labelled(
         model.card,
         data,
@@ -238,8 +245,10 @@ def _new_evidence(
 ) -> Evidence:
     for note in read.tally.notes(predictor.schema.in_row_order):
         progress(note)
-    model, started = predictor.model, time.perf_counter()
-    results, by_chance = results_of(predictor, read.examples), 0.0
+    model = predictor.model
+    started = time.perf_counter()
+    results = results_of(predictor, read.examples)
+    by_chance = 0.0
     seconds = time.perf_counter() - started
     if model and "sketch" in model.extras:
         repeated, by_chance = find_repeats(read.examples, model.extras["sketch"])

@@ -15,12 +15,11 @@ from torch import Tensor, nn
 
 from peoplecli.exporting.ensemble import for_export
 from peoplecli.learning.context import EXPORTING, float32_default, one_thread
-from peoplecli.learning.encoders import lookup
-from peoplecli.learning.encoders.base import Terms
+from peoplecli.learning.encoders.base import DOMAIN, Terms
 from peoplecli.learning.encoders.bins import GridBins
 from peoplecli.learning.encoders.numbers import NumberEncoder
 from peoplecli.learning.encoders.text import FIRST_CHARACTER, PADDING, UNKNOWN, TextEncoder
-from peoplecli.learning.engine import TorchEngine
+from peoplecli.learning.loading import TorchEngine
 from peoplecli.schema.text import MOST_CHARACTERS
 
 OPSET = 18
@@ -174,7 +173,7 @@ def _fill_lookups(graph: onnx.GraphProto) -> None:
     """Each `KeyLookup` becomes a LabelEncoder, which takes its keys as an attribute."""
     constants = {each.name: each for each in graph.initializer}
     for node in graph.node:
-        if node.domain == lookup.DOMAIN:
+        if node.domain == DOMAIN:
             keys = numpy_helper.to_array(constants[node.input.pop()]).tolist()
             table = {
                 "keys_int64s": keys,

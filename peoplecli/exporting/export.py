@@ -9,12 +9,11 @@ from peoplecli.arrays import Array
 from peoplecli.errors import ModelError
 from peoplecli.events import Advance, Note, Progress
 from peoplecli.exporting.core import core_graph
-from peoplecli.exporting.directions import check_directions
 from peoplecli.exporting.graph import public_graph
-from peoplecli.exporting.parity import check_parity, real_cells
+from peoplecli.exporting.parity import check_directions, check_parity, real_cells
 from peoplecli.exporting.results import TOLERANCE, Export
 from peoplecli.inference.engines import OnnxEngine
-from peoplecli.learning.engine import TorchEngine
+from peoplecli.learning.loading import TorchEngine
 from peoplecli.messages import listed, option, quoted
 from peoplecli.model.card import Card
 from peoplecli.model.export_file import ExportFile

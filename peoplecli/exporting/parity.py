@@ -1,4 +1,4 @@
-"""Holds an export to PyTorch, from raw cells, through the scorer and through the public inputs."""
+"""Holds an export to PyTorch, from raw cells, and to its promised directions."""
 
 from contextlib import suppress
 
@@ -6,16 +6,21 @@ import numpy as np
 
 from peoplecli.arrays import Array, Floats
 from peoplecli.errors import DataError
-from peoplecli.exporting.results import TOLERANCE, ParityCheck
+from peoplecli.exporting.results import TOLERANCE, DirectionCheck, ParityCheck
 from peoplecli.inference.engines import OnnxEngine, edge_cells, encode_cells, run_public_graph
-from peoplecli.learning.engine import TorchEngine
+from peoplecli.learning.loading import TorchEngine
+from peoplecli.model.export_file import ExportFile
 from peoplecli.model.model import Model
+from peoplecli.schema.columns import NumberColumn
 from peoplecli.schema.reading import RowReader
 from peoplecli.tables.cells import as_text
 from peoplecli.tasks import Classification, Target
 
 _REAL_ROWS = 2_000
 _OUTSIZE = 20  # Standard deviations of the target, from the typical output.
+_ROWS, _EVEN_STEPS = 100, 30
+# Runtimes may round two rows of one batch differently, by about a float32's last digit.
+_ROUNDING = 2e-7
 
 
 def real_cells(model: Model) -> list[Array] | None:
@@ -86,3 +91,37 @@ def _count_mismatches(target: Target, expected: Floats, labels: Array) -> int:
         return 0
     differs = labels != np.array(target.classes, dtype=object)[target.decide(expected)]
     return int((differs & (target.margins(expected) > TOLERANCE)).sum())
+
+
+def check_directions(
+    model: Model, export: ExportFile, real: list[Array] | None
+) -> list[DirectionCheck]:
+    """Each promised column is swept, far past its range, on real rows and on made-up edge rows."""
+    schema, checks = model.card.schema, []
+    if not (schema.increasing or schema.decreasing):
+        return []
+    sets = [[own[:_ROWS] for own in cells] for cells in (real, edge_cells(schema)) if cells]
+    rows = [np.concatenate(column) for column in zip(*sets, strict=True)]
+    # The promise concerns the class that was positive in training, whatever is decided later.
+    output = int(model.architecture.get("monotone", 0) >= 0) if schema.target.classes else 0
+    for direction, sign in {"increasing": 1, "decreasing": -1}.items():
+        for name in getattr(schema, direction):
+            values = _sweep(schema.numbers[at := schema.place(name)])
+            cells = [np.repeat(column, len(values)) for column in rows]
+            cells[at] = np.tile(values, len(rows[0]))
+            found = run_public_graph(export, cells)[-1].reshape(len(rows[0]), len(values), -1)
+            found = found[:, :, output].astype(np.float64)
+            steps, allowed = sign * np.diff(found), _ROUNDING * np.abs(found[:, 1:])
+            against = int(np.sum(~(steps >= -allowed)))
+            checks.append(
+                DirectionCheck(column=name, direction=direction, steps=steps.size, against=against)
+            )
+    return checks
+
+
+def _sweep(column: NumberColumn) -> Floats:
+    across = np.append(np.linspace(-0.25, 1.25, _EVEN_STEPS), [-1e6, -10, 10, 1e6])
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = (1 - across) * column.low + across * column.high
+    values = np.append(values, [*column.edges, -np.inf, -1e300, 1e300, np.inf])
+    return np.unique(values[~np.isnan(values)])

@@ -135,7 +135,7 @@ class Predictor:
                     f"The export of {quoted(self.name)} is {state}.", hint="Run: people export onnx"
                 )
         with installed_packages():
-            from peoplecli.learning.engine import TorchEngine
+            from peoplecli.learning.loading import TorchEngine
 
         return TorchEngine(self.schema, self.model.architecture, self.model.weights)
 

@@ -9,7 +9,7 @@ import numpy as np
 from peoplecli.config import Config
 from peoplecli.cores import allowed_cores
 from peoplecli.errors import DataError
-from peoplecli.evaluation.comparison import Comparison, candidate_figures, judge_folds
+from peoplecli.evaluation.comparison import Comparison, candidate_metrics, judge_folds
 from peoplecli.events import Advance, Note, Progress
 from peoplecli.inspection import diagnostics
 from peoplecli.learning.fit import fit
@@ -78,8 +78,8 @@ def cross_validate(
             "favours the candidate that memorises."
         )
         progress(Note(text, warning=True, hint=f"{option('unique', True)} drops the copies."))
-    for metrics in by_name.values():
-        del metrics["repeated"], metrics["by_chance"]
+    for by_metric in by_name.values():
+        del by_metric["repeated"], by_metric["by_chance"]
     ratio = float(np.mean([len(split.test) / len(split.train) for split in splits]))
     candidates, pairs = judge_folds(by_name, ratio, dataset.target)
     return Comparison(
@@ -99,7 +99,7 @@ def _run_trial(dataset: Dataset, trial: tuple[Config, Split]) -> dict[str, float
     assert results is not None
     assert results.repeated is not None
     return {
-        **candidate_figures(target, dataset.target, results),
+        **candidate_metrics(target, dataset.target, results),
         "seconds": model.fit_seconds or 0.0,
         "repeated": float(results.repeated.mean()),
         "by_chance": model.run.chance_repeats,

@@ -19,7 +19,7 @@ from peoplecli.learning.encoders.base import Raw
 from peoplecli.learning.learners.base import FittedStage, Problem
 from peoplecli.learning.learners.neural.loop import FittedNetwork, Neural
 from peoplecli.learning.learners.neural.network import Network
-from peoplecli.learning.learners.neural.recipe import Recipe
+from peoplecli.learning.learners.neural.optimiser import Recipe
 from peoplecli.learning.splits import Folds, Split
 from peoplecli.learning.training_set import TrainingSet
 from peoplecli.learning.validation import ValidationLoss

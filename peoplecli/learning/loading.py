@@ -1,4 +1,4 @@
-"""A pipeline from a model file's architecture and weights, of any format."""
+"""A pipeline from a model file of any format, and the engine that runs it in PyTorch."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, fields
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from peoplecli.arrays import Array
+from peoplecli.arrays import Array, Floats
 from peoplecli.learning import format1
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.context import float32_default
@@ -20,6 +20,7 @@ from peoplecli.learning.learners.target_encoding import TargetStatistics
 from peoplecli.learning.links import Level, Link, MeanAndSpread, Softmax
 from peoplecli.learning.offsets import learnt_schema, offsets_for
 from peoplecli.learning.pipeline import Pipeline
+from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Regression
 
@@ -58,9 +59,10 @@ def load_pipeline(schema: Schema, stored: dict[str, Any], weights: Mapping[str, 
     if version < _VERSION:
         stored, state = _migrated(schema, stored, state)
     if version == 1:
-        schema, sizes = format1.with_dates_as_numbers(schema), len(schema.target.classes)
+        schema = format1.with_dates_as_numbers(schema)
+        n_classes = len(schema.target.classes)
         if stored["network"] == "ensemble":
-            kind = partial(format1.TabM, n_members=stored["n_members"], n_classes=sizes)
+            kind = partial(format1.TabM, n_members=stored["n_members"], n_classes=n_classes)
     architecture = Architecture(
         **{each.name: stored[each.name] for each in fields(Architecture) if each.name in stored}
     )
@@ -118,3 +120,15 @@ def _migrated(schema: Schema, stored: dict[str, Any], old: State) -> tuple[dict[
     if isinstance(target, Regression) and stored.get("positive"):
         centre = target.mean / target.scale
     return stored | {"stages": stages, "centre": centre}, state
+
+
+class TorchEngine:
+    def __init__(
+        self, schema: Schema, architecture: dict[str, Any], weights: dict[str, Array]
+    ) -> None:
+        self.schema = schema
+        self.pipeline = load_pipeline(schema, architecture, weights)
+        self.rows_per_run = self.pipeline.rows_per_run
+
+    def outputs(self, rows: Rows) -> Floats:
+        return self.pipeline.outputs(rows)

@@ -19,7 +19,7 @@ from peoplecli.learning.learners.base import Learner
 from peoplecli.learning.learners.kernel import KernelRidge
 from peoplecli.learning.learners.neural.ensemble import D_NUMBER
 from peoplecli.learning.learners.neural.loop import Neural
-from peoplecli.learning.learners.neural.recipe import Recipe
+from peoplecli.learning.learners.neural.optimiser import Recipe
 from peoplecli.learning.learners.trees import Trees
 from peoplecli.learning.links import mean_and_scale
 from peoplecli.schema.rows import Examples
@@ -241,6 +241,7 @@ def _ensemble(size: Size, rows_seen: int) -> Recipe:
         dropout=0.4,
         validation=1 / n_folds if n_rows < _LARGE else min(0.1, 20_000 / n_rows),
         patience=max(epochs // 6, 3),
+        n_packs=1 if n_rows < _SMALL else 2,  # Small steps mostly wait for Python's lock.
     )
 
 
@@ -302,8 +303,8 @@ def _student(size: Size, teacher: Architecture, effort: float) -> Student:
         return Round(n_rows, recipe)
 
     if size.n_rows < _SMALL:
-        n_rows = min(30 * size.n_rows, 15_000)
-        return Student([training(n_rows, 3, 0.03), training(n_rows, 5, 0.03)], tolerance=0.012)
+        n_rows = min(30 * size.n_rows, 14_000)
+        return Student([training(n_rows, 4, 0.03), training(n_rows, 6, 0.03)], tolerance=0.03)
     most = min(30 * size.n_rows, 200_000)
     rounds = [training(max(most / 5, 20_000), 5, 0.02), training(most, 6, 0.015)]
     if size.n_rows < _MEDIUM:

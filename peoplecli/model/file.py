@@ -104,7 +104,7 @@ def save_export(model: Model, path: Path, content: bytes) -> None:
         write_bytes(path, content)
         return
     with locked(model.path) if is_writable(model.path.parent) else nullcontext():
-        saved = _readable(model.path)
+        saved = readable_model(model.path)
         if model.path.exists() and not (saved and _same_answers(saved, model)):
             raise ModelError(
                 f"{model.path} changed while it was exported, so {path} was left as it is.",
@@ -193,13 +193,13 @@ def is_superseded(model: Model) -> bool:
     """Whether a saved model's file no longer holds this training."""
     if model.path is None:
         return False
-    saved = _readable(model.path)
+    saved = readable_model(model.path)
     return saved is None or saved.trained != model.trained or not _same_fit(saved, model)
 
 
 def _with_stored_rule(model: Model) -> Model:
     """`decide` changes a model's file, and an object that was loaded earlier must follow it."""
-    if model.path is None or (saved := _readable(model.path)) is None:
+    if model.path is None or (saved := readable_model(model.path)) is None:
         return model
     if saved.rule == model.rule and saved.card.fingerprint == model.card.fingerprint:
         return model
@@ -216,7 +216,7 @@ def _same_fit(one: Model, other: Model) -> bool:
     return len(runs) == 1 and _blobs(one.weights) == _blobs(other.weights)
 
 
-def _readable(path: Path) -> Model | None:
+def readable_model(path: Path) -> Model | None:
     try:
         return load_model(path)
     except ModelError:

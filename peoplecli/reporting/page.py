@@ -28,9 +28,8 @@ from peoplecli.evaluation.importance import Importance
 from peoplecli.evaluation.population import Population, training_population
 from peoplecli.evaluation.sources import Evidence, gather_evidence
 from peoplecli.events import Advance, Event, Note, Progress
-from peoplecli.exporting.directions import check_directions
 from peoplecli.exporting.export import build_export
-from peoplecli.exporting.parity import check_parity, real_cells
+from peoplecli.exporting.parity import check_directions, check_parity, real_cells
 from peoplecli.exporting.results import TOLERANCE
 from peoplecli.inference.engines import OnnxEngine, saved_export
 from peoplecli.inference.predictor import Predictor

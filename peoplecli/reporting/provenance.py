@@ -1,11 +1,19 @@
-"""Where a model came from: the facts of its training, its promises, and how to reproduce it."""
+"""Where a model came from: the facts of its training, its promises, and its owner's notes."""
 
 from datetime import datetime
 
+from peoplecli.errors import DataError
+from peoplecli.events import Note, Progress
 from peoplecli.messages import counted, listed, percent, quoted
 from peoplecli.model.command import shell_command, train_command
 from peoplecli.model.model import Model
 from peoplecli.model.origin import DataFile, label_of
+from peoplecli.tables.stream import open_stream
+from peoplecli.tables.text import TextReader
+
+MOST_BYTES = 1 << 20
+_DOCUMENTS = (b"PK\x03\x04", b"%PDF", b"{\\rtf", b"\xd0\xcf\x11\xe0")
+_AS_TEXT = "Save the notes as plain text in UTF-8."
 
 
 def purpose(model: Model) -> str:
@@ -110,3 +118,27 @@ def commands(model: Model) -> list[str]:
 
 def _labels(files: list[DataFile]) -> list[str]:
     return [file.label if file.digest else "FILE" for file in files if not file.bundled]
+
+
+def read_notes(path: str, progress: Progress) -> list[str]:
+    """The file's lines, without the blank ones at either end."""
+    content = b""
+    with open_stream(path) as stream:
+        if stream.start.startswith(_DOCUMENTS):
+            raise DataError(f"{stream.name} is a formatted document, not text.", hint=_AS_TEXT)
+        try:
+            reader = TextReader(stream, None, MOST_BYTES)
+            for lines in reader:
+                if len(content := content + lines.data) > MOST_BYTES:
+                    break
+        except DataError as error:
+            raise DataError(f"{stream.name} cannot be read as text.", hint=_AS_TEXT) from error
+    if len(content) > MOST_BYTES:
+        cause = f"{stream.name} is past the limit of {MOST_BYTES >> 20} MB for notes."
+        raise DataError(cause, hint="Check that it is the right file.")
+    if reader.notes():
+        hint = "If its letters look wrong, save it as UTF-8."
+        progress(Note(f"{stream.name} was read as Windows-1252.", hint=hint))
+    if not (text := content.decode().rstrip().lstrip("\n")):
+        progress(Note(f"{stream.name} is empty, so the report has no notes.", warning=True))
+    return text.expandtabs(4).splitlines()

@@ -14,9 +14,16 @@ from peoplecli.schema import target as targets
 from peoplecli.schema.inference import RawColumn
 from peoplecli.schema.kinds import ColumnTyper
 from peoplecli.schema.roles import find_roles
-from peoplecli.schema.skipping import refuse_bad_cells, skip_bad_rows
 from peoplecli.tables.delimited import DelimitedTable
-from peoplecli.tables.faults import BadCells, Fault, Places, Reject, faults_of
+from peoplecli.tables.faults import (
+    BadCells,
+    Fault,
+    Places,
+    Reject,
+    faults_of,
+    refuse_bad_cells,
+    skip_bad_rows,
+)
 from peoplecli.tables.frames import FrameTable
 from peoplecli.tables.sampling import Sample
 from peoplecli.tables.table import Block, Table

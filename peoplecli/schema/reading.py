@@ -16,10 +16,9 @@ from peoplecli.schema.columns import DateColumn, NumberColumn
 from peoplecli.schema.drift import Tally
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
-from peoplecli.schema.skipping import skip_bad_rows
 from peoplecli.schema.target import labelled_rows
 from peoplecli.tables.cells import as_text, blanked
-from peoplecli.tables.faults import BadCells, Reject
+from peoplecli.tables.faults import BadCells, Reject, skip_bad_rows
 from peoplecli.tables.names import normalize
 from peoplecli.tables.table import Block, Table
 from peoplecli.tables.values import Known, ValueReader

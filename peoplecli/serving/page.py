@@ -1,32 +1,42 @@
-"""The server's page: a form of the model's columns, made with the standard library alone."""
+"""The server's page: a form of the model's columns, and a series' forecast."""
 
 import base64
 import hashlib
 import re
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from html import escape
 from importlib.resources import files
+from pathlib import Path
 from string import Template
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import polars as pl
+from starlette.exceptions import HTTPException
+
 from peoplecli import limits
-from peoplecli.errors import ModelError
-from peoplecli.events import silent
+from peoplecli.errors import ModelError, UsageError
+from peoplecli.events import Event, Note, silent
+from peoplecli.inference.forecasts import make_forecast
 from peoplecli.inference.plans import planned_columns
 from peoplecli.inference.predictor import Predictor
 from peoplecli.inference.records import Record
-from peoplecli.messages import counted, printable
+from peoplecli.messages import counted, printable, quoted, worded
 from peoplecli.model.card import Card
 from peoplecli.schema.columns import CategoryColumn, Column, DateColumn, NumberColumn
 from peoplecli.schema.periods import DAY
+from peoplecli.serving.uploads import Download, renamed, uploaded
 from peoplecli.tables.categories import FIRST_LEVEL
 from peoplecli.tables.units import TIME_OF_DAY
+from peoplecli.tables.writer import Destination
 
 COVERAGE = 0.9
 _MOST_CHOICES = 50
 _MOST_SUGGESTIONS = 2_000
 _OTHER = "(something else)"
+_MOST_ROWS_SHOWN = 20_000
+_ANSWERS = ["prediction", "low", "high"]
 
 
 @dataclass(frozen=True)
@@ -161,3 +171,43 @@ def _text(text: str) -> str:
 
 def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+class Forecast:
+    """Each live series' next periods. `plan` is a table's bytes, if the model needs one."""
+
+    def __init__(self, predictor: Predictor, ahead: str, plan: bytes, name: str) -> None:
+        outlook = predictor.card.outlook
+        assert outlook is not None
+        if not (ahead.isdecimal() and len(ahead) < 10):
+            raise UsageError(f"The periods ahead must be a whole number, not {quoted(ahead)}.")
+        if int(ahead) > (most := limits.SHEET_ROWS // max(len(outlook.live), 1)):
+            raise HTTPException(413, f"This page forecasts at most {most:,} periods ahead.")
+        events: list[Event] = []
+        with uploaded(plan, name) if plan else nullcontext() as path:
+            self._frame = make_forecast(
+                predictor, ahead=int(ahead), data=path, coverage=COVERAGE, progress=events.append
+            )
+        notes = [event.text for event in events if isinstance(event, Note)]
+        self._notes = [worded(renamed(text, path, name) if path else text) for text in notes]
+        self._ahead, self._n_keys = int(ahead), len(predictor.schema.series)
+
+    def shown(self) -> dict[str, Any]:
+        """The first series, each with its name and its rows of period, prediction, low and high."""
+        n_series = len(self._frame) // self._ahead
+        n_shown = min(n_series, max(_MOST_ROWS_SHOWN // self._ahead, 1))
+        series = []
+        for part in self._frame.head(n_shown * self._ahead).iter_slices(self._ahead):
+            name = ", ".join(map(str, part.row(0)[: self._n_keys]))
+            periods = part.to_series(self._n_keys).alias("period").cast(pl.String)
+            periods = periods.str.replace(r":00(\.0+)?$", "")
+            series.append((name, part.select(_ANSWERS).insert_column(0, periods).rows()))
+        rest = f"The first {n_shown:,} of {n_series:,} series are shown. A download has them all."
+        return {"series": series, "warnings": self._notes + [rest] * (n_shown < n_series)}
+
+    def download(self, suffix: str) -> Download:
+        if suffix not in (".csv", ".xlsx"):
+            raise UsageError(f"The format is csv or xlsx, not {quoted(suffix[1:])}.")
+        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            Destination(path := Path(folder, f"forecast{suffix}")).write(self._frame)
+            return Download(path.read_bytes(), suffix, len(self._frame), self._notes)

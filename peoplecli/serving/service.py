@@ -27,9 +27,8 @@ from peoplecli.messages import wording_for
 from peoplecli.scoring.stream import Settings
 from peoplecli.serving import payloads
 from peoplecli.serving.batches import Batch, Batches
-from peoplecli.serving.forecasts import Forecast
 from peoplecli.serving.openapi import FINGERPRINT_HEADER, WARNINGS_HEADER, describe_service
-from peoplecli.serving.page import answer_case, render_page
+from peoplecli.serving.page import Forecast, answer_case, render_page
 from peoplecli.serving.uploads import BadRowsError, Download, score_upload, scored_name
 
 # A body this small is answered in less time than handing it to a thread would take.

@@ -1,4 +1,4 @@
-"""Bad rows: why each cannot be used, where it is, and the list that `--rejects` writes."""
+"""Bad rows: why each cannot be used, where it is, and whether a run stops or skips it."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -10,7 +10,8 @@ import polars as pl
 
 from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.errors import DataError
-from peoplecli.messages import option, printable, quoted, with_hint, worded
+from peoplecli.events import Note, Progress
+from peoplecli.messages import counted, option, printable, quoted, with_hint, worded
 from peoplecli.tables.cells import as_text
 
 REJECT_COLUMNS = {"file": pl.String, "line": pl.Int64, "column": pl.String, "cause": pl.String}
@@ -18,6 +19,7 @@ _TOP_LINES = 3
 
 # Receives skipped rows, as a frame of `REJECT_COLUMNS`.
 Reject = Callable[[pl.DataFrame], None]
+_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -130,3 +132,39 @@ class Places:
             for (part, line), fault in zip(places, faults, strict=True)
         ]
         return pl.DataFrame(rows, schema=REJECT_COLUMNS, orient="row")
+
+
+def refuse_bad_cells(places: Places, found: Sequence[BadCells]) -> None:
+    """Raises for the first cell, if there is any, with a count of them all and a few more."""
+    if not found:
+        return
+    first = faults_of(found, 1)[0]
+    error, n_cells = places.error(first), sum(len(each.lines) for each in found)
+    if all(each.in_doubt for each in found):
+        raise error
+    message, skip = error.message, option("on_error", choice="skip")
+    if n_cells > 1:
+        cells = sorted(
+            (line, f"{places.describe(line)}: {quoted(each.column)} holds {quoted(cell or '')}")
+            for each in found
+            for line, cell in zip(each.lines[:_SHOWN].tolist(), each.cells, strict=False)
+        )
+        n_rows = len(np.unique(np.concatenate([each.lines for each in found])))
+        others = "; ".join(text for _, text in cells[1:_SHOWN])
+        message += (
+            f" In all, {n_cells:,} cells in {counted(n_rows, 'row')} are bad. Next: {others}."
+        )
+    raise DataError(message, hint=f"To leave bad rows out, give {skip}.")
+
+
+def skip_bad_rows(
+    places: Places, faults: Sequence[Fault], progress: Progress, reject: Reject | None
+) -> Integers:
+    """Reports the rows of these faults as skipped, each once, and returns their lines."""
+    by_line = {fault.line: fault for fault in reversed(faults)}
+    if lines := sorted(by_line):
+        first = places.error(by_line[lines[0]]).message
+        progress(Note(f"Skipped {counted(len(lines), 'bad row')}. The first: {first}", True))
+        if reject:
+            reject(places.rejects([by_line[line] for line in lines]))
+    return np.array(lines, dtype=np.int64)

@@ -17,7 +17,7 @@ from peoplecli.tables.categories import FIRST_LEVEL, MISSING, UNSEEN, Lookup, as
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.table import Fault, Table
 from peoplecli.tasks.conformal import Calibration
-from peoplecli.tasks.metrics import Figures, classification_figures, log_losses
+from peoplecli.tasks.metrics import MetricValues, classification_scorer, log_losses
 from peoplecli.tasks.predictions import Predictions
 
 LabelType = Literal["text", "int", "float", "bool"]
@@ -261,14 +261,14 @@ class Classification(
 
     # Metrics.
 
-    def figures(self, targets: Array, outputs: Floats) -> Callable[[Floats], Figures]:
+    def scorer(self, targets: Array, outputs: Floats) -> Callable[[Floats], MetricValues]:
         """A function from the rows' weights to the metrics, quick enough to bootstrap."""
         costs = self.class_costs if self.costs else None
-        return classification_figures(
+        return classification_scorer(
             targets, outputs, self.decide(outputs), self.positive_index, costs
         )
 
-    def row_figures(self, targets: Array, outputs: Floats) -> dict[str, Floats]:
+    def row_metrics(self, targets: Array, outputs: Floats) -> dict[str, Floats]:
         """The metrics on which models are compared, for each row by itself."""
         correct = (self.decide(outputs) == targets).astype(np.float64)
         return {"accuracy": correct, "log_loss": log_losses(targets, outputs)}

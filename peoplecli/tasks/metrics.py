@@ -12,7 +12,7 @@ import numpy as np
 from peoplecli.arrays import Flags, Floats, Integers
 
 # A metric that the rows leave undefined is None.
-Figures = dict[str, float | None]
+MetricValues = dict[str, float | None]
 
 
 class Ranking:
@@ -58,7 +58,9 @@ def confusion_matrix(
     return np.bincount(pairs, weights, n_classes**2).reshape(n_classes, n_classes)  # type: ignore[return-value]
 
 
-def class_figures(hits: Floats, true: Floats, predicted: Floats, positive: int | None) -> Figures:
+def class_metrics(
+    hits: Floats, true: Floats, predicted: Floats, positive: int | None
+) -> MetricValues:
     """Precision, recall and F1 from each class's totals: the positive's, or macro averages."""
     ratios = {
         "precision": (hits, predicted),
@@ -75,19 +77,19 @@ def class_figures(hits: Floats, true: Floats, predicted: Floats, positive: int |
     }
 
 
-def classification_figures(
+def classification_scorer(
     labels: Integers,
     probabilities: Floats,
     predicted: Integers,
     positive: int | None,
     costs: Floats | None,
-) -> Callable[[Floats], Figures]:
+) -> Callable[[Floats], MetricValues]:
     n_classes, correct = probabilities.shape[1], labels == predicted
     ranked = np.unique(labels) if positive is None else [positive]
     rankings = [Ranking(labels == at, probabilities[:, at]) for at in ranked]
     losses = log_losses(labels, probabilities)
 
-    def figures(weights: Floats) -> Figures:
+    def scorer(weights: Floats) -> MetricValues:
         weights = weights / weights.max()
         total = weights.sum()
         hits, true, guessed = (
@@ -102,7 +104,7 @@ def classification_figures(
         auc, average = np.mean(np.array(areas), axis=0).tolist() if areas else (None, None)
         found = {
             "accuracy": share(hits.sum(), total),
-            **class_figures(hits, true, guessed, positive),
+            **class_metrics(hits, true, guessed, positive),
             "roc_auc": auc,
             "average_precision": average,
             "log_loss": share((weights * losses).sum(), total),
@@ -111,16 +113,16 @@ def classification_figures(
             found["expected_cost"] = share((costs * (true - hits)).sum(), total)
         return found
 
-    return figures
+    return scorer
 
 
-def regression_figures(
+def regression_scorer(
     targets: Floats, predicted: Floats, mean: float, scale: float
-) -> Callable[[Floats], Figures]:
+) -> Callable[[Floats], MetricValues]:
     """`mean` and `scale` only keep the sums well within a float's range."""
     errors, centred = (predicted - targets) / scale, (targets - mean) / scale
 
-    def figures(weights: Floats) -> Figures:
+    def scorer(weights: Floats) -> MetricValues:
         shares = weights / weights.sum()
 
         def average(values: Floats) -> float:
@@ -136,4 +138,4 @@ def regression_figures(
             "bias": scale * average(errors),
         }
 
-    return figures
+    return scorer

@@ -18,7 +18,7 @@ from peoplecli.tables.cells import as_text, is_missing
 from peoplecli.tables.faults import BadCells
 from peoplecli.tables.units import Unit
 from peoplecli.tasks.conformal import Calibration
-from peoplecli.tasks.metrics import Figures, regression_figures
+from peoplecli.tasks.metrics import MetricValues, regression_scorer
 from peoplecli.tasks.predictions import Predictions
 from peoplecli.tasks.ranges import Ranges
 
@@ -210,9 +210,9 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
 
     # Metrics.
 
-    def figures(self, targets: Array, outputs: Floats) -> Callable[[Floats], Figures]:
+    def scorer(self, targets: Array, outputs: Floats) -> Callable[[Floats], MetricValues]:
         """A function from the rows' weights to the metrics, quick enough to bootstrap."""
-        usual = regression_figures(targets, outputs[:, 0], self.mean, self.scale)
+        usual = regression_scorer(targets, outputs[:, 0], self.mean, self.scale)
         of_rows = {"loss_value": self.objective.losses(targets, outputs[:, 0])}
         if self.quantile is not None:
             of_rows["share_below"] = targets <= outputs[:, 0]
@@ -221,7 +221,7 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
             | {name: float(np.average(values, weights=weights)) for name, values in of_rows.items()}
         )
 
-    def row_figures(self, targets: Array, outputs: Floats) -> dict[str, Floats]:
+    def row_metrics(self, targets: Array, outputs: Floats) -> dict[str, Floats]:
         """The metrics on which models are compared, for each row. `rmse` is before its root."""
         errors = targets - outputs[:, 0]
         losses = self.objective.losses(targets, outputs[:, 0])

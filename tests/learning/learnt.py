@@ -9,8 +9,8 @@ import numpy as np
 from peoplecli.config import Config
 from peoplecli.events import silent
 from peoplecli.learning import recipes
-from peoplecli.learning.engine import TorchEngine
 from peoplecli.learning.fit import fit
+from peoplecli.learning.loading import TorchEngine
 from peoplecli.learning.splits import Split
 from peoplecli.schema.dataset import make_dataset, read_cells
 from peoplecli.tables.options import ReadOptions

@@ -12,7 +12,7 @@ import peoplecli
 from peoplecli.learning.calibration import _with_distribution_of
 from peoplecli.learning.calibration.level import forecast_level
 from peoplecli.learning.calibration.link import calibrate_link
-from peoplecli.learning.engine import TorchEngine
+from peoplecli.learning.loading import TorchEngine
 from tests.learning.problems import problem_of
 from tests.support import ok, save
 

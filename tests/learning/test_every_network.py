@@ -11,7 +11,7 @@ import torch
 import peoplecli
 from peoplecli.exporting.core import core_graph
 from peoplecli.learning.encoders.base import Raw
-from peoplecli.learning.engine import TorchEngine
+from peoplecli.learning.loading import TorchEngine
 from tests.learning.learnt import Learnt
 
 NETWORKS = ["linear", "mlp", "transformer", "ensemble"]

@@ -18,8 +18,7 @@ from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.lbfgs import lbfgs
 from peoplecli.learning.learners.neural import optimiser, trainer
 from peoplecli.learning.learners.neural.network import Network
-from peoplecli.learning.learners.neural.optimiser import EMA, MUON_RATE, Optimiser
-from peoplecli.learning.learners.neural.recipe import Recipe, rate
+from peoplecli.learning.learners.neural.optimiser import EMA, MUON_RATE, Optimiser, Recipe, rate
 from peoplecli.learning.training_set import TrainingSet
 from tests.learning.learnt import Learnt, draw, log_loss
 from tests.learning.problems import problem_of
@@ -54,9 +53,9 @@ def test_log_loss_comes_near_the_bayes_value(among_noise):
 
 
 @pytest.mark.slow
-def test_float32_learns_as_well_as_bfloat16(monkeypatch):
+def test_bfloat16_learns_as_well_as_float32(monkeypatch):
     for module in (optimiser, trainer):
-        monkeypatch.setattr(module, "fast_precision", lambda: torch.float32)
+        monkeypatch.setattr(module, "fast_precision", lambda network: torch.bfloat16)
     frame, bayes = nonlinear(4_000)
     assert Alone(frame, epochs=15).loss < 1.15 * bayes
 

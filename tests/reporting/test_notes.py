@@ -2,7 +2,7 @@ import pytest
 
 import peoplecli
 from peoplecli.events import silent
-from peoplecli.reporting.notes import MOST_BYTES, read_notes
+from peoplecli.reporting.provenance import MOST_BYTES, read_notes
 from tests.support import save
 
 LINES = ["# Owner: Zoë, “Risk”", "", '    Not for pricing; see "limits", p. 2 €']

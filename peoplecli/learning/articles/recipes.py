@@ -4,7 +4,7 @@ import math
 
 from peoplecli.config import Article, Config
 from peoplecli.learning.architecture import Architecture
-from peoplecli.learning.learners.neural.recipe import Recipe
+from peoplecli.learning.learners.neural.optimiser import Recipe
 
 
 def classic(config: Config, article: Article | None) -> Recipe:

@@ -17,8 +17,8 @@ from peoplecli.evaluation import baselines
 from peoplecli.learning.calibration.level import cut_into_stretches, later_shifts
 from peoplecli.learning.calibration.link import fit_class_shift
 from peoplecli.learning.criteria import CrossEntropy
-from peoplecli.learning.engine import TorchEngine
 from peoplecli.learning.links import Softmax
+from peoplecli.learning.loading import TorchEngine
 from peoplecli.model.card import Holdout
 from peoplecli.model.model import Model, Results
 from peoplecli.model.sketch import find_repeats, hash_rows

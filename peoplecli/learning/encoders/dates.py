@@ -45,7 +45,8 @@ class DateEncoder(ColumnEncoder):
 
     def __init__(self, schema: Schema, architecture: Architecture) -> None:
         super().__init__(schema, architecture)
-        columns, self._has_slots = schema.numbers, architecture.n_bins > 0
+        columns = schema.numbers
+        self._has_slots = architecture.n_bins > 0
         is_date = [column.is_time for column in columns]
         self._in_seconds = [column.kind == "date" for column in columns if column.is_time]
         self.n_dates = n_dates = sum(is_date)
@@ -82,27 +83,34 @@ class DateEncoder(ColumnEncoder):
             dates = _without_placeholders(dates[~np.isnan(dates)].clip(-farthest, farthest))
             # Rows drawn from the same period can fall just past the first and last of ours.
             margin = float(np.ptp(dates)) * min(5 / len(dates), 0.02)
-            self.start[at], self.end[at] = float(dates.min()) - margin, float(dates.max()) + margin
+            self.start[at] = float(dates.min()) - margin
+            self.end[at] = float(dates.max()) + margin
             if self._in_seconds[at]:
                 self._fit_cycles_and_slots(at, dates)
             else:  # No cycles, and one slot for all time.
                 self.repeats[:, at] = self.varies[:, at] = self.origin[at] = 0
-                self.slot_seconds[at], self.n_slots[at] = 4 * _FARTHEST, 2
+                self.slot_seconds[at] = 4 * _FARTHEST
+                self.n_slots[at] = 2
 
     def _fit_cycles_and_slots(self, at: int, dates: Floats) -> None:
-        span, start, end = float(np.ptp(dates)), float(self.start[at]), float(self.end[at])
+        span = float(np.ptp(dates))
+        start = float(self.start[at])
+        end = float(self.end[at])
         self.repeats[:, at, 0] = torch.tensor([span >= _REPEATED[c] for c in _CYCLE_OF_PART])
         seconds = torch.from_numpy(dates[:: len(dates) // 50_000 + 1]).long() + _FARTHEST
         parts = _cycles(seconds[None])
         self.varies[:, at] = parts.amax(2) > parts.amin(2)
         n_slots = np.clip(len(dates) // _ROWS_PER_SLOT, 1, _MOST_SLOTS)
-        slot, origin = DAY * max(math.ceil(span / DAY / n_slots), 1), int(start // DAY) * DAY
-        self.origin[at], self.slot_seconds[at] = origin + _FARTHEST, slot
+        slot = DAY * max(math.ceil(span / DAY / n_slots), 1)
+        origin = int(start // DAY) * DAY
+        self.origin[at] = origin + _FARTHEST
+        self.slot_seconds[at] = slot
         self.n_slots[at] = int(end + 1 - origin) // slot + 2
 
     def forward(self, raw: Raw, derived: Sequence[Tensor]) -> Encoded:
         dates = raw.numbers.index_select(0, self.dates)
-        missing, nan = dates.isnan(), self.start * math.nan
+        missing = dates.isnan()
+        nan = self.start * math.nan
         inside = (dates >= self.start) & (dates <= self.end)
         inside = inside if raw.masked is None else inside & ~raw.masked
         bound = self.start * 0 + _FARTHEST
@@ -124,7 +132,8 @@ class DateEncoder(ColumnEncoder):
         Where the season stays on show, rows near the period's ends are seldom chosen. A steady
         trend would otherwise pass for a season that rises from the first month to the twelfth.
         """
-        start, end = self.start.numpy(), self.end.numpy()
+        start = self.start.numpy()
+        end = self.end.numpy()
         across = (numbers[self.dates.numpy()].clip(start, end) - start) / (end - start + 1)
         tapered = 2 * np.sin(np.pi * np.nan_to_num(across, nan=0.25)) ** 2
         chances: Floats = np.where(self.repeats[-1].numpy(), tapered, 1.0).mean(axis=0)

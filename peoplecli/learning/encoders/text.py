@@ -14,8 +14,15 @@ from torch import Tensor, nn
 
 from peoplecli.arrays import Array
 from peoplecli.learning.architecture import Architecture
-from peoplecli.learning.encoders.base import Cells, ColumnEncoder, Encoded, Raw, Terms
-from peoplecli.learning.encoders.lookup import KeyLookup, hash_multipliers
+from peoplecli.learning.encoders.base import (
+    Cells,
+    ColumnEncoder,
+    Encoded,
+    KeyLookup,
+    Raw,
+    Terms,
+    hash_multipliers,
+)
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.text import FEWEST_ROWS, MOST_CHARACTERS
 

@@ -1,1 +1,1 @@
-"""The models that can be members of a blend. `recipes.py` lists those that a table gets."""
+"""The stages and the teachers. `recipes.py` lists those that a table gets."""

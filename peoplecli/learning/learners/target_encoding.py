@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from peoplecli.events import Note
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.encoders import Encoder
-from peoplecli.learning.encoders.base import Inputs, Terms
-from peoplecli.learning.encoders.lookup import KeyLookup, hash_multipliers
+from peoplecli.learning.encoders.base import Inputs, KeyLookup, Terms, hash_multipliers
 from peoplecli.learning.learners.base import FittedStage, Problem, Stage
 from peoplecli.messages import counted, option
 from peoplecli.schema.text import FEWEST_ROWS

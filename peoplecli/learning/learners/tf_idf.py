@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.learning.context import EXPORTING
-from peoplecli.learning.encoders.base import Cells
-from peoplecli.learning.encoders.lookup import KeyLookup
+from peoplecli.learning.encoders.base import Cells, KeyLookup
 from peoplecli.learning.encoders.text import TextEncoder
 from peoplecli.schema.text import FEWEST_ROWS
 

@@ -35,12 +35,15 @@ def fit_offsets(
     schema: Schema, examples: Examples, config: Config
 ) -> tuple[dict[str, Offset], Examples]:
     """The fitted offsets, and the columns, targets and weights that they leave to the learners."""
-    offsets, targets, weights = offsets_for(schema), examples.targets, examples.weights
+    offsets = offsets_for(schema)
+    targets = examples.targets
+    weights = examples.weights
     if not offsets:
         return offsets, examples
     for offset in reversed(offsets.values()):
         shift, factor, more = offset.fit(schema, examples, config)
-        targets, weights = (targets - shift) / factor, more if weights is None else weights * more
+        targets = (targets - shift) / factor
+        weights = more if weights is None else weights * more
     assert weights is not None
     learnt = learnt_schema(schema)
     columns = dict(zip((c.name for c in schema.in_row_order), examples.rows.columns, strict=True))

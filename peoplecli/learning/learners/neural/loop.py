@@ -16,7 +16,7 @@ from peoplecli.learning.encoders.base import Inputs
 from peoplecli.learning.learners.base import Problem, Teacher
 from peoplecli.learning.learners.neural.network import Network
 from peoplecli.learning.learners.neural.networks import build_network
-from peoplecli.learning.learners.neural.recipe import Recipe
+from peoplecli.learning.learners.neural.optimiser import Recipe
 from peoplecli.learning.learners.neural.trainer import Trainer
 from peoplecli.learning.validation import ValidationLoss
 from peoplecli.messages import option
@@ -25,8 +25,6 @@ _SAMPLE_ROWS = 4_000
 _STEPS_AT_ONCE = 16
 _WORTHWHILE_GAIN = 0.001
 _SPREAD_SHARE = 0.1
-# The folds train in this many packs whatever the cores, so that one seed gives one model.
-_PACKS = 2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,7 +52,7 @@ class Neural:
     start: nn.Module | None = None
 
     def fit(self, problem: Problem, random: np.random.Generator) -> FittedNetwork:
-        n_packs = min(len(problem.folds.bagging), _PACKS)
+        n_packs = min(len(problem.folds.bagging), self.recipe.n_packs)
         seeds = (
             random.integers(1 << 62, size=n_packs).tolist() if self.seed is None else [self.seed]
         )

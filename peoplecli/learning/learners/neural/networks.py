@@ -10,9 +10,8 @@ from peoplecli.learning.articles.transformer import Transformer
 from peoplecli.learning.context import float32_default
 from peoplecli.learning.encoders import Encoder
 from peoplecli.learning.learners.neural.ensemble import Ensemble
-from peoplecli.learning.learners.neural.mlp import MLP
 from peoplecli.learning.learners.neural.monotone import MonotoneEnsemble
-from peoplecli.learning.learners.neural.network import Constant, Network, Widths
+from peoplecli.learning.learners.neural.network import MLP, Constant, Network, Widths
 
 NetworkKind = Callable[[Widths, Architecture, torch.Generator], Network]
 NETWORKS: dict[NetworkName, NetworkKind] = {

@@ -1,25 +1,74 @@
-"""Weight updates, through torch's functional optimisers where it has them.
+"""A network's training settings, its learning rate at each step, and its weight updates.
 
-The optimiser classes import the compiler on first use, which takes longer than training a preset.
+torch's optimisers are called as functions. Their classes import the compiler on first use, which
+takes longer than training a preset.
 """
 
 import copy
+import math
+from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.learners.neural.network import Network
-from peoplecli.learning.learners.neural.recipe import Recipe
 
 MUON_RATE = 1.3  # Times the recipe's rate.
 NEWTON_SCHULZ_STEPS = 3
+_LARGE_MATRIX = 128 * 128
+ScheduleName = Literal["constant", "one-cycle", "linear"]
+
+_RISING_SHARE = 0.3
+_WARM_UP_STEPS = 20
 
 
-def fast_precision() -> torch.dtype:
-    """bfloat16 where the processor multiplies it, at four times the speed of float32."""
-    features = torch.cpu.get_capabilities()
-    return torch.bfloat16 if features.get("avx512_bf16") else torch.float32
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The settings of one network's training.
+
+    With `patience`, each fold validates on a share of the rows: weights are averaged, training
+    stops after that many epochs without gain, and a temperature is fitted. Without it, training
+    runs for all of its `epochs`. `dropout` is the rate for a table of pure noise. The folds train
+    side by side in `n_packs` threads whatever the cores, so that one seed gives one model.
+    """
+
+    architecture: Architecture
+    epochs: int
+    batch_size: int
+    lr: float
+    schedule: ScheduleName = "constant"
+    plain_sgd: bool = False
+    weight_decay: float = 0.0
+    noise: float = 0.0
+    sparsity: float = 0.0
+    dropout: float = 0.0
+    muon_decay: float = 0.1
+    validation: float = 0.0
+    patience: int = 0
+    n_packs: int = 2
+
+
+def rate(schedule: ScheduleName, step: int, done: float) -> float:
+    """The share of the peak rate at this step, from 1, with this share of the training done."""
+    match schedule:
+        case "constant":
+            return 1.0
+        case "linear":
+            return min(step / _WARM_UP_STEPS, 1) * max(1 - done, 0.0)
+        case "one-cycle" if done < _RISING_SHARE:
+            return done / _RISING_SHARE
+        case "one-cycle":
+            return math.cos(math.pi / 2 * (done - _RISING_SHARE) / (1 - _RISING_SHARE)) ** 2
+
+
+def fast_precision(network: Network) -> torch.dtype:
+    """bfloat16 where the processor multiplies it, and the matrices repay the cost of converting."""
+    is_large = any(matrix[0].numel() >= _LARGE_MATRIX for matrix in network.matrices())
+    has_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16")
+    return torch.bfloat16 if is_large and has_bfloat16 else torch.float32
 
 
 class Optimiser:
@@ -27,7 +76,7 @@ class Optimiser:
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._precision = fast_precision()
+        self._precision = fast_precision(network)
         self.muon_decay = recipe.muon_decay
         self._matrices = network.matrices()
         taken = {id(matrix) for matrix in self._matrices}

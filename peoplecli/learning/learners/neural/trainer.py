@@ -9,8 +9,13 @@ from torch import Tensor
 from peoplecli.learning.learners.base import Deadline, Problem
 from peoplecli.learning.learners.neural.ensemble import Ensemble
 from peoplecli.learning.learners.neural.network import Network
-from peoplecli.learning.learners.neural.optimiser import EMA, Optimiser, fast_precision
-from peoplecli.learning.learners.neural.recipe import Recipe, rate
+from peoplecli.learning.learners.neural.optimiser import (
+    EMA,
+    Optimiser,
+    Recipe,
+    fast_precision,
+    rate,
+)
 from peoplecli.learning.splits import Split
 from peoplecli.learning.training_set import Batch
 
@@ -43,7 +48,7 @@ class Trainer:
         self._batches: list[Tensor] = []
         self._step = 0
         if isinstance(network, Ensemble):
-            network.precision = fast_precision()
+            network.precision = fast_precision(network)
         self._optimiser = Optimiser(network, recipe)
         horizon = min(steps_per_epoch, _LONGEST_AVERAGE)
         self._ema = EMA(network, horizon) if recipe.patience else None

@@ -17,16 +17,21 @@ from peoplecli.learning.offsets.series.history import (
 )
 
 # Each origin costs a fit of the whole grid, so a large one gets fewer.
-_FEWEST_ORIGINS, _MOST_ORIGINS, _FITTED_CELLS = 8, 20, 2_500_000
+_FEWEST_ORIGINS = 8
+_MOST_ORIGINS = 20
+_FITTED_CELLS = 2_500_000
 _TESTED_SHARE = 0.6
 # How far a series' shares follow its own errors, and those of all the series.
-_OWN_POWER, _OWN_RATE, _POOLED_RATE = 1.5, 4.0, 20.0
+_OWN_POWER = 1.5
+_OWN_RATE = 4.0
+_POOLED_RATE = 20.0
 _STEPS = 10
 # An origin counts as if its squared error were at most this many times the usual one.
 _SHOCK = 3
 _SPARSE = 0.2  # The share of zeros from which a series is sparse.
 # The prior blend counts as this many horizons of one series' errors, and this many series.
-_PRIOR_HORIZONS, _PRIOR_SERIES = 0.5, 10
+_PRIOR_HORIZONS = 0.5
+_PRIOR_SERIES = 10
 _LOG_BETWEEN_KNOTS = 1.5
 
 
@@ -99,8 +104,8 @@ class Blend:
         shares = []
         for kernel in _kernels(horizon, horizon):
             products = np.zeros((n_series, n_candidates, n_candidates), dtype=np.float32)
-            for at, own in enumerate(weights * kernel):
-                errors = (backtest.forecasts[:, at] - backtest.actuals[at]) * np.sqrt(own)
+            for at, of_origin in enumerate(weights * kernel):
+                errors = (backtest.forecasts[:, at] - backtest.actuals[at]) * np.sqrt(of_origin)
                 products += errors.transpose(1, 0, 2) @ errors.transpose(1, 2, 0)
             n_horizons = (weights @ kernel).sum(axis=0) / kernel.sum() / backtest.overlap
             shares.append(_stack(products, priors, n_horizons / (n_horizons + _PRIOR_HORIZONS)))

@@ -18,8 +18,10 @@ from peoplecli.learning.offsets.series.methods import (
 from peoplecli.learning.offsets.series.seasons import Seasons
 
 # A method sees the latest periods alone: more of them for a long horizon or cycle.
-_SHORTEST_WINDOW, _LONGEST_WINDOW = 256, 1_000
-_WINDOW_HORIZONS, _WINDOW_CYCLES = 4, 4
+_SHORTEST_WINDOW = 256
+_LONGEST_WINDOW = 1_000
+_WINDOW_HORIZONS = 4
+_WINDOW_CYCLES = 4
 _MOST_SLOTS_OF_YEAR = 53
 
 

@@ -7,8 +7,10 @@ from peoplecli.learning.offsets.series.history import TINY, History, row_quantil
 
 # An odd value's error is this many times one that nine in ten of its series' are within. The last
 # value sways a forecast most, so less is asked of it.
-_ODD, _ODD_LAST = 10.0, 4.0
-_USUAL_SHARE, _LEAST_ERROR = 0.9, 0.03
+_ODD = 10.0
+_ODD_LAST = 4.0
+_USUAL_SHARE = 0.9
+_LEAST_ERROR = 0.03
 # A value with no other cycle to compare it to may be the peak of a season, unless it is wild.
 _WILD = 2.3
 # Errors are in logarithms, of values that are lifted from 0 by this share of their median.
@@ -26,7 +28,8 @@ def odd_values(history: History) -> Flags:
     lags = _cycle_lags(history)
     backward, has_earlier = _least_errors(logs, lags)
     forward, has_later = _least_errors(logs[:, ::-1], lags)
-    forward, has_later = forward[:, ::-1], has_later[:, ::-1]
+    forward = forward[:, ::-1]
+    has_later = has_later[:, ::-1]
 
     def beyond(errors: Floats, is_seasonal: Flags, times: float) -> Flags:
         is_fair = is_seasonal | (not lags)

@@ -26,8 +26,10 @@ _MOST_LEVELS = 50
 _RIDGE = 1.0
 _LARGEST_STEP = 1.0
 _WIDEST_LEVEL = 30
-_FEW_SLOTS, _FEWEST_CYCLES = 60, 3
-_MOST_KNOTS, _ROWS_PER_KNOT = 12, 50
+_FEW_SLOTS = 60
+_FEWEST_CYCLES = 3
+_MOST_KNOTS = 12
+_ROWS_PER_KNOT = 50
 
 
 class Covariates(NamedTuple):
@@ -48,7 +50,8 @@ class Covariates(NamedTuple):
 def fit_covariates(
     schema: Schema, rows: Rows, panel: Panel, values: Floats, n_steps: int = _STEPS
 ) -> Covariates:
-    numbers, taken = rows.numbers[:, panel.used], {schema.time, schema.exposure, *schema.series}
+    numbers = rows.numbers[:, panel.used]
+    taken = {schema.time, schema.exposure, *schema.series}
     free = [at for at, c in enumerate(schema.numbers) if c.name not in taken and not c.is_time]
     sloped = [at for at in free if len(np.unique(numbers[at][~np.isnan(numbers[at])])) > 2]
     levelled: list[Array] = [numbers[at] for at in free if at not in sloped]
@@ -70,8 +73,8 @@ def fit_covariates(
     effects = _effects(design, coefficients)
     usual = _usual(panel, values, effects) if has_other_columns(schema) else np.ones(len(values))
     slopes.slopes = torch.from_numpy(coefficients[: len(sloped)] * units)
-    own = slopes(torch.from_numpy(numbers), torch.from_numpy(panel.series + 1)).numpy()
-    return Covariates(effects, own, usual, slopes)
+    sloped = slopes(torch.from_numpy(numbers), torch.from_numpy(panel.series + 1)).numpy()
+    return Covariates(effects, sloped, usual, slopes)
 
 
 def cleaned_history(panel: Panel, values: Floats, effects: Floats) -> History:

@@ -15,7 +15,9 @@ _LARGEST_SCORE = 6
 # A series whose errors are this many times the usual series', in spreads, speaks for no other.
 _ERRATIC = 5
 # With no errors to go by, correlations are these. They count as this many sums.
-_PRIOR_OVER_TIME, _PRIOR_OVER_SERIES, _PRIOR_SUMS = 0.5, 0.3, 1
+_PRIOR_OVER_TIME = 0.5
+_PRIOR_OVER_SERIES = 0.3
+_PRIOR_SUMS = 1
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,10 @@ from peoplecli.tasks.ranges import Ranges
 _FLOOR_DEPTH = 3
 _SHORTEST_HORIZON = 4
 # A table of up to this many cells runs on to twice the horizon, and at least this many periods.
-_ROOMY_CELLS, _ROOMY_PERIODS = 2_000_000, 24
-_MOST_STRETCHES, _SHORTEST_STRETCH = 24, 4
+_ROOMY_CELLS = 2_000_000
+_ROOMY_PERIODS = 24
+_MOST_STRETCHES = 24
+_SHORTEST_STRETCH = 4
 
 
 class FittedSeries(NamedTuple):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from peoplecli.learning.encoders.lookup import KeyLookup
+from peoplecli.learning.encoders.base import KeyLookup
 from peoplecli.learning.offsets.series.slopes import Slopes
 from peoplecli.learning.offsets.series.tables import cells, floor
 from peoplecli.schema.periods import DAY, FARTHEST, month_number, year_and_day
@@ -46,8 +46,10 @@ class LevelsAndSeasons(nn.Module):
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()
-        self._key_columns, self._time = schema.key_digits, schema.place(str(schema.time))
-        self.lookup, self.slopes = KeyLookup(), Slopes()
+        self._key_columns = schema.key_digits
+        self._time = schema.place(str(schema.time))
+        self.lookup = KeyLookup()
+        self.slopes = Slopes()
         for name in LevelsAndSeasons.__annotations__:
             self.register_buffer(name, torch.zeros(0))
 
@@ -56,11 +58,13 @@ class LevelsAndSeasons(nn.Module):
         keys = codes[0].long() * 0
         for at, base in self._key_columns:
             keys = keys * base + (codes[at].long() - UNSEEN)
-        lines, undated = self.lookup(keys), numbers[self._time].isnan()
+        lines = self.lookup(keys)
+        undated = numbers[self._time].isnan()
         index = self._index(numbers[self._time].masked_fill(undated, 0))
 
         # As floats, whose clipping every runtime has.
-        periods, n_periods = (index - self.span[0]).double(), self.span[1].double()
+        periods = (index - self.span[0]).double()
+        n_periods = self.span[1].double()
         distances = (periods - self.ends[lines]).masked_fill(undated, 1)
         n_stretches = self.levels.shape[1] - 1
         stretches = (periods.clamp(min=0) * n_stretches / n_periods).clamp(max=n_stretches).long()

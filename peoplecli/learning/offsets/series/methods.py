@@ -21,7 +21,8 @@ _NAIVE_WINDOW = 24
 _SLOPE_PENALTY = 10
 _STRETCHES = 6
 # Of squared t statistics: the sum of two that chance may give, and the most that one counts for.
-_CHANCE, _MOST_EVIDENCE = 4, 50
+_CHANCE = 4
+_MOST_EVIDENCE = 50
 
 
 class Past(NamedTuple):

@@ -15,7 +15,8 @@ from peoplecli.model.card import Card
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
 
-_FEWEST_ROWS, _LARGEST_SHARE = 30, 3
+_FEWEST_ROWS = 30
+_LARGEST_SHARE = 3
 # The share of a forecast's squared error that is taken to lie in its row, and not in its level.
 _OF_ROWS = 0.7
 

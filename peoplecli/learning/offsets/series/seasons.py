@@ -16,7 +16,8 @@ from peoplecli.learning.offsets.series.history import TINY, History, divide
 from peoplecli.schema.periods import Cycle
 
 # A season's memory halves after this many cycles, or this share of the history if that is longer.
-_HALF_LIFE_CYCLES, _HALF_LIFE_SHARE = 3, 0.25
+_HALF_LIFE_CYCLES = 3
+_HALF_LIFE_SHARE = 0.25
 _PASSES = 4
 _LEAST_INDEX = 0.01
 # The first harmonic of each band. Smooth and jagged parts of a long cycle are shrunk apart.
@@ -39,13 +40,14 @@ class Seasons:
     @classmethod
     def fit(cls, history: History) -> "Seasons":
         """Each pass mends the last one's moving level, and sets aside stretches that fit badly."""
-        periods, indices = np.arange(len(history)), dict[Cycle, Floats]()
+        periods = np.arange(len(history))
+        indices = dict[Cycle, Floats]()
         for at, cycle in product(range(_PASSES), history.cycles):
             width = history.frequency.periods_in(cycle)
             season = cls(history, indices).over(periods)
             level = history.moving_level(season, width)
             trusted = _reweighted(history, level * season, width) if at else history
-            others = cls(history, {key: own for key, own in indices.items() if key != cycle})
+            others = cls(history, {key: index for key, index in indices.items() if key != cycle})
             indices[cycle] = _fit_cycle(trusted, cycle, level * others.over(periods))
         return cls(history, indices)
 
@@ -76,7 +78,7 @@ def _reweighted(history: History, fitted: Floats, width: int) -> History:
 
 def _fit_cycle(history: History, cycle: Cycle, expected: Floats) -> Floats:
     """The indices that turn the `expected` values into those of the history."""
-    own, weights, variances, noises, swings = _slot_means(history, cycle, expected)
+    means, weights, variances, noises, swings = _slot_means(history, cycle, expected)
     # Within its first cycle, a series' level and season cannot be told apart.
     spans = history.ends + 1 - (history.weights > 0).argmax(axis=1)
     weights[spans < min(history.frequency.periods_in(cycle), spans.max())] = 0
@@ -85,16 +87,17 @@ def _fit_cycle(history: History, cycle: Cycle, expected: Floats) -> Floats:
     trust = divide(trust, trust.sum(axis=0))
     pooled_noise = (np.square(trust) * noises).sum(axis=0).mean(keepdims=True)
     pooled = _shrunk(
-        (trust * own).sum(axis=0, keepdims=True),
+        (trust * means).sum(axis=0, keepdims=True),
         pooled_noise,
         np.einsum("sl,scl->cl", trust, swings)[None],
     )
 
-    seen, noise = weights > TINY, noises.mean(axis=1, keepdims=True)
-    excess = (pooled * (own - pooled) * seen).sum(axis=1, keepdims=True)
+    seen = weights > TINY
+    noise = noises.mean(axis=1, keepdims=True)
+    excess = (pooled * (means - pooled) * seen).sum(axis=1, keepdims=True)
     evidence = (np.square(pooled) * seen).sum(axis=1, keepdims=True)
     shared = pooled * (1 + divide(excess, evidence + noise / _STRENGTH_VARIANCE))
-    indices: Floats = (1 + shared + _shrunk((own - shared) * seen, noise, swings)).clip(
+    indices: Floats = (1 + shared + _shrunk((means - shared) * seen, noise, swings)).clip(
         _LEAST_INDEX
     )
     indices /= indices.mean(axis=1, keepdims=True)
@@ -119,8 +122,10 @@ def _slot_means(
     weights = history.weights * expected * np.exp2(-periods / half_life)[ages]
     departures = divide(history.values, expected, 1.0) - 1
 
-    totals, squares = weights @ by_slot, np.square(weights) @ by_slot
-    means, seen = divide((weights * departures) @ by_slot, totals), totals > TINY
+    totals = weights @ by_slot
+    squares = np.square(weights) @ by_slot
+    means = divide((weights * departures) @ by_slot, totals)
+    seen = totals > TINY
     residuals = departures - means[:, slots]
     scatter = (weights * np.square(residuals)).sum(axis=1)
     freedom = (totals - divide(squares, totals)).sum(axis=1)

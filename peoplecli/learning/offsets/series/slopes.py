@@ -37,9 +37,11 @@ class Slopes(nn.Module):
         self.low, self.high = torch.tensor(np.reshape(ends, (-1, 2)).T[:, :, None].copy())
         values = self._transformed(torch.from_numpy(numbers)).numpy()
         centres = np.zeros((len(columns), series.max() + 2))
-        for line, own in zip(centres, values, strict=True):
-            sums, counts = (np.bincount(series, a) for a in (np.nan_to_num(own), ~np.isnan(own)))
-            line[0] = np.nanmean(own)
+        for line, column in zip(centres, values, strict=True):
+            sums, counts = (
+                np.bincount(series, a) for a in (np.nan_to_num(column), ~np.isnan(column))
+            )
+            line[0] = np.nanmean(column)
             line[1:] = np.where(counts > 0, sums / counts.clip(min=1), line[0])
         self.centres = torch.from_numpy(centres)
         departures: Floats = np.nan_to_num(values - centres[:, series + 1])

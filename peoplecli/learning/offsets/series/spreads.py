@@ -23,7 +23,8 @@ _RATES, _POWERS = np.array(
 _SIZE_POWER = 0.6
 # A series' spread starts from what its changes suggest, which counts as this many periods.
 _PRIOR_PERIODS = 4
-_OWN_EVIDENCE, _POOLED_EVIDENCE = 0.5, 40
+_OWN_EVIDENCE = 0.5
+_POOLED_EVIDENCE = 40
 _RECENT_PERIODS = 24
 # The blend and its bias were fitted on the backtest, so new errors are this much larger.
 _OPTIMISM = 1.06

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from peoplecli.learning.encoders.lookup import KeyLookup
+from peoplecli.learning.encoders.base import KeyLookup
 from peoplecli.learning.offsets.series.slopes import Slopes
 from peoplecli.schema.periods import FARTHEST
 from peoplecli.schema.schema import Schema
