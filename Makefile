@@ -49,12 +49,12 @@ test-score:
 	build/score/$(SCRIPTS)/python -m pip install --quiet -c $(CONSTRAINTS) "./packaging/score[serve]"
 	build/score/$(SCRIPTS)/python -I packaging/check_score.py
 
-# The tests, with every dependency at its lower bound. Typer's version shapes the reference page.
+# The quick tests, with every dependency at its lower bound. Typer's version shapes the reference page.
 test-lowest:
 	mkdir -p build
 	sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > build/lowest.txt
 	$(MAKE) VENV=build/lowest CONSTRAINTS=build/lowest.txt build/lowest/.installed-dev
-	build/lowest/$(SCRIPTS)/python -m pytest -q -n 2 --dist worksteal -k "not command_reference"
+	build/lowest/$(SCRIPTS)/python -m pytest -q -n 2 --dist worksteal -m "not slow" -k "not command_reference"
 
 docs: $(VENV)/.installed
 	$(BIN)/python docs/generate.py

@@ -42,6 +42,16 @@ def check_scores(name: str) -> None:
     )
 
 
+def check_forecast() -> None:
+    saved = FIXTURES.with_name("format4")
+    found = people("forecast", saved / "exports" / "sales.onnx").stdout
+    assert_frame_equal(
+        pl.read_csv(found.encode(), separator="\t"),
+        pl.read_csv(saved / "sales.forecast.tsv", separator="\t"),
+        rel_tol=1e-5,
+    )
+
+
 def check_page(opener: urllib.request.OpenerDirector, address: str) -> None:
     """The page is whole, and a workbook comes back scored."""
     with opener.open(address, timeout=30) as response:
@@ -86,6 +96,7 @@ def main() -> None:
     for name in ROWS:
         check_scores(name)
     check_one_record()
+    check_forecast()
     model = FIXTURES / "models" / "gender.safetensors"
     for command in (["train", "gender"], ["export", "onnx", model], ["report", model]):
         if "pip install" not in (message := people(*command, status=1).stderr):

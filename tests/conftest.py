@@ -1,17 +1,13 @@
 import functools
 import gc
 import math
-import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
-import peoplecli
-from peoplecli.events import silent
-from tests.support import customers, houses
+from tests.support import ROOT
 
 settings.register_profile(
     "seeded",
@@ -35,51 +31,39 @@ def _empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def _quick_plumbing():
     """Saves the time of work that no test looks at. A spawned command does all of it."""
+    import typer.testing
     from torch.onnx._internal.exporter._registration import ONNXRegistry
 
     with pytest.MonkeyPatch.context() as patch:
         registry = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
         patch.setattr(ONNXRegistry, "from_torchlib", registry)
+        patch.setattr(typer.testing, "_get_command", functools.cache(typer.main.get_command))
         patch.setattr("peoplecli.evaluation.intervals._BOOTSTRAP_CELLS", 400_000)
         patch.setattr("peoplecli.learning.cross_validation.process_pool", ThreadPoolExecutor)
         yield
 
 
-def _built_once(factory, name, build):
-    """A folder that the first worker to ask for it fills, for all workers."""
-    own = factory.getbasetemp()
-    home = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / name
-    with FileLock(f"{home}.lock"):
-        if not (done := home.with_suffix(".done")).exists():
-            home.mkdir(exist_ok=True)
-            build(home)
-            done.touch()
+def _home_with(factory, names, table):
+    """A home with these saved models, their exports, and the table that they learnt from."""
+    home, saved = factory.mktemp("home"), ROOT / "tests" / "fixtures" / "format4"
+    for folder, suffix in (("models", "safetensors"), ("exports", "onnx")):
+        (home / folder).mkdir()
+        for name in names:
+            shutil.copy(saved / folder / f"{name}.{suffix}", home / folder)
+    shutil.copy(saved / table, home)
     return home
 
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """A home with gender, politics and churn, trained and exported. Tests must not change it."""
-
-    def build(home):
-        customers(600).write_csv(data := home / "customers.csv")
-        for arguments in (["gender"], ["politics"], ["churn", data, "churn"]):
-            epochs = 20 if data in arguments else None
-            model = peoplecli.train(*arguments, epochs=epochs, home=home, progress=silent)
-            peoplecli.export_onnx(model)
-
-    return _built_once(tmp_path_factory, "home", build)
+    return _home_with(tmp_path_factory, ["gender", "politics", "churn"], "customers.csv")
 
 
 @pytest.fixture(scope="session")
 def priced(tmp_path_factory):
     """A home with the regression price, trained and exported. Tests must not change it."""
-
-    def build(home):
-        houses(2_000).write_csv(data := home / "houses.csv")
-        peoplecli.export_onnx(peoplecli.train("price", data, "price", epochs=15, home=home))
-
-    return _built_once(tmp_path_factory, "priced", build)
+    return _home_with(tmp_path_factory, ["price"], "houses.csv")
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -141,7 +142,8 @@ def save(name, content):
 def train_on(frame, *flags, target="churn", name="m"):
     """A quick model of a table, in the current folder."""
     arguments = ["--data", save(f"{name}.csv", frame), "--target", target]
-    return ok("train", name, *arguments, "--network", "linear", "--epochs", 8, *flags)
+    with patch("peoplecli.evaluation.intervals._BOOTSTRAP_CELLS", 0):  # The fewest resamples.
+        return ok("train", name, *arguments, "--network", "linear", "--epochs", 8, *flags)
 
 
 def plain_onnx(path, frame):

@@ -16,6 +16,7 @@ from tests.support import ROOT, ok, save
 PAGE = (ROOT / "docs/churn.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_both_traps_are_worked_through(brief_default):
     runpy.run_path(str(ROOT / "docs/examples/churn_data.py"))
     save("churn.sql", re.search("(?s)```sql\n(.*?)```", PAGE)[1])

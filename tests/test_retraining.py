@@ -73,6 +73,7 @@ def test_the_recipes_hold_every_setting_and_reading_option():
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=range(len(RECIPES)))
+@pytest.mark.slow
 def test_every_way_of_training_again_gives_the_whole_commands_model(recipe, brief_default):
     old, new = (RECIPES[recipe](table(seed), name) for seed, name in enumerate(["old", "new"]))
     ok("train", "m", "--data", old, *recipe.split())

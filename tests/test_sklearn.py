@@ -25,6 +25,7 @@ EXPECTED_FAILURES = {
     [kind(network="linear", epochs=6, lr=0.1, threads=1) for kind in (Classifier, Regressor)],
     expected_failed_checks=lambda estimator: EXPECTED_FAILURES,
 )
+@pytest.mark.slow
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -45,6 +46,7 @@ def test_in_a_pipeline_a_search_and_cross_validation_with_no_file_written():
 
 
 @pytest.mark.parametrize("convert", [pl.DataFrame.to_pandas, pl.DataFrame.clone])
+@pytest.mark.slow
 def test_a_frame_keeps_its_labels_and_exports(convert):
     frame = customers(300).drop("joined")
     x, y = convert(frame.drop("churn")), np.where(frame["churn"] == "stay", "a", "A")

@@ -308,5 +308,5 @@ def _student(size: Size, teacher: Architecture, effort: float) -> Student:
     most = min(30 * size.n_rows, 200_000)
     rounds = [training(max(most / 5, 20_000), 5, 0.02), training(most, 6, 0.015)]
     if size.n_rows < _MEDIUM:
-        return Student(rounds, tolerance=0.004)
+        return Student(rounds, tolerance=0.01)
     return Student(rounds, tolerance=0.0015, wide=training(1.5 * most, 8, 0.02, _D_WIDE_STUDENT))

@@ -50,7 +50,8 @@ class _Document:
 def with_fingerprint(model: Model) -> Model:
     """Whatever changes a model's answers changes its fingerprint, and so makes exports stale."""
     card = msgspec.structs.replace(model.card, fingerprint="")
-    mark = stored.checksum([stored.to_json(card), model.architecture], _blobs(model.weights))
+    as_loaded = stored.from_json(stored.to_json(card), Card)  # In which 0 has become 0.0.
+    mark = stored.checksum([stored.to_json(as_loaded), model.architecture], _blobs(model.weights))
     return replace(model, card=msgspec.structs.replace(card, fingerprint=mark))
 
 

@@ -89,7 +89,7 @@ def test_a_record_gets_a_files_checks(predictor, cells):
     [
         {"age": np.int64(30), "spend": np.float32(5_000.5), "active": np.True_},
         {"joined": dt.date(2022, 1, 5), "active": 1, "city": b"Paris"},
-        {"joined": pd.Timestamp("2022-01-05 01:00", tz="Europe/Paris")},
+        {"joined": pd.Timestamp("2022-01-05 00:00", tz="Europe/Paris")},
         {"joined": np.datetime64("2022-01-05"), "spend": "5.000,5", "other": [1]},
     ],
 )

@@ -40,6 +40,7 @@ def test_identical_scores_have_no_winner():
     }
 
 
+@pytest.mark.slow
 def test_finds_mlp_over_linear_on_xor(tmp_path):
     x = np.random.default_rng(0).normal(size=(400, 2))
     path = save("xor.csv", pl.DataFrame(x).with_columns(y=pl.Series(x[:, 0] * x[:, 1] > 0)))
@@ -53,6 +54,7 @@ def test_finds_mlp_over_linear_on_xor(tmp_path):
     assert not (tmp_path / "models").exists()
 
 
+@pytest.mark.slow
 def test_a_preset_asks_its_articles_question_and_leaves_the_model_alone(home):
     before = (home / "models/politics.safetensors").read_bytes()
     shown = ok("compare", "politics", "--folds", 3, "--repeats", 1).out

@@ -43,6 +43,7 @@ def test_no_weights_can_break_a_promise(untrained, seed, size, others):
 
 
 @pytest.mark.parametrize("kind", ["first class", "count"])
+@pytest.mark.slow
 def test_the_export_keeps_its_promises_in_plain_onnxruntime(kind):
     frame = wavy(400)
     labels = frame["y"].to_numpy() > 0
@@ -89,6 +90,7 @@ def test_a_promise_that_cannot_hold_is_refused(target, flags, saying):
     refused("train", "m", *flags, "--increasing", "age", saying=saying, status=2)
 
 
+@pytest.mark.slow
 def test_an_export_that_breaks_a_promise_is_not_written(monkeypatch):
     model = peoplecli.train("m", wavy(50), "y", increasing=["up"], epochs=2)
     curves = MonotoneEnsemble._curves

@@ -23,6 +23,7 @@ def steps():
     return Learnt(frame, progress=events.append, **settings), events
 
 
+@pytest.mark.slow
 def test_the_student_learns_what_only_the_trees_knew(steps):
     model, _ = steps
     assert model.run.members["network"] < 0.05
@@ -30,11 +31,13 @@ def test_the_student_learns_what_only_the_trees_knew(steps):
     assert model.loss < 0.2 * model.schema.target.scale
 
 
+@pytest.mark.slow
 def test_one_small_network_ships(steps):
     architecture = steps[0].model.architecture
     assert (architecture["n_folds"], architecture["stages"]) == (1, [])
 
 
+@pytest.mark.slow
 def test_progress_names_each_stage_and_ends_at_the_whole(steps):
     advances = [event for event in steps[1] if isinstance(event, Advance)]
     stages = list(dict.fromkeys(event.stage for event in advances))

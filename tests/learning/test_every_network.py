@@ -53,6 +53,7 @@ def model(request):
     return fit(*request.param)
 
 
+@pytest.mark.slow
 def test_learns_from_numbers_and_words(model):
     kinds = [column.kind for column in model.schema.features]
     assert {"number", "category", "date", "text"} <= set(kinds)
@@ -70,11 +71,13 @@ def test_one_seed_gives_one_model_on_any_number_of_cores(network, monkeypatch):
     assert not np.array_equal(first, other)
 
 
+@pytest.mark.slow
 def test_a_rows_neighbours_do_not_matter(model):
     alone = [model.engine.outputs(model.test.rows[at : at + 1])[0] for at in (0, 399)]
     assert model.outputs[[0, 399]] == pytest.approx(np.array(alone), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_core_graph_agrees_on_odd_values():
     model = fit("ensemble", "regression", epochs=3, teachers=False)
     session = onnxruntime.InferenceSession(core_graph(model.engine).SerializeToString())

@@ -223,6 +223,7 @@ def test_two_valued_numbers_take_no_bins():
 
 
 @pytest.mark.parametrize("interaction", [0, 4])
+@pytest.mark.slow
 def test_a_cross_of_many_level_categories_is_kept_only_if_it_tells(interaction):
     random = np.random.default_rng(0)
     pairs = random.integers(150, size=(2, 1_200))
@@ -246,6 +247,7 @@ def test_a_targets_units_do_not_matter(offset, factor):
     assert model.loss < 0.2 * abs(factor)
 
 
+@pytest.mark.slow
 def test_a_skewed_target_gets_positive_and_unbiased_predictions():
     x, noise = np.random.default_rng(0).normal(size=(2, 4_000))
     model = Alone(numbers([x], np.exp(1.5 * x + 0.7 * noise)), epochs=15)
@@ -256,6 +258,7 @@ def test_a_skewed_target_gets_positive_and_unbiased_predictions():
 
 
 @pytest.mark.parametrize("network", ["mlp", "ensemble"])
+@pytest.mark.slow
 def test_the_spread_follows_the_size_of_the_error(network):
     x, z, noise = np.random.default_rng(0).normal(size=(3, 3_000))
     model = Alone(numbers([x, z], x + np.where(z > 0, 1, 0.2) * noise), network=network, epochs=20)

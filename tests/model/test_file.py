@@ -13,6 +13,7 @@ from polars.testing import assert_frame_equal
 
 import peoplecli
 from peoplecli.model.export_file import ExportFile
+from peoplecli.model.file import with_fingerprint
 from tests.support import ROOT, customers, ok, refused, save, train_on
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -39,7 +40,16 @@ def test_files_of_format_1_still_give_their_scores(name):
 
 @pytest.mark.parametrize(
     ("version", "name", "test_rows"),
-    [(2, "price", 80), (2, "lost", 400), (3, "claims", 100), (3, "sales", 60), (3, "dear", 100)],
+    [
+        (2, "price", 80),
+        (2, "lost", 400),
+        (3, "claims", 100),
+        (3, "sales", 60),
+        (3, "dear", 100),
+        (4, "churn", 120),
+        (4, "price", 400),
+        (4, "sales", 18),
+    ],
 )
 def test_files_of_later_formats_still_give_their_scores(version, name, test_rows):
     shutil.copytree(FIXTURES / f"format{version}", ".", dirs_exist_ok=True)
@@ -53,6 +63,20 @@ def test_files_of_later_formats_still_give_their_scores(version, name, test_rows
     check(name, "--engine", "torch")
     assert ok("info", name, "--json").json[0]["export"] == "current"
     assert ok("eval", name, "--json").json[0]["rows"] == test_rows
+
+
+@pytest.mark.parametrize(
+    ("version", "name", "refitted"), [(2, "price", False), (3, "sales", True), (4, "sales", True)]
+)
+def test_files_of_every_format_say_whether_a_refit_ran(version, name, refitted):
+    path = FIXTURES / f"format{version}" / "models" / f"{name}.safetensors"
+    assert peoplecli.load(path).card.holdout.refitted == refitted
+
+
+def test_a_fingerprint_is_the_same_after_loading():
+    table = FIXTURES / "format4" / "shops.csv"
+    model = peoplecli.train("m", table, "sales", series=["shop"], split_time="date", holdout=0)
+    assert with_fingerprint(peoplecli.load("m")).card.fingerprint == model.card.fingerprint
 
 
 def flipped(content):
@@ -109,6 +133,7 @@ def test_a_name_cannot_leave_the_home(home, name):
 
 
 @pytest.mark.parametrize("name", [pytest.param("gender", marks=pytest.mark.slow), "churn"])
+@pytest.mark.slow
 def test_a_model_of_format_1_migrates_whole(name):
     shutil.copytree(FIXTURES / "format1", ".", dirs_exist_ok=True)
     rows = "customers.csv" if name == "churn" else "people.tsv"

@@ -65,6 +65,7 @@ def in_a_browser(folder):
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+@pytest.mark.slow
 def test_in_chromium_with_ten_classes_forty_columns_and_hostile_names(tmp_path, no_export):
     frame = customers(500).with_columns(
         *((pl.col("spend") * at % 97).alias(f"measure_{at}") for at in range(1, 37)),

@@ -131,6 +131,7 @@ def test_outputs_equal_local_ones_though_a_worker_is_killed(cluster):
     assert "found 2 fields" in Path("rejects.tsv").read_text()
 
 
+@pytest.mark.slow
 def test_a_regression_with_text_reasons_and_drift(shared, price):
     usual = houses(1_500, seed=1)
     larger = usual.with_columns(pl.col("area") + 120)

@@ -150,6 +150,7 @@ def promoted(tmp_path_factory):
     return peoplecli.export_onnx(model).path, ahead.with_columns(pl.col("date").dt.date())
 
 
+@pytest.mark.slow
 def test_a_plan_gives_the_other_columns_in_any_order_and_spelling(promoted):
     export, ahead = promoted
     plan = ahead.with_columns(SHOP.str.to_uppercase(), pl.col("date").dt.month_end())
