@@ -116,6 +116,19 @@ class Cuts:
         return [self.at(threshold) for threshold in dict.fromkeys(map(self.for_top, _TOP_SHARES))]
 
 
+def flagging_after_refit(model: Model) -> Choice | None:
+    """What a rule of `top` or `recall` does on a refit in time, whose level no test row had."""
+    target = model.card.schema.target
+    validation = model.results("validation")
+    is_ranked = model.rule is not None and (model.rule.top or model.rule.recall)
+    if not (
+        is_ranked and validation and model.card.holdout.by_time and model.card.holdout.refitted
+    ):
+        return None
+    assert isinstance(target, Classification)
+    return Cuts(target, validation).at(target.threshold)
+
+
 def checked_rule(target: Classification, rule: Rule) -> Rule:
     """The request with plain values and the model's own spelling of each class, or an error."""
     shares = {option("top"): rule.top, option("recall"): rule.recall}

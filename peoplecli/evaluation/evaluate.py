@@ -20,7 +20,7 @@ from peoplecli.evaluation.segments import Segment, worst_segments
 from peoplecli.evaluation.sources import Evidence
 from peoplecli.evaluation.units import FEWEST_UNITS, count_units, is_clustered
 from peoplecli.events import Progress
-from peoplecli.messages import counted, option, quoted
+from peoplecli.messages import counted, option, percent, quoted
 from peoplecli.model.model import Results
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Classification, Target
@@ -84,6 +84,13 @@ def evaluate_evidence(
     examples = evidence.examples
     by = next(iter(evidence.groupings), None)
     target = target.with_prior(evidence.prior or target.prior)
+    binary = target if isinstance(target, Classification) and target.positive is not None else None
+    rule = target.describe_rule()
+    if binary and evidence.flagging and evidence.flagging.threshold == binary.threshold:
+        # The fit that scored these rows had another level, so the rule passes to it as a share.
+        share = evidence.flagging.flagged
+        target = binary.with_threshold(Cuts(binary, results).for_top(share))
+        rule = f"{rule} That is the top {percent(share)}, as it is taken here, before the refit."
     metrics = measure(name, target, results)
     unrepeated = check_copies(name, target, evidence, progress)
     check_metrics(target, metrics, evidence, progress)
@@ -92,12 +99,11 @@ def evaluate_evidence(
         groups = measure_groups(
             name, target, results_by(by, schema, results), evidence.groupings[by]
         )
-    binary = target if isinstance(target, Classification) and target.positive is not None else None
     evaluation = Evaluation(
         **vars(metrics),
         source=evidence.source,
         threshold=binary.threshold if binary else None,
-        rule=target.describe_rule(),
+        rule=rule,
         weight=None if results.weights is None else schema.weight,
         interval_note=_interval_note(results),
         lift=Cuts(binary, results).choices() if binary else None,

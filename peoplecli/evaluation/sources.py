@@ -10,6 +10,7 @@ from peoplecli.arrays import Flags, Integers
 from peoplecli.config import SplitName, optional_count
 from peoplecli.errors import DataError, UsageError
 from peoplecli.evaluation import baselines
+from peoplecli.evaluation.decisions import Choice, flagging_after_refit
 from peoplecli.evaluation.groups import Groups
 from peoplecli.evaluation.labelled import LabelledRows, TypedRows, read_labelled, typed_names
 from peoplecli.events import Note, Progress
@@ -37,6 +38,7 @@ class Evidence:
         groupings: The groups in each column that was asked for.
         remedy: What to do about copies of training rows.
         prior: Replaces the target's own for baselines, where a refit has moved that.
+        flagging: Where a rule was set on a later fit's scores, what it does there.
         held_out: For new rows, the model's results on its own test rows.
         typed: If asked for, each row's place, and its features and target as they were typed.
         seconds: For new rows, the time that scoring them took.
@@ -50,6 +52,7 @@ class Evidence:
     groupings: dict[str, Groups] = field(default_factory=dict)
     remedy: str = ""
     prior: list[float] | None = None
+    flagging: Choice | None = None
     held_out: Results | None = None
     typed: TypedRows | None = None
     seconds: float = 0.0
@@ -61,8 +64,10 @@ def own_evidence(model: Model, results: Results, source: str, split: SplitName) 
     remedy = f"Retrain with {' '.join(options)} to drop the copies."
     if model.origin and model.origin.test:
         remedy = "Take them out of the training file."
-    prior = model.run.tested_prior if split == "test" else None
-    return Evidence(results, source, split, model.run.chance_repeats, remedy=remedy, prior=prior)
+    evidence = Evidence(results, source, split, model.run.chance_repeats, remedy=remedy)
+    if split != "test":
+        return evidence
+    return replace(evidence, prior=model.run.tested_prior, flagging=flagging_after_refit(model))
 
 
 def gather_evidence(
@@ -110,7 +115,7 @@ def gather_evidence(
         can_read = all(file.digest for file in files)
         if stored and not extras and not (with_rows and can_read):
             if can_read and not data:
-                find_files(model, files)  # MetricValues for a file that has changed would mislead.
+                find_files(model, files)  # Metrics for a file that has changed would mislead.
             units = stored.series if stored.groups is None else stored.groups
             stored = stored[sample.among(len(stored), units, progress)]
             return own_evidence(model, stored, source, split)
