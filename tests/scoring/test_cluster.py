@@ -107,11 +107,14 @@ def test_outputs_equal_local_ones_though_a_worker_is_killed(cluster):
     inputs = [f"day{at}.txt" for at in range(6)]
     for seed, path in enumerate(inputs):
         ok("sample", "--rows", 250_000, "--seed", seed, "-o", path)
-    workers = cluster.add_workers(2)
+    cluster.add_workers(2)
     arguments = ["score", "gender", *inputs, "--keep", "age"]
-    process = spawn(*arguments, "-o", "remote/", "--cluster", cluster.address)
-    wait_for(lambda: len(list(Path("remote").glob(".*.partial/.*.partial"))) == 2)
-    workers[0].kill()
+    with distributed.Client(cluster.address) as client:
+        pids = client.run(os.getpid)
+        process = spawn(*arguments, "-o", "remote/", "--cluster", cluster.address)
+        wait_for(lambda: list(Path("remote").glob(".*.partial/.*.partial")))
+        busy = next(worker for worker, tasks in client.processing().items() if tasks)
+        os.kill(pids[busy], signal.SIGKILL)
     err = process.communicate(timeout=120)[1].decode()
     assert process.returncode == 0, err
     assert "Scored 1,500,000 rows" in err
