@@ -51,6 +51,7 @@ def _home_with(factory, names, table):
         for name in names:
             shutil.copy(saved / folder / f"{name}.{suffix}", home / folder)
     shutil.copy(saved / table, home)
+    (home / "models" / ".people.lock").touch()
     return home
 
 

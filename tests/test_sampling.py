@@ -14,6 +14,8 @@ from peoplecli.tables.reader import open_table
 from peoplecli.tables.sampling import Sample
 from tests.support import customers, ok, refused, save, train_on
 
+pytestmark = pytest.mark.slow
+
 NUMBERED = pl.DataFrame({"n": range(20_000)}).with_columns(who=pl.format("c{}", pl.col("n") % 997))
 
 
@@ -125,7 +127,6 @@ def test_the_other_commands_take_a_sample():
     refused("eval", "m", "--sample", 0, saying="--sample must be a whole number", status=2)
 
 
-@pytest.mark.slow
 def test_the_report_of_a_sampled_model_takes_a_sample():
     train_on(customers(400), "--sample", 300)
     ok("report", "m", "--sample", 50)

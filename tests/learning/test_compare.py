@@ -10,6 +10,8 @@ from peoplecli.evaluation.comparison import compare_folds, compare_rows
 from peoplecli.model.model import Results
 from tests.support import customers, houses, ok, refused, save, train_on
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_corrected_test_against_scipy():
     random = np.random.default_rng(0)
@@ -40,7 +42,6 @@ def test_identical_scores_have_no_winner():
     }
 
 
-@pytest.mark.slow
 def test_finds_mlp_over_linear_on_xor(tmp_path):
     x = np.random.default_rng(0).normal(size=(400, 2))
     path = save("xor.csv", pl.DataFrame(x).with_columns(y=pl.Series(x[:, 0] * x[:, 1] > 0)))
@@ -54,7 +55,6 @@ def test_finds_mlp_over_linear_on_xor(tmp_path):
     assert not (tmp_path / "models").exists()
 
 
-@pytest.mark.slow
 def test_a_preset_asks_its_articles_question_and_leaves_the_model_alone(home):
     before = (home / "models/politics.safetensors").read_bytes()
     shown = ok("compare", "politics", "--folds", 3, "--repeats", 1).out
@@ -72,7 +72,6 @@ def test_one_candidate_is_no_comparison():
     refused("compare", "gender", "--network", "transformer", saying="two candidates", status=2)
 
 
-@pytest.mark.slow
 def test_a_regression_is_compared_on_later_rows_from_a_script_with_no_main_guard():
     save("t.csv", houses(400))
     script = """import peoplecli

@@ -20,6 +20,8 @@ from peoplecli.scoring.shards import Shard
 from peoplecli.scoring.stream import Settings
 from tests.support import ROOT, houses, ok, refused, run, save, spawn
 
+pytestmark = pytest.mark.slow
+
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
 
 ABSENT = "raise ModuleNotFoundError('No module named peoplecli', name='peoplecli')"
@@ -102,7 +104,6 @@ def outputs(folder):
     return {path.name: path.read_bytes() for path in Path(folder).glob("*.tsv")}
 
 
-@pytest.mark.slow
 def test_outputs_equal_local_ones_though_a_worker_is_killed(cluster):
     inputs = [f"day{at}.txt" for at in range(6)]
     for seed, path in enumerate(inputs):
@@ -134,7 +135,6 @@ def test_outputs_equal_local_ones_though_a_worker_is_killed(cluster):
     assert "found 2 fields" in Path("rejects.tsv").read_text()
 
 
-@pytest.mark.slow
 def test_a_regression_with_text_reasons_and_drift(shared, price):
     usual = houses(1_500, seed=1)
     larger = usual.with_columns(pl.col("area") + 120)

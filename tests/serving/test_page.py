@@ -20,7 +20,10 @@ from tests.serving.client import serving_here
 from tests.support import customers, houses, save
 
 CHROMIUM, DRIVER = shutil.which("chromium"), shutil.which("chromedriver")
-pytestmark = pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="needs chromium and chromedriver")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="needs chromium and chromedriver"),
+]
 HOSTILE = "</script>\"'><img src=x onerror=\"document.title='ran'\">$name"
 
 
