@@ -101,7 +101,7 @@ def plot(methods: pl.DataFrame, path: Path) -> None:
             **place,
         )
     axes.set(xscale="log", xlim=(0.3, 1e6), ylim=(950, None), ylabel="Elo")
-    axes.set_xlabel("Median seconds to train: ours on two cores, the others on TabArena's machines")
+    axes.set_xlabel("Median seconds to train: ours on one core, the others on TabArena's machines")
     axes.spines[["top", "right"]].set_visible(False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": OURS}):
         figure.savefig(path, metadata={"Date": None})

@@ -18,8 +18,6 @@ import pytest
 import peoplecli
 from tests.support import ROOT
 
-pytestmark = pytest.mark.slow
-
 TRAINING_LIBRARIES = {"jinja2", "lightgbm", "matplotlib", "onnx", "onnxscript", "scipy", "torch"}
 
 
@@ -83,6 +81,7 @@ def index():
         server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux's default torch brings CUDA")
 def test_the_cpu_torch_is_preferred_where_its_index_has_it(index):
     venv.create("env", symlinks=True, with_pip=True)

@@ -15,8 +15,6 @@ import pytest
 
 from tests.support import COMMAND, ROOT, customers, ok, save, spawn
 
-pytestmark = pytest.mark.slow
-
 resource = pytest.importorskip("resource", reason="needs POSIX signals and limits")
 
 
@@ -191,6 +189,7 @@ def test_a_reader_that_quits_is_a_failure_if_a_file_is_lost(bad_rows, flags, say
     assert Path("old.tsv").read_text() == "earlier"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streams", ["2>&1 | true", "<&- >&- 2>&-"])
 def test_training_needs_nobody_to_read_its_messages(streams):
     assert shell(f"people train --epochs 2 {streams}").returncode == 0
