@@ -28,6 +28,7 @@ _CANDIDATES = 512
 _BLOCK = 4_096
 _MOST_COMPARED = 64  # Inputs by which neighbours are found. More are projected to so many.
 _NEAR_SHARE = 0.85
+_COPIED_SHARE = 0.7
 _MOST_SWAPPED_NEAR = 0.7
 _MOST_SWAPPED_FAR = 0.25
 _LABELLING_SHARE = 0.3
@@ -125,7 +126,8 @@ def made_up_rows(
     """Training rows with some cells taken from a donor, or moved towards it.
 
     Most donors are near, which keeps related columns, such as a length and a weight, in step. Rows
-    that are `local` all have a nearer one, and lie between the two.
+    that are `local` all have a nearer one, and lie between the two. Where training rows repeat, so
+    will new ones, so some are left as they are.
     """
 
     def draws(*shape: int) -> Tensor:
@@ -138,6 +140,7 @@ def made_up_rows(
     donors = bases[torch.randperm(n_rows, generator=generator)]
     n_candidates = min(_CANDIDATES * (4 if local else 1), max(len(data) // 8, 2))
     donors[is_near] = _neighbours(data, bases[is_near], n_candidates, generator)
+    donors = torch.where(draws(n_rows) < _COPIED_SHARE * _repeated_share(data.raw), bases, donors)
     rates = draws(n_rows) * torch.where(is_near, _MOST_SWAPPED_NEAR, _MOST_SWAPPED_FAR)
     base = data.raw.take(bases)
     donor = data.raw.take(donors)
@@ -159,6 +162,15 @@ def made_up_rows(
         data.encoder, raw, (), bases, torch.ones(n_rows).float(), torch.zeros(n_rows, 0).float()
     )
     return replace(made, features=_features(data, stages, made, bases))
+
+
+def _repeated_share(raw: Raw) -> float:
+    """The share of the rows that have a copy, found by a random sum of their cells."""
+    columns = [*raw.numbers, *raw.codes, *raw.cells]
+    factors = np.random.default_rng(0).random(len(columns))
+    sums = sum(f * np.nan_to_num(c.numpy()) for f, c in zip(factors, columns, strict=True))
+    counts = np.unique(sums, return_counts=True)[1]
+    return float(counts[counts > 1].sum() / counts.sum())
 
 
 def _neighbours(

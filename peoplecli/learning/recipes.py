@@ -304,7 +304,7 @@ def _student(size: Size, teacher: Architecture, effort: float) -> Student:
 
     if size.n_rows < _SMALL:
         n_rows = min(30 * size.n_rows, 14_000)
-        return Student([training(n_rows, 4, 0.03), training(n_rows, 6, 0.03)], tolerance=0.03)
+        return Student([training(n_rows, 4, 0.03), training(n_rows, 6, 0.03)], tolerance=0.006)
     most = min(30 * size.n_rows, 200_000)
     rounds = [training(max(most / 5, 20_000), 5, 0.02), training(most, 6, 0.015)]
     if size.n_rows < _MEDIUM:

@@ -8,6 +8,7 @@ the time grows as the rows do. It is strong where rows nearly repeat or the targ
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +26,8 @@ _LEAF_ROWS = 1_500
 _BLOCK = 2_048
 _N_RESCALINGS = 2
 _MOST_GRADIENTS = 8
+_WHITENING = 0.25  # The power of the variances. Full whitening's is 0.5.
+_CLEAR_GAIN = 0.99
 _MEAN_SHARE = 0.06  # Of the classes' shares in a predicted probability, to keep it off 0 and 1.
 
 Function = Callable[[Tensor], Tensor]
@@ -83,8 +86,8 @@ class _Rows:
     def __getitem__(self, rows: Tensor) -> "_Rows":
         return _Rows(self.x[rows], self.y[rows], self.weights[rows])
 
-    def scaled(self, scales: Tensor) -> "_Rows":
-        return _Rows(self.x * scales, self.y, self.weights)
+    def under(self, metric: Tensor) -> "_Rows":
+        return _Rows(self.x @ metric, self.y, self.weights)
 
     def distances(self) -> Tensor:
         return torch.cdist(self.x, self.x).fill_diagonal_(0)
@@ -108,42 +111,63 @@ def _fit_without(rows: _Rows, shuffled: Tensor, tests: Sequence[Tensor]) -> tupl
     is_tested = torch.zeros(len(tests), len(shuffled), dtype=torch.bool)
     for flags, test in zip(is_tested, tests, strict=True):
         flags[test] = True
-    scales, penalty = _tune(rows[shuffled[~is_tested.any(0)[shuffled]][:_TUNING_ROWS]])
-    model, held_out = _fit_leaves(rows.scaled(scales), penalty, is_tested)
-    return lambda x: model(x * scales), held_out[is_tested]
+    tuned = _tune(rows[shuffled[~is_tested.any(0)[shuffled]][:_TUNING_ROWS]])
+    model, held_out = _fit_leaves(rows.under(tuned.metric), tuned.penalty, is_tested)
+    return lambda x: model(x @ tuned.metric), held_out[is_tested]
 
 
-def _tune(rows: _Rows) -> tuple[Tensor, float]:
-    """The inputs' scales and the penalty with the least leave-one-out error."""
-    scales = torch.ones_like(rows.x[0])
-    # The gradients of a few mixtures of many classes say as much as those of every class.
-    mixing = torch.linalg.svd(rows.y, full_matrices=False).Vh[:_MOST_GRADIENTS].T
+class _Trial(NamedTuple):
+    """A `metric`, by which the inputs are multiplied, with its best penalty and that fit."""
+
+    error: float
+    metric: Tensor
+    penalty: float
+    duals: Tensor
+
+
+def _tune(rows: _Rows) -> _Trial:
+    """The trial with the least leave-one-out error."""
+    trials = [_try(rows, torch.ones_like(rows.x[0]).diag())]
+    for _ in range(_N_RESCALINGS):
+        trials.append(_try(rows, _gradient_sizes(rows, trials[-1]).diag()))
+    best = min(trials, key=lambda trial: trial.error)
+    # Among inputs that move together, the target may lie in their small differences.
+    variances, axes = _principal_axes(rows.x @ best.metric)
+    stretches = (variances.clamp(min=0) + 0.003 * variances.mean() + 1e-12) ** -_WHITENING
+    whitened = _try(rows, best.metric @ axes * stretches)
+    return whitened if whitened.error < _CLEAR_GAIN * best.error else best
+
+
+def _try(rows: _Rows, metric: Tensor) -> _Trial:
+    distances = rows.under(metric).distances()
+    bandwidth = distances.mean().clamp(min=1e-6)
+    kernel = (-distances / bandwidth).exp()
     trials = []
-    for _ in range(_N_RESCALINGS + 1):
-        distances = rows.scaled(scales).distances()
-        bandwidth = distances.mean().clamp(min=1e-6)
-        scales = scales / bandwidth
-        distances /= bandwidth
-        kernel = (-distances).exp()
-        fits = []
-        for penalty in _PENALTIES:
-            inverse = rows.inverse(kernel, penalty)
-            duals = inverse @ rows.y
-            errors = (duals / inverse.diagonal()[:, None]).square().sum(1)
-            fits.append((float(errors @ rows.weights), penalty, duals))
-        error, penalty, duals = min(fits, key=lambda fit: fit[0])
-        trials.append((error, scales, penalty))
-        slopes = kernel / distances.clamp(min=0.01) * (distances > 0.01)
-        sizes = scales**4 * _squared_gradients(slopes, duals @ mixing, rows.x)
-        scales = (sizes / sizes.max().clamp(min=1e-30)).sqrt()
-    _, scales, penalty = min(trials, key=lambda trial: trial[0])
-    return scales, penalty
+    for penalty in _PENALTIES:
+        inverse = rows.inverse(kernel, penalty)
+        duals = inverse @ rows.y
+        errors = (duals / inverse.diagonal()[:, None]).square().sum(1)
+        trials.append(_Trial(float(errors @ rows.weights), metric / bandwidth, penalty, duals))
+    return min(trials, key=lambda trial: trial.error)
 
 
-def _squared_gradients(slopes: Tensor, duals: Tensor, x: Tensor) -> Tensor:
-    """The mean square of the fitted function's gradient along each input, before its scale."""
-    gradients = slopes @ (duals.T[:, :, None] * x) - (slopes @ duals).T[:, :, None] * x
-    return gradients.square().mean((0, 1))
+def _gradient_sizes(rows: _Rows, trial: _Trial) -> Tensor:
+    """The root mean square of the fitted function's gradient along each input, at most 1."""
+    distances = rows.under(trial.metric).distances()
+    slopes = (-distances).exp() / distances.clamp(min=0.01) * (distances > 0.01)
+    # The gradients of a few mixtures of many classes say as much as those of every class.
+    duals = trial.duals @ torch.linalg.svd(rows.y, full_matrices=False).Vh[:_MOST_GRADIENTS].T
+    gradients = slopes @ (duals.T[:, :, None] * rows.x) - (slopes @ duals).T[:, :, None] * rows.x
+    squares = trial.metric.diagonal() ** 4 * gradients.square().mean((0, 1))
+    sizes: Tensor = (squares / squares.max().clamp(min=1e-30)).sqrt()
+    return sizes
+
+
+def _principal_axes(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The variances in rising order, and their axes as columns."""
+    centred = x - x.mean(0)
+    variances, axes = torch.linalg.eigh((centred.T @ centred).double() / len(x))
+    return variances.float(), axes.float()
 
 
 def _fit_leaves(rows: _Rows, penalty: float, is_tested: Tensor) -> tuple[Function, Tensor]:
@@ -155,8 +179,7 @@ def _fit_leaves(rows: _Rows, penalty: float, is_tested: Tensor) -> tuple[Functio
         for outputs, test in zip(held_out, is_tested, strict=True):
             outputs[test] = rows.y[test] - torch.linalg.solve(inverse[test][:, test], duals[test])
         return lambda x: torch.cdist(x, rows.x).neg_().exp_() @ duals, held_out
-    centred = rows.x - rows.x.mean(0)
-    axis = torch.linalg.eigh(centred.T @ centred)[1][:, -1]  # The first principal component.
+    axis = _principal_axes(rows.x)[1][:, -1]
     positions, order = (rows.x @ axis).sort()
     sides = []
     for side in order.chunk(2):
