@@ -122,9 +122,10 @@ def plan_for(config: Config, schema: Schema, examples: Examples, texts: Sequence
         network=Neural("network", recipe, seed=seed, reports=True),
         has_stages=bool(texts or (is_default and affords_ridge and recipe.patience)),
     )
-    # A forecaster leaves the learners little to find. With text of many classes, other teachers
-    # add nothing to the ridge and the network, and the text takes most of the time to score.
-    is_enough = schema.frequency or (texts and size.n_outputs > _MOST_TAUGHT_TEXT_CLASSES)
+    # After a forecaster, teachers gain about 1%, which is worth their time on few rows only. With
+    # text of many classes they add nothing to the ridge and the network.
+    is_enough = schema.frequency and size.n_rows >= _MEDIUM
+    is_enough = is_enough or (texts and size.n_outputs > _MOST_TAUGHT_TEXT_CLASSES)
     if is_enough or not is_default or size.n_rows < _FEWEST_TO_TEACH:
         return plan
     # Fewer epochs than the default's ask for a quicker fit, from every learner.

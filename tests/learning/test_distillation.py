@@ -74,6 +74,14 @@ def test_made_up_rows_are_new_and_keep_related_columns_in_step(local):
     assert np.corrcoef(made)[0, 1] > (0.99 if local else 0.9)
 
 
+def test_where_rows_repeat_most_made_up_rows_are_copies():
+    rows = pl.DataFrame(np.random.default_rng(0).normal(size=(200, 9)), schema=[*"abcdefghy"])
+    data = problem_of(pl.concat([rows] * 2))[0].data
+    made = made_up_rows(data, [], 1_000, torch.Generator().manual_seed(0)).raw.numbers
+    known = set(map(tuple, data.raw.numbers.T.tolist()))
+    assert 0.7 < np.mean([tuple(row) in known for row in made.T.tolist()]) < 0.9
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("is_local", [False, True])
 def test_a_wide_student_ships_only_where_a_small_one_cannot_remember(is_local, monkeypatch):

@@ -242,3 +242,11 @@ def test_a_quantile_holds_near_and_far_and_has_no_totals():
 def test_too_long_a_holdout_is_refused():
     with pytest.raises(DataError, match="holds out 12 months, and the table has only 12"):
         peoplecli.train("m", cut(shops(13), 1)[0], "sales", ahead=12, **SERIES)
+
+
+def test_a_promotion_lifts_only_the_series_that_answer_to_it():
+    frame = shops().with_columns(promoted=np.random.default_rng(1).random(480) < 0.3)
+    lift = 1 + pl.col("promoted") * (NUMBER % 2)
+    history, ahead = cut(frame.with_columns(SALES * lift, USUAL * lift), 12)
+    model = peoplecli.train("m", history, "sales", **SERIES, epochs=20)
+    assert miss(peoplecli.predict(model, ahead).values, ahead["usual"]) < 0.11

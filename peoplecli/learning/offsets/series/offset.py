@@ -10,7 +10,7 @@ from peoplecli.arrays import Floats, Integers
 from peoplecli.config import Config
 from peoplecli.learning.offsets.base import Adjustment, Offset
 from peoplecli.learning.offsets.series.format3 import LevelsAndSeasons
-from peoplecli.learning.offsets.series.tables import ForecastTables
+from peoplecli.learning.offsets.series.tables import ForecastTables, has_other_columns
 from peoplecli.model.card import Card
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
@@ -30,6 +30,9 @@ class SeriesOffset(Offset):
 
     @staticmethod
     def columns(schema: Schema) -> list[str]:
+        """The learners keep the key beside other columns, whose effects may differ by series."""
+        if schema.frequency and has_other_columns(schema):
+            return [str(schema.time)]
         return [*schema.series, str(schema.time)] if schema.is_series else []
 
     def fit(self, schema: Schema, examples: Examples, config: Config) -> Adjustment:

@@ -1,6 +1,6 @@
 """How a number, such as a price, scales a series as it departs from its usual value there.
 
-The learners do not see the series, so they cannot tell a dear product from a raised price.
+Left to the learners, a dear product would be hard to tell from a raised price.
 """
 
 import numpy as np
