@@ -124,9 +124,9 @@ def plan_for(config: Config, schema: Schema, examples: Examples, texts: Sequence
     )
     # After a forecaster, teachers gain about 1%, which is worth their time on few rows only. With
     # text of many classes they add nothing to the ridge and the network.
-    is_enough = schema.frequency and size.n_rows >= _MEDIUM
-    is_enough = is_enough or (texts and size.n_outputs > _MOST_TAUGHT_TEXT_CLASSES)
-    if is_enough or not is_default or size.n_rows < _FEWEST_TO_TEACH:
+    is_large_panel = schema.frequency and size.n_rows >= _MEDIUM
+    has_many_topics = texts and size.n_outputs > _MOST_TAUGHT_TEXT_CLASSES
+    if is_large_panel or has_many_topics or not is_default or size.n_rows < _FEWEST_TO_TEACH:
         return plan
     # Fewer epochs than the default's ask for a quicker fit, from every learner.
     effort = min(recipe.epochs / default.epochs, 1.0)
