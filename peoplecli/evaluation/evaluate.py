@@ -116,7 +116,12 @@ def evaluate_evidence(
     )
     if (held_out := evidence.held_out) is None:
         return evaluation
+    remark = ""
+    if held_out.relevelled is not None:
+        held_out = replace(held_out, outputs=held_out.relevelled)
+        remark = ", apart from a step in the level that the model has since learnt"
     worse, values = measure_change(target, results, held_out)
+    values += remark
     note = f"These rows do not show that {name} does worse than at training: {values}."
     if worse:
         note = f"{name} does worse than at training, by more than chance: {values}."

@@ -59,7 +59,8 @@ class Results:
     `repeated` is 1 for a copy of a training row, 0 for any other row, and NaN where unknown.
     `exposures`, `times` and `series` (a code for each series) are there if the model has them.
     So are the naive forecasts of a series, `last_value`, `last_season` and `last_year`, and the
-    `mase_scale` of its errors.
+    `mase_scale` of its errors. `relevelled` is the outputs without the error of a step in the
+    level, which the refit has since learnt.
     """
 
     targets: Array
@@ -74,6 +75,7 @@ class Results:
     last_season: Floats | None = None
     last_year: Floats | None = None
     mase_scale: Floats | None = None
+    relevelled: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.targets)

@@ -77,6 +77,17 @@ def test_intervals_lose_the_error_of_level_that_the_refit_has_mended():
     assert np.mean((found.low <= truth) & (truth <= found.high)) == pytest.approx(0.9, abs=0.05)
 
 
+def test_a_step_that_the_refit_has_learnt_excuses_no_later_error():
+    model = peoplecli.train("m", stepping(3_000).drop("rare"), "amount", split_time="day", **QUICK)
+    same, moved = (
+        peoplecli.evaluate(model, LATER[:1_000].with_columns(pl.col("amount") + step))
+        for step in (0, 0.6)
+    )
+    assert (same.worse, moved.worse) == (False, True)
+    assert moved.rmse < peoplecli.evaluate(model).rmse
+    assert "apart from a step in the level" in moved.worse_note
+
+
 def test_intervals_keep_the_error_of_a_steady_drift():
     random = np.random.default_rng(0)
     day = np.sort(random.integers(1_200, size=3_600))

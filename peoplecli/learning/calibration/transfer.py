@@ -30,6 +30,7 @@ from peoplecli.tasks import Regression
 _PROFILED_ROWS = 5_000
 _MOST_STRETCHES = 8
 _ROWS_PER_STRETCH = 50
+_SETTLED_STRETCHES = 3
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ def transfer(trials: Sequence[Trial], shipped: Model, dataset: Dataset) -> Model
         results = replace(results, series=schema.series_keys(held_out))
     if refitted and not schema.is_series:  # A series takes its ranges from its own backtest.
         if shipped.config.split_time is not None:
-            outputs = np.concatenate([_relevelled(trial) for trial in trials])[order]
+            relevelled, stepped = zip(*map(_relevelled, trials), strict=True)
+            outputs = np.concatenate(relevelled)[order]
+            results = replace(results, relevelled=outputs if stepped[-1] else None)
         outputs = _with_spread_of(shipped, held_out, outputs)
     n_groups = None if results.groups is None else len(np.unique(results.groups))
     card = msgspec.structs.replace(
@@ -98,10 +101,11 @@ def _joined(parts: Sequence[Results]) -> Results:
     return Results(**{name: np.concatenate([each[name] for each in arrays]) for name in shared})
 
 
-def _relevelled(trial: Trial) -> Floats:
+def _relevelled(trial: Trial) -> tuple[Floats, bool]:
     """A trial's outputs, less the changes of level in its test rows, which a refit has seen.
 
-    A steady drift stays in, since later rows will drift away from the refit just as far.
+    A steady drift stays in, since later rows will drift away from the refit just as far. The flag
+    says whether the level had settled at a new height by the end.
     """
     results = trial.results
     times = np.zeros(len(results)) if results.times is None else results.times
@@ -109,12 +113,17 @@ def _relevelled(trial: Trial) -> Floats:
     parts = [results[np.flatnonzero(stretches == at)] for at in range(stretches.max() + 1)]
     shifts = np.stack([_best_shift(trial.model, part) for part in parts])
     if _drifts(shifts):
-        return results.outputs
-    shifts = shifts[stretches]
-    if trial.model.classes:
+        return results.outputs, False
+    latest = shifts[-_SETTLED_STRETCHES:]
+    stepped = len(latest) > 1 and (np.ptp(latest, axis=0) < np.abs(latest.mean(axis=0)) / 2).any()
+    return _shifted(trial.model, results, shifts[stretches]), bool(stepped)
+
+
+def _shifted(model: Model, results: Results, shifts: Floats) -> Floats:
+    if model.classes:
         scaled = results.outputs * np.exp(shifts)
         return np.asarray(scaled / scaled.sum(axis=1, keepdims=True))
-    if _multiplies(trial.model):
+    if _multiplies(model):
         return np.asarray(results.outputs * np.exp(shifts))
     return np.asarray(results.outputs + shifts * _exposures(results)[:, None] * [1, 0])
 
