@@ -81,9 +81,10 @@ def test_a_trees_target_encoding_never_holds_the_rows_own_target():
     assert abs(np.corrcoef(encoded, problem.data.targets)[0, 1]) < 0.2
 
 
-def test_trees_are_left_out_where_a_fold_has_no_claim():
+def test_trees_are_left_out_where_a_fold_has_no_claim(capfd):
     frame = noise(200, 2).with_row_index("day").with_columns(y=(pl.col("day") > 190) * 5.0)
     assert fitted("boosted trees", frame, split_time="day", loss="poisson")[1] is None
+    assert not capfd.readouterr().err
 
 
 def test_without_openmp_trees_are_left_out_with_the_remedy(monkeypatch):

@@ -47,12 +47,14 @@ class Trees:
         from lightgbm.basic import LightGBMError
 
         splits = problem.folds.bagging
+        if not all(problem.data.targets[split.train].any() for split in splits):
+            return None  # Under a deviance, LightGBM would print an error for a fold of zeros.
         inputs = TreeInputs(problem)
         seeds = random.integers(1 << 31, size=len(splits)).tolist()
         try:
             folds = list(problem.pool.map(partial(_Fold, self, problem, inputs), splits, seeds))
             rounds = self._grow(folds, problem)
-        except LightGBMError:  # Such as a fold whose targets are all 0, under a deviance.
+        except LightGBMError:  # The other teachers can do without it.
             return None
         held_out = problem.pool.map(lambda fold: fold.means(fold.x_test, rounds), folds)
 
