@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from peoplecli.api import retraining, taking
@@ -27,6 +26,7 @@ from peoplecli.model.model import Model
 from peoplecli.model.origin import DataFile, Origin, is_pipe, label_of
 from peoplecli.presets import COLUMNS, Preset, holds_people
 from peoplecli.schema.dataset import Dataset, make_dataset, read_cells
+from peoplecli.schema.periods import fill_their_steps
 from peoplecli.schema.reading import RowReader
 from peoplecli.schema.rows import Examples
 from peoplecli.scoring.stream import rejects_to
@@ -139,11 +139,9 @@ def _read(job: Job, progress: Progress) -> _Rows:
 def _is_one_series(dataset: Dataset, n_rows: int) -> bool:
     """Whether these are some of `n_rows` numbers that lie one to each step of a calendar."""
     is_dated = any(column.is_time and column.kind == "date" for column in dataset.columns)
-    if not is_dated or dataset.times is None or dataset.target.classes or len(dataset) < 3:
+    if not is_dated or dataset.times is None or dataset.target.classes:
         return False
-    steps = np.diff(np.sort(dataset.times))
-    # Months differ in length, and weekends may be absent.
-    return bool(steps.min() > 0 and steps.sum() <= 2 * n_rows * steps.min())
+    return fill_their_steps(dataset.times, n_rows)
 
 
 def open_training_table(

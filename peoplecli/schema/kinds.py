@@ -15,6 +15,7 @@ from peoplecli.schema import inference
 from peoplecli.schema import target as targets
 from peoplecli.schema.inference import RawColumn
 from peoplecli.schema.notation import Notation, find_unit, settle_notations
+from peoplecli.schema.periods import fill_their_steps
 from peoplecli.schema.roles import DIRECTIONS, UNUSED, find_roles
 from peoplecli.schema.series_keys import with_series_apart
 from peoplecli.tables.categories import UNSEEN, Lookup, grouped_spellings, natural_order
@@ -67,7 +68,7 @@ class ColumnTyper:
         """The target, and its column: of cells for classes, and of floats for a regression."""
         config, name, cells, task = self._config, self._name(at), self.cells(at), self._task(at)
         classes = None
-        if task != "regression":
+        if task != "regression" and (task or not self._is_series_of_counts(at)):
             classes = list(self._declared[at].levels or ()) if at in self._declared else None
             notation = self._notation(at)
             classes = classes or targets.infer_classes(name, cells, notation, progress, bool(task))
@@ -79,6 +80,21 @@ class ColumnTyper:
         typed = isinstance(self._table, FrameTable) and at not in self._table.categorical
         found = targets.make_classification(name, classes, cells, from_frame=typed)
         return found.with_positive(config.positive), RawColumn(name, "category", cells)
+
+    def _is_series_of_counts(self, at: int) -> bool:
+        """Whether a target with few enough numbers to be classes has one for each period.
+
+        Beside other columns, ten or fewer are more likely grades, unless they are to be forecast.
+        """
+        config = self._config
+        if config.split_time is None or config.loss == "cross-entropy" or at not in self._numeric:
+            return False
+        most_classes = 2 if config.ahead or len(self._cells) == 2 else 10
+        if not most_classes < self.cells(at).drop_nulls().n_unique() <= limits.CLASSES:
+            return False
+        column = self.times(self._table.header.require(config.split_time))
+        is_calendar = column.kind == "date" or bool(config.ahead)
+        return is_calendar and fill_their_steps(column.present().to_numpy(), len(self.lines))
 
     def times(self, at: int) -> RawColumn:
         """The column that `--split-time` names, to order rows by: in UTC, but for a series."""

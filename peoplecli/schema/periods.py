@@ -214,6 +214,13 @@ class Frequency(msgspec.Struct, frozen=True):
         return round(YEAR / self.step) if cycle.year else cycle.length
 
 
+def fill_their_steps(times: Floats, n_rows: int) -> bool:
+    """Whether these could be some of `n_rows` times that lie one to each step of a calendar."""
+    steps = np.diff(np.sort(times))
+    # Months differ in length, and weekends may be absent.
+    return bool(len(steps) > 1 and steps.min() > 0 and steps.sum() <= 2 * n_rows * steps.min())
+
+
 def _find_step(series: Integers, seconds: Integers) -> int:
     """Goes by the shorter gaps between the times of one series, as longer ones are absences."""
     gaps = _gaps(series, seconds)

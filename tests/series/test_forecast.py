@@ -250,3 +250,22 @@ def test_a_promotion_lifts_only_the_series_that_answer_to_it():
     history, ahead = cut(frame.with_columns(SALES * lift, USUAL * lift), 12)
     model = peoplecli.train("m", history, "sales", **SERIES, epochs=20)
     assert miss(peoplecli.predict(model, ahead).values, ahead["usual"]) < 0.11
+
+
+@pytest.mark.parametrize(
+    ("mean", "others", "settings", "is_series"),
+    [
+        (1, [], {}, True),
+        (30, ["x"], {}, True),
+        (1, ["x"], {"ahead": 7}, True),
+        (1, ["x"], {}, False),
+        (1, [], {"task": "classification"}, False),
+    ],
+)
+def test_daily_counts_are_a_series_and_not_classes(mean, others, settings, is_series):
+    random = np.random.default_rng(0)
+    days = np.datetime64("2024-01-01") + np.arange(200)
+    frame = pl.DataFrame({"day": days, "x": random.random(200), "sold": random.poisson(mean, 200)})
+    rows = frame.select("day", *others, "sold")
+    model = peoplecli.train("m", rows, "sold", split_time="day", **settings, **QUICK)
+    assert (model.card.outlook is not None, not model.classes) == (is_series, is_series)
