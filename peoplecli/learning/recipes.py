@@ -252,7 +252,7 @@ def _teachers(size: Size, network: Recipe, effort: float) -> list[Learner]:
         return []
     boosted, forest = _trees(size, effort)
     cosines = replace(network.architecture, n_frequencies=16)
-    periodic = replace(network, architecture=cosines, sparsity=1.0)
+    periodic = replace(network, architecture=cosines)
     network_work = (size.n_rows + 2_000) * (size.d_embedded + 2 * _D_HIDDEN)
     pays: dict[Learner, bool] = {
         KernelRidge(cost=0.15, prior_weight=0.8): size.n_rows <= _MOST_KERNEL_ROWS,

@@ -5,6 +5,7 @@ machines (Radhakrishnan et al., 2024). A large table is cut into leaves, each wi
 the time grows as the rows do. It is strong where rows nearly repeat or the target is sharply local.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +24,7 @@ from peoplecli.learning.training_set import TrainingSet
 _PENALTIES = (0.02, 0.2, 1.5)
 _TUNING_ROWS = 800
 _LEAF_ROWS = 1_500
+_SHARP_GROWTH = 1.8
 _BLOCK = 2_048
 _N_RESCALINGS = 2
 _MOST_GRADIENTS = 8
@@ -112,7 +114,10 @@ def _fit_without(rows: _Rows, shuffled: Tensor, tests: Sequence[Tensor]) -> tupl
     for flags, test in zip(is_tested, tests, strict=True):
         flags[test] = True
     tuned = _tune(rows[shuffled[~is_tested.any(0)[shuffled]][:_TUNING_ROWS]])
-    model, held_out = _fit_leaves(rows.under(tuned.metric), tuned.penalty, is_tested)
+    # A target with little noise gains most from each row's neighbours, which a cut takes away.
+    leaf_rows = _LEAF_ROWS * (_SHARP_GROWTH if tuned.penalty == _PENALTIES[0] else 1)
+    n_leaves = math.ceil(len(shuffled) / leaf_rows)
+    model, held_out = _fit_leaves(rows.under(tuned.metric), tuned.penalty, is_tested, n_leaves)
     return lambda x: model(x @ tuned.metric), held_out[is_tested]
 
 
@@ -170,10 +175,12 @@ def _principal_axes(x: Tensor) -> tuple[Tensor, Tensor]:
     return variances.float(), axes.float()
 
 
-def _fit_leaves(rows: _Rows, penalty: float, is_tested: Tensor) -> tuple[Function, Tensor]:
+def _fit_leaves(
+    rows: _Rows, penalty: float, is_tested: Tensor, n_leaves: int
+) -> tuple[Function, Tensor]:
     """The model, and `[folds, N, outputs]` with each fold's outputs on the rows that it tests."""
     held_out = rows.y.new_zeros(*is_tested.shape, rows.y.shape[1])
-    if len(rows.x) <= _LEAF_ROWS:
+    if n_leaves == 1:
         inverse = rows.inverse(rows.distances().neg_().exp_(), penalty)
         duals = inverse @ rows.y
         for outputs, test in zip(held_out, is_tested, strict=True):
@@ -181,14 +188,16 @@ def _fit_leaves(rows: _Rows, penalty: float, is_tested: Tensor) -> tuple[Functio
         return lambda x: torch.cdist(x, rows.x).neg_().exp_() @ duals, held_out
     axis = _principal_axes(rows.x)[1][:, -1]
     positions, order = (rows.x @ axis).sort()
+    n_low = n_leaves // 2
+    cut = len(order) * n_low // n_leaves
     sides = []
-    for side in order.chunk(2):
-        model, held_out[:, side] = _fit_leaves(rows[side], penalty, is_tested[:, side])
+    for side, n_own in ((order[:cut], n_low), (order[cut:], n_leaves - n_low)):
+        model, held_out[:, side] = _fit_leaves(rows[side], penalty, is_tested[:, side], n_own)
         sides.append(model)
 
     def predict(x: Tensor) -> Tensor:
         outputs = x.new_empty(len(x), rows.y.shape[1])
-        is_low = x @ axis < positions[len(positions) // 2]
+        is_low = x @ axis < positions[cut]
         outputs[is_low] = sides[0](x[is_low])
         outputs[~is_low] = sides[1](x[~is_low])
         return outputs

@@ -29,6 +29,7 @@ class NumberEmbedding(nn.Module):
 
     centre: Tensor
     gain: Tensor
+    lasso = 1.0
 
     def __init__(
         self, *, n_folds: int, n_columns: int, n_bins: int, generator: torch.Generator
@@ -72,6 +73,8 @@ class NumberEmbedding(nn.Module):
 
 class PeriodicEmbedding(nn.Module):
     """Each number to itself and to learnt mixtures of cosines of it (Holzmüller et al., 2024)."""
+
+    lasso = 1 / 16  # Its network is there for fine detail, so it keeps weak inputs too.
 
     def __init__(
         self, *, n_folds: int, n_columns: int, n_frequencies: int, generator: torch.Generator
@@ -209,11 +212,14 @@ class Ensemble(EmbeddingNetwork):
         return [first * self.scales, *others]
 
     def penalty(self) -> Tensor:
-        return (
-            self.numbers.penalty()
-            + _SCALE_PENALTY * self.scales[..., self._indicators].abs().sum()
-            + _TOKEN_PENALTY * self.tokens.square().sum()
-        )
+        """A lasso on the inputs, and a ridge penalty on the tokens.
+
+        A token that remembered its level's mean target would, beside the cross-fitted means, give
+        away the targets of the validation rows.
+        """
+        scales = self.scales[..., self._indicators]
+        lasso = self.numbers.penalty() + _SCALE_PENALTY * scales.abs().sum()
+        return self.numbers.lasso * lasso + _TOKEN_PENALTY * self.tokens.square().sum()
 
     def matrices(self) -> list[nn.Parameter]:
         return list(self.weights)
