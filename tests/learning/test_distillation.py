@@ -111,3 +111,15 @@ def test_trees_cannot_learn_from_a_rows_weight():
 def test_a_table_of_one_text_column_is_taught_too():
     frame = houses(400).select("blurb", y=pl.col("blurb").str.contains("pool"))
     assert Learnt(frame, epochs=8).loss < 0.2
+
+
+@pytest.mark.slow
+def test_no_network_gains_weight_by_remembering_levels():
+    random = np.random.default_rng(0)
+    levels = random.zipf(1.3, (5, 9_000)) % 1_500
+    scores = np.take_along_axis(random.normal(0, 0.5, (5, 1_500)), levels, axis=1).sum(axis=0)
+    frame = pl.DataFrame({f"c{at}": [f"v{n}" for n in each] for at, each in enumerate(levels)})
+    frame = frame.with_columns(y=random.logistic(size=9_000) < scores)
+    model = peoplecli.train("m", frame[:6_000], "y", holdout=0)
+    assert model.run.members["ridge"] > 0.1  # The truth is linear in the levels.
+    assert peoplecli.evaluate(model, frame[6_000:]).log_loss < 0.66
