@@ -19,7 +19,7 @@ from peoplecli.evaluation.degradation import measure_change
 from peoplecli.evaluation.metrics import measure
 from peoplecli.evaluation.segments import worst_segments
 from peoplecli.events import silent
-from peoplecli.learning.pool import process_pool
+from peoplecli.learning.cross_validation import process_pool
 from peoplecli.learning.splits import Splitter
 from peoplecli.model.model import Results
 from peoplecli.schema.columns import NumberColumn

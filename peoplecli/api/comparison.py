@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from peoplecli.api import Data, sources_of, taking
-from peoplecli.api.training import open_training_table, read_dataset
-from peoplecli.api.training_job import needs_a_table
+from peoplecli.api.training import needs_a_table, open_training_table, read_dataset
 from peoplecli.arrays import Integers
 from peoplecli.config import (
     CLASS_LOSSES,
@@ -27,8 +26,7 @@ from peoplecli.config import (
     whole_number,
 )
 from peoplecli.errors import UsageError, installed_packages
-from peoplecli.evaluation.comparison import Comparison, common_objective
-from peoplecli.evaluation.paired import compare_models
+from peoplecli.evaluation.comparison import Comparison, common_objective, compare_models
 from peoplecli.evaluation.sources import (
     check_row_count,
     find_files,
@@ -43,7 +41,6 @@ from peoplecli.messages import counted, option, quoted
 from peoplecli.model.file import open_model
 from peoplecli.model.model import Model
 from peoplecli.model.origin import is_pipe, label_of
-from peoplecli.objectives import objective_named
 from peoplecli.presets import Preset, preset_for, sample_path
 from peoplecli.schema.dataset import Dataset
 from peoplecli.tables.encoded import decode_layout
@@ -52,6 +49,7 @@ from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source, open_table
 from peoplecli.tables.sampling import Sample
 from peoplecli.tasks import Regression
+from peoplecli.tasks.losses import objective_named
 
 _USUAL_NETWORKS: tuple[NetworkName, ...] = ("ensemble", "mlp", "linear")
 _TRAINING_ONLY = [n for n in settings_in(SharedSettings) if n not in ("sample", "seed", "threads")]

@@ -17,7 +17,7 @@ from peoplecli.messages import option, quoted, split_hint
 from peoplecli.model.file import load_model, open_model, save_decision
 from peoplecli.model.model import Model, Results, Rule
 from peoplecli.model.origin import are_same, digest_of, label_of
-from peoplecli.schema.reading import RowReader
+from peoplecli.schema.read import RowReader
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 from peoplecli.tasks import Classification

@@ -6,9 +6,8 @@ from pathlib import Path
 from peoplecli.api import Data, sources_of
 from peoplecli.config import SplitName, check_choice, column_names
 from peoplecli.errors import UsageError, installed_packages
-from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence
+from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence, write_errors
 from peoplecli.evaluation.sources import gather_evidence, sample_for
-from peoplecli.evaluation.worst_rows import write_errors
 from peoplecli.events import Progress, Reporter
 from peoplecli.home import StrPath
 from peoplecli.inference.predictor import Predictor

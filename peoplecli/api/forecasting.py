@@ -9,8 +9,8 @@ import polars as pl
 from peoplecli.config import column_names
 from peoplecli.errors import installed_packages
 from peoplecli.events import Progress, Reporter
+from peoplecli.forecasting.forecast import DEFAULT_COVERAGE, make_forecast
 from peoplecli.home import StrPath
-from peoplecli.inference.forecasts import DEFAULT_COVERAGE, make_forecast
 from peoplecli.inference.predictor import Predictor
 from peoplecli.model.guard import check_outputs
 from peoplecli.model.model import Model

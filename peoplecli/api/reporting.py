@@ -9,8 +9,7 @@ from peoplecli.api import Data, sources_of
 from peoplecli.config import column_names
 from peoplecli.errors import UsageError, installed_packages
 from peoplecli.evaluation.effects import Effects, find_columns, partial_dependence
-from peoplecli.evaluation.population import given_population, training_population
-from peoplecli.evaluation.sources import sample_for
+from peoplecli.evaluation.sources import given_population, sample_for, training_population
 from peoplecli.events import Progress, Reporter
 from peoplecli.files import write_bytes
 from peoplecli.home import StrPath

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from peoplecli.evaluation.intervals import Estimate
 from peoplecli.evaluation.metrics import Metrics, count_repeats, measure, scorer_of
 from peoplecli.evaluation.sources import Evidence, own_evidence
-from peoplecli.evaluation.units import Estimate
 from peoplecli.events import Note, Progress
 from peoplecli.messages import amount, counted, format_metric, metric_title, percent
 from peoplecli.model.model import Model, Results
-from peoplecli.objectives import Objective
 from peoplecli.tasks import Target
+from peoplecli.tasks.losses import Objective
 
 _FEWEST_OTHERS = 30
 # Copies flatter a model if its loss on the other rows is so many times its loss on all.

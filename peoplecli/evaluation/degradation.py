@@ -7,14 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from peoplecli.arrays import Floats, Integers
+from peoplecli.evaluation.intervals import FEWEST_UNITS, Estimate, count_units, totals_by, units_of
 from peoplecli.evaluation.metrics import main_losses, mean_loss, scorer_of
-from peoplecli.evaluation.units import (
-    FEWEST_UNITS,
-    Estimate,
-    count_units,
-    totals_by,
-    units_of,
-)
 from peoplecli.messages import format_metric, metric_title
 from peoplecli.model.model import Results
 from peoplecli.tasks import Target

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+import polars as pl
+
 from peoplecli.errors import ModelError
 from peoplecli.evaluation.checks import check_copies, check_metrics
 from peoplecli.evaluation.decisions import Choice, Cuts
@@ -15,16 +18,43 @@ from peoplecli.evaluation.groups import (
     measure_groups,
     results_by,
 )
-from peoplecli.evaluation.metrics import Metrics, measure, scorer_of
+from peoplecli.evaluation.intervals import FEWEST_UNITS, count_units, is_clustered
+from peoplecli.evaluation.metrics import Metrics, measure, row_losses, scorer_of
 from peoplecli.evaluation.segments import Segment, worst_segments
 from peoplecli.evaluation.sources import Evidence
-from peoplecli.evaluation.units import FEWEST_UNITS, count_units, is_clustered
-from peoplecli.events import Progress
+from peoplecli.events import Note, Progress
 from peoplecli.messages import counted, option, percent, quoted
 from peoplecli.model.model import Results
 from peoplecli.schema.schema import Schema
+from peoplecli.tables.writer import Destination
 from peoplecli.tasks import Classification, Target
 from peoplecli.tasks.metrics import MetricValues
+
+
+def write_errors(
+    destination: Destination, target: Target, evidence: Evidence, progress: Progress
+) -> None:
+    results = evidence.results
+    typed = evidence.typed
+    assert typed is not None
+    losses = row_losses(target, results)
+    answers = {"prediction": target.columns(results.outputs, None)["prediction"]}
+    answers["loss"] = pl.Series(losses)
+    columns = dict(typed.places)
+    taken = {*typed.places, *answers, *typed.cells}
+    for name, cells in typed.cells.items():
+        if name in typed.places or name in answers:  # Prefixed, as in an export.
+            while name in taken:
+                name = f"input_{name}"
+        columns[name] = cells
+    columns |= answers
+    order = np.argsort(-losses, kind="stable")
+    frame = pl.DataFrame({name: cells.gather(order) for name, cells in columns.items()})
+    escaped = destination.write(frame)
+    text = f"Wrote {counted(len(frame), 'row')} to {destination.path}, the largest loss first."
+    if escaped:
+        text += f" An apostrophe keeps {counted(escaped, 'cell')} from being a formula."
+    progress(Note(text))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from peoplecli.evaluation.intervals import Interval, Proportions, Z, hull, newco
 from peoplecli.evaluation.metrics import Metrics, measure
 from peoplecli.model.model import Results
 from peoplecli.schema.columns import DateColumn, NumberColumn
-from peoplecli.schema.inference import RawColumn
+from peoplecli.schema.kinds import RawColumn
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import (
     FIRST_LEVEL,

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from peoplecli.arrays import Floats, Integers
-from peoplecli.evaluation.grids import FEWEST_NAMED
-from peoplecli.evaluation.units import Estimate, numbered
+from peoplecli.evaluation.effects import FEWEST_NAMED
+from peoplecli.evaluation.intervals import Estimate, numbered
 from peoplecli.events import Advance, Progress
 from peoplecli.inference.engines import Engine
 from peoplecli.inference.reasons import word_effects, words_of

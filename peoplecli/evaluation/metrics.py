@@ -7,19 +7,22 @@ import numpy as np
 
 from peoplecli.arrays import Flags, Floats
 from peoplecli.config import TaskName
-from peoplecli.evaluation import baselines as naive
 from peoplecli.evaluation.intervals import (
+    FEWEST_UNITS,
     MANY,
+    Estimate,
     Interval,
     Proportions,
     Scorer,
     auc_score_interval,
+    count_units,
     hull,
     loss_interval,
     resampled,
+    units_of,
     wilson,
 )
-from peoplecli.evaluation.units import FEWEST_UNITS, Estimate, count_units, units_of
+from peoplecli.forecasting import baselines as naive
 from peoplecli.model.model import Results
 from peoplecli.tasks import Classification, Regression, Target
 from peoplecli.tasks.conformal import effective_rows

@@ -13,8 +13,8 @@ import numpy as np
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.evaluation.groups import Groups, groups_of_codes, groups_of_numbers
+from peoplecli.evaluation.intervals import FEWEST_UNITS, Estimate, units_of
 from peoplecli.evaluation.metrics import row_losses
-from peoplecli.evaluation.units import FEWEST_UNITS, Estimate, units_of
 from peoplecli.model.model import Results
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema

@@ -5,25 +5,191 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import polars as pl
 
-from peoplecli.arrays import Flags, Integers
-from peoplecli.config import SplitName, optional_count
+from peoplecli.arrays import Flags, Floats, Integers
+from peoplecli.config import OnError, SplitName, optional_count
 from peoplecli.errors import DataError, UsageError
-from peoplecli.evaluation import baselines
 from peoplecli.evaluation.decisions import Choice, flagging_after_refit
-from peoplecli.evaluation.groups import Groups
-from peoplecli.evaluation.labelled import LabelledRows, TypedRows, read_labelled, typed_names
-from peoplecli.events import Note, Progress
+from peoplecli.evaluation.groups import MOST_VALUES, Groups, groups_of
+from peoplecli.events import Note, Progress, silent
+from peoplecli.forecasting import baselines
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted
+from peoplecli.model.card import Card
 from peoplecli.model.model import Model, Results
 from peoplecli.model.origin import DataFile, are_same, label_of
 from peoplecli.model.sketch import find_repeats
-from peoplecli.schema.rows import Examples
+from peoplecli.schema import kinds as inference
+from peoplecli.schema.columns import DateColumn, NumberColumn
+from peoplecli.schema.drift import Tally
+from peoplecli.schema.read import RowReader
+from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import IDENTIFIER, Schema
+from peoplecli.tables.cells import blanked
+from peoplecli.tables.faults import Places
+from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 from peoplecli.tables.sampling import Sample
+from peoplecli.tables.table import Block
+
+
+@dataclass(frozen=True)
+class TypedRows:
+    """Each row's `line`, after its `file` if there are several, and its cells by column."""
+
+    places: dict[str, pl.Series]
+    cells: dict[str, pl.Series]
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """Labelled rows, with a block of the cells of the columns in `positions`."""
+
+    places: Places
+    schema: Schema
+    examples: Examples
+    block: Block
+    positions: dict[str, int]
+    tally: Tally
+
+    def take(self, rows: Integers) -> "LabelledRows":
+        cells = {at: column.gather(rows) for at, column in self.block.cells.items()}
+        block = Block(cells, self.block.lines[rows])
+        return replace(self, examples=self.examples[rows], block=block)
+
+    def groupings(self, by: Sequence[str], options: ReadOptions) -> dict[str, Groups]:
+        cells = self.block.cells
+        lines = self.block.lines
+        return {
+            name: _groups(self.schema, name, cells[self.positions[name]], lines, options)
+            for name in by
+        }
+
+    def typed(self) -> TypedRows:
+        located = [self.places.locate(line) for line in self.block.lines.tolist()]
+        files = pl.Series([part.name for part, _ in located])
+        places = {"file": files} if files.n_unique() > 1 else {}
+        places["line"] = pl.Series([line for _, line in located])
+        cells = {name: self.block.cells[self.positions[name]] for name in typed_names(self.schema)}
+        return TypedRows(places, cells)
+
+
+def read_labelled(
+    card: Card,
+    data: Sequence[Source],
+    options: ReadOptions,
+    extras: Sequence[str],
+    progress: Progress,
+    on_error: OnError = "stop",
+    without: Sequence[int] | Integers = (),
+    sample: Sample | None = None,
+) -> LabelledRows:
+    """Every labelled row of the `sample` but those on the lines `without`, with the `extras`."""
+    with card.open(data, options, [card.schema.target.name]) as table:
+        source = sample.of(table, progress) if sample else table
+        reader = RowReader(source, card.schema, extras, labelled=True)
+        examples, block, tally = reader.read_examples(progress, on_error=on_error, without=without)
+    positions = dict(zip(extras, reader.extras, strict=True))
+    return LabelledRows(table.places, card.schema, examples, block, positions, tally)
+
+
+def typed_names(schema: Schema) -> list[str]:
+    """The `extras` that `LabelledRows.typed` needs."""
+    return [*(column.name for column in schema.features), schema.target.name]
+
+
+def _groups(
+    schema: Schema, name: str, cells: pl.Series, lines: Integers, options: ReadOptions
+) -> Groups:
+    """Types a column as training would, to cut many numbers or dates into ranges."""
+    cells = blanked(cells, [*schema.missing, *options.missing])
+    known = next((c for c in schema.features if normalize(c.name) == normalize(name)), None)
+    is_class = bool(schema.target.classes) and normalize(name) == normalize(schema.target.name)
+    column = inference.string_column(name, cells)
+    if (
+        not is_class
+        and (known is None or known.array == "numbers")
+        and cells.n_unique() > MOST_VALUES
+    ):
+        order = options.date_order or (known.date_order if isinstance(known, DateColumn) else None)
+        typed = inference.infer_kind(name, cells, lines, options.decimal, order)
+        column = column if typed.bad else typed  # Numbers among words are grouped as spelt.
+    if column.unusable == inference.DATES_IN_DOUBT:
+        raise DataError(f"{quoted(name)} holds {column.unusable}.")
+    return groups_of(column)
+
+
+_MADE_UP_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class Population:
+    """Rows, with words for their `source`. Each made-up row `stands_for` some training rows."""
+
+    rows: Rows
+    weights: Floats | None
+    source: str
+    stands_for: float = 1.0
+
+    @property
+    def row_weights(self) -> Floats:
+        return np.ones(len(self.rows)) if self.weights is None else self.weights
+
+
+def given_population(
+    predictor: Predictor,
+    data: Sequence[Source],
+    options: ReadOptions,
+    sample: Sample,
+    progress: Progress,
+) -> Population:
+    with predictor.card.open(data, options) as table:
+        reader = RowReader(sample.of(table, progress), predictor.schema, weighted=True)
+        rows, block, tally = reader.read_all(progress)
+    for note in tally.notes(predictor.schema.in_row_order):
+        progress(note)
+    return Population(rows, reader.weights(block, progress), f"rows of {label_of(data)}")
+
+
+def training_population(predictor: Predictor, sample: Sample, progress: Progress) -> Population:
+    """The training rows; or if those cannot be read again, made-up rows like them."""
+    model = predictor.model
+    card = predictor.card
+    why = "The model does not know its training rows"
+    if model and model.origin and model.path:
+        label = label_of(model.origin.data)
+        try:
+            examples = own_examples(model, "train", silent)
+        except DataError:
+            why = f"The training rows of {label} cannot be read as they were"
+        else:
+            examples = examples[draw_among(sample, card.schema, examples, progress)]
+            return Population(examples.rows, examples.weights, f"training rows of {label}")
+    words = ", and no words" if card.schema.texts else ""
+    progress(
+        Note(
+            f"{why}, so the effects rest on made-up rows. Those have each column's training "
+            f"distribution, but no link between columns{words}.",
+            warning=True,
+            hint=f"Give real rows with {option('data', metavar='FILE')}.",
+        )
+    )
+    rows = card.schema.background(_MADE_UP_ROWS)
+    for column, values in zip(card.schema.numbers, rows.numbers, strict=True):
+        values[:] = _possible(column, values)
+    return Population(rows, None, "made-up rows", card.training_rows / _MADE_UP_ROWS)
+
+
+def _possible(column: NumberColumn, values: Floats) -> Floats:
+    """Made-up values, which are means, at the step of the column's real ones: no 5.23 children."""
+    hundredths = 100 * np.array([column.low, *column.edges, column.high])
+    whole = hundredths.round()
+    if np.abs(whole).max() > 2**53 or not np.allclose(hundredths, whole, rtol=0, atol=1e-6):
+        return values
+    step = np.gcd.reduce(np.diff(whole).astype(np.int64)) or 1
+    return np.asarray((whole[0] + ((100 * values - whole[0]) / step).round() * step) / 100)
 
 
 @dataclass(frozen=True)

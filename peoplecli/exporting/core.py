@@ -14,13 +14,12 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from peoplecli.exporting.ensemble import for_export
-from peoplecli.learning.context import EXPORTING, float32_default, one_thread
-from peoplecli.learning.encoders.base import DOMAIN, Terms
-from peoplecli.learning.encoders.bins import GridBins
-from peoplecli.learning.encoders.numbers import NumberEncoder
+from peoplecli.learning.encoders.base import Terms
+from peoplecli.learning.encoders.numbers import GridBins, NumberEncoder
 from peoplecli.learning.encoders.text import FIRST_CHARACTER, PADDING, UNKNOWN, TextEncoder
 from peoplecli.learning.loading import TorchEngine
 from peoplecli.schema.text import MOST_CHARACTERS
+from peoplecli.tensors import DOMAIN, EXPORTING, float32_default, one_thread
 
 OPSET = 18
 # Fixed, because a new onnx writes an IR version that older runtimes refuse.

@@ -9,14 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from peoplecli.learning.encoders.base import Inputs
-from peoplecli.learning.learners.neural.ensemble import (
-    D_NUMBER,
-    SOFT_CLIP,
-    Ensemble,
-    NumberEmbedding,
-)
-from peoplecli.learning.learners.neural.monotone import MonotoneEnsemble
-from peoplecli.learning.learners.neural.network import Network
+from peoplecli.learning.networks.base import Network
+from peoplecli.learning.networks.ensemble import D_NUMBER, SOFT_CLIP, Ensemble, NumberEmbedding
+from peoplecli.learning.networks.monotone import MonotoneEnsemble
 
 
 class _Curves(nn.Module):

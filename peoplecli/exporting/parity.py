@@ -12,7 +12,7 @@ from peoplecli.learning.loading import TorchEngine
 from peoplecli.model.export_file import ExportFile
 from peoplecli.model.model import Model
 from peoplecli.schema.columns import NumberColumn
-from peoplecli.schema.reading import RowReader
+from peoplecli.schema.read import RowReader
 from peoplecli.tables.cells import as_text
 from peoplecli.tasks import Classification, Target
 

@@ -24,7 +24,7 @@ from peoplecli.model.export_file import ExportFile
 from peoplecli.model.file import open_model
 from peoplecli.model.model import Model
 from peoplecli.schema.drift import Tally
-from peoplecli.schema.reading import RowReader
+from peoplecli.schema.read import RowReader
 from peoplecli.schema.rows import Rows
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.options import ReadOptions

@@ -15,13 +15,12 @@ from peoplecli.messages import listed, quoted, suggestion, with_hint, worded
 from peoplecli.model.card import Card
 from peoplecli.schema.columns import CategoryColumn, Column, NotPlainError, NumberColumn
 from peoplecli.schema.drift import is_late, novelty_note, pairings_note
-from peoplecli.schema.reading import RowReader
+from peoplecli.schema.read import RowReader
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import UNSEEN
 from peoplecli.tables.names import Header
-from peoplecli.tables.nested import flattened
-from peoplecli.tables.objects import object_column, seconds_in
+from peoplecli.tables.nested import flattened, object_column, seconds_in
 from peoplecli.tables.options import ReadOptions
 
 Record = Mapping[Any, Any]

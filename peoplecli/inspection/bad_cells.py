@@ -7,12 +7,7 @@ import polars as pl
 from peoplecli.arrays import Integers
 from peoplecli.inspection.findings import MOST_EXAMPLES, Finding
 from peoplecli.messages import counted, listed, option, quoted, split_hint
-from peoplecli.schema.inference import (
-    RawColumn,
-    has_identifier_name,
-    looks_numeric,
-    number_column,
-)
+from peoplecli.schema.kinds import RawColumn, has_identifier_name, looks_numeric, number_column
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.faults import BadCells, Fault, Places
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from peoplecli.events import Advance, Progress
-from peoplecli.schema.inference import RawColumn
+from peoplecli.schema.kinds import RawColumn
 from peoplecli.tables.faults import BadCells
 from peoplecli.tables.sampling import StandIn
 from peoplecli.tables.table import Block, Piece, Table, ready

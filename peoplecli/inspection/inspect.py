@@ -17,7 +17,7 @@ from peoplecli.inspection.every_row import with_every_bad_cell
 from peoplecli.inspection.findings import Inspection
 from peoplecli.inspection.profile import Categories, Numbers, Profile
 from peoplecli.schema.dataset import survey
-from peoplecli.schema.inference import RawColumn
+from peoplecli.schema.kinds import RawColumn
 from peoplecli.schema.schema import Feature, LeftOut, fit_column
 from peoplecli.tables.sampling import Sample
 from peoplecli.tables.table import Table

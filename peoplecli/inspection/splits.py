@@ -6,11 +6,11 @@ import polars as pl
 
 from peoplecli.config import Config
 from peoplecli.events import Note
-from peoplecli.inspection.panels import find_panel_key
+from peoplecli.forecasting.checks import find_panel_key
 from peoplecli.inspection.targets import is_count, quantities
 from peoplecli.messages import counted, listed, option, quoted
 from peoplecli.schema.dataset import Dataset
-from peoplecli.schema.inference import RawColumn, has_identifier_name
+from peoplecli.schema.kinds import RawColumn, has_identifier_name
 
 _ENOUGH_TEST_ROWS = 200
 _SAMPLE = 1_000

@@ -8,9 +8,7 @@ from torch import Tensor
 
 from peoplecli.learning.encoders.base import joined
 from peoplecli.learning.lbfgs import minimise
-from peoplecli.learning.learners.base import Problem, Teacher
-from peoplecli.learning.training_set import TrainingSet
-from peoplecli.learning.validation import ValidationLoss
+from peoplecli.learning.problem import Problem, Teacher, TrainingSet, ValidationLoss
 
 # The prior counts for as much as this gain in log likelihood, so a few rows change little.
 _PRIOR_STRENGTH = 6.0

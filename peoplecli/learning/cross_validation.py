@@ -1,23 +1,58 @@
 """Repeated cross-validation of several configs, on identical folds."""
 
-from collections.abc import Mapping
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import BrokenExecutor, Executor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+import loky
 import numpy as np
 
 from peoplecli.config import Config
 from peoplecli.cores import allowed_cores
-from peoplecli.errors import DataError
+from peoplecli.errors import DataError, PeopleError
 from peoplecli.evaluation.comparison import Comparison, candidate_metrics, judge_folds
 from peoplecli.events import Advance, Note, Progress
 from peoplecli.inspection import diagnostics
 from peoplecli.learning.fit import fit
-from peoplecli.learning.pool import process_pool
 from peoplecli.learning.splits import Split, Splitter
 from peoplecli.messages import option, percent
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.schema import Schema
+
+
+@contextmanager
+def process_pool(n_workers: int) -> Iterator[Executor]:
+    """Workers that ignore Ctrl-C, and stop when the parent leaves for any reason.
+
+    loky neither forks, which can deadlock polars' threads, nor runs the caller's script again.
+    """
+    pool = loky.ProcessPoolExecutor(n_workers, initializer=_start_worker, initargs=(os.getpid(),))
+    try:
+        yield pool
+    except BrokenExecutor as error:
+        raise PeopleError(
+            "A worker process died, perhaps for lack of memory. Use fewer rows."
+        ) from error
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _start_worker(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
+
+
+def _exit_with_parent(parent: int) -> None:
+    """A parent that is killed outright cannot stop its workers, which would wait for ever."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
 
 
 def cross_validate(

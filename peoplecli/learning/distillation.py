@@ -16,13 +16,11 @@ from torch import Tensor
 from peoplecli.learning.blend import Blend
 from peoplecli.learning.criteria import Imitation
 from peoplecli.learning.encoders.base import Raw
-from peoplecli.learning.learners.base import FittedStage, Problem
-from peoplecli.learning.learners.neural.loop import FittedNetwork, Neural
-from peoplecli.learning.learners.neural.network import Network
-from peoplecli.learning.learners.neural.optimiser import Recipe
+from peoplecli.learning.networks.base import Network
+from peoplecli.learning.optimiser import Recipe
+from peoplecli.learning.problem import FittedStage, Problem, TrainingSet, ValidationLoss
 from peoplecli.learning.splits import Folds, Split
-from peoplecli.learning.training_set import TrainingSet
-from peoplecli.learning.validation import ValidationLoss
+from peoplecli.learning.trainer import FittedNetwork, Neural
 
 _CANDIDATES = 512
 _BLOCK = 4_096

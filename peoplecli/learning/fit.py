@@ -10,15 +10,14 @@ from peoplecli.arrays import Floats, Integers
 from peoplecli.config import Config
 from peoplecli.cores import allowed_cores
 from peoplecli.errors import DataError, UsageError
-from peoplecli.evaluation import baselines
 from peoplecli.events import Advance, ColumnsFound, Epoch, Event, Note, Progress, silent
+from peoplecli.forecasting import baselines
+from peoplecli.forecasting.checks import calendar_note
 from peoplecli.inspection import diagnostics
-from peoplecli.inspection.panels import calendar_note
 from peoplecli.learning.calibration import calibrate
 from peoplecli.learning.calibration.transfer import Trial, transfer, with_profiles
-from peoplecli.learning.context import training_threads
 from peoplecli.learning.loading import describe
-from peoplecli.learning.offsets.base import Offset
+from peoplecli.learning.offsets import Offset
 from peoplecli.learning.recipes import with_default_loss
 from peoplecli.learning.splits import Split, Splitter, usable
 from peoplecli.learning.train import train_pipeline
@@ -32,6 +31,7 @@ from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.series import last_periods
 from peoplecli.tasks import Regression
+from peoplecli.tensors import training_threads
 
 _HISTORY_POINTS = 250
 _FEWEST_PROFILED = 200

@@ -9,20 +9,19 @@ import torch
 from torch import Tensor, nn
 
 from peoplecli.arrays import Array, Floats
-from peoplecli.learning import format1
 from peoplecli.learning.architecture import Architecture
-from peoplecli.learning.context import float32_default
+from peoplecli.learning.criteria import Level, Link, MeanAndSpread, Softmax
 from peoplecli.learning.encoders import Encoder
-from peoplecli.learning.learners.base import Stage
-from peoplecli.learning.learners.neural.networks import build_network
-from peoplecli.learning.learners.ridge import RidgeModel
-from peoplecli.learning.learners.target_encoding import TargetStatistics
-from peoplecli.learning.links import Level, Link, MeanAndSpread, Softmax
+from peoplecli.learning.networks import build_network, format1
 from peoplecli.learning.offsets import learnt_schema, offsets_for
 from peoplecli.learning.pipeline import Pipeline
+from peoplecli.learning.problem import Stage
+from peoplecli.learning.teachers.crosses import TargetStatistics
+from peoplecli.learning.teachers.ridge import RidgeModel
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Regression
+from peoplecli.tensors import float32_default
 
 _Module = TypeVar("_Module", bound=nn.Module)
 State = dict[str, Tensor]

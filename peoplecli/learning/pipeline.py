@@ -9,18 +9,17 @@ from torch import Tensor, nn
 
 from peoplecli.arrays import Floats
 from peoplecli.learning.blend import blended
-from peoplecli.learning.context import one_thread
+from peoplecli.learning.criteria import Level, Link
 from peoplecli.learning.encoders import Encoder
 from peoplecli.learning.encoders.base import Raw, Terms
 from peoplecli.learning.encoders.text import TextEncoder
-from peoplecli.learning.learners.base import Stage
-from peoplecli.learning.learners.neural.network import Network
-from peoplecli.learning.links import Level, Link
-from peoplecli.learning.offsets import learnt_schema
-from peoplecli.learning.offsets.base import Offset
+from peoplecli.learning.networks.base import Network
+from peoplecli.learning.offsets import Offset, learnt_schema
+from peoplecli.learning.problem import Stage
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Regression
+from peoplecli.tensors import one_thread
 
 # A block's widest layer holds about this many floats, to stay in a core's cache. A wide network
 # still gets 256 rows, below which the cost of each call tells, unless memory forbids.

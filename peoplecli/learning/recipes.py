@@ -8,23 +8,66 @@ from typing import Self
 import numpy as np
 from msgspec import structs
 
-from peoplecli.config import Config
+from peoplecli.config import Article, Config
 from peoplecli.learning.architecture import Architecture
-from peoplecli.learning.articles import recipes as articles
+from peoplecli.learning.criteria import mean_and_scale
 from peoplecli.learning.distillation import Round, Student
 from peoplecli.learning.encoders.base import Cells
 from peoplecli.learning.encoders.categories import MOST_INDICATORS
 from peoplecli.learning.encoders.text import LONGEST_GRAM
-from peoplecli.learning.learners.base import Learner
-from peoplecli.learning.learners.kernel import KernelRidge
-from peoplecli.learning.learners.neural.ensemble import D_NUMBER
-from peoplecli.learning.learners.neural.loop import Neural
-from peoplecli.learning.learners.neural.optimiser import Recipe
-from peoplecli.learning.learners.trees import Trees
-from peoplecli.learning.links import mean_and_scale
+from peoplecli.learning.networks.ensemble import D_NUMBER
+from peoplecli.learning.optimiser import Recipe
+from peoplecli.learning.problem import Learner
+from peoplecli.learning.teachers.kernel import KernelRidge
+from peoplecli.learning.teachers.trees import Trees
+from peoplecli.learning.trainer import Neural
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks.regression import Regression, is_long_tailed
+
+
+def classic(config: Config, article: Article | None) -> Recipe:
+    """The task's own article; for a user's table, the article that has this kind of network."""
+    is_transformer = config.network == "transformer"
+    lr, epochs = (0.05, 2_500) if is_transformer else (0.01, 4_000)
+    architecture = Architecture(
+        network=config.network,
+        scaling="decimal",
+        d_hidden=article.d_hidden if article else 10,
+        dropout=0.1 if is_transformer else 0.0,
+        embedding_scale=0.01,
+    )
+    return Recipe(
+        architecture=architecture,
+        epochs=article.epochs if article else epochs,
+        batch_size=10,
+        lr=article.lr if article else lr,
+        plain_sgd=True,
+    )
+
+
+# Steps, peak rate, weight decay and input noise, as cross-validated on 200 People training rows.
+_CYCLES = {
+    "transformer": (150, 0.02, 1.0, 0.1),
+    "mlp": (400, 0.02, 0.5, 0.1),
+    "linear": (400, 0.05, 0.03, 0.1),
+}
+
+
+def short_cycle(config: Config, article: Article, n_rows: int) -> Recipe:
+    """An article's network on so few rows that none can be spared for validation."""
+    steps, lr, weight_decay, noise = _CYCLES[config.network]
+    batch_size = min(n_rows, 512)
+    return Recipe(
+        architecture=Architecture(network=config.network, d_hidden=article.d_hidden),
+        epochs=max(math.ceil(steps / math.ceil(n_rows / batch_size)), 5),
+        batch_size=batch_size,
+        lr=lr,
+        weight_decay=weight_decay,
+        schedule="one-cycle",
+        noise=noise,
+    )
+
 
 _FEWEST_TO_VALIDATE = 10
 _FEWEST_TO_TEACH = 60
@@ -136,11 +179,11 @@ def plan_for(config: Config, schema: Schema, examples: Examples, texts: Sequence
 
 def _network(config: Config, schema: Schema, size: Size) -> Recipe:
     if config.recipe == "classic":
-        return articles.classic(config, config.article)
+        return classic(config, config.article)
     if config.network == "ensemble":
         return _ensemble(size, _ROWS_SEEN_IN_SERIES if schema.frequency else _ROWS_SEEN)
     if config.article:
-        return articles.short_cycle(config, config.article, size.n_rows)
+        return short_cycle(config, config.article, size.n_rows)
     return _stopped_early(config, size.n_rows)
 
 

@@ -13,23 +13,29 @@ from peoplecli.config import Config
 from peoplecli.events import Advance, Epoch, Progress
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.blend import Blend
-from peoplecli.learning.context import float32_default
-from peoplecli.learning.criteria import Brier, Criterion, CrossEntropy, NumberCriterion
+from peoplecli.learning.criteria import (
+    Brier,
+    Criterion,
+    CrossEntropy,
+    MeanAndSpread,
+    NumberCriterion,
+    Softmax,
+    mean_and_scale,
+)
 from peoplecli.learning.encoders import Encoder
 from peoplecli.learning.encoders.base import Cells, Raw
-from peoplecli.learning.learners.base import Deadline, FittedStage, Predict, Problem, Teacher
-from peoplecli.learning.learners.neural.loop import FittedNetwork
-from peoplecli.learning.learners.ridge import fit_ridge
-from peoplecli.learning.learners.target_encoding import fit_crosses
-from peoplecli.learning.links import MeanAndSpread, Softmax, mean_and_scale
 from peoplecli.learning.offsets import fit_offsets, learnt_schema
 from peoplecli.learning.pipeline import Pipeline
+from peoplecli.learning.problem import Deadline, FittedStage, Predict, Problem, Teacher, TrainingSet
 from peoplecli.learning.recipes import Plan, plan_for
 from peoplecli.learning.splits import Folds, Splitter, usable
-from peoplecli.learning.training_set import TrainingSet
+from peoplecli.learning.teachers.crosses import fit_crosses
+from peoplecli.learning.teachers.ridge import fit_ridge
+from peoplecli.learning.trainer import FittedNetwork
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Regression
+from peoplecli.tensors import float32_default
 
 _CROSS_FITTING_FOLDS = 5
 # The shares of a time limit by which each step has ended. The rest is for calibration.

@@ -11,8 +11,8 @@ from peoplecli.arrays import Floats
 from peoplecli.config import NetworkName, real_number
 from peoplecli.errors import ModelError, UsageError
 from peoplecli.events import Note, Progress
+from peoplecli.forecasting.outlook import Outlook
 from peoplecli.messages import counted, listed, option
-from peoplecli.model.outlook import Outlook
 from peoplecli.schema.columns import CategoryColumn, NumberColumn
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.encoded import decode_layout

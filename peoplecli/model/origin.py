@@ -12,7 +12,7 @@ from peoplecli.files import digest
 from peoplecli.messages import option
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source, files_of, path_of
-from peoplecli.tables.stream import STDIN
+from peoplecli.tables.text import STDIN
 
 
 @dataclass(frozen=True)

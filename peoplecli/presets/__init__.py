@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from peoplecli.config import Article, Declared, LossName, NetworkName, SplitName
 from peoplecli.model.origin import bundled_path
-from peoplecli.schema.kinds import unknown_levels
+from peoplecli.schema.infer import unknown_levels
 from peoplecli.tables.cells import blanked
 from peoplecli.tables.encoded import LEVELS
 from peoplecli.tables.names import normalize

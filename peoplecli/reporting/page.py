@@ -12,9 +12,8 @@ from peoplecli.display import effects as effect_views
 from peoplecli.display import groups as group_views
 from peoplecli.evaluation import importance
 from peoplecli.evaluation.decisions import Cuts
-from peoplecli.evaluation.effects import find_columns, partial_dependence
+from peoplecli.evaluation.effects import FEWEST_NAMED, find_columns, partial_dependence
 from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence
-from peoplecli.evaluation.grids import FEWEST_NAMED
 from peoplecli.evaluation.groups import (
     SMALL_GROUP,
     Groups,
@@ -25,8 +24,7 @@ from peoplecli.evaluation.groups import (
     results_by,
 )
 from peoplecli.evaluation.importance import Importance
-from peoplecli.evaluation.population import Population, training_population
-from peoplecli.evaluation.sources import Evidence, gather_evidence
+from peoplecli.evaluation.sources import Evidence, Population, gather_evidence, training_population
 from peoplecli.events import Advance, Event, Note, Progress
 from peoplecli.exporting.export import build_export
 from peoplecli.exporting.parity import check_directions, check_parity, real_cells

@@ -8,8 +8,7 @@ from peoplecli.messages import counted, listed, percent, quoted
 from peoplecli.model.command import shell_command, train_command
 from peoplecli.model.model import Model
 from peoplecli.model.origin import DataFile, label_of
-from peoplecli.tables.stream import open_stream
-from peoplecli.tables.text import TextReader
+from peoplecli.tables.text import TextReader, open_stream
 
 MOST_BYTES = 1 << 20
 _DOCUMENTS = (b"PK\x03\x04", b"%PDF", b"{\\rtf", b"\xd0\xcf\x11\xe0")

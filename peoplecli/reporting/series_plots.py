@@ -4,19 +4,19 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from peoplecli.arrays import Floats, Integers
-from peoplecli.evaluation import baselines
 from peoplecli.events import silent
-from peoplecli.inference.forecasts import DEFAULT_COVERAGE
-from peoplecli.inference.plans import future_rows, planned_columns
+from peoplecli.forecasting import baselines
+from peoplecli.forecasting.forecast import DEFAULT_COVERAGE
+from peoplecli.forecasting.outlook import summed_variance
+from peoplecli.forecasting.panel import series_name
+from peoplecli.forecasting.plans import future_rows, planned_columns
+from peoplecli.forecasting.totals import range_of_totals
 from peoplecli.inference.predictor import Predictor
-from peoplecli.inference.totals import range_of_totals
 from peoplecli.messages import amount, counted, listed, shortened
 from peoplecli.model.card import Card
 from peoplecli.model.model import Model, Results
-from peoplecli.model.outlook import summed_variance
 from peoplecli.reporting.drawing import COLOURS, Plot, along_time, new_axes, source_of, with_amounts
 from peoplecli.schema.columns import DateColumn
-from peoplecli.schema.panel import series_name
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tasks import Regression

@@ -6,11 +6,11 @@ from typing import Literal, cast
 import numpy as np
 
 from peoplecli.arrays import Floats
-from peoplecli.evaluation import baselines
 from peoplecli.evaluation.evaluate import Evaluation
 from peoplecli.evaluation.groups import Gap, GroupMetrics, largest_gaps
+from peoplecli.evaluation.intervals import FEWEST_UNITS, can_pair, paired_difference
 from peoplecli.evaluation.metrics import baseline_results, main_losses
-from peoplecli.evaluation.units import FEWEST_UNITS, can_pair, paired_difference
+from peoplecli.forecasting import baselines
 from peoplecli.messages import amount, decimal, format_metric, metric_title, percent, quoted
 from peoplecli.model.model import Results
 from peoplecli.tasks import Classification, Regression, Target

@@ -11,8 +11,8 @@ from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress, silent
 from peoplecli.messages import counted, quoted
 from peoplecli.schema import target as targets
-from peoplecli.schema.inference import RawColumn
-from peoplecli.schema.kinds import ColumnTyper
+from peoplecli.schema.infer import ColumnTyper
+from peoplecli.schema.kinds import RawColumn
 from peoplecli.schema.roles import find_roles
 from peoplecli.tables.delimited import DelimitedTable
 from peoplecli.tables.faults import (

@@ -1,263 +1,295 @@
-"""Gives each column of a training table its kind, under the options that name it."""
+"""Infers what a column holds from the whole of it: numbers, dates, strings, or an identifier."""
 
-from dataclasses import replace
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
-from peoplecli import limits
-from peoplecli.arrays import Integers
-from peoplecli.config import Config, Declared, TaskName
-from peoplecli.errors import DataError, UsageError
-from peoplecli.events import Progress
-from peoplecli.messages import option, quoted, suggestion, with_hint
-from peoplecli.schema import inference
-from peoplecli.schema import target as targets
-from peoplecli.schema.inference import RawColumn
-from peoplecli.schema.notation import Notation, find_unit, settle_notations
-from peoplecli.schema.periods import fill_their_steps
-from peoplecli.schema.roles import DIRECTIONS, UNUSED, find_roles
-from peoplecli.schema.series_keys import with_series_apart
-from peoplecli.tables.categories import UNSEEN, Lookup, grouped_spellings, natural_order
-from peoplecli.tables.cells import MISSING_WORDS, as_text, blanked, sample_of
-from peoplecli.tables.dates import read_dates
-from peoplecli.tables.faults import Fault
-from peoplecli.tables.frames import FrameTable
-from peoplecli.tables.table import Block, Table
-from peoplecli.tables.units import SECONDS
-from peoplecli.tasks import Regression, Target
+from peoplecli.arrays import Flags, Integers
+from peoplecli.config import DateOrder, Declared
+from peoplecli.messages import option, quoted, with_hint
+from peoplecli.schema.notation import (
+    Notation,
+    brackets_warning,
+    find_unit,
+    find_year_part,
+    has_century_in_doubt,
+    has_digits_of_dates,
+    may_lack_years,
+    serials_warning,
+)
+from peoplecli.tables.categories import read_ranks
+from peoplecli.tables.cells import Parsed, as_text, sample_of
+from peoplecli.tables.dates import (
+    DATE_HINT,
+    YearPart,
+    is_temporal,
+    offsets_of,
+    read_dates,
+    settle_order,
+)
+from peoplecli.tables.faults import BadCells
+from peoplecli.tables.numbers import Unit, read_numbers
+from peoplecli.tables.values import unread_cells, unread_ranks
 
-_NUMERIC = {"numeric", "weight", "exposure"}
-_NOT_INFERRED = {"text", "categorical", "series", "ignore", "split_group"}
-_MOST_RANKS = 100
-_TASK_ADVICE = f"If its values are classes, give {option('task', choice='classification')}."
+DATES_IN_DOUBT = (
+    f"dates with day and month in doubt; give {option('date_order', choice='dmy')} or mdy"
+)
+_FEW_VALUES = 20
+_COUNTER_WORDS = {"index", "idx", "key", "no", "nr", "num", "number", "row", "rownames", "serial"}
+_DATE_WORD = re.compile(
+    r"\w*date(?<!candidate)(?<!update)\w*|\w*datum|data|fecha|day|month|period|time(stamp)?|d[st]"
+    r"|dob|born|birth(day)?|created|updated|y+m+d*|.*日.*"
+    r"|\w*(week|quarter)|year_?month|y*(wk?|ww|q|qtr)|semester"
+)
+_ENTITY = "cust(omer)?|client|user|acc(oun)?t|patient|member|person|emp(loyee)?|student"
+_THING = "subject|participant|order|invoice|product|item|store|shop|device|policy|household"
+_ENTITY_NAME = re.compile(rf"({_ENTITY}|{_THING})(id|no|nr|num|number|key|code)|{_ENTITY}|subject")
 
 
-class ColumnTyper:
-    """Types the columns of one block, with one choice of decimal marks.
+@dataclass(frozen=True)
+class RawColumn:
+    """A column of the training table, before any statistic is taken from it.
 
-    A cell that cannot be read is no error yet: its column lists it among the `bad`.
+    `values` is float64 with NaN for a number or date, and strings for the other kinds. A
+    "string" may still become a category or text, or be left out. A `forced` kind is the user's
+    choice or the source's, so the column is no identifier. `blanks` are what `--missing` emptied.
+    `roles` are the fields of `Config` that name it, and `bad` the cells that could not be read.
+    Categories with an `order` are numbers. Spellings that are `apart` name series of their own.
     """
 
-    def __init__(self, table: Table, block: Block, config: Config) -> None:
-        self._table, self._config = table, config
-        self._cells, self.lines = block.cells, block.lines
-        self._roles = find_roles(table, config)
-        self._declared = {
-            table.header.require(each.name, each.aliases): each
-            for each in (config.article.columns if config.article else ())
-        }
-        found = {at: self._unit(at) for at in self._cells}
-        numeric = {at: self.cells(at) for at in self._cells if self._is_numeric(at, found[at])}
-        self._notations = found | settle_notations(table, numeric, found)
-        self._numeric = set(numeric)
+    name: str
+    kind: Literal["number", "date", "string", "category", "text"]
+    values: pl.Series
+    forced: bool = False
+    unusable: str | None = None
+    date_order: DateOrder | None = None
+    year_part: YearPart | None = None
+    offsets: Sequence[int] = ()
+    mark: str | None = None
+    unit: Unit | None = None
+    order: tuple[str, ...] = ()
+    apart: frozenset[str] = frozenset()
+    warning: str = ""
+    roles: frozenset[str] = frozenset()
+    declared: Declared | None = None
+    blanks: tuple[str, ...] = ()
+    bad: Sequence[BadCells] = ()
 
-    def keep(self, rows: Integers) -> None:
-        if len(rows) < len(self.lines):
-            self.lines = self.lines[rows]
-            self._cells.update((at, cells.gather(rows)) for at, cells in list(self._cells.items()))
+    @property
+    def is_time(self) -> bool:
+        """Whether rows are split by it."""
+        return "split_time" in self.roles
 
-    def cells(self, at: int) -> pl.Series:
-        return blanked(self._cells[at], self._table.options.missing)
+    @property
+    def spelling(self) -> dict[str, Any]:
+        """The fields in which a number column or a numeric target remembers how it is written."""
+        if self.kind == "date":
+            parts = {"date_order": self.date_order, "year_part": self.year_part}
+            return {**parts, "offsets": list(self.offsets), "as_written": True}
+        marks = {"decimal_comma": self.mark == ",", "decimal_point": self.mark == "."}
+        return {**marks, "unit": self.unit}
 
-    def numbers(self, at: int, advice: str = "") -> RawColumn:
-        name, cells = self._name(at), self.cells(at)
-        return inference.number_column(name, cells, self.lines, self._notation(at), advice)
+    def is_bad(self, lines: Integers) -> Flags:
+        """Which of the rows on these lines could not be read."""
+        return np.isin(lines, np.concatenate([lines[:0], *(each.lines for each in self.bad)]))
 
-    def target(self, at: int, progress: Progress) -> tuple[Target, RawColumn]:
-        """The target, and its column: of cells for classes, and of floats for a regression."""
-        config, name, cells, task = self._config, self._name(at), self.cells(at), self._task(at)
-        classes = None
-        if task != "regression" and (task or not self._is_series_of_counts(at)):
-            classes = list(self._declared[at].levels or ()) if at in self._declared else None
-            notation = self._notation(at)
-            classes = classes or targets.infer_classes(name, cells, notation, progress, bool(task))
-        if classes is None:
-            may_be_classes = not task and cells.n_unique() <= min(len(cells) / 5, limits.CLASSES)
-            column = self.numbers(at, _TASK_ADVICE * may_be_classes)
-            regression = Regression(name, **column.spelling)
-            return regression.with_positive(config.positive), column
-        typed = isinstance(self._table, FrameTable) and at not in self._table.categorical
-        found = targets.make_classification(name, classes, cells, from_frame=typed)
-        return found.with_positive(config.positive), RawColumn(name, "category", cells)
+    def present(self) -> pl.Series:
+        if self.values.dtype.is_float():
+            return self.values.drop_nans()
+        text = as_text(self.values)
+        return text.filter(text.str.contains(r"\S"))
 
-    def _is_series_of_counts(self, at: int) -> bool:
-        """Whether a target with few enough numbers to be classes has one for each period.
-
-        Beside other columns, ten or fewer are more likely grades, unless they are to be forecast.
-        """
-        config = self._config
-        if config.split_time is None or config.loss == "cross-entropy" or at not in self._numeric:
-            return False
-        most_classes = 2 if config.ahead or len(self._cells) == 2 else 10
-        if not most_classes < self.cells(at).drop_nulls().n_unique() <= limits.CLASSES:
-            return False
-        column = self.times(self._table.header.require(config.split_time))
-        is_calendar = column.kind == "date" or bool(config.ahead)
-        return is_calendar and fill_their_steps(column.present().to_numpy(), len(self.lines))
-
-    def times(self, at: int) -> RawColumn:
-        """The column that `--split-time` names, to order rows by: in UTC, but for a series."""
-        column = self._time_column(at)
-        if not any(column.offsets) or self._config.series:
-            return column
-        instants = read_dates(self.cells(at), column.date_order, in_utc=True)
-        return replace(column, values=pl.Series(instants.values))
-
-    def _time_column(self, at: int) -> RawColumn:
-        column, needs = self._inferred(at), f"{option('split_time')} needs dates or numbers"
-        if column.unusable or column.present().is_empty():
-            holds = column.unusable or "nothing"
-            raise DataError(f"{needs}, and {quoted(column.name)} holds {holds}.")
-        if column.kind == "string" and column.warning:
-            raise DataError(f"{needs}. {column.warning}")
-        # Months as 01 to 12 are codes, but in order all the same.
-        return self.numbers(at, f"{needs}.") if column.kind == "string" else column
-
-    def features(self, at_target: int | None) -> list[RawColumn]:
-        """Every column but the target. Each one's text is let go as soon as it is typed."""
-        own = (each for at in self._table.header.distinct() for each in self._opened(at))
-        positions = dict.fromkeys([*self._declared, *own])
-        # A frame's index is read only where it is named, and is a feature only where it must be.
-        needed = {"exposure", "series", *DIRECTIONS}
-        needed |= {"split_time"} if self._may_be_series(at_target) else set()
-        positions |= {at: None for at, roles in self._roles.items() if roles & needed}
-        columns = [self._feature(at) for at in positions if at != at_target]
-        columns = [column for column in columns if column.name or len(column.present())]
-        if sum(not column.name for column in columns) > 1:
-            reason = "one of several columns with no name"
-            columns = [c if c.name else replace(c, unusable=reason) for c in columns]
-        return with_series_apart(columns)
-
-    def _may_be_series(self, at_target: int | None) -> bool:
-        """Whether series are named, or else the rows are of numbers, each at its own time."""
-        times = (self._cells[at] for at, roles in self._roles.items() if "split_time" in roles)
-        is_one = at_target in self._numeric and all(own.is_unique().all() for own in times)
-        return bool(self._config.series) or is_one
-
-    def _opened(self, at: int) -> list[int]:
-        """A column's members, if it holds only objects and no option names it; or else itself."""
-        if at not in self._table.members or at in self._roles or at not in self._cells:
-            return [at]
-        cells = as_text(self.cells(at))
-        only_objects = (cells.str.starts_with("{") | (cells == "")).all()
-        return self._table.members[at] if only_objects else [at]
-
-    def _name(self, at: int) -> str:
-        return self._declared[at].name if at in self._declared else self._table.header.names[at]
-
-    def _notation(self, at: int) -> Notation:
-        own = self._notations[at]
-        return own if at in self._numeric else replace(own, mark=self._table.options.decimal)
-
-    def _unit(self, at: int) -> Notation:
-        name, roles = self._name(at), self._roles.get(at, set())
-        is_target = at == self._table.header.find(self._config.target)
-        if at in self._table.durations and not roles & _NOT_INFERRED:
-            return Notation(unit=SECONDS)
-        if roles & _NUMERIC or (is_target and self._task(at) == "regression"):
-            return find_unit(name, self.cells(at), forced=True)
-        if roles & _NOT_INFERRED or at in self._table.categorical:
-            return Notation()
-        return inference.infer_unit(name, self.cells(at))
-
-    def _is_numeric(self, at: int, notation: Notation) -> bool:
-        roles = self._roles.get(at, set())
-        if roles & _NOT_INFERRED or roles & _NUMERIC:
-            return "weight" in roles or not roles & _NOT_INFERRED
-        if at in self._table.categorical:
-            return False
-        return inference.looks_numeric(notation.plain(sample_of(self.cells(at))))
-
-    def _task(self, at: int) -> TaskName | None:
-        """The task that options or the source's types settle, if any do."""
-        config, roles = self._config, self._roles.get(at, set())
-        asked: dict[TaskName, str] = {}
-        if "categorical" in roles:
-            asked["classification"] = f"{option('categorical')} names the target"
-        if "numeric" in roles:
-            asked["regression"] = f"{option('numeric')} names the target"
-        if config.implies_regression:
-            given = [name for name in ("exposure", "series", "quantile") if getattr(config, name)]
-            flag = option(given[0]) if given else option("loss", choice=config.loss or "")
-            asked["regression"] = f"{flag} implies a regression"
-        for task, reason in asked.items():
-            if config.task not in (None, task):
-                flag = option("task", choice=config.task or "")
-                raise UsageError(f"{reason}, which {flag} contradicts.")
-        if len(asked) > 1:
-            raise UsageError(f"{asked['regression']}, but {asked['classification']}.")
-        declared: TaskName | None = "classification" if at in self._table.categorical else None
-        return config.task or next(iter(asked), declared)
-
-    def _inferred(self, at: int) -> RawColumn:
-        column = self._name(at), self.cells(at), self.lines, self._table.options.date_order
-        is_time = "split_time" in self._roles.get(at, ())
-        return inference.infer_with(self._notation(at), *column, is_time=is_time)
-
-    def _feature(self, at: int) -> RawColumn:
-        name, roles = self._name(at), self._roles.get(at, set())
-        unusable = next((reason for role, reason in UNUSED.items() if role in roles), None)
-        if at not in self._cells:
-            unread = pl.repeat(None, len(self.lines), eager=True)
-            return RawColumn(
-                name, "string", unread, unusable=unusable or self._table.unreadable[at]
-            )
-        if self._declared and at not in self._declared:
-            unusable = unusable or "not a column of the built-in task"
-        cells = self.cells(at)
-        column = inference.string_column(name, cells, unusable) if unusable else self._typed(at)
-        if "weight" in roles:
-            notation = self._notation(at)
-            column = replace(column, mark=notation.settled_mark, unit=notation.unit)
-        column, raw = replace(column, roles=frozenset(roles)), self._cells.pop(at)
-        if self._table.options.missing and not column.values.dtype.is_float():
-            blanks = as_text(raw).filter(cells.is_null()).drop_nulls().unique().sort()
-            column = replace(column, blanks=tuple(blanks))
-        return column
-
-    def _typed(self, at: int) -> RawColumn:
-        name, cells = self._name(at), self.cells(at)
-        roles, declared = self._roles.get(at, set()), self._declared.get(at)
-        is_category = bool(roles & {"categorical", "series"})
-        if declared and declared.levels:
-            self._check_levels(declared, cells)
-        elif "text" in roles:
-            return replace(inference.string_column(name, cells), kind="text", forced=True)
-        elif roles & _NUMERIC or (declared and not is_category):
-            return replace(self.numbers(at), declared=declared)
-        elif "split_time" in roles and self._config.series:
-            return replace(self._time_column(at), forced=True)
-        elif roles & {*DIRECTIONS} and (column := self._in_order(at)):
-            return column
-        elif not is_category and at not in self._table.categorical:
-            return self._inferred(at)
-        strings = inference.string_column(name, cells)
-        return replace(strings, kind="category", forced=True, declared=declared)
-
-    def _in_order(self, at: int) -> RawColumn | None:
-        """A column as the numbers that a direction needs, if its values have an order."""
-        name, cells = self._name(at), self.cells(at)
-        order = self._table.orders.get(at)
-        numbers = self.numbers(at) if at in self._numeric else None
-        # `0, 1, 2, 3+` are categories, but a slip among many numbers is an error.
-        if numbers and (not numbers.bad or self._inferred(at).kind == "number"):
-            return numbers
-        if not order and cells.n_unique() <= _MOST_RANKS:
-            levels = [next(iter(group)) for group in grouped_spellings(as_text(cells))]
-            order = natural_order([each for each in levels if each.lower() not in MISSING_WORDS])
-            order = [] if self._inferred(at).kind == "date" else order
-        return inference.ordered_column(name, cells, self.lines, order) if order else numbers
-
-    def _check_levels(self, declared: Declared, cells: pl.Series) -> None:
-        for row in unknown_levels(declared, cells)[:1].tolist():
-            value = as_text(cells)[row]
-            hint = suggestion(value, declared.levels or ())
-            cause = with_hint(f"cannot be {quoted(value)}.", hint)
-            raise self._table.error(Fault(int(self.lines[row]), declared.name, cause))
+    def take(self, rows: Integers) -> "RawColumn":
+        return replace(self, values=self.values.gather(rows), bad=())
 
 
-def unknown_levels(declared: Declared, cells: pl.Series) -> Integers:
-    """The rows that hold none of a declared column's levels."""
-    known = Lookup(dict.fromkeys([*(declared.levels or ()), *dict(declared.spellings)], 1))
-    return np.flatnonzero(known(cells) == UNSEEN)
+def infer_kind(
+    name: str, cells: pl.Series, lines: Integers, mark: str | None, order: DateOrder | None
+) -> RawColumn:
+    """The kind of a column that stands alone."""
+    return infer_with(replace(infer_unit(name, cells), mark=mark), name, cells, lines, order)
+
+
+def infer_unit(name: str, cells: pl.Series) -> Notation:
+    """The unit of a column that no option calls a number."""
+    found = Notation() if has_identifier_name(name) else find_unit(name, cells)
+    return Notation() if found != Notation() and _looks_dated(cells) else found
+
+
+def infer_with(
+    notation: Notation,
+    name: str,
+    cells: pl.Series,
+    lines: Integers,
+    order: DateOrder | None,
+    *,
+    is_time: bool = False,
+) -> RawColumn:
+    """`notation` and `order` settle how to read the cells, should they be numbers or dates."""
+    if is_time or _has_date_name(name):
+        part, doubt = find_year_part(name, cells)
+        if part or has_digits_of_dates(cells):
+            others = as_text(cells).filter(read_dates(cells, order, part).bad)
+            if others.is_empty():
+                return _date_column(name, cells, lines, order, part)
+            what = "ISO weeks" if part == "week" else "dates"
+            cause = f"{quoted(name)} is not read as {what}, as it holds {quoted(others[0])}."
+            doubt = with_hint(cause, f"Correct that, or name it with {option('missing')}.")
+        notation = replace(notation, warning=doubt or notation.warning)
+    plain = notation.plain(cells)
+    if not looks_numeric(plain):
+        if _looks_dated(cells):
+            are_seasons = find_year_part(name, cells)[0] == "year"
+            return _date_column(name, cells, lines, order, "year" if are_seasons else None)
+        return replace(string_column(name, cells), warning=notation.warning)
+    parsed = read_numbers(plain, notation.mark)
+    # Customer 812 is not twice customer 406.
+    are_codes = has_identifier_name(name) and not (np.nan_to_num(parsed.values) % 1).any()
+    if are_codes or (parsed.bad.any() and not _are_slips(parsed, cells)):
+        return replace(string_column(name, cells), warning=notation.warning)
+    advice = f"If the column holds codes, use {option('categorical')} or {option('ignore')}."
+    return _numbers(parsed, notation, name, cells, lines, advice)
+
+
+def number_column(
+    name: str, cells: pl.Series, lines: Integers, notation: Notation | None, advice: str = ""
+) -> RawColumn:
+    """A column that must hold numbers."""
+    notation = notation or Notation()
+    parsed = read_numbers(notation.plain(cells), notation.mark)
+    return replace(_numbers(parsed, notation, name, cells, lines, advice), forced=True)
+
+
+def ordered_column(name: str, cells: pl.Series, lines: Integers, order: list[str]) -> RawColumn:
+    parsed = read_ranks(cells, order)
+    bad = unread_ranks(parsed, cells, lines, name, order)
+    return RawColumn(name, "number", pl.Series(parsed.values), True, order=tuple(order), bad=bad)
+
+
+def _numbers(
+    parsed: Parsed, notation: Notation, name: str, cells: pl.Series, lines: Integers, advice: str
+) -> RawColumn:
+    in_brackets = "" if (parsed.values > 0).any() else brackets_warning(name, cells)
+    return RawColumn(
+        name,
+        "number",
+        pl.Series(parsed.values),
+        mark=notation.settled_mark,
+        unit=notation.unit,
+        warning=in_brackets or notation.warning or serials_warning(name, parsed.values),
+        bad=unread_cells(parsed, cells, lines, name, "number", notation.unit, advice),
+    )
+
+
+def string_column(name: str, cells: pl.Series, unusable: str | None = None) -> RawColumn:
+    text = as_text(cells)
+    distinct = text.drop_nulls().unique()
+    if 4 * len(distinct) <= len(text):  # As codes, such a column takes a sixteenth of the memory.
+        text = text.cast(pl.Enum(distinct.sort()))
+    return RawColumn(name, "string", text, unusable=unusable)
+
+
+def _date_column(
+    name: str,
+    cells: pl.Series,
+    lines: Integers,
+    order: DateOrder | None,
+    part: YearPart | None = None,
+) -> RawColumn:
+    if may_lack_years(cells):
+        cause = f"{quoted(name)} is not read as dates, as its numbers may be days or years."
+        warning = with_hint(cause, "Write each year with four digits.")
+        return replace(string_column(name, cells), warning=warning)
+    order = order or settle_order(cells)
+    parsed = read_dates(cells, order, part)
+    if parsed.doubtful.any():
+        return string_column(name, cells, DATES_IN_DOUBT)
+    if parsed.bad.any() and not _are_slips(parsed, cells):
+        return string_column(name, cells, "dates mixed with other text")
+    if has_century_in_doubt(parsed, cells):
+        return string_column(name, cells, "two-digit years of unclear century")
+    advice = f"If the column holds no dates, use {option('ignore')}."
+    bad = unread_cells(parsed, cells, lines, name, "date", advice=advice)
+    values, offsets = pl.Series(parsed.values), offsets_of(cells)
+    return RawColumn(
+        name, "date", values, date_order=order, year_part=part, offsets=offsets, bad=bad
+    )
+
+
+def looks_numeric(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String:
+        return cells.dtype.is_numeric()
+    sample = sample_of(cells)
+    padded = sample.str.contains(r"^\s*0\d+\s*$").sum()
+    if padded > 0.05 * len(sample):  # Postcodes and the like: `01234` is no quantity.
+        return False
+    parsed = read_numbers(sample, None)
+    return _mostly_read(parsed) or _are_placeholders(parsed, sample)
+
+
+def _looks_dated(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String:
+        return is_temporal(cells)
+    sample = sample_of(cells)
+    shaped = sample.str.contains(DATE_HINT).sum()
+    return shaped > 0.2 * len(sample) and _mostly_read(read_dates(sample, None))
+
+
+def _has_date_name(name: str) -> bool:
+    words = _name_words(name)
+    return any(map(_DATE_WORD.fullmatch, words)) or (len(words) > 1 and words[-1] in ("at", "on"))
+
+
+def is_identifier(column: RawColumn) -> bool:
+    """Whether its values name rows, and so say nothing of new ones."""
+    present = column.present()
+    distinct = present.n_unique()
+    if column.forced or column.kind == "date" or distinct < 8:
+        return False
+    if column.kind != "number":
+        return distinct > (0.5 if has_identifier_name(column.name) else 0.9) * len(present)
+    values = present.to_numpy()
+    if distinct < len(values) or (values % 1).any():
+        return False
+    # Measurements packed this tightly would repeat.
+    dense = distinct >= 50 and np.ptp(values) < 3 * distinct
+    return bool(dense) or not _COUNTER_WORDS.isdisjoint(_name_words(column.name)[-1:])
+
+
+def has_identifier_name(name: str) -> bool:
+    if not (words := _name_words(name)):
+        return not name
+    named = words[0] in ("id", "unnamed") or words[-1] in ("id", "uuid", "guid")
+    return named or bool(_ENTITY_NAME.fullmatch("".join(words)))
+
+
+def _name_words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
+
+
+def _is_read(parsed: Parsed) -> Flags:
+    read: Flags = np.isfinite(parsed.values) | parsed.doubtful
+    return read
+
+
+def _mostly_read(parsed: Parsed) -> bool:
+    return bool(_is_read(parsed).sum() > parsed.bad.sum())
+
+
+def _are_slips(parsed: Parsed, cells: pl.Series) -> bool:
+    """Whether the unread cells are mistakes, like `4O`, or categories, like `3+` after 0, 1, 2."""
+    n_bad, n_read = int(parsed.bad.sum()), int(_is_read(parsed).sum())
+    words = cells.filter(parsed.bad).n_unique()
+    if cells.filter(_is_read(parsed)).n_unique() > _FEW_VALUES:
+        return n_bad <= 0.1 * n_read or _are_placeholders(parsed, cells)
+    return n_bad <= 0.01 * n_read or (n_bad == words <= 2 and n_read >= 4 * n_bad)
+
+
+def _are_placeholders(parsed: Parsed, cells: pl.Series) -> bool:
+    """Whether a few words, like `unknown` or `<5`, stand among many different values."""
+    values, words = (cells.filter(flags).n_unique() for flags in (_is_read(parsed), parsed.bad))
+    return values > max(_FEW_VALUES, 8 * words)

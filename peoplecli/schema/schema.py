@@ -14,19 +14,19 @@ from peoplecli import limits
 from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.errors import DataError
 from peoplecli.events import ColumnSummary
+from peoplecli.forecasting.calendar import Frequency
 from peoplecli.messages import option, quoted
 from peoplecli.schema.columns import BooleanColumn, CategoryColumn, DateColumn, NumberColumn
 from peoplecli.schema.dataset import Dataset
-from peoplecli.schema.date_notation import holds_unread_dates
-from peoplecli.schema.inference import RawColumn, is_identifier
-from peoplecli.schema.periods import Frequency
+from peoplecli.schema.kinds import RawColumn, is_identifier
+from peoplecli.schema.notation import holds_unread_dates
 from peoplecli.schema.roles import DIRECTIONS, GROUP, IGNORED, WEIGHT
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.series import series_frequency
 from peoplecli.schema.text import TextColumn, are_lists_of_numbers, is_text
 from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN
 from peoplecli.tables.cells import as_text
-from peoplecli.tables.units import Unit
+from peoplecli.tables.numbers import Unit
 from peoplecli.tasks import Regression, Target
 
 Feature = NumberColumn | DateColumn | CategoryColumn | BooleanColumn | TextColumn

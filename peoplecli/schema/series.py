@@ -5,10 +5,10 @@ import polars as pl
 
 from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.errors import DataError
+from peoplecli.forecasting.calendar import Frequency
 from peoplecli.messages import option
 from peoplecli.schema.dataset import Dataset
-from peoplecli.schema.inference import RawColumn
-from peoplecli.schema.periods import Frequency
+from peoplecli.schema.kinds import RawColumn
 
 # A grid that would pass both of these gets a longer period.
 _MOST_CELLS, _MOST_CELLS_PER_ROW = 5_000_000, 5

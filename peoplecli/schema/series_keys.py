@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Integers
-from peoplecli.schema.inference import RawColumn
-from peoplecli.schema.periods import Frequency
+from peoplecli.forecasting.calendar import Frequency
+from peoplecli.schema.kinds import RawColumn
 from peoplecli.tables.categories import category_key
 from peoplecli.tables.cells import as_text
 

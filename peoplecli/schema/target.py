@@ -10,7 +10,7 @@ from peoplecli.config import Config
 from peoplecli.errors import DataError, UsageError
 from peoplecli.events import Note, Progress
 from peoplecli.messages import counted, listed, option, quoted, split_hint, with_hint
-from peoplecli.schema.inference import looks_numeric
+from peoplecli.schema.kinds import looks_numeric
 from peoplecli.schema.notation import Notation
 from peoplecli.tables.categories import as_number, category_key, grouped_spellings, in_order
 from peoplecli.tables.cells import MISSING_WORDS, as_text, sample_of

@@ -12,7 +12,7 @@ from peoplecli.model.guard import check_outputs
 from peoplecli.model.model import Model
 from peoplecli.scoring.shards import Shard
 from peoplecli.tables.reader import Source, path_of
-from peoplecli.tables.stream import STDIN, check_readable
+from peoplecli.tables.text import STDIN, check_readable
 from peoplecli.tables.writer import Destination, is_stdout
 
 _SKIP, _FOLDER = option("skip_existing", True), option("output", metavar="DIR/")

@@ -18,7 +18,7 @@ from peoplecli.scoring.stream import Scorer, Settings, rejects_to
 from peoplecli.scoring.totals import ScoreSummary, Totals
 from peoplecli.tables.faults import Reject
 from peoplecli.tables.reader import Source, path_of
-from peoplecli.tables.stream import STDIN
+from peoplecli.tables.text import STDIN
 from peoplecli.tables.writer import Destination
 
 

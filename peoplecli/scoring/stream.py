@@ -19,7 +19,7 @@ from peoplecli.inference.engines import no_outputs
 from peoplecli.inference.predictor import Predictor, check_reasons
 from peoplecli.inference.reasons import reason_text
 from peoplecli.messages import listed, option, quoted
-from peoplecli.schema.reading import RowReader
+from peoplecli.schema.read import RowReader
 from peoplecli.schema.rows import Rows
 from peoplecli.scoring.totals import Totals
 from peoplecli.tables.cells import as_text

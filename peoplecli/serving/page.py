@@ -18,17 +18,17 @@ from starlette.exceptions import HTTPException
 from peoplecli import limits
 from peoplecli.errors import ModelError, UsageError
 from peoplecli.events import Event, Note, silent
-from peoplecli.inference.forecasts import make_forecast
-from peoplecli.inference.plans import planned_columns
+from peoplecli.forecasting.calendar import DAY
+from peoplecli.forecasting.forecast import make_forecast
+from peoplecli.forecasting.plans import planned_columns
 from peoplecli.inference.predictor import Predictor
 from peoplecli.inference.records import Record
 from peoplecli.messages import counted, printable, quoted, worded
 from peoplecli.model.card import Card
 from peoplecli.schema.columns import CategoryColumn, Column, DateColumn, NumberColumn
-from peoplecli.schema.periods import DAY
 from peoplecli.serving.uploads import Download, renamed, uploaded
 from peoplecli.tables.categories import FIRST_LEVEL
-from peoplecli.tables.units import TIME_OF_DAY
+from peoplecli.tables.numbers import TIME_OF_DAY
 from peoplecli.tables.writer import Destination
 
 COVERAGE = 0.9

@@ -14,8 +14,16 @@ import numpy as np
 import polars as pl
 
 from peoplecli.tables.dates import with_offsets
-from peoplecli.tables.nested import Members, Path, paths_among, paths_in, value_at
-from peoplecli.tables.objects import object_cells, object_column, plain_value
+from peoplecli.tables.nested import (
+    Members,
+    Path,
+    object_cells,
+    object_column,
+    paths_among,
+    paths_in,
+    plain_value,
+    value_at,
+)
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.table import Block, Piece, Table, ready, unreadable_column
 

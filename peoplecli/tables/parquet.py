@@ -17,8 +17,8 @@ from peoplecli.errors import DataError
 from peoplecli.tables.dates import with_offsets
 from peoplecli.tables.frames import POLARS_ERRORS, FrameTable, summary_of
 from peoplecli.tables.options import ReadOptions
-from peoplecli.tables.stream import Stream
 from peoplecli.tables.table import unreadable_column
+from peoplecli.tables.text import Stream
 
 # Without these, one INTERVAL column or `+05:30` zone keeps polars from opening the file at all.
 _POLARS_SWITCHES = ("POLARS_IMPORT_INTERVAL_AS_STRUCT", "POLARS_IGNORE_TIMEZONE_PARSE_ERROR")

@@ -23,9 +23,8 @@ from peoplecli.tables.dates import (
     spell_offset,
 )
 from peoplecli.tables.faults import BadCells, faults_of
-from peoplecli.tables.numbers import MARKS, read_each_number, read_numbers, settle_marks
+from peoplecli.tables.numbers import MARKS, Unit, read_each_number, read_numbers, settle_marks
 from peoplecli.tables.table import Block, Piece, Table, ready
-from peoplecli.tables.units import Unit
 
 _NEEDS = {"number": "a number", "date": "a date such as 2024-01-31"}
 _MEND = f"Correct it, leave it empty, or name it with {option('missing')}."

@@ -64,7 +64,7 @@ class Destination:
             )
         if self._suffix == ".xlsx":
             with installed_packages():  # Before any work.
-                import_module("peoplecli.tables.xlsx")
+                import_module("peoplecli.tables.excel_writer")
         target = self.staged or (check_destination(self.path) if self.path else 1)
         object.__setattr__(self, "target", target)
 
@@ -131,7 +131,7 @@ class Destination:
         """
         with replacing(self.path, self.staged) if self.path else standard_output() as file:
             if self._suffix == ".xlsx":
-                from peoplecli.tables.xlsx import sheet_writer
+                from peoplecli.tables.excel_writer import sheet_writer
 
                 with sheet_writer(file, source) as write_part:
                     yield write_part

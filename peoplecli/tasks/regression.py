@@ -12,15 +12,15 @@ from peoplecli import limits
 from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.config import TaskName
 from peoplecli.errors import DataError, UsageError
+from peoplecli.forecasting.ranges import Ranges
 from peoplecli.messages import amount, option, quoted, with_hint
-from peoplecli.objectives import Objective, objective_named
 from peoplecli.tables.cells import as_text, is_missing
 from peoplecli.tables.faults import BadCells
-from peoplecli.tables.units import Unit
+from peoplecli.tables.numbers import Unit
 from peoplecli.tasks.conformal import Calibration
+from peoplecli.tasks.losses import Objective, objective_named
 from peoplecli.tasks.metrics import MetricValues, regression_scorer
 from peoplecli.tasks.predictions import Predictions
-from peoplecli.tasks.ranges import Ranges
 
 _STRATA = 10
 

@@ -141,7 +141,7 @@ def test_own_rows_are_read_as_in_training():
 
 
 def test_own_rows_are_counted(home, monkeypatch):
-    monkeypatch.setattr("peoplecli.schema.reading.labelled_rows", lambda *_: np.arange(599))
+    monkeypatch.setattr("peoplecli.schema.read.labelled_rows", lambda *_: np.arange(599))
     refused("eval", "churn", "--split", "train", saying=["599 rows", "600"])
 
 

@@ -7,8 +7,8 @@ from scipy import special, stats
 
 import peoplecli
 from peoplecli.evaluation.comparison import compare_rows
+from peoplecli.evaluation.intervals import count_units, t_quantile
 from peoplecli.evaluation.metrics import measure
-from peoplecli.evaluation.units import count_units, t_quantile
 from peoplecli.model.model import Results
 from tests.evaluation.simulated import (
     CLASSES,

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import peoplecli
 from peoplecli.inference.reasons import BACKGROUND_ROWS, shapley
-from peoplecli.schema.reading import RowReader
+from peoplecli.schema.read import RowReader
 from tests.support import customers, ok, save, train_on
 
 RECORD = {"age": 30, "spend": 5_000.5, "city": "Paris", "active": True, "joined": "2022-01-05"}

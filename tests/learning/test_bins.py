@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from peoplecli.learning.encoders.bins import Bins, GridBins
+from peoplecli.learning.encoders.numbers import Bins, GridBins
 
 
 @pytest.mark.parametrize("n_bins", [4, 5, 31, 128])

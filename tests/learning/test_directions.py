@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import peoplecli
-from peoplecli.learning.learners.neural.monotone import MonotoneEnsemble
 from peoplecli.learning.loading import TorchEngine
+from peoplecli.learning.networks.monotone import MonotoneEnsemble
 from tests.learning.learnt import Learnt, draw
 from tests.support import customers, plain_onnx, refused, save
 

@@ -14,12 +14,12 @@ import torch
 from peoplecli.errors import ModelError
 from peoplecli.events import Advance, Epoch
 from peoplecli.exporting.core import core_graph
+from peoplecli.learning import optimiser, trainer
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.lbfgs import lbfgs
-from peoplecli.learning.learners.neural import optimiser, trainer
-from peoplecli.learning.learners.neural.network import Network
-from peoplecli.learning.learners.neural.optimiser import EMA, MUON_RATE, Optimiser, Recipe, rate
-from peoplecli.learning.training_set import TrainingSet
+from peoplecli.learning.networks.base import Network
+from peoplecli.learning.optimiser import EMA, MUON_RATE, Optimiser, Recipe, rate
+from peoplecli.learning.problem import TrainingSet
 from tests.learning.learnt import Learnt, draw, log_loss
 from tests.learning.problems import problem_of
 
@@ -192,7 +192,7 @@ def test_the_ensembles_rate_warms_up_and_falls_to_zero():
 
 def test_dropout_rises_with_the_noise_of_the_table(monkeypatch):
     rates, (x, noise) = [], np.random.default_rng(0).normal(size=(2, 600))
-    reset = "peoplecli.learning.learners.neural.ensemble.PooledDropout.reset"
+    reset = "peoplecli.learning.networks.ensemble.PooledDropout.reset"
     monkeypatch.setattr(reset, lambda _, rate, generator: rates.append(rate))
     Alone(numbers([x], x + 3 * noise), epochs=10)
     noisy = rates[-1]

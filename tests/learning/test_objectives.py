@@ -10,7 +10,7 @@ from sklearn import metrics
 
 import peoplecli
 from peoplecli.config import LossName
-from peoplecli.objectives import objective_named
+from peoplecli.tasks.losses import objective_named
 from tests.learning.learnt import Learnt
 from tests.support import houses, ok, plain_onnx, refused, save, train_on
 

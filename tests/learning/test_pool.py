@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from peoplecli import PeopleError
-from peoplecli.learning.pool import process_pool
+from peoplecli.learning.cross_validation import process_pool
 
 PARENT = """
 import time

@@ -10,11 +10,10 @@ import torch
 
 from peoplecli.events import Note
 from peoplecli.learning.blend import Blend
-from peoplecli.learning.learners import kernel
-from peoplecli.learning.learners.base import Teacher
-from peoplecli.learning.learners.ridge import fit_ridge
-from peoplecli.learning.learners.tree_inputs import TreeInputs
-from peoplecli.learning.validation import ValidationLoss
+from peoplecli.learning.problem import Teacher, ValidationLoss
+from peoplecli.learning.teachers import kernel
+from peoplecli.learning.teachers.ridge import fit_ridge
+from peoplecli.learning.teachers.trees import TreeInputs
 from tests.learning.problems import problem_of
 
 
@@ -126,7 +125,7 @@ def test_texts_in_their_principal_axes_get_the_same_ridge(monkeypatch):
     problem, plan = problem_of(frame, text=["note"])
     losses = []
     for per_class in (0, 1_000):
-        monkeypatch.setattr("peoplecli.learning.learners.ridge._ROTATED_TEXTS_PER_CLASS", per_class)
+        monkeypatch.setattr("peoplecli.learning.teachers.ridge._ROTATED_TEXTS_PER_CLASS", per_class)
         ridge = fit_ridge(problem, plan.architecture)
         text = problem.data.encoder.text
         terms = [text.terms(text.characters(texts))]

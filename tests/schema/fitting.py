@@ -11,7 +11,7 @@ from peoplecli.inference.records import given_values, read_records
 from peoplecli.model.card import Card
 from peoplecli.model.stored import from_json, to_json
 from peoplecli.schema.dataset import Dataset, make_dataset, read_cells
-from peoplecli.schema.reading import RowReader
+from peoplecli.schema.read import RowReader
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import open_table

@@ -10,7 +10,7 @@ import pytest
 
 from peoplecli.errors import DataError
 from peoplecli.events import Note
-from peoplecli.schema.reading import RowReader
+from peoplecli.schema.read import RowReader
 from peoplecli.tables.options import ReadOptions
 from tests.schema.fitting import fitted
 from tests.support import save

@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from peoplecli.schema.periods import DAY, HOUR, Cycle, Frequency, month_number
+from peoplecli.forecasting.calendar import DAY, HOUR, Cycle, Frequency, month_number
 
 START = datetime(2019, 1, 7)  # A Monday.
 

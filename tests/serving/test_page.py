@@ -15,7 +15,7 @@ from selenium.webdriver import Keys
 from selenium.webdriver.support.ui import WebDriverWait
 
 import peoplecli
-from tests.series.panels import SERIES, cut, shops
+from tests.forecasting.panels import SERIES, cut, shops
 from tests.serving.client import serving_here
 from tests.support import customers, houses, save
 

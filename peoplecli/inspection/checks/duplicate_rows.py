@@ -12,7 +12,7 @@ from peoplecli.inspection.findings import MOST_EXAMPLES, Finding
 from peoplecli.inspection.profile import Profile
 from peoplecli.messages import counted, listed, option, percent
 from peoplecli.schema.dataset import Dataset
-from peoplecli.schema.inference import RawColumn, is_identifier
+from peoplecli.schema.kinds import RawColumn, is_identifier
 from peoplecli.schema.roles import IGNORED
 from peoplecli.schema.text import is_text
 

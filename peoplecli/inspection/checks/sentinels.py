@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from peoplecli.arrays import Floats, Integers
+from peoplecli.forecasting.calendar import DAY
 from peoplecli.inspection.findings import MOST_EXAMPLES, Finding
 from peoplecli.inspection.profile import Numbers, Profile
 from peoplecli.messages import counted, option, quoted
-from peoplecli.schema.periods import DAY
 
 # Runs of nines and their neighbours in surveys, other repeated digits, and integers' limits.
 _CODE = re.compile(

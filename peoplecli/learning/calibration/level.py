@@ -13,13 +13,12 @@ import torch
 from torch import Tensor
 
 from peoplecli.arrays import Floats, Integers
-from peoplecli.learning.criteria import Criterion
+from peoplecli.learning.criteria import Criterion, Level
 from peoplecli.learning.encoders.dates import DateEncoder
 from peoplecli.learning.lbfgs import minimise
-from peoplecli.learning.links import Level
 from peoplecli.learning.offsets import learnt_schema
+from peoplecli.learning.problem import TrainingSet
 from peoplecli.learning.train import Trained
-from peoplecli.learning.training_set import TrainingSet
 from peoplecli.schema.schema import Schema
 
 _MOST_STRETCHES = 40

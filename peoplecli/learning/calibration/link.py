@@ -9,9 +9,8 @@ from torch import Tensor
 from peoplecli.arrays import Floats
 from peoplecli.learning.criteria import Criterion, CrossEntropy, NumberCriterion
 from peoplecli.learning.lbfgs import minimise
+from peoplecli.learning.problem import TrainingSet, ValidationLoss
 from peoplecli.learning.train import Trained
-from peoplecli.learning.training_set import TrainingSet
-from peoplecli.learning.validation import ValidationLoss
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Regression
 

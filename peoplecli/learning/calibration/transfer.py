@@ -13,11 +13,10 @@ import numpy as np
 import torch
 
 from peoplecli.arrays import Floats, Integers
-from peoplecli.evaluation import baselines
+from peoplecli.forecasting import baselines
 from peoplecli.learning.calibration.level import cut_into_stretches, later_shifts
 from peoplecli.learning.calibration.link import fit_class_shift
-from peoplecli.learning.criteria import CrossEntropy
-from peoplecli.learning.links import Softmax
+from peoplecli.learning.criteria import CrossEntropy, Softmax
 from peoplecli.learning.loading import TorchEngine
 from peoplecli.model.card import Holdout
 from peoplecli.model.model import Model, Results

@@ -1,4 +1,4 @@
-"""The interface of an encoder, the tensors on either side of it, and a table of integer keys."""
+"""The interface of an encoder, and the tensors on either side of it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,12 +9,8 @@ from torch import Tensor, nn
 
 from peoplecli.arrays import Array, Integers
 from peoplecli.learning.architecture import Architecture
-from peoplecli.learning.context import EXPORTING
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.text import MOST_CHARACTERS
-
-# The exporter replaces a node of this name with a LabelEncoder.
-DOMAIN = "peoplecli"
 
 
 class Raw(NamedTuple):
@@ -120,37 +116,6 @@ def joined(parts: Sequence[Tensor]) -> Tensor:
     """`torch.cat`, less the empty tensors, on which ONNX runtimes disagree."""
     present = [part for part in parts if part.shape[0]]
     return torch.cat(present) if len(present) > 1 else (present or parts)[0]
-
-
-class KeyLookup(nn.Module):
-    """Gives each key its place among the sorted `keys`, from 1, and any other key 0."""
-
-    keys: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("keys", torch.zeros(0, dtype=torch.int64))
-
-    @property
-    def size(self) -> int:
-        return len(self.keys) + 1
-
-    def fit(self, keys: Integers) -> None:
-        self.keys = torch.from_numpy(np.unique(keys))
-
-    def forward(self, keys: Tensor) -> Tensor:
-        if not len(self.keys):
-            return keys * 0
-        if EXPORTING.get():
-            return torch.onnx.ops.symbolic(
-                f"{DOMAIN}::KeyLookup",
-                (keys, self.keys),
-                dtype=torch.int64,
-                shape=keys.shape,
-                version=1,
-            )
-        at = torch.searchsorted(self.keys, keys.contiguous()).clamp_(max=len(self.keys) - 1)
-        return (at + 1) * (self.keys[at] == keys)
 
 
 def hash_multipliers(*shape: int) -> Tensor:

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from peoplecli.arrays import Floats
+from peoplecli.forecasting.calendar import DAY, WEEK, YEAR
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.encoders.base import Cells, ColumnEncoder, Encoded, Raw
-from peoplecli.schema.periods import DAY, WEEK, YEAR
 from peoplecli.schema.schema import Schema
 
 # The shortest periods from which the hour, the weekday and the season carry over to other times.

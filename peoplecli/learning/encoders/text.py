@@ -18,13 +18,13 @@ from peoplecli.learning.encoders.base import (
     Cells,
     ColumnEncoder,
     Encoded,
-    KeyLookup,
     Raw,
     Terms,
     hash_multipliers,
 )
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.text import FEWEST_ROWS, MOST_CHARACTERS
+from peoplecli.tensors import KeyLookup
 
 PADDING = 0
 UNKNOWN = 1

@@ -1,1 +1,0 @@
-"""What only the two articles need: the Transformer, and their recipes."""

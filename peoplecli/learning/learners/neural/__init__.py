@@ -1,1 +1,0 @@
-"""Neural networks as a learner: the networks, and the loop that trains them."""

@@ -1,0 +1,486 @@
+"""The kinds of column. Each one fits itself, reads a value, counts, and makes up edge cases."""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Sequence
+from datetime import UTC, date, datetime, timedelta
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+import msgspec
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from peoplecli.arrays import Array, Flags, Floats, Integers
+from peoplecli.config import DateOrder, Declared
+from peoplecli.forecasting.calendar import DAY
+from peoplecli.messages import amount, counted, shortened
+from peoplecli.tables.categories import (
+    FIRST_LEVEL,
+    MISSING,
+    RARE,
+    UNSEEN,
+    Lookup,
+    are_truth_values,
+    category_key,
+    grouped_spellings,
+    in_order,
+)
+from peoplecli.tables.cells import blanked
+from peoplecli.tables.dates import YearPart
+from peoplecli.tables.numbers import Unit
+
+_DRIFT_BINS = 10
+
+
+class NotPlainError(Exception):
+    """A value that needs the table reader's closer look."""
+
+
+class Column(msgspec.Struct, frozen=True, kw_only=True, dict=True, tag_field="kind"):
+    """A fitted feature.
+
+    `shares` is the training rows' distribution over the bins of `histogram`, and `usually_strange`
+    the `strange_share` of the held-out rows.
+    """
+
+    name: str
+    shares: list[float]
+    aliases: list[str] = []
+    usually_strange: float = 0.0
+
+    # The array of `Rows` that holds it. The export takes numbers as float64, the rest as strings.
+    array: ClassVar[Literal["numbers", "codes", "texts"]]
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def missing(self) -> float:
+        """The share of the training rows that had no value."""
+        return self.shares[-1]
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def encode(self, cells: pl.Series) -> Array:
+        """Cells, already floats for a number or date, as `Rows` holds them."""
+        raise NotImplementedError
+
+    def encode_value(self, value: object) -> Any:
+        """The same for one value of a record, if it is written plainly. None is missing."""
+        raise NotImplementedError
+
+    def histogram(self, values: Array) -> Integers:
+        raise NotImplementedError
+
+    def is_missing(self, values: Array) -> Flags:
+        raise NotImplementedError
+
+    def is_novel(self, values: Array) -> Flags:
+        """Which values lie beyond what training met."""
+        return np.zeros(len(values), dtype=bool)
+
+    def strange_share(self, values: Array) -> float:
+        """The share of these values that are unseen, or far from any that training met."""
+        return float(self.is_novel(values).sum()) / max(len(values), 1)
+
+    def expected_strange(self, training_rows: int) -> float:
+        """The `strange_share` of new rows that are like the training rows."""
+        return self.usually_strange
+
+    def drift_bins(self, seen: Floats) -> tuple[Floats, Floats]:
+        """A histogram of new rows and the training shares, in the bins that drift is judged on."""
+        return seen, np.array(self.shares)
+
+    def background(self, points: Floats) -> Array:
+        """Made-up values at these quantiles of the training distribution: nobody's own."""
+        raise NotImplementedError
+
+    def edge_cells(self, random: np.random.Generator, n_rows: int) -> Array:
+        """Raw inputs for parity. The first two are missing, and others are extreme or unseen."""
+        raise NotImplementedError
+
+
+def deciles(values: Floats) -> list[float]:
+    cuts = np.quantile(values, np.arange(1, _DRIFT_BINS) / _DRIFT_BINS, method="lower")
+    return list(map(float, np.unique(cuts)))
+
+
+def bin_counts(values: Floats, edges: list[float]) -> Integers:
+    """How many values fall between the edges, and last, how many are missing."""
+    bins = np.where(np.isnan(values), len(edges) + 1, np.searchsorted(edges, values))
+    return np.bincount(bins, minlength=len(edges) + 2)
+
+
+_SLICES, _ROWS_PER_SLICE = 50, 4
+_YEAR = 366 * DAY
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,2}|\.[0-9]{4,20})?")
+_PLAIN_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?Z?)?", re.ASCII)
+
+
+class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
+    """A column of numbers. Its bins lie between the `edges`, and the last counts missing values.
+
+    `typical` holds the means of equal slices of the sorted training values. `is_time` marks a
+    date, or the number that rows were split by: new rows are expected to lie beyond it.
+    Past the `horizon`, they lie so far beyond that their scores get a warning.
+    Categories that were given a direction are numbers too: their places in the `order`, from 0.
+    """
+
+    low: float
+    high: float
+    edges: list[float]
+    typical: list[float | None] = msgspec.field(default_factory=list)
+    date_order: DateOrder | None = None
+    decimal_comma: bool = False
+    decimal_point: bool = False
+    unit: Unit | None = None
+    order: list[str] = msgspec.field(default_factory=list)
+    is_time: bool = False
+    horizon: float | None = None
+
+    array: ClassVar[Literal["numbers"]] = "numbers"
+
+    @classmethod
+    def fit(cls, name: str, values: Floats, **fields: Any) -> Self:
+        present = np.sort(values[~np.isnan(values)])
+        edges = deciles(present)
+        n_slices = int(np.clip(len(values) // _ROWS_PER_SLICE, 1, _SLICES))
+        filled = max(round(n_slices * len(present) / len(values)), 1)
+        means = [float((part / len(part)).sum()) for part in np.array_split(present, filled)]
+        return cls(
+            name=name,
+            low=float(present[0]),
+            high=float(present[-1]),
+            edges=edges,
+            shares=(bin_counts(values, edges) / len(values)).tolist(),
+            typical=[*means, *[None] * (n_slices - filled)],
+            **fields,
+        )
+
+    @property
+    def is_indicator(self) -> bool:
+        """Whether it looks like 0 and 1, which another file may spell as false and true."""
+        return (self.low, self.high) == (0, 1) and set(self.edges) <= {0, 1}
+
+    @staticmethod
+    def format(value: float) -> str:
+        return amount(value)
+
+    def describe(self) -> str:
+        if self.order:
+            return shortened(" < ".join(self.order), 80)
+        extent = f"{self.format(self.low)} to {self.format(self.high)}"
+        return f"{extent}, {self.unit.title}" if self.unit else extent
+
+    def encode(self, cells: pl.Series) -> Floats:
+        return cells.to_numpy()
+
+    def encode_value(self, value: object) -> float:
+        if value is None or (isinstance(value, str) and not value):
+            return math.nan
+        if self.order:
+            if not isinstance(value, str) or value not in self.order:
+                raise NotPlainError
+            return self.order.index(value)
+        if isinstance(value, float) and not math.isinf(value):
+            return value
+        if type(value) is int and abs(value) < 1e300:
+            return float(value)
+        if isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value):
+            return float(value)
+        raise NotPlainError
+
+    def histogram(self, values: Array) -> Integers:
+        return bin_counts(values, self.edges)
+
+    def is_missing(self, values: Array) -> Flags:
+        return np.isnan(values)
+
+    def is_novel(self, values: Array) -> Flags:
+        outside: Flags = (values < self.low) | (values > self.high)
+        return outside
+
+    def strange_share(self, values: Array) -> float:
+        return float(self._is_far_off(values).sum()) / max(len(values), 1)
+
+    def _is_far_off(self, values: Array) -> Flags:
+        span = self.high - self.low
+        ahead = 100 * span if self.is_time else span
+        far: Flags = (values < self.low - span) | (values > self.high + ahead)
+        return far
+
+    def with_horizon(self) -> Self:
+        return replace(self, horizon=self.high + 0.6 * (self.high - self.low))
+
+    def drift_bins(self, seen: Floats) -> tuple[Floats, Floats]:
+        if not self.is_time:
+            return seen, np.array(self.shares)
+        # Time moves on by itself, so only the share that is missing can drift.
+        return np.array([seen[:-1].sum(), seen[-1]]), np.array([1 - self.missing, self.missing])
+
+    def background(self, points: Floats) -> Floats:
+        if self.typical:
+            return np.array(self.typical, float).take((points * len(self.typical)).astype(int))
+        # An export of format 1 has only the bins.
+        levels = np.cumsum([0, *self.shares[:-1]])
+        return np.interp(points, levels, [self.low, *self.edges, self.high], right=np.nan)
+
+    def edge_cells(self, random: np.random.Generator, n_rows: int) -> Floats:
+        special = [np.nan, 0.0, 1e300, -1e300, np.inf, -np.inf, self.low, self.high, *self.edges]
+        across = random.uniform(-0.2, 1.2, n_rows)
+        with np.errstate(over="ignore", invalid="ignore"):
+            ordinary = (1 - across) * self.low + across * self.high
+        values = np.where(random.random(n_rows) < 0.4, random.choice(special, n_rows), ordinary)
+        values[:4] = np.nan, np.nan, 1e300, -1e300
+        return values
+
+
+class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
+    """Points in time, as seconds since 1970 on the clock `as_written`, or before format 4 in UTC.
+
+    `year_part` is what the 05 of `202305` counted in training, and `offsets` are those that its
+    times stated, in minutes. Dates `by_month` lay a month or more apart.
+    """
+
+    is_time: bool = True
+    as_written: bool = False
+    year_part: YearPart | None = None
+    offsets: list[int] = msgspec.field(default_factory=list)
+    by_month: bool = False
+
+    @classmethod
+    def fit(cls, name: str, values: Floats, **fields: Any) -> Self:
+        days = np.unique(values[~np.isnan(values)] // DAY)
+        return super().fit(name, values, by_month=bool((np.diff(days) >= 28).all()), **fields)
+
+    def describe(self) -> str:
+        return super().describe() + (f", by {self.year_part}" if self.year_part else "")
+
+    @staticmethod
+    def format(value: float) -> str:
+        try:
+            return (_EPOCH + timedelta(seconds=value)).date().isoformat()
+        except OverflowError:
+            return amount(value)
+
+    def _is_far_off(self, values: Array) -> Flags:
+        # January 1970 is where a zero lands, or a count since 1970 that was read in the wrong unit.
+        at_epoch = (values >= -DAY) & (values < 31 * DAY)
+        earliest = self.low - max(self.high - self.low, 10 * _YEAR)
+        far: Flags = at_epoch | (values < earliest) | (values > self.high + 50 * _YEAR)
+        return far
+
+    def with_horizon(self) -> Self:
+        return replace(self, horizon=self.high + min(self.high - self.low, 2 * _YEAR))
+
+    def encode_value(self, value: object) -> float:
+        if value is None or (isinstance(value, str) and not value):
+            return math.nan
+        if isinstance(value, str) and _PLAIN_DATE.fullmatch(value):
+            try:
+                value = datetime.fromisoformat(value)
+            except ValueError:
+                raise NotPlainError from None
+        elif type(value) is date:
+            value = datetime(value.year, value.month, value.day)
+        if type(value) is not datetime:
+            raise NotPlainError
+        has_offset = value.tzinfo and not self.as_written
+        return (value if has_offset else value.replace(tzinfo=UTC)).timestamp()
+
+
+MOST_LEVELS = 10_000
+_FEW_LEVELS = 32
+
+
+class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
+    """A column of categories. Those too rare to learn from are `pooled`, unless they name series.
+
+    `spellings` are other ways in which training spelt a level, and `blanks` a missing value.
+    `rare` lists only those pooled values that would otherwise be read as one of these.
+    """
+
+    levels: list[str]
+    pooled: int = 0
+    rare: list[str] = msgspec.field(default_factory=list)
+    spellings: dict[str, str] = msgspec.field(default_factory=dict)
+    blanks: list[str] = msgspec.field(default_factory=list)
+    is_series: bool = False
+
+    array: ClassVar[Literal["codes"]] = "codes"
+
+    @staticmethod
+    def fit(
+        name: str,
+        values: pl.Series,
+        declared: Declared | None,
+        *,
+        is_series: bool = False,
+        apart: Collection[str] = (),
+    ) -> "CategoryColumn":
+        if declared and declared.levels:
+            levels, spellings, rare = list(declared.levels), dict(declared.spellings), []
+        else:
+            groups = grouped_spellings(values, apart)
+            enough = _rows_to_learn(len(groups))
+            common = [group for group in groups[:MOST_LEVELS] if sum(group.values()) >= enough]
+            common = groups if is_series else common
+            levels = in_order(next(iter(group)) for group in common)
+            spellings = {other: first for first, *others in common for other in others}
+            rare = sorted(spelling for group in groups[len(common) :] for spelling in group)
+        draft = (BooleanColumn if are_truth_values([*levels, *rare]) else CategoryColumn)(
+            name=name,
+            levels=levels,
+            shares=[],
+            pooled=len(rare),
+            rare=rare,
+            spellings=spellings,
+            is_series=is_series,
+            aliases=list(declared.aliases) if declared else [],
+        )
+        counts = np.bincount(draft.encode(values), minlength=FIRST_LEVEL + len(levels))
+        return replace(draft, shares=(counts / len(values)).tolist()).without_pooled_names()
+
+    def without_pooled_names(self) -> Self:
+        """The network takes an unknown value for a rare one, so no score changes."""
+        if not self.rare:
+            return self
+        lookup = replace(self, rare=[]).lookup
+        needed = [text for text in self.rare if lookup.code(text) != UNSEEN]
+        # One word among numbers is what makes `NA` a value there, and not a gap.
+        if lookup.code("NA") != self.lookup.code("NA") and "NA" not in needed:
+            needed.append("NA")
+        return replace(self, rare=needed)
+
+    def with_spellings(self, cells: Iterable[str], missing: Sequence[str]) -> Self:
+        """Learn raw cells, padding and all: the exported graph compares strings exactly."""
+        texts = pl.Series(sorted(set(cells) - self.codes().keys()), dtype=pl.String)
+        found = dict(zip(texts, self.encode(blanked(texts, missing)).tolist(), strict=True))
+        levels = {t: self.levels[c - FIRST_LEVEL] for t, c in found.items() if c >= FIRST_LEVEL}
+        empty = {*self.blanks, *(t for t, code in found.items() if code == MISSING)}
+        return replace(self, spellings=self.spellings | levels, blanks=sorted(empty - {""}))
+
+    @property
+    def missing(self) -> float:
+        return self.shares[MISSING]
+
+    @property
+    def pooled_share(self) -> float:
+        return self.shares[RARE]
+
+    def codes(self) -> dict[str, int]:
+        """Every known spelling, with its code."""
+        codes = {level: code for code, level in enumerate(self.levels, FIRST_LEVEL)}
+        others = {text: codes[level] for text, level in self.spellings.items()}
+        return dict.fromkeys(self.rare, RARE) | others | codes
+
+    @cached_property
+    def lookup(self) -> Lookup:
+        return Lookup(self.codes())
+
+    @cached_property
+    def graph_codes(self) -> dict[str, int]:
+        """What the graph looks up. Cases are listed, as ONNX needs a locale to fold them."""
+        known = {text: code for text, code in self.codes().items() if code >= FIRST_LEVEL}
+        others = {"true", "false", "1", "0"} | {category_key(text) for text in known}
+        others |= {f"{text}.0" for text in others} | {f" {level}" for level in self.levels}
+        cases = (str, str.lower, str.upper, str.title, str.capitalize)
+        folded = filter(self.lookup.is_folded, known)
+        cased = {case(text): known[text] for text in folded for case in cases}
+        variants = sorted({case(text) for text in others | known.keys() for case in cases})
+        same = {text: code for text in variants if (code := self.lookup.code(text)) >= FIRST_LEVEL}
+        return cased | same | dict.fromkeys(["", *self.blanks], MISSING) | known
+
+    def describe(self) -> str:
+        levels = zip(self.levels, self.shares[FIRST_LEVEL:], strict=True)
+        commonest = sorted(levels, key=lambda level: -level[1])[:3]
+        parts = [f"{shortened(level, 24)} {share:.0%}" for level, share in commonest]
+        if len(self.levels) > len(commonest):
+            parts.append(f"{len(self.levels) - len(commonest):,} more")
+        if self.pooled:
+            parts.append(f"{counted(self.pooled, 'rare value')} pooled")
+        others = {text.strip() for text in self.spellings} - set(self.levels)
+        if others and not self.aliases:
+            parts.append(f"{counted(len(others), 'other spelling')} read as these")
+        return ", ".join(parts)
+
+    def encode(self, cells: pl.Series) -> Integers:
+        return self.lookup(cells)
+
+    @cached_property
+    def _exact(self) -> dict[object, int]:
+        return {None: MISSING, **self.codes()}  # type: ignore[dict-item]
+
+    def encode_value(self, value: object) -> int:
+        if value is not None and not isinstance(value, str | int):
+            raise NotPlainError
+        return self._exact[value] if value in self._exact else self.lookup.code(str(value))
+
+    def histogram(self, values: Array) -> Integers:
+        counts = np.bincount(values - UNSEEN, minlength=len(self.shares) + 1)
+        counts[RARE - UNSEEN] += counts[0]
+        return counts[1:]
+
+    def is_missing(self, values: Array) -> Flags:
+        missing: Flags = values == MISSING
+        return missing
+
+    def is_novel(self, values: Array) -> Flags:
+        unseen: Flags = values == UNSEEN
+        return unseen
+
+    def expected_strange(self, training_rows: int) -> float:
+        """A level that only just had enough rows would be unseen to a model without one of them."""
+        enough = 1 if self.is_series else _rows_to_learn(len(self.levels) + self.pooled)
+        shares = np.array(self.shares[FIRST_LEVEL:])
+        barely = float(shares[shares * training_rows < enough + 0.5].sum())
+        return max(self.usually_strange, self.pooled_share + barely)
+
+    def drift_bins(self, seen: Floats) -> tuple[Floats, Floats]:
+        """The ten commonest codes, and the rest together with the rare and the unseen."""
+        expected = np.array(self.shares)
+        kept = [code for code in np.argsort(-expected)[:10] if code != RARE]
+        return (
+            np.append(seen[kept], seen.sum() - seen[kept].sum()),
+            np.append(expected[kept], max(1 - expected[kept].sum(), 0)),
+        )
+
+    def background(self, points: Floats) -> Integers:
+        return np.searchsorted(np.cumsum(self.shares), points)
+
+    def edge_cells(self, random: np.random.Generator, n_rows: int) -> Array:
+        unseen = "a value that no training row held"
+        # The reader alone tells a Turkish dotless i in capitals from a dotted one.
+        known = [
+            t for t, code in self.graph_codes.items() if code in (MISSING, self.lookup.code(t))
+        ]
+        others = random.permutation(np.array(known, dtype=object))
+        cells = np.resize(np.array([*self.levels, unseen, *others], dtype=object), n_rows - 4)
+        return np.append(
+            np.array(["", "", unseen, unseen], dtype=object), random.permutation(cells)
+        )
+
+
+class BooleanColumn(CategoryColumn, frozen=True, kw_only=True, tag="boolean"):
+    """Yes and no, in any of their usual spellings."""
+
+
+def _rows_to_learn(n_levels: int) -> int:
+    return 2 if n_levels <= _FEW_LEVELS else 3
+
+
+__all__ = [
+    "BooleanColumn",
+    "CategoryColumn",
+    "Column",
+    "DateColumn",
+    "NotPlainError",
+    "NumberColumn",
+    "bin_counts",
+    "deciles",
+]

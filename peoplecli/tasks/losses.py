@@ -1,0 +1,158 @@
+"""The losses of a numeric target, written once for NumPy arrays and torch tensors."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from peoplecli.arrays import Flags, Floats
+
+
+class Objective:
+    """A loss, with the link, the constant and the range of targets that go with it.
+
+    Attributes:
+        name: What `--loss` and `info` call it.
+        positive: Whether predictions must be above 0 and targets at least 0. The link is then a
+            softplus, and calibration multiplies where it would otherwise add.
+        predicts_mean: Whether the loss is least at the mean, and not at a quantile.
+    """
+
+    name: ClassVar[str]
+    positive: ClassVar[bool] = False
+    predicts_mean: ClassVar[bool] = True
+
+    @property
+    def title(self) -> str:
+        """What a table of metrics calls the mean loss."""
+        raise NotImplementedError
+
+    @property
+    def boosting(self) -> dict[str, Any]:
+        """LightGBM's settings for the same loss."""
+        raise NotImplementedError
+
+    def losses(self, targets: Any, predictions: Any, xp: Any = np) -> Any:
+        """Each row's loss. `xp` is the arrays' own module: NumPy, or torch in training."""
+        raise NotImplementedError
+
+    def best_constant(self, targets: Floats, weights: Floats | None) -> float:
+        """The one prediction with the least loss on these rows."""
+        return float(np.average(targets, weights=weights))
+
+    def out_of_range(self, targets: Floats) -> Flags:
+        """Which targets the loss is undefined for."""
+        return (targets < 0) & self.positive
+
+    def as_rates(
+        self, targets: Floats, weights: Floats | None, exposures: Floats
+    ) -> tuple[Floats, Floats]:
+        """Targets over `exposures`, weighted so that their mean is total over total exposure."""
+        scaled = exposures / exposures.max()
+        return targets / exposures, scaled if weights is None else scaled * weights
+
+
+class SquaredError(Objective):
+    name = "mse"
+
+    @property
+    def title(self) -> str:
+        return "MSE"
+
+    @property
+    def boosting(self) -> dict[str, Any]:
+        return {"objective": "l2"}
+
+    def losses(self, targets: Any, predictions: Any, xp: Any = np) -> Any:
+        return xp.square(predictions - targets)
+
+
+class PinballLoss(Objective):
+    name = "quantile"
+    predicts_mean = False
+
+    def __init__(self, quantile: float) -> None:
+        self.quantile = quantile
+
+    @property
+    def title(self) -> str:
+        return f"pinball loss at {self.quantile:g}"
+
+    @property
+    def boosting(self) -> dict[str, Any]:
+        return {"objective": "quantile", "alpha": self.quantile}
+
+    def losses(self, targets: Any, predictions: Any, xp: Any = np) -> Any:
+        errors = targets - predictions
+        return xp.maximum(self.quantile * errors, (self.quantile - 1) * errors)
+
+    def best_constant(self, targets: Floats, weights: Floats | None) -> float:
+        return float(np.quantile(targets, self.quantile, method="inverted_cdf", weights=weights))
+
+
+class AbsoluteError(Objective):
+    name = "mae"
+    predicts_mean = False
+
+    @property
+    def title(self) -> str:
+        return "MAE"
+
+    @property
+    def boosting(self) -> dict[str, Any]:
+        return {"objective": "l1"}
+
+    def losses(self, targets: Any, predictions: Any, xp: Any = np) -> Any:
+        return xp.abs(predictions - targets)
+
+    def best_constant(self, targets: Floats, weights: Floats | None) -> float:
+        return float(np.quantile(targets, 0.5, method="inverted_cdf", weights=weights))
+
+
+class PoissonDeviance(Objective):
+    name = "poisson"
+    positive = True
+
+    @property
+    def title(self) -> str:
+        return "Poisson deviance"
+
+    @property
+    def boosting(self) -> dict[str, Any]:
+        return {"objective": "poisson"}
+
+    def losses(self, targets: Any, predictions: Any, xp: Any = np) -> Any:
+        targets = targets.clip(min=0)
+        means = predictions + xp.finfo(predictions.dtype).tiny
+        logs = xp.log(targets + (targets == 0)) - xp.log(means)
+        return 2 * (targets * logs - targets + means)
+
+
+class TweedieDeviance(Objective):
+    name = "tweedie"
+    positive = True
+
+    @property
+    def title(self) -> str:
+        return "Tweedie deviance"
+
+    @property
+    def boosting(self) -> dict[str, Any]:
+        return {"objective": "tweedie", "tweedie_variance_power": 1.5}
+
+    def losses(self, targets: Any, predictions: Any, xp: Any = np) -> Any:
+        roots = xp.sqrt(predictions + xp.finfo(predictions.dtype).tiny)
+        return 4 * xp.square(xp.sqrt(targets) - roots) / roots
+
+
+_OBJECTIVES = {
+    "mse": SquaredError(),
+    "mae": AbsoluteError(),
+    "poisson": PoissonDeviance(),
+    "tweedie": TweedieDeviance(),
+}
+
+
+def objective_named(loss: str, quantile: float | None = None) -> Objective:
+    if quantile is not None:
+        return PinballLoss(quantile)
+    return _OBJECTIVES[loss]

@@ -1,0 +1,99 @@
+"""Keeps our use of torch's process-wide settings apart from the caller's, and from other fits."""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from peoplecli.arrays import Integers
+
+# The exporter replaces a node of this name with a LabelEncoder.
+DOMAIN = "peoplecli"
+
+
+_DTYPE = threading.RLock()
+_THREADS = threading.Lock()
+_counts_before: list[int] = []
+# Whether this thread is tracing an export. torch's own flag is shared by all threads.
+EXPORTING = ContextVar("exporting", default=False)
+
+
+@contextmanager
+def float32_default() -> Iterator[None]:
+    """float32 as the default dtype, for building a module."""
+    with _DTYPE:
+        dtype = torch.get_default_dtype()
+        try:
+            torch.set_default_dtype(torch.float32)
+            yield
+        finally:
+            torch.set_default_dtype(dtype)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Run this thread's operators on one core. They are too small to share, and OpenMP spins."""
+    with _THREADS:
+        # A new thread inherits the latest count set by any other, which may be another fit's 1.
+        current = torch.get_num_threads()
+        before = _counts_before[0] if _counts_before else current
+        _counts_before.append(before)
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        with _THREADS:
+            torch.set_num_threads(_counts_before.pop())
+
+
+@contextmanager
+def training_threads(n_threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Gradients turned on, and a pool whose tasks are short, so that an interrupt soon ends it."""
+
+    def prepare() -> None:
+        torch.get_num_threads()  # A thread's first call would undo the setting below.
+        torch.set_num_threads(1)
+        torch.set_flush_denormal(True)
+
+    with one_thread(), torch.inference_mode(False), torch.enable_grad():
+        pool = ThreadPoolExecutor(n_threads, "people-train", prepare)
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class KeyLookup(nn.Module):
+    """Gives each key its place among the sorted `keys`, from 1, and any other key 0."""
+
+    keys: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("keys", torch.zeros(0, dtype=torch.int64))
+
+    @property
+    def size(self) -> int:
+        return len(self.keys) + 1
+
+    def fit(self, keys: Integers) -> None:
+        self.keys = torch.from_numpy(np.unique(keys))
+
+    def forward(self, keys: Tensor) -> Tensor:
+        if not len(self.keys):
+            return keys * 0
+        if EXPORTING.get():
+            return torch.onnx.ops.symbolic(
+                f"{DOMAIN}::KeyLookup",
+                (keys, self.keys),
+                dtype=torch.int64,
+                shape=keys.shape,
+                version=1,
+            )
+        at = torch.searchsorted(self.keys, keys.contiguous()).clamp_(max=len(self.keys) - 1)
+        return (at + 1) * (self.keys[at] == keys)
