@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import msgspec
 import numpy as np
@@ -47,6 +47,9 @@ class Classification(
     main_metric: ClassVar[str] = "log_loss"
     objective: ClassVar[None] = None
     quantile: ClassVar[None] = None
+    statistic: ClassVar[None] = None
+    bounds: ClassVar[tuple[None, None]] = (None, None)
+    may_be_negative: ClassVar[bool] = False
     # What one unit of an output is, for parity.
     scale: ClassVar[float] = 1.0
 
@@ -70,6 +73,29 @@ class Classification(
         positive = f"; the positive class is {quoted(self.positive)}" if self.positive else ""
         return listed(self.classes) + positive
 
+    def describe_outcome(self) -> str:
+        """What the mean of `outcomes` is called in a message."""
+        return f"the share of {quoted(str(self.positive))}"
+
+    def require_classes(self, what: str) -> Self:
+        """This target, for a feature (`what`) that a regression refuses."""
+        return self
+
+    def as_regression(self) -> NoReturn:
+        raise TypeError(f"{quoted(self.name)} is not a numeric target.")
+
+    # The loss. A classifier's is a setting of its training, and is not stored here.
+
+    def training_loss(self, requested: str | None) -> str:
+        """The name of the loss to train under."""
+        return requested or "cross-entropy"
+
+    def with_objective(self, loss: str | None, quantile: float | None) -> Self:
+        return self
+
+    def with_suited_loss(self, targets: Floats, weights: Floats | None) -> Self:
+        return self
+
     # From cells to targets.
 
     def is_missing(self, cells: pl.Series) -> Flags:
@@ -89,7 +115,11 @@ class Classification(
     def strata(self, targets: Array) -> Integers:
         return targets
 
-    def fit(self, targets: Array, weights: Floats | None) -> Self:
+    def outcomes(self, targets: Array) -> Array:
+        """Whether each row is of the positive class."""
+        return np.asarray(targets == self.positive_index)
+
+    def fit(self, targets: Array, weights: Floats | None, exposures: Floats | None = None) -> Self:
         counts = np.bincount(targets, weights, len(self.classes))
         if np.count_nonzero(counts) < 2:
             raise DataError(
@@ -173,6 +203,11 @@ class Classification(
         margins: Floats = (ranked[:, -1] - ranked[:, -2]) / (2 * self.class_costs.max())
         return margins
 
+    def count_changed_decisions(self, outputs: Floats, labels: Array, tolerance: float) -> int:
+        """How many `labels` differ from the decisions, in rows whose margin exceeds `tolerance`."""
+        differs = labels != self._labels[self.decide(outputs)]
+        return int((differs & (self.margins(outputs) > tolerance)).sum())
+
     def _costed(self, outputs: Floats) -> Floats:
         return outputs * self.class_costs.astype(np.float32) if self.costs else outputs
 
@@ -233,6 +268,10 @@ class Classification(
         """The output that each row's reasons speak for: the positive class, or the predicted."""
         at = self.positive_index
         return self.decide(outputs) if at is None else np.full(len(outputs), at)
+
+    def reason_strengths(self, effects: Floats) -> Floats:
+        """What reasons are ranked by: the signed effect towards the explained class."""
+        return effects
 
     def link(self, output: Floats) -> Floats:
         """The scale on which columns' effects come closest to adding up: log odds."""

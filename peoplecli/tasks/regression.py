@@ -53,6 +53,7 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
     n_outputs: ClassVar[int] = 2
     classes: ClassVar[list[str]] = []
     positive: ClassVar[None] = None
+    positive_index: ClassVar[None] = None
 
     @property
     def objective(self) -> Objective:
@@ -61,6 +62,30 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
     @property
     def main_metric(self) -> str:
         return "rmse" if self.loss == "mse" or self.chosen else "loss_value"
+
+    @property
+    def statistic(self) -> str | None:
+        """What is predicted, such as "median" or "0.9 quantile". None stands for the mean."""
+        if self.objective.predicts_mean:
+            return None
+        return "median" if self.quantile in (None, 0.5) else f"{self.quantile:g} quantile"
+
+    @property
+    def bounds(self) -> tuple[float | None, float | None]:
+        """The range that predictions are clipped to."""
+        return self.low, self.high
+
+    @property
+    def may_be_negative(self) -> bool:
+        return self.low is None
+
+    def as_regression(self) -> Self:
+        """This target, for code that only a numeric target reaches."""
+        return self
+
+    def training_loss(self, requested: str | None) -> str:
+        """The name of the loss to train under. `with_objective` has already applied a request."""
+        return self.loss
 
     def with_objective(self, loss: str | None, quantile: float | None) -> Self:
         name = objective_named(loss or self.loss, quantile).name
@@ -75,6 +100,10 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         number = f"a number with mean {amount(self.mean)} and spread {amount(self.scale, 3)}"
         number += f", {self.unit.title}" if self.unit else ""
         return number if self.quantile is None else f"the {self.quantile:g} quantile of {number}"
+
+    def describe_outcome(self) -> str:
+        """What the mean of `outcomes` is called in a message."""
+        return quoted(self.name)
 
     # From cells to targets.
 
@@ -104,6 +133,9 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         """Equal ranges of rank, so that a split has its share of the extremes."""
         n_strata = min(_STRATA, max(len(targets) // 10, 1))
         return np.argsort(np.argsort(targets, kind="stable")) * n_strata // len(targets)
+
+    def outcomes(self, targets: Array) -> Array:
+        return targets
 
     def fit(self, targets: Array, weights: Floats | None, exposures: Floats | None = None) -> Self:
         mean = float(np.average(targets, weights=weights))
@@ -149,6 +181,12 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         raise UsageError(
             f"{what} is for classes, and {quoted(self.name)} is a number: this is a regression."
         )
+
+    def require_classes(self, what: str) -> NoReturn:
+        self.require_two_classes(what)
+
+    def count_changed_decisions(self, outputs: Floats, labels: Array, tolerance: float) -> int:
+        return 0
 
     def describe_rule(self) -> None:
         return None
@@ -204,6 +242,10 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
 
     def explained_outputs(self, outputs: Floats) -> Integers:
         return np.zeros(len(outputs), dtype=np.int64)
+
+    def reason_strengths(self, effects: Floats) -> Floats:
+        """What reasons are ranked by: the size of the effect, in either direction."""
+        return np.abs(effects)
 
     def link(self, output: Floats) -> Floats:
         return output
