@@ -10,16 +10,15 @@ from msgspec import structs
 from peoplecli.arrays import Array, Flags, Floats
 from peoplecli.config import DEFAULT_HOLDOUT, Config
 from peoplecli.events import Note
+from peoplecli.forecasting.blended import Forecast
 from peoplecli.forecasting.checks import absence_notes, odd_end_notes
 from peoplecli.forecasting.cleaning import before_opening, odd_values
 from peoplecli.forecasting.covariates import cleaned_history, fit_covariates
-from peoplecli.forecasting.forecaster import Forecast
 from peoplecli.forecasting.history import LEAST_FORECAST, History
 from peoplecli.forecasting.layer import ForecastTables, has_other_columns
 from peoplecli.forecasting.outlook import Outlook
 from peoplecli.forecasting.panel import Panel, key_codes
 from peoplecli.forecasting.ranges import Ranges
-from peoplecli.learning.offsets import Adjustment
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Regression
@@ -33,6 +32,12 @@ _ROOMY_CELLS = 2_000_000
 _ROOMY_PERIODS = 24
 _MOST_STRETCHES = 24
 _SHORTEST_STRETCH = 4
+
+
+class Adjustment(NamedTuple):
+    shift: Floats
+    factor: Floats
+    weights: Floats
 
 
 class FittedSeries(NamedTuple):
