@@ -189,7 +189,7 @@ class DelimitedTable(Table):
                 fields = []
             if cause := self._shape_fault(fields):
                 is_long = not fields and searched + len(lines.data) > limits.LINE_BYTES
-                faults.append(Fault(line, None, _LONG_QUOTE if is_long else cause))
+                faults.append(Fault.at(line, None, _LONG_QUOTE if is_long else cause))
                 continue
             rows.append(fields)
             numbers.append(line)

@@ -82,7 +82,7 @@ class _DecodedTable(Table):
             for row in np.flatnonzero(codes == _INVALID).tolist():
                 held = " ".join(f"{field[row]:g}" for field in fields)
                 cause = with_hint(f'must be {rule} but holds "{held}".', "Correct the row.")
-                faults.append(Fault(int(lines[row]), name, cause))
+                faults.append(Fault.at(int(lines[row]), name, cause))
         return Block(cells, lines, block.faults).without(faults)
 
 

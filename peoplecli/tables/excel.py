@@ -137,7 +137,7 @@ class SheetTable(Table):
                         f"{number}, {quoted(value)}.",
                         "Open the workbook and save it again.",
                     )
-                    faults.append(Fault(number, self.header.names[at], cause))
+                    faults.append(Fault.at(number, self.header.names[at], cause))
         return block.without(faults)
 
     @contextmanager

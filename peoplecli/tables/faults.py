@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -15,37 +15,41 @@ from peoplecli.messages import counted, option, printable, quoted, with_hint, wo
 from peoplecli.tables.cells import as_text
 
 REJECT_COLUMNS = {"file": pl.String, "line": pl.Int64, "column": pl.String, "cause": pl.String}
-_TOP_LINES = 3
-
 # Receives skipped rows, as a frame of `REJECT_COLUMNS`.
 Reject = Callable[[pl.DataFrame], None]
-_SHOWN = 5
+
+# A bad row within this many lines of the header may be a part of the header.
+_LINES_NEAR_HEADER = 3
+_MAX_CELLS_SHOWN = 5
+_NO_CELLS = pl.Series(dtype=pl.String)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Fault:
-    """Why one row cannot be used. `column` is None when the row's shape is at fault."""
+    """One reason that rows cannot be used, and the rows that it applies to.
 
-    line: int
-    column: str | None
-    cause: str
-
-    def __str__(self) -> str:
-        return self.cause if self.column is None else f"{quoted(self.column)} {self.cause}"
-
-
-@dataclass(frozen=True)
-class BadCells:
-    """The cells of one column that fail for one reason. `cause` has `{}` in a cell's place.
-
-    Cells `in_doubt` are not wrong: they have two readings, and an option chooses.
+    Attributes:
+        lines: The rows' line numbers. There is at least one.
+        column: The column with the bad cells, or None if the rows have the wrong shape.
+        cause: The message. If there are `cells`, it has `{}` where a row's cell goes.
+        cells: The text of each row's bad cell. It is empty if `cause` is complete.
+        in_doubt: The cells are valid but ambiguous, and an option would choose their reading.
     """
 
-    column: str
     lines: Integers
-    cells: pl.Series
+    column: str | None
     cause: str
+    cells: pl.Series = field(default_factory=lambda: _NO_CELLS)
     in_doubt: bool = False
+
+    def __post_init__(self) -> None:  # TRANSITION
+        if isinstance(self.lines, int):
+            object.__setattr__(self, "lines", np.array([self.lines]))
+
+    @classmethod
+    def at(cls, line: int, column: str | None, cause: str) -> "Fault":
+        """A fault of one row."""
+        return cls(np.array([line]), column, cause)
 
     @classmethod
     def where(
@@ -57,114 +61,153 @@ class BadCells:
         cause: str,
         *,
         in_doubt: bool = False,
-    ) -> list["BadCells"]:
-        """The flagged cells of a column, or an empty list if none is flagged."""
-        if not len(rows := np.flatnonzero(flags)):
+    ) -> list["Fault"]:
+        """A fault for the flagged cells of a column, or an empty list if none is flagged."""
+        rows = np.flatnonzero(flags)
+        if not len(rows):
             return []
-        return [cls(column, lines[rows], as_text(cells.gather(rows)), cause, in_doubt)]
+        return [cls(lines[rows], column, cause, as_text(cells.gather(rows)), in_doubt)]
 
     @classmethod
     def of_numbers(
         cls, flags: Flags, column: str, values: Floats, lines: Integers, cause: str
-    ) -> list["BadCells"]:
-        """The same for numbers that were read, but are not allowed."""
+    ) -> list["Fault"]:
+        """As `where`, for numbers that were read but are not allowed."""
         if not flags.any():
             return []
         cells = as_text(pl.Series(values[flags])).str.strip_suffix(".0")
-        return [cls(column, lines[flags], cells, cause)]
+        return [cls(lines[flags], column, cause, cells)]
 
-    def among(self, lines: Integers) -> list["BadCells"]:
-        """Those of the cells that are on these lines."""
-        flags = np.isin(self.lines, lines)
-        return self.where(
-            flags, self.column, self.cells, self.lines, self.cause, in_doubt=self.in_doubt
-        )
+    @property
+    def line(self) -> int:
+        """The first row's line number."""
+        return int(self.lines[0])
 
-    def faults(self, most: int | None = None) -> list[Fault]:
-        return [
-            Fault(line, self.column, self.cause.replace("{}", quoted(text or ""), 1))
-            for line, text in zip(self.lines[:most].tolist(), self.cells[:most], strict=True)
-        ]
+    def among(self, lines: Integers) -> list["Fault"]:
+        """This fault restricted to `lines`, or an empty list if it has none of them."""
+        rows = np.flatnonzero(np.isin(self.lines, lines))
+        if not len(rows):
+            return []
+        cells = self.cells if self.cells.is_empty() else self.cells.gather(rows)
+        return [Fault(self.lines[rows], self.column, self.cause, cells, self.in_doubt)]
+
+    def by_row(self, limit: int | None = None) -> list["Fault"]:
+        """A fault for each of the first `limit` rows, with the row's cell written into `cause`."""
+        lines = self.lines[:limit]
+        if self.cells.is_empty():
+            causes = [self.cause] * len(lines)
+        else:
+            causes = [
+                self.cause.replace("{}", quoted(cell or ""), 1) for cell in self.cells[:limit]
+            ]
+        return [Fault(lines[row : row + 1], self.column, cause) for row, cause in enumerate(causes)]
+
+    faults = by_row  # TRANSITION
+
+    def __str__(self) -> str:
+        """The message for the first row, without its place."""
+        cause = self.by_row(1)[0].cause
+        return cause if self.column is None else f"{quoted(self.column)} {cause}"
 
 
-def faults_of(found: Sequence[BadCells], most: int | None = None) -> list[Fault]:
-    """A fault for each cell, or for the first few of each kind, in line order."""
-    return sorted((f for each in found for f in each.faults(most)), key=lambda fault: fault.line)
+BadCells = Fault  # TRANSITION
+
+
+def faults_of(found: Sequence[Fault], most: int | None = None) -> list[Fault]:  # TRANSITION
+    return sorted((f for each in found for f in each.by_row(most)), key=lambda fault: fault.line)
+
+
+def first_fault_per_row(faults: Sequence[Fault]) -> list[Fault]:
+    """One fault for each bad row, in line order. Of a row's faults, the first listed is kept."""
+    by_line: dict[int, Fault] = {}
+    for fault in faults:
+        for row_fault in fault.by_row():
+            by_line.setdefault(row_fault.line, row_fault)
+    return [by_line[line] for line in sorted(by_line)]
 
 
 class Part(NamedTuple):
-    """One source of a table. Its lines are numbered on from `offset`."""
+    """One file or frame of a table."""
 
     name: str
-    unit: str
-    first_line: int | None = None
-    offset: int = 0
+    unit: str  # "line" or "row".
+    first_line: int | None = None  # The line after the header, if the header may be longer.
+    offset: int = 0  # Added to the part's line numbers to give the table's.
 
 
 @dataclass(frozen=True)
 class Places:
-    """Leads from a table's line numbers back to its sources, also once they are closed."""
+    """Maps a table's line numbers to its files and their lines. It outlives the open table."""
 
     parts: tuple[Part, ...] = (Part("The frame", "row"),)
 
     def locate(self, line: int) -> tuple[Part, int]:
-        part = self.parts[max(bisect_left(self.parts, line, key=lambda part: part.offset) - 1, 0)]
+        """The part that holds one of the table's lines, and the line's number in that part."""
+        n_parts_started = bisect_left(self.parts, line, key=lambda part: part.offset)
+        part = self.parts[max(n_parts_started - 1, 0)]
         return part, line - part.offset
 
     def describe(self, line: int) -> str:
-        part, line = self.locate(line)
-        return f"{part.name}, {part.unit} {line}"
+        """Such as `new.tsv, line 812`."""
+        part, line_in_part = self.locate(line)
+        return f"{part.name}, {part.unit} {line_in_part}"
 
     def error(self, fault: Fault) -> DataError:
-        part, line = self.locate(fault.line)
+        """The error for a fault's first row."""
+        part, line_in_part = self.locate(fault.line)
         message = f"{self.describe(fault.line)}: {fault}"
-        if part.first_line and line < part.first_line + _TOP_LINES:
+        if part.first_line and line_in_part < part.first_line + _LINES_NEAR_HEADER:
             skip = option("skip_rows", metavar="N")
             hint = f"If the row belongs to the header, {skip} passes over N rows."
             message = with_hint(message, hint)
         return DataError(message)
 
     def rejects(self, faults: Sequence[Fault]) -> pl.DataFrame:
-        causes = {cause: worded(cause) for cause in {fault.cause for fault in faults}}
-        places = [self.locate(fault.line) for fault in faults]
-        rows = [
-            (printable(part.name), line, fault.column, causes[fault.cause])
-            for (part, line), fault in zip(places, faults, strict=True)
-        ]
+        """A frame of `REJECT_COLUMNS`, from faults as `first_fault_per_row` gives them."""
+        messages = {cause: worded(cause) for cause in {fault.cause for fault in faults}}
+        rows = []
+        for fault in faults:
+            part, line_in_part = self.locate(fault.line)
+            rows.append((printable(part.name), line_in_part, fault.column, messages[fault.cause]))
         return pl.DataFrame(rows, schema=REJECT_COLUMNS, orient="row")
 
 
-def refuse_bad_cells(places: Places, found: Sequence[BadCells]) -> None:
-    """Raises for the first cell, if there is any, with a count of them all and a few more."""
-    if not found:
+def refuse_bad_cells(places: Places, faults: Sequence[Fault]) -> None:
+    """Raise for the first bad cell, if there is one, with a count and the next few."""
+    if not faults:
         return
-    first = faults_of(found, 1)[0]
-    error, n_cells = places.error(first), sum(len(each.lines) for each in found)
-    if all(each.in_doubt for each in found):
+    error = places.error(min(faults, key=lambda fault: fault.line))
+    if all(fault.in_doubt for fault in faults):
         raise error
-    message, skip = error.message, option("on_error", choice="skip")
-    if n_cells > 1:
-        cells = sorted(
-            (line, f"{places.describe(line)}: {quoted(each.column)} holds {quoted(cell or '')}")
-            for each in found
-            for line, cell in zip(each.lines[:_SHOWN].tolist(), each.cells, strict=False)
-        )
-        n_rows = len(np.unique(np.concatenate([each.lines for each in found])))
-        others = "; ".join(text for _, text in cells[1:_SHOWN])
-        message += (
-            f" In all, {n_cells:,} cells in {counted(n_rows, 'row')} are bad. Next: {others}."
-        )
+    message = error.message
+    lines = np.concatenate([fault.lines for fault in faults])
+    if len(lines) > 1:
+        rows = counted(len(np.unique(lines)), "row")
+        next_cells = "; ".join(_describe_first_cells(places, faults)[1:])
+        message += f" In all, {len(lines):,} cells in {rows} are bad. Next: {next_cells}."
+    skip = option("on_error", choice="skip")
     raise DataError(message, hint=f"To leave bad rows out, give {skip}.")
+
+
+def _describe_first_cells(places: Places, faults: Sequence[Fault]) -> list[str]:
+    descriptions = []
+    for fault in faults:
+        column = quoted(fault.column or "")
+        for line, cell in zip(fault.lines[:_MAX_CELLS_SHOWN].tolist(), fault.cells, strict=False):
+            text = f"{places.describe(line)}: {column} holds {quoted(cell or '')}"
+            descriptions.append((line, text))
+    return [text for _, text in sorted(descriptions)[:_MAX_CELLS_SHOWN]]
 
 
 def skip_bad_rows(
     places: Places, faults: Sequence[Fault], progress: Progress, reject: Reject | None
 ) -> Integers:
-    """Reports the rows of these faults as skipped, each once, and returns their lines."""
-    by_line = {fault.line: fault for fault in reversed(faults)}
-    if lines := sorted(by_line):
-        first = places.error(by_line[lines[0]]).message
-        progress(Note(f"Skipped {counted(len(lines), 'bad row')}. The first: {first}", True))
+    """Report the rows of these faults as skipped, each once, and return their lines."""
+    bad_rows = first_fault_per_row(faults)
+    if bad_rows:
+        first = places.error(bad_rows[0]).message
+        text = f"Skipped {counted(len(bad_rows), 'bad row')}. The first: {first}"
+        progress(Note(text, warning=True))
         if reject:
-            reject(places.rejects([by_line[line] for line in lines]))
-    return np.array(lines, dtype=np.int64)
+            reject(places.rejects(bad_rows))
+    return np.array([fault.line for fault in bad_rows], dtype=np.int64)

@@ -156,7 +156,7 @@ def _decode(lines: Lines) -> tuple[list[_Object], list[int], list[Fault]]:
                 found = _decode_closely(line)
             except (ValueError, RecursionError) as error:
                 cause = f"the line is not one JSON object ({error})."
-                faults.append(Fault(number, None, with_hint(cause, "Correct or remove it.")))
+                faults.append(Fault.at(number, None, with_hint(cause, "Correct or remove it.")))
                 continue
         objects.append(found)
         numbers.append(number)

@@ -135,7 +135,7 @@ def _renumber(
     return Block(
         {at: empty if own is None else block.cells[own] for at, own in positions.items()},
         block.lines + offset,
-        [replace(fault, line=fault.line + offset) for fault in block.faults],
+        [replace(fault, lines=fault.lines + offset) for fault in block.faults],
         {at: block.floats[own] for at, own in positions.items() if own in block.floats},
     )
 

@@ -16,7 +16,7 @@ from peoplecli.errors import DataError
 from peoplecli.events import Advance, Progress
 from peoplecli.messages import counted, option, quoted
 from peoplecli.tables.cells import as_text
-from peoplecli.tables.faults import Fault, Part, Places
+from peoplecli.tables.faults import Fault, Part, Places, first_fault_per_row
 from peoplecli.tables.names import Header
 from peoplecli.tables.numbers import with_exact_numbers
 from peoplecli.tables.options import ReadOptions
@@ -43,12 +43,12 @@ class Block:
         """Drop the rows that `faults` name, and keep one fault for each, in line order."""
         if not faults:
             return self
-        first = {fault.line: fault for fault in reversed([*self.faults, *faults])}
-        good = ~np.isin(self.lines, list(first))
+        bad_rows = first_fault_per_row([*self.faults, *faults])
+        good = ~np.isin(self.lines, [fault.line for fault in bad_rows])
         return Block(
             {at: column.filter(good) for at, column in self.cells.items()},
             self.lines[good],
-            [first[line] for line in sorted(first)],
+            bad_rows,
             {at: column[good] for at, column in self.floats.items()},
         )
 
