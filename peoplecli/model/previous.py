@@ -12,86 +12,103 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from peoplecli import files
 from peoplecli.home import Home, previous_path
 
-_JOURNALS = ".*.safetensors.journal"
+_JOURNAL_PATTERN = ".*.safetensors.journal"
+
+
+class ModelFiles(NamedTuple):
+    """The files of one model's name, in the order of replacing. A journal lists their indices."""
+
+    previous_model: Path
+    previous_export: Path
+    model: Path
+    export: Path
+
+    @classmethod
+    def of(cls, model_path: Path) -> "ModelFiles":
+        export_path = Home(model_path.parent.parent).export_path(model_path.stem)
+        return cls(previous_path(model_path), previous_path(export_path), model_path, export_path)
+
+    def current_version(self, path: Path) -> Path:
+        """`model` for either model file, and `export` for either export."""
+        return self.model if path in (self.model, self.previous_model) else self.export
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Shut out other writers of the models in `path`'s folder, and undo any killed one's work."""
-    with files.folder_lock(path):
-        for journal in path.parent.glob(_JOURNALS):
-            _undo(journal.with_name(journal.stem[1:]))
+def locked(model_path: Path) -> Iterator[None]:
+    """Shut out other writers of the models in this folder, and undo any killed one's work."""
+    with files.folder_lock(model_path):
+        for journal_path in model_path.parent.glob(_JOURNAL_PATTERN):
+            _undo(journal_path.with_name(journal_path.stem.removeprefix(".")))
         yield
 
 
-def recover(path: Path) -> None:
+def recover(model_path: Path) -> None:
     """Before a model is read: wait for a replacement that is under way, or undo a killed one."""
-    if any(path.parent.glob(_JOURNALS)) and files.is_writable(path.parent):
-        with locked(path):
+    if any(model_path.parent.glob(_JOURNAL_PATTERN)) and files.is_writable(model_path.parent):
+        with locked(model_path):
             pass
 
 
-def files_of_name(path: Path) -> list[Path]:
-    """The previous model, its export, the model at `path` and its export, in the order replaced."""
-    export = Home(path.parent.parent).export_path(path.stem)
-    return [previous_path(path), previous_path(export), path, export]
-
-
-def replace_together(path: Path, contents: Mapping[Path, bytes | None]) -> None:
-    """Give some of `files_of_name(path)` new contents, or None to remove them. Hold the lock."""
-    places = files_of_name(path)
-    digests = {place: _digest(content) for place, content in contents.items()}
-    changed = [p for p in places if p in contents and digests[p] != files.digest(p)]
-    journal = {str(places.index(place)): digests[place] for place in changed}
+def replace_together(model_path: Path, contents: Mapping[Path, bytes | None]) -> None:
+    """Give some `ModelFiles` new contents, or None to remove them. The caller holds the lock."""
+    paths = ModelFiles.of(model_path)
+    digests = {path: _digest(content) for path, content in contents.items()}
+    changed = [path for path in paths if path in contents and digests[path] != files.digest(path)]
+    journal = {str(paths.index(path)): digests[path] for path in changed}
     try:
-        _discard_copies(path)
-        for place in changed:
-            # A private model stays private as the previous one.
-            _write_copies(place, contents[place], mode_of=places[2 + places.index(place) % 2])
-        files.write_bytes(_journal(path), json.dumps(journal).encode())
-        for place in changed:
-            with files.explained(place):
-                if contents[place] is None:
-                    _real(place).unlink()
+        _discard_copies(model_path)
+        for path in changed:
+            # A private model stays private when it becomes the previous one.
+            _write_copies(path, contents[path], mode_of=paths.current_version(path))
+        files.write_bytes(_journal_path(model_path), json.dumps(journal).encode())
+        for path in changed:
+            with files.explained(path):
+                if contents[path] is None:
+                    _real_path(path).unlink()
                 else:
-                    files.put_in_place(_copy(place, "new"), _real(place))
-        _journal(path).unlink()
+                    files.put_in_place(_copy_path(path, "new"), _real_path(path))
+        _journal_path(model_path).unlink()
     finally:
-        with suppress(OSError):  # The journal then stays, for the next to try.
-            _undo(path)
+        with suppress(OSError):  # The journal then stays, and the next process tries again.
+            _undo(model_path)
 
 
-def _write_copies(place: Path, content: bytes | None, mode_of: Path) -> None:
-    files.check_destination(place)
-    with files.explained(place):
-        if place.exists():
-            files.write_copy(_copy(place, "old"), place.read_bytes(), mode_of=place)
+def _write_copies(path: Path, content: bytes | None, mode_of: Path) -> None:
+    files.check_destination(path)
+    with files.explained(path):
+        if path.exists():
+            files.write_copy(_copy_path(path, "old"), path.read_bytes(), mode_of=path)
         if content is not None:
-            files.write_copy(_copy(place, "new"), content, mode_of=mode_of)
+            files.write_copy(_copy_path(path, "new"), content, mode_of=mode_of)
 
 
-def _undo(path: Path) -> None:
+def _undo(model_path: Path) -> None:
     """Restore each file that still holds what an uncommitted replacement put there."""
-    if (journal := _journal(path)).exists():
-        places = files_of_name(path)
-        for at, digest in reversed(json.loads(journal.read_bytes()).items()):
-            if files.digest(place := places[int(at)]) != digest:
+    journal_path = _journal_path(model_path)
+    if journal_path.exists():
+        paths = ModelFiles.of(model_path)
+        journal = json.loads(journal_path.read_bytes())
+        for index, new_digest in reversed(journal.items()):
+            path = paths[int(index)]
+            if files.digest(path) != new_digest:
                 continue
-            if (old := _copy(place, "old")).exists():
-                old.replace(_real(place))
+            old_copy = _copy_path(path, "old")
+            if old_copy.exists():
+                old_copy.replace(_real_path(path))
             else:
-                _real(place).unlink(missing_ok=True)
-        journal.unlink()
-    _discard_copies(path)
+                _real_path(path).unlink(missing_ok=True)
+        journal_path.unlink()
+    _discard_copies(model_path)
 
 
-def _discard_copies(path: Path) -> None:
-    for place in files_of_name(path):
-        for copy in (_copy(place, "new"), _copy(place, "old")):
+def _discard_copies(model_path: Path) -> None:
+    for path in ModelFiles.of(model_path):
+        for copy in (_copy_path(path, "new"), _copy_path(path, "old")):
             if os.path.lexists(copy):
                 copy.unlink()
 
@@ -100,14 +117,14 @@ def _digest(content: bytes | None) -> str | None:
     return None if content is None else hashlib.sha256(content).hexdigest()
 
 
-def _journal(path: Path) -> Path:
-    return path.with_name(f".{path.name}.journal")
+def _journal_path(model_path: Path) -> Path:
+    return model_path.with_name(f".{model_path.name}.journal")
 
 
-def _real(place: Path) -> Path:
-    """A link stays a link, and the file behind it is replaced."""
-    return Path(os.path.realpath(place))
+def _real_path(path: Path) -> Path:
+    """The file behind any links. That is what gets replaced, so a link stays a link."""
+    return Path(os.path.realpath(path))
 
 
-def _copy(place: Path, age: str) -> Path:
-    return _real(place).with_name(f".{place.name}.{age}")
+def _copy_path(path: Path, version: Literal["new", "old"]) -> Path:
+    return _real_path(path).with_name(f".{path.name}.{version}")

@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 
 import peoplecli
 from peoplecli.model.export_file import ExportFile
-from peoplecli.model.file import with_fingerprint
+from peoplecli.model.file import model_bytes, model_from_bytes, with_fingerprint
 from tests.support import ROOT, customers, ok, refused, save, train_on
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -200,3 +200,14 @@ def test_pooled_values_are_in_neither_file_and_change_no_score():
         assert b"often3@x.org" in content
         assert b"once" not in content
     ok("predict", "m", *(f"{k}={v}" for k, v in frame.row(-1, named=True).items()))
+
+
+def test_a_model_in_memory_is_the_bytes_of_its_file(home):
+    content = Path("models/churn.safetensors").read_bytes()
+    assert model_bytes(peoplecli.load("churn")) == content
+    model = model_from_bytes(content)
+    assert model.path is None
+    assert model_bytes(model) == content
+    for damaged in (b"", content[:-1], content[:-1] + bytes([content[-1] ^ 1])):
+        with pytest.raises(peoplecli.ModelError, match="damaged"):
+            model_from_bytes(damaged)
