@@ -31,7 +31,7 @@ def history_arrays(schema: Schema, training: Examples) -> Arrays:
     panel = Panel.of(schema, training)
     means, weights = panel.grid(panel.rates)
     present = weights > 0
-    index = panel.first + np.arange(panel.shape[1])
+    index = panel.first + np.arange(panel.n_periods)
     lengths = {"last_value": 1} | _season_lengths(panel)
     tables = {}
     latest: Floats = np.zeros((len(means), 1))

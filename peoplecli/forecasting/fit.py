@@ -11,13 +11,12 @@ from peoplecli.arrays import Array, Flags, Floats
 from peoplecli.config import DEFAULT_HOLDOUT, Config
 from peoplecli.events import Note
 from peoplecli.forecasting.blended import Forecast
-from peoplecli.forecasting.checks import absence_notes, odd_end_notes
 from peoplecli.forecasting.cleaning import before_opening, odd_values
 from peoplecli.forecasting.covariates import cleaned_history, fit_covariates
 from peoplecli.forecasting.history import LEAST_FORECAST, History
 from peoplecli.forecasting.layer import ForecastTables, has_other_columns
 from peoplecli.forecasting.outlook import Outlook
-from peoplecli.forecasting.panel import Panel, key_codes
+from peoplecli.forecasting.panel import Panel, absence_notes, key_codes, last_outlier_notes
 from peoplecli.forecasting.ranges import Ranges
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
@@ -84,7 +83,7 @@ def fit_series(schema: Schema, examples: Examples, config: Config) -> FittedSeri
     by_row.weights[panel.used] = expected
     ratios = np.zeros((2, n_rows))
     ratios[:, panel.used] = values / expected, covariates.effects / covariates.sloped
-    notes = [*absence_notes(schema, whole), *odd_end_notes(schema, whole, odd)]
+    notes = [*absence_notes(schema, whole), *last_outlier_notes(schema, whole, odd)]
     return FittedSeries(
         tables, by_row, ratios, ranges, _outlook(schema, whole, forecast, scales, config), notes
     )
@@ -94,12 +93,12 @@ def _cleaned(schema: Schema, examples: Examples, panel: Panel) -> tuple[Panel, F
     """The panel without the rows that a forecast must not follow, and which cells were odd."""
     _, _, values = _scaled(panel)
     unopened = before_opening(History.of(panel, values))
-    panel = panel.without(unopened[panel.series, panel.periods])
+    panel = panel.without(unopened)
     _, _, values = _scaled(panel)
     # A promotion explains its own peak.
     effects = fit_covariates(schema, examples.rows, panel, values, n_steps=2).effects
     odd = odd_values(cleaned_history(panel, values, effects))
-    return panel.without(odd[panel.series, panel.periods]), odd
+    return panel.without(odd), odd
 
 
 def _scaled(panel: Panel) -> tuple[Floats, Floats, Floats]:
@@ -126,7 +125,7 @@ def _one_row_each(history: History, panel: Panel, values: Floats) -> History:
 
 def _horizon(panel: Panel, config: Config) -> int:
     """How far the backtest looks: as far as was asked, or as a holdout does."""
-    n_periods = panel.shape[1]
+    n_periods = panel.n_periods
     horizon = round((config.holdout or DEFAULT_HOLDOUT) * n_periods)
     if config.ahead:
         horizon = int(panel.frequency.following(panel.last, config.ahead)[-1]) - panel.last
@@ -209,7 +208,7 @@ def _outlook(
     sizes = scales * forecast.outputs[:, :, 1].mean(axis=1)
     return Outlook(
         last=panel.last,
-        ahead=config.ahead or panel.season,
+        ahead=config.ahead or panel.season_length,
         live=panel.keys[live].tolist(),
         n_ended=int((~live).sum()),
         correlations=forecast.errors.correlations(codes, sizes),

@@ -1,4 +1,4 @@
-"""A panel: the rows of many series, gathered into a grid of series by period."""
+"""The panel: the rows of many series, placed on a grid of series by period."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,54 +9,40 @@ from msgspec import structs
 
 from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.errors import DataError
+from peoplecli.events import Note
 from peoplecli.forecasting.calendar import Cycle, Frequency
-from peoplecli.messages import quoted
+from peoplecli.messages import amount, counted, quoted
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
-from peoplecli.schema.series import without_placeholders
-from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN
+from peoplecli.schema.series import are_plausible_times
+from peoplecli.schema.series_keys import KeyFormat
+from peoplecli.tables.categories import FIRST_LEVEL
 
-_USUAL_CYCLES = (4, 7, 12, 24, 52)
-
-
-def key_codes(schema: Schema, keys: Integers) -> dict[str, Integers]:
-    """The inverse of `Schema.series_keys`: the codes of each column of these keys."""
-    codes = {}
-    for name, (_, base) in reversed(list(zip(schema.series, schema.key_digits, strict=True))):
-        keys, digits = np.divmod(keys, base)
-        codes[name] = digits + UNSEEN
-    return {name: codes[name] for name in schema.series}
-
-
-def key_cells(schema: Schema, keys: Integers) -> dict[str, pl.Series]:
-    """Each column of these keys, as training spelt it. A missing or unseen value is null."""
-    cells = {}
-    for name, codes in key_codes(schema, keys).items():
-        levels = schema.categories[schema.place(name)].levels
-        cells[name] = pl.Series([None] * FIRST_LEVEL + levels, dtype=pl.String)[codes.clip(0)]
-    return cells
-
-
-def series_name(schema: Schema, key: int) -> str:
-    """The values of a key's columns, as in "north / widgets". One series has its target's name."""
-    cells = key_cells(schema, np.array([key])).values()
-    return " / ".join(column[0] or "(none)" for column in cells) or schema.target.name
-
-
-def panel_columns(schema: Schema, rows: Rows) -> tuple[Integers, Floats, Floats]:
-    """Each row's series key, time and exposure, which is 1 where the schema has none."""
-    keys, times, exposures = schema.series_keys(rows), schema.times(rows), schema.exposures(rows)
-    assert keys is not None
-    assert times is not None
-    return keys, times, np.ones(len(rows)) if exposures is None else exposures
+# Numbered periods have no calendar, so these cycles are tried on a history this many cycles long.
+_CANDIDATE_CYCLES = (4, 7, 12, 24, 52)
+_MIN_CYCLES = 1.5
+# The mean change over a cycle must be under this share of the mean change over half of one.
+_MAX_CYCLE_CONTRAST = 0.95
+# A series has ended if its last absence passes this many times its longest earlier one, plus one
+# period for every so many in the history.
+_ABSENCE_RATIO = 2
+_PERIODS_PER_SPARE_ABSENCE = 50
+# With more of its periods absent than this, a table probably leaves out its zeros.
+_MAX_ABSENT_SHARE = 0.35
 
 
 @dataclass(frozen=True)
 class Panel:
-    """The grid has a line for each of the sorted `keys`, and a column for each period from `first`.
+    """The rows that have a date and a weight, each with its place on the grid.
 
-    It holds the `used` rows, which have a date and a weight. `series`, `periods`, `rates` (the
-    target per unit of exposure) and `weights` describe those rows alone.
+    Attributes:
+        keys: `[series]`: the sorted keys, by `Schema.series_keys`.
+        first: The grid's first period, by `Frequency.index`.
+        used: Which rows of the table it holds. The arrays below describe those rows alone.
+        series: Each row's position in `keys`.
+        periods: Each row's period, counted from `first`.
+        rates: Each row's target per unit of exposure.
+        weights: Each row's weight times its exposure.
     """
 
     keys: Integers
@@ -70,85 +56,180 @@ class Panel:
 
     @classmethod
     def of(cls, schema: Schema, examples: Examples) -> Self:
-        keys, times, exposures = panel_columns(schema, examples.rows)
+        frequency = schema.frequency
+        assert frequency is not None
+        row_keys, times, exposures = panel_columns(schema, examples.rows)
         weights = exposures if examples.weights is None else exposures * examples.weights
         used = np.isfinite(times) & (weights > 0)
         if not used.any():
             raise DataError(f"No training row has both a weight and a {quoted(str(schema.time))}.")
-        used[used] = without_placeholders(times[used])
-        keys, series = np.unique(keys[used], return_inverse=True)
-        frequency = schema.frequency
-        assert frequency is not None
+        used[used] = are_plausible_times(times[used])
+        keys, series = np.unique(row_keys[used], return_inverse=True)
         index = frequency.index(times[used])
         first = int(index.min())
         rates = examples.targets[used] / exposures[used]
         panel = cls(keys, frequency, first, used, series, index - first, rates, weights[used])
         if frequency.is_date:
             return panel
-        return replace(panel, frequency=structs.replace(frequency, cycles=panel._cycles()))
+        return replace(panel, frequency=structs.replace(frequency, cycles=panel._detect_cycles()))
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.keys), int(self.periods.max()) + 1
+    def n_periods(self) -> int:
+        return int(self.periods.max()) + 1
 
     @property
     def last(self) -> int:
-        return self.first + self.shape[1] - 1
+        """The grid's last period, by `Frequency.index`."""
+        return self.first + self.n_periods - 1
 
     @property
-    def season(self) -> int:
-        """The open periods of its shortest cycle, or 1."""
-        length = self.frequency.periods_in(self.frequency.cycles[0]) if self.frequency.cycles else 1
-        following = self.frequency.following(self.last, length)
+    def season_length(self) -> int:
+        """The number of open periods in the shortest cycle, or 1 if there is no cycle."""
+        frequency = self.frequency
+        length = frequency.periods_in(frequency.cycles[0]) if frequency.cycles else 1
+        following = frequency.following(self.last, length)
         return int((following < following[0] + length).sum())
 
-    def live(self) -> Flags:
-        """Which series have not ended: their last absence is no longer than earlier ones allow."""
-        present = self.grid(self.rates)[1] > 0
-        present = present[:, present.any(axis=0)]
-        columns = np.arange(present.shape[1])
-        latest = np.maximum.accumulate(np.where(present, columns, -1), axis=1)
-        absences = np.where(latest >= 0, columns - latest, 0)
-        longest = np.where(columns <= latest[:, -1:], absences, 0).max(axis=1)
-        live: Flags = absences[:, -1] <= 2 * longest + max(len(columns) // 50, 1)
-        return live
-
-    def without(self, rows: Flags) -> Self:
-        """The panel less some of its rows. Each series must keep one."""
-        used = self.used.copy()
-        used[used] = ~rows
-        names = ("series", "periods", "rates", "weights")
-        return replace(self, used=used, **{name: getattr(self, name)[~rows] for name in names})
-
-    def name_of(self, period: int) -> str:
-        """The date or number of a column of the grid."""
-        return str(self.frequency.column(np.array([self.first + period]))[0])
-
     def grid(self, values: Floats) -> tuple[Floats, Floats]:
-        """The weighted mean of the rows' values in each cell, or 0, and the cell's weight."""
-        n_series, n_periods = self.shape
-        cells = self.series * n_periods + self.periods
-        sums, weights = (
-            np.bincount(cells, each, n_series * n_periods).astype(np.float64, copy=False)
-            for each in (values * self.weights, self.weights)
-        )
+        """`[series, periods]`: the weighted mean of the rows' `values`, or 0, and their weight."""
+        n_series = len(self.keys)
+        n_cells = n_series * self.n_periods
+        cells = self.series * self.n_periods + self.periods
+        sums = np.bincount(cells, values * self.weights, n_cells).astype(np.float64, copy=False)
+        weights = np.bincount(cells, self.weights, n_cells).astype(np.float64, copy=False)
         means = np.divide(sums, weights, out=sums, where=weights > 0)
         return means.reshape(n_series, -1), weights.reshape(n_series, -1)
 
-    def _cycles(self) -> tuple[Cycle, ...]:
+    def present(self) -> Flags:
+        """`[series, periods]`: which cells have a row."""
+        _, weights = self.grid(self.rates)
+        return weights > 0
+
+    def series_means(self, values: Floats) -> Floats:
+        """`[series]`: the unweighted mean of the rows' `values`."""
+        return np.bincount(self.series, values) / np.bincount(self.series)
+
+    def live(self) -> Flags:
+        """Which series have not ended: their last absence is no longer than earlier ones allow."""
+        present = self.present()
+        present = present[:, present.any(axis=0)]
+        periods = np.arange(present.shape[1])
+        last_seen = np.maximum.accumulate(np.where(present, periods, -1), axis=1)
+        absences = np.where(last_seen >= 0, periods - last_seen, 0)
+        longest_earlier = np.where(periods <= last_seen[:, -1:], absences, 0).max(axis=1)
+        spare = max(len(periods) // _PERIODS_PER_SPARE_ABSENCE, 1)
+        is_live: Flags = absences[:, -1] <= _ABSENCE_RATIO * longest_earlier + spare
+        return is_live
+
+    def without(self, cells: Flags) -> Self:
+        """The panel less its rows in these `[series, periods]` cells. Each series must keep one."""
+        kept = ~cells[self.series, self.periods]
+        used = self.used.copy()
+        used[self.used] = kept
+        return replace(
+            self,
+            used=used,
+            series=self.series[kept],
+            periods=self.periods[kept],
+            rates=self.rates[kept],
+            weights=self.weights[kept],
+        )
+
+    def _detect_cycles(self) -> tuple[Cycle, ...]:
         """Numbered periods have a season if they are more alike a cycle apart than half of one."""
         means, weights = self.grid(self.rates)
         sizes = np.abs(means).max(axis=1, keepdims=True)
         values = np.where(weights > 0, means / np.where(sizes > 0, sizes, 1), np.nan)
 
-        def change(lag: int) -> float:
+        def mean_change(lag: int) -> float:
             changes = np.abs(values[:, lag:] - values[:, :-lag])
             return float(np.nansum(changes) / max(np.isfinite(changes).sum(), 1))
 
-        contrasts = {
-            length: change(length) / half
-            for length in _USUAL_CYCLES
-            if 1.5 * length <= self.shape[1] and (half := change(length // 2))
-        }
+        contrasts = {}
+        for length in _CANDIDATE_CYCLES:
+            if _MIN_CYCLES * length > self.n_periods:
+                break
+            half_cycle_change = mean_change(length // 2)
+            if half_cycle_change:
+                contrasts[length] = mean_change(length) / half_cycle_change
         best = min(contrasts, key=contrasts.__getitem__, default=None)
-        return (Cycle(best),) if best and contrasts[best] < 0.95 else ()
+        return (Cycle(best),) if best and contrasts[best] < _MAX_CYCLE_CONTRAST else ()
+
+
+def panel_columns(schema: Schema, rows: Rows) -> tuple[Integers, Floats, Floats]:
+    """Each row's series key, time and exposure, which is 1 where the schema has none."""
+    times = schema.times(rows)
+    assert times is not None
+    exposures = schema.exposures(rows)
+    if exposures is None:
+        exposures = np.ones(len(rows))
+    return KeyFormat.of(schema.series, schema.categories).encode(rows), times, exposures
+
+
+def key_codes(schema: Schema, keys: Integers) -> dict[str, Integers]:
+    """The codes of each key column of these series."""
+    codes = KeyFormat.of(schema.series, schema.categories).decode(keys)
+    return dict(zip(schema.series, codes, strict=True))
+
+
+def key_cells(schema: Schema, keys: Integers) -> dict[str, pl.Series]:
+    """Each key column of these series, as training spelt it. A missing or unseen value is null."""
+    cells = {}
+    for name, codes in key_codes(schema, keys).items():
+        levels = schema.categories[schema.place(name)].levels
+        spellings = pl.Series([None] * FIRST_LEVEL + levels, dtype=pl.String)
+        cells[name] = spellings[codes.clip(0)]
+    return cells
+
+
+def series_name(schema: Schema, key: int) -> str:
+    """The values of a key's columns, as in "north / widgets". One series has its target's name."""
+    cells = key_cells(schema, np.array([key])).values()
+    return " / ".join(column[0] or "(none)" for column in cells) or schema.target.name
+
+
+def calendar_note(schema: Schema, examples: Examples) -> Note:
+    """States how many series were found, and their step in time."""
+    assert schema.frequency is not None
+    keys, _, _ = panel_columns(schema, examples.rows)
+    series = counted(len(np.unique(keys)), "series", "series")
+    return Note(f"Forecasting {series}, with one step every {schema.frequency.name}.")
+
+
+def absence_notes(schema: Schema, panel: Panel) -> list[Note]:
+    """A warning if the periods with a target of 0 seem to have been left out of the table."""
+    present = panel.present()
+    is_open = panel.frequency.is_open(panel.first + np.arange(panel.n_periods))
+    since_first_row = np.maximum.accumulate(present, axis=1)
+    until_last_row = np.maximum.accumulate(present[:, ::-1], axis=1)[:, ::-1]
+    expected = since_first_row & until_last_row & (is_open | present)
+    absent_share = 1 - present.sum() / expected.sum()
+    if absent_share <= _MAX_ABSENT_SHARE or panel.rates.min() <= 0:
+        return []
+    target = quoted(schema.target.name)
+    note = Note(
+        f"{absent_share:.0%} of the periods within a series have no row, and {target} is never 0. "
+        "An absent period counts as unknown, so forecasts are of the periods with a row.",
+        warning=True,
+        hint=f"If no row means none, add a row with a {target} of 0 for each absent period.",
+    )
+    return [note]
+
+
+def last_outlier_notes(schema: Schema, panel: Panel, outliers: Flags) -> list[Note]:
+    """A warning if any of the `[series, periods]` outliers lie in the last period."""
+    series = np.flatnonzero(outliers[:, -1])
+    if not len(series):
+        return []
+    means, _ = panel.grid(panel.rates)
+    value = amount(means[series[0], -1])
+    name = quoted(series_name(schema, int(panel.keys[series[0]])))
+    period = panel.frequency.column(np.array([panel.last]))[0]
+    others = f", as is that of {counted(len(series) - 1, 'other')}" if len(series) > 1 else ""
+    note = Note(
+        f"The last value of {name}, {value} for {period}, is far from "
+        f"its usual course{others}, so the forecast does not follow it.",
+        warning=True,
+        hint="If that period is unfinished, leave it out. If the change lasts, retrain later.",
+    )
+    return [note]

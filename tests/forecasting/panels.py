@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from peoplecli import ReadOptions
 from peoplecli.config import Config
 from peoplecli.events import silent
-from peoplecli.forecasting.fit import fit_series
+from peoplecli.forecasting.forecaster import Forecaster
 from peoplecli.schema.dataset import make_dataset, read_cells
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.reader import open_table
@@ -59,13 +59,15 @@ def read(frame, schema=None, **options):
     return schema, schema.examples(dataset, rows)
 
 
-class Forecaster:
-    """The series offset alone, fitted with no network."""
+class LayerAlone:
+    """A forecaster's layer, fitted and run with no network."""
 
     def __init__(self, history, **options):
         self.schema, examples = read(history, **options)
-        fitted = fit_series(self.schema, examples, Config(target="sales", **SERIES | options))
-        self.tables, self.ranges, self.notes = fitted.tables, fitted.ranges, fitted.notes
+        fitted = Forecaster.fit(self.schema, examples, Config(target="sales", **SERIES | options))
+        self.tables = fitted.layer.tables
+        self.ranges = fitted.ranges
+        self.notes = fitted.notes
 
     def outputs(self, frame):
         """`[rows, 2]`: the predictions and their spreads."""

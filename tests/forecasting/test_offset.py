@@ -6,14 +6,14 @@ import polars as pl
 import pytest
 
 from peoplecli.config import Config
+from peoplecli.forecasting.forecaster import Forecaster
 from peoplecli.forecasting.panel import Panel
-from peoplecli.learning.offsets import SeriesOffset
 from tests.forecasting.panels import (
     SALES,
     SERIES,
     SHOP,
     USUAL,
-    Forecaster,
+    LayerAlone,
     T,
     cut,
     miss,
@@ -24,7 +24,7 @@ from tests.forecasting.panels import (
 
 
 def offsets(history, ahead, **options):
-    return Forecaster(history, **options).outputs(ahead).T
+    return LayerAlone(history, **options).outputs(ahead).T
 
 
 def forecast(history, ahead, **options):
@@ -83,7 +83,7 @@ def test_the_level_is_the_latest_and_earlier_dates_get_their_own():
     factor = 1 + (T >= 40)
     frame = shops().with_columns(SALES * factor, USUAL * factor)
     history, ahead = cut(frame, 12)
-    fitted = Forecaster(history)
+    fitted = LayerAlone(history)
     assert miss(fitted.outputs(ahead)[:, 0], ahead["usual"]) < 0.06
     before = frame.filter(T < 12).with_columns(pl.col("date").dt.offset_by("-30y"))
     for rows in (frame.filter(T < 30), before):
@@ -187,7 +187,7 @@ def test_a_price_acts_against_its_series_usual_one_unless_promised_not_to(promis
     change = np.random.default_rng(1).lognormal(0, 0.1, 480)
     usual_price = 3 ** SHOP.str.slice(1).cast(int)
     history, ahead = cut(shops().with_columns(SALES / change**2, price=usual_price * change), 12)
-    fitted = Forecaster(history, **promise)
+    fitted = LayerAlone(history, **promise)
     usual, raised = (
         fitted.outputs(ahead.with_columns(price=usual_price * times))[:, 0] for times in (1, 1.1)
     )
@@ -200,7 +200,7 @@ def test_a_steady_trend_goes_on_and_then_fades(every, season, slope):
     factor = 1 + slope * T
     frame = shops(46, every, season, noise=0.01).with_columns(SALES * factor, USUAL * factor)
     history, ahead = cut(frame, 6)
-    fitted = Forecaster(history)
+    fitted = LayerAlone(history)
     assert miss(fitted.outputs(ahead)[:, 0], ahead["usual"]) < 0.02
     far, farther = (
         fitted.outputs(ahead.with_columns(pl.col("date").dt.offset_by(years)))
@@ -230,7 +230,7 @@ def test_series_that_end_apart_are_each_forecast_from_their_own_end():
 def plain():
     """A history, the year after it, and that year's forecast with its 90% range."""
     history, ahead = cut(wandering(20, 0.01), 12)
-    return history, ahead, Forecaster(history).answers(ahead)
+    return history, ahead, LayerAlone(history).answers(ahead)
 
 
 LAST = pl.col("date") == pl.col("date").max()
@@ -239,7 +239,7 @@ LAST = pl.col("date") == pl.col("date").max()
 @pytest.mark.parametrize("where", [LAST, LAST & (SHOP == "s1")], ids=["all", "one"])
 def test_an_unfinished_last_month_moves_little_and_is_named(plain, where):
     history, ahead, before = plain
-    fitted = Forecaster(history.with_columns(SALES * (1 - 0.5 * where)))
+    fitted = LayerAlone(history.with_columns(SALES * (1 - 0.5 * where)))
     assert np.abs(fitted.answers(ahead)["prediction"] / before["prediction"] - 1).max() < 0.05
     (note,) = fitted.notes
     assert note.warning
@@ -248,7 +248,7 @@ def test_an_unfinished_last_month_moves_little_and_is_named(plain, where):
 
 def test_a_change_that_has_lasted_is_followed_with_no_warning(plain):
     history, ahead, before = plain
-    fitted = Forecaster(
+    fitted = LayerAlone(
         history.with_columns(SALES * (1 - 0.5 * (pl.col("date") > date(2019, 8, 1))))
     )
     assert miss(fitted.answers(ahead)["prediction"], before["prediction"] / 2) < 0.1
@@ -267,7 +267,7 @@ def test_a_change_that_has_lasted_is_followed_with_no_warning(plain):
 def test_one_bad_series_leaves_the_others_alone(plain, factor):
     history, ahead, before = plain
     spoilt = history.with_columns(SALES * pl.when(SHOP == "s1").then(factor).otherwise(1))
-    after = Forecaster(spoilt).answers(ahead)
+    after = LayerAlone(spoilt).answers(ahead)
     before, after = (each.filter(ahead["shop"] != "s1") for each in (before, after))
     assert np.abs(after["prediction"] / before["prediction"] - 1).max() < 0.025
     assert miss(after["high"] - after["low"], before["high"] - before["low"]) < 0.1
@@ -276,7 +276,7 @@ def test_one_bad_series_leaves_the_others_alone(plain, factor):
 def test_a_shop_with_zeros_until_it_opens_is_forecast_from_its_opening(plain):
     history, ahead, before = plain
     is_open = (SHOP != "s3") | (pl.col("date") > date(2019, 9, 1))
-    after = Forecaster(history.with_columns(SALES * is_open)).answers(ahead)
+    after = LayerAlone(history.with_columns(SALES * is_open)).answers(ahead)
     own = ahead["shop"] == "s3"
     assert miss(after["prediction"].filter(own), before["prediction"].filter(own)) < 0.1
 
@@ -291,16 +291,15 @@ def test_a_series_of_a_few_months_is_its_level_times_the_shared_season(start):
 
 def test_ranges_narrow_as_far_as_the_learners_beat_the_regression():
     schema, examples = read(cut(shops(), 12)[0])
-    offset = SeriesOffset(schema)
-    _, factors, _ = offset.fit(schema, examples, Config(target="sales", **SERIES))
-    before = offset.tables.spreads
-    offset.calibrate(np.arange(len(examples)), (examples.targets / factors)[:, None])
-    assert (offset.tables.spreads < 0.6 * before).all()
+    fitted = Forecaster.fit(schema, examples, Config(target="sales", **SERIES))
+    exact = (examples.targets / fitted.factor)[:, None]
+    narrowed = fitted.with_network_errors(np.arange(len(examples)), exact)
+    assert (narrowed.layer.tables.spreads < 0.6 * fitted.layer.tables.spreads).all()
 
 
 def test_absent_days_with_no_zero_get_a_warning():
     frame = shops(100, "1d", 7).drop("t", "usual").sample(fraction=0.3, seed=0)
-    (note,) = Forecaster(frame).notes
+    (note,) = LayerAlone(frame).notes
     assert re.match(r'\d\d% of the periods .* have no row, and "sales" is never 0', note.text)
     assert "add a row" in note.text
 
@@ -310,7 +309,7 @@ def test_the_ranges_of_sparse_counts_are_whole_skewed_and_start_at_zero():
     means = 0.1 * 2.0 ** (np.arange(len(frame)) % 4)
     frame = frame.with_columns(usual=means, sales=np.random.default_rng(1).poisson(means))
     history, ahead = cut(frame, 12)
-    fitted = Forecaster(history)
+    fitted = LayerAlone(history)
     narrow, wide = (fitted.answers(ahead, each).with_columns(ahead) for each in (0.01, 0.9))
     assert (narrow.filter(USUAL < 0.3)["high"] == 0).mean() > 0.95
     assert (wide["low"] == 0).mean() > 0.99
@@ -322,7 +321,7 @@ def test_ranges_are_equal_tailed_for_a_skewed_amount_and_never_cross():
     frame = shops(n_shops=100, noise=0)
     frame = frame.with_columns(SALES * np.random.default_rng(1).lognormal(0, 0.5, len(frame)))
     history, ahead = cut(frame, 12)
-    fitted = Forecaster(history)
+    fitted = LayerAlone(history)
     ranges = [fitted.answers(ahead, each) for each in (0.02, 0.5, 0.8, 0.99, 0.999999)]
     ends = [each["low"] for each in ranges[::-1]] + [each["high"] for each in ranges]
     assert (np.diff(ends, axis=0) >= 0).all()
@@ -333,5 +332,5 @@ def test_ranges_are_equal_tailed_for_a_skewed_amount_and_never_cross():
 def test_a_range_is_for_one_row_where_a_period_has_many():
     frame = pl.concat(shops(noise=0.1, seed=seed) for seed in range(6))
     history, ahead = cut(frame, 12)
-    found = Forecaster(history).answers(ahead)
+    found = LayerAlone(history).answers(ahead)
     assert 0.85 < ahead["sales"].is_between(found["low"], found["high"]).mean() < 0.96
