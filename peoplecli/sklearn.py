@@ -22,6 +22,8 @@ from peoplecli.exporting.results import Export
 from peoplecli.home import StrPath
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import quoted
+from peoplecli.model.file import model_bytes, model_from_bytes
+from peoplecli.released_pickles import install_released_names
 from peoplecli.schema.dataset import Dataset, read_features
 from peoplecli.schema.target import choose_loss, scaled_weights
 from peoplecli.tables.names import normalize
@@ -33,6 +35,9 @@ from peoplecli.tasks.predictions import Predictions
 __all__ = ["Classifier", "Regressor"]
 
 _Columns = Sequence[str | int]
+
+# A pickled estimator imports this module before it names anything else.
+install_released_names()
 
 
 class _InputError(DataError, ValueError):
@@ -141,8 +146,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.predictor_ = Predictor(self.model_)
 
     def _config(self, frame: Any, target: str) -> Config:
-        settings, names = self.get_params(), list(frame.columns)
-        if not isinstance(seed := settings.pop("random_state"), int | np.integer):
+        settings = self.get_params()
+        names = list(frame.columns)
+        seed = settings.pop("random_state")
+        if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         for key in settings.keys() & COLUMN_LISTS:
             given = () if settings[key] is None else settings[key]
@@ -193,12 +200,28 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             {name: _series(column) for name, column in zip(names, X.T, strict=True)}
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A fitted model is pickled as the bytes of its file, which every later release opens."""
+        state = dict(super().__getstate__())
+        if state.pop("predictor_", None):
+            state["model_"] = model_bytes(self.model_)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "model_" in state:
+            pickled = state["model_"]  # Release 1.3 pickled the `Model` itself.
+            content = pickled if isinstance(pickled, bytes) else model_bytes(pickled)
+            self.model_ = model_from_bytes(content)
+            self.predictor_ = Predictor(self.model_)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.string = True
         return tags
 
 
@@ -213,9 +236,9 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats:
         """`[rows, classes]` probabilities, in the order of `classes_`."""
-        found = self._predictions(X).probabilities.astype(np.float64)
-        shares: Floats = found / found.sum(axis=1, keepdims=True)
-        return shares
+        rounded = self._predictions(X).probabilities.astype(np.float64)
+        probabilities: Floats = rounded / rounded.sum(axis=1, keepdims=True)
+        return probabilities
 
     def _target(self, config: Config, y: Array) -> tuple[Target, Array]:
         if config.implies_regression:
@@ -239,9 +262,9 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         values = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         target = Regression(config.target)
         target = target.with_objective(choose_loss(config, values), config.quantile)
-        for bad in target.out_of_range(values, np.arange(len(values)))[:1]:
-            fault = bad.faults(1)[0]
-            raise DataError(f"At position {fault.line}, {fault}")
+        faults = target.out_of_range(values, np.arange(len(values)))
+        if faults:
+            raise DataError(f"At position {faults[0].line}, {faults[0]}")
         return target, values
 
     def __sklearn_tags__(self) -> Any:
@@ -253,9 +276,9 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 def _column_name(column: object, names: list[str]) -> str:
     if not isinstance(column, numbers.Integral) or str(column) in names:
         return str(column)
-    if isinstance(column, bool) or not -len(names) <= (at := int(column)) < len(names):
+    if isinstance(column, bool) or not -len(names) <= int(column) < len(names):
         raise UsageError(f"{column} is not the position of any of the {len(names):,} columns.")
-    return names[at]
+    return names[int(column)]
 
 
 def _number_columns(frame: Any) -> list[str]:
@@ -278,5 +301,6 @@ def _series(column: Array) -> pl.Series:
     """An array of objects may hold numbers in one column and words in the next."""
     if column.dtype.kind in "biuf":
         return pl.Series(column.astype(np.float64) if column.dtype.kind == "f" else column)
-    cells = column.tolist()
-    return pl.Series([None if c is None or c != c else str(c) for c in cells], dtype=pl.String)
+    # Only NaN differs from itself.
+    cells = [None if cell is None or cell != cell else str(cell) for cell in column.tolist()]
+    return pl.Series(cells, dtype=pl.String)

@@ -1,3 +1,7 @@
+import pickle
+import pickletools
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from peoplecli.sklearn import Classifier, Regressor
-from tests.support import customers, houses, plain_onnx
+from tests.support import ROOT, customers, houses, plain_onnx
 
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": "Copies of a row fall into different folds.",
@@ -121,3 +125,31 @@ def test_directions_by_name_or_position(rows, brief_default):
 def test_a_setting_that_does_not_suit_is_a_value_error(estimator, saying, rows):
     with pytest.raises(ValueError, match=saying):
         estimator.fit(rows[0], np.arange(300) % 2 - 1)
+
+
+RELEASED = ROOT / "tests" / "fixtures" / "format4" / "estimators"
+
+
+def answers(estimator, rows):
+    if isinstance(estimator, Classifier):
+        return estimator.predict_proba(rows)[:, 1]
+    return estimator.predict(rows)
+
+
+@pytest.mark.parametrize("name", ["classifier", "regressor"])
+def test_a_released_pickle_answers_as_it_did_and_pickles_again_as_a_model_file(name):
+    rows = pl.read_parquet(RELEASED / f"{name}.parquet")
+    expected = pytest.approx(rows.drop_in_place("expected").to_numpy(), rel=1e-5)
+    estimator = pickle.loads((RELEASED / f"{name}.pickle").read_bytes())
+    assert answers(estimator, rows) == expected
+    again = pickle.dumps(estimator)
+    assert answers(pickle.loads(again), rows) == expected
+    words = [word for _, word, _ in pickletools.genops(again) if isinstance(word, str)]
+    assert [word for word in words if word.startswith("peoplecli")] == ["peoplecli.sklearn"]
+
+
+def test_a_released_pickle_opens_with_nothing_imported_first():
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).classes_)"
+    content = (RELEASED / "classifier.pickle").read_bytes()
+    done = subprocess.run([sys.executable, "-c", code], input=content, capture_output=True)
+    assert done.stdout.strip() == b"['leave' 'stay']", done.stderr
