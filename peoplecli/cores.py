@@ -23,16 +23,19 @@ def allowed_cores(most: int | None = None) -> int:
 def allowed_memory() -> int:
     """The least of the machine's memory, a container's limit and the process's own, in bytes.
 
-    What is free at the moment does not count, so that one command gives one model.
+    What is free at the moment does not count, so the same command gives the same model.
     """
     if sys.platform == "win32":
         return sys.maxsize
     import resource
 
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits()]
-    for kind, unused in ((resource.RLIMIT_DATA, 0), (resource.RLIMIT_AS, _MAPPED_BYTES)):
-        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            limits.append(max(limit - unused, 0))
+    data_limit, _ = resource.getrlimit(resource.RLIMIT_DATA)
+    if data_limit != resource.RLIM_INFINITY:
+        limits.append(max(data_limit, 0))
+    address_limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if address_limit != resource.RLIM_INFINITY:
+        limits.append(max(address_limit - _MAPPED_BYTES, 0))
     return min(limits)
 
 
@@ -40,8 +43,11 @@ def _cgroup_limits() -> Iterator[int]:
     """The limits of this process's control groups and their parents, in versions 2 and 1."""
     lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
     for line in lines:
-        group = Path(line.split(":", 2)[2].lstrip("/"))
+        _, _, group_path = line.split(":", 2)
+        group = Path(group_path.lstrip("/"))
         for folder in (group, *group.parents):
-            for file in (folder / "memory.max", "memory" / folder / "memory.limit_in_bytes"):
+            version_2_file = folder / "memory.max"
+            version_1_file = "memory" / folder / "memory.limit_in_bytes"
+            for file in (version_2_file, version_1_file):
                 with suppress(OSError, ValueError):  # An absent file, or "max".
                     yield int((_CGROUPS / file).read_text())

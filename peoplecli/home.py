@@ -11,7 +11,7 @@ from peoplecli.messages import option, quoted
 StrPath = str | os.PathLike[str]
 
 PREVIOUS = "@previous"
-_NAME = re.compile(r"\w[\w.\- ]{0,59}")
+_NAME_PATTERN = re.compile(r"\w[\w.\- ]{0,59}")
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,11 @@ class Home:
 
     @classmethod
     def at(cls, folder: StrPath | None = None) -> "Home":
+        """The given folder, or else $PEOPLE_HOME, or else the current folder."""
         return cls(Path(folder or os.environ.get("PEOPLE_HOME") or ".").expanduser())
 
     def model_path(self, name: str) -> Path:
-        return self.folder / "models" / f"{_checked(name)}.safetensors"
+        return self.folder / "models" / f"{_checked_name(name)}.safetensors"
 
     def new_model_path(self, name: str) -> Path:
         """Where to save a model under this name."""
@@ -37,12 +38,12 @@ class Home:
         return self.model_path(name)
 
     def export_path(self, name: str) -> Path:
-        return self.folder / "exports" / f"{_checked(name)}.onnx"
+        return self.folder / "exports" / f"{_checked_name(name)}.onnx"
 
     def model_names(self) -> list[str]:
-        """Sorted, and without the previous ones."""
+        """The names of the saved models, sorted, and without the previous ones."""
         paths = (self.folder / "models").glob("*.safetensors")
-        return sorted(path.stem for path in paths if _NAME.fullmatch(path.stem))
+        return sorted(path.stem for path in paths if _NAME_PATTERN.fullmatch(path.stem))
 
 
 def previous_path(path: Path) -> Path:
@@ -50,9 +51,11 @@ def previous_path(path: Path) -> Path:
     return path.with_stem(path.stem + PREVIOUS)
 
 
-def _checked(name: str) -> str:
-    own = name.removesuffix(PREVIOUS)
-    if not _NAME.fullmatch(own) or own.lower().endswith((".onnx", ".safetensors")):
+def _checked_name(name: str) -> str:
+    base_name = name.removesuffix(PREVIOUS)
+    if not _NAME_PATTERN.fullmatch(base_name) or base_name.lower().endswith(
+        (".onnx", ".safetensors")
+    ):
         raise ModelError(
             f"{quoted(name)} is not a model name.",
             hint="Use up to 60 letters, digits, dots, dashes and underscores, with no folder or "

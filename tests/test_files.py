@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 from peoplecli.errors import PeopleError, UsageError
-from peoplecli.files import Staging, write_bytes
+from peoplecli.files.replace import write_bytes
+from peoplecli.files.staging import Staging
 from tests.support import ROOT, save
 
 FORMAT_1 = ROOT / "tests/fixtures/format1"

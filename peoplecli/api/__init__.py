@@ -11,42 +11,55 @@ from peoplecli.tables.reader import Source
 # A path, a frame, or several of those, which are joined by column name.
 Data: TypeAlias = Source | list[Source] | tuple[Source, ...]
 
-_P = ParamSpec("_P")
-_Call = TypeVar("_Call")
+_Parameters = ParamSpec("_Parameters")
+_Arguments = TypeVar("_Arguments")
 _Result = TypeVar("_Result")
 
 
 def sources_of(data: Data | None) -> Sequence[Source]:
-    return [] if data is None else list(data) if isinstance(data, list | tuple) else [data]
+    """The `data` argument as a list."""
+    if data is None:
+        return []
+    return list(data) if isinstance(data, list | tuple) else [data]
 
 
 def taking(
-    arguments: Callable[_P, _Call],
-) -> Callable[[Callable[[_Call, dict[str, Any]], _Result]], Callable[_P, _Result]]:
+    arguments_class: Callable[_Parameters, _Arguments],
+) -> Callable[[Callable[[_Arguments, dict[str, Any]], _Result]], Callable[_Parameters, _Result]]:
     """Give a function the signature of a dataclass of its arguments, which extends the settings.
 
     The function receives that dataclass, and the settings that were given by name and not as None.
     Each setting's help is added to the `Args` that end its docstring.
     """
-    own = inspect.signature(arguments).parameters
-    settings = {k: SETTINGS[k] for k in own if get_origin(own[k].annotation) is Annotated}
-    parameters = [each for name, each in own.items() if name not in settings]
-    parameters += [own[k].replace(annotation=get_args(own[k].annotation)[0]) for k in settings]
+    # A setting's annotation is `Annotated[type, flag]`. Settings go last, with just their types.
+    settings = {}
+    other_parameters = []
+    setting_parameters = []
+    for name, parameter in inspect.signature(arguments_class).parameters.items():
+        if get_origin(parameter.annotation) is Annotated:
+            settings[name] = SETTINGS[name]
+            plain_type = get_args(parameter.annotation)[0]
+            setting_parameters.append(parameter.replace(annotation=plain_type))
+        else:
+            other_parameters.append(parameter)
+    parameters = other_parameters + setting_parameters
 
-    def decorate(function: Callable[[_Call, dict[str, Any]], _Result]) -> Callable[_P, _Result]:
+    def decorate(
+        function: Callable[[_Arguments, dict[str, Any]], _Result],
+    ) -> Callable[_Parameters, _Result]:
         signature = inspect.signature(function).replace(parameters=parameters)
 
         @functools.wraps(function)
-        def call(*args: _P.args, **kwargs: _P.kwargs) -> _Result:
-            given = {
+        def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+            given_settings = {
                 name: settings[name].checked(value)
                 for name, value in signature.bind(*args, **kwargs).arguments.items()
                 if name in settings and value is not None
             }
-            return function(arguments(*args, **kwargs), given)
+            return function(arguments_class(*args, **kwargs), given_settings)
 
-        lines = [f"    {name}: {setting.flag.help}" for name, setting in settings.items()]
-        call.__doc__ = "\n".join([inspect.getdoc(function) or "", *lines])
+        help_lines = [f"    {name}: {setting.flag.help}" for name, setting in settings.items()]
+        call.__doc__ = "\n".join([inspect.getdoc(function) or "", *help_lines])
         vars(call)["__signature__"] = signature
         return call
 

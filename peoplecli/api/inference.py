@@ -1,7 +1,6 @@
 """`predict`, `explain`, `score` and `serve`: the functions that answer for rows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,18 +10,17 @@ from peoplecli.config import EngineName, OnError, column_names, real_number, who
 from peoplecli.cores import allowed_cores
 from peoplecli.errors import ModelError, UsageError, installed_packages
 from peoplecli.events import Note, Progress, Reporter
-from peoplecli.files import Staging
 from peoplecli.home import StrPath
-from peoplecli.inference.engines import saved_export
-from peoplecli.inference.predictor import Explanation, Predictor
+from peoplecli.inference.engines import OnnxEngine, saved_export
+from peoplecli.inference.predictor import Explanation, Predictor, open_model_or_export
 from peoplecli.inference.records import Record
 from peoplecli.messages import option
 from peoplecli.model.file import is_superseded
 from peoplecli.model.model import Model
 from peoplecli.scoring.plan import make_plan
-from peoplecli.scoring.run import ScoringRun
-from peoplecli.scoring.stream import Scorer, Settings
-from peoplecli.scoring.totals import DriftError, ScoreSummary
+from peoplecli.scoring.run import run_plan
+from peoplecli.scoring.stream import Scorer, ScoreSettings
+from peoplecli.scoring.totals import ScoreSummary
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 from peoplecli.tasks.predictions import Predictions
@@ -137,9 +135,9 @@ def score(
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
     """
-    threads = (
-        allowed_cores() if threads is None else whole_number(option("threads"), threads, least=1)
-    )
+    if threads is None:
+        threads = allowed_cores()
+    threads = whole_number(option("threads"), threads, least=1)
     if rejects is not None and on_error != "skip":
         raise UsageError(
             f"{option('rejects')} lists skipped rows, "
@@ -150,16 +148,16 @@ def score(
             f"{option('cluster')} scores with the export, "
             f"so it cannot use {option('engine', choice='torch')}."
         )
-    predictor, reporter = Predictor(model, engine=engine, home=home), Reporter(progress)
+    opened = open_model_or_export(model, engine, home)
     plan = make_plan(
-        predictor.model or model,
+        opened if isinstance(opened, Model) else model,
         sources_of(data),
         output,
         rejects,
         skip_existing=skip_existing,
-        on_cluster=cluster is not None,
+        cluster=cluster,
     )
-    settings = Settings(
+    settings = ScoreSettings(
         keep=column_names(keep),
         keep_all=bool(keep_all),
         threshold=None if threshold is None else real_number(option("threshold"), threshold),
@@ -170,19 +168,13 @@ def score(
         escape=bool(escape),
         options=options or ReadOptions(),
     )
-    Scorer(predictor, settings)  # Refuses settings that do not suit the model, before any work.
-    predictor.card.warn_of_uncovered(predictor.card.cutoffs(coverage), reporter)
+    settings.check(opened.card)  # Before any time goes into exporting.
+    reporter = Reporter(progress)
+    opened.card.warn_of_uncovered(opened.card.cutoffs(coverage), reporter)
     if engine == "onnx":
-        predictor = _from_current_export(predictor, reporter)
-    run = ScoringRun(predictor, plan, settings, threads, reporter)
-    with Staging() as staging:
-        held = staging if fail_on_drift else None
-        summary = run.run(skip_existing=skip_existing, cluster=cluster, staging=held)
-        summary = replace(summary, warnings=reporter.warnings)
-        if fail_on_drift and (summary.drifted or run.empty):
-            raise DriftError(summary, run.empty)
-        staging.commit()
-    return summary
+        opened = _current_export(opened, reporter)
+    scorer = Scorer(Predictor(opened, engine=engine), settings)
+    return run_plan(plan, scorer, threads=threads, fail_on_drift=fail_on_drift, reporter=reporter)
 
 
 @installed_packages()
@@ -207,27 +199,29 @@ def serve(
     """
     from peoplecli.serving.server import run_server
 
-    predictor, reporter = Predictor(model, home=home), Reporter(progress)
-    predictor.schema.target.with_threshold(threshold)
-    run_server(_from_current_export(predictor, reporter), host, port, threshold, reporter)
+    opened = open_model_or_export(model, "onnx", home)
+    opened.card.schema.target.with_threshold(threshold)  # Refuses a bad one before exporting.
+    reporter = Reporter(progress)
+    predictor = Predictor(_current_export(opened, reporter))
+    run_server(predictor, host, port, threshold, reporter)
 
 
-def _from_current_export(predictor: Predictor, progress: Progress) -> Predictor:
-    """Never stale weights: a model whose export is missing or old is exported first."""
-    if (model := predictor.model) is None:
-        return predictor
-    state, export = saved_export(model)
-    if isinstance(export, ModelError):
-        raise export
-    if export:
-        return Predictor(export)
-    if is_superseded(model):  # The export's place belongs to the training that is there now.
+def _current_export(model: Model | OnnxEngine, progress: Progress) -> OnnxEngine:
+    """The engine of a model's export. One that is missing or stale is written first."""
+    if isinstance(model, OnnxEngine):
+        return model
+    state, engine_or_error = saved_export(model)
+    if isinstance(engine_or_error, ModelError):
+        raise engine_or_error
+    if engine_or_error is not None:
+        return engine_or_error
+    if is_superseded(model):  # The export's path belongs to the training that is there now.
         with TemporaryDirectory() as folder:
             path = Path(folder, f"{model.name}.onnx")
-            return Predictor(export_onnx(model, path, progress=progress).path)
-    why = ", from an earlier training or decision" if state == "stale" else ""
-    progress(Note(f"{model.export_path} is {state}{why}. Exporting first."))
-    exported = Predictor(export_onnx(model, progress=progress).path)
-    if exported.card.fingerprint != model.card.fingerprint:
+            return OnnxEngine.open(export_onnx(model, path, progress=progress).path)
+    detail = ", from an earlier training or decision" if state == "stale" else ""
+    progress(Note(f"{model.export_path} is {state}{detail}. Exporting first."))
+    engine = OnnxEngine.open(export_onnx(model, progress=progress).path)
+    if engine.card.fingerprint != model.card.fingerprint:
         raise ModelError(f"{model.path} changed while it was exported.", hint="Try again.")
-    return exported
+    return engine

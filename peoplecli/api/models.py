@@ -7,16 +7,17 @@ from peoplecli.config import SampleLayout, TaskName, check_choice, whole_number
 from peoplecli.errors import ModelError, UsageError, installed_packages
 from peoplecli.events import ColumnSummary, Note, Progress, Reporter
 from peoplecli.exporting.results import Export
-from peoplecli.files import check_destination
+from peoplecli.files.check import check_destination
 from peoplecli.home import Home, StrPath
 from peoplecli.inference.engines import saved_export
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted, worded
+from peoplecli.model.card import Card
 from peoplecli.model.command import train_command
 from peoplecli.model.file import copy_model, is_superseded, open_model
 from peoplecli.model.model import Model
 from peoplecli.model.origin import label_of
-from peoplecli.tasks import Classification, Regression
+from peoplecli.tasks import Regression
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,65 +97,87 @@ def info(model: Model | StrPath, *, home: StrPath | None = None) -> ModelInfo:
         home: The folder that holds models/ and exports/.
     """
     predictor = Predictor(model, home=home)
-    card, saved, target = predictor.card, predictor.model, predictor.schema.target
-    ruled = target if isinstance(target, Classification) else None
-    number = target if isinstance(target, Regression) else None
-    described = ModelInfo(
-        name=predictor.name,
-        path=model.path if isinstance(model, Model) else saved.path if saved else Path(model),
+    if predictor.model is not None:
+        card_info = _card_info(predictor.card, predictor.name, predictor.model.path)
+        return _with_training_info(card_info, predictor.model)
+    assert not isinstance(model, Model)
+    return _card_info(predictor.card, predictor.name, Path(model))
+
+
+def _card_info(card: Card, name: str, path: Path | None) -> ModelInfo:
+    """What both a model and its export know."""
+    schema = card.schema
+    target = schema.target
+    card_info = ModelInfo(
+        name=name,
+        path=path,
         task=target.task,
         target=target.name,
-        unit=number.unit.name if number and number.unit else None,
-        classes=predictor.classes,
+        classes=list(target.classes),
         positive=target.positive,
-        threshold=ruled.threshold if ruled and ruled.positive is not None else None,
-        costs=ruled.costs or None if ruled else None,
+        threshold=None,
+        costs=None,
         rule=target.describe_rule(),
         network=card.network,
-        loss=number.loss if number else None,
-        quantile=number.quantile if number else None,
-        exposure=card.schema.exposure,
-        series=list(card.schema.series),
-        increasing=list(card.schema.increasing),
-        decreasing=list(card.schema.decreasing),
+        quantile=target.quantile,
+        exposure=schema.exposure,
+        series=list(schema.series),
+        increasing=list(schema.increasing),
+        decreasing=list(schema.decreasing),
         rows=card.training_rows,
         test_rows=card.calibration.rows if card.calibration else 0,
         fingerprint=card.fingerprint,
-        operators="onnxruntime" if card.schema.texts else "standard",
-        columns=[replace(c, detail=worded(c.detail)) for c in card.schema.describe()],
+        operators="onnxruntime" if schema.texts else "standard",
+        columns=[replace(column, detail=worded(column.detail)) for column in schema.describe()],
     )
-    if saved is None:
-        return described
-    config = saved.config
-    by = {"time": config.split_time, "group": config.split_group}
-    split = next((f"by {way}: {name}" for way, name in by.items() if name is not None), "random")
+    if isinstance(target, Regression):
+        return replace(card_info, unit=target.unit.name if target.unit else None, loss=target.loss)
+    threshold = None if target.positive is None else target.threshold
+    return replace(card_info, threshold=threshold, costs=target.costs or None)
+
+
+def _with_training_info(card_info: ModelInfo, model: Model) -> ModelInfo:
+    config = model.config
+    export_state, _ = saved_export(model)
     return replace(
-        described,
-        loss=saved.run.loss,
+        card_info,
+        loss=model.run.loss,
         recipe=config.recipe,
         seed=config.seed,
-        data=label_of(saved.origin.data) if saved.origin else None,
+        data=label_of(model.origin.data) if model.origin else None,
         sample=config.sample,
-        sampled_from=saved.origin.sampled_from if saved.origin else None,
-        command=_command(saved),
-        split=split + ", then refitted on all rows" * (card.holdout.refitted and not config.folds),
+        sampled_from=model.origin.sampled_from if model.origin else None,
+        command=_retraining_command(model),
+        split=_describe_split(model),
         folds=config.folds,
         ahead=config.ahead,
-        trained=saved.trained,
-        test_rows=saved.run.test_rows,
-        epochs=saved.run.epochs,
-        best_epoch=saved.run.best_epoch,
-        export=saved_export(saved)[0],
+        trained=model.trained,
+        test_rows=model.run.test_rows,
+        epochs=model.run.epochs,
+        best_epoch=model.run.best_epoch,
+        export=export_state,
     )
 
 
-def _command(model: Model) -> str | None:
+def _describe_split(model: Model) -> str:
+    config = model.config
+    if config.split_time is not None:
+        split = f"by time: {config.split_time}"
+    elif config.split_group is not None:
+        split = f"by group: {config.split_group}"
+    else:
+        split = "random"
+    if model.card.holdout.refitted and not config.folds:
+        split += ", then refitted on all rows"
+    return split
+
+
+def _retraining_command(model: Model) -> str | None:
     if model.origin is None or model.path is None:
         return None
-    data, test = (
-        [file.as_argument(model.path.parent) for file in files if not file.bundled]
-        for files in (model.origin.data, model.origin.test)
-    )
+    folder = model.path.parent
+    data = [file.as_argument(folder) for file in model.origin.data if not file.bundled]
+    test = [file.as_argument(folder) for file in model.origin.test if not file.bundled]
     return train_command(model, data, test)
 
 
@@ -176,12 +199,15 @@ def promote(
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
     """
-    check_destination(path := Home.at(home).new_model_path(str(to)))
-    model, reporter = open_model(model, home), Reporter(progress)
+    path = Home.at(home).new_model_path(str(to))
+    check_destination(path)
+    model = open_model(model, home)
+    reporter = Reporter(progress)
     if model.path and model.path.resolve() == path.resolve() and not is_superseded(model):
         raise UsageError(f"This is the model {quoted(to)} already.", hint="Name another.")
     copy = copy_model(model, path)
-    if saved_export(copy)[0] in ("stale", "damaged"):
+    export_state, _ = saved_export(copy)
+    if export_state in ("stale", "damaged"):
         text = f"{copy.export_path} is not the export of the model that is now {quoted(to)}."
         reporter(Note(text, warning=True, hint=f"Before you ship it, run: people export onnx {to}"))
     return replace(copy, warnings=reporter.warnings)
@@ -205,7 +231,8 @@ def export_onnx(
     """
     from peoplecli.exporting.export import export_model
 
-    model, reporter = open_model(model, home), Reporter(progress)
+    model = open_model(model, home)
+    reporter = Reporter(progress)
     destination = model.export_path if path is None else Path(path)
     if destination is None or destination.suffix.lower() != ".onnx":
         raise UsageError(f"An export's name ends in .onnx, and {destination} does not.")
@@ -215,7 +242,8 @@ def export_onnx(
             hint="To export this one, give a path.",
         )
     check_destination(destination)
-    return replace(export_model(model, destination, reporter), warnings=reporter.warnings)
+    export = export_model(model, destination, reporter)
+    return replace(export, warnings=reporter.warnings)
 
 
 def sample(

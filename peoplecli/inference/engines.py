@@ -1,6 +1,7 @@
 """What runs a model: the protocol, and onnxruntime on an export."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
@@ -9,19 +10,24 @@ import polars as pl
 
 from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.errors import ModelError
-from peoplecli.model.export_file import ExportFile, damaged, edited
+from peoplecli.model.export_file import ExportFile, damaged_error, edited_error
 from peoplecli.model.model import Model
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.text import MOST_CHARACTERS
 from peoplecli.tables.cells import blanked
-from peoplecli.tasks import Classification
 
 ExportState = Literal["current", "stale", "missing", "damaged"]
 
-_EDGE_ROWS = 500
+_MIN_EDGE_ROWS = 500
+# Rows for missing, unseen and extreme values, beyond one for each level of a category.
+_EDGE_ROWS_BESIDE_LEVELS = 200
 # Two forms of one graph differ only by rounding.
-_SAME_GRAPH = 1e-5
+_SAME_GRAPH_TOLERANCE = 1e-5
+# Texts up to this length share blocks, as padding them costs little.
+_SHORT_TEXT_CHARACTERS = 64
+_CORE_BLOCKS_PER_PUBLIC_RUN = 8
+_LOG_FATAL_ONLY = 4
 
 
 class Engine(Protocol):
@@ -35,102 +41,129 @@ class OnnxEngine:
 
     def __init__(self, export: ExportFile) -> None:
         self.export = export
+        self.card = export.card
         try:
-            self._core = open_session(export.core)
-            self._inputs = {i.name.rpartition("/")[2]: i.name for i in self._core.get_inputs()}
-            same = export.version > 1 or self._matches_public_graph()
+            self._session = open_session(export.core)
+            # The core's names have a prefix that ends in "/", to keep them from the public ones.
+            self._input_names = {
+                node.name.rpartition("/")[2]: node.name for node in self._session.get_inputs()
+            }
+            is_intact = export.version > 1 or self._matches_public_graph()
         except Exception as error:  # onnxruntime's errors share no narrower base class.
-            raise damaged(export.source) from error
-        if not same:
-            raise edited(export.source)
+            raise damaged_error(export.source) from error
+        if not is_intact:
+            raise edited_error(export.source)
+
+    @classmethod
+    def open(cls, path: Path) -> "OnnxEngine":
+        return cls(ExportFile.read(path))
 
     def outputs(self, rows: Rows) -> Floats:
-        step = self.export.rows_per_run
-        if len(rows) <= (1 if len(rows.texts) else step):
+        block_size = self.export.rows_per_run
+        has_texts = len(rows.texts) > 0
+        if len(rows) <= (1 if has_texts else block_size):
             return self._run(rows).T
-        if not len(rows.texts):
-            parts = [self._run(rows[start : start + step]) for start in range(0, len(rows), step)]
+        if not has_texts:
+            starts = range(0, len(rows), block_size)
+            parts = [self._run(rows[start : start + block_size]) for start in starts]
             return np.concatenate(parts, axis=1).T
-        blocks = _blocks_of_like_length(rows, step)
-        found = np.concatenate([self._run(rows[block]) for block in blocks], axis=1)
-        return found[:, np.argsort(np.concatenate(blocks))].T
+        blocks = _blocks_by_text_length(rows, block_size)
+        outputs = np.concatenate([self._run(rows[block]) for block in blocks], axis=1)
+        original_order = np.argsort(np.concatenate(blocks))
+        return outputs[:, original_order].T
 
     def _run(self, rows: Rows) -> Floats:
+        """The `[outputs, N]` of one block."""
         if not len(rows):
-            return no_outputs(self.export.card.schema).T
-        # The graph reads no further, and would first copy and search the whole of a long text.
-        feed = {
-            f"text_{at}": np.array([text[:MOST_CHARACTERS] for text in texts], dtype=object)
-            for at, texts in enumerate(rows.texts)
-        }
-        feed |= {"numbers": rows.numbers, "codes": rows.codes}
-        found: Floats = self._core.run(None, {name: feed[k] for k, name in self._inputs.items()})[0]
-        return found
+            return no_outputs(self.card.schema).T
+        arrays = {"numbers": rows.numbers, "codes": rows.codes}
+        for index, texts in enumerate(rows.texts):
+            # The graph cuts texts here too, but only after it has copied and searched them whole.
+            cut_texts = [text[:MOST_CHARACTERS] for text in texts]
+            arrays[f"text_{index}"] = np.array(cut_texts, dtype=object)
+        feed = {name: arrays[key] for key, name in self._input_names.items()}
+        outputs: Floats = self._session.run(None, feed)[0]
+        return outputs
 
     def _matches_public_graph(self) -> bool:
-        """For format 1, whose checksum leaves the public graph out: the two must score alike."""
-        schema = self.export.card.schema
-        assert isinstance(schema.target, Classification)
+        """Whether the core scores as the public graph does, which format 1's checksum omits."""
+        schema = self.card.schema
+        target = schema.target.require_classes("Format 1")
         cells = edge_cells(schema)
-        for column, own in zip(schema.categories, cells[len(schema.numbers) :], strict=True):
-            own[2:] = np.resize(np.array(column.levels or [""], dtype=object), len(own) - 2)
-        expected = self.outputs(encode_cells(schema, cells))
-        labels, found = run_public_graph(self.export, cells)
-        differs = labels != np.array(schema.target.predictions(found, None).labels, dtype=object)
-        return not differs.any() and np.allclose(found, expected, rtol=0, atol=_SAME_GRAPH)
+        category_cells = cells[len(schema.numbers) :]
+        for column, values in zip(schema.categories, category_cells, strict=True):
+            # Format 1's graph knows each level by one spelling, so after two rows, repeat those.
+            levels = np.array(column.levels or [""], dtype=object)
+            values[2:] = np.resize(levels, len(values) - 2)
+        core_probabilities = self.outputs(encode_cells(schema, cells))
+        labels, probabilities = run_public_graph(self.export, cells)
+        expected_labels = np.array(target.predictions(probabilities, None).labels, dtype=object)
+        if (labels != expected_labels).any():
+            return False
+        return np.allclose(probabilities, core_probabilities, rtol=0, atol=_SAME_GRAPH_TOLERANCE)
 
 
-def _blocks_of_like_length(rows: Rows, size: int) -> list[Integers]:
-    """Row numbers, shortest texts first. The graph pads each text to the longest in its block."""
+def _blocks_by_text_length(rows: Rows, block_size: int) -> list[Integers]:
+    """Blocks of row numbers, shortest texts first, within each of which lengths at most double.
+
+    The graph pads each text to the longest in its block.
+    """
     lengths = np.max([[len(text) for text in column] for column in rows.texts], axis=0)
     order = np.argsort(lengths, kind="stable")
-    doublings = np.log2(lengths[order].clip(64, MOST_CHARACTERS)).astype(int)
-    bands = np.split(order, np.flatnonzero(np.diff(doublings)) + 1)
-    return [band[start : start + size] for band in bands for start in range(0, len(band), size)]
+    log_lengths = np.log2(lengths[order].clip(_SHORT_TEXT_CHARACTERS, MOST_CHARACTERS)).astype(int)
+    bands = np.split(order, np.flatnonzero(np.diff(log_lengths)) + 1)
+    return [
+        band[start : start + block_size]
+        for band in bands
+        for start in range(0, len(band), block_size)
+    ]
 
 
 def no_outputs(schema: Schema) -> Floats:
+    """An engine's `[0, outputs]` for no rows."""
     dtype = np.float32 if schema.target.classes else np.float64
     return np.empty((0, schema.target.n_outputs), dtype)
 
 
 def open_session(graph: bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    # The caller's threads do the sharing out. Left to count cores itself, onnxruntime also tries
-    # to pin threads to cores that a restricted CPU set forbids.
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.log_severity_level = 4
+    # The caller's threads provide the parallelism. Left to count cores itself, onnxruntime also
+    # tries to pin threads to cores that a restricted CPU set forbids.
+    options.intra_op_num_threads = 1
+    options.inter_op_num_threads = 1
+    options.log_severity_level = _LOG_FATAL_ONLY
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 def run_public_graph(export: ExportFile, cells: Sequence[Array]) -> list[Array]:
     """The export's own outputs, for raw columns in row order, as any other runtime gets them."""
-    session, step = open_session(export.content), 8 * export.rows_per_run
+    session = open_session(export.content)
+    block_size = _CORE_BLOCKS_PER_PUBLIC_RUN * export.rows_per_run
     names = [export.inputs[column.name] for column in export.card.schema.in_row_order]
-    parts = [
-        session.run(
-            None, {name: own[at : at + step] for name, own in zip(names, cells, strict=True)}
-        )
-        for at in range(0, len(cells[0]), step)
-    ]
+    parts = []
+    for start in range(0, len(cells[0]), block_size):
+        block = [values[start : start + block_size] for values in cells]
+        parts.append(session.run(None, dict(zip(names, block, strict=True))))
     return [np.concatenate(output) for output in zip(*parts, strict=True)]
 
 
 def edge_cells(schema: Schema) -> list[Array]:
     """Made-up raw columns that hold every level, and missing, unseen and extreme values."""
-    random = np.random.default_rng(0)
-    n_rows = max([_EDGE_ROWS, *(len(column.levels) + 200 for column in schema.categories)])
-    return [column.edge_cells(random, n_rows) for column in schema.in_row_order]
+    rng = np.random.default_rng(0)
+    n_levels = max((len(column.levels) for column in schema.categories), default=0)
+    n_rows = max(_MIN_EDGE_ROWS, n_levels + _EDGE_ROWS_BESIDE_LEVELS)
+    return [column.edge_cells(rng, n_rows) for column in schema.in_row_order]
 
 
 def encode_cells(schema: Schema, cells: Sequence[Array]) -> Rows:
     """Raw columns, read as the scorer would read them."""
-    columns = [
-        own
-        if column.array == "numbers"
-        else column.encode(blanked(pl.Series(own.tolist(), dtype=pl.String), schema.missing))
-        for column, own in zip(schema.in_row_order, cells, strict=True)
-    ]
+    columns = []
+    for column, values in zip(schema.in_row_order, cells, strict=True):
+        if column.array == "numbers":
+            columns.append(values)
+        else:
+            texts = blanked(pl.Series(values.tolist(), dtype=pl.String), schema.missing)
+            columns.append(column.encode(texts))
     return schema.rows(columns, len(cells[0]))
 
 

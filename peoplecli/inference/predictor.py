@@ -15,10 +15,25 @@ from peoplecli.config import EngineName, TaskName, check_choice, whole_number
 from peoplecli.errors import ModelError, UsageError, installed_packages
 from peoplecli.events import Advance, Note, Progress, Reporter
 from peoplecli.home import StrPath
-from peoplecli.inference import reasons as shapley
-from peoplecli.inference import records as recorded
 from peoplecli.inference.engines import Engine, OnnxEngine, no_outputs, saved_export
-from peoplecli.inference.records import Given, Record
+from peoplecli.inference.reasons import (
+    BACKGROUND_ROWS,
+    NO_REASON,
+    Reasons,
+    reason_text,
+    shapley,
+    word_effects,
+    words_of,
+)
+from peoplecli.inference.records import (
+    GivenValues,
+    Record,
+    check_names,
+    check_spelling,
+    given_values,
+    novelty,
+    read_records,
+)
 from peoplecli.messages import option, quoted
 from peoplecli.model.export_file import ExportFile
 from peoplecli.model.file import open_model
@@ -29,10 +44,9 @@ from peoplecli.schema.rows import Rows
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
-from peoplecli.tasks import Regression
 from peoplecli.tasks.predictions import Predictions
 
-_WORDS_SHOWN = 10
+_MAX_WORDS_SHOWN = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,20 +97,15 @@ class Predictor:
         engine: EngineName | None = None,
         home: StrPath | None = None,
     ) -> None:
-        check_choice(option("engine"), engine, EngineName)
-        self._engine_name, self.model = engine, None
-        if isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".onnx"):
-            if engine == "torch":
-                raise UsageError(
-                    f"{option('engine', choice='torch')} needs a model's name, not an .onnx file."
-                )
-            model = OnnxEngine(ExportFile.read(Path(model)))
-        if isinstance(model, OnnxEngine):
-            vars(self)["engine"] = model
-            self.card, self.name = model.export.card, Path(model.export.source).stem
+        opened = open_model_or_export(model, engine, home)
+        self._engine_name = engine
+        self.model = opened if isinstance(opened, Model) else None
+        if isinstance(opened, Model):
+            self.name = opened.name
         else:
-            self.model = open_model(model, home)
-            self.card, self.name = self.model.card, self.model.name
+            self.name = Path(opened.export.source).stem
+            self.engine = opened
+        self.card = opened.card
         self.schema = self.card.schema
 
     @property
@@ -110,10 +119,7 @@ class Predictor:
     @property
     def statistic(self) -> str | None:
         """What a numeric prediction is, such as "0.9 quantile", where that is not the mean."""
-        target = self.schema.target
-        if not isinstance(target, Regression) or target.objective.predicts_mean:
-            return None
-        return "median" if target.quantile in (None, 0.5) else f"{target.quantile:g} quantile"
+        return self.schema.target.statistic
 
     @property
     def classes(self) -> list[str]:
@@ -125,13 +131,14 @@ class Predictor:
 
     @cached_property
     def engine(self) -> Engine:
+        """What runs the model. A saved model's is opened on first use."""
         assert self.model is not None
         if self._engine_name != "torch":
-            state, export = saved_export(self.model)
-            if isinstance(export, OnnxEngine):
-                return export
+            state, engine_or_error = saved_export(self.model)
+            if isinstance(engine_or_error, OnnxEngine):
+                return engine_or_error
             if self._engine_name == "onnx":
-                raise export or ModelError(
+                raise engine_or_error or ModelError(
                     f"The export of {quoted(self.name)} is {state}.", hint="Run: people export onnx"
                 )
         with installed_packages():
@@ -140,8 +147,8 @@ class Predictor:
         return TorchEngine(self.schema, self.model.architecture, self.model.weights)
 
     @cached_property
-    def reasons(self) -> shapley.Reasons:
-        return shapley.Reasons(self.engine, self.schema)
+    def reasons(self) -> Reasons:
+        return Reasons(self.engine, self.schema)
 
     def outputs(self, rows: Rows) -> Floats:
         return self.engine.outputs(rows) if len(rows) else no_outputs(self.schema)
@@ -170,30 +177,29 @@ class Predictor:
             progress: Receives events. Without it, warnings go to `warnings.warn`.
         """
         target = self.schema.target.with_threshold(threshold)
-        cutoffs, reporter = self.card.cutoffs(coverage), Reporter(progress)
-        reasons = reasons and check_reasons(reasons)
+        cutoffs = self.card.cutoffs(coverage)
+        n_reasons = check_reasons(reasons) if reasons else 0
+        reporter = Reporter(progress)
         self.card.warn_of_uncovered(cutoffs, reporter)
+
         if getattr(data, "shape", None) == (0, 0):  # What a frame makes of an empty list.
             data = []
         if isinstance(data, Mapping | list | tuple):
             records = cast(Sequence[Record], [data] if isinstance(data, Mapping) else data)
             rows, given = self._read_records(records, options, strict)
-            by_record = self._warn_of_novel_values(rows, given, reporter)
+            record_warnings = self._warn_of_novel_values(rows, given, reporter)
         else:
-            rows, given = self._read_table(cast(Source, data), options, reporter, bool(reasons))
-            by_record = {}
+            source = cast(Source, data)
+            rows, given = self._read_table(source, options, reporter, with_values=n_reasons > 0)
+            record_warnings = {}
+
         outputs = self.outputs(rows)
-        found = target.predictions(outputs, cutoffs)
-        found.warnings.extend(reporter.warnings)
-        found.record_warnings.update(by_record)
-        if not reasons:
-            return found
-        names = [column.name for column in self.schema.in_row_order]
-        named = [
-            [shapley.reason_text(names[at], given[at][row]) for at in columns if at >= 0]
-            for row, columns in enumerate(self.reasons.strongest(rows, outputs, reasons).T.tolist())
-        ]
-        return replace(found, reasons=named)
+        predictions = target.predictions(outputs, cutoffs)
+        predictions.warnings.extend(reporter.warnings)
+        predictions.record_warnings.update(record_warnings)
+        if not n_reasons:
+            return predictions
+        return replace(predictions, reasons=self._reason_texts(rows, given, outputs, n_reasons))
 
     def explain(
         self,
@@ -208,63 +214,91 @@ class Predictor:
         """Predict for one record, and say what each column adds. Arguments are as for `predict`."""
         if not isinstance(record, Mapping):
             raise UsageError("Give one record to explain, as a dictionary of column to value.")
-        target, reporter = self.schema.target.with_threshold(threshold), Reporter(progress)
+        target = self.schema.target.with_threshold(threshold)
+        reporter = Reporter(progress)
         row, given = self._read_records([record], options, strict)
         self._warn_of_novel_values(row, given, reporter)
-        self.card.warn_of_uncovered(cutoffs := self.card.cutoffs(coverage), reporter)
-        found = target.predictions(self.outputs(row), cutoffs)
-        output = found.classes.index(found.labels[0]) if found.classes else 0
-        baseline, shares = shapley.shapley(
-            lambda rows: self.outputs(rows)[:, output],
-            row,
-            self.schema.background(shapley.BACKGROUND_ROWS),
+        cutoffs = self.card.cutoffs(coverage)
+        self.card.warn_of_uncovered(cutoffs, reporter)
+
+        predictions = target.predictions(self.outputs(row), cutoffs)
+        # The output to explain is the predicted class's probability, or a regression's only one.
+        output = predictions.classes.index(predictions.labels[0]) if predictions.classes else 0
+        baseline, shapley_values = shapley(
+            lambda rows: self.outputs(rows)[:, output], row, self.schema.background(BACKGROUND_ROWS)
         )
-        at = {column.name: place for place, column in enumerate(self.schema.in_row_order)}
-        values: dict[str, Any] = {name: given[at[name]][0] for name in self.features}
+        names = [column.name for column in self.schema.in_row_order]
+        contributions = dict(zip(names, shapley_values.tolist(), strict=True))
+        values = {
+            name: "" if value is None else str(value)
+            for name, (value,) in zip(names, given, strict=True)
+        }
+        words = {
+            column.name: self._strongest_words(row, index, output)
+            for index, column in enumerate(self.schema.texts)
+        }
         return Explanation(
-            **found.to_records()[0],
+            **predictions.to_records()[0],
             baseline=baseline,
-            contributions={name: float(shares[at[name]]) for name in self.features},
-            values={name: "" if value is None else str(value) for name, value in values.items()},
-            words={c.name: self._words(row, i, output) for i, c in enumerate(self.schema.texts)},
+            contributions={name: contributions[name] for name in self.features},
+            values={name: values[name] for name in self.features},
+            words=words,
             rule=target.describe_rule(),
             warnings=reporter.warnings,
         )
 
-    def _words(self, row: Rows, column: int, output: int) -> dict[str, float]:
-        if not (words := shapley.words_of(row.texts[column, 0])):
+    def _reason_texts(
+        self, rows: Rows, given: GivenValues, outputs: Floats, n_reasons: int
+    ) -> list[list[str]]:
+        """Each row's strongest columns, as "name=value"."""
+        names = [column.name for column in self.schema.in_row_order]
+        strongest = self.reasons.strongest(rows, outputs, n_reasons)
+        texts = []
+        for row, ranked in enumerate(strongest.T.tolist()):
+            columns = [column for column in ranked if column != NO_REASON]
+            texts.append([reason_text(names[column], given[column][row]) for column in columns])
+        return texts
+
+    def _strongest_words(self, row: Rows, text_column: int, output: int) -> dict[str, float]:
+        """What the words of one text add to one output, largest in size first."""
+        words = words_of(row.texts[text_column, 0])
+        if not words:
             return {}
         copies = row[np.zeros(len(words), dtype=np.int64)]
-        effects = shapley.word_effects(self.engine, copies, column, words)[:, output].tolist()
+        effects = word_effects(self.engine, copies, text_column, words)[:, output].tolist()
         ranked = sorted(zip(words, effects, strict=True), key=lambda pair: -abs(pair[1]))
-        return {word: effect for word, effect in ranked[:_WORDS_SHOWN] if effect}
+        return {word: effect for word, effect in ranked[:_MAX_WORDS_SHOWN] if effect}
 
     def _read_records(
         self, records: Sequence[Record], options: ReadOptions | None, strict: bool
-    ) -> tuple[Rows, Given]:
+    ) -> tuple[Rows, GivenValues]:
         if strict:
-            recorded.check_names(self.schema, records)
-        given = recorded.given_values(self.schema, records)
-        rows = recorded.read_records(self.card, records, given, options)
+            check_names(self.schema, records)
+        given = given_values(self.schema, records)
+        rows = read_records(self.card, records, given, options)
         if strict:
-            recorded.check_spelling(self.schema, records, given, rows)
+            check_spelling(self.schema, records, given, rows)
         return rows, given
 
     def _read_table(
-        self, source: Source, options: ReadOptions | None, reporter: Reporter, with_cells: bool
-    ) -> tuple[Rows, Given]:
+        self, source: Source, options: ReadOptions | None, reporter: Reporter, *, with_values: bool
+    ) -> tuple[Rows, GivenValues]:
+        """A whole table's rows, and if asked for, its cells as they were typed."""
         columns = self.schema.in_row_order
-        names = [column.name for column in columns] if with_cells else []
-        parts, tally = [self.schema.background(0)], Tally.empty(columns)
-        given: Given = [[] for _ in names]
+        names = [column.name for column in columns] if with_values else []
+        given: GivenValues = [[] for _ in names]
+        parts = [self.schema.background(0)]  # No rows, but the shapes that an empty table needs.
+        tally = Tally.empty(columns)
         with installed_packages(), self.card.open(source, options or ReadOptions()) as table:
             reader = RowReader(table, self.schema, names)
             for piece in reader.pieces():
-                table.raise_first((block := piece()).faults)
-                parts.append(reader.rows(block))
-                tally += reader.tally(block, parts[-1])
-                for cells, at in zip(given, reader.extras, strict=True):
-                    cells += as_text(block.cells[at]).to_list()
+                block = piece()
+                table.raise_first(block.faults)
+                rows = reader.rows(block)
+                parts.append(rows)
+                tally += reader.tally(block, rows)
+                for values, index in zip(given, reader.extras, strict=True):
+                    values += as_text(block.cells[index]).to_list()
                 reporter(Advance("Reading", table.share_read() or 0, 1))
             notes = [*map(Note, reader.notes()), *tally.notes(columns)]
         for note in notes:
@@ -272,13 +306,13 @@ class Predictor:
         return Rows.concatenate(parts), given
 
     def _warn_of_novel_values(
-        self, rows: Rows, given: Given, reporter: Reporter
+        self, rows: Rows, given: GivenValues, reporter: Reporter
     ) -> dict[int, list[str]]:
-        """Reports on the records as a whole, and returns the warnings for each."""
-        notes, by_record = recorded.novelty(self.schema, rows, given)
+        """Report on the records as a whole, and return the warnings for each, by position."""
+        notes, record_warnings = novelty(self.schema, rows, given)
         for note in notes:
             reporter(note)
-        return by_record
+        return record_warnings
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled without its engine, which opens again on first use."""
@@ -290,7 +324,25 @@ def _reopen(source: Model | ExportFile, engine: EngineName | None) -> Predictor:
     return Predictor(source if isinstance(source, Model) else OnnxEngine(source), engine=engine)
 
 
+def open_model_or_export(
+    model: Model | StrPath | OnnxEngine, engine: EngineName | None, home: StrPath | None
+) -> Model | OnnxEngine:
+    """Open what a caller names: an .onnx file as its engine, and anything else as a `Model`."""
+    check_choice(option("engine"), engine, EngineName)
+    if isinstance(model, OnnxEngine):
+        return model
+    if isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".onnx"):
+        if engine == "torch":
+            raise UsageError(
+                f"{option('engine', choice='torch')} needs a model's name, not an .onnx file."
+            )
+        return OnnxEngine.open(Path(model))
+    return open_model(model, home)
+
+
 def check_reasons(count: int) -> int:
-    if (count := whole_number(option("reasons"), count, least=0)) > limits.REASONS:
+    """The number of reasons asked for, which must be whole and within the limit."""
+    count = whole_number(option("reasons"), count, least=0)
+    if count > limits.REASONS:
         raise UsageError(f"{option('reasons')} can be at most {limits.REASONS}, not {count}.")
     return count

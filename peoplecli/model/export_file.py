@@ -11,6 +11,7 @@ import json
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from google.protobuf import empty_pb2, message, unknown_fields, wrappers_pb2
 
@@ -18,10 +19,30 @@ from peoplecli.errors import ModelError
 from peoplecli.model import stored
 from peoplecli.model.card import Card
 
-_SEALED = ("schema", "model", "inputs", "core", "rows_per_run")
-# Field numbers in ONNX's ModelProto, and in its GraphProto.
-_IR_VERSION, _GRAPH, _OPSET, _METADATA = 1, 7, 8, 14
-_NODE, _INITIALIZER = 1, 5
+# The metadata that "checksum" covers.
+_CHECKSUMMED_KEYS = ("schema", "model", "inputs", "core", "rows_per_run")
+
+# Field numbers in ONNX's ModelProto.
+_IR_VERSION = 1
+_GRAPH = 7
+_OPSET = 8
+_METADATA = 14
+# In its GraphProto.
+_NODE = 1
+_INITIALIZER = 5
+# In an entry of its metadata.
+_KEY = 1
+_VALUE = 2
+# The wire types of protocol buffers.
+_VARINT = 0
+_LENGTH_DELIMITED = 2
+
+
+class _Field(NamedTuple):
+    """A field of a protocol buffer. `data` is bytes, or an int for a varint."""
+
+    number: int
+    data: Any
 
 
 @dataclass(frozen=True)
@@ -33,13 +54,16 @@ class CoreSpan:
     n_initializers: int
     signature: bytes
 
-    def cut_from(self, fields: list[tuple[int, bytes]]) -> bytes:
-        """The core as a model of its own. Protocol buffers merge when they are laid end to end."""
-        graph = _fields(dict(fields)[_GRAPH])
-        nodes = [each for each in graph if each[0] == _NODE][self.first_node :][: self.n_nodes]
-        constants = [each for each in graph if each[0] == _INITIALIZER][: self.n_initializers]
-        shared = [each for each in fields if each[0] in (_IR_VERSION, _OPSET)]
-        return _joined([*shared, (_GRAPH, self.signature + _joined(nodes + constants))])
+    def cut_from(self, model_fields: list[_Field]) -> bytes:
+        """The core as an ONNX model of its own. Concatenating protocol buffers merges them."""
+        graph_fields = _parse_fields(dict(model_fields)[_GRAPH])
+        nodes = [field for field in graph_fields if field.number == _NODE]
+        initializers = [field for field in graph_fields if field.number == _INITIALIZER]
+        core_nodes = nodes[self.first_node : self.first_node + self.n_nodes]
+        core_initializers = initializers[: self.n_initializers]
+        core_graph = self.signature + _serialise_fields(core_nodes + core_initializers)
+        versions = [field for field in model_fields if field.number in (_IR_VERSION, _OPSET)]
+        return _serialise_fields([*versions, _Field(_GRAPH, core_graph)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,36 +88,33 @@ class ExportFile:
     @classmethod
     def parse(cls, content: bytes, source: str) -> "ExportFile":
         try:
-            fields = _fields(content)
-            entries = [dict(_fields(data)) for number, data in fields if number == _METADATA]
-            metadata = {entry[1].decode(): entry.get(2, b"").decode() for entry in entries}
+            fields = _parse_fields(content)
+            metadata = _read_metadata(fields)
             version = stored.check_version(source, int(metadata["format_version"]))
-            if metadata["checksum"] != stored.checksum({key: metadata[key] for key in _SEALED}):
+            checksummed = {key: metadata[key] for key in _CHECKSUMMED_KEYS}
+            if metadata["checksum"] != stored.checksum(checksummed):
                 raise ValueError("checksum")
-            document = json.loads(metadata["model"]) | {"schema": json.loads(metadata["schema"])}
-            card = stored.from_json(
-                stored.migrate_card(document) if version == 1 else document, Card
-            )
-            public = [json.loads(metadata["classes"]), metadata["fingerprint"]]
-            intact = version == 1 or metadata["graph_checksum"] == _graph_checksum(fields)
-            if version < 3:
-                core = zlib.decompress(base64.b64decode(metadata["core"]))
-            else:
-                core = stored.from_json(json.loads(metadata["core"]), CoreSpan).cut_from(fields)
+            card = _read_card(metadata, version)
+            core = _read_core(metadata, version, fields)
+            # Other runtimes read these two copies, which no checksum covers.
+            classes = json.loads(metadata["classes"])
+            fingerprint = metadata["fingerprint"]
+            same_graph = version == 1 or metadata["graph_checksum"] == _graph_checksum(fields)
         except (message.DecodeError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise damaged(source) from error
-        if not intact or public != [card.schema.target.classes, card.fingerprint]:
-            raise edited(source)
-        inputs, rows_per_run = json.loads(metadata["inputs"]), int(metadata["rows_per_run"])
-        return cls(source, content, version, card, inputs, core, rows_per_run)
+            raise damaged_error(source) from error
+        same_copies = classes == card.schema.target.classes and fingerprint == card.fingerprint
+        if not (same_graph and same_copies):
+            raise edited_error(source)
+        inputs = json.loads(metadata["inputs"])
+        return cls(source, content, version, card, inputs, core, int(metadata["rows_per_run"]))
 
 
 def export_metadata(
     card: Card, inputs: dict[str, str], core: CoreSpan, rows_per_run: int, public: bytes
 ) -> dict[str, str]:
-    """`public` is the whole export, before it has any metadata."""
+    """The metadata to store in an export. `public` is the whole export without any."""
     document = stored.to_json(card)
-    sealed = {
+    checksummed = {
         "schema": json.dumps(document.pop("schema")),
         "model": json.dumps(document),
         "inputs": json.dumps(inputs),
@@ -105,40 +126,70 @@ def export_metadata(
         "task": card.schema.target.task,
         "classes": json.dumps(card.schema.target.classes),
         "fingerprint": card.fingerprint,
-        "checksum": stored.checksum(sealed),
-        "graph_checksum": _graph_checksum(_fields(public)),
-        **sealed,
+        "checksum": stored.checksum(checksummed),
+        "graph_checksum": _graph_checksum(_parse_fields(public)),
+        **checksummed,
     }
 
 
-def damaged(source: str) -> ModelError:
+def damaged_error(source: str) -> ModelError:
     return ModelError(
         f"{source} is damaged, or is not a people export. Copy it again, or run: people export onnx"
     )
 
 
-def edited(source: str) -> ModelError:
+def edited_error(source: str) -> ModelError:
     return ModelError(
         f"{source} was edited or damaged after its export: its graph or classes differ from those "
         "that passed parity. Copy it again, or run: people export onnx"
     )
 
 
-def _fields(content: bytes) -> list[tuple[int, bytes]]:
-    """The top-level fields of a protocol buffer, by number."""
+def _read_metadata(model_fields: list[_Field]) -> dict[str, str]:
+    metadata = {}
+    for field in model_fields:
+        if field.number == _METADATA:
+            entry = dict(_parse_fields(field.data))
+            metadata[entry[_KEY].decode()] = entry.get(_VALUE, b"").decode()
+    return metadata
+
+
+def _read_card(metadata: dict[str, str], version: int) -> Card:
+    document = json.loads(metadata["model"]) | {"schema": json.loads(metadata["schema"])}
+    if version == 1:
+        document = stored.migrate_card(document)
+    return stored.from_json(document, Card)
+
+
+def _read_core(metadata: dict[str, str], version: int, model_fields: list[_Field]) -> bytes:
+    if version < 3:
+        return zlib.decompress(base64.b64decode(metadata["core"]))
+    span = stored.from_json(json.loads(metadata["core"]), CoreSpan)
+    return span.cut_from(model_fields)
+
+
+def _graph_checksum(model_fields: list[_Field]) -> str:
+    parts = [field.data for field in model_fields if field.number in (_GRAPH, _OPSET)]
+    return stored.checksum(None, parts)
+
+
+def _parse_fields(content: bytes) -> list[_Field]:
+    """The top-level fields of a protocol buffer."""
     fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(content))
-    return [(field.field_number, field.data) for field in fields]
+    return [_Field(field.field_number, field.data) for field in fields]
 
 
-def _joined(fields: list[tuple[int, bytes]]) -> bytes:
-    """The inverse of `_fields`, for field numbers under 16 that hold bytes or a whole number."""
-    parts: list[bytes] = []
+def _serialise_fields(fields: list[_Field]) -> bytes:
+    """The inverse of `_parse_fields`, for field numbers under 16 that hold bytes or an integer."""
+    parts = []
     for number, data in fields:
-        is_bytes = isinstance(data, bytes)
-        wrapper = wrappers_pb2.BytesValue if is_bytes else wrappers_pb2.Int64Value
-        parts += bytes([number << 3 | 2 * is_bytes]), wrapper(value=data).SerializeToString()[1:]
+        if isinstance(data, bytes):
+            wire_type = _LENGTH_DELIMITED
+            wrapped = wrappers_pb2.BytesValue(value=data)
+        else:
+            wire_type = _VARINT
+            wrapped = wrappers_pb2.Int64Value(value=data)
+        # A wrapper encodes the value as its field 1. Swap that one-byte tag for this field's.
+        tag = bytes([number << 3 | wire_type])
+        parts.append(tag + wrapped.SerializeToString()[1:])
     return b"".join(parts)
-
-
-def _graph_checksum(fields: list[tuple[int, bytes]]) -> str:
-    return stored.checksum(None, (data for number, data in fields if number in (_GRAPH, _OPSET)))

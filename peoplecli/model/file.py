@@ -20,7 +20,8 @@ import safetensors.numpy
 
 from peoplecli.config import Config
 from peoplecli.errors import ModelError, UsageError
-from peoplecli.files import check_destination, is_writable, write_bytes
+from peoplecli.files.check import check_destination, is_writable
+from peoplecli.files.replace import write_bytes
 from peoplecli.home import PREVIOUS, Home, StrPath
 from peoplecli.messages import listed, quoted, worded
 from peoplecli.model import stored

@@ -2,16 +2,17 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 
 from peoplecli.errors import DataError, UsageError
-from peoplecli.files import check_destination
+from peoplecli.files.check import check_destination
 from peoplecli.model.model import Model
-from peoplecli.tables.reader import STDIN, Source, files_of, path_of
+from peoplecli.tables.reader import Source, files_of, path_of
+from peoplecli.tables.text import STDIN
 
-_HINT = "Choose another name."
+_STDIN_DESCRIPTOR = 0
+_STDOUT_DESCRIPTOR = 1
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Iterable[Source | Model | None]) -> None:
@@ -22,69 +23,84 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Iterable[Source | Mode
         inputs: All that it reads. A folder stands for its parts, "-" for the file behind stdin,
             and a `Model` for its file, its export and its training data. Frames are passed over.
     """
-    paths = dict(_roles(inputs, is_exporting=any(_is_export(path) for path in outputs)))
-    taken = {_identity(file): role for path, role in paths.items() for file in _files(path)}
-    folders = [Path(path) for path in paths if os.path.isdir(path)]  # noqa: PTH112
-    descriptors = set()
+    role_by_path = _input_roles(inputs, is_exporting=any(map(_is_export, outputs)))
+    role_by_file = {
+        _file_identity(file): role for path, role in role_by_path.items() for file in _files(path)
+    }
+    input_folders = [Path(path) for path in role_by_path if os.path.isdir(path)]  # noqa: PTH112
+    files_behind_descriptors = set()
     for output in outputs:
-        target = 1 if output is None else check_destination(output)
-        if target is None or (identity := _identity(target)) is None:
+        target = _STDOUT_DESCRIPTOR if output is None else check_destination(output)
+        identity = None if target is None else _file_identity(target)
+        if target is None or identity is None:
             continue
         # Two descriptors can share a file, as under `> log 2>&1`: neither replaces it.
-        if identity in taken and not (isinstance(target, int) and identity in descriptors):
-            cause = f"{output or 'stdout'} is also {taken[identity]}, and would be overwritten."
-            raise UsageError(cause, hint=_HINT)
-        taken[identity] = "the output"
+        is_shared = isinstance(target, int) and identity in files_behind_descriptors
+        if identity in role_by_file and not is_shared:
+            raise UsageError(
+                f"{output or 'stdout'} is also {role_by_file[identity]}, and would be overwritten.",
+                hint="Choose another name.",
+            )
+        role_by_file[identity] = "the output"
         if isinstance(target, int):
-            descriptors.add(identity)
-        elif folder := next((each for each in folders if _would_join(target, each)), None):
-            cause = f"{output} lies in {folder}, and would be read as a part of that table."
-            raise UsageError(cause, hint="Choose another folder.")
+            files_behind_descriptors.add(identity)
+            continue
+        for folder in input_folders:
+            if _would_be_read_with(target, folder):
+                raise UsageError(
+                    f"{output} lies in {folder}, and would be read as a part of that table.",
+                    hint="Choose another folder.",
+                )
 
 
 def _is_export(path: Path | None) -> bool:
     return path is not None and path.suffix.lower() == ".onnx"
 
 
-def _roles(
-    inputs: Iterable[Source | Model | None], *, is_exporting: bool
-) -> Iterator[tuple[str, str]]:
+def _input_roles(inputs: Iterable[Source | Model | None], *, is_exporting: bool) -> dict[str, str]:
     """Each input's path, and what a message calls it."""
-    paths = []
-    for each in inputs:
-        if not isinstance(each, Model):
-            paths.append(path_of(each))
-        elif each.path:
-            for file in (*each.origin.data, *each.origin.test) if each.origin else ():
-                for place in file.places:
-                    yield str(each.path.parent / place), "an input of the model's training"
-            paths += [str(each.path), None if is_exporting else str(each.export_path)]
-    yield from ((path, "an input") for path in paths if path is not None)
+    training_paths: list[str] = []
+    read_paths: list[str] = []
+    for source in inputs:
+        if not isinstance(source, Model):
+            path = path_of(source)
+            if path is not None:
+                read_paths.append(path)
+        elif source.path:
+            read_paths.append(str(source.path))
+            if not is_exporting:
+                read_paths.append(str(source.export_path))
+            if source.origin:
+                for file in (*source.origin.data, *source.origin.test):
+                    training_paths += [str(source.path.parent / place) for place in file.places]
+    roles = dict.fromkeys(training_paths, "an input of the model's training")
+    return roles | dict.fromkeys(read_paths, "an input")
 
 
 def _files(path: str) -> list[int | Path]:
     if path == STDIN:
-        return [0]
-    with suppress(DataError):  # What cannot be read is refused by whoever reads it.
-        return list(map(Path, files_of(path)))
-    return []
+        return [_STDIN_DESCRIPTOR]
+    try:
+        return [Path(part) for part in files_of(path)]
+    except DataError:  # What cannot be read is refused by whoever reads it.
+        return []
 
 
-def _identity(file: int | Path) -> object:
+def _file_identity(file: int | Path) -> Hashable:
     """Equal for two names of one regular file, links included; None for a pipe or device."""
     try:
         status = os.fstat(file) if isinstance(file, int) else file.stat()
     except OSError:
-        # A file that is yet to be made, in any case, as on Windows and macOS.
+        # The file does not exist yet. Compare names, ignoring case as Windows and macOS do.
         return str(file).casefold() if isinstance(file, Path) else None
     if not stat.S_ISREG(status.st_mode):
         return None
-    if not status.st_ino and isinstance(file, Path):  # Some of Windows' shares number no file.
+    if not status.st_ino and isinstance(file, Path):  # Some Windows shares have no inode numbers.
         return str(file.resolve()).casefold()
     return status.st_dev, status.st_ino
 
 
-def _would_join(target: Path, folder: Path) -> bool:
+def _would_be_read_with(target: Path, folder: Path) -> bool:
     """Whether a file would lie among a folder's parts. Readers pass over `_name` and `.name`."""
     folder = folder.resolve()
     if not target.is_relative_to(folder):

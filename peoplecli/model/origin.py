@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from peoplecli.errors import DataError
-from peoplecli.files import digest
+from peoplecli.files.check import file_digest
 from peoplecli.messages import option
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source, files_of, path_of
@@ -19,7 +19,8 @@ from peoplecli.tables.text import STDIN
 class DataFile:
     """A file that a model's rows came from.
 
-    `places` are paths to try, from the models folder, unless it is `bundled` with the package.
+    `places` are the paths at which to look for it, relative to the models folder or absolute.
+    A file that comes with the package has none, and `bundled` is its name.
     `digest` is None for a stream or a frame, which cannot be read again.
     """
 
@@ -29,27 +30,34 @@ class DataFile:
     bundled: str | None = None
 
     @classmethod
-    def of(cls, source: Source, folder: Path) -> "DataFile":
-        given = path_of(source)
-        if given is None or given == STDIN:
-            return cls(label_of([source]), None, [])
-        if given == bundled_path(Path(given).name):
-            return cls(label_of([source]), digest_of(given), [], Path(given).name)
-        path = Path(given).resolve()
-        # The relative path survives a move of the whole project; the absolute, of the model.
-        same_drive = path.drive == folder.resolve().drive
-        relative = [Path(os.path.relpath(path, folder.resolve())).as_posix()] if same_drive else []
-        return cls(label_of([source]), digest_of(given), [*relative, str(path)])
+    def of(cls, source: Source, models_folder: Path) -> "DataFile":
+        label = label_of([source])
+        given_path = path_of(source)
+        if given_path is None or given_path == STDIN:
+            return cls(label, digest=None, places=[])
+        name = Path(given_path).name
+        if given_path == bundled_path(name):
+            return cls(label, digest_of(given_path), places=[], bundled=name)
+        # The relative path survives a move of the whole project, and the absolute path a move of
+        # the model alone.
+        path = Path(given_path).resolve()
+        models_folder = models_folder.resolve()
+        places = [str(path)]
+        if path.drive == models_folder.drive:
+            places.insert(0, Path(os.path.relpath(path, models_folder)).as_posix())
+        return cls(label, digest_of(given_path), places)
 
-    def as_argument(self, folder: Path) -> str:
+    def as_argument(self, models_folder: Path) -> str:
         """What `--data` would be given for it, from the current folder."""
         if not self.places:
             return "-" if self.label == "stdin" else "FILE"
-        paths = [(folder / place).resolve() for place in self.places]
-        path = next((each for each in paths if each.exists()), paths[-1])
-        return str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path)
+        candidates = [(models_folder / place).resolve() for place in self.places]
+        path = next((path for path in candidates if path.exists()), candidates[-1])
+        if Path.cwd() in path.parents:
+            path = path.relative_to(Path.cwd())
+        return str(path)
 
-    def find(self, folder: Path) -> str:
+    def find(self, models_folder: Path) -> str:
         """The file's path, if it still holds the bytes that it held at training."""
         if self.digest is None:
             raise DataError(
@@ -57,15 +65,17 @@ class DataFile:
                 hint=f"Give the rows with {option('data', metavar='FILE')}.",
             )
         places = [bundled_path(self.bundled)] if self.bundled else self.places
-        paths = [path for place in places if (path := (folder / place).resolve()).exists()]
-        for path in paths:
+        candidates = [(models_folder / place).resolve() for place in places]
+        existing = [path for path in candidates if path.exists()]
+        for path in existing:
             if digest_of(path) == self.digest:
                 return str(path)
-        what = (
-            f"{paths[0]} has changed since" if paths else f"{places[-1]} is gone, and was used in"
-        )
+        if existing:
+            cause = f"{existing[0]} has changed since training"
+        else:
+            cause = f"{places[-1]} is gone, and was used in training"
         raise DataError(
-            f"{what} training, so its training and test rows can no longer be told apart.",
+            f"{cause}, so its training and test rows can no longer be told apart.",
             hint="Restore the file, retrain, or give other rows with "
             f"{option('data', metavar='FILE')}.",
         )
@@ -76,7 +86,7 @@ class Origin:
     """A model's data files, and how they were read.
 
     With no `test` files, the test rows are those of `data` that the model's holdout marks.
-    `new_columns` were ignored only because the model that this one is like lacked them.
+    `new_columns` were ignored only because the earlier model, as of `--like`, lacked them.
     `sampled_from` counts the rows of `data`, if only a sample of them was used.
     """
 
@@ -88,6 +98,7 @@ class Origin:
 
 
 def bundled_path(name: str) -> str:
+    """The path of a data file that comes with the package, or "" if those are not installed."""
     try:
         return str(files("peoplecli.data") / name)
     except ModuleNotFoundError:
@@ -100,29 +111,39 @@ def digest_of(source: Source) -> str | None:
     if path is None or path == STDIN:
         return None
     if not Path(path).is_dir():
-        return digest(Path(path))
-    parts = [f"{Path(p).relative_to(path).as_posix()} {digest(Path(p))}" for p in files_of(path)]
-    return hashlib.sha256(os.fsencode("\n".join(parts))).hexdigest()
+        return file_digest(Path(path))
+    parts = [Path(part) for part in files_of(path)]
+    lines = [f"{part.relative_to(path).as_posix()} {file_digest(part)}" for part in parts]
+    return hashlib.sha256(os.fsencode("\n".join(lines))).hexdigest()
 
 
 def is_pipe(source: Source) -> bool:
-    """Whether it can be read only once."""
+    """Whether a source can be read only once."""
     path = path_of(source)
-    return path is not None and (path == STDIN or not (Path(path).is_file() or Path(path).is_dir()))
+    if path is None:
+        return False
+    return path == STDIN or not (Path(path).is_file() or Path(path).is_dir())
 
 
 def are_same(sources: Sequence[Source], known: Sequence[DataFile]) -> bool:
-    digests = [each.digest for each in known]
-    return None not in digests and list(map(digest_of, sources)) == digests
+    """Whether the sources hold the same bytes as the `known` files, in the same order."""
+    known_digests = [file.digest for file in known]
+    return None not in known_digests and list(map(digest_of, sources)) == known_digests
 
 
 def label_of(sources: Sequence[Source | DataFile]) -> str:
-    """A name for some rows that holds no folder."""
-    first, more = sources[0], f" and {len(sources) - 1} more" if len(sources) > 1 else ""
-    if isinstance(first, DataFile):
-        return first.label + more
-    path = path_of(first)
-    if path is None or path == STDIN:
-        return ("a frame" if path is None else "stdin") + more
+    """A short name for the sources, without folders, such as "march.csv and 2 more"."""
+    label = _label(sources[0])
+    return label if len(sources) == 1 else f"{label} and {len(sources) - 1} more"
+
+
+def _label(source: Source | DataFile) -> str:
+    if isinstance(source, DataFile):
+        return source.label
+    path = path_of(source)
+    if path is None:
+        return "a frame"
+    if path == STDIN:
+        return "stdin"
     name = Path(path).absolute().name
-    return ("the bundled sample" if path == bundled_path(name) else name) + more
+    return "the bundled sample" if path == bundled_path(name) else name

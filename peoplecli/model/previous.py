@@ -9,12 +9,14 @@ opens a model in that folder. The command can then be run again, even a rollback
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from peoplecli import files
+from peoplecli.files.check import check_destination, explain_write_errors, file_digest, is_writable
+from peoplecli.files.replace import put_in_place, write_bytes
 from peoplecli.home import Home, previous_path
 
 _JOURNAL_PATTERN = ".*.safetensors.journal"
@@ -41,15 +43,24 @@ class ModelFiles(NamedTuple):
 @contextmanager
 def locked(model_path: Path) -> Iterator[None]:
     """Shut out other writers of the models in this folder, and undo any killed one's work."""
-    with files.folder_lock(model_path):
-        for journal_path in model_path.parent.glob(_JOURNAL_PATTERN):
-            _undo(journal_path.with_name(journal_path.stem.removeprefix(".")))
-        yield
+    from filelock import FileLock  # Not at the top: only writers need it.
+
+    lock_path = model_path.with_name(".people.lock")
+    with explain_write_errors(model_path):
+        # Such a lock file is left when another user has copied the folder here.
+        if lock_path.exists() and not is_writable(lock_path):
+            lock_path.unlink(missing_ok=True)
+        # The folder's permissions decide who may work in it, so the lock is open to all. It is
+        # released when its process dies.
+        with FileLock(lock_path, mode=0o666):
+            for journal_path in model_path.parent.glob(_JOURNAL_PATTERN):
+                _undo(journal_path.with_name(journal_path.stem.removeprefix(".")))
+            yield
 
 
 def recover(model_path: Path) -> None:
     """Before a model is read: wait for a replacement that is under way, or undo a killed one."""
-    if any(model_path.parent.glob(_JOURNAL_PATTERN)) and files.is_writable(model_path.parent):
+    if any(model_path.parent.glob(_JOURNAL_PATTERN)) and is_writable(model_path.parent):
         with locked(model_path):
             pass
 
@@ -58,20 +69,20 @@ def replace_together(model_path: Path, contents: Mapping[Path, bytes | None]) ->
     """Give some `ModelFiles` new contents, or None to remove them. The caller holds the lock."""
     paths = ModelFiles.of(model_path)
     digests = {path: _digest(content) for path, content in contents.items()}
-    changed = [path for path in paths if path in contents and digests[path] != files.digest(path)]
+    changed = [path for path in paths if path in contents and digests[path] != file_digest(path)]
     journal = {str(paths.index(path)): digests[path] for path in changed}
     try:
         _discard_copies(model_path)
         for path in changed:
             # A private model stays private when it becomes the previous one.
             _write_copies(path, contents[path], mode_of=paths.current_version(path))
-        files.write_bytes(_journal_path(model_path), json.dumps(journal).encode())
+        write_bytes(_journal_path(model_path), json.dumps(journal).encode())
         for path in changed:
-            with files.explained(path):
+            with explain_write_errors(path):
                 if contents[path] is None:
                     _real_path(path).unlink()
                 else:
-                    files.put_in_place(_copy_path(path, "new"), _real_path(path))
+                    put_in_place(_copy_path(path, "new"), _real_path(path))
         _journal_path(model_path).unlink()
     finally:
         with suppress(OSError):  # The journal then stays, and the next process tries again.
@@ -79,12 +90,23 @@ def replace_together(model_path: Path, contents: Mapping[Path, bytes | None]) ->
 
 
 def _write_copies(path: Path, content: bytes | None, mode_of: Path) -> None:
-    files.check_destination(path)
-    with files.explained(path):
+    check_destination(path)
+    with explain_write_errors(path):
         if path.exists():
-            files.write_copy(_copy_path(path, "old"), path.read_bytes(), mode_of=path)
+            _write_copy(_copy_path(path, "old"), path.read_bytes(), mode_of=path)
         if content is not None:
-            files.write_copy(_copy_path(path, "new"), content, mode_of=mode_of)
+            _write_copy(_copy_path(path, "new"), content, mode_of=mode_of)
+
+
+def _write_copy(path: Path, content: bytes, mode_of: Path) -> None:
+    """Write a new file through to the disk, with the permissions of `mode_of` if that exists."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        with suppress(FileNotFoundError):
+            shutil.copymode(mode_of, path)
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _undo(model_path: Path) -> None:
@@ -95,7 +117,7 @@ def _undo(model_path: Path) -> None:
         journal = json.loads(journal_path.read_bytes())
         for index, new_digest in reversed(journal.items()):
             path = paths[int(index)]
-            if files.digest(path) != new_digest:
+            if file_digest(path) != new_digest:
                 continue
             old_copy = _copy_path(path, "old")
             if old_copy.exists():

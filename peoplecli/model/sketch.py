@@ -15,35 +15,39 @@ _SHUFFLED_ROWS = 100_000
 
 def hash_rows(examples: Examples) -> Array:
     """A uint64 for each row's features and target. Saved models depend on it: never change it."""
-    return _hash(_columns(examples))
+    return _hash(_columns_as_uint64(examples))
 
 
 def make_sketch(hashes: Array) -> Array:
-    """The smallest distinct hashes: all of them for a small table, else a fair sample."""
+    """The smallest distinct hashes: all of them for a small table, else a uniform sample."""
     return np.unique(hashes)[: SKETCH_SIZE + 1]
 
 
 def find_repeats(examples: Examples, sketch: Array, *, whole: bool = False) -> tuple[Floats, float]:
     """`Results.repeated` for these rows, and the share that chance alone would repeat.
 
-    Chance is measured by shuffling each column apart from the others. In a table of a few
-    categories, it accounts for nearly every repeat. `whole` says that no hash is left out.
+    Chance is measured by shuffling each column independently. In a table of a few categories, it
+    accounts for nearly every repeat. `whole` says that `sketch` holds every training row's hash.
     """
-    limit = None if whole or len(sketch) <= SKETCH_SIZE else sketch[-1]
+    is_complete = whole or len(sketch) <= SKETCH_SIZE
 
     def look_up(hashes: Array) -> Floats:
-        found = np.isin(hashes, sketch).astype(np.float32)
-        return found if limit is None else np.where(hashes <= limit, found, np.nan)
+        """1 for a hash in the sketch, 0 for one that is not, and NaN for one past its end."""
+        is_repeat = np.isin(hashes, sketch).astype(np.float32)
+        return is_repeat if is_complete else np.where(hashes <= sketch[-1], is_repeat, np.nan)
 
-    random, sample = np.random.default_rng(0), examples[:_SHUFFLED_ROWS]
-    shuffled = look_up(_hash(random.permutation(column) for column in _columns(sample)))
-    by_chance = np.nansum(shuffled) / max(np.isfinite(shuffled).sum(), 1)
-    return look_up(hash_rows(examples)), float(by_chance)
+    rng = np.random.default_rng(0)
+    sample_columns = _columns_as_uint64(examples[:_SHUFFLED_ROWS])
+    shuffled_repeats = look_up(_hash(rng.permutation(column) for column in sample_columns))
+    n_known = np.isfinite(shuffled_repeats).sum()
+    chance_share = np.nansum(shuffled_repeats) / max(n_known, 1)
+    return look_up(hash_rows(examples)), float(chance_share)
 
 
-def _columns(examples: Examples) -> Iterable[Array]:
+def _columns_as_uint64(examples: Examples) -> Iterable[Array]:
     rows = examples.rows
     for values in (*rows.numbers, examples.targets):
+        # Equal values need equal bits: adding 0.0 turns -0.0 into 0.0, and every NaN becomes inf.
         yield np.nan_to_num(values.astype(np.float64) + 0.0, nan=np.inf).view(np.uint64)
     for codes in rows.codes:
         yield np.where(codes == UNSEEN, RARE, codes).astype(np.uint64)
@@ -53,7 +57,7 @@ def _columns(examples: Examples) -> Iterable[Array]:
 
 
 def _hash(columns: Iterable[Array]) -> Array:
-    """Mixes each column in with SplitMix64's finaliser."""
+    """One hash for each row, into which each column is mixed with SplitMix64's finaliser."""
     state: Array = np.zeros(1, np.uint64)
     for column in columns:
         state = (state ^ column) + np.uint64(0x9E3779B97F4A7C15)

@@ -26,14 +26,15 @@ def to_json(value: object) -> Any:
 
 
 def from_json(stored: object, kind: type[_T]) -> _T:
-    """Raises a ValueError if `stored` is not of this kind."""
+    """The inverse of `to_json`. Raises a ValueError if `stored` is not of this kind."""
     try:
-        return msgspec.convert(stored, kind, dec_hook=lambda _, cells: np.array(cells))
+        return msgspec.convert(stored, kind, dec_hook=lambda _, values: np.array(values))
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from error
 
 
 def checksum(stored: object, blobs: Iterable[bytes] = ()) -> str:
+    """The SHA-256 of a value's JSON, with sorted keys, followed by the `blobs`."""
     digest = hashlib.sha256(json.dumps(stored, sort_keys=True).encode())
     for blob in blobs:
         digest.update(blob)
@@ -59,7 +60,7 @@ def migrate_card(card: Document) -> Document:
 
 
 def migrate_refit(document: Document) -> None:
-    """Records whether a refit ran. Format 2 left that to be told from the settings."""
+    """Record whether a refit ran, which formats before 4 only imply through their settings."""
     config = document["config"]
     has_test_file = bool(document["origin"] and document["origin"]["test"])
     was_asked = any(config.get(name) for name in ("refit", "folds", "series"))
@@ -69,13 +70,17 @@ def migrate_refit(document: Document) -> None:
 
 def migrate_model(document: Document, extras: dict[str, Array]) -> Document:
     """A model's document of format 1 as format 2. Its `extras` are changed to match."""
-    card, run, origin = migrate_card(document["card"]), document["run"], document["origin"]
-    numbers = [c for c in card["schema"]["features"] if "levels" not in c]
-    for column, means in zip(numbers, extras.pop("background", ()), strict=False):
+    card = migrate_card(document["card"])
+    run = document["run"]
+    origin = document["origin"]
+
+    number_columns = [column for column in card["schema"]["features"] if "levels" not in column]
+    for column, means in zip(number_columns, extras.pop("background", ()), strict=False):
         column["typical"] = [None if np.isnan(mean) else float(mean) for mean in means]
     for old, new in {"test_labels": "test_targets", "test_probabilities": "test_outputs"}.items():
         if old in extras:
             extras[new] = extras.pop(old)
+
     target = card["schema"]["target"]
     config = {
         "target": target["name"],
@@ -85,11 +90,18 @@ def migrate_model(document: Document, extras: dict[str, Array]) -> Document:
         **{key: run[key] for key in ("loss", "recipe", "seed")},
         **run["overrides"],
     }
-    files = {
-        key: [own | {"bundled": own["sample"] and f"people_{own['sample']}.tsv"}] if own else []
-        for key in ("data", "test")
-        for own in [origin[key]]
-    }
-    n_test = card["calibration"]["rows"] if card["calibration"] else 0
-    counts = {"rows": card["training_rows"] + n_test * (not files["test"]), "test_rows": n_test}
-    return document | {"config": config, "run": run | counts, "origin": origin | files}
+    files = {key: _migrate_data_file(origin[key]) for key in ("data", "test")}
+    n_test_rows = card["calibration"]["rows"] if card["calibration"] else 0
+    n_rows = card["training_rows"]
+    if not files["test"]:  # The test rows were held out from the data.
+        n_rows += n_test_rows
+    run = run | {"rows": n_rows, "test_rows": n_test_rows}
+    return document | {"config": config, "run": run, "origin": origin | files}
+
+
+def _migrate_data_file(file: Document | None) -> list[Document]:
+    """Format 1's one file, if it has one, as format 2's list of files."""
+    if not file:
+        return []
+    bundled = f"people_{file['sample']}.tsv" if file["sample"] else None
+    return [file | {"bundled": bundled}]

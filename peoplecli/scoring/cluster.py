@@ -16,72 +16,79 @@ from typing import Any
 
 from peoplecli import __version__
 from peoplecli.errors import PeopleError, UsageError
-from peoplecli.files import Staging
+from peoplecli.files.staging import Staging
 from peoplecli.inference.engines import OnnxEngine
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted, shortened
 from peoplecli.model.export_file import ExportFile
-from peoplecli.scoring.shards import Outcome, Shard, score_shard
-from peoplecli.scoring.stream import Settings
+from peoplecli.scoring.shards import Shard, ShardResult, score_shard
+from peoplecli.scoring.stream import Scorer, ScoreSettings
 
 _POLL_SECONDS = 0.1
 _CONNECT_SECONDS = 4
+# How long a cluster may have no worker: at the start, and once the run is under way.
 _FIRST_WORKER_SECONDS = 10
 _REPLACEMENT_SECONDS = 60
 
 
 def score_on_cluster(
     address: str,
-    export: bytes,
+    scorer: Scorer,
     shards: Sequence[Shard],
-    settings: Settings,
     *,
     skip_existing: bool,
     staging: Staging | None = None,
-) -> Iterator[tuple[Shard, Outcome]]:
-    """Each shard's outcome as it finishes. Dask redoes the task of a worker that dies.
+) -> Iterator[tuple[Shard, ShardResult]]:
+    """Each shard's result as it finishes. Dask redoes the task of a worker that dies.
 
     A shard's files are put in place as it finishes or, given `staging`, wait there for the caller.
+    The scorer must run an export, which is what the workers are sent.
     """
-    with _connected(address) as client, Staging() as own:
+    engine = scorer.predictor.engine
+    assert isinstance(engine, OnnxEngine)
+    with _connect(address) as client, Staging() as per_shard_staging:
         workers = _Workers(client, address)
-        workers.wait(_FIRST_WORKER_SECONDS)
+        workers.wait_for_one(_FIRST_WORKER_SECONDS)
         # As a task's result, not scattered data: Dask can make it again if its holder dies.
-        model = client.submit(bytes, export)
-        tasks = {}
+        export_future = client.submit(bytes, engine.export.content)
+        shard_by_task = {}
         for shard in shards:
-            shard = shard.staged_in(staging or own)
-            job = partial(_score_staged, shard.absolute(), settings, skip_existing)
-            tasks[_submit(client, job, model)] = shard
-        while tasks:
+            shard = shard.staged_in(staging or per_shard_staging)
+            remote_shard = shard.with_absolute_paths()
+            job = partial(_score_on_worker, remote_shard, scorer.settings, skip_existing)
+            shard_by_task[_submit(client, job, export_future)] = shard
+        while shard_by_task:
             time.sleep(_POLL_SECONDS)
-            done = [task for task in tasks if task.done()]
+            finished_tasks = [task for task in shard_by_task if task.done()]
             workers.check()  # One that has just joined may have done some of these.
-            for task in done:
-                shard = tasks.pop(task)
-                outcome = _outcome(task, shard)
-                own.commit(shard.files)
-                yield shard, outcome
-            if tasks:
-                workers.wait(_REPLACEMENT_SECONDS)
+            for task in finished_tasks:
+                shard = shard_by_task.pop(task)
+                result = _task_result(task, shard)
+                per_shard_staging.commit(shard.files)
+                yield shard, result
+            if shard_by_task:
+                workers.wait_for_one(_REPLACEMENT_SECONDS)
 
 
-def _submit(client: Any, job: partial[Outcome], model: Any) -> Any:
-    """A worker exits if it cannot unpickle a task, so the task itself unpickles the job."""
+def _submit(client: Any, job: partial[ShardResult], export_future: Any) -> Any:
+    """Submit `job(export)`.
+
+    A worker exits if it cannot unpickle a task, so the job is unpickled inside the task.
+    """
     from dask.task_spec import Task
 
-    unpickled = Task(None, pickle.loads, pickle.dumps(job))
-    return client.submit(operator.call, unpickled, model, pure=False)
+    unpickled_job = Task(None, pickle.loads, pickle.dumps(job))
+    return client.submit(operator.call, unpickled_job, export_future, pure=False)
 
 
 @contextmanager
-def _connected(address: str) -> Iterator[Any]:
+def _connect(address: str) -> Iterator[Any]:
     import distributed
 
     # Given no address, a Client would start a cluster of its own on this machine.
     if ":" not in address:
         raise UsageError(f"{option('cluster')} needs tcp://HOST:PORT, not {quoted(address)}.")
-    security = _security(address)
+    security = _tls_settings(address)
     try:
         with warnings.catch_warnings():
             # A table of versions would bury the line that says which machine lacks the package.
@@ -99,11 +106,11 @@ def _connected(address: str) -> Iterator[Any]:
         yield client
 
 
-def _security(address: str) -> Any:
-    """Dask's own TLS settings, once they are seen to suit the address."""
+def _tls_settings(address: str) -> Any:
+    """The TLS settings in Dask's configuration, which must suit the address."""
     import distributed
 
-    encrypted = address.startswith(("tls://", "wss://"))
+    is_encrypted = address.startswith(("tls://", "wss://"))
     try:
         security = distributed.Security()
         arguments = security.get_connection_args("client")
@@ -111,12 +118,12 @@ def _security(address: str) -> Any:
         raise PeopleError(
             f"Cannot load the certificates that Dask's distributed.comm.tls names: {error}"
         ) from error
-    if encrypted and arguments["ssl_context"] is None:
+    if is_encrypted and arguments["ssl_context"] is None:
         raise PeopleError(
             f"{address} needs TLS certificates. Set distributed.comm.tls.ca-file, .client.cert and "
             ".client.key in Dask's configuration. Nothing was scored."
         )
-    if arguments["require_encryption"] and "://" in address and not encrypted:
+    if arguments["require_encryption"] and "://" in address and not is_encrypted:
         raise PeopleError(f"Dask's configuration requires TLS, so use tls://, not {address}.")
     return security
 
@@ -125,23 +132,26 @@ class _Workers:
     """The cluster's workers, each checked once, when it is first seen."""
 
     def __init__(self, client: Any, address: str) -> None:
-        self._client, self._address = client, address
+        self._client = client
+        self._address = address
         self._checked: set[str] = set()
 
     def check(self) -> bool:
         """Check any newcomers, and say whether there is a worker at all."""
+        lost_scheduler = f"Lost the Dask scheduler at {self._address}"
+        if self._client.status != "running":
+            raise _interrupted_error(lost_scheduler)
         try:
-            present = set(self._client.nthreads()) if self._client.status == "running" else None
+            present = set(self._client.nthreads())
         except OSError:
-            present = None
-        if present is None:
-            raise _lost(f"Lost the Dask scheduler at {self._address}")
-        if new := sorted(present - self._checked):
-            _check_package(self._client, new)
+            raise _interrupted_error(lost_scheduler) from None
+        newcomers = sorted(present - self._checked)
+        if newcomers:
+            _check_package(self._client, newcomers)
         self._checked |= present
         return bool(present)
 
-    def wait(self, seconds: float) -> None:
+    def wait_for_one(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while not self.check():
             if time.monotonic() > deadline:
@@ -155,63 +165,70 @@ class _Workers:
 
 def _check_package(client: Any, workers: list[str] | None) -> None:
     """Refuse workers, or with None the scheduler, that cannot import this version of the task."""
-    task = _score_staged.__name__
-    for name, ours in (
-        ("peoplecli:__version__", __version__),
-        (f"{__name__}:{task}.__name__", task),
-    ):
-        for machine, theirs in _look_up(client, workers, name).items():
-            if theirs == ours or isinstance(theirs, OSError):  # Dask replaces a worker that left.
+    task_name = _score_on_worker.__name__
+    expected_values = {
+        "peoplecli:__version__": __version__,
+        f"{__name__}:{task_name}.__name__": task_name,
+    }
+    for name, expected in expected_values.items():
+        for machine, value in _resolve_remotely(client, workers, name).items():
+            has_left = isinstance(value, OSError)  # Dask replaces such a worker.
+            if value == expected or has_left:
                 continue
-            if isinstance(theirs, ModuleNotFoundError) and theirs.name != __name__:
-                fault = f"lacks {theirs.name}"
-            elif isinstance(theirs, str):
-                fault = f"has peoplecli {shortened(theirs)}"
+            if isinstance(value, ModuleNotFoundError) and value.name != __name__:
+                fault = f"lacks {value.name}"
+            elif isinstance(value, str):
+                fault = f"has peoplecli {shortened(value)}"
             else:
-                fault = f"has another peoplecli, or a broken one ({shortened(str(theirs), 100)})"
+                fault = f"has another peoplecli, or a broken one ({shortened(str(value), 100)})"
             raise PeopleError(
                 f"The Dask {machine} {fault}. Install peoplecli or peoplecli-score {__version__} "
                 "on the scheduler and on every worker."
             )
 
 
-def _look_up(client: Any, workers: list[str] | None, name: str) -> dict[str, object]:
+def _resolve_remotely(client: Any, workers: list[str] | None, name: str) -> dict[str, object]:
     """Each machine's value for `name`, or its error. Only the standard library is sent."""
     if workers:
-        found = client.run(pkgutil.resolve_name, name, workers=workers, on_error="return")
-        return {f"worker at {address}": value for address, value in found.items()}
+        values = client.run(pkgutil.resolve_name, name, workers=workers, on_error="return")
+        return {f"worker at {address}": value for address, value in values.items()}
     try:
         return {"scheduler": client.run_on_scheduler(pkgutil.resolve_name, name)}
     except Exception as error:  # Whatever importing raised there.
         return {"scheduler": error}
 
 
-def _outcome(task: Any, shard: Shard) -> Outcome:
+def _task_result(task: Any, shard: Shard) -> ShardResult:
     import distributed
 
     try:
-        outcome: Outcome = task.result()
+        result: ShardResult = task.result()
     except distributed.KilledWorker as error:
-        raise _lost(f"Every worker that tried {shard.inputs[0]} died") from error
+        raise _interrupted_error(f"Every worker that tried {shard.inputs[0]} died") from error
     except (distributed.CancelledError, OSError) as error:
-        raise _lost("Lost the Dask scheduler") from error
+        raise _interrupted_error("Lost the Dask scheduler") from error
     except ImportError as error:
-        raise _lost(f"A worker lacks {error.name}; install peoplecli on each") from error
-    return outcome
+        raise _interrupted_error(
+            f"A worker lacks {error.name}; install peoplecli on each"
+        ) from error
+    return result
 
 
-def _lost(cause: str) -> PeopleError:
+def _interrupted_error(cause: str) -> PeopleError:
     resume = option("skip_existing", True)
     return PeopleError(f"{cause}.", hint=f"Finished outputs are whole; {resume} resumes.")
 
 
 @lru_cache(maxsize=2)
-def _predictor(export: bytes) -> Predictor:
+def _cached_predictor(export: bytes) -> Predictor:
     return Predictor(OnnxEngine(ExportFile.parse(export, "The model sent to the cluster")))
 
 
-def _score_staged(shard: Shard, settings: Settings, skip_existing: bool, export: bytes) -> Outcome:
-    def stop_if_abandoned(*progress: object) -> None:
+def _score_on_worker(
+    shard: Shard, settings: ScoreSettings, skip_existing: bool, export: bytes
+) -> ShardResult:
+    def check_staging_exists(*progress: object) -> None:
+        """Stop if the staging folders are on another machine's disk, or the client has quit."""
         if not all(staged.parent.is_dir() for staged in shard.staged.values() if staged):
             raise PeopleError(
                 f"A worker cannot see the folder made for {shard.output}.",
@@ -219,13 +236,12 @@ def _score_staged(shard: Shard, settings: Settings, skip_existing: bool, export:
                 "under the same path.",
             )
 
-    stop_if_abandoned()
+    check_staging_exists()
     # One thread: Dask already runs a task on each of a worker's cores.
     return score_shard(
-        _predictor(export),
+        Scorer(_cached_predictor(export), settings),
         shard,
-        settings,
         skip_existing=skip_existing,
         threads=1,
-        on_block=stop_if_abandoned,
+        on_block=check_staging_exists,
     )

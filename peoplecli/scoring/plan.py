@@ -15,24 +15,29 @@ from peoplecli.tables.reader import Source, path_of
 from peoplecli.tables.text import STDIN, check_readable
 from peoplecli.tables.writer import Destination, is_stdout
 
-_SKIP, _FOLDER = option("skip_existing", True), option("output", metavar="DIR/")
+_SKIP_OPTION = option("skip_existing", True)
+_FOLDER_OPTION = option("output", metavar="DIR/")
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The inputs of a scoring run, and where its outputs go.
+class ScorePlan:
+    """What a scoring run does: a shard for each output, and the file that lists rejected rows.
 
-    With no `shards`, the sources go straight to `output`, or to stdout, and leave no receipt.
+    `cluster` is the address of the Dask scheduler that runs the shards, if this process does not.
     """
 
-    sources: Sequence[Source]
-    output: Path | None
     shards: list[Shard]
     rejects: Path | None
+    skip_existing: bool
+    cluster: str | None
+
+    @property
+    def sources(self) -> list[Source]:
+        return [source for shard in self.shards for source in shard.inputs]
 
     @property
     def outputs(self) -> list[Path]:
-        return [shard.output for shard in self.shards] or ([self.output] if self.output else [])
+        return [shard.output for shard in self.shards if shard.output]
 
 
 def make_plan(
@@ -42,55 +47,71 @@ def make_plan(
     rejects: StrPath | None,
     *,
     skip_existing: bool,
-    on_cluster: bool,
-) -> Plan:
+    cluster: str | None,
+) -> ScorePlan:
+    """Plan one output for all the sources, or if `output` is a folder, one for each."""
     paths = [path for path in map(path_of, sources) if path is not None]
     if not sources or paths.count(STDIN) > 1:
         raise UsageError("Give one or more files to score; - reads stdin, once.")
     for path in paths:
         check_readable(path)
-    given = None if output is None or os.fspath(output) == "-" else os.fspath(output)
-    if given is not None and is_stdout(Path(given)):
-        given = None
-    target = None if given is None else Path(given)
-    is_folder = given is not None and (given.endswith(("/", os.sep)) or Path(given).is_dir())
-    if on_cluster and (not is_folder or STDIN in paths):
+
+    output_path, is_folder = _parse_output(output)
+    has_frames = len(paths) < len(sources)
+    if cluster is not None and (not is_folder or STDIN in paths):
         raise UsageError(
-            f"{option('cluster')} needs files on shared storage, and a folder: {_FOLDER}."
+            f"{option('cluster')} needs files on shared storage, and a folder: {_FOLDER_OPTION}."
         )
-    if (is_folder or skip_existing) and (target is None or len(paths) < len(sources)):
+    if (is_folder or skip_existing) and (output_path is None or has_frames):
         raise UsageError(
-            f"{_SKIP} and {_FOLDER} need input files, and {option('output')} to write to."
+            f"{_SKIP_OPTION} and {_FOLDER_OPTION} need input files, "
+            f"and {option('output')} to write to."
         )
-    shards = []
-    if target and is_folder:
-        shards = _shard_each(paths, target)
-    elif target and skip_existing:
-        shards = [Shard(paths, target, alone=True)]
-    plan = Plan(sources, target, shards, None if rejects is None else Path(rejects))
-    tables: list[Path | None] = [*plan.outputs] or [None]
-    tables += [plan.rejects] if plan.rejects else []
-    for table in tables:
-        Destination(table)  # Refuses a format that is not written.
-    receipts = [path for shard in shards for path in (shard.receipt, shard.rejects)]
-    check_outputs([*tables, *receipts], [model, *paths])
-    if shards and not isinstance(Destination(shards[0].output).target, Path) and not is_folder:
-        raise UsageError(f"{_SKIP} needs a file or a folder, and {target} is neither.")
+
+    if output_path and is_folder:
+        shards = _one_shard_per_file(paths, output_path)
+    else:
+        shards = [Shard(sources, output_path, is_resumable=skip_existing)]
+    plan = ScorePlan(shards, None if rejects is None else Path(rejects), skip_existing, cluster)
+    _check_destinations(plan, inputs=[model, *paths])
+    if skip_existing and not is_folder and not isinstance(Destination(output_path).target, Path):
+        raise UsageError(f"{_SKIP_OPTION} needs a file or a folder, and {output_path} is neither.")
     return plan
 
 
-def _shard_each(paths: Sequence[str], folder: Path) -> list[Shard]:
-    by_stem: dict[str, Shard] = {}
+def _parse_output(output: StrPath | None) -> tuple[Path | None, bool]:
+    """The output's path, or None for stdout, and whether it names a folder."""
+    if output is None or os.fspath(output) == "-" or is_stdout(Path(output)):
+        return None, False
+    is_folder = os.fspath(output).endswith(("/", os.sep)) or Path(output).is_dir()
+    return Path(output), is_folder
+
+
+def _one_shard_per_file(paths: Sequence[str], folder: Path) -> list[Shard]:
+    shard_by_stem: dict[str, Shard] = {}
     for path in paths:
         name = Path("stdin" if path == STDIN else path)
         stem = Path(name.stem).stem if name.suffix.lower() == ".gz" else name.stem
-        shard = Shard([path], folder / f"{stem}.scored.tsv", alone=len(paths) == 1)
-        # Without regard to case, as on Windows and macOS.
-        if earlier := by_stem.get(stem.casefold()):
+        output = folder / f"{stem}.scored.tsv"
+        key = stem.casefold()  # Names on Windows and macOS ignore case.
+        if key in shard_by_stem:
             raise UsageError(
-                f"{earlier.inputs[0]} and {path} have the same stem, so both would be written to "
-                f"{shard.output}.",
+                f"{shard_by_stem[key].inputs[0]} and {path} have the same stem, so both would be "
+                f"written to {output}.",
                 hint="Rename one, or score them into one file.",
             )
-        by_stem[stem.casefold()] = shard
-    return list(by_stem.values())
+        shard_by_stem[key] = Shard(
+            [path], output, is_resumable=True, is_only_output=len(paths) == 1
+        )
+    return list(shard_by_stem.values())
+
+
+def _check_destinations(plan: ScorePlan, inputs: Sequence[Model | StrPath]) -> None:
+    tables = [shard.output for shard in plan.shards]
+    if plan.rejects:
+        tables.append(plan.rejects)
+    for table in tables:
+        Destination(table)  # Refuses a format that is not written.
+    resumable = [shard for shard in plan.shards if shard.is_resumable]
+    receipts = [path for shard in resumable for path in (shard.receipt, shard.rejects)]
+    check_outputs([*tables, *receipts], inputs)

@@ -1,11 +1,15 @@
-"""Scores tables into one output: this thread reads and writes; others parse, infer and format."""
+"""The scoring loop: this thread reads and writes blocks, while a pool parses, infers and formats.
+
+`Scorer.score_into` is the only way to a scored table: for a file, stdout, a worker or an upload.
+"""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,31 +21,38 @@ from peoplecli.config import OnError, check_choice
 from peoplecli.errors import DataError, UsageError
 from peoplecli.inference.engines import no_outputs
 from peoplecli.inference.predictor import Predictor, check_reasons
-from peoplecli.inference.reasons import reason_text
+from peoplecli.inference.reasons import NO_REASON, reason_text
 from peoplecli.messages import listed, option, quoted
+from peoplecli.model.card import Card
 from peoplecli.schema.read import RowReader
 from peoplecli.schema.rows import Rows
-from peoplecli.scoring.totals import Totals
+from peoplecli.scoring.totals import ScoreTotals
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.faults import REJECT_COLUMNS, Fault, Reject
 from peoplecli.tables.names import Header, normalize
 from peoplecli.tables.options import ReadOptions
-from peoplecli.tables.reader import BLOCK_BYTES, Source
+from peoplecli.tables.reader import Source
 from peoplecli.tables.table import Block, Table
+from peoplecli.tables.text import BLOCK_BYTES
 from peoplecli.tables.writer import Destination
 
-# Reasons cost so much more than reading that even a small file is worth sharing out.
+# Reasons cost so much more than reading that even a small file is worth splitting among threads.
 _ROWS_PER_JOB_WITH_REASONS = 1_000
+_MAX_OUTPUTS_FOR_FULL_BLOCKS = 4
+_MIN_BLOCK_BYTES = 1 << 13
 _KEEP_ALL = option("keep_all", True)
 
 # Called with a source, the share of it that is read (if known), and the rows just scored.
 OnBlock = Callable[[Source, float | None, int], None]
-_T = TypeVar("_T")
+# Parses one block of a table when it is called, on any thread.
+_Piece = Callable[[], Block]
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """What a scoring run writes for each row."""
+class ScoreSettings:
+    """What a scoring run writes for each row. Receipts hash these fields by name."""
 
     keep: Sequence[str] = ()
     keep_all: bool = False
@@ -53,15 +64,41 @@ class Settings:
     escape: bool = True
     options: ReadOptions = field(default_factory=ReadOptions)
 
+    def check(self, card: Card) -> None:
+        """Refuse settings that contradict each other, or do not suit the model."""
+        check_choice(option("on_error"), self.on_error, OnError)
+        if self.keep and self.keep_all:
+            raise UsageError(f"{_KEEP_ALL} keeps every column, so leave {option('keep')} out.")
+        _check_kept_names(self.keep, self.result_names(card))
+
+    def result_names(self, card: Card) -> list[str]:
+        """The output's columns that follow the kept ones."""
+        target = card.schema.target.with_threshold(self.threshold)
+        names = list(target.columns(no_outputs(card.schema), card.cutoffs(self.coverage)))
+        names += [f"reason_{rank + 1}" for rank in range(check_reasons(self.reasons))]
+        if self.stamp:
+            names.append("model")
+        return names
+
 
 @dataclass(frozen=True)
-class _Scored:
+class _Input:
+    """A source that is open for scoring, and the names of the columns that are copied from it."""
+
+    source: Source
+    table: Table
+    reader: RowReader
+    kept_names: list[str]
+
+
+@dataclass(frozen=True)
+class _ScoredBlock:
     """One block's output, ready to write, with its counts and its bad rows."""
 
+    input: _Input
     content: bytes
-    totals: Totals
+    totals: ScoreTotals
     faults: list[Fault]
-    table: Table
 
 
 class _NothingScored(Exception):
@@ -69,21 +106,18 @@ class _NothingScored(Exception):
 
 
 class Scorer:
-    """Maps a `Predictor` over blocks. Making one checks the settings against the model."""
+    """Scores tables with one predictor, under settings that have passed `ScoreSettings.check`."""
 
-    def __init__(self, predictor: Predictor, settings: Settings) -> None:
-        check_choice(option("on_error"), settings.on_error, OnError)
-        if settings.keep and settings.keep_all:
-            raise UsageError(f"{_KEEP_ALL} keeps every column, so leave {option('keep')} out.")
-        self._predictor, self._settings, self._card = predictor, settings, predictor.card
+    def __init__(self, predictor: Predictor, settings: ScoreSettings) -> None:
+        self.predictor = predictor
+        self.settings = settings
+        self.card = predictor.card
         self._target = predictor.schema.target.with_threshold(settings.threshold)
-        self._cutoffs = predictor.card.cutoffs(settings.coverage)
-        self._results = [
-            *self._target.columns(no_outputs(predictor.schema), self._cutoffs),
-            *(f"reason_{rank + 1}" for rank in range(check_reasons(settings.reasons))),
-            *(["model"] if settings.stamp else []),
-        ]
-        self._kept = self._checked(list(settings.keep))
+        self._cutoffs = self.card.cutoffs(settings.coverage)
+        self._result_names = settings.result_names(self.card)
+        # A reason quotes its cell as it was typed, so with reasons every feature is read as text.
+        features = predictor.schema.in_row_order
+        self._quoted_names = [column.name for column in features] if settings.reasons else []
 
     def score_into(
         self,
@@ -94,150 +128,206 @@ class Scorer:
         reject: Reject,
         on_block: OnBlock,
         even_if_all_bad: bool = False,
-    ) -> Totals:
-        totals, write = Totals.empty(self._card), None
-        with suppress(_NothingScored), ExitStack() as stack:
-            for at, source in enumerate(sources):
-                with closing(self._blocks(source, destination, threads, first=not at)) as blocks:
-                    for scored in blocks:
-                        if write is None:  # Only now are the columns of --keep-all known.
-                            columns = [*self._kept, *self._results]
-                            opened = destination.open(columns, source=scored.table)
-                            write = stack.enter_context(opened)
-                            totals.escaped = destination.header(columns).escaped
-                        if scored.content:
-                            write(scored.content)
-                        if scored.faults:
-                            reject(scored.table.places.rejects(scored.faults))
-                        totals.add(scored.totals)
-                        on_block(source, scored.table.share_read(), scored.totals.tally.rows)
-            if totals.all_bad and not even_if_all_bad:
-                raise _NothingScored
+    ) -> ScoreTotals:
+        """Write the scores of all the sources, in order, as one table."""
+        totals = ScoreTotals.empty(self.card)
+        blocks = self._scored_blocks(sources, destination, threads)
+        with closing(blocks), suppress(_NothingScored):
+            # The output opens after the first block, when the columns of --keep-all are known.
+            first_block = next(blocks)
+            names = [*first_block.input.kept_names, *self._result_names]
+            with destination.open(names, source=first_block.input.table) as write:
+                totals.escaped = destination.header(names).escaped
+                for block in chain([first_block], blocks):
+                    table = block.input.table
+                    if block.content:
+                        write(block.content)
+                    if block.faults:
+                        reject(table.places.rejects(block.faults))
+                    totals.add(block.totals)
+                    on_block(block.input.source, table.share_read(), block.totals.tally.rows)
+                if totals.all_bad and not even_if_all_bad:
+                    raise _NothingScored
         return totals
 
-    def _checked(self, kept: list[str]) -> list[str]:
-        taken = set(map(normalize, self._results))
-        for name in kept:
-            if normalize(name) in taken:
-                raise UsageError(
-                    f"Keeping {quoted(name)} would give the output two columns of that name.",
-                    hint="Rename it in the input, or leave it out.",
-                )
-            taken.add(normalize(name))
-        return kept
+    def _scored_blocks(
+        self, sources: Sequence[Source], destination: Destination, threads: int
+    ) -> Generator[_ScoredBlock]:
+        """Each source's blocks in order, followed by its `_end_block`."""
+        kept_names = None
+        for source in sources:
+            with self._open(source, kept_names) as opened:
+                kept_names = opened.kept_names
+                pieces: Iterable[_Piece] = opened.reader.pieces()
+                if self.settings.reasons:
+                    pieces = _split_pieces(pieces, _ROWS_PER_JOB_WITH_REASONS)
+                score_block = partial(self._score_block, opened, destination)
+                with closing(ordered_map(score_block, pieces, threads)) as blocks:
+                    for block in blocks:
+                        if self.settings.on_error == "stop":
+                            opened.table.raise_first(block.faults)
+                        yield block
+                yield self._end_block(opened, destination)
 
-    def _keep_all(self, table: Table, *, first: bool) -> None:
-        if (header := table.header).names.count("") > 1:  # As a spreadsheet's spare columns are.
-            numbered = [name or f"column {at}" for at, name in enumerate(header.names, 1)]
-            table.header = Header(header.source, numbered, header.index)
-        names = [table.header.names[at] for at in table.header.distinct()]
-        if first:
-            self._kept = self._checked(names)
-        elif extra := set(map(normalize, names)) - set(map(normalize, self._kept)):
-            raise DataError(
-                f"{table.name} has columns that the first file lacks: {listed(sorted(extra))}.",
-                hint=f"{_KEEP_ALL} would lose them, so score into a folder with "
-                f"{option('output', metavar='DIR/')}.",
-            )
-
-    def _blocks(
-        self, source: Source, destination: Destination, threads: int, *, first: bool
-    ) -> Generator[_Scored]:
-        """The table's blocks in order, and last an empty one that carries the reader's notes."""
-        card, settings = self._card, self._settings
-        # Output grows with the classes, so many classes get small blocks.
-        block_bytes = max(BLOCK_BYTES * 4 // max(self._target.n_outputs, 4), 1 << 13)
-        with card.open(source, settings.options, settings.keep, block_bytes) as table:
+    @contextmanager
+    def _open(self, source: Source, kept_names: list[str] | None) -> Iterator[_Input]:
+        """Open a source. `kept_names` are those of the output's first source, if this is not it."""
+        settings = self.settings
+        block_bytes = _block_bytes(self._target.n_outputs)
+        with self.card.open(source, settings.options, settings.keep, block_bytes) as table:
             if settings.keep_all:
-                self._keep_all(table, first=first)
-            # A reason quotes its cell as it was typed.
-            quoted_columns = [c.name for c in card.schema.in_row_order if settings.reasons]
-            reader = RowReader(table, card.schema, [*self._kept, *quoted_columns])
-            pieces = _in_slices(reader.pieces()) if settings.reasons else reader.pieces()
-            jobs = (partial(self._score, reader, destination, piece) for piece in pieces)
-            for scored in _in_order(jobs, threads):
-                if settings.on_error == "stop":
-                    table.raise_first(scored.faults)
-                yield scored
-            totals, nothing = Totals.empty(card), pl.Series(dtype=pl.String)
-            totals.notes = reader.notes()
-            rows = card.schema.background(0)
-            frame = self._frame([nothing] * len(reader.extras), rows, no_outputs(card.schema))
-            yield _Scored(destination.render(frame).content, totals, [], table)
+                _name_unnamed_columns(table)
+                names = [table.header.names[index] for index in table.header.distinct()]
+            else:
+                names = list(settings.keep)
+            if kept_names is None:
+                _check_kept_names(names, self._result_names)
+                kept_names = names
+            else:
+                _check_no_column_is_lost(table, names, kept_names)
+            reader = RowReader(table, self.card.schema, [*kept_names, *self._quoted_names])
+            yield _Input(source, table, reader, kept_names)
 
-    def _score(
-        self, reader: RowReader, destination: Destination, piece: Callable[[], Block]
-    ) -> _Scored:
-        rows = reader.rows(block := piece())
-        outputs = self._predictor.outputs(rows)
-        frame = self._frame([block.cells[at] for at in reader.extras], rows, outputs)
+    def _score_block(self, opened: _Input, destination: Destination, piece: _Piece) -> _ScoredBlock:
+        """Parse, infer and format one block. This runs on the pool."""
+        reader = opened.reader
+        block = piece()
+        rows = reader.rows(block)
+        outputs = self.predictor.outputs(rows)
+        extra_cells = [block.cells[index] for index in reader.extras]
+        frame = self._output_frame(opened.kept_names, extra_cells, rows, outputs)
         rendered = destination.render(frame)
-        totals = Totals.of(self._card, reader.tally(block, rows), outputs, frame["prediction"])
-        totals.rejected, totals.escaped = len(block.faults), rendered.escaped
-        if block.faults:
-            totals.first_rejection = reader.table.error(block.faults[0]).message
-        return _Scored(rendered.content, totals, block.faults, reader.table)
 
-    def _frame(self, extras: list[pl.Series], rows: Rows, outputs: Floats) -> pl.DataFrame:
-        texts = [as_text(cells.alias("")) for cells in extras]
-        columns = [
-            *map(_empty_as_null, texts[: len(self._kept)]),
-            *self._target.columns(outputs, self._cutoffs).values(),
-        ]
-        if self._settings.reasons:
-            cells = [own.to_list() for own in texts[len(self._kept) :]]
-            names = [column.name for column in self._card.schema.in_row_order]
-            for ranked in self._predictor.reasons.strongest(rows, outputs, self._settings.reasons):
-                named = [
-                    None if at < 0 else reason_text(names[at], cells[at][row])
-                    for row, at in enumerate(ranked.tolist())
-                ]
-                columns.append(pl.Series(named, dtype=pl.String))
-        if self._settings.stamp:
-            columns.append(pl.repeat(self._card.fingerprint, len(rows), eager=True))
-        return pl.DataFrame(dict(zip([*self._kept, *self._results], columns, strict=True)))
+        totals = ScoreTotals.of(self.card, reader.tally(block, rows), outputs, frame["prediction"])
+        totals.escaped = rendered.escaped
+        totals.rejected = len(block.faults)
+        if block.faults:
+            totals.first_rejection = opened.table.error(block.faults[0]).message
+        return _ScoredBlock(opened, rendered.content, totals, block.faults)
+
+    def _end_block(self, opened: _Input, destination: Destination) -> _ScoredBlock:
+        """A block of no rows. It carries the reader's notes, and an empty table's column types."""
+        schema = self.card.schema
+        no_cells = [pl.Series(dtype=pl.String) for _ in opened.reader.extras]
+        no_rows = schema.background(0)
+        frame = self._output_frame(opened.kept_names, no_cells, no_rows, no_outputs(schema))
+        totals = ScoreTotals.empty(self.card)
+        totals.notes = opened.reader.notes()
+        return _ScoredBlock(opened, destination.render(frame).content, totals, faults=[])
+
+    def _output_frame(
+        self, kept_names: list[str], extra_cells: list[pl.Series], rows: Rows, outputs: Floats
+    ) -> pl.DataFrame:
+        """A block of the output. `extra_cells` are the kept columns, then those to quote."""
+        texts = [as_text(cells.alias("")) for cells in extra_cells]
+        n_kept = len(kept_names)
+        columns = [_empty_as_null(text) for text in texts[:n_kept]]
+        columns += self._target.columns(outputs, self._cutoffs).values()
+        if self.settings.reasons:
+            columns += self._reason_columns(texts[n_kept:], rows, outputs)
+        if self.settings.stamp:
+            columns.append(pl.repeat(self.card.fingerprint, len(rows), eager=True))
+        return pl.DataFrame(dict(zip([*kept_names, *self._result_names], columns, strict=True)))
+
+    def _reason_columns(
+        self, feature_texts: list[pl.Series], rows: Rows, outputs: Floats
+    ) -> list[pl.Series]:
+        names = self._quoted_names
+        cells = [text.to_list() for text in feature_texts]
+        columns = []
+        for features in self.predictor.reasons.strongest(rows, outputs, self.settings.reasons):
+            reasons = [
+                None if feature == NO_REASON else reason_text(names[feature], cells[feature][row])
+                for row, feature in enumerate(features.tolist())
+            ]
+            columns.append(pl.Series(reasons, dtype=pl.String))
+        return columns
+
+
+def ordered_map(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
+) -> Generator[_Result]:
+    """`map` on a pool of threads. It takes only enough items ahead to keep the pool busy."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    pending: deque[Future[_Result]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            while pending and (len(pending) > threads + 1 or pending[0].done()):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @contextmanager
 def rejects_to(path: Path | None, *, escape: bool, staged: Path | None = None) -> Iterator[Reject]:
+    """Open a table of rejected rows. With no path, they are dropped."""
     if path is None:
         yield lambda rows: None
         return
     destination = Destination(path, escape, staged)
     with destination.open(list(REJECT_COLUMNS)) as write:
         yield lambda rows: write(destination.render(rows).content)
+        # Parquet and .xlsx need at least one block.
         write(destination.render(pl.DataFrame(schema=REJECT_COLUMNS)).content)
 
 
+def _block_bytes(n_outputs: int) -> int:
+    """The size of an input block. Its output grows with the classes, so many get small blocks."""
+    if n_outputs <= _MAX_OUTPUTS_FOR_FULL_BLOCKS:
+        return BLOCK_BYTES
+    return max(BLOCK_BYTES * _MAX_OUTPUTS_FOR_FULL_BLOCKS // n_outputs, _MIN_BLOCK_BYTES)
+
+
+def _check_kept_names(kept_names: Sequence[str], result_names: Sequence[str]) -> None:
+    taken = set(map(normalize, result_names))
+    for name in kept_names:
+        if normalize(name) in taken:
+            raise UsageError(
+                f"Keeping {quoted(name)} would give the output two columns of that name.",
+                hint="Rename it in the input, or leave it out.",
+            )
+        taken.add(normalize(name))
+
+
+def _check_no_column_is_lost(table: Table, names: list[str], kept_names: list[str]) -> None:
+    lost = set(map(normalize, names)) - set(map(normalize, kept_names))
+    if lost:
+        raise DataError(
+            f"{table.name} has columns that the first file lacks: {listed(sorted(lost))}.",
+            hint=f"{_KEEP_ALL} would lose them, so score into a folder with "
+            f"{option('output', metavar='DIR/')}.",
+        )
+
+
+def _name_unnamed_columns(table: Table) -> None:
+    """Name columns by position if several have no name, as a spreadsheet's spare ones do."""
+    header = table.header
+    if header.names.count("") > 1:
+        names = [name or f"column {number}" for number, name in enumerate(header.names, 1)]
+        table.header = Header(header.source, names, header.index)
+
+
 def _empty_as_null(text: pl.Series) -> pl.Series:
-    """polars would write an empty string as a pair of quotes."""
-    empty = text == ""
-    return text.set(empty.fill_null(False), None) if empty.any() else text
+    """The text with null for "", which polars would write as a pair of quotes."""
+    is_empty = text == ""
+    return text.set(is_empty.fill_null(False), None) if is_empty.any() else text
 
 
-def _in_slices(pieces: Iterable[Callable[[], Block]]) -> Iterator[Callable[[], Block]]:
+def _split_pieces(pieces: Iterable[_Piece], max_rows: int) -> Iterator[_Piece]:
+    """Parse each piece here, and cut it into smaller ones. The first of those has its faults."""
     for piece in pieces:
         block = piece()
-        for start in range(0, max(len(block.lines), 1), _ROWS_PER_JOB_WITH_REASONS):
-            rows = slice(start, start + _ROWS_PER_JOB_WITH_REASONS)
-            cells = {at: own[rows] for at, own in block.cells.items()}
-            floats = {at: np.ascontiguousarray(own[rows]) for at, own in block.floats.items()}
-            yield partial(Block, cells, block.lines[rows], [] if start else block.faults, floats)
-
-
-def _in_order(jobs: Iterable[Callable[[], _T]], threads: int) -> Iterator[_T]:
-    """Run jobs on a pool, never taking more of them than keeps it busy."""
-    if threads == 1:
-        yield from (job() for job in jobs)
-        return
-    running: deque[Future[_T]] = deque()
-    pool = ThreadPoolExecutor(threads)
-    try:
-        for job in jobs:
-            running.append(pool.submit(job))
-            while running and (len(running) > threads + 1 or running[0].done()):
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        for start in range(0, max(len(block.lines), 1), max_rows):
+            rows = slice(start, start + max_rows)
+            cells = {index: column[rows] for index, column in block.cells.items()}
+            floats = {
+                index: np.ascontiguousarray(column[rows]) for index, column in block.floats.items()
+            }
+            faults = block.faults if start == 0 else []
+            yield partial(Block, cells, block.lines[rows], faults, floats)

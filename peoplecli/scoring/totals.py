@@ -48,16 +48,20 @@ class ScoreSummary:
     warnings: list[str] = field(default_factory=list)
 
     def notes(self) -> list[Note]:
-        drifts = [(quoted(c.name), c.drift) for c in self.columns if c.drifted]
-        if len(self.drifted) > len(drifts):
+        """What to tell the user about drift and escaped cells."""
+        drifts = [(quoted(column.name), column.drift) for column in self.columns if column.drifted]
+        prediction_has_drifted = len(self.drifted) > len(drifts)
+        if prediction_has_drifted:
             drifts.append(("The prediction", self.prediction_drift))
-        notes = [
-            Note(f"{name} has drifted far from training (stability index {index:.2f}).", True)
-            for name, index in drifts
-        ]
+        notes = []
+        for name, index in drifts:
+            text = f"{name} has drifted far from training (stability index {index:.2f})."
+            notes.append(Note(text, warning=True))
         if self.escaped:
-            text = f"Escaped {counted(self.escaped, 'cell')} with a leading apostrophe"
-            text += f", so no spreadsheet runs a formula; {option('escape', False)} does not."
+            text = (
+                f"Escaped {counted(self.escaped, 'cell')} with a leading apostrophe, "
+                f"so no spreadsheet runs a formula; {option('escape', False)} does not."
+            )
             notes.append(Note(text))
         return notes
 
@@ -66,21 +70,28 @@ class DriftError(DataError):
     """Rows drifted, or none came, in a run that was told to fail if so. `summary` describes it."""
 
     def __init__(self, summary: ScoreSummary, empty: Sequence[str] = ()) -> None:
-        causes = [
-            f"Drift in {listed(summary.drifted)}." if summary.drifted else "",
-            f"There is no row to score in {listed(empty)}." if empty else "",
-            "The output was not put in place." if summary.outputs else "",
-        ]
-        super().__init__(" ".join(filter(None, causes)))
-        self.summary, self._empty = summary, empty
+        sentences = []
+        if summary.drifted:
+            sentences.append(f"Drift in {listed(summary.drifted)}.")
+        if empty:
+            sentences.append(f"There is no row to score in {listed(empty)}.")
+        if summary.outputs:
+            sentences.append("The output was not put in place.")
+        super().__init__(" ".join(sentences))
+        self.summary = summary
+        self._empty = empty
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.summary, self._empty)
 
 
 @dataclass
-class Totals:
-    """The running counts of a scoring run. `predictions` has a histogram for each profile."""
+class ScoreTotals:
+    """The running counts of a scoring run. Receipts store these fields by name.
+
+    `classes` counts the rows predicted as each class. `predictions` has a histogram of the
+    predictions for each of `Card.profiles`, on that profile's bins.
+    """
 
     tally: Tally
     classes: np.ndarray
@@ -91,25 +102,31 @@ class Totals:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def empty(cls, card: Card) -> "Totals":
+    def empty(cls, card: Card) -> "ScoreTotals":
         classes = np.zeros(len(card.schema.target.classes), np.int64)
         histograms = Tally.empty(card.profiles).histograms
         return cls(Tally.empty(card.schema.in_row_order), classes, histograms)
 
     @classmethod
-    def of(cls, card: Card, tally: Tally, outputs: Floats, predicted: pl.Series) -> "Totals":
+    def of(cls, card: Card, tally: Tally, outputs: Floats, predicted: pl.Series) -> "ScoreTotals":
+        """The totals of one block. `predicted` is its column "prediction"."""
         target = card.schema.target
-        chosen = predicted.to_physical().to_numpy() if target.classes else np.zeros(0, np.int64)
+        if target.classes:
+            class_indices = predicted.to_physical().to_numpy()
+            class_counts = np.bincount(class_indices, minlength=len(target.classes))
+        else:
+            class_counts = np.zeros(0, np.int64)
+        # Histograms are taken from a sample of the block, and scaled up to its size.
         sample = target.summarise(outputs[sample_of_block(len(outputs))])
         scale = len(outputs) / max(len(sample), 1)
         histograms = [profile.histogram(sample) * scale for profile in card.profiles]
-        return cls(tally, np.bincount(chosen, minlength=len(target.classes)), histograms)
+        return cls(tally, class_counts, histograms)
 
     @property
     def all_bad(self) -> bool:
         return self.rejected > 0 and self.tally.rows == 0
 
-    def add(self, other: "Totals") -> None:
+    def add(self, other: "ScoreTotals") -> None:
         self.tally += other.tally
         self.classes = self.classes + other.classes
         self.predictions = [a + b for a, b in zip(self.predictions, other.predictions, strict=True)]
@@ -122,19 +139,24 @@ class Totals:
         self, card: Card, outputs: list[Path], skipped: int, seconds: float
     ) -> ScoreSummary:
         schema = card.schema
-        by_name = {c.name: c for c in self.tally.summary(schema.in_row_order, card.training_rows)}
-        columns = [by_name[column.name] for column in schema.features]
+        column_counts = self.tally.summary(schema.in_row_order, card.training_rows)
+        counts_by_name = {counts.name: counts for counts in column_counts}
+        columns = [counts_by_name[column.name] for column in schema.features]
+        drifted = [column.name for column in columns if column.drifted]
+
+        # The predictions have drifted only if they differ from all the reference histograms.
         drifts = [
-            measure_drift(profile, seen, card.profiled_rows)
-            for profile, seen in zip(card.profiles, self.predictions, strict=True)
+            measure_drift(profile, histogram, card.profiled_rows)
+            for profile, histogram in zip(card.profiles, self.predictions, strict=True)
         ]
-        # Predictions have drifted only if they are unlike every one of their normal looks.
-        moved = ["prediction"] if drifts and all(drifted for _, drifted in drifts) else []
+        if drifts and all(has_drifted for _, has_drifted in drifts):
+            drifted.append("prediction")
+        stability_indices = [index for index, _ in drifts if index is not None]
         return ScoreSummary(
             rows=self.tally.rows,
             rejected=self.rejected,
-            drifted=[column.name for column in columns if column.drifted] + moved,
-            prediction_drift=min((index for index, _ in drifts if index is not None), default=None),
+            drifted=drifted,
+            prediction_drift=min(stability_indices, default=None),
             classes=dict(zip(schema.target.classes, self.classes.tolist(), strict=True)),
             columns=columns,
             escaped=self.escaped,
@@ -145,6 +167,7 @@ class Totals:
         )
 
     def reading_notes(self, card: Card) -> list[Note]:
+        """What to tell the user about how the rows were read, and about those skipped."""
         notes = [Note(text) for text in self.notes]
         # The summary counts every novel value. Only a surprising number needs a sentence too.
         notes += [note for note in self.tally.notes(card.schema.in_row_order) if note.warning]

@@ -24,7 +24,7 @@ from peoplecli.errors import PeopleError, RecordError, installed_packages
 from peoplecli.events import Progress, silent
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import wording_for
-from peoplecli.scoring.stream import Settings
+from peoplecli.scoring.stream import ScoreSettings
 from peoplecli.serving import payloads
 from peoplecli.serving.batches import Batch, Batches
 from peoplecli.serving.openapi import FINGERPRINT_HEADER, WARNINGS_HEADER, describe_service
@@ -155,7 +155,9 @@ class Service:
     async def _score(self, request: Request, body: bytes) -> Response:
         name = request.query_params.get("name") or "table"
         arguments = payloads.arguments([pair for pair in _query(request) if pair[0] != "name"])
-        settings = Settings(keep_all=True, on_error="skip", threshold=self._threshold, **arguments)
+        settings = ScoreSettings(
+            keep_all=True, on_error="skip", threshold=self._threshold, **arguments
+        )
         ended = threading.Event()
 
         def check(n_rows: int) -> None:

@@ -15,7 +15,7 @@ from peoplecli.errors import DataError
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import printable, worded
 from peoplecli.model.card import Card
-from peoplecli.scoring.stream import Scorer, Settings
+from peoplecli.scoring.stream import Scorer, ScoreSettings
 from peoplecli.tables.delimited import DelimitedTable
 from peoplecli.tables.jsonl import JsonLinesTable
 from peoplecli.tables.options import ReadOptions
@@ -79,7 +79,11 @@ def scored_name(name: str, suffix: str) -> str:
 
 
 def score_upload(
-    predictor: Predictor, body: bytes, name: str, settings: Settings, check: Callable[[int], None]
+    predictor: Predictor,
+    body: bytes,
+    name: str,
+    settings: ScoreSettings,
+    check: Callable[[int], None],
 ) -> Download:
     """The scored table, in the body's own format. `check` hears how many rows are read so far."""
     card, n_rows = predictor.card, 0
@@ -93,6 +97,7 @@ def score_upload(
         nonlocal n_rows
         check(n_rows := n_rows + rows)
 
+    settings.check(card)
     scorer = Scorer(predictor, settings)
     with uploaded(body, name) as path:
         destination = _like_input(card, path, body)

@@ -14,10 +14,10 @@ import polars as pl
 import pytest
 
 import peoplecli
-from peoplecli.files import Staging
+from peoplecli.files.staging import Staging
 from peoplecli.scoring import cluster as clusters
 from peoplecli.scoring.shards import Shard
-from peoplecli.scoring.stream import Settings
+from peoplecli.scoring.stream import Scorer, ScoreSettings
 from tests.support import ROOT, houses, ok, refused, run, save, spawn
 
 pytestmark = pytest.mark.slow
@@ -228,11 +228,11 @@ def test_tls_with_no_settings(home):
 
 
 def test_outputs_wait_in_the_callers_staging(shared):
-    export = Path("exports/churn.onnx").read_bytes()
-    shard = Shard(["customers.csv"], Path("out/customers.scored.tsv"), alone=True)
+    scorer = Scorer(peoplecli.Predictor("exports/churn.onnx"), ScoreSettings())
+    shard = Shard(["customers.csv"], Path("out/customers.scored.tsv"), is_resumable=True)
     with Staging() as staging:
         ((_, outcome),) = clusters.score_on_cluster(
-            shared.address, export, [shard], Settings(), skip_existing=False, staging=staging
+            shared.address, scorer, [shard], skip_existing=False, staging=staging
         )
         assert not any(path.exists() for path in shard.files)
         staging.commit()
