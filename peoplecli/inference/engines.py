@@ -92,7 +92,7 @@ class OnnxEngine:
         cells = edge_cells(schema)
         category_cells = cells[len(schema.numbers) :]
         for column, values in zip(schema.categories, category_cells, strict=True):
-            # Format 1's graph knows each level by one spelling, so after two rows, repeat those.
+            # Keep the two missing cells at the top, and after them use only the stored levels.
             levels = np.array(column.levels or [""], dtype=object)
             values[2:] = np.resize(levels, len(values) - 2)
         core_probabilities = self.outputs(encode_cells(schema, cells))

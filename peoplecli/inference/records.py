@@ -19,9 +19,9 @@ from peoplecli.schema.read import RowReader
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import UNSEEN
-from peoplecli.tables.names import Header
 from peoplecli.tables.nested import flattened, object_column, seconds_in
 from peoplecli.tables.options import ReadOptions
+from peoplecli.tables.table import Header
 
 Record = Mapping[Any, Any]
 # Each column's values as they were given, in the order of `Rows.columns`.

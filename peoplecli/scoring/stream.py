@@ -29,10 +29,10 @@ from peoplecli.schema.rows import Rows
 from peoplecli.scoring.totals import ScoreTotals
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.faults import REJECT_COLUMNS, Fault, Reject
-from peoplecli.tables.names import Header, normalize
+from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
-from peoplecli.tables.table import Block, Table
+from peoplecli.tables.table import Block, Header, Table
 from peoplecli.tables.text import BLOCK_BYTES
 from peoplecli.tables.writer import Destination
 

@@ -1,9 +1,9 @@
 """The answers to a request of `/predict` or `/invocations`."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from starlette.exceptions import HTTPException
 
@@ -12,126 +12,153 @@ from peoplecli.events import Note, Progress, Reporter, silent
 from peoplecli.inference.predictor import Predictor, check_reasons
 from peoplecli.messages import HTTP_PARAMETERS, listed
 from peoplecli.serving import payloads
-from peoplecli.serving.uploads import renamed, uploaded
+from peoplecli.serving.payloads import Query
+from peoplecli.serving.uploads import uploaded, with_upload_name
 from peoplecli.tasks.predictions import Predictions
 
-# Reasons score a record some hundreds of times. Each counts as this many numbers of the answer.
-NUMBERS_FOR_REASONS = 1_000
-_MOST_LOGGED = 100
+# Reasons score a record some hundreds of times. In the limit on a response's size, they count as
+# this many numbers for each record.
+_NUMBERS_FOR_REASONS = 1_000
+_MAX_LOGGED_WARNINGS = 100
 
-_Query = list[tuple[str, str]]
 _Answer = dict[str, Any]
+_Form = Literal["list", "single", "mlflow_values", "mlflow_answers"]
 
 
-@dataclass
-class Batch:
-    """A request's answers. Its `records` still lack their `reasons`, if any were asked for.
+@dataclass(frozen=True)
+class AnswerBatch:
+    """A request's answers, to which `Answerer.add_reasons` has yet to add any reasons.
 
-    `body_of` makes the body from the answers, and `warnings` are of the request as a whole.
+    Attributes:
+        predictions: What the predictor returned.
+        answers: The same, as a JSON object for each record.
+        records: The request's records, from which reasons are found.
+        n_reasons: How many reasons to add to each answer.
+        warnings: Those of the request as a whole.
+        form: The shape of the response's body.
     """
 
-    found: Predictions
+    predictions: Predictions
     answers: list[_Answer]
     records: list[Any] = field(default_factory=list)
-    reasons: int = 0
+    n_reasons: int = 0
     warnings: list[str] = field(default_factory=list)
-    body_of: Callable[[list[_Answer]], object] = list
+    form: _Form = "list"
+
+    def body(self) -> Any:
+        if self.form == "list":
+            return self.answers
+        if self.form == "single":
+            return self.answers[0]
+        # MLflow's models give predictions in the target's own type, where ours give class names.
+        values = self.predictions.values.tolist()
+        if self.form == "mlflow_values":
+            return {"predictions": values}
+        pairs = zip(self.answers, values, strict=True)
+        return {"predictions": [answer | {"prediction": value} for answer, value in pairs]}
 
 
-class Batches:
-    """Makes a `Batch` of each kind of body."""
+class Answerer:
+    """Makes an `AnswerBatch` from each kind of request body."""
 
     def __init__(self, predictor: Predictor, threshold: float | None, progress: Progress) -> None:
-        self._predictor, self._threshold, self._progress = predictor, threshold, progress
-        self._logged: set[str] = set()
+        self._predictor = predictor
+        self._threshold = threshold
+        self._progress = progress
+        self._logged_warnings: set[str] = set()
 
-    def of_records(self, body: bytes, headers: Mapping[str, str], query: _Query) -> Batch:
-        """A list of records gets a list of answers, and one record one."""
-        given = payloads.decode(body, headers)
-        records = given if isinstance(given, list) else [given]
-        arguments = self._arguments(query, len(records))
+    def answer_records(self, body: bytes, headers: Mapping[str, str], query: Query) -> AnswerBatch:
+        """JSON for `/predict`. A list of records gets a list of answers, and one record one."""
+        content = payloads.decode(body, headers)
+        is_list = isinstance(content, list)
+        records = content if is_list else [content]
+        arguments = self._checked_arguments(query, len(records))
         payloads.check_keys(records, self._predictor.schema)
-        batch = self._batch(records, arguments)
-        if records is not given:
-            batch.body_of = lambda answers: answers[0]
-        return batch
+        return self._predict(records, arguments, "list" if is_list else "single")
 
-    def of_mlflow(self, body: bytes, headers: Mapping[str, str], query: _Query) -> Batch:
-        """As in MLflow, unknown `params` are ignored with a warning."""
-        given, schema = payloads.decode(body, headers, allow_nan=True), self._predictor.schema
-        records, params = payloads.mlflow_request(given, self._predictor.features)
+    def answer_mlflow(self, body: bytes, headers: Mapping[str, str], query: Query) -> AnswerBatch:
+        """JSON for `/invocations`. As in MLflow, unknown `params` are ignored with a warning."""
+        schema = self._predictor.schema
+        content = payloads.decode(body, headers, allow_nan=True)
+        records, params = payloads.mlflow_request(content, self._predictor.features)
         query = [(name, str(params[name])) for name in HTTP_PARAMETERS if name in params] + query
-        arguments = self._arguments(query, len(records))
+        arguments = self._checked_arguments(query, len(records))
         payloads.check_keys(records, schema)
         records, absent = payloads.with_omitted_keys(records, schema)
-        batch = _as_mlflows(self._batch(records, arguments), is_whole=bool(query))
+        batch = self._predict(records, arguments, _mlflow_form(query))
         if absent:
             batch.warnings.append(f"No record gives {listed(absent)}, which was taken as missing.")
-        if unknown := [name for name in params if name not in HTTP_PARAMETERS]:
+        unknown = [name for name in params if name not in HTTP_PARAMETERS]
+        if unknown:
             text = f"Ignored the params {listed(unknown)}: only reasons and coverage are known."
             batch.warnings.append(text)
             self._log_once(text)
         return batch
 
-    def of_csv(self, body: bytes, headers: Mapping[str, str], query: _Query) -> Batch:
+    def answer_csv(self, body: bytes, headers: Mapping[str, str], query: Query) -> AnswerBatch:
         """CSV for `/invocations`, read as a file is."""
-        arguments = self._arguments(query, max(body.count(b"\n"), body.count(b"\r")) - 1)
+        n_lines = max(body.count(b"\n"), body.count(b"\r"))
+        arguments = self._checked_arguments(query, n_records=n_lines - 1)
         with uploaded(body, "The body") as path:
-            found = self._predictor.predict(
+            predictions = self._predictor.predict(
                 path, threshold=self._threshold, progress=silent, **arguments
             )
-        warnings = [renamed(text, path, "The body") for text in found.warnings]
-        return _as_mlflows(
-            Batch(found, found.to_records(), warnings=warnings), is_whole=bool(query)
-        )
+        warnings = [with_upload_name(text, path, "The body") for text in predictions.warnings]
+        answers = predictions.to_records()
+        return AnswerBatch(predictions, answers, warnings=warnings, form=_mlflow_form(query))
 
-    def check_size(self, n_records: int, reasons: int) -> None:
-        numbers = self._predictor.schema.target.n_outputs + NUMBERS_FOR_REASONS * bool(reasons)
-        if n_records > (most := limits.RESPONSE_NUMBERS // numbers):
-            asked = "With reasons, a request" if reasons else "A request"
-            raise HTTPException(
-                413, f"{asked} to this model is limited to {most:,} records. Send fewer at a time."
-            )
-
-    def add_reasons(self, batch: Batch, part: slice) -> float:
-        """Returns the seconds that this took."""
+    def add_reasons(self, batch: AnswerBatch, part: slice) -> float:
+        """Add the reasons to some of a batch's answers, and return the seconds that this took."""
         started = time.perf_counter()
-        found = self._predictor.predict(batch.records[part], reasons=batch.reasons, progress=silent)
-        for answer, reasons in zip(batch.answers[part], found.reasons or (), strict=True):
+        records = batch.records[part]
+        predictions = self._predictor.predict(records, reasons=batch.n_reasons, progress=silent)
+        for answer, reasons in zip(batch.answers[part], predictions.reasons or (), strict=True):
             answer["reasons"] = reasons
         return time.perf_counter() - started
 
-    def _arguments(self, query: _Query, n_records: int) -> dict[str, Any]:
-        arguments = payloads.arguments(query)
-        self.check_size(
-            n_records, check_reasons(arguments["reasons"]) if "reasons" in arguments else 0
-        )
+    def check_size(self, n_records: int, n_reasons: int) -> None:
+        """Refuse a request whose response would be too large, or would take too long."""
+        numbers_per_record = self._predictor.schema.target.n_outputs
+        if n_reasons:
+            numbers_per_record += _NUMBERS_FOR_REASONS
+        max_records = limits.RESPONSE_NUMBERS // numbers_per_record
+        if n_records > max_records:
+            subject = "With reasons, a request" if n_reasons else "A request"
+            raise HTTPException(
+                413,
+                f"{subject} to this model is limited to {max_records:,} records. "
+                "Send fewer at a time.",
+            )
+
+    def _checked_arguments(self, query: Query, n_records: int) -> dict[str, Any]:
+        arguments = payloads.parse_arguments(query)
+        n_reasons = check_reasons(arguments["reasons"]) if "reasons" in arguments else 0
+        self.check_size(n_records, n_reasons)
         return arguments
 
-    def _batch(self, records: list[Any], arguments: dict[str, Any]) -> Batch:
-        reasons, coverage = arguments.get("reasons", 0), arguments.get("coverage")
-        found = self._predictor.predict(
+    def _predict(self, records: list[Any], arguments: dict[str, Any], form: _Form) -> AnswerBatch:
+        n_reasons = arguments.get("reasons", 0)
+        coverage = arguments.get("coverage")
+        predictions = self._predictor.predict(
             records, threshold=self._threshold, coverage=coverage, progress=silent
         )
-        doubts, card = Reporter(silent), self._predictor.card
-        card.warn_of_uncovered(card.cutoffs(coverage), doubts)
-        answers = found.to_records()
-        for position, each in enumerate(answers):
-            if reasons:
-                each["reasons"] = []
-            each["warnings"] = doubts.warnings + found.record_warnings.get(position, [])
-        return Batch(found, answers, records, reasons)
+        card = self._predictor.card
+        coverage_reporter = Reporter(silent)
+        card.warn_of_uncovered(card.cutoffs(coverage), coverage_reporter)
+        answers = predictions.to_records()
+        for position, answer in enumerate(answers):
+            if n_reasons:
+                answer["reasons"] = []  # Set now, so that this key precedes "warnings".
+            record_warnings = predictions.record_warnings.get(position, [])
+            answer["warnings"] = coverage_reporter.warnings + record_warnings
+        return AnswerBatch(predictions, answers, records, n_reasons, form=form)
 
     def _log_once(self, text: str) -> None:
-        if text not in self._logged and len(self._logged) < _MOST_LOGGED:
-            self._logged.add(text)
+        if text not in self._logged_warnings and len(self._logged_warnings) < _MAX_LOGGED_WARNINGS:
+            self._logged_warnings.add(text)
             self._progress(Note(text, warning=True))
 
 
-def _as_mlflows(batch: Batch, *, is_whole: bool) -> Batch:
-    """Bare predictions in the target's own type, as MLflow's models give, or whole answers."""
-    values = batch.found.values.tolist()
-    for answer, value in zip(batch.answers, values, strict=True) if is_whole else ():
-        answer["prediction"] = value
-    batch.body_of = lambda answers: {"predictions": answers if is_whole else values}
-    return batch
+def _mlflow_form(query: Query) -> _Form:
+    """`/invocations` gives bare values, as MLflow's models do, unless a parameter asks for more."""
+    return "mlflow_answers" if query else "mlflow_values"

@@ -9,13 +9,23 @@ from peoplecli.schema.schema import Schema
 
 FINGERPRINT_HEADER = "X-Model-Fingerprint"
 WARNINGS_HEADER = "X-Warnings"
-_STRING, _NUMBER = {"type": "string"}, {"type": "number"}
+_STRING = {"type": "string"}
+_NUMBER = {"type": "number"}
+_INTEGER = {"type": "integer"}
 _STRINGS = {"type": "array", "items": _STRING}
 _JSON = "application/json"
 _TABLE = {"*/*": {"type": "string", "format": "binary"}}
 _PARAMETERS = {
     "reasons": {"type": "integer", "minimum": 0, "maximum": limits.REASONS},
     "coverage": {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
+}
+_MAX_EXAMPLES = 50
+# The JSON types that each kind of column accepts. Any other kind takes strings.
+_TYPES_BY_KIND = {
+    "number": ["number", "string"],
+    "date": ["string", "number"],
+    "category": ["string", "number"],
+    "boolean": ["boolean", "string", "number"],
 }
 _REFUSALS = {
     "400": "The body is not JSON of the right shape.",
@@ -26,65 +36,80 @@ _REFUSALS = {
 
 
 def describe_service(predictor: Predictor) -> dict[str, Any]:
-    schema = predictor.schema
-    columns = {column.name: _column(column, schema) for column in schema.features}
-    answer = _answer(predictor)
-    health = {"get": {"responses": {"200": _reply("The model's name and fingerprint.")}}}
-    refusal = {"error": _STRING, "position": {"type": "integer"}, "line": {"type": "integer"}}
-    value = {"type": ["string", "number", "boolean"], "description": "In the target's own type."}
-    whole = _object(answer | {"prediction": value, "reasons": _STRINGS, "warnings": _STRINGS})
+    """The document at `/openapi.json`."""
     return {
         "openapi": "3.1.0",
         "info": {"title": predictor.name, "version": predictor.card.fingerprint},
-        "paths": {
-            "/predict": _post(
-                f"Predict {schema.target.name} for one record, or for a list.",
-                {_JSON: _one_or_many("Record")},
-                {_JSON: _one_or_many("Answer")},
-            ),
-            "/invocations": _post(
-                "Predict as MLflow's scoring server does. A parameter gives whole answers.",
-                {_JSON: _mlflow_request(), "text/csv": _STRING},
-                {_JSON: _object({"predictions": _list({"oneOf": [value, whole]})})},
-            ),
-            "/score": _post(
-                "Score a table's bytes, and answer in the same format with every column kept.",
-                _TABLE,
-                _TABLE,
-                name=_STRING,
-            ),
-            "/health": health,
-            "/ping": health,
-        },
-        "components": {
-            "schemas": {
-                "Record": _object(columns) | {"required": list(columns)},
-                "Answer": _object(answer | {"reasons": _STRINGS, "warnings": _STRINGS}),
-                "Refusal": _object(
-                    refusal | {"column": {"type": ["string", "null"]}, "cause": _STRING}
-                ),
-            }
-        },
+        "paths": _paths(predictor.schema),
+        "components": {"schemas": _components(predictor.schema)},
+    }
+
+
+def _paths(schema: Schema) -> dict[str, Any]:
+    health = {"get": {"responses": {"200": _response("The model's name and fingerprint.")}}}
+    value = {"type": ["string", "number", "boolean"], "description": "In the target's own type."}
+    whole_answer = _object(_answer_properties(schema) | {"prediction": value})
+    return {
+        "/predict": _post(
+            f"Predict {schema.target.name} for one record, or for a list.",
+            request={_JSON: _one_or_many("Record")},
+            response={_JSON: _one_or_many("Answer")},
+        ),
+        "/invocations": _post(
+            "Predict as MLflow's scoring server does. A parameter gives whole answers.",
+            request={_JSON: _mlflow_request(), "text/csv": _STRING},
+            response={_JSON: _object({"predictions": _list({"oneOf": [value, whole_answer]})})},
+        ),
+        "/score": _post(
+            "Score a table's bytes, and answer in the same format with every column kept.",
+            request=_TABLE,
+            response=_TABLE,
+            parameters=_PARAMETERS | {"name": _STRING},
+        ),
+        "/health": health,
+        "/ping": health,
+    }
+
+
+def _components(schema: Schema) -> dict[str, Any]:
+    columns = {column.name: _column_schema(column, schema) for column in schema.features}
+    refusal = {
+        "error": _STRING,
+        "position": _INTEGER,
+        "line": _INTEGER,
+        "column": {"type": ["string", "null"]},
+        "cause": _STRING,
+    }
+    return {
+        "Record": _object(columns) | {"required": list(columns)},
+        "Answer": _object(_answer_properties(schema)),
+        "Refusal": _object(refusal),
     }
 
 
 def _post(
-    summary: str, request: dict[str, Any], response: dict[str, Any], **others: dict[str, Any]
+    summary: str,
+    *,
+    request: dict[str, Any],
+    response: dict[str, Any],
+    parameters: dict[str, Any] = _PARAMETERS,
 ) -> dict[str, Any]:
-    """`request` and `response` map media types to schemas, and `others` are further parameters."""
-    responses = {"200": _reply("An answer for each record.", response)}
-    responses |= {code: _reply(text, {_JSON: _ref("Refusal")}) for code, text in _REFUSALS.items()}
-    parameters = _PARAMETERS | others
+    """A POST operation. `request` and `response` map media types to schemas."""
+    responses = {"200": _response("An answer for each record.", response)}
+    for status, description in _REFUSALS.items():
+        responses[status] = _response(description, {_JSON: _ref("Refusal")})
     operation = {
         "summary": summary,
-        "parameters": [{"name": k, "in": "query", "schema": v} for k, v in parameters.items()],
+        "parameters": [
+            {"name": name, "in": "query", "schema": schema} for name, schema in parameters.items()
+        ],
         "requestBody": {"required": True, "content": _content(request)},
         "responses": responses,
     }
     return {"post": operation}
 
 
-def _reply(description: str, bodies: dict[str, Any] | None = None) -> dict[str, Any]:
+def _response(description: str, bodies: dict[str, Any] | None = None) -> dict[str, Any]:
     return {
         "description": description,
         "headers": {name: {"schema": _STRING} for name in (FINGERPRINT_HEADER, WARNINGS_HEADER)},
@@ -98,47 +123,49 @@ def _content(schemas: dict[str, Any]) -> dict[str, Any]:
 
 def _mlflow_request() -> dict[str, Any]:
     rows = _list({"type": "array"})
-    either = {"anyOf": [_list(_ref("Record")), rows, {"type": "object"}]}
+    any_form = {"anyOf": [_list(_ref("Record")), rows, {"type": "object"}]}
     return _object(
         {
             "dataframe_records": _list(_ref("Record")),
             "dataframe_split": _object({"columns": _STRINGS, "data": rows}),
-            "instances": either,
-            "inputs": either,
+            "instances": any_form,
+            "inputs": any_form,
             "params": _object(_PARAMETERS),
         }
     )
 
 
-def _answer(predictor: Predictor) -> dict[str, Any]:
-    schema, target = predictor.schema, predictor.schema.target
+def _answer_properties(schema: Schema) -> dict[str, Any]:
+    target = schema.target
+    properties: dict[str, Any]
     if target.classes:
-        return {
+        properties = {
             "prediction": {"type": "string", "enum": target.classes},
             "probabilities": _object(dict.fromkeys(target.classes, _NUMBER)),
             "prediction_set": _STRINGS,
         }
-    meaning = f"The {predictor.statistic or 'mean'} of {target.name}"
-    meaning += f", over the given {schema.exposure}." if schema.exposure else "."
-    return {"prediction": _NUMBER | {"description": meaning}, "low": _NUMBER, "high": _NUMBER}
+    else:
+        meaning = f"The {target.statistic or 'mean'} of {target.name}"
+        if schema.exposure:
+            meaning += f", over the given {schema.exposure}"
+        prediction = _NUMBER | {"description": f"{meaning}."}
+        properties = {"prediction": prediction, "low": _NUMBER, "high": _NUMBER}
+    return properties | {"reasons": _STRINGS, "warnings": _STRINGS}
 
 
-def _column(column: Column, schema: Schema) -> dict[str, Any]:
-    types = {
-        "number": ["number", "string"],
-        "date": ["string", "number"],
-        "category": ["string", "number"],
-        "boolean": ["boolean", "string", "number"],
-    }.get(column.kind, ["string"])
+def _column_schema(column: Column, schema: Schema) -> dict[str, Any]:
+    types = _TYPES_BY_KIND.get(column.kind, ["string"])
     text = f"{column.kind}: {column.describe()}"
     if column.name == schema.exposure:
         text += ". The exposure: the prediction is proportional to it, and 1 gives the rate."
         return {"type": types, "minimum": 0, "description": text}
     if column.name in schema.series:
         text += ". Names the series; a new one gets the pooled level."
-    described = {"type": [*types, "null"], "description": text}
-    words = column.levels if isinstance(column, CategoryColumn) else getattr(column, "order", [])
-    return described | ({"examples": words[:50]} if words else {})
+    column_schema = {"type": [*types, "null"], "description": text}
+    levels = column.levels if isinstance(column, CategoryColumn) else getattr(column, "order", [])
+    if levels:
+        column_schema["examples"] = levels[:_MAX_EXAMPLES]
+    return column_schema
 
 
 def _object(properties: dict[str, Any]) -> dict[str, Any]:

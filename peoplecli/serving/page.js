@@ -1,8 +1,16 @@
 "use strict";
 // Whatever comes from the model or the user is added as text, never as markup.
-const byId = (id) => document.getElementById(id);
+
 const { target, coverage, mostBytes } = document.body.dataset;
-const SHOWN = 8;
+const MAX_BARS = 8;
+const MAX_VALUE_CHARACTERS = 60;
+// A reason is left out if its effect is at most this share of the strongest one's.
+const MIN_EFFECT_SHARE = 0.01;
+const REASONS_PER_ROW = 3;
+
+// Elements and text.
+
+const byId = (id) => document.getElementById(id);
 
 function make(tag, className, ...children) {
   const element = document.createElement(tag);
@@ -11,15 +19,39 @@ function make(tag, className, ...children) {
   return element;
 }
 
-const amount = (value, signDisplay) => value.toLocaleString(undefined, Math.abs(value) >= 1000
-  ? { maximumFractionDigits: 0, signDisplay } : { maximumSignificantDigits: 4, signDisplay });
-const percent = (share) =>
-  share < 0.005 ? "under 1%" : share >= 0.995 ? "over 99%" : `${Math.round(100 * share)}%`;
-const points = (share) => (100 * share).toLocaleString(undefined,
-  { minimumFractionDigits: 1, maximumFractionDigits: 1, signDisplay: "exceptZero" });
-const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
-const shortened = (text) => (text.length > 60 ? `${text.slice(0, 57)}...` : text);
-const warnings = (texts) => texts.map((text) => make("p", "warning", text));
+function formatAmount(value, signDisplay) {
+  const digits = Math.abs(value) >= 1000
+    ? { maximumFractionDigits: 0 }
+    : { maximumSignificantDigits: 4 };
+  return value.toLocaleString(undefined, { ...digits, signDisplay });
+}
+
+function formatPercent(share) {
+  if (share < 0.005) return "under 1%";
+  if (share >= 0.995) return "over 99%";
+  return `${Math.round(100 * share)}%`;
+}
+
+// A change in a probability, in percentage points with a sign.
+function formatPoints(change) {
+  const options = { minimumFractionDigits: 1, maximumFractionDigits: 1, signDisplay: "exceptZero" };
+  return (100 * change).toLocaleString(undefined, options);
+}
+
+function counted(count, noun) {
+  return `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+function shortened(text) {
+  if (text.length <= MAX_VALUE_CHARACTERS) return text;
+  return `${text.slice(0, MAX_VALUE_CHARACTERS - "...".length)}...`;
+}
+
+function warningParagraphs(texts) {
+  return texts.map((text) => make("p", "warning", text));
+}
+
+// Requests.
 
 // Resolves to the response, or rejects with the server's refusal.
 async function post(path, parameters, body) {
@@ -33,230 +65,339 @@ async function post(path, parameters, body) {
   throw await response.json().catch(() => ({ error: `The server failed (${response.status}).` }));
 }
 
-// Runs only the latest request's `show`, so that a slow answer cannot replace a newer one.
-function latestOnly() {
-  let turn = 0;
-  return async (work, show, refuse) => {
-    const own = ++turn;
-    const finish = await work.then((found) => () => show(found), (why) => () => refuse(why));
-    if (own === turn) finish();
-  };
+async function postForJson(path, parameters, body) {
+  const response = await post(path, parameters, body);
+  return response.json();
 }
 
-async function fileIn(response) {
-  const header = (name) => decodeURIComponent(response.headers.get(name));
+async function postForFile(path, parameters, body) {
+  const response = await post(path, parameters, body);
+  const disposition = decodeURIComponent(response.headers.get("Content-Disposition"));
   return {
-    name: header("Content-Disposition").replace(/^.*?''/, ""),
-    rows: Number(header("X-Rows")),
-    notes: response.headers.has("X-Warnings") ? JSON.parse(response.headers.get("X-Warnings")) : [],
-    address: URL.createObjectURL(await response.blob()),
+    name: disposition.replace(/^.*?''/, ""), // What follows filename*=UTF-8''
+    rows: Number(response.headers.get("X-Rows")),
+    warnings: JSON.parse(response.headers.get("X-Warnings") ?? "[]"),
+    url: URL.createObjectURL(await response.blob()),
   };
 }
 
-const linkTo = (file) =>
-  Object.assign(make("a", "button", `Download ${file.name}`), { href: file.address, download: file.name });
+// Makes a function that awaits a request, and shows its result or its refusal only if no later
+// request has been made. So a slow answer cannot replace a newer one.
+function latestOnly(showResult, showRefusal) {
+  let latestRequest;
+  return async (request) => {
+    latestRequest = request;
+    const [outcome] = await Promise.allSettled([request]);
+    if (request !== latestRequest) return;
+    if (outcome.status === "fulfilled") showResult(outcome.value);
+    else showRefusal(outcome.reason);
+  };
+}
+
+function downloadLink(file) {
+  const link = make("a", "button", `Download ${file.name}`);
+  link.href = file.url;
+  link.download = file.name;
+  return link;
+}
 
 // One case.
 
+const caseForm = byId("case");
 const fields = [...document.querySelectorAll("[data-column]")];
-const answer = byId("answer");
-const invitation = answer.firstElementChild;
-const inTurn = latestOnly();
+const answerCard = byId("answer");
+const placeholder = answerCard.firstElementChild;
+const showLatestAnswer = latestOnly(showAnswer, showCaseRefusal);
 
-function bar(label, start, length, figure, className) {
+// A row of a bar chart. `start` and `length` are shares of the track's width.
+function bar(labelParts, start, length, figure, className) {
   const fill = make("span", className);
-  Object.assign(fill.style, { marginLeft: `${100 * start}%`, width: `${100 * length}%` });
-  return make("li", "", make("span", "", ...label), make("span", "track", fill), make("span", "", figure));
+  fill.style.marginLeft = `${100 * start}%`;
+  fill.style.width = `${100 * length}%`;
+  const label = make("span", "", ...labelParts);
+  return make("li", "", label, make("span", "track", fill), make("span", "", figure));
 }
 
-function reasons(found) {
-  const isClass = found.chances.length > 0;
-  const largest = Math.abs(found.reasons[0][2]);
-  const shown = found.reasons.filter(([, , effect]) => Math.abs(effect) > largest / 100).slice(0, SHOWN);
-  const start = isClass
-    ? `For a typical case, the chance of ${found.prediction} is ${percent(found.baseline)}.`
-    : `A typical case gets ${amount(found.baseline)}.`;
-  const bars = shown.map(([name, value, effect]) => {
+function reasonsSection(answer) {
+  const isClassifier = answer.chances.length > 0;
+  const [, , strongestEffect] = answer.reasons[0];
+  const largest = Math.abs(strongestEffect);
+  const notable = answer.reasons.filter(
+    ([, , effect]) => Math.abs(effect) > largest * MIN_EFFECT_SHARE);
+  // Bars grow from the middle of the track, and the strongest reaches its end.
+  const bars = notable.slice(0, MAX_BARS).map(([name, value, effect]) => {
     const length = Math.abs(effect) / largest / 2;
-    const figure = isClass ? points(effect) : amount(effect, "exceptZero");
-    const label = [make("b", "", name), " ", value === "" ? make("i", "", "not known") : shortened(value)];
-    return bar(label, effect < 0 ? 0.5 - length : 0.5, length, figure, effect < 0 ? "against" : "");
+    const figure = isClassifier ? formatPoints(effect) : formatAmount(effect, "exceptZero");
+    const shownValue = value === "" ? make("i", "", "not known") : shortened(value);
+    const label = [make("b", "", name), " ", shownValue];
+    if (effect < 0) return bar(label, 0.5 - length, length, figure, "against");
+    return bar(label, 0.5, length, figure, "");
   });
+  const baseline = isClassifier
+    ? `For a typical case, the chance of ${answer.prediction} is ${formatPercent(answer.baseline)}.`
+    : `A typical case gets ${formatAmount(answer.baseline)}.`;
+  const unit = isClassifier ? ", in percentage points" : "";
   return [
     make("h3", "", "Why"),
-    make("p", "hint", `${start} These values move it most${isClass ? ", in percentage points" : ""}.`),
+    make("p", "hint", `${baseline} These values move it most${unit}.`),
     make("ul", "bars reasons", ...bars),
   ];
 }
 
-function showAnswer(found) {
-  const isClass = found.chances.length > 0;
+function chancesSection({ chances, prediction }) {
+  const shown = chances.filter(([label], rank) => rank < MAX_BARS || label === prediction);
+  const bars = shown.map(([label, chance]) => bar([label], 0, chance, formatPercent(chance)));
+  const parts = [make("ul", "bars chances", ...bars)];
+  const [likeliest] = chances[0];
+  if (likeliest !== prediction) {
+    const text = `The model's owner has set it to answer ${prediction} at this chance, `
+      + "though that is not the likeliest.";
+    parts.push(make("p", "hint", text));
+  }
+  return parts;
+}
+
+function rangeParagraph({ low, high }) {
+  const range = make("b", "", `${formatAmount(low)} and ${formatAmount(high)}`);
+  const meaning = `About ${formatPercent(coverage)} of true values fall in such a range.`;
+  return make("p", "", "Likely between ", range, `. ${meaning}`);
+}
+
+function showAnswer(answer) {
+  const isClassifier = answer.chances.length > 0;
   const parts = [
     make("p", "hint", `Predicted ${target}`),
-    make("p", "prediction", isClass ? found.prediction : amount(found.prediction)),
+    make("p", "prediction", isClassifier ? answer.prediction : formatAmount(answer.prediction)),
   ];
-  if (found.low !== null) {
-    const range = `${amount(found.low)} and ${amount(found.high)}`;
-    parts.push(make("p", "", "Likely between ", make("b", "", range), `. About ${percent(coverage)} of true values fall in such a range.`));
-  }
-  if (isClass) {
-    const chances = found.chances.filter(([label], at) => at < SHOWN || label === found.prediction);
-    parts.push(make("ul", "bars chances", ...chances.map(([label, p]) => bar([label], 0, p, percent(p)))));
-    if (found.chances[0][0] !== found.prediction) {
-      parts.push(make("p", "hint", `The model's owner has set it to answer ${found.prediction} at this chance, though that is not the likeliest.`));
-    }
-  }
-  answer.replaceChildren(...parts, ...warnings(found.warnings), ...reasons(found));
-  answer.classList.remove("stale");
-  answer.focus();
+  if (answer.low !== null) parts.push(rangeParagraph(answer));
+  if (isClassifier) parts.push(...chancesSection(answer));
+  parts.push(...warningParagraphs(answer.warnings), ...reasonsSection(answer));
+  answerCard.replaceChildren(...parts);
+  answerCard.classList.remove("stale");
+  answerCard.focus();
 }
 
-function showRefusal(refusal) {
-  answer.replaceChildren(invitation);
-  const field = fields.find((each) => each.dataset.column === refusal.column);
-  if (!field) return byId("case-error").append(refusal.error);
-  field.setAttribute("aria-invalid", "true");
-  byId(`${field.id}-error`).append(`This ${refusal.cause}`);
-  field.focus();
+function showCaseRefusal(refusal) {
+  answerCard.replaceChildren(placeholder);
+  const badField = fields.find((field) => field.dataset.column === refusal.column);
+  if (!badField) {
+    byId("case-error").append(refusal.error);
+    return;
+  }
+  badField.setAttribute("aria-invalid", "true");
+  byId(`${badField.id}-error`).append(`This ${refusal.cause}`);
+  badField.focus();
 }
 
-function clearErrors() {
+function clearCaseErrors() {
   for (const field of fields) field.removeAttribute("aria-invalid");
-  for (const error of document.querySelectorAll("#case .error")) error.replaceChildren();
+  for (const error of caseForm.querySelectorAll(".error")) error.replaceChildren();
 }
 
-byId("case").addEventListener("submit", (event) => {
+caseForm.addEventListener("submit", (event) => {
   event.preventDefault();
-  clearErrors();
-  const unfinished = fields.find((field) => field.validity.badInput || field.validity.valueMissing);
+  clearCaseErrors();
+  const unfinished = fields.find(({ validity }) => validity.badInput || validity.valueMissing);
   if (unfinished) {
-    const cause = unfinished.validity.badInput ? "is not complete. Finish it, or clear it." : "is needed.";
-    return showRefusal({ column: unfinished.dataset.column, cause });
+    const cause = unfinished.validity.badInput
+      ? "is not complete. Finish it, or clear it."
+      : "is needed.";
+    showCaseRefusal({ column: unfinished.dataset.column, cause });
+    return;
   }
-  answer.classList.add("stale");
+  answerCard.classList.add("stale");
   const record = Object.fromEntries(fields.map((field) => [field.dataset.column, field.value]));
-  inTurn(post(location.pathname, {}, JSON.stringify(record)).then((r) => r.json()), showAnswer, showRefusal);
+  showLatestAnswer(postForJson(location.pathname, {}, JSON.stringify(record)));
 });
-byId("case").addEventListener("input", () => answer.classList.toggle("stale", !invitation.isConnected));
-byId("case").addEventListener("reset", () => {
-  clearErrors();
-  answer.replaceChildren(invitation);
-  answer.classList.remove("stale");
+
+caseForm.addEventListener("input", () => {
+  const hasAnswer = !placeholder.isConnected;
+  answerCard.classList.toggle("stale", hasAnswer);
+});
+
+caseForm.addEventListener("reset", () => {
+  clearCaseErrors();
+  answerCard.replaceChildren(placeholder);
+  answerCard.classList.remove("stale");
 });
 
 // A whole file.
 
-const scored = byId("scored");
-const fileInTurn = latestOnly();
+const fileStatus = byId("scored");
+const showLatestFile = latestOnly(showScoredFile, showFileRefusal);
 
-function showScored(file) {
-  const link = linkTo(file);
-  scored.replaceChildren(make("p", "", `Scored ${counted(file.rows, "row")}.`), ...warnings(file.notes), link);
+function showScoredFile(file) {
+  const link = downloadLink(file);
+  const summary = make("p", "", `Scored ${counted(file.rows, "row")}.`);
+  fileStatus.replaceChildren(summary, ...warningParagraphs(file.warnings), link);
   link.click();
 }
 
-function showBadFile({ error, bad_rows: count, rows }) {
-  if (!rows) return scored.replaceChildren(make("p", "error", error));
-  const items = rows.map(({ line, column, cause }) =>
-    make("li", "", `Line ${line}: `, ...(column === null ? [] : [make("b", "", column), " "]), cause));
-  if (count > rows.length) items.push(make("li", "", `and ${(count - rows.length).toLocaleString()} more`));
-  const text = `Nothing was scored, because ${counted(count, "row")} cannot be read. Correct the file, and choose it again.`;
-  scored.replaceChildren(make("p", "error", text), make("ul", "", ...items));
+function badRowItem({ line, column, cause }) {
+  const item = make("li", "", `Line ${line}: `);
+  if (column !== null) item.append(make("b", "", column), " ");
+  item.append(cause);
+  return item;
 }
 
-function score(file) {
+function showFileRefusal({ error, bad_rows: badRowCount, rows }) {
+  if (!rows) {
+    fileStatus.replaceChildren(make("p", "error", error));
+    return;
+  }
+  const items = rows.map(badRowItem);
+  const unlisted = badRowCount - rows.length;
+  if (unlisted > 0) items.push(make("li", "", `and ${unlisted.toLocaleString()} more`));
+  const text = `Nothing was scored, because ${counted(badRowCount, "row")} cannot be read. `
+    + "Correct the file, and choose it again.";
+  fileStatus.replaceChildren(make("p", "error", text), make("ul", "", ...items));
+}
+
+function scoreFile(file) {
   if (!file) return;
   if (file.size > mostBytes) {
-    return showBadFile({ error: `${file.name} is over ${mostBytes >> 20} MB. Split it into smaller files.` });
+    const error = `${file.name} is over ${mostBytes >> 20} MB. Split it into smaller files.`;
+    showFileRefusal({ error });
+    return;
   }
-  scored.replaceChildren(make("p", "", `Scoring ${file.name}...`));
+  fileStatus.replaceChildren(make("p", "", `Scoring ${file.name}...`));
   const parameters = { name: file.name };
   if (coverage) parameters.coverage = coverage;
-  if (byId("with-reasons").checked) parameters.reasons = 3;
-  fileInTurn(post("score", parameters, file).then(fileIn), showScored, showBadFile);
+  if (byId("with-reasons").checked) parameters.reasons = REASONS_PER_ROW;
+  showLatestFile(postForFile("score", parameters, file));
 }
 
 byId("file").addEventListener("change", ({ target: input }) => {
-  score(input.files[0]);
+  scoreFile(input.files[0]);
   input.value = ""; // So that a corrected file of the same name counts as a change.
 });
-// A file that misses the box would otherwise be opened in place of this page.
-for (const kind of ["dragover", "dragleave", "drop"]) {
-  document.addEventListener(kind, (event) => {
+
+// The whole page takes drops. A file that missed the box would otherwise open in its place.
+for (const eventType of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(eventType, (event) => {
     if (!event.dataTransfer.types.includes("Files") || event.target.id === "plan") return;
     event.preventDefault();
-    byId("drop").classList.toggle("over", kind === "dragover");
-    if (kind === "drop") {
-      score(event.dataTransfer.files[0]);
-      scored.scrollIntoView({ block: "nearest" });
+    byId("drop").classList.toggle("over", eventType === "dragover");
+    if (eventType === "drop") {
+      scoreFile(event.dataTransfer.files[0]);
+      fileStatus.scrollIntoView({ block: "nearest" });
     }
   });
 }
 
-// The forecast of a model of series.
+// The forecast of a model of series. Each row is [period, prediction, low, high].
 
-function shape(tag, attributes, ...children) {
+const [PERIOD, PREDICTION, LOW, HIGH] = [0, 1, 2, 3];
+const forecastForm = byId("forecast");
+const showLatestForecast = latestOnly(showForecast, showForecastRefusal);
+
+function makeSvg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   element.append(...children);
   return element;
 }
 
-function chart(rows) {
-  const values = rows.flatMap((row) => row.slice(1));
+function forecastChart(rows) {
+  // The vertical axis always includes zero.
+  const values = rows.flatMap((row) => row.slice(PREDICTION));
   const top = values.reduce((a, b) => Math.max(a, b), 0);
   const bottom = values.reduce((a, b) => Math.min(a, b), 0);
-  const drawn = rows.length > 1 ? rows : [rows[0], rows[0]];
-  const line = (column) =>
-    drawn.map((row, at) => `${at / (drawn.length - 1)},${(top - row[column]) / (top - bottom || 1)}`);
-  const label = "The forecast and its range, as in the table";
-  return make("div", "chart",
-    make("div", "heights hint", make("span", "", amount(top)), make("span", "", amount(bottom))),
-    shape("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none", role: "img", "aria-label": label },
-      shape("polygon", { points: [...line(2), ...line(3).reverse()].join(" ") }),
-      shape("polyline", { points: line(1).join(" ") })),
-    make("div", "periods hint", make("span", "", rows[0][0]), make("span", "", rows.at(-1)[0])));
-}
+  const height = top - bottom || 1;
+  // A single period is drawn as a flat line across the chart.
+  const drawnRows = rows.length > 1 ? rows : [rows[0], rows[0]];
+  const points = (column) => drawnRows.map(
+    (row, index) => `${index / (drawnRows.length - 1)},${(top - row[column]) / height}`);
 
-function table(rows) {
-  const row = (tag, cells) => make("tr", "", ...cells.map((cell) => make(tag, "", cell)));
-  const body = make("tbody", "");
-  const largest = rows.reduce((most, [, forecast]) => Math.max(most, Math.abs(forecast)), 1e-9);
-  const digits = Math.max(3 - Math.floor(Math.log10(largest)), 0);
-  const { format } = new Intl.NumberFormat(undefined, { minimumFractionDigits: digits, maximumFractionDigits: digits });
-  for (const [period, ...numbers] of rows) body.append(row("td", [period, ...numbers.map(format)]));
-  const head = make("thead", "", row("th", ["Period", "Forecast", "Low", "High"]));
-  return Object.assign(make("div", "rows", make("table", "", head, body)), { tabIndex: 0 });
-}
-
-function showForecast({ series, warnings: notes }) {
-  const choice = Object.assign(make("select", ""), { id: "series" });
-  for (const [name] of series) choice.append(new Option(name));
-  choice.selectedIndex = Math.max(Math.min(byId("series")?.selectedIndex ?? 0, series.length - 1), 0);
-  const outlook = make("div", "outlook");
-  choice.onchange = () => outlook.replaceChildren(...[chart, table].map((draw) => draw(series[choice.selectedIndex][1])));
-  choice.onchange();
-  const label = Object.assign(make("label", "", "Series"), { htmlFor: "series" });
-  byId("forecasts").replaceChildren(
-    ...(series[0][0] === "" ? [] : [make("div", "field", label, choice)]),
-    outlook,
-    make("p", "hint", `About ${percent(coverage)} of true values are expected between low and high.`),
-    ...warnings(notes));
-}
-
-const forecastInTurn = latestOnly();
-byId("forecast")?.addEventListener("submit", (event) => {
-  event.preventDefault();
-  const [plan] = byId("plan")?.files ?? [];
-  const format = event.submitter?.value;
-  const refuse = ({ error }) => {
-    byId("forecast-error").replaceChildren(error);
-    byId("forecasts").replaceChildren();
+  const range = makeSvg("polygon", {
+    points: [...points(LOW), ...points(HIGH).reverse()].join(" "),
+  });
+  const line = makeSvg("polyline", { points: points(PREDICTION).join(" ") });
+  const attributes = {
+    viewBox: "0 0 1 1",
+    preserveAspectRatio: "none",
+    role: "img",
+    "aria-label": "The forecast and its range, as in the table",
   };
+  const axis = (className, first, last) =>
+    make("div", `${className} hint`, make("span", "", first), make("span", "", last));
+  return make("div", "chart",
+    axis("heights", formatAmount(top), formatAmount(bottom)),
+    makeSvg("svg", attributes, range, line),
+    axis("periods", rows[0][PERIOD], rows.at(-1)[PERIOD]));
+}
+
+function forecastTable(rows) {
+  // Every number gets the decimals that give the largest prediction four significant digits.
+  const largest = rows.reduce((most, row) => Math.max(most, Math.abs(row[PREDICTION])), 1e-9);
+  const decimals = Math.max(3 - Math.floor(Math.log10(largest)), 0);
+  const { format } = new Intl.NumberFormat(undefined, {
+    minimumFractionDigits: decimals,
+    maximumFractionDigits: decimals,
+  });
+  const tableRow = (tag, cells) => make("tr", "", ...cells.map((cell) => make(tag, "", cell)));
+  const head = make("thead", "", tableRow("th", ["Period", "Forecast", "Low", "High"]));
+  const body = make("tbody", "");
+  for (const [period, ...numbers] of rows) {
+    body.append(tableRow("td", [period, ...numbers.map(format)]));
+  }
+  const scroller = make("div", "rows", make("table", "", head, body));
+  scroller.tabIndex = 0;
+  return scroller;
+}
+
+// `series` is a list of [name, rows]. A model of one series names it "".
+function showForecast({ series, warnings }) {
+  const previousIndex = byId("series")?.selectedIndex ?? 0;
+  const menu = make("select", "");
+  menu.id = "series";
+  for (const [name] of series) menu.append(new Option(name));
+  menu.selectedIndex = Math.max(Math.min(previousIndex, series.length - 1), 0);
+
+  const outlook = make("div", "outlook");
+  function drawChosenSeries() {
+    const [, rows] = series[menu.selectedIndex];
+    outlook.replaceChildren(forecastChart(rows), forecastTable(rows));
+  }
+  menu.addEventListener("change", drawChosenSeries);
+  drawChosenSeries();
+
+  const parts = [];
+  const [firstName] = series[0];
+  if (firstName !== "") {
+    const label = make("label", "", "Series");
+    label.htmlFor = menu.id;
+    parts.push(make("div", "field", label, menu));
+  }
+  const hint = `About ${formatPercent(coverage)} of true values are expected between low and high.`;
+  parts.push(outlook, make("p", "hint", hint), ...warningParagraphs(warnings));
+  byId("forecasts").replaceChildren(...parts);
+}
+
+function showForecastRefusal({ error }) {
+  byId("forecast-error").replaceChildren(error);
+  byId("forecasts").replaceChildren();
+}
+
+function submitForecast(event) {
+  event.preventDefault();
   byId("forecast-error").replaceChildren();
-  if (byId("plan") && !plan) return refuse({ error: "Choose your plan first." });
+  const planInput = byId("plan");
+  const plan = planInput?.files[0];
+  if (planInput && !plan) {
+    showForecastRefusal({ error: "Choose your plan first." });
+    return;
+  }
   const parameters = { ahead: byId("ahead").value.trim(), name: plan?.name ?? "" };
-  forecastInTurn(post("forecast", parameters, plan).then((r) => r.json()), showForecast, refuse);
-  if (format) post("forecast", { ...parameters, format }, plan).then(fileIn).then((file) => linkTo(file).click(), refuse);
-});
-if (!byId("plan")) byId("forecast")?.requestSubmit();
+  showLatestForecast(postForJson("forecast", parameters, plan));
+  const format = event.submitter?.value; // Only the download buttons have one.
+  if (format) {
+    const download = postForFile("forecast", { ...parameters, format }, plan);
+    download.then((file) => downloadLink(file).click(), showForecastRefusal);
+  }
+}
+
+if (forecastForm) {
+  forecastForm.addEventListener("submit", submitForecast);
+  if (!byId("plan")) forecastForm.requestSubmit();
+}

@@ -12,10 +12,9 @@ from typing import Any
 import polars as pl
 
 from peoplecli.errors import DataError
-from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import printable, worded
 from peoplecli.model.card import Card
-from peoplecli.scoring.stream import Scorer, ScoreSettings
+from peoplecli.scoring.stream import Scorer
 from peoplecli.tables.delimited import DelimitedTable
 from peoplecli.tables.jsonl import JsonLinesTable
 from peoplecli.tables.options import ReadOptions
@@ -28,8 +27,13 @@ _MEDIA_TYPES = {
     ".parquet": "application/vnd.apache.parquet",
     ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
-_MOST_BAD_ROWS = 20
-_POINT = re.compile(rb"(?<![\d.])\d+\.\d+(?![\d.])")
+_MAX_BAD_ROWS_LISTED = 20
+_SNIFFED_BYTES = 1 << 16
+_DECIMAL_COMMA = re.compile(rb"\d,\d")
+# A number with one point, and so not a date such as 1.2.2024.
+_DECIMAL_POINT = re.compile(rb"(?<![\d.])\d+\.\d+(?![\d.])")
+_ZIP_START = b"PK\x03\x04"
+_PARQUET_MARK = b"PAR1"
 
 
 @dataclass(frozen=True)
@@ -47,99 +51,107 @@ class Download:
 
 
 class BadRowsError(DataError):
-    """A table has `count` bad rows. `rows` has the `line`, `column` and `cause` of the first."""
+    """A table has `count` bad rows. `rows` has the first few: `line`, `column` and `cause`."""
 
     def __init__(self, message: str, count: int, rows: list[dict[str, Any]]) -> None:
         super().__init__(message)
-        self.count, self.rows = count, rows
+        self.count = count
+        self.rows = rows
 
 
 @contextmanager
 def uploaded(body: bytes, name: str) -> Iterator[Path]:
     """The body as a temporary file. Errors call it by `name`, which is never used as a path."""
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        (path := Path(folder, "table")).write_bytes(body)
+        path = Path(folder, "table")
+        path.write_bytes(body)
         try:
             yield path
         except DataError as error:
-            error.message = renamed(error.message, path, name)
+            error.message = with_upload_name(error.message, path, name)
             raise
 
 
-def renamed(message: str, path: Path, name: str) -> str:
+def with_upload_name(message: str, path: Path, name: str) -> str:
+    """A message with the name of an upload in place of its temporary path."""
     return message.replace(str(path), printable(name))
 
 
 def scored_name(name: str, suffix: str) -> str:
     """`march.scored.csv` for `march.csv`. A file of text keeps its own extension."""
-    given = PureWindowsPath(printable(name))  # Which takes both kinds of slash.
-    if suffix in (".csv", ".tsv") and given.suffix.lower() in (".csv", ".tsv", ".txt"):
-        suffix = given.suffix
-    return f"{given.stem}.scored{suffix}"
+    path = PureWindowsPath(printable(name))  # It splits at both kinds of slash.
+    if suffix in (".csv", ".tsv") and path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        suffix = path.suffix
+    return f"{path.stem}.scored{suffix}"
 
 
 def score_upload(
-    predictor: Predictor,
-    body: bytes,
-    name: str,
-    settings: ScoreSettings,
-    check: Callable[[int], None],
+    scorer: Scorer, body: bytes, name: str, check_rows_read: Callable[[int], None]
 ) -> Download:
-    """The scored table, in the body's own format. `check` hears how many rows are read so far."""
-    card, n_rows = predictor.card, 0
-    bad: list[dict[str, Any]] = []
+    """The scored table, in the body's own format. `check_rows_read` may raise to stop the work."""
+    card = scorer.card
+    n_rows_read = 0
+    bad_rows: list[dict[str, Any]] = []
+
+    def count_rows(n_rows: int) -> None:
+        nonlocal n_rows_read
+        n_rows_read += n_rows
+        check_rows_read(n_rows_read)
 
     def reject(rows: pl.DataFrame) -> None:
-        bad.extend(rows.drop("file").head(_MOST_BAD_ROWS - len(bad)).to_dicts())
-        count(len(rows))
+        room = _MAX_BAD_ROWS_LISTED - len(bad_rows)
+        bad_rows.extend(rows.drop("file").head(room).to_dicts())
+        count_rows(len(rows))
 
-    def count(rows: int) -> None:
-        nonlocal n_rows
-        check(n_rows := n_rows + rows)
-
-    settings.check(card)
-    scorer = Scorer(predictor, settings)
     with uploaded(body, name) as path:
-        destination = _like_input(card, path, body)
+        destination = _destination_like_input(card, path, body)
         totals = scorer.score_into(
             destination,
             [path],
             threads=1,
             reject=reject,
-            on_block=lambda source, share, rows: count(rows),
+            on_block=lambda source, share_read, n_rows: count_rows(n_rows),
         )
         if totals.first_rejection:
-            raise BadRowsError(totals.first_rejection, totals.rejected, bad)
+            raise BadRowsError(totals.first_rejection, totals.rejected, bad_rows)
         assert destination.path is not None
-        content, suffix = destination.path.read_bytes(), destination.path.suffix
-    if suffix in (".csv", ".tsv") and not _is_plain_utf8(body):
+        content = destination.path.read_bytes()
+    suffix = destination.path.suffix
+    if suffix in (".csv", ".tsv") and not _is_utf8_without_bom(body):
         content = codecs.BOM_UTF8 + content  # Without it, Excel misreads every accent.
-    drifts = [note for note in totals.summary(card, [], 0, 0).notes() if note.warning]
-    notes = [renamed(note.text, path, name) for note in (*totals.reading_notes(card), *drifts)]
-    return Download(content, suffix, totals.tally.rows, list(map(worded, notes)))
+
+    summary = totals.summary(card, outputs=[], skipped=0, seconds=0)
+    notes = totals.reading_notes(card) + [note for note in summary.notes() if note.warning]
+    warnings = [worded(with_upload_name(note.text, path, name)) for note in notes]
+    return Download(content, suffix, totals.tally.rows, warnings)
 
 
-def _like_input(card: Card, path: Path, body: bytes) -> Destination:
+def _destination_like_input(card: Card, path: Path, body: bytes) -> Destination:
     """A file beside the input, in its format, and with its separator and decimal mark."""
-    if body.startswith(b"PK\x03\x04"):
+    if body.startswith(_ZIP_START):
         return Destination(path.with_suffix(".xlsx"))
     with card.open(path, ReadOptions()) as table:
         if isinstance(table, JsonLinesTable):
             return Destination(path.with_suffix(".jsonl"))
-        if body.startswith(b"PAR1") and body.endswith(b"PAR1"):
+        if body.startswith(_PARQUET_MARK) and body.endswith(_PARQUET_MARK):
             return Destination(path.with_suffix(".parquet"))
         separator = table.layout.separator if isinstance(table, DelimitedTable) else "\t"
         if len(table.header.names) == 1:
             separator = ","
     if separator not in (",", ";", "|"):
         return Destination(path.with_suffix(".tsv"))
-    top = body[: 1 << 16]
-    commas = separator == ";" and bool(re.search(rb"\d,\d", top) or not _POINT.search(top))
-    return Destination(path.with_suffix(".csv"), separator=separator, decimal_comma=commas)
+    decimal_comma = separator == ";" and _suits_decimal_commas(body[:_SNIFFED_BYTES])
+    return Destination(path.with_suffix(".csv"), separator=separator, decimal_comma=decimal_comma)
 
 
-def _is_plain_utf8(body: bytes) -> bool:
+def _suits_decimal_commas(text: bytes) -> bool:
+    """Whether a table has decimal commas, or at least no decimal points."""
+    return bool(_DECIMAL_COMMA.search(text)) or not _DECIMAL_POINT.search(text)
+
+
+def _is_utf8_without_bom(body: bytes) -> bool:
     try:
-        return not body.decode().startswith("\ufeff")
+        body.decode()
     except UnicodeDecodeError:
         return False
+    return not body.startswith(codecs.BOM_UTF8)

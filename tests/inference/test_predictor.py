@@ -179,13 +179,13 @@ def test_a_stray_byte_in_text_and_a_date_before_training(price):
 
 def test_only_the_start_of_a_long_text_is_run_or_explained(price):
     predictor, sizes = peoplecli.Predictor("price"), []
-    session = predictor.engine._core
+    session = predictor.engine._session
 
     def run(outputs, feed):
         sizes.extend(len(t) for texts in feed.values() if texts.dtype == object for t in texts)
         return session.run(outputs, feed)
 
-    predictor.engine._core = SimpleNamespace(run=run)
+    predictor.engine._session = SimpleNamespace(run=run)
     long = {"area": 31, "town": "Bath", "sold": "2022-03-04", "blurb": "the pool " * 200_000}
     start = long | {"blurb": long["blurb"][:2_000]}
     assert predictor.explain(long).words == predictor.explain(start).words

@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import polars as pl
 import pytest
 
 import peoplecli
-from tests.support import customers, ok, refused, save
+from tests.support import ROOT, customers, ok, refused, save
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -211,3 +212,16 @@ def test_no_rows_fail_a_run_that_fails_on_drift(home, output):
     save("today.csv", customers(1)[:0])
     refused(*arguments, saying=['no row to score in "today.csv"', "not put in place"])
     assert {path: path.read_bytes() for path in home.rglob("*.tsv")} == before
+
+
+def test_a_receipt_of_an_earlier_release_still_holds():
+    folder = ROOT / "tests" / "fixtures" / "format4"
+    arguments = [folder / "exports" / "churn.onnx", folder / "churn.csv", "out/"]
+    first = peoplecli.score(*arguments)
+    receipt = Path("out/.receipts/churn.scored.tsv.json")
+    released = json.loads((Path(__file__).parent / "released_receipt.json").read_text())
+    # The scores' last digits, and so the output's digest, may differ between machines.
+    released["output"] = json.loads(receipt.read_text())["output"]
+    receipt.write_text(json.dumps(released))
+    again = peoplecli.score(*arguments, skip_existing=True)
+    assert (again.skipped, again.columns) == (1, first.columns)

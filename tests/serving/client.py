@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 import uvicorn
 
 import peoplecli
-from peoplecli.serving.service import Service
+from peoplecli.serving.server import Service
 from tests.support import spawn
 
 

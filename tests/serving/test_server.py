@@ -21,9 +21,9 @@ from msgspec.structs import replace
 
 import peoplecli
 from peoplecli import limits
-from peoplecli.serving.batches import Batches
+from peoplecli.serving.batches import Answerer
 from peoplecli.serving.payloads import with_omitted_keys
-from peoplecli.serving.service import Service
+from peoplecli.serving.server import Service
 from peoplecli.tables.writer import Destination
 from tests.schema.fitting import fitted
 from tests.serving.client import ask, send, serving, serving_here
@@ -181,11 +181,11 @@ def test_invocations_give_classes_in_the_targets_type_and_name_ignored_params(tr
     predictor, notes = peoplecli.Predictor(trained / "exports" / "churn.onnx"), []
     target = replace(predictor.schema.target, classes=list(map(str, classes)), positive=None)
     predictor.schema = replace(predictor.schema, target=target)
-    batches = Batches(predictor, None, notes.append)
+    answerer = Answerer(predictor, None, notes.append)
     body = {"instances": customers(20).to_dicts(), "params": {"threshold": 0.2}}
     for _ in range(2):
-        batch = batches.of_mlflow(json.dumps(body).encode(), {}, [])
-    found = sorted(set(batch.body_of(batch.answers)["predictions"]))
+        batch = answerer.answer_mlflow(json.dumps(body).encode(), {}, [])
+    found = sorted(set(batch.body()["predictions"]))
     assert json.dumps(found) == json.dumps(classes)
     assert [note.text for note in notes] == batch.warnings
     assert '"threshold"' in notes[0].text
