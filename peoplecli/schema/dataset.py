@@ -1,4 +1,4 @@
-"""A whole training table in memory, typed, before any statistic is taken from it."""
+"""A whole training table as arrays, read through a schema and before any statistic is fitted."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -6,15 +6,23 @@ from typing import Any
 import numpy as np
 
 from peoplecli.arrays import Array, Floats, Integers
-from peoplecli.config import Config
+from peoplecli.config import Config, OnError
 from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress, silent
 from peoplecli.messages import counted, quoted
-from peoplecli.schema import target as targets
-from peoplecli.schema.infer import ColumnTyper
-from peoplecli.schema.kinds import RawColumn
-from peoplecli.schema.roles import find_roles
-from peoplecli.tables.delimited import DelimitedTable
+from peoplecli.schema import cells as table_cells
+from peoplecli.schema.cells import RawColumn, TableCells, load_cells
+from peoplecli.schema.contract import TableSchema
+from peoplecli.schema.infer import SchemaInference, infer_schema
+from peoplecli.schema.series_keys import with_series_apart
+from peoplecli.schema.target import (
+    bad_weights,
+    check_classes,
+    group_codes,
+    negative_exposures,
+    scaled_weights,
+    usable_rows,
+)
 from peoplecli.tables.faults import (
     BadCells,
     Fault,
@@ -24,18 +32,29 @@ from peoplecli.tables.faults import (
     refuse_bad_cells,
     skip_bad_rows,
 )
-from peoplecli.tables.frames import FrameTable
 from peoplecli.tables.sampling import Sample
 from peoplecli.tables.table import Block, Table
 from peoplecli.tasks import Regression, Target
+
+# A target's name that no column has.
+NO_TARGET = "\0"
 
 
 @dataclass(frozen=True)
 class Dataset:
     """The rows to learn from and test on.
 
-    `groups` or `times` are there if the rows are split by them. `lines` has each row's line in
-    its source, and `skipped` the lines of the bad rows that were left out.
+    Attributes:
+        columns: Every column but the target.
+        target: The task, not yet fitted.
+        targets: Class indices, or floats in the user's units.
+        weights: Each row's weight, if there are any.
+        groups: Each row's group, if the rows are split by groups.
+        times: Each row's time, if the rows are split by time.
+        missing: The words that `--missing` named.
+        lines: Each row's line in its source.
+        places: Leads from those lines to the names of the sources.
+        skipped: The lines of the bad rows that were left out.
     """
 
     columns: list[RawColumn]
@@ -54,13 +73,16 @@ class Dataset:
 
     def take(self, rows: Integers) -> "Dataset":
         arrays: dict[str, Any] = {
-            k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)
+            name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
         return replace(self, columns=[column.take(rows) for column in self.columns], **arrays)
 
     @property
     def exposures(self) -> Floats | None:
-        return next((c.values.to_numpy() for c in self.columns if "exposure" in c.roles), None)
+        for column in self.columns:
+            if "exposure" in column.roles:
+                return column.values.to_numpy()
+        return None
 
     def place(self, row: int) -> str:
         """Where a row came from, as in `sales.csv, line 42`."""
@@ -74,139 +96,121 @@ class Dataset:
         return row + 1 if self.lines is None else int(self.lines[row])
 
 
+def read_dataset(
+    cells: TableCells,
+    schema: TableSchema,
+    progress: Progress,
+    *,
+    on_error: OnError = "stop",
+    reject: Reject | None = None,
+) -> Dataset:
+    """Read a table through a schema.
+
+    Args:
+        cells: The table. Rows with no target or no exposure are dropped from it.
+        schema: The one inferred from this table, or an earlier model's.
+        progress: Receives notes and warnings.
+        on_error: "stop" at a bad row, or "skip" it. An ambiguous cell is never skipped.
+        reject: Receives the rows that are skipped.
+    """
+    dataset, bad_cells = _read_arrays(cells, schema, progress)
+    refuse_bad_cells(dataset.places, [bad for bad in bad_cells if bad.in_doubt])
+    if on_error == "stop":
+        refuse_bad_cells(dataset.places, bad_cells)
+
+    source = cells.table.name
+    faults = [*cells.block.faults, *faults_of(bad_cells)]
+    skipped = skip_bad_rows(dataset.places, faults, progress, reject)
+    if len(skipped):
+        dataset = dataset.take(np.flatnonzero(~np.isin(cells.lines, skipped)))
+        if not len(dataset):
+            raise DataError(f"{source}: every row is bad, so none is left to train on.")
+
+    if not isinstance(dataset.target, Regression):
+        check_classes(dataset.target, dataset.targets, progress)
+    weights = dataset.weights
+    if schema.weight and weights is not None:
+        weights = scaled_weights(source, schema.weight.name, weights)
+    return replace(dataset, weights=weights, skipped=tuple(skipped.tolist()))
+
+
+def read_features(table: Table, config: Config) -> list[RawColumn]:
+    """Infer and read every column of a table whose target is held elsewhere."""
+    config = replace(config, target=NO_TARGET)  # A feature may share the target's name.
+    cells = load_cells(table, config, silent, None, strict=True)
+    columns = cells.read(SchemaInference(cells, config).columns(None))
+    refuse_bad_cells(table.places, [bad for column in columns for bad in column.bad])
+    return columns
+
+
+def _read_arrays(
+    cells: TableCells, schema: TableSchema, progress: Progress
+) -> tuple[Dataset, list[BadCells]]:
+    """The rows that have a target and an exposure, and the bad cells among them."""
+    table = cells.table
+    # Parsed together, the columns are evidence for each other's decimal marks.
+    weight_columns = [schema.weight] if schema.weight else []
+    cells.parse([schema.target_column, *schema.columns, *weight_columns], progress)
+    target = schema.target
+    cells.keep_rows(usable_rows(cells, target, schema.target_column, schema.exposure, progress))
+    lines = cells.lines
+
+    labels = cells.read_one(schema.target_column)
+    bad_cells = list(labels.bad)
+    if isinstance(target, Regression):
+        targets: Array = labels.values.to_numpy()
+        bad_cells += target.out_of_range(targets, lines)
+    else:
+        targets = target.encode(table, labels.values, lines)
+
+    weights = groups = times = None
+    if schema.exposure:
+        exposures = cells.read_one(schema.exposure).values.to_numpy()
+        bad_cells += negative_exposures(schema.exposure.name, exposures, lines)
+    if schema.weight:
+        weight_column = cells.read_one(schema.weight)
+        weights = weight_column.values.to_numpy()
+        is_read = ~weight_column.is_bad(lines)
+        bad_cells += weight_column.bad
+        bad_cells += bad_weights(weight_column.name, weights[is_read], lines[is_read])
+    if schema.group:
+        groups = group_codes(cells.read_one(schema.group).values)
+    if schema.time:
+        time_column = cells.read_one(schema.time)
+        times = _split_times(time_column, lines, progress)
+        bad_cells += time_column.bad
+
+    columns = with_series_apart(cells.read(schema.columns))
+    for column in (labels, *columns):
+        if column.warning:
+            progress(Note(column.warning, warning=True))
+    bad_cells += [bad for column in columns if not column.is_time for bad in column.bad]
+    missing = tuple(table.options.missing)
+    dataset = Dataset(
+        columns, target, targets, weights, groups, times, missing, lines, table.places
+    )
+    return dataset, bad_cells
+
+
+def _split_times(column: RawColumn, lines: Integers, progress: Progress) -> Floats:
+    """The times that order the rows, with minus infinity for a row that has none."""
+    times = column.values.to_numpy()
+    n_empty = int((np.isnan(times) & ~column.is_bad(lines)).sum())
+    if n_empty:
+        cause = f"{quoted(column.name)} is empty in {counted(n_empty, 'row')}"
+        progress(Note(f"{cause}, taken to be the earliest.", warning=True))
+    return np.where(np.isnan(times), -np.inf, times)
+
+
 def read_cells(
     table: Table, config: Config, progress: Progress, sample: Sample | None = None
 ) -> Block:
-    """Every cell that training may look at. A misspelt column is found before any is read."""
-    table.header.require(config.target)
-    return _read_cells(table, config, progress, sample, strict=config.on_error == "stop")
+    return table_cells.read_cells(table, config, progress, sample).block
 
 
 def make_dataset(
     table: Table, block: Block, config: Config, progress: Progress, reject: Reject | None = None
 ) -> Dataset:
-    """Types the cells, and stops at bad rows or skips them. `reject` receives those skipped."""
-    dataset, bad = _typed(table, block, config, progress)
-    refuse_bad_cells(dataset.places, [each for each in bad if each.in_doubt])
-    if config.on_error == "stop":
-        refuse_bad_cells(dataset.places, bad)
-    skipped = skip_bad_rows(dataset.places, [*block.faults, *faults_of(bad)], progress, reject)
-    if len(skipped):
-        assert dataset.lines is not None
-        dataset = dataset.take(np.flatnonzero(~np.isin(dataset.lines, skipped)))
-        if not len(dataset):
-            raise DataError(f"{table.name}: every row is bad, so none is left to train on.")
-    target, weights = dataset.target, dataset.weights
-    if not isinstance(target, Regression):
-        targets.check_classes(target, dataset.targets, progress)
-    if weights is not None:
-        weights = targets.scaled_weights(table.name, config.weight or "", weights)
-    return replace(dataset, weights=weights, skipped=tuple(skipped.tolist()))
-
-
-def read_features(table: Table, config: Config) -> list[RawColumn]:
-    """Every column of a table whose target is held elsewhere."""
-    config = replace(config, target="\0")  # A feature may share the target's name.
-    block = _read_cells(table, config, silent, None, strict=True)
-    columns = ColumnTyper(table, block, config).features(None)
-    refuse_bad_cells(table.places, [each for column in columns for each in column.bad])
-    return columns
-
-
-def survey(
-    table: Table, config: Config, progress: Progress, sample: Sample | None = None
-) -> tuple[list[RawColumn], Block]:
-    """Types every column as training would, but raises for no bad row and leaves none out.
-
-    The target, if the table has a usable one, comes last. The block has the rows' lines, and a
-    fault for each row of the wrong shape.
-    """
-    block = _read_cells(table, config, progress, sample, strict=False)
-    typer, at = ColumnTyper(table, block, config), table.header.find(config.target)
-    try:
-        answers = [] if at is None else [typer.target(at, progress)[1]]
-    except DataError as error:
-        progress(Note(error.message, warning=True))
-        answers, at = [], None
-    return [*typer.features(at), *answers], Block({}, block.lines, block.faults)
-
-
-def _read_cells(
-    table: Table, config: Config, progress: Progress, sample: Sample | None, *, strict: bool
-) -> Block:
-    roles = find_roles(table, config)
-    ignored = {at for at, own in roles.items() if own == {"ignore"}}
-    # An ignored column is read, to say how full it is, only where reading it cannot fail.
-    safe = isinstance(table, DelimitedTable | FrameTable)
-    skipped = table.unreadable.keys() | (ignored & table.header.repeated if safe else ignored)
-    positions = {at for at in table.header.distinct() if at not in skipped}
-    positions |= {member for at in positions - roles.keys() for member in table.members.get(at, ())}
-    needed = {*roles.keys() - ignored, table.header.find(config.target)}
-    positions |= {at for at in needed if at is not None}
-    source = sample.of(table, progress) if sample else table
-    block = source.read_all(sorted(positions), progress, strict=strict)
-    for note in table.notes():
-        progress(Note(note))
-    return block
-
-
-def _typed(
-    table: Table, block: Block, config: Config, progress: Progress
-) -> tuple[Dataset, list[BadCells]]:
-    """The rows that have a target and an exposure, and the bad cells among them."""
-    find, typer = table.header.require, ColumnTyper(table, block, config)
-    target, answers = typer.target(find(config.target), progress)
-    exposures = None if config.exposure is None else typer.numbers(find(config.exposure))
-    rows, bad = _usable_rows(table, target, answers, exposures, typer.lines, progress)
-    typer.keep(rows)
-    lines, cells = typer.lines, answers.values.gather(rows)
-    if isinstance(target, Regression):
-        encoded: Array = cells.to_numpy()
-        target = target.with_objective(targets.choose_loss(config, encoded), config.quantile)
-        bad += target.out_of_range(encoded, lines)
-    else:
-        encoded = target.encode(table, cells, lines)
-    if exposures:
-        bad += targets.negative_exposures(exposures.name, exposures.values.to_numpy()[rows], lines)
-    weights = groups = times = None
-    if config.weight is not None:
-        column = typer.numbers(find(config.weight))
-        weights, read = column.values.to_numpy(), ~column.is_bad(lines)
-        bad += [*column.bad, *targets.bad_weights(column.name, weights[read], lines[read])]
-    if config.split_group is not None:
-        groups = targets.group_codes(typer.cells(find(config.split_group)))
-    if config.split_time is not None:
-        column = typer.times(find(config.split_time))
-        times, bad = _times(column, lines, progress), [*bad, *column.bad]
-    columns = typer.features(find(config.target))
-    for warning in filter(None, (column.warning for column in (answers, *columns))):
-        progress(Note(warning, warning=True))
-    bad += [each for c in columns if "split_time" not in c.roles for each in c.bad]
-    missing, places = tuple(table.options.missing), table.places
-    return Dataset(columns, target, encoded, weights, groups, times, missing, lines, places), bad
-
-
-def _usable_rows(
-    table: Table,
-    target: Target,
-    answers: RawColumn,
-    exposures: RawColumn | None,
-    lines: Integers,
-    progress: Progress,
-) -> tuple[Integers, list[BadCells]]:
-    """The rows with a target and an exposure, read or not, and the target's unread cells."""
-    unlabelled = target.is_missing(answers.values) & ~answers.is_bad(lines)
-    exposure = None
-    if exposures:
-        none = targets.lacks_exposure(exposures.values.to_numpy()) & ~exposures.is_bad(lines)
-        exposure = exposures.name, none
-    rows = targets.labelled_rows(table.name, target.name, unlabelled, progress, exposure)
-    return rows, [kept for each in answers.bad for kept in each.among(lines[rows])]
-
-
-def _times(column: RawColumn, lines: Integers, progress: Progress) -> Floats:
-    times = column.values.to_numpy()
-    if undated := int((np.isnan(times) & ~column.is_bad(lines)).sum()):
-        where = f"{quoted(column.name)} is empty in {counted(undated, 'row')}"
-        progress(Note(f"{where}, taken to be the earliest.", warning=True))
-    return np.where(np.isnan(times), -np.inf, times)
+    cells = TableCells(table, block)
+    schema = infer_schema(cells, config, progress)
+    return read_dataset(cells, schema, progress, on_error=config.on_error, reject=reject)

@@ -1,4 +1,4 @@
-"""Gives each column of a training table its kind, under the options that name it."""
+"""Infers the schema of a training table from its cells and from the options that name columns."""
 
 from dataclasses import replace
 
@@ -12,252 +12,356 @@ from peoplecli.errors import DataError, UsageError
 from peoplecli.events import Progress
 from peoplecli.forecasting.calendar import fill_their_steps
 from peoplecli.messages import option, quoted, suggestion, with_hint
-from peoplecli.schema import kinds as inference
-from peoplecli.schema import target as targets
-from peoplecli.schema.kinds import RawColumn
-from peoplecli.schema.notation import Notation, find_unit, settle_notations
-from peoplecli.schema.roles import DIRECTIONS, UNUSED, find_roles
-from peoplecli.schema.series_keys import with_series_apart
+from peoplecli.schema.cells import ColumnCells, TableCells
+from peoplecli.schema.contract import ColumnSchema, TableSchema
+from peoplecli.schema.kinds import infer_column, infer_unit, looks_numeric, number_schema
+from peoplecli.schema.notation import NotationGuess, find_unit, with_decimal_marks
+from peoplecli.schema.roles import DIRECTIONS, FEATURE_ROLES, STORED_ROLE_KEYS, find_roles
+from peoplecli.schema.target import choose_loss, infer_classes, make_classification, usable_rows
 from peoplecli.tables.categories import UNSEEN, Lookup, grouped_spellings, natural_order
-from peoplecli.tables.cells import MISSING_WORDS, as_text, blanked, sample_of
-from peoplecli.tables.dates import read_dates
+from peoplecli.tables.cells import MISSING_WORDS, as_text, sample_of
 from peoplecli.tables.faults import Fault
 from peoplecli.tables.frames import FrameTable
 from peoplecli.tables.numbers import SECONDS
-from peoplecli.tables.table import Block, Table
+from peoplecli.tables.values import Notation
 from peoplecli.tasks import Regression, Target
 
-_NUMERIC = {"numeric", "weight", "exposure"}
-_NOT_INFERRED = {"text", "categorical", "series", "ignore", "split_group"}
-_MOST_RANKS = 100
+_NUMBER_ROLES = {"numeric", "weight", "exposure"}
+_STRING_ROLES = {"text", "categorical", "series", "ignore", "split_group"}
+_MAX_RANKS = 100
+# Beside other columns, a target with up to this many different numbers is likely a grade.
+_MAX_GRADES = 10
+_MIN_ROWS_PER_CLASS = 5
 _TASK_ADVICE = f"If its values are classes, give {option('task', choice='classification')}."
 
 
-class ColumnTyper:
-    """Types the columns of one block, with one choice of decimal marks.
+def infer_schema(cells: TableCells, config: Config, progress: Progress) -> TableSchema:
+    """Each column's kind, role and notation.
 
-    A cell that cannot be read is no error yet: its column lists it among the `bad`.
+    Rows with no target or no exposure are dropped from `cells`, as they may hold anything.
     """
+    inference = SchemaInference(cells, config)
+    position_of = cells.table.header.require
+    target_position = position_of(config.target)
+    target, target_column = inference.target(target_position, progress)
 
-    def __init__(self, table: Table, block: Block, config: Config) -> None:
-        self._table, self._config = table, config
-        self._cells, self.lines = block.cells, block.lines
-        self._roles = find_roles(table, config)
+    exposure = weight = group = time = None
+    if config.exposure is not None:
+        exposure = inference.numbers(position_of(config.exposure))
+    cells.keep_rows(usable_rows(cells, target, target_column, exposure, progress))
+
+    if isinstance(target, Regression):
+        targets = cells.read_one(target_column).values.to_numpy()
+        target = target.with_objective(choose_loss(config, targets), config.quantile)
+    if config.weight is not None:
+        weight = inference.numbers(position_of(config.weight))
+    if config.split_group is not None:
+        group = inference.strings(position_of(config.split_group))
+    if config.split_time is not None:
+        time = inference.split_time(position_of(config.split_time))
+    columns = inference.columns(target_position)
+    return TableSchema(columns, target, target_column, exposure, weight, group, time)
+
+
+class SchemaInference:
+    """Infers the schemas of a table's columns, with one choice of decimal marks for them all."""
+
+    def __init__(self, cells: TableCells, config: Config) -> None:
+        self._cells = cells
+        self._table = cells.table
+        self._config = config
+        self._all_roles = find_roles(self._table, config)
+        declared_columns = config.article.columns if config.article else ()
         self._declared = {
-            table.header.require(each.name, each.aliases): each
-            for each in (config.article.columns if config.article else ())
+            self._table.header.require(declared.name, declared.aliases): declared
+            for declared in declared_columns
         }
-        found = {at: self._unit(at) for at in self._cells}
-        numeric = {at: self.cells(at) for at in self._cells if self._is_numeric(at, found[at])}
-        self._notations = found | settle_notations(table, numeric, found)
-        self._numeric = set(numeric)
+        guesses = {position: self._guess_unit(position) for position in cells.block.cells}
+        number_cells = {
+            position: self._column(position).cells
+            for position, guess in guesses.items()
+            if self._looks_numeric(position, guess)
+        }
+        self._number_positions = set(number_cells)
+        self._guesses = {
+            position: guess.with_mark(self._table.options.decimal)
+            for position, guess in guesses.items()
+        }
+        self._guesses |= with_decimal_marks(self._table, number_cells, guesses)
 
-    def keep(self, rows: Integers) -> None:
-        if len(rows) < len(self.lines):
-            self.lines = self.lines[rows]
-            self._cells.update((at, cells.gather(rows)) for at, cells in list(self._cells.items()))
+    def numbers(self, position: int, advice: str = "") -> ColumnSchema:
+        """The schema of a column that must hold numbers."""
+        schema = number_schema(self._column(position), self._guesses[position], advice)
+        return replace(schema, position=position)
 
-    def cells(self, at: int) -> pl.Series:
-        return blanked(self._cells[at], self._table.options.missing)
+    def strings(self, position: int) -> ColumnSchema:
+        return ColumnSchema(self._name(position), "string", position=position)
 
-    def numbers(self, at: int, advice: str = "") -> RawColumn:
-        name, cells = self._name(at), self.cells(at)
-        return inference.number_column(name, cells, self.lines, self._notation(at), advice)
+    # The target.
 
-    def target(self, at: int, progress: Progress) -> tuple[Target, RawColumn]:
-        """The target, and its column: of cells for classes, and of floats for a regression."""
-        config, name, cells, task = self._config, self._name(at), self.cells(at), self._task(at)
-        classes = None
-        if task != "regression" and (task or not self._is_series_of_counts(at)):
-            classes = list(self._declared[at].levels or ()) if at in self._declared else None
-            notation = self._notation(at)
-            classes = classes or targets.infer_classes(name, cells, notation, progress, bool(task))
+    def target(self, position: int, progress: Progress) -> tuple[Target, ColumnSchema]:
+        """The task, and the schema of the target's column."""
+        name = self._name(position)
+        cells = self._column(position).cells
+        task = self._given_task(position)
+        classes = self._classes(position, task, progress)
+        target: Target
         if classes is None:
-            may_be_classes = not task and cells.n_unique() <= min(len(cells) / 5, limits.CLASSES)
-            column = self.numbers(at, _TASK_ADVICE * may_be_classes)
-            regression = Regression(name, **column.spelling)
-            return regression.with_positive(config.positive), column
-        typed = isinstance(self._table, FrameTable) and at not in self._table.categorical
-        found = targets.make_classification(name, classes, cells, from_frame=typed)
-        return found.with_positive(config.positive), RawColumn(name, "category", cells)
+            max_classes = min(len(cells) / _MIN_ROWS_PER_CLASS, limits.CLASSES)
+            may_be_classes = not task and cells.n_unique() <= max_classes
+            schema = self.numbers(position, _TASK_ADVICE if may_be_classes else "")
+            target = Regression(name, **schema.notation.stored_fields())
+        else:
+            is_frame = isinstance(self._table, FrameTable)
+            keeps_type = is_frame and position not in self._table.categorical
+            schema = replace(self.strings(position), kind="category")
+            target = make_classification(name, classes, cells, from_frame=keeps_type)
+        return target.with_positive(self._config.positive), schema
 
-    def _is_series_of_counts(self, at: int) -> bool:
-        """Whether a target with few enough numbers to be classes has one for each period.
+    def _classes(
+        self, position: int, task: TaskName | None, progress: Progress
+    ) -> list[str] | None:
+        """The target's classes, or None for a regression."""
+        if task == "regression" or (task is None and self._is_series_of_counts(position)):
+            return None
+        declared = self._declared.get(position)
+        if declared and declared.levels:
+            return list(declared.levels)
+        column = self._column(position)
+        guess = self._guesses[position]
+        return infer_classes(column.name, column.cells, guess, progress, forced=task is not None)
 
-        Beside other columns, ten or fewer are more likely grades, unless they are to be forecast.
-        """
+    def _given_task(self, position: int) -> TaskName | None:
+        """The task that options or the source's types imply, if any do."""
         config = self._config
-        if config.split_time is None or config.loss == "cross-entropy" or at not in self._numeric:
-            return False
-        most_classes = 2 if config.ahead or len(self._cells) == 2 else 10
-        if not most_classes < self.cells(at).drop_nulls().n_unique() <= limits.CLASSES:
-            return False
-        column = self.times(self._table.header.require(config.split_time))
-        is_calendar = column.kind == "date" or bool(config.ahead)
-        return is_calendar and fill_their_steps(column.present().to_numpy(), len(self.lines))
-
-    def times(self, at: int) -> RawColumn:
-        """The column that `--split-time` names, to order rows by: in UTC, but for a series."""
-        column = self._time_column(at)
-        if not any(column.offsets) or self._config.series:
-            return column
-        instants = read_dates(self.cells(at), column.date_order, in_utc=True)
-        return replace(column, values=pl.Series(instants.values))
-
-    def _time_column(self, at: int) -> RawColumn:
-        column, needs = self._inferred(at), f"{option('split_time')} needs dates or numbers"
-        if column.unusable or column.present().is_empty():
-            holds = column.unusable or "nothing"
-            raise DataError(f"{needs}, and {quoted(column.name)} holds {holds}.")
-        if column.kind == "string" and column.warning:
-            raise DataError(f"{needs}. {column.warning}")
-        # Months as 01 to 12 are codes, but in order all the same.
-        return self.numbers(at, f"{needs}.") if column.kind == "string" else column
-
-    def features(self, at_target: int | None) -> list[RawColumn]:
-        """Every column but the target. Each one's text is let go as soon as it is typed."""
-        own = (each for at in self._table.header.distinct() for each in self._opened(at))
-        positions = dict.fromkeys([*self._declared, *own])
-        # A frame's index is read only where it is named, and is a feature only where it must be.
-        needed = {"exposure", "series", *DIRECTIONS}
-        needed |= {"split_time"} if self._may_be_series(at_target) else set()
-        positions |= {at: None for at, roles in self._roles.items() if roles & needed}
-        columns = [self._feature(at) for at in positions if at != at_target]
-        columns = [column for column in columns if column.name or len(column.present())]
-        if sum(not column.name for column in columns) > 1:
-            reason = "one of several columns with no name"
-            columns = [c if c.name else replace(c, unusable=reason) for c in columns]
-        return with_series_apart(columns)
-
-    def _may_be_series(self, at_target: int | None) -> bool:
-        """Whether series are named, or else the rows are of numbers, each at its own time."""
-        times = (self._cells[at] for at, roles in self._roles.items() if "split_time" in roles)
-        is_one = at_target in self._numeric and all(own.is_unique().all() for own in times)
-        return bool(self._config.series) or is_one
-
-    def _opened(self, at: int) -> list[int]:
-        """A column's members, if it holds only objects and no option names it; or else itself."""
-        if at not in self._table.members or at in self._roles or at not in self._cells:
-            return [at]
-        cells = as_text(self.cells(at))
-        only_objects = (cells.str.starts_with("{") | (cells == "")).all()
-        return self._table.members[at] if only_objects else [at]
-
-    def _name(self, at: int) -> str:
-        return self._declared[at].name if at in self._declared else self._table.header.names[at]
-
-    def _notation(self, at: int) -> Notation:
-        own = self._notations[at]
-        return own if at in self._numeric else replace(own, mark=self._table.options.decimal)
-
-    def _unit(self, at: int) -> Notation:
-        name, roles = self._name(at), self._roles.get(at, set())
-        is_target = at == self._table.header.find(self._config.target)
-        if at in self._table.durations and not roles & _NOT_INFERRED:
-            return Notation(unit=SECONDS)
-        if roles & _NUMERIC or (is_target and self._task(at) == "regression"):
-            return find_unit(name, self.cells(at), forced=True)
-        if roles & _NOT_INFERRED or at in self._table.categorical:
-            return Notation()
-        return inference.infer_unit(name, self.cells(at))
-
-    def _is_numeric(self, at: int, notation: Notation) -> bool:
-        roles = self._roles.get(at, set())
-        if roles & _NOT_INFERRED or roles & _NUMERIC:
-            return "weight" in roles or not roles & _NOT_INFERRED
-        if at in self._table.categorical:
-            return False
-        return inference.looks_numeric(notation.plain(sample_of(self.cells(at))))
-
-    def _task(self, at: int) -> TaskName | None:
-        """The task that options or the source's types settle, if any do."""
-        config, roles = self._config, self._roles.get(at, set())
-        asked: dict[TaskName, str] = {}
+        roles = self._roles(position)
+        reasons: dict[TaskName, str] = {}
         if "categorical" in roles:
-            asked["classification"] = f"{option('categorical')} names the target"
+            reasons["classification"] = f"{option('categorical')} names the target"
         if "numeric" in roles:
-            asked["regression"] = f"{option('numeric')} names the target"
+            reasons["regression"] = f"{option('numeric')} names the target"
         if config.implies_regression:
             given = [name for name in ("exposure", "series", "quantile") if getattr(config, name)]
             flag = option(given[0]) if given else option("loss", choice=config.loss or "")
-            asked["regression"] = f"{flag} implies a regression"
-        for task, reason in asked.items():
-            if config.task not in (None, task):
-                flag = option("task", choice=config.task or "")
+            reasons["regression"] = f"{flag} implies a regression"
+        for task, reason in reasons.items():
+            if config.task is not None and config.task != task:
+                flag = option("task", choice=config.task)
                 raise UsageError(f"{reason}, which {flag} contradicts.")
-        if len(asked) > 1:
-            raise UsageError(f"{asked['regression']}, but {asked['classification']}.")
-        declared: TaskName | None = "classification" if at in self._table.categorical else None
-        return config.task or next(iter(asked), declared)
+        if len(reasons) > 1:
+            raise UsageError(f"{reasons['regression']}, but {reasons['classification']}.")
+        if config.task or reasons:
+            return config.task or next(iter(reasons))
+        return "classification" if position in self._table.categorical else None
 
-    def _inferred(self, at: int) -> RawColumn:
-        column = self._name(at), self.cells(at), self.lines, self._table.options.date_order
-        is_time = "split_time" in self._roles.get(at, ())
-        return inference.infer_with(self._notation(at), *column, is_time=is_time)
+    def _is_series_of_counts(self, position: int) -> bool:
+        """Whether a target with few enough numbers to be classes has one row for each period."""
+        config = self._config
+        if config.split_time is None or config.loss == "cross-entropy":
+            return False
+        if position not in self._number_positions:
+            return False
+        has_only_time_and_target = len(self._cells.block.cells) == 2
+        max_classes = 2 if config.ahead or has_only_time_and_target else _MAX_GRADES
+        n_values = self._column(position).cells.drop_nulls().n_unique()
+        if not max_classes < n_values <= limits.CLASSES:
+            return False
+        time = self._cells.read_one(self.split_time(self._table.header.require(config.split_time)))
+        if time.kind != "date" and not config.ahead:
+            return False
+        return fill_their_steps(time.present().to_numpy(), len(self._cells.lines))
 
-    def _feature(self, at: int) -> RawColumn:
-        name, roles = self._name(at), self._roles.get(at, set())
-        unusable = next((reason for role, reason in UNUSED.items() if role in roles), None)
-        if at not in self._cells:
-            unread = pl.repeat(None, len(self.lines), eager=True)
-            return RawColumn(
-                name, "string", unread, unusable=unusable or self._table.unreadable[at]
-            )
-        if self._declared and at not in self._declared:
+    # The time that rows are split by.
+
+    def split_time(self, position: int) -> ColumnSchema:
+        """The schema of the times that order the rows. They are in UTC, except in a series."""
+        schema = self._time_feature(position)
+        if not any(schema.notation.offsets) or self._config.series:
+            return schema
+        return self._with_notation(position, schema, replace(schema.notation, in_utc=True))
+
+    def _time_feature(self, position: int) -> ColumnSchema:
+        schema = self._inferred(position)
+        needs = f"{option('split_time')} needs dates or numbers"
+        if schema.unusable or self._is_empty(schema):
+            holds = schema.unusable or "nothing"
+            raise DataError(f"{needs}, and {quoted(schema.name)} holds {holds}.")
+        if schema.kind != "string":
+            return schema
+        if schema.warning:
+            raise DataError(f"{needs}. {schema.warning}")
+        # Months written 01 to 12 look like codes, but can be ordered as numbers.
+        return self.numbers(position, f"{needs}.")
+
+    # The other columns.
+
+    def columns(self, target_position: int | None) -> list[ColumnSchema]:
+        """The schema of every column but the target."""
+        positions = list(self._declared)
+        for position in self._table.header.distinct():
+            positions += self._members_or_itself(position)
+        # A frame's index is not among those. It is a feature only if its role requires that.
+        required_roles = set(FEATURE_ROLES)
+        if self._may_be_series(target_position):
+            required_roles.add("split_time")
+        positions += [
+            position for position, roles in self._all_roles.items() if roles & required_roles
+        ]
+        schemas = [
+            replace(self._feature(position), roles=frozenset(self._roles(position)))
+            for position in dict.fromkeys(positions)
+            if position != target_position
+        ]
+        schemas = [schema for schema in schemas if schema.name or not self._is_empty(schema)]
+        if sum(not schema.name for schema in schemas) <= 1:
+            return schemas
+        reason = "one of several columns with no name"
+        return [schema if schema.name else replace(schema, unusable=reason) for schema in schemas]
+
+    def _may_be_series(self, target_position: int | None) -> bool:
+        """Whether series are named, or the target is a number and no two rows share a time."""
+        if self._config.series:
+            return True
+        return target_position in self._number_positions and all(
+            self._cells.block.cells[position].is_unique().all()
+            for position, roles in self._all_roles.items()
+            if "split_time" in roles
+        )
+
+    def _members_or_itself(self, position: int) -> list[int]:
+        """A column that holds only JSON objects is replaced by its members, unless it is named."""
+        if position not in self._table.members or position in self._all_roles:
+            return [position]
+        if position not in self._cells.block.cells:
+            return [position]
+        text = as_text(self._column(position).cells)
+        holds_only_objects = (text.str.starts_with("{") | (text == "")).all()
+        return self._table.members[position] if holds_only_objects else [position]
+
+    def _feature(self, position: int) -> ColumnSchema:
+        roles = self._roles(position)
+        unusable = next((key for role, key in STORED_ROLE_KEYS.items() if role in roles), None)
+        if position not in self._cells.block.cells:
+            unusable = unusable or self._table.unreadable[position]
+        if self._declared and position not in self._declared:
             unusable = unusable or "not a column of the built-in task"
-        cells = self.cells(at)
-        column = inference.string_column(name, cells, unusable) if unusable else self._typed(at)
+        if not unusable:
+            return self._usable_feature(position)
+        schema = replace(self.strings(position), unusable=unusable)
         if "weight" in roles:
-            notation = self._notation(at)
-            column = replace(column, mark=notation.settled_mark, unit=notation.unit)
-        column, raw = replace(column, roles=frozenset(roles)), self._cells.pop(at)
-        if self._table.options.missing and not column.values.dtype.is_float():
-            blanks = as_text(raw).filter(cells.is_null()).drop_nulls().unique().sort()
-            column = replace(column, blanks=tuple(blanks))
-        return column
+            return replace(schema, notation=self._guesses[position].notation)
+        return schema
 
-    def _typed(self, at: int) -> RawColumn:
-        name, cells = self._name(at), self.cells(at)
-        roles, declared = self._roles.get(at, set()), self._declared.get(at)
+    def _usable_feature(self, position: int) -> ColumnSchema:
+        roles = self._roles(position)
+        declared = self._declared.get(position)
+        category = replace(self.strings(position), kind="category", forced=True, declared=declared)
         is_category = bool(roles & {"categorical", "series"})
         if declared and declared.levels:
-            self._check_levels(declared, cells)
-        elif "text" in roles:
-            return replace(inference.string_column(name, cells), kind="text", forced=True)
-        elif roles & _NUMERIC or (declared and not is_category):
-            return replace(self.numbers(at), declared=declared)
-        elif "split_time" in roles and self._config.series:
-            return replace(self._time_column(at), forced=True)
-        elif roles & {*DIRECTIONS} and (column := self._in_order(at)):
-            return column
-        elif not is_category and at not in self._table.categorical:
-            return self._inferred(at)
-        strings = inference.string_column(name, cells)
-        return replace(strings, kind="category", forced=True, declared=declared)
+            self._check_levels(position, declared)
+            return category
+        if "text" in roles:
+            return replace(self.strings(position), kind="text", forced=True)
+        if roles & _NUMBER_ROLES or (declared and not is_category):
+            return replace(self.numbers(position), declared=declared)
+        if "split_time" in roles and self._config.series:
+            return replace(self._time_feature(position), forced=True)
+        if roles & DIRECTIONS.keys():
+            ordered = self._ordered_feature(position)
+            if ordered:
+                return ordered
+        if is_category or position in self._table.categorical:
+            return category
+        return self._inferred(position)
 
-    def _in_order(self, at: int) -> RawColumn | None:
-        """A column as the numbers that a direction needs, if its values have an order."""
-        name, cells = self._name(at), self.cells(at)
-        order = self._table.orders.get(at)
-        numbers = self.numbers(at) if at in self._numeric else None
-        # `0, 1, 2, 3+` are categories, but a slip among many numbers is an error.
-        if numbers and (not numbers.bad or self._inferred(at).kind == "number"):
+    def _ordered_feature(self, position: int) -> ColumnSchema | None:
+        """A column with a monotone constraint, as numbers or ranks. None if it has no order."""
+        numbers = None
+        if position in self._number_positions:
+            numbers = self.numbers(position)
+            # `0, 1, 2, 3+` are ranks, but a typo among many numbers is an error.
+            if not self._cells.read_one(numbers).bad or self._inferred(position).kind == "number":
+                return numbers
+        ranks = self._table.orders.get(position) or self._natural_order(position)
+        if not ranks:
             return numbers
-        if not order and cells.n_unique() <= _MOST_RANKS:
-            levels = [next(iter(group)) for group in grouped_spellings(as_text(cells))]
-            order = natural_order([each for each in levels if each.lower() not in MISSING_WORDS])
-            order = [] if self._inferred(at).kind == "date" else order
-        return inference.ordered_column(name, cells, self.lines, order) if order else numbers
+        schema = replace(self.strings(position), kind="number", forced=True)
+        return self._with_notation(position, schema, Notation(ranks=tuple(ranks)))
 
-    def _check_levels(self, declared: Declared, cells: pl.Series) -> None:
-        for row in unknown_levels(declared, cells)[:1].tolist():
-            value = as_text(cells)[row]
-            hint = suggestion(value, declared.levels or ())
-            cause = with_hint(f"cannot be {quoted(value)}.", hint)
-            raise self._table.error(Fault(int(self.lines[row]), declared.name, cause))
+    def _natural_order(self, position: int) -> list[str]:
+        cells = self._column(position).cells
+        if cells.n_unique() > _MAX_RANKS or self._inferred(position).kind == "date":
+            return []
+        levels = [next(iter(spellings)) for spellings in grouped_spellings(as_text(cells))]
+        return natural_order([level for level in levels if level.lower() not in MISSING_WORDS])
+
+    def _check_levels(self, position: int, declared: Declared) -> None:
+        column = self._column(position)
+        rows = unknown_levels(declared, column.cells)
+        if not len(rows):
+            return
+        row = int(rows[0])
+        value = as_text(column.cells)[row]
+        cause = with_hint(f"cannot be {quoted(value)}.", suggestion(value, declared.levels or ()))
+        raise self._table.error(Fault(int(column.lines[row]), declared.name, cause))
+
+    # Any column.
+
+    def _name(self, position: int) -> str:
+        if position in self._declared:
+            return self._declared[position].name
+        return self._table.header.names[position]
+
+    def _roles(self, position: int) -> set[str]:
+        return self._all_roles.get(position, set())
+
+    def _column(self, position: int) -> ColumnCells:
+        return self._cells.column(position, self._name(position))
+
+    def _is_empty(self, schema: ColumnSchema) -> bool:
+        return self._cells.read_one(schema).present().is_empty()
+
+    def _inferred(self, position: int) -> ColumnSchema:
+        schema = infer_column(
+            self._column(position),
+            self._guesses[position],
+            self._table.options.date_order,
+            is_time="split_time" in self._roles(position),
+        )
+        return replace(schema, position=position)
+
+    def _with_notation(
+        self, position: int, schema: ColumnSchema, notation: Notation
+    ) -> ColumnSchema:
+        # Parsing now caches the values, so the notation is not taken for another table's.
+        self._column(position).parse(notation)
+        return replace(schema, notation=notation)
+
+    def _guess_unit(self, position: int) -> NotationGuess:
+        column = self._column(position)
+        roles = self._roles(position)
+        if position in self._table.durations and not roles & _STRING_ROLES:
+            return NotationGuess(Notation(unit=SECONDS))
+        is_target = position == self._table.header.find(self._config.target)
+        if roles & _NUMBER_ROLES or (is_target and self._given_task(position) == "regression"):
+            return find_unit(column.name, column.cells, forced=True)
+        if roles & _STRING_ROLES or position in self._table.categorical:
+            return NotationGuess()
+        return infer_unit(column.name, column.cells)
+
+    def _looks_numeric(self, position: int, guess: NotationGuess) -> bool:
+        roles = self._roles(position)
+        if roles & _STRING_ROLES:
+            return "weight" in roles
+        if roles & _NUMBER_ROLES:
+            return True
+        if position in self._table.categorical:
+            return False
+        return looks_numeric(guess.notation.without_unit(sample_of(self._column(position).cells)))
 
 
 def unknown_levels(declared: Declared, cells: pl.Series) -> Integers:
     """The rows that hold none of a declared column's levels."""
-    known = Lookup(dict.fromkeys([*(declared.levels or ()), *dict(declared.spellings)], 1))
-    return np.flatnonzero(known(cells) == UNSEEN)
+    spellings = [*(declared.levels or ()), *dict(declared.spellings)]
+    lookup = Lookup(dict.fromkeys(spellings, 1))
+    return np.flatnonzero(lookup(cells) == UNSEEN)

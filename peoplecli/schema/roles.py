@@ -11,13 +11,20 @@ from peoplecli.tables.table import Table
 # For each column that options name, by its position, the fields of `Config` that name it.
 Roles = dict[int, set[str]]
 
-# Why a column is left out when that is what the user asked for.
-IGNORED, WEIGHT, GROUP = "--ignore", "the weight", "the group that splits the rows"
-UNUSED = {"weight": WEIGHT, "split_group": GROUP, "ignore": IGNORED}
+# The roles that keep a column from being a feature, with the key that a model file stores for each
+# in `LeftOut.reason`. The keys are part of the file format. `LeftOut.detail` has the wording.
+STORED_ROLE_KEYS = {
+    "weight": "the weight",
+    "split_group": "the group that splits the rows",
+    "ignore": "--ignore",
+}
+IGNORED = STORED_ROLE_KEYS["ignore"]
 DIRECTIONS = {"increasing": 1, "decreasing": -1}
+# The roles that only a feature can have.
+FEATURE_ROLES = frozenset({"exposure", "series", *DIRECTIONS})
 
 # Two roles of one set exclude each other.
-_RIVALS = (
+_EXCLUSIVE_ROLES = (
     {"text", "categorical", "numeric"},
     {"weight", "split_group", "exposure", "series"},
     {"exposure", "series", "text", "increasing", "decreasing"},
@@ -29,33 +36,45 @@ _RIVALS = (
 
 
 def find_roles(table: Table, config: Config) -> Roles:
-    """Raises if a name is no column's, or if roles contradict each other."""
+    """The roles of a table's columns. Raises for an unknown name, or for roles that conflict."""
     roles: Roles = defaultdict(set)
     for role in (*SINGLE_COLUMNS, *COLUMN_LISTS):
         for name in column_names(getattr(config, role)):
             roles[table.header.require(name)].add(role)
-    at_target = table.header.find(config.target)
-    for at, own in roles.items():
-        name = quoted(table.header.names[at])
-        for role in sorted(own - {"categorical", "numeric"}) if at == at_target else ():
-            raise UsageError(f"{name} is the target, so {option(role)} cannot name it.")
-        _check_column(name, own, has_series=bool(config.series))
+    target_position = table.header.find(config.target)
+    for position, column_roles in roles.items():
+        name = quoted(table.header.names[position])
+        not_for_target = column_roles - {"categorical", "numeric"}
+        if position == target_position and not_for_target:
+            flag = option(min(not_for_target))
+            raise UsageError(f"{name} is the target, so {flag} cannot name it.")
+        _check_exclusive_roles(name, column_roles)
+        _check_number_roles(name, column_roles, has_series=bool(config.series))
     return dict(roles)
 
 
-def _check_column(name: str, own: set[str], *, has_series: bool) -> None:
-    for one, other in combinations(sorted(own), 2):
-        if any({one, other} <= rivals for rivals in _RIVALS):
+def _check_exclusive_roles(name: str, roles: set[str]) -> None:
+    for one, other in combinations(sorted(roles), 2):
+        if any({one, other} <= exclusive for exclusive in _EXCLUSIVE_ROLES):
             raise UsageError(
                 f"A column has one use, but {option(one)} and {option(other)} both name {name}."
             )
-    needy = own & {*DIRECTIONS} or ({"series"} if has_series and "split_time" in own else set())
-    for role in sorted(needy):
-        for unused in sorted(own & {*UNUSED}):
-            raise UsageError(
-                f"{option(role)} needs {name} as a feature, and {option(unused)} leaves it out."
-            )
-        for kind in sorted(own & {"categorical", "text"}):
-            raise UsageError(
-                f"{option(role)} needs {name} to be a number, which {option(kind)} contradicts."
-            )
+
+
+def _check_number_roles(name: str, roles: set[str], *, has_series: bool) -> None:
+    """A column with a direction, and the time of a series, must be a number feature."""
+    directions = roles & DIRECTIONS.keys()
+    if directions:
+        flag = option(min(directions))
+    elif has_series and "split_time" in roles:
+        flag = option("series")
+    else:
+        return
+    leaving_out = roles & STORED_ROLE_KEYS.keys()
+    if leaving_out:
+        other = option(min(leaving_out))
+        raise UsageError(f"{flag} needs {name} as a feature, and {other} leaves it out.")
+    other_kinds = roles & {"categorical", "text"}
+    if other_kinds:
+        other = option(min(other_kinds))
+        raise UsageError(f"{flag} needs {name} to be a number, which {other} contradicts.")

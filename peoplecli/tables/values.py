@@ -1,8 +1,9 @@
-"""Reads a table's number and date columns block by block, and words the cells that fail."""
+"""Parses number and date columns by their notation, and describes the cells that fail."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
@@ -27,8 +28,8 @@ from peoplecli.tables.numbers import MARKS, Unit, read_each_number, read_numbers
 from peoplecli.tables.table import Block, Piece, Table, ready
 
 _NEEDS = {"number": "a number", "date": "a date such as 2024-01-31"}
-_MEND = f"Correct it, leave it empty, or name it with {option('missing')}."
-_DOUBT = {
+_BAD_CELL_HINT = f"Correct it, leave it empty, or name it with {option('missing')}."
+_AMBIGUOUS = {
     "number": with_hint(
         "holds {}, and nothing settles whether that is a decimal mark or a thousands separator.",
         f"Give the decimal mark: {option('decimal', '.')} or {option('decimal', ',')}.",
@@ -38,198 +39,323 @@ _DOUBT = {
         f"Give {option('date_order', choice='dmy')} or {option('date_order', choice='mdy')}.",
     ),
 }
-_TRUTHS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
+_TRUTH_VALUES = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
+_SUMMER_TIME_MINUTES = 60
 
 
-@dataclass(frozen=True)
-class Known:
-    """What training learnt of how a column is written, for whatever its cells leave open.
+class _StoredNumbers(Protocol):
+    """The fields in which a model file keeps the notation of a number feature or target."""
 
-    `extent` is its lowest and highest value. With `truths`, `true` and `no` are 1 and 0.
-    With `ranks`, cells are those categories, and are read as their places among them.
-    Dates are read `in_utc` for the models that were trained so. Among dates `by_day`, `May-12`
-    is more likely a day with no year than a month.
+    @property
+    def decimal_comma(self) -> bool: ...
+    @property
+    def decimal_point(self) -> bool: ...
+    @property
+    def unit(self) -> Unit | None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notation:
+    """How the numbers or dates of one column are written.
+
+    Attributes:
+        is_date: Whether the cells are dates, to be read as seconds since 1970.
+        mark: The decimal mark. With None or `UNSETTLED`, the cells decide.
+        unit: The unit that may follow a number, such as `kg`.
+        truths: Whether words such as `true` and `no` are read as 1 and 0.
+        ranks: Ordered categories. A cell is read as its index among them.
+        date_order: Whether the day or the month comes first.
+        year_part: What the 05 of `202305` counts.
+        offsets: The UTC offsets that the times state, in minutes.
+        by_day: Whether dates fall on any day. `May-12` is then refused, as it may lack its year.
+        in_utc: Whether times are converted to UTC, and not read on the clock as written.
+        extent: The lowest and the highest training value, which help with ambiguous cells.
     """
 
+    is_date: bool = False
     mark: str | None = None
     unit: Unit | None = None
     truths: bool = False
-    ranks: Sequence[str] = ()
-    order: DateOrder | None = None
-    extent: tuple[float, float] | None = None
-    part: YearPart | None = None
-    offsets: Sequence[int] = ()
+    ranks: tuple[str, ...] = ()
+    date_order: DateOrder | None = None
+    year_part: YearPart | None = None
+    offsets: tuple[int, ...] = ()
     by_day: bool = False
     in_utc: bool = False
+    extent: tuple[float, float] | None = None
+
+    @classmethod
+    def from_stored(cls, stored: _StoredNumbers) -> "Notation":
+        """The decimal mark and unit of a number feature or target."""
+        if stored.decimal_comma:
+            return cls(mark=",", unit=stored.unit)
+        return cls(mark="." if stored.decimal_point else None, unit=stored.unit)
+
+    def stored_fields(self) -> dict[str, Any]:
+        """The inverse of `from_stored`."""
+        return {
+            "decimal_comma": self.mark == ",",
+            "decimal_point": self.mark == ".",
+            "unit": self.unit,
+        }
+
+    @property
+    def settled_mark(self) -> str | None:
+        """The decimal mark if it is a point or a comma, and else None."""
+        return self.mark if self.mark in MARKS else None
+
+    def without_unit(self, cells: pl.Series) -> pl.Series:
+        return self.unit.plain(cells) if self.unit else cells
+
+    def parse(self, cells: pl.Series, *, independent: bool = False) -> Parsed:
+        """The cells as floats.
+
+        `independent` cells are no evidence for each other. The mark or the date order then
+        applies only to those that can be read in two ways.
+        """
+        if self.ranks:
+            return read_ranks(cells, self.ranks)
+        if self.is_date:
+            return self._parse_dates(cells, independent)
+        return self._parse_numbers(cells, independent)
+
+    def _parse_numbers(self, cells: pl.Series, independent: bool) -> Parsed:
+        read = read_each_number if independent else read_numbers
+        parsed = read(self.without_unit(cells), self.mark)
+        if self.truths and parsed.bad.any():
+            words = as_text(cells).str.strip_chars().str.to_lowercase()
+            truths = words.replace_strict(_TRUTH_VALUES, default=None, return_dtype=pl.Float64)
+            parsed = parsed.mended(parsed.bad, truths.to_numpy())
+        return parsed
+
+    def _parse_dates(self, cells: pl.Series, independent: bool) -> Parsed:
+        if independent:
+            parsed = read_each_date(cells, self.date_order, self.year_part, in_utc=self.in_utc)
+        else:
+            parsed = read_dates(cells, self.date_order, self.year_part, in_utc=self.in_utc)
+        if self.extent and parsed.bad.any():
+            parsed = parsed.mended(parsed.bad, read_epochs(cells, *self.extent))
+        if self.by_day and cells.dtype == pl.String:
+            lacks_year = cells.str.contains(MONTH_AND_NUMBER).fill_null(False).to_numpy()
+            parsed = replace(parsed, bad=parsed.bad | lacks_year)
+        return parsed
+
+    def bad_cells(
+        self, parsed: Parsed, cells: pl.Series, lines: Integers, column: str, advice: str = ""
+    ) -> list[BadCells]:
+        """The cells that `parse` could not read, grouped by cause."""
+        if self.ranks:
+            cause = f"holds {{}}, which has no place in its order: {listed(self.ranks)}."
+            cause = with_hint(cause, _BAD_CELL_HINT)
+            return BadCells.where(parsed.bad, column, cells, lines, cause)
+        kind = "date" if self.is_date else "number"
+        return unread_cells(parsed, cells, lines, column, kind, self.unit, advice)
+
+
+Known = Notation
 
 
 class ValueReader:
-    """Reads `numbers` and `dates` as floats, and passes `texts` on as they were typed.
+    """Reads the number and date columns of a table as floats, block by block.
 
-    The first block fixes the decimal marks and date orders, unless the rows are `unrelated`.
-    `review` has the last word on a block's bad cells: it may excuse some, and add others.
+    A table may use another decimal mark or date order than the training table did. Its first
+    block settles those, and the training notation decides what the cells leave open.
+
+    Args:
+        table: The source.
+        numbers: The positions of number columns of which nothing more is known.
+        dates: The same for dates.
+        known: The notations that columns had in training, by position.
+        texts: The positions of columns to pass on as they were typed.
+        review: Receives a block and its bad cells, and returns those that count as faults.
+        unrelated: Whether each row is read as if alone, as the records of a batch are.
     """
 
     def __init__(
         self,
         table: Table,
         *,
-        numbers: Collection[int],
+        numbers: Collection[int] = (),
         dates: Collection[int] = (),
+        known: Mapping[int, Notation] | None = None,
         texts: Collection[int] = (),
-        known: Mapping[int, Known] | None = None,
         review: Callable[[Block, list[BadCells]], list[BadCells]] | None = None,
         unrelated: bool = False,
     ) -> None:
         self.table = table
         self.notes: list[str] = []
-        self._known = {at: Known() for at in (*numbers, *dates)} | dict(known or {})
-        self._ranked = [at for at in numbers if self._known[at].ranks]
-        self._numbers = [at for at in numbers if at not in self._ranked]
+        self._review = review
+        self._unrelated = unrelated
+
+        notations = dict.fromkeys(numbers, Notation())
+        notations |= dict.fromkeys(dates, Notation(is_date=True))
+        notations |= known or {}
+        self._notations = notations
+        self._dates = [position for position in notations if notations[position].is_date]
+        self._ranked = [position for position in sorted(notations) if notations[position].ranks]
+        self._numbers = sorted(notations.keys() - {*self._dates, *self._ranked})
         self._texts = {*texts, *self._ranked}
-        self._review, self._unrelated = review, unrelated
-        self._orders: dict[int, DateOrder | None] = dict.fromkeys(dates, table.options.date_order)
-        self._marks: dict[int, str | None] = dict.fromkeys(numbers, table.options.decimal)
-        self._plain: set[int] = set()
+
+        # The decimal marks and date orders of this table.
+        self._marks: dict[int, str | None] = dict.fromkeys(self._numbers, table.options.decimal)
+        self._date_orders: dict[int, DateOrder | None] = dict.fromkeys(
+            self._dates, table.options.date_order
+        )
+        # The columns that the source may parse itself, which is quicker.
+        self._plain_numbers: set[int] = set()
 
     def pieces(self) -> Iterator[Callable[[], Block]]:
         """Each piece gives a block with its `floats` and without its faulty rows."""
-        columns = sorted({*self._numbers, *self._orders, *self._texts})
-        settled = self._unrelated
-        for piece in self.table.pieces(columns):
-            if not settled:
-                first = piece(())
-                settled = len(first.lines) > 0
-                if settled:
-                    self._settle_marks(first)
-                    self._settle_orders(first)
-                piece = ready(first)
+        positions = sorted({*self._notations, *self._texts})
+        is_settled = self._unrelated
+        for piece in self.table.pieces(positions):
+            if not is_settled:
+                block = piece(())
+                is_settled = len(block.lines) > 0
+                if is_settled:
+                    self.settle(block)
+                piece = ready(block)
             yield partial(self._read, piece)
+
+    def settle(self, block: Block) -> None:
+        """Choose the table's decimal marks and date orders from this block."""
+        self._settle_marks(block)
+        self._settle_date_orders(block)
+
+    def parse(self, block: Block, position: int) -> Parsed:
+        """One column of a block as floats."""
+        return self._parse(block, position, self._cells(block, position))
+
+    def _read(self, piece: Piece) -> Block:
+        block = piece(self._plain_numbers)
+        floats = {}
+        bad_cells = []
+        for position in (*self._numbers, *self._dates, *self._ranked):
+            cells = self._cells(block, position)
+            parsed = self._parse(block, position, cells)
+            floats[position] = parsed.values
+            name = self.table.header.names[position]
+            bad_cells += self._notations[position].bad_cells(parsed, cells, block.lines, name)
+        block = replace(block, floats=floats)
+        if self._review:
+            bad_cells = self._review(block, bad_cells)
+        return block.without(faults_of(bad_cells))
+
+    def _parse(self, block: Block, position: int, cells: pl.Series) -> Parsed:
+        notation = self._notations[position]
+        if notation.ranks:
+            return notation.parse(cells)
+        if not notation.is_date:
+            return self._parse_numbers(block, position, cells)
+        date_order = self._date_orders[position]
+        if self._unrelated and not date_order:
+            return notation.parse(cells, independent=True)
+        return replace(notation, date_order=date_order).parse(cells)
+
+    def _parse_numbers(self, block: Block, position: int, cells: pl.Series) -> Parsed:
+        plain = self._without_unit(position, _unparsed_cells(block, position, cells))
+        trained = replace(self._notations[position], unit=None)
+        mark = self._marks[position]
+        if self._unrelated and not mark:
+            parsed = trained.parse(plain, independent=True)
+        else:
+            parsed = replace(trained, mark=mark).parse(plain)
+        if trained.settled_mark and parsed.doubtful.any():
+            parsed = self._with_trained_mark(parsed, plain, trained)
+        if position in block.floats:
+            parsed_by_source = np.isnan(parsed.values) & ~cells.is_null().to_numpy()
+            parsed = parsed.mended(parsed_by_source, block.floats[position])
+        return parsed
+
+    def _with_trained_mark(self, parsed: Parsed, cells: pl.Series, trained: Notation) -> Parsed:
+        """Read the ambiguous cells with the decimal mark of the training table."""
+        values = read_numbers(cells, trained.mark).values
+        resolved = parsed.doubtful
+        if self.table.points_may_group and trained.mark == "." and trained.extent:
+            # In this file a point may separate thousands. A cell stays ambiguous if only that
+            # reading lies in the training range.
+            low, high = trained.extent
+            fits_as_thousands = (values < low) & (low <= 1e3 * values) & (1e3 * values <= high)
+            resolved = resolved & ~fits_as_thousands
+        return parsed.mended(resolved, values)
 
     def _settle_marks(self, block: Block) -> None:
         table = self.table
-        typed = {at: _unread(block, at, self._cells(block, at)) for at in self._numbers}
-        numbers = {at: self._without_unit(at, cells) for at, cells in typed.items()}
+        written = {
+            position: _unparsed_cells(block, position, self._cells(block, position))
+            for position in self._numbers
+        }
+        plain = {position: self._without_unit(position, written[position]) for position in written}
         # Columns that had different marks in training are no guide to each other.
-        for comma in (False, True):
-            alike = {at: c for at, c in numbers.items() if (self._known[at].mark == ",") == comma}
-            may_group = comma or table.points_may_group
+        for had_comma in (False, True):
+            alike = {
+                position: cells
+                for position, cells in plain.items()
+                if (self._notations[position].mark == ",") == had_comma
+            }
+            may_group = had_comma or table.points_may_group
             self._marks |= settle_marks(alike, table.options.decimal, points_may_group=may_group)
-        for at, cells in numbers.items():
-            mark, assumed = self._marks[at], self._known[at].mark
-            if assumed and mark not in MARKS and read_numbers(cells, mark).doubtful.any():
-                reading = f"with the decimal mark {quoted(assumed)}"
-                self._note_assumed(at, "Numbers", reading, "decimal")
-        self._plain = {
-            at
-            for at, cells in typed.items()
-            if at not in self._texts
-            and self._marks[at] in (".", None)
+        for position, cells in plain.items():
+            mark = self._marks[position]
+            trained_mark = self._notations[position].settled_mark
+            if trained_mark and mark not in MARKS and read_numbers(cells, mark).doubtful.any():
+                reading = f"with the decimal mark {quoted(trained_mark)}"
+                self._note_assumption(position, "Numbers", reading, "decimal")
+        self._plain_numbers = {
+            position
+            for position, cells in written.items()
+            if position not in self._texts
+            and self._marks[position] in (".", None)
             and cells.cast(pl.Float64, strict=False).null_count() == cells.null_count()
         }
 
-    def _settle_orders(self, block: Block) -> None:
-        for at, given in self._orders.items():
-            own, assumed = given or settle_order(block.cells[at]), self._known[at].order
-            self._orders[at] = own or assumed
-            if assumed and not own and read_dates(block.cells[at], None).doubtful.any():
-                self._note_assumed(at, "Dates", f"as {assumed}", "date_order")
-            if trained := self._known[at].offsets:
-                self._note_other_clock(at, trained, offsets_of(block.cells[at]))
+    def _settle_date_orders(self, block: Block) -> None:
+        for position in self._dates:
+            cells = block.cells[position]
+            trained = self._notations[position]
+            table_order = self._date_orders[position] or settle_order(cells)
+            self._date_orders[position] = table_order or trained.date_order
+            if trained.date_order and not table_order and read_dates(cells, None).doubtful.any():
+                self._note_assumption(position, "Dates", f"as {trained.date_order}", "date_order")
+            if trained.offsets:
+                self._note_new_offset(position, trained.offsets, offsets_of(cells))
 
-    def _note_other_clock(self, at: int, trained: Sequence[int], found: Sequence[int]) -> None:
-        """Summer time moves a local offset by an hour, but never takes it to or from UTC."""
-        known = {*trained, *(each + change for each in trained if each for change in (-60, 60))}
-        if other := [each for each in found if each not in (known if each else trained)]:
-            name, usual = quoted(self.table.header.names[at]), spell_offset(trained[0])
-            cause = f"{name} holds times at {spell_offset(other[0])}, but training had {usual}."
-            hint = "Hours count as written, so give each time on its own place's clock."
-            self.notes.append(with_hint(cause, hint))
+    def _note_new_offset(self, position: int, trained: tuple[int, ...], offsets: list[int]) -> None:
+        # Summer time moves a local offset by an hour, but never takes it to or from UTC.
+        expected = set(trained)
+        for offset in filter(None, trained):
+            expected |= {offset - _SUMMER_TIME_MINUTES, offset + _SUMMER_TIME_MINUTES} - {0}
+        new_offsets = [offset for offset in offsets if offset not in expected]
+        if not new_offsets:
+            return
+        name = quoted(self.table.header.names[position])
+        cause = (
+            f"{name} holds times at {spell_offset(new_offsets[0])}, "
+            f"but training had {spell_offset(trained[0])}."
+        )
+        hint = "Hours count as written, so give each time on its own place's clock."
+        self.notes.append(with_hint(cause, hint))
 
-    def _note_assumed(self, at: int, values: str, reading: str, setting: str) -> None:
-        name = quoted(self.table.header.names[at])
-        cause = f"{values} in {name} were read {reading}, as in training."
+    def _note_assumption(self, position: int, subject: str, reading: str, setting: str) -> None:
+        name = quoted(self.table.header.names[position])
+        cause = f"{subject} in {name} were read {reading}, as in training."
         self.notes.append(with_hint(cause, f"{option(setting)} chooses."))
 
-    def _cells(self, block: Block, at: int) -> pl.Series:
-        return blanked(block.cells[at], self.table.options.missing)
+    def _cells(self, block: Block, position: int) -> pl.Series:
+        return blanked(block.cells[position], self.table.options.missing)
 
-    def _without_unit(self, at: int, cells: pl.Series) -> pl.Series:
-        if (unit := self._known[at].unit) is None:
-            return cells
-        in_seconds = at in self.table.durations and cells.dtype.is_float()
-        return unit.of_seconds(cells) if in_seconds else unit.plain(cells)
-
-    def _read(self, piece: Piece) -> Block:
-        block = piece(self._plain)
-        floats, bad = {}, []
-        for at in (*self._numbers, *self._orders):
-            cells, name = self._cells(block, at), self.table.header.names[at]
-            if at in self._orders:
-                kind, parsed = "date", self._read_dates(at, cells)
-            else:
-                kind, parsed = "number", self._read_numbers(block, at, cells)
-            floats[at] = parsed.values
-            bad += unread_cells(parsed, cells, block.lines, name, kind, self._known[at].unit)
-        for at in self._ranked:
-            cells, name = self._cells(block, at), self.table.header.names[at]
-            parsed = read_ranks(cells, self._known[at].ranks)
-            floats[at] = parsed.values
-            bad += unread_ranks(parsed, cells, block.lines, name, self._known[at].ranks)
-        block = replace(block, floats=floats)
-        return block.without(faults_of(self._review(block, bad) if self._review else bad))
-
-    def _read_dates(self, at: int, cells: pl.Series) -> Parsed:
-        known, order = self._known[at], self._orders[at]
-        if self._unrelated and not order:
-            parsed = read_each_date(cells, known.order, known.part, in_utc=known.in_utc)
-        else:
-            parsed = read_dates(cells, order, known.part, in_utc=known.in_utc)
-        if known.extent and parsed.bad.any():
-            parsed = parsed.mended(parsed.bad, read_epochs(cells, *known.extent))
-        if known.by_day and cells.dtype == pl.String:
-            yearless = cells.str.contains(MONTH_AND_NUMBER).fill_null(False).to_numpy()
-            parsed = replace(parsed, bad=parsed.bad | yearless)
-        return parsed
-
-    def _read_numbers(self, block: Block, at: int, cells: pl.Series) -> Parsed:
-        known, mark = self._known[at], self._marks[at]
-        plain = self._without_unit(at, _unread(block, at, cells))
-        if self._unrelated and not mark:
-            parsed = read_each_number(plain, known.mark)
-        else:
-            parsed = read_numbers(plain, mark)
-        if known.mark and parsed.doubtful.any():
-            values, settled = read_numbers(plain, known.mark).values, parsed.doubtful
-            if self.table.points_may_group and known.mark == "." and known.extent:
-                # The file's dialect speaks for thousands, and so may the size of the number.
-                low, high = known.extent
-                settled = settled & ~(
-                    (values < low) & (low <= 1e3 * values) & (1e3 * values <= high)
-                )
-            parsed = parsed.mended(settled, values)
-        if at in block.floats:
-            unread = np.isnan(parsed.values) & ~cells.is_null().to_numpy()
-            parsed = parsed.mended(unread, block.floats[at])
-        if known.truths and parsed.bad.any():
-            words = as_text(cells).str.strip_chars().str.to_lowercase()
-            truths = words.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
-            parsed = parsed.mended(parsed.bad, truths.to_numpy())
-        return parsed
+    def _without_unit(self, position: int, cells: pl.Series) -> pl.Series:
+        notation = self._notations[position]
+        if notation.unit and position in self.table.durations and cells.dtype.is_float():
+            return notation.unit.of_seconds(cells)
+        return notation.without_unit(cells)
 
 
-def _unread(block: Block, at: int, cells: pl.Series) -> pl.Series:
-    """The cells less those that came as numbers, whose spelling says nothing of the file's."""
-    if at not in block.floats:
+def _unparsed_cells(block: Block, position: int, cells: pl.Series) -> pl.Series:
+    """The cells, with null for those that came as numbers: they say nothing of the file's marks."""
+    if position not in block.floats:
         return cells
-    return cells.set(pl.Series(~np.isnan(block.floats[at])), None)
-
-
-def unread_ranks(
-    parsed: Parsed, cells: pl.Series, lines: Integers, column: str, order: Sequence[str]
-) -> list[BadCells]:
-    cause = with_hint(f"holds {{}}, which has no place in its order: {listed(order)}.", _MEND)
-    return BadCells.where(parsed.bad, column, cells, lines, cause)
+    return cells.set(pl.Series(~np.isnan(block.floats[position])), None)
 
 
 def unread_cells(
@@ -241,13 +367,16 @@ def unread_cells(
     unit: Unit | None = None,
     advice: str = "",
 ) -> list[BadCells]:
-    """The bad and the doubtful cells of a column whose `kind` is "number" or "date"."""
+    """The bad and the ambiguous cells of a column whose `kind` is "number" or "date"."""
     if not (parsed.bad.any() or parsed.doubtful.any()):
         return []
-    needs = _NEEDS[kind] if unit is None else f"a number ({unit.title})"
-    advice = "Units are not converted. " * (unit is not None) + f"{_MEND} {advice}"
-    cause = with_hint(f"needs {needs} but holds {{}}.", advice)
+    needs = _NEEDS[kind]
+    hint = f"{_BAD_CELL_HINT} {advice}"
+    if unit is not None:
+        needs = f"a number ({unit.title})"
+        hint = f"Units are not converted. {hint}"
+    cause = with_hint(f"needs {needs} but holds {{}}.", hint)
     return [
         *BadCells.where(parsed.bad, column, cells, lines, cause),
-        *BadCells.where(parsed.doubtful, column, cells, lines, _DOUBT[kind], in_doubt=True),
+        *BadCells.where(parsed.doubtful, column, cells, lines, _AMBIGUOUS[kind], in_doubt=True),
     ]
