@@ -10,9 +10,8 @@ from peoplecli.api import Data, sources_of
 from peoplecli.config import optional_count
 from peoplecli.errors import installed_packages
 from peoplecli.events import Progress, Reporter
-from peoplecli.inspection.every_row import Spool
 from peoplecli.inspection.findings import Inspection
-from peoplecli.inspection.inspect import inspect_table
+from peoplecli.inspection.inspect import Spool, inspect_table
 from peoplecli.messages import worded
 from peoplecli.model.origin import is_pipe
 from peoplecli.tables.options import ReadOptions

@@ -7,9 +7,11 @@ import polars as pl
 from peoplecli.arrays import Integers
 from peoplecli.inspection.findings import MOST_EXAMPLES, Finding
 from peoplecli.messages import counted, listed, option, quoted, split_hint
-from peoplecli.schema.kinds import RawColumn, has_identifier_name, looks_numeric, number_column
+from peoplecli.schema.cells import ColumnCells, RawColumn
+from peoplecli.schema.contract import ColumnSchema
+from peoplecli.schema.kinds import has_identifier_name, looks_numeric
 from peoplecli.tables.cells import as_text
-from peoplecli.tables.faults import BadCells, Fault, Places
+from peoplecli.tables.faults import Fault, Places
 
 # Among fewer numbers than this, a word is a level like them: 0, 1, 2 and `3+`.
 _MANY_NUMBERS = 20
@@ -37,7 +39,7 @@ def find_bad_cells(column: RawColumn, lines: Integers, places: Places) -> Iterat
     kind = "a date" if column.kind == "date" else "a number"
     for bad in column.bad:
         if bad.in_doubt:
-            (fault,) = bad.faults(1)
+            (fault,) = bad.by_row(1)
             yield _finding(bad, places, "can be read in two ways", split_hint(fault.cause)[1])
         else:
             missing = option("missing", _commonest(bad.cells)[0])
@@ -48,20 +50,20 @@ def find_bad_cells(column: RawColumn, lines: Integers, places: Places) -> Iterat
         yield _finding(bad, places, "made it a column of categories, not of numbers", hint)
 
 
-def _words_among_numbers(column: RawColumn, lines: Integers) -> Sequence[BadCells]:
+def _words_among_numbers(column: RawColumn, lines: Integers) -> Sequence[Fault]:
     """The cells that made categories of a column of numbers, with no error from a training."""
     if column.kind not in ("string", "category") or column.forced or column.unusable:
         return []
     cells = as_text(column.values)
     if has_identifier_name(column.name) or not looks_numeric(cells):
         return []
-    numbers = number_column(column.name, cells, lines, None)
+    numbers = ColumnCells(column.name, cells, lines).read(ColumnSchema(column.name, "number"))
     many = numbers.present().n_unique() > _MANY_NUMBERS
     found = [bad for bad in numbers.bad if not bad.in_doubt]
     return [bad for bad in found if many or len(bad.lines) <= max(2, _STRAY_SHARE * len(lines))]
 
 
-def _finding(bad: BadCells, places: Places, trouble: str, hint: str) -> Finding:
+def _finding(bad: Fault, places: Places, trouble: str, hint: str) -> Finding:
     examples = _commonest(bad.cells)
     return Finding(
         column=bad.column,

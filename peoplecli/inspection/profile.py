@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Flags, Floats, Integers
+from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.columns import CategoryColumn, DateColumn, NumberColumn
-from peoplecli.schema.kinds import RawColumn
 from peoplecli.schema.schema import Feature
 from peoplecli.tables.categories import category_key, grouped_spellings
 from peoplecli.tables.cells import as_text

@@ -17,7 +17,7 @@ from peoplecli.schema.contract import ColumnSchema
 from peoplecli.schema.roles import find_roles
 from peoplecli.tables.cells import Parsed, as_text, blanked
 from peoplecli.tables.delimited import DelimitedTable
-from peoplecli.tables.faults import BadCells
+from peoplecli.tables.faults import Fault
 from peoplecli.tables.frames import FrameTable
 from peoplecli.tables.sampling import Sample
 from peoplecli.tables.table import Block, Table
@@ -39,7 +39,7 @@ class RawColumn(ColumnSchema):
     """
 
     values: pl.Series
-    bad: Sequence[BadCells] = ()
+    bad: Sequence[Fault] = ()
     blanks: tuple[str, ...] = ()
     apart: frozenset[str] = frozenset()
 

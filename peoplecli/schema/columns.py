@@ -1,5 +1,6 @@
 """The kinds of column. Each one fits itself, reads a value, counts, and makes up edge cases."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -30,6 +31,7 @@ from peoplecli.tables.categories import (
 from peoplecli.tables.cells import blanked
 from peoplecli.tables.dates import YearPart
 from peoplecli.tables.numbers import Unit
+from peoplecli.tables.values import Notation
 
 _DRIFT_BINS = 10
 
@@ -42,7 +44,7 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, dict=True, tag_field="ki
     """A fitted feature.
 
     `shares` is the training rows' distribution over the bins of `histogram`, and `usually_strange`
-    the `strange_share` of the held-out rows.
+    the `unseen_rate` of the held-out rows.
     """
 
     name: str
@@ -83,12 +85,12 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, dict=True, tag_field="ki
         """Which values lie beyond what training met."""
         return np.zeros(len(values), dtype=bool)
 
-    def strange_share(self, values: Array) -> float:
+    def unseen_rate(self, values: Array) -> float:
         """The share of these values that are unseen, or far from any that training met."""
         return float(self.is_novel(values).sum()) / max(len(values), 1)
 
-    def expected_strange(self, training_rows: int) -> float:
-        """The `strange_share` of new rows that are like the training rows."""
+    def expected_unseen_rate(self, training_rows: int) -> float:
+        """The `unseen_rate` of new rows that are like the training rows."""
         return self.usually_strange
 
     def drift_bins(self, seen: Floats) -> tuple[Floats, Floats]:
@@ -162,6 +164,21 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
             **fields,
         )
 
+    @staticmethod
+    def notation_fields(notation: Notation) -> dict[str, Any]:
+        """The fields that store a notation."""
+        return {**notation.stored_fields(), "order": list(notation.ranks)}
+
+    @property
+    def notation(self) -> Notation:
+        """How to read this column in another table."""
+        return dataclasses.replace(
+            Notation.from_stored(self),
+            truths=self.is_indicator,
+            ranks=tuple(self.order),
+            extent=(self.low, self.high),
+        )
+
     @property
     def is_indicator(self) -> bool:
         """Whether it looks like 0 and 1, which another file may spell as false and true."""
@@ -205,7 +222,7 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
         outside: Flags = (values < self.low) | (values > self.high)
         return outside
 
-    def strange_share(self, values: Array) -> float:
+    def unseen_rate(self, values: Array) -> float:
         return float(self._is_far_off(values).sum()) / max(len(values), 1)
 
     def _is_far_off(self, values: Array) -> Flags:
@@ -257,6 +274,27 @@ class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
     def fit(cls, name: str, values: Floats, **fields: Any) -> Self:
         days = np.unique(values[~np.isnan(values)] // DAY)
         return super().fit(name, values, by_month=bool((np.diff(days) >= 28).all()), **fields)
+
+    @staticmethod
+    def notation_fields(notation: Notation) -> dict[str, Any]:
+        return {
+            "date_order": notation.date_order,
+            "year_part": notation.year_part,
+            "offsets": list(notation.offsets),
+            "as_written": not notation.in_utc,
+        }
+
+    @property
+    def notation(self) -> Notation:
+        return Notation(
+            is_date=True,
+            date_order=self.date_order,
+            year_part=self.year_part,
+            offsets=tuple(self.offsets),
+            by_day=not self.by_month,
+            in_utc=not self.as_written,
+            extent=(self.low, self.high),
+        )
 
     def describe(self) -> str:
         return super().describe() + (f", by {self.year_part}" if self.year_part else "")
@@ -434,7 +472,7 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
         unseen: Flags = values == UNSEEN
         return unseen
 
-    def expected_strange(self, training_rows: int) -> float:
+    def expected_unseen_rate(self, training_rows: int) -> float:
         """A level that only just had enough rows would be unseen to a model without one of them."""
         enough = 1 if self.is_series else _rows_to_learn(len(self.levels) + self.pooled)
         shares = np.array(self.shares[FIRST_LEVEL:])

@@ -24,11 +24,9 @@ from peoplecli.schema.target import (
     usable_rows,
 )
 from peoplecli.tables.faults import (
-    BadCells,
     Fault,
     Places,
     Reject,
-    faults_of,
     refuse_bad_cells,
     skip_bad_rows,
 )
@@ -90,7 +88,7 @@ class Dataset:
 
     def error(self, row: int, column: str, cause: str) -> DataError:
         """The error for one cell. `cause` follows the column's name, as in `holds -1.`"""
-        return self.places.error(Fault(self._line(row), column, cause))
+        return self.places.error(Fault.at(self._line(row), column, cause))
 
     def _line(self, row: int) -> int:
         return row + 1 if self.lines is None else int(self.lines[row])
@@ -119,7 +117,7 @@ def read_dataset(
         refuse_bad_cells(dataset.places, bad_cells)
 
     source = cells.table.name
-    faults = [*cells.block.faults, *faults_of(bad_cells)]
+    faults = [*cells.block.faults, *bad_cells]
     skipped = skip_bad_rows(dataset.places, faults, progress, reject)
     if len(skipped):
         dataset = dataset.take(np.flatnonzero(~np.isin(cells.lines, skipped)))
@@ -145,7 +143,7 @@ def read_features(table: Table, config: Config) -> list[RawColumn]:
 
 def _read_arrays(
     cells: TableCells, schema: TableSchema, progress: Progress
-) -> tuple[Dataset, list[BadCells]]:
+) -> tuple[Dataset, list[Fault]]:
     """The rows that have a target and an exposure, and the bad cells among them."""
     table = cells.table
     # Parsed together, the columns are evidence for each other's decimal marks.

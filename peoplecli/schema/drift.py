@@ -1,6 +1,6 @@
 """How the values that a model is given compare with those it was trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -63,7 +63,7 @@ class Tally:
             flags = column.is_missing(own), novel, is_late(column, own)
             tally.counts[at] = [np.count_nonzero(each) for each in flags]
             tally.histograms[at] = column.histogram(some) * (n_rows / max(len(sample), 1))
-            tally.strange[at] = column.strange_share(some) * n_rows
+            tally.strange[at] = column.unseen_rate(some) * n_rows
             if tally.counts[at, 1] and isinstance(column, CategoryColumn):
                 first = cells[at].gather([int(novel.argmax())])
                 tally.examples[column.name] = as_text(first)[0].strip()
@@ -88,13 +88,16 @@ class Tally:
             found.append(ColumnCounts(column.name, missing, unseen, novel - unseen, *drift))
         return found
 
-    def notes(self, columns: Sequence[Column]) -> list[Note]:
-        notes = [
-            novelty_note(column, count, self.examples.get(column.name, ""), self.rows, late)
-            for column, (_, count, late) in zip(columns, self.counts.tolist(), strict=True)
-            if count
-        ]
-        return notes + ([pairings_note(columns, self.new_pairings)] if self.new_pairings else [])
+    def notes(self, columns: Sequence[Column], only: Collection[str] | None = None) -> list[Note]:
+        """Notes on novel values and new series, or `only` on the values of the columns so named."""
+        notes = []
+        for column, (_, n_novel, n_late) in zip(columns, self.counts.tolist(), strict=True):
+            if n_novel and (only is None or column.name in only):
+                example = self.examples.get(column.name, "")
+                notes.append(novelty_note(column, n_novel, example, self.rows, n_late))
+        if self.new_pairings and only is None:
+            notes.append(pairings_note(columns, self.new_pairings))
+        return notes
 
 
 def is_late(column: Column, values: Array) -> Flags:
@@ -148,7 +151,7 @@ def measure_drift(
     if (n_rows := round(seen.sum())) < _FEWEST_FOR_DRIFT:
         return None, False
     found = [_stability(*column.drift_bins(seen), reference_rows)]
-    if strange > (usual := min(column.expected_strange(reference_rows), 1)) * n_rows:
+    if strange > (usual := min(column.expected_unseen_rate(reference_rows), 1)) * n_rows:
         counts = np.array([strange, max(n_rows - strange, 0)])
         found.append(_stability(counts, np.array([usual, 1 - usual]), reference_rows))
     return max(found, key=lambda pair: pair[::-1])

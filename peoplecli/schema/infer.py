@@ -303,7 +303,7 @@ class SchemaInference:
         row = int(rows[0])
         value = as_text(column.cells)[row]
         cause = with_hint(f"cannot be {quoted(value)}.", suggestion(value, declared.levels or ()))
-        raise self._table.error(Fault(int(column.lines[row]), declared.name, cause))
+        raise self._table.error(Fault.at(int(column.lines[row]), declared.name, cause))
 
     # Any column.
 

@@ -72,6 +72,11 @@ def infer_kind(
     return column.read(infer_column(column, guess, order))
 
 
+def string_column(name: str, cells: pl.Series) -> RawColumn:
+    """Read a column that belongs to no schema as strings."""
+    return ColumnCells(name, cells, np.arange(len(cells))).read(ColumnSchema(name, "string"))
+
+
 def infer_unit(name: str, cells: pl.Series) -> NotationGuess:
     """The unit of a column that no option calls a number."""
     if has_identifier_name(name):

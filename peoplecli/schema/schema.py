@@ -1,4 +1,4 @@
-"""The schema: the one description of a model's columns, stored with the model and its export."""
+"""A model's schema: its table's contract, and the statistics fitted to its training rows."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,31 +11,53 @@ import polars as pl
 from msgspec.structs import replace
 
 from peoplecli import limits
-from peoplecli.arrays import Array, Flags, Floats, Integers
+from peoplecli.arrays import Flags, Floats, Integers
+from peoplecli.config import Declared
 from peoplecli.errors import DataError
 from peoplecli.events import ColumnSummary
 from peoplecli.forecasting.calendar import Frequency
 from peoplecli.messages import option, quoted
+from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.columns import BooleanColumn, CategoryColumn, DateColumn, NumberColumn
+from peoplecli.schema.contract import ColumnSchema, TableSchema
 from peoplecli.schema.dataset import Dataset
-from peoplecli.schema.kinds import RawColumn, is_identifier
+from peoplecli.schema.kinds import is_identifier
 from peoplecli.schema.notation import holds_unread_dates
-from peoplecli.schema.roles import DIRECTIONS, GROUP, IGNORED, WEIGHT
+from peoplecli.schema.roles import DIRECTIONS, FEATURE_ROLES, STORED_ROLE_KEYS
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.series import series_frequency
+from peoplecli.schema.series_keys import KeyFormat
 from peoplecli.schema.text import TextColumn, are_lists_of_numbers, is_text
-from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN
+from peoplecli.tables.categories import UNSEEN
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.numbers import Unit
-from peoplecli.tasks import Regression, Target
+from peoplecli.tables.values import Notation
+from peoplecli.tasks import Classification, Regression, Target
 
 Feature = NumberColumn | DateColumn | CategoryColumn | BooleanColumn | TextColumn
+# The stored reason for leaving out a column whose values name rows.
 IDENTIFIER = "identifier"
-_JUDGED_ROWS = 2_000
+
+_ROLE_OF_STORED_KEY = {key: role for role, key in STORED_ROLE_KEYS.items()}
+_ROLE_WORDING = {
+    "weight": "the weight",
+    "split_group": "the group that splits the rows",
+    "ignore": option("ignore"),
+}
+_UNSEEN_RATE_SAMPLE_SIZE = 2_000
+_MAX_REASONS_SHOWN = 5
 
 
 class LeftOut(msgspec.Struct, frozen=True):
-    """A column that is no feature. A weight is read again, so it keeps its `mark` and `unit`."""
+    """A column that is not a feature.
+
+    Attributes:
+        name: The column's name.
+        reason: The stored key of its role if an option left it out, and else a description.
+        missing: The share of its cells that were empty, or None if it was not read.
+        mark: Its decimal mark. A weight needs this and the `unit` when it is read again.
+        unit: The unit of its numbers.
+    """
 
     name: str
     reason: str
@@ -44,17 +66,35 @@ class LeftOut(msgspec.Struct, frozen=True):
     unit: Unit | None = None
 
     @property
+    def role(self) -> str | None:
+        """The field of `Config` that left it out, or None if the tool did."""
+        return _ROLE_OF_STORED_KEY.get(self.reason)
+
+    @property
     def detail(self) -> str:
-        return option("ignore") if self.reason == IGNORED else self.reason
+        """Why it was left out, for the user."""
+        return self.reason if self.role is None else _ROLE_WORDING[self.role]
+
+    @property
+    def notation(self) -> Notation:
+        return Notation(mark=self.mark, unit=self.unit)
 
 
 class Schema(msgspec.Struct, frozen=True, dict=True):
-    """A model's features and target, and the roles that some features have.
+    """A model's features and target. It is stored with the model and with its export.
 
-    `missing` holds the words that `--missing` named in training; they hold for every file. `time`
-    is the `--split-time` column, if that is a number or date feature. `known_series` has the
-    `series_keys` that training met, where several columns make them. A model of series has a
-    `frequency`, except in format 3, and one series needs no key.
+    Attributes:
+        features: The fitted columns, in the table's order.
+        target: The fitted task.
+        left_out: The other columns, including any weight and group.
+        missing: The words that `--missing` named in training. They hold for every file.
+        exposure: The feature that predictions are proportional to.
+        series: The features that name a series. One series alone has none.
+        time: The `--split-time` column, if it is a number or date feature.
+        increasing: The features with a rising monotone constraint.
+        decreasing: Those with a falling one.
+        known_series: The sorted `series_keys` of the training rows, if several columns make them.
+        frequency: The period of a series. Files of format 3 have none.
     """
 
     features: list[Feature]
@@ -71,48 +111,121 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
 
     @classmethod
     def fit(cls, dataset: Dataset, rows: Integers) -> Self:
-        """Chooses the columns, and takes their levels and spread, from these `rows` alone.
+        """Choose the features, and fit their levels and ranges, on these `rows` alone.
 
-        The other rows only show how many unseen values are usual, which no score depends on.
+        The other rows only give the usual rate of unseen values, which no score depends on.
         """
         frequency = series_frequency(dataset)
-        columns = [
-            dataclasses.replace(column, forced=True) if frequency and column.is_time else column
-            for column in dataset.columns
-        ]
-        fitted = [fit_column(column, rows, dataset.missing) for column in columns]
-        roles = _roles(dataset.columns, fitted)
-        held_out = np.flatnonzero(np.bincount(rows, minlength=len(dataset)) == 0)
-        samples = [own[:: len(own) // _JUDGED_ROWS + 1] for own in (rows, held_out)]
-        features = [
-            _with_usual_strangeness(column, raw.values, *samples)
-            for column, raw in zip(fitted, dataset.columns, strict=True)
-            if not isinstance(column, LeftOut)
-        ]
+        fitted = []
+        for column in dataset.columns:
+            if frequency and column.is_time:  # The time of a series is never an identifier.
+                column = dataclasses.replace(column, forced=True)
+            fitted.append(fit_column(column, rows, dataset.missing))
+        _check_feature_roles(dataset.columns, fitted)
+
+        features = _with_unseen_rates(dataset, fitted, rows)
         left_out = [column for column in fitted if isinstance(column, LeftOut)]
         if not features:
-            reasons = "; ".join(f"{quoted(each.name)}: {each.detail}" for each in left_out[:5])
-            raise DataError(
-                f"No column is left to learn from ({reasons or 'the target is the only one'}).",
-                hint="Add columns that describe the rows.",
-            )
-        weights = None if dataset.weights is None else dataset.weights[rows]
-        if weights is not None and not weights.any():
-            raise DataError(
-                "Every training row has a weight of 0.", hint="Give more rows a weight."
-            )
-        target, exposures = dataset.target, dataset.exposures
-        if isinstance(target, Regression) and exposures is not None:
-            target = target.fit(dataset.targets[rows], weights, exposures[rows])
-        else:
-            target = target.fit(dataset.targets[rows], weights)
-        schema = cls(features, target, left_out, list(dataset.missing), **roles)
-        schema = replace(schema, frequency=frequency if schema.time else None)
+            raise _no_features_error(left_out)
+        roles = _role_fields(dataset.columns, fitted)
+        schema = cls(features, _fit_target(dataset, rows), left_out, list(dataset.missing), **roles)
+        if schema.time:
+            schema = replace(schema, frequency=frequency)
         if len(schema.series) < 2:
             return schema
-        keys = schema.series_keys(schema.examples(dataset, rows).rows)
-        assert keys is not None
+        keys = schema._key_format.encode(schema.examples(dataset, rows).rows)
         return replace(schema, known_series=np.unique(keys).tolist())
+
+    # The contract.
+
+    def without_statistics(self) -> TableSchema:
+        """The kinds, roles and notations alone, to read another training table by."""
+        features = {column.name: self._feature_schema(column) for column in self.features}
+        left_out = [
+            ColumnSchema(
+                column.name,
+                "string",
+                column.notation,
+                roles=frozenset([column.role] if column.role else []),
+                unusable=column.reason,
+            )
+            for column in self.left_out
+        ]
+        time = None if self.time is None else features[self.time]
+        if time and any(time.notation.offsets) and not self.series:
+            time = dataclasses.replace(
+                time, notation=dataclasses.replace(time.notation, in_utc=True)
+            )
+        return TableSchema(
+            columns=[*features.values(), *left_out],
+            target=_unfitted(self.target),
+            target_column=self.target_column,
+            exposure=None if self.exposure is None else features[self.exposure],
+            weight=self.weight_column,
+            group=None if self.group is None else ColumnSchema(self.group, "string"),
+            time=time,
+        )
+
+    def _feature_schema(self, column: Feature) -> ColumnSchema:
+        names_by_role: dict[str, Sequence[str | None]] = {
+            "exposure": [self.exposure],
+            "split_time": [self.time],
+            "series": self.series,
+            "increasing": self.increasing,
+            "decreasing": self.decreasing,
+        }
+        roles = frozenset(role for role, names in names_by_role.items() if column.name in names)
+        declared = Declared(column.name, aliases=tuple(column.aliases)) if column.aliases else None
+        schema = ColumnSchema(column.name, "category", roles=roles, forced=True, declared=declared)
+        if isinstance(column, TextColumn):
+            return dataclasses.replace(schema, kind="text")
+        if isinstance(column, DateColumn):
+            return dataclasses.replace(schema, kind="date", notation=column.notation)
+        if isinstance(column, NumberColumn):
+            return dataclasses.replace(schema, kind="number", notation=column.notation)
+        return schema
+
+    @property
+    def target_column(self) -> ColumnSchema:
+        if isinstance(self.target, Regression):
+            return ColumnSchema(self.target.name, "number", Notation.from_stored(self.target))
+        return ColumnSchema(self.target.name, "category")
+
+    @property
+    def weight_column(self) -> ColumnSchema | None:
+        column = self._left_out_as("weight")
+        return None if column is None else ColumnSchema(column.name, "number", column.notation)
+
+    @property
+    def weight(self) -> str | None:
+        column = self._left_out_as("weight")
+        return None if column is None else column.name
+
+    @property
+    def group(self) -> str | None:
+        column = self._left_out_as("split_group")
+        return None if column is None else column.name
+
+    def _left_out_as(self, role: str) -> LeftOut | None:
+        return next((column for column in self.left_out if column.role == role), None)
+
+    def describe(self) -> list[ColumnSummary]:
+        units = {column.name: column.unit.name for column in self.numbers if column.unit}
+        summaries = []
+        for feature in self.features:
+            detail = feature.describe()
+            unit = units.get(feature.name)
+            summaries.append(
+                ColumnSummary(feature.name, feature.kind, feature.missing, detail, unit=unit)
+            )
+        for column in self.left_out:
+            was_asked = column.role is not None
+            summaries.append(
+                ColumnSummary(column.name, "left out", column.missing, column.detail, was_asked)
+            )
+        return summaries
+
+    # The features, as `Rows` holds them.
 
     @cached_property
     def numbers(self) -> list[NumberColumn]:
@@ -129,27 +242,53 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def in_row_order(self) -> list[Feature]:
-        """The features as `Rows` holds them."""
+        """The numbers, then the categories, then the texts."""
         return [*self.numbers, *self.categories, *self.texts]
 
-    @property
-    def weight(self) -> str | None:
-        return next((each.name for each in self.left_out if each.reason == WEIGHT), None)
-
-    @property
-    def group(self) -> str | None:
-        return next((each.name for each in self.left_out if each.reason == GROUP), None)
+    @cached_property
+    def ranges(self) -> Floats:
+        """`[2, numbers, 1]`: the lowest and the highest training value of each number column."""
+        extents = np.array([(column.low, column.high) for column in self.numbers])
+        return extents.reshape(-1, 2).T[:, :, None]
 
     def place(self, name: str) -> int:
-        """A feature's place in its own array of `Rows`."""
-        arrays = (self.numbers, self.categories, self.texts)
-        return next(at for own in arrays for at, column in enumerate(own) if column.name == name)
+        """A feature's index in `Rows.numbers`, `Rows.codes` or `Rows.texts`."""
+        return next(
+            index
+            for columns in (self.numbers, self.categories, self.texts)
+            for index, column in enumerate(columns)
+            if column.name == name
+        )
+
+    def rows(self, columns: Sequence[Any], n_rows: int) -> Rows:
+        """Stack encoded columns that are `in_row_order`."""
+        codes_start = len(self.numbers)
+        texts_start = codes_start + len(self.categories)
+        codes = columns[codes_start:texts_start]
+        return Rows.of(columns[:codes_start], codes, columns[texts_start:], n_rows)
+
+    def examples(self, dataset: Dataset, rows: Integers) -> Examples:
+        """These rows of a dataset, encoded by the fitted features."""
+        values = {column.name: column.values for column in dataset.columns}
+        encoded = [column.encode(values[column.name].gather(rows)) for column in self.in_row_order]
+        weights = None if dataset.weights is None else dataset.weights[rows]
+        groups = None if dataset.groups is None else dataset.groups[rows]
+        return Examples(self.rows(encoded, len(rows)), dataset.targets[rows], weights, groups)
+
+    def background(self, n_rows: int) -> Rows:
+        """Synthetic rows of independent columns, each with its training distribution."""
+        random = np.random.default_rng(0)
+        quantiles = (np.arange(n_rows) + 0.5) / n_rows
+        columns = [random.permutation(column.background(quantiles)) for column in self.in_row_order]
+        return self.rows(columns, n_rows)
 
     def exposures(self, rows: Rows) -> Floats | None:
         return None if self.exposure is None else rows.numbers[self.place(self.exposure)]
 
     def times(self, rows: Rows) -> Floats | None:
         return None if self.time is None else rows.numbers[self.place(self.time)]
+
+    # Series.
 
     @property
     def is_series(self) -> bool:
@@ -158,134 +297,65 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     @property
     def key_digits(self) -> list[tuple[int, int]]:
         """The digits of `series_keys`: each one's place in `Rows.codes`, and its base."""
-        places = map(self.place, self.series)
-        return [(at, len(self.categories[at].levels) + FIRST_LEVEL - UNSEEN) for at in places]
+        return list(zip(self._key_format.places, self._key_format.bases, strict=True))
 
     def series_keys(self, rows: Rows) -> Integers | None:
-        """One integer for each series: the codes of its columns, as the digits of a number."""
-        if not self.is_series:
-            return None
-        keys = np.zeros(len(rows), dtype=np.int64)
-        for at, base in self.key_digits:
-            keys = keys * base + (rows.codes[at] - UNSEEN)
-        return keys
+        """The integer that stands for each row's series."""
+        return self._key_format.encode(rows) if self.is_series else None
 
     def are_new_pairings(self, rows: Rows) -> Flags:
         """Which rows are of a new series, though training met each part of its key."""
-        if not self.known_series or (keys := self.series_keys(rows)) is None:
+        if not self.known_series:
             return np.zeros(len(rows), dtype=bool)
+        keys = self._key_format.encode(rows)
         known = self._known_series
         is_new: Flags = known.take(np.searchsorted(known, keys), mode="clip") != keys
-        for at in map(self.place, self.series):
-            is_new &= rows.codes[at] != UNSEEN
+        for place in self._key_format.places:
+            is_new &= rows.codes[place] != UNSEEN
         return is_new
+
+    @cached_property
+    def _key_format(self) -> KeyFormat:
+        return KeyFormat.of(self.series, self.categories)
 
     @cached_property
     def _known_series(self) -> Integers:
         return np.array(self.known_series, dtype=np.int64)
 
-    @cached_property
-    def ranges(self) -> Floats:
-        """`[2, numbers, 1]`: the lowest and the highest training value of each."""
-        return np.array([(c.low, c.high) for c in self.numbers]).reshape(-1, 2).T[:, :, None]
 
-    def rows(self, columns: Sequence[Any], n_rows: int) -> Rows:
-        """Stacks encoded columns that are `in_row_order`."""
-        first, second = len(self.numbers), len(self.numbers) + len(self.categories)
-        return Rows.of(columns[:first], columns[first:second], columns[second:], n_rows)
-
-    def examples(self, dataset: Dataset, rows: Integers) -> Examples:
-        values = {column.name: column.values for column in dataset.columns}
-        encoded: list[Array] = [c.encode(values[c.name].gather(rows)) for c in self.in_row_order]
-        weights = None if dataset.weights is None else dataset.weights[rows]
-        groups = None if dataset.groups is None else dataset.groups[rows]
-        return Examples(self.rows(encoded, len(rows)), dataset.targets[rows], weights, groups)
-
-    def background(self, n_rows: int) -> Rows:
-        """Made-up rows with each column's training distribution, and no link between columns."""
-        random, points = np.random.default_rng(0), (np.arange(n_rows) + 0.5) / n_rows
-        columns = [random.permutation(column.background(points)) for column in self.in_row_order]
-        return self.rows(columns, n_rows)
-
-    def describe(self) -> list[ColumnSummary]:
-        units = {column.name: column.unit.name for column in self.numbers if column.unit}
-        used = [
-            ColumnSummary(c.name, c.kind, c.missing, c.describe(), unit=units.get(c.name))
-            for c in self.features
-        ]
-        return used + [
-            ColumnSummary(
-                c.name, "left out", c.missing, c.detail, c.reason in (IGNORED, WEIGHT, GROUP)
-            )
-            for c in self.left_out
-        ]
-
-
-def _roles(columns: Sequence[RawColumn], fitted: Sequence[Feature | LeftOut]) -> dict[str, Any]:
-    """The fields of a schema that name features. A role that needs a feature must get one."""
-    pairs = list(zip(columns, fitted, strict=True))
-    has_series = any("series" in column.roles for column in columns)
-    for column, found in pairs:
-        needy = column.roles & {"exposure", "series", *DIRECTIONS}
-        for role in ["series"] if has_series and column.is_time else sorted(needy):
-            needs = f"{option(role)} needs {quoted(column.name)}"
-            if isinstance(found, LeftOut):
-                raise DataError(f"{needs} as a feature, and it is left out ({found.reason}).")
-            if role in DIRECTIONS and found.kind != "number":
-                hint = (
-                    "To give its values an order, number them as in `1. low` and `2. high`, or "
-                    "pass a frame in which it is an ordered Categorical or an Enum."
-                )
-                raise DataError(
-                    f"{needs} to be a number or to have an order, and it is a {found.kind} column.",
-                    hint=hint if found.kind == "category" else "",
-                )
-
-    def named(role: str, kind: type = NumberColumn) -> list[str]:
-        return [c.name for c, found in pairs if role in c.roles and isinstance(found, kind)]
-
-    return {
-        "exposure": next(iter(named("exposure")), None),
-        "time": next(iter(named("split_time")), None),
-        "series": named("series", CategoryColumn),
-        **{role: named(role) for role in DIRECTIONS},
-    }
-
-
-def fit_column(whole: RawColumn, rows: Integers, missing: Sequence[str]) -> Feature | LeftOut:
-    column = whole.take(rows)
-    fitted = column.unusable or _fit_or_reason(column)
+def fit_column(column: RawColumn, rows: Integers, missing: Sequence[str]) -> Feature | LeftOut:
+    """Fit one column on these rows, or say why it is left out."""
+    training = column.take(rows)
+    fitted = training.unusable or _feature_or_reason(training)
     if isinstance(fitted, str):
-        empty = 1 - len(column.present()) / len(rows)
-        known = None if column.values.dtype == pl.Null else empty
-        return LeftOut(column.name, fitted, known, column.mark, column.unit)
+        was_read = training.values.dtype != pl.Null
+        empty_share = 1 - len(training.present()) / len(rows) if was_read else None
+        notation = column.notation
+        return LeftOut(column.name, fitted, empty_share, notation.settled_mark, notation.unit)
     if isinstance(fitted, CategoryColumn):
-        # A spelling is no statistic, so held-out rows give theirs too.
-        cells = as_text(whole.values.drop_nulls().unique()).to_list()
-        return fitted.with_spellings([*cells, *whole.blanks], missing)
+        # A spelling is not a statistic, so held-out rows give theirs too.
+        spellings = as_text(column.values.drop_nulls().unique()).to_list()
+        return fitted.with_spellings([*spellings, *column.blanks], missing)
     if isinstance(fitted, TextColumn):
-        return fitted.with_blanks(whole.blanks)
+        return fitted.with_blanks(column.blanks)
     return fitted.with_horizon() if column.is_time else fitted
 
 
-def _with_usual_strangeness(column: Feature, values: pl.Series, *samples: Integers) -> Feature:
-    shares = [column.strange_share(column.encode(values.gather(rows))) for rows in samples]
-    return replace(column, usually_strange=max(shares))
-
-
-def _fit_or_reason(column: RawColumn) -> Feature | str:
+def _feature_or_reason(column: RawColumn) -> Feature | str:
     """The fitted column, or the reason to leave it out."""
-    present, declared = column.present(), column.declared
+    present = column.present()
     if present.is_empty():
         return "empty"
     if "series" in column.roles:
         if present.n_unique() > limits.SERIES_LEVELS:
             return f"more values than the limit of {limits.SERIES_LEVELS:,}"
         return CategoryColumn.fit(
-            column.name, column.values, declared, is_series=True, apart=column.apart
+            column.name, column.values, column.declared, is_series=True, apart=column.apart
         )
-    always = declared or "exposure" in column.roles or (column.is_time and column.forced)
-    if len(present) == len(column.values) and present.n_unique() == 1 and not always:
+    is_required = (
+        column.declared or "exposure" in column.roles or (column.is_time and column.forced)
+    )
+    if len(present) == len(column.values) and present.n_unique() == 1 and not is_required:
         return "constant"
     if column.kind == "string" and holds_unread_dates(present):
         return "dates or times in a spelling that is not read"
@@ -295,18 +365,106 @@ def _fit_or_reason(column: RawColumn) -> Feature | str:
         return TextColumn.fit(column.name, column.values) or "text in which no word is common"
     if is_identifier(column):
         return IDENTIFIER
-    if column.kind in ("number", "date"):
-        return (DateColumn if column.kind == "date" else NumberColumn).fit(
-            column.name,
-            column.values.to_numpy(),
-            aliases=list(declared.aliases) if declared else [],
-            is_time=column.is_time or column.kind == "date",
-            order=list(column.order),
-            **column.spelling,
-        )
+    if column.is_parsed:
+        return _fit_numbers(column)
     if present.n_unique() > limits.DISTINCT_CATEGORIES:
         return f"more than {limits.DISTINCT_CATEGORIES:,} different values"
-    fitted = CategoryColumn.fit(column.name, column.values, declared)
-    if not fitted.levels and not fitted.missing:
+    categories = CategoryColumn.fit(column.name, column.values, column.declared)
+    if not categories.levels and not categories.missing:
         return "no value is common enough to learn from"
-    return "constant" if max(fitted.shares) == 1 and not declared else fitted
+    return "constant" if max(categories.shares) == 1 and not column.declared else categories
+
+
+def _fit_numbers(column: RawColumn) -> NumberColumn:
+    column_type = DateColumn if column.kind == "date" else NumberColumn
+    return column_type.fit(
+        column.name,
+        column.values.to_numpy(),
+        aliases=list(column.aliases),
+        is_time=column.is_time or column.kind == "date",
+        **column_type.notation_fields(column.notation),
+    )
+
+
+def _with_unseen_rates(
+    dataset: Dataset, fitted: Sequence[Feature | LeftOut], rows: Integers
+) -> list[Feature]:
+    """The features, each with the larger of its unseen rates in training and held-out rows."""
+    held_out = np.flatnonzero(np.bincount(rows, minlength=len(dataset)) == 0)
+    samples = [part[:: len(part) // _UNSEEN_RATE_SAMPLE_SIZE + 1] for part in (rows, held_out)]
+    features = []
+    for column, feature in zip(dataset.columns, fitted, strict=True):
+        if not isinstance(feature, LeftOut):
+            encoded = [feature.encode(column.values.gather(sample)) for sample in samples]
+            rate = max(feature.unseen_rate(values) for values in encoded)
+            features.append(replace(feature, usually_strange=rate))
+    return features
+
+
+def _fit_target(dataset: Dataset, rows: Integers) -> Target:
+    weights = None if dataset.weights is None else dataset.weights[rows]
+    if weights is not None and not weights.any():
+        raise DataError("Every training row has a weight of 0.", hint="Give more rows a weight.")
+    exposures = dataset.exposures
+    if exposures is not None:
+        exposures = exposures[rows]
+    return dataset.target.fit(dataset.targets[rows], weights, exposures)
+
+
+def _unfitted(target: Target) -> Target:
+    """The task without its statistics, its decision rule, or a loss that the tool chose."""
+    if isinstance(target, Classification):
+        return Classification(
+            target.name, target.classes, target.positive, label_type=target.label_type
+        )
+    unfitted = Regression(target.name, **Notation.from_stored(target).stored_fields())
+    return unfitted if target.chosen else unfitted.with_objective(target.loss, target.quantile)
+
+
+def _no_features_error(left_out: Sequence[LeftOut]) -> DataError:
+    shown = left_out[:_MAX_REASONS_SHOWN]
+    reasons = "; ".join(f"{quoted(column.name)}: {column.detail}" for column in shown)
+    return DataError(
+        f"No column is left to learn from ({reasons or 'the target is the only one'}).",
+        hint="Add columns that describe the rows.",
+    )
+
+
+def _check_feature_roles(columns: Sequence[RawColumn], fitted: Sequence[Feature | LeftOut]) -> None:
+    """Raise if a role needs a column as a feature, or as a number, and it is not one."""
+    has_series = any("series" in column.roles for column in columns)
+    for column, feature in zip(columns, fitted, strict=True):
+        is_time_of_series = has_series and column.is_time
+        roles = ["series"] if is_time_of_series else sorted(column.roles & FEATURE_ROLES)
+        for role in roles:
+            needs = f"{option(role)} needs {quoted(column.name)}"
+            if isinstance(feature, LeftOut):
+                raise DataError(f"{needs} as a feature, and it is left out ({feature.reason}).")
+            if role in DIRECTIONS and feature.kind != "number":
+                cause = f"to be a number or to have an order, and it is a {feature.kind} column."
+                hint = (
+                    "To give its values an order, number them as in `1. low` and `2. high`, or "
+                    "pass a frame in which it is an ordered Categorical or an Enum."
+                )
+                raise DataError(f"{needs} {cause}", hint=hint if feature.kind == "category" else "")
+
+
+def _role_fields(
+    columns: Sequence[RawColumn], fitted: Sequence[Feature | LeftOut]
+) -> dict[str, Any]:
+    """The fields of `Schema` that name the features with a role."""
+
+    def names(role: str, column_type: type) -> list[str]:
+        return [
+            column.name
+            for column, feature in zip(columns, fitted, strict=True)
+            if role in column.roles and isinstance(feature, column_type)
+        ]
+
+    return {
+        "exposure": next(iter(names("exposure", NumberColumn)), None),
+        "time": next(iter(names("split_time", NumberColumn)), None),
+        "series": names("series", CategoryColumn),
+        "increasing": names("increasing", NumberColumn),
+        "decreasing": names("decreasing", NumberColumn),
+    }

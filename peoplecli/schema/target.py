@@ -16,7 +16,7 @@ from peoplecli.schema.kinds import looks_numeric
 from peoplecli.schema.notation import NotationGuess
 from peoplecli.tables.categories import as_number, category_key, grouped_spellings, in_order
 from peoplecli.tables.cells import MISSING_WORDS, as_text, sample_of
-from peoplecli.tables.faults import BadCells
+from peoplecli.tables.faults import Fault
 from peoplecli.tables.names import normalize
 from peoplecli.tasks import Classification, Target
 from peoplecli.tasks.classification import LabelType
@@ -183,18 +183,18 @@ def lacks_exposure(exposures: Floats) -> Flags:
     return lacks
 
 
-def negative_exposures(name: str, exposures: Floats, lines: Integers) -> list[BadCells]:
+def negative_exposures(name: str, exposures: Floats, lines: Integers) -> list[Fault]:
     cause = with_hint("holds {}, but an exposure cannot be negative.", "Correct the row.")
-    return BadCells.of_numbers(exposures < 0, name, exposures, lines, cause)
+    return Fault.of_numbers(exposures < 0, name, exposures, lines, cause)
 
 
-def missing_exposures(name: str, exposures: Floats, lines: Integers) -> list[BadCells]:
+def missing_exposures(name: str, exposures: Floats, lines: Integers) -> list[Fault]:
     cause = "is empty, but the prediction is proportional to this exposure."
     cause = with_hint(cause, "Fill it in; 1 gives the rate.")
-    return BadCells.of_numbers(np.isnan(exposures), name, exposures, lines, cause)
+    return Fault.of_numbers(np.isnan(exposures), name, exposures, lines, cause)
 
 
-def bad_weights(name: str, weights: Floats, lines: Integers) -> list[BadCells]:
+def bad_weights(name: str, weights: Floats, lines: Integers) -> list[Fault]:
     """The weights that are empty, negative or too large."""
     rule = with_hint(", but a weight is a number from 0 up, and not negative.", "Correct the row.")
     limit = with_hint(f", past the limit of {limits.WEIGHT_SIZE:g}.", "Rescale the weights.")
@@ -205,7 +205,7 @@ def bad_weights(name: str, weights: Floats, lines: Integers) -> list[BadCells]:
     }
     bad_cells = []
     for cause, flags in flags_by_cause.items():
-        bad_cells += BadCells.of_numbers(flags, name, weights, lines, cause)
+        bad_cells += Fault.of_numbers(flags, name, weights, lines, cause)
     return bad_cells
 
 

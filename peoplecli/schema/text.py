@@ -92,7 +92,7 @@ class TextColumn(Column, frozen=True, kw_only=True, tag="text"):
             return value or ""
         return str(_tidied(pl.Series([value]))[0])
 
-    def strange_share(self, values: Array) -> float:
+    def unseen_rate(self, values: Array) -> float:
         """The share of a cell's words that are not among the common ones, on average."""
         if not self.common or not len(values):
             return 0.0

@@ -23,7 +23,7 @@ from peoplecli.tables.dates import (
     settle_order,
     spell_offset,
 )
-from peoplecli.tables.faults import BadCells, faults_of
+from peoplecli.tables.faults import Fault
 from peoplecli.tables.numbers import MARKS, Unit, read_each_number, read_numbers, settle_marks
 from peoplecli.tables.table import Block, Piece, Table, ready
 
@@ -142,12 +142,12 @@ class Notation:
 
     def bad_cells(
         self, parsed: Parsed, cells: pl.Series, lines: Integers, column: str, advice: str = ""
-    ) -> list[BadCells]:
+    ) -> list[Fault]:
         """The cells that `parse` could not read, grouped by cause."""
         if self.ranks:
             cause = f"holds {{}}, which has no place in its order: {listed(self.ranks)}."
             cause = with_hint(cause, _BAD_CELL_HINT)
-            return BadCells.where(parsed.bad, column, cells, lines, cause)
+            return Fault.where(parsed.bad, column, cells, lines, cause)
         kind = "date" if self.is_date else "number"
         return unread_cells(parsed, cells, lines, column, kind, self.unit, advice)
 
@@ -179,7 +179,7 @@ class ValueReader:
         dates: Collection[int] = (),
         known: Mapping[int, Notation] | None = None,
         texts: Collection[int] = (),
-        review: Callable[[Block, list[BadCells]], list[BadCells]] | None = None,
+        review: Callable[[Block, list[Fault]], list[Fault]] | None = None,
         unrelated: bool = False,
     ) -> None:
         self.table = table
@@ -239,7 +239,7 @@ class ValueReader:
         block = replace(block, floats=floats)
         if self._review:
             bad_cells = self._review(block, bad_cells)
-        return block.without(faults_of(bad_cells))
+        return block.without(bad_cells)
 
     def _parse(self, block: Block, position: int, cells: pl.Series) -> Parsed:
         notation = self._notations[position]
@@ -366,7 +366,7 @@ def unread_cells(
     kind: str,
     unit: Unit | None = None,
     advice: str = "",
-) -> list[BadCells]:
+) -> list[Fault]:
     """The bad and the ambiguous cells of a column whose `kind` is "number" or "date"."""
     if not (parsed.bad.any() or parsed.doubtful.any()):
         return []
@@ -377,6 +377,6 @@ def unread_cells(
         hint = f"Units are not converted. {hint}"
     cause = with_hint(f"needs {needs} but holds {{}}.", hint)
     return [
-        *BadCells.where(parsed.bad, column, cells, lines, cause),
-        *BadCells.where(parsed.doubtful, column, cells, lines, _AMBIGUOUS[kind], in_doubt=True),
+        *Fault.where(parsed.bad, column, cells, lines, cause),
+        *Fault.where(parsed.doubtful, column, cells, lines, _AMBIGUOUS[kind], in_doubt=True),
     ]

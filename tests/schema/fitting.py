@@ -10,7 +10,9 @@ from peoplecli.events import Note, Reporter, silent
 from peoplecli.inference.records import given_values, read_records
 from peoplecli.model.card import Card
 from peoplecli.model.stored import from_json, to_json
-from peoplecli.schema.dataset import Dataset, make_dataset, read_cells
+from peoplecli.schema.cells import read_cells
+from peoplecli.schema.dataset import Dataset, read_dataset
+from peoplecli.schema.infer import infer_schema
 from peoplecli.schema.read import RowReader
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.options import ReadOptions
@@ -50,16 +52,22 @@ class Fitted:
         return read_records(self.card, records, given_values(self.schema, records), None)
 
 
-def fitted(source, *, options=None, n_training=None, target="y", **settings):
-    """`source` is a path, or columns for a CSV file. Without a `y`, it gets one of numbers."""
+def fitted(source, *, options=None, n_training=None, target="y", like=None, **settings):
+    """`source` is a path, or columns for a CSV file. Without a `y`, it gets one of numbers.
+
+    The table is read through the schema `like`, or else through one that is inferred.
+    """
     if isinstance(source, dict):
         n_rows = len(next(iter(source.values())))
         source = save("t.csv", pl.DataFrame({"y": np.arange(n_rows) + 0.5, **source}))
     config, events, rejects = Config(target=target, **settings), [], []
     progress = Reporter(events.append)
     with open_table(source, options or ReadOptions(), [target]) as table:
-        block = read_cells(table, config, progress)
-        dataset = make_dataset(table, block, config, progress, rejects.append)
+        cells = read_cells(table, config, progress)
+        schema = like.without_statistics() if like else infer_schema(cells, config, progress)
+        dataset = read_dataset(
+            cells, schema, progress, on_error=config.on_error, reject=rejects.append
+        )
     schema = Schema.fit(dataset, np.arange(n_training or len(dataset)))
     notes = " ".join(event.text for event in events if isinstance(event, Note))
     listed = [row for frame in rejects for row in frame.rows()]

@@ -3,7 +3,7 @@ import pytest
 from peoplecli.config import Config
 from peoplecli.errors import DataError
 from peoplecli.events import silent
-from peoplecli.schema.dataset import survey
+from peoplecli.inspection.inspect import survey
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import open_table
 from tests.schema.fitting import fitted
