@@ -49,7 +49,7 @@ def forecast(
     predictor = Predictor(model, home=home)
     destination = None
     if output is not None:
-        destination = Destination(_path(os.fspath(output), predictor.name))
+        destination = Destination(_output_path(os.fspath(output), predictor.name))
         check_outputs([destination.path], [predictor.model or model, data])
     frame = make_forecast(
         predictor,
@@ -65,8 +65,8 @@ def forecast(
     return frame
 
 
-def _path(output: str, name: str) -> Path | None:
-    """None for stdout. A folder gets a file named after the model."""
+def _output_path(output: str, name: str) -> Path | None:
+    """The file to write, or None for stdout. A folder gets a file named after the model."""
     path = Path(output)
     if output.endswith(("/", os.sep)) or path.is_dir():
         return path / f"{name}.tsv"

@@ -66,23 +66,25 @@ def forecast(
             progress=progress,
         )
     if as_json:
-        dated = (cells.dt.to_string("iso:strict") for cells in frame if cells.dtype.is_temporal())
-        print_json(frame.with_columns(dated).to_dicts())
+        iso_dates = (
+            cells.dt.to_string("iso:strict") for cells in frame if cells.dtype.is_temporal()
+        )
+        print_json(frame.with_columns(iso_dates).to_dicts())
     elif not output and not is_piped:
-        _show(frame)
+        _show_table(frame)
     if output not in (None, "-"):
         say(f"Wrote {counted(len(frame), 'row')}: {output}", "green", stderr=True)
 
 
-def _show(frame: "pl.DataFrame") -> None:
-    rows = [[_cell(value) for value in row] for row in frame.head(_ROWS_SHOWN).rows()]
-    sides = "".join("r" if dtype.is_float() else "l" for dtype in frame.dtypes)
-    show(table(frame.columns, rows, sides))
+def _show_table(frame: "pl.DataFrame") -> None:
+    rows = [[_format_cell(value) for value in row] for row in frame.head(_ROWS_SHOWN).rows()]
+    alignments = "".join("r" if dtype.is_float() else "l" for dtype in frame.dtypes)
+    show(table(frame.columns, rows, alignments))
     if len(frame) > _ROWS_SHOWN:
         say(f"These are the first {_ROWS_SHOWN} of {len(frame):,} rows. For all, give -o OUT.")
 
 
-def _cell(value: object) -> str:
+def _format_cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else ""
     return amount(value) if isinstance(value, float) else shortened(str(value or ""))

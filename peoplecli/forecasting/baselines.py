@@ -3,9 +3,11 @@
 They come from a compact history, which is stored with the model and ends where its training did.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from peoplecli.arrays import Flags, Floats, Integers
+from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.forecasting.calendar import DAY, FARTHEST, WEEK, month_number
 from peoplecli.forecasting.panel import Panel, panel_columns
 from peoplecli.model.model import Arrays, Model, Results
@@ -23,8 +25,8 @@ TITLES = {
 def history_arrays(schema: Schema, training: Examples) -> Arrays:
     """The history of these rows, for a model's extras. It is empty for a model of no series.
 
-    Each table has a line for each series, and a last one for any other series. `total` is the sum
-    of the live series in each period, for the report.
+    Each baseline has a `[series + 1, slots]` table, whose last row is for unseen series. `total` is
+    the sum of the live series in each period, for the report.
     """
     if not schema.frequency:
         return {}
@@ -32,53 +34,55 @@ def history_arrays(schema: Schema, training: Examples) -> Arrays:
     means, weights = panel.grid(panel.rates)
     present = weights > 0
     index = panel.first + np.arange(panel.n_periods)
-    lengths = {"last_value": 1} | _season_lengths(panel)
-    tables = {}
+    lags = _baseline_lags(panel)
+    arrays: Arrays = {}
     latest: Floats = np.zeros((len(means), 1))
-    for name, length in lengths.items():
-        if length <= len(index):  # A gap takes the season before, or else the shorter rule.
-            fallback = latest[:, np.arange(length) % latest.shape[1]]
-            latest = _latest(means, present, index, fallback)
-            tables[name] = np.vstack([latest, latest.mean(axis=0)])
+    for name, lag in lags.items():
+        if lag <= panel.n_periods:
+            # A slot that never had a row takes the forecast of the baseline before.
+            fallback = latest[:, np.arange(lag) % latest.shape[1]]
+            latest = _latest_by_slot(means, present, index, fallback)
+            arrays[name] = np.vstack([latest, latest.mean(axis=0)])
+    mase_scales = _mase_scales(means, present, lags.get("last_season", 1))
     totals = np.bincount(panel.periods, training.targets[panel.used] * panel.live()[panel.series])
-    arrays = {
-        "keys": panel.keys,
-        "last": np.array([panel.last]),
-        "mase_scale": np.append(
-            _mase_scales(means, present, lengths.get("last_season", 1)), np.nan
-        ),
-        "total": np.where(present.any(axis=0), totals, np.nan),
-    }
-    return {PREFIX + name: array for name, array in (tables | arrays).items()}
+    arrays["keys"] = panel.keys
+    arrays["last"] = np.array([panel.last])
+    arrays["mase_scale"] = np.append(mase_scales, np.nan)
+    arrays["total"] = np.where(present.any(axis=0), totals, np.nan)
+    return {PREFIX + name: array for name, array in arrays.items()}
+
+
+def naive_forecasts(schema: Schema, extras: Mapping[str, Array], rows: Rows) -> dict[str, Floats]:
+    """Each baseline's forecast of these rows, and their `mase_scale`, in the target's units.
+
+    `extras` holds the `history_arrays`. There is no forecast where most rows lie within the
+    history, which then holds their answers.
+    """
+    if PREFIX + "keys" not in extras:
+        return {}
+    history = {name.removeprefix(PREFIX): array for name, array in extras.items()}
+    keys, times, exposures = panel_columns(schema, rows)
+    series = _find_series(history["keys"], keys)
+    rates = {}
+    if schema.frequency:
+        index = schema.frequency.index(times)
+        last_period = history["last"][0]
+        rates["mase_scale"] = history["mase_scale"][series]
+    else:
+        index, last_period = _format3_periods(history["period"], times)
+    undated = np.isnan(times)
+    n_within_history = np.sum((index <= last_period) & ~undated)
+    if 2 * n_within_history <= len(rows):
+        last_values = history["last_value"][series, 0]
+        for name in TITLES:
+            if name in history:
+                table = history[name]
+                rates[name] = np.where(undated, last_values, table[series, index % table.shape[1]])
+    return {name: rate * np.nan_to_num(exposures) for name, rate in rates.items()}
 
 
 def forecasts(model: Model, rows: Rows) -> dict[str, Floats]:
-    """Each baseline's forecast of these rows, and their `mase_scale`, in the target's units.
-
-    There is no forecast where most rows lie within the history, which then holds their answers.
-    """
-    if PREFIX + "keys" not in model.extras:
-        return {}
-    schema = model.card.schema
-    stored = {name.removeprefix(PREFIX): array for name, array in model.extras.items()}
-    keys, times, exposures = panel_columns(schema, rows)
-    lines = _lines(stored["keys"], keys)
-    found = {}
-    if schema.frequency:
-        index = schema.frequency.index(times)
-        end = stored["last"][0]
-        found["mase_scale"] = stored["mase_scale"][lines]
-    else:  # In format 3, a time past noon belongs to the next day.
-        origin, step, in_months, end = stored["period"].tolist()
-        ticks = np.nan_to_num(times).clip(-FARTHEST, FARTHEST)
-        ticks = month_number(ticks.astype(np.int64) + DAY // 2) if in_months else ticks
-        index = np.floor((ticks - origin) / step).clip(-FARTHEST, FARTHEST).astype(np.int64)
-    if 2 * np.sum((index <= end) & ~np.isnan(times)) <= len(rows):
-        last = stored["last_value"][lines, 0]
-        for name in filter(stored.__contains__, TITLES):
-            table = stored[name]
-            found[name] = np.where(np.isnan(times), last, table[lines, index % table.shape[1]])
-    return {name: rates * np.nan_to_num(exposures) for name, rates in found.items()}
+    return naive_forecasts(model.card.schema, model.extras, rows)
 
 
 def of(results: Results) -> dict[str, Floats]:
@@ -86,24 +90,24 @@ def of(results: Results) -> dict[str, Floats]:
     return {name: array for name, array in results.arrays().items() if name in TITLES}
 
 
-def _season_lengths(panel: Panel) -> dict[str, int]:
-    """The shortest cycle, and for days or less, the 52 weeks that keep each weekday."""
+def _baseline_lags(panel: Panel) -> dict[str, int]:
+    """How many periods back each baseline looks. Its year is 52 weeks, to keep each weekday."""
     frequency = panel.frequency
-    if not frequency.cycles:
-        return {}
-    lengths = {"last_season": frequency.periods_in(frequency.cycles[0])}
-    if frequency.is_date and DAY % frequency.step == 0:
-        lengths["last_year"] = int(52 * WEEK // frequency.step)
-    return lengths
+    lags = {"last_value": 1}
+    if frequency.cycles:
+        lags["last_season"] = frequency.periods_in(frequency.cycles[0])
+        if frequency.is_date and DAY % frequency.step == 0:
+            lags["last_year"] = int(52 * WEEK // frequency.step)
+    return lags
 
 
-def _latest(means: Floats, present: Flags, index: Integers, fallback: Floats) -> Floats:
-    """Each series' last value in each slot of a cycle as long as the `fallback` is wide."""
+def _latest_by_slot(means: Floats, present: Flags, index: Integers, fallback: Floats) -> Floats:
+    """`[series, slots]`: the last value in each slot of a cycle as long as `fallback` is wide."""
     latest = fallback.copy()
-    length = latest.shape[1]
-    for start in range(0, len(index), length):
-        cycle = slice(start, start + length)
-        slots = index[cycle] % length
+    n_slots = latest.shape[1]
+    for start in range(0, len(index), n_slots):
+        cycle = slice(start, start + n_slots)
+        slots = index[cycle] % n_slots
         latest[:, slots] = np.where(present[:, cycle], means[:, cycle], latest[:, slots])
     return latest
 
@@ -118,6 +122,17 @@ def _mase_scales(means: Floats, present: Flags, season: int) -> Floats:
     return np.where(scales > 0, scales, np.nan)
 
 
-def _lines(known: Integers, keys: Integers) -> Integers:
-    at = np.searchsorted(known, keys).clip(max=len(known) - 1)
-    return np.where(known[at] == keys, at, len(known))
+def _find_series(known: Integers, keys: Integers) -> Integers:
+    """Each key's position among the sorted `known` ones, or one past them if it is unseen."""
+    positions = np.searchsorted(known, keys).clip(max=len(known) - 1)
+    return np.where(known[positions] == keys, positions, len(known))
+
+
+def _format3_periods(stored: Array, times: Floats) -> tuple[Integers, float]:
+    """Each time's period, and the history's last. A time past noon belongs to the next day."""
+    origin, step, in_months, last_period = stored.tolist()
+    ticks = np.nan_to_num(times).clip(-FARTHEST, FARTHEST)
+    if in_months:
+        ticks = month_number(ticks.astype(np.int64) + DAY // 2)
+    index = np.floor((ticks - origin) / step).clip(-FARTHEST, FARTHEST).astype(np.int64)
+    return index, last_period

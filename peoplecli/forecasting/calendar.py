@@ -15,12 +15,18 @@ from msgspec.structs import replace
 from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.messages import counted
 
-MINUTE, HOUR, DAY, WEEK, MONTH = 60, 3_600, 86_400, 604_800, 2_629_746
+MINUTE = 60
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+MONTH = 2_629_746  # The mean of the Gregorian calendar.
 YEAR = 12 * MONTH
 # Times are clipped to this many seconds or periods, so that they stay exact as integers.
 FARTHEST = 2**40
 _DAYS_IN_400_YEARS = 146_097
-_DAYS_FROM_YEAR_0 = 719_468
+_DAYS_IN_4_YEARS = 1_461
+_DAYS_IN_5_MONTHS = 153  # From March, the lengths of months repeat in fives.
+_DAYS_FROM_YEAR_0 = 719_468  # From the first of its March to 1970.
 _FIRST_MONDAY = 4 * DAY
 _HALF_MONTH = MONTH // 2
 _NAMES = {
@@ -44,11 +50,31 @@ _USUAL_STEPS = sorted(
     | {minutes * MINUTE for minutes in (5, 10, 15, 20)}
 )
 
+# A step is judged by this quantile of the gaps between rows, as longer gaps are absences.
+_SHORT_GAP_QUANTILE = 0.2
+# The share of times or gaps that must fit a pattern for it to hold exactly.
+_NEARLY_ALL = 0.95
+# A usual step holds roughly if it is at most this many short gaps, this share of gaps are within
+# this many steps of a multiple of it, and their mean drifts from it by under this share.
+_MAX_STEP_TO_GAP = 1.2
+_MIN_NEAR_SHARE = 0.85
+_MAX_STEP_ERROR = 0.17
+_MAX_DRIFT = 0.025
+# Where no step holds, rows are daily if their short gap is at least this, and otherwise hourly.
+_MIN_DAILY_GAP = 0.85 * DAY
+# Times may be moved by a step over one of these, if that merges this many times fewer rows.
+_GRACE_DIVISORS = (12, 4, 2)
+_GRACE_GAIN = 10
+# A period of the week is closed if it has no row over this long, while the open ones usually have
+# a row in this share of the weeks. In a sparser table, a weekday may lack rows by chance.
+_MIN_SPAN_FOR_CLOSED = 3 * WEEK
+_MIN_OPEN_SHARE = 0.7
+
 _Integers = TypeVar("_Integers", bound=Any)  # NumPy's or PyTorch's
 
 
 class Cycle(NamedTuple):
-    """A season of `length` slots: one for each period in turn, or else parts of the `year`."""
+    """A season of `length` slots: consecutive periods or, with `year`, equal parts of a year."""
 
     length: int
     year: bool = False
@@ -67,7 +93,7 @@ class Frequency(msgspec.Struct, frozen=True):
         month: Which of a period's months the table writes, from 0.
         days: The day of the month that it writes, or both days. 31 stands for the last.
         cycles: The seasons that such rows may have, shortest first.
-        closed: The periods of a week, by `index` modulo their number, that never have a row.
+        closed: The periods of a week that never have a row, as `index` modulo a week's periods.
     """
 
     step: float
@@ -84,64 +110,69 @@ class Frequency(msgspec.Struct, frozen=True):
     def of(
         cls, times: Floats, series: Integers, *, is_date: bool, shortest: float = 0.0
     ) -> "Frequency":
-        """The frequency of these finite times of these series, or a step of `shortest` or more."""
+        """The frequency of some series' finite times, with a step of `shortest` or more."""
         if not is_date:
-            gap = _short_gap(_gaps(*_in_order(series, times)))
+            gap = _short_gap(_gaps(*_sorted_distinct(series, times)))
             step = gap * max(float(np.ceil(shortest / gap)), 1)
             origin = float(times.max()) - step + gap / 2
             return cls(step, origin, is_date=False, stamp=step - gap / 2)
-        series, seconds = _in_order(series, _whole_seconds(times))
+        series, seconds = _sorted_distinct(series, _whole_seconds(times))
         step = _find_step(series, seconds)
         if step < shortest:
-            step = next((each for each in _USUAL_STEPS if each >= shortest), YEAR)
+            step = next((usual for usual in _USUAL_STEPS if usual >= shortest), YEAR)
         return cls._aligned(step, series, seconds)._as_written(seconds)
 
     @classmethod
     def _aligned(cls, step: int, series: Integers, seconds: Integers) -> "Frequency":
-        """Periods start where the calendar's do, unless that merges rows of one series."""
+        """Periods that start with the calendar's, unless that merges a series' rows."""
         if step == _HALF_MONTH:
             days = _day_of_month(seconds)
-            late = days > (days.min() + days.max()) / 2
-            halves = (seconds[~late], seconds[late])
-            return cls(step, 0, days=tuple(map(_usual_day, halves)))
+            is_late = days > (days.min() + days.max()) / 2
+            return cls(step, 0, days=(_usual_day(seconds[~is_late]), _usual_day(seconds[is_late])))
         if step % MONTH == 0:
-            found = cls(step, 0, days=(1,))
+            aligned = cls(step, 0, days=(1,))
         else:
-            unit = next(each for each in (WEEK, DAY, step) if step % each == 0)
+            unit = next(unit for unit in (WEEK, DAY, step) if step % unit == 0)
             first = _first_phase(seconds - _FIRST_MONDAY, step)
-            found = cls(step, _FIRST_MONDAY + first // unit * unit)
+            aligned = cls(step, _FIRST_MONDAY + first // unit * unit)
 
-        def merged(frequency: Frequency) -> int:
-            return int(((np.diff(frequency.count(seconds)) == 0) & (np.diff(series) == 0)).sum())
+        def n_merged(frequency: Frequency) -> int:
+            same_period = np.diff(frequency.index_of_seconds(seconds)) == 0
+            return int((same_period & (np.diff(series) == 0)).sum())
 
-        shifted = min((replace(found, grace=step // part) for part in (12, 4, 2)), key=merged)
-        return shifted if 10 * merged(shifted) < merged(found) else found
+        with_grace = (replace(aligned, grace=step // divisor) for divisor in _GRACE_DIVISORS)
+        shifted = min(with_grace, key=n_merged)
+        return shifted if _GRACE_GAIN * n_merged(shifted) < n_merged(aligned) else aligned
 
     def _as_written(self, seconds: Integers) -> "Frequency":
-        """With the seasons of its step, and the place in a period that these times usually take."""
-        step, index = int(self.step), self.count(seconds)
-        found = replace(self, cycles=_cycles_of(step))
+        """A copy with its cycles, and the place in a period that these times usually take."""
+        step = int(self.step)
+        index = self.index_of_seconds(seconds)
+        seasonal = replace(self, cycles=_cycles_of(step))
         if step == _HALF_MONTH:
-            return replace(found, stamp=_commonest(seconds % DAY))
+            return replace(seasonal, stamp=_commonest(seconds % DAY))
         if self.days:
-            month = _commonest(month_number(seconds) - index * (step // MONTH))
-            day, stamp = _usual_day(seconds), _commonest(seconds % DAY)
-            return replace(found, month=month, days=(day,), stamp=stamp)
-        found = replace(found, stamp=_commonest(seconds - int(self.origin) - index * step))
-        if step > DAY or DAY % step or np.ptp(seconds) < 3 * WEEK:
-            return found
-        rows = np.bincount(np.unique(index) % (WEEK // step), minlength=WEEK // step)
-        # In a sparse table, a weekday may lack rows by chance.
-        is_regular = np.median(rows[rows > 0]) >= 0.7 * np.ptp(seconds) / WEEK
-        return replace(found, closed=tuple(np.flatnonzero((rows == 0) & is_regular).tolist()))
+            return replace(
+                seasonal,
+                month=_commonest(month_number(seconds) - index * (step // MONTH)),
+                days=(_usual_day(seconds),),
+                stamp=_commonest(seconds % DAY),
+            )
+        return replace(
+            seasonal,
+            stamp=_commonest(seconds - int(self.origin) - index * step),
+            closed=_closed_periods(step, index, int(np.ptp(seconds))),
+        )
 
     @property
     def name(self) -> str:
         """One period in words, such as "month" or "4 weeks"."""
+        if not self.is_date:
+            return "period"
         step = int(self.step)
-        if not self.is_date or step in _NAMES:
-            return _NAMES[step] if self.is_date else "period"
-        unit = next(each for each in _UNITS_OF_STEPS if step % each == 0)
+        if step in _NAMES:
+            return _NAMES[step]
+        unit = next(unit for unit in _UNITS_OF_STEPS if step % unit == 0)
         return counted(step // unit, _NAMES[unit])
 
     def describe(self, n_periods: int) -> str:
@@ -153,17 +184,20 @@ class Frequency(msgspec.Struct, frozen=True):
     def index(self, times: Floats) -> Integers:
         """The period in which each time falls. A missing time counts as 0."""
         if self.is_date:
-            return self.count(_whole_seconds(times))
+            return self.index_of_seconds(_whole_seconds(times))
         with np.errstate(over="ignore"):
             return _whole_seconds((np.nan_to_num(times) - self.origin) / self.step)
 
-    def count(self, seconds: _Integers) -> _Integers:
+    def index_of_seconds(self, seconds: _Integers) -> _Integers:
         """`index`, of dates in whole seconds."""
-        step, seconds = int(self.step), seconds + self.grace
+        step = int(self.step)
+        seconds = seconds + self.grace
         index: _Integers
         if step == _HALF_MONTH:
-            second_half = min(self.days[1], 16)
-            index = 2 * month_number(seconds) + (_day_of_month(seconds) + 32 - second_half) // 32
+            second_half_start = min(self.days[1], 16)
+            # This is 0 or 1, with no comparison.
+            half = (_day_of_month(seconds) + 32 - second_half_start) // 32
+            index = 2 * month_number(seconds) + half
         elif self.days:
             index = month_number(seconds) // (step // MONTH)
         else:
@@ -174,7 +208,8 @@ class Frequency(msgspec.Struct, frozen=True):
         """Each period's time as the table writes it, so that month ends stay month ends."""
         if not self.days:
             return self.origin + index * float(self.step) + self.stamp
-        month = index // 2 if len(self.days) == 2 else index * int(self.step // MONTH) + self.month
+        is_half_monthly = len(self.days) == 2
+        month = index // 2 if is_half_monthly else index * int(self.step // MONTH) + self.month
         day = _first_day(month) + np.array(self.days)[index % len(self.days)] - 1
         times: Floats = np.minimum(day, _first_day(month + 1) - 1) * float(DAY) + self.stamp
         return times
@@ -196,9 +231,10 @@ class Frequency(msgspec.Struct, frozen=True):
 
     def following(self, last: int, n_periods: int) -> Integers:
         """The next open periods after the `last`."""
-        in_week = int(WEEK // self.step) if self.closed else 1
-        n_weeks = n_periods // (in_week - len(self.closed)) + 1
-        index = np.arange(last + 1, last + 1 + n_weeks * in_week)
+        # With no closed periods, any block of periods will do for a week.
+        per_week = int(WEEK // self.step) if self.closed else 1
+        n_weeks = n_periods // (per_week - len(self.closed)) + 1
+        index = np.arange(last + 1, last + 1 + n_weeks * per_week)
         return index[self.is_open(index)][:n_periods]
 
     def slots(self, cycle: Cycle, index: _Integers) -> _Integers:
@@ -206,78 +242,97 @@ class Frequency(msgspec.Struct, frozen=True):
         step = int(self.step)
         slots: _Integers = index % cycle.length
         if cycle.year:
-            middle = (int(self.origin) + index * step + step // 2) // DAY
-            slots = year_and_day(middle)[1] * cycle.length // 366
+            middle_day = (int(self.origin) + index * step + step // 2) // DAY
+            _, day_of_year = year_and_day(middle_day)
+            slots = day_of_year * cycle.length // 366
         return slots
 
     def periods_in(self, cycle: Cycle) -> int:
+        """How many periods one turn of the cycle takes."""
         return round(YEAR / self.step) if cycle.year else cycle.length
 
 
 def fill_their_steps(times: Floats, n_rows: int) -> bool:
-    """Whether these could be some of `n_rows` times that lie one to each step of a calendar."""
-    steps = np.diff(np.sort(times))
-    # Months differ in length, and weekends may be absent.
-    return bool(len(steps) > 1 and steps.min() > 0 and steps.sum() <= 2 * n_rows * steps.min())
+    """Whether these could be a sample of `n_rows` times that lie one to each period."""
+    gaps = np.diff(np.sort(times))
+    if len(gaps) < 2 or not gaps.min() > 0:
+        return False
+    # Months differ in length, and weekends may be absent, so half the periods may be empty.
+    return bool(gaps.sum() <= 2 * n_rows * gaps.min())
 
 
 def _find_step(series: Integers, seconds: Integers) -> int:
-    """Goes by the shorter gaps between the times of one series, as longer ones are absences."""
+    """The length of a period in seconds, from the gaps between the sorted times of each series."""
     gaps = _gaps(series, seconds)
-    between_dates = _gaps(series, seconds // DAY * DAY)
-    if len(between_dates) >= 0.95 * len(gaps):  # With one row a day, its time does not matter.
-        gaps = between_dates
+    date_gaps = _gaps(series, seconds // DAY * DAY)
+    if len(date_gaps) >= _NEARLY_ALL * len(gaps):  # With one row a day, its time does not matter.
+        gaps = date_gaps
     if not len(gaps):
         return DAY
     dates = np.unique(seconds // DAY) * DAY
-    in_months = np.mean(_is_on_day(dates, _usual_day(dates))) >= 0.95 and gaps.min() >= 28 * DAY
-    if in_months:
+    is_on_one_day = np.mean(_is_on_day(dates, _usual_day(dates))) >= _NEARLY_ALL
+    if is_on_one_day and gaps.min() >= 28 * DAY:
         gaps = np.round(gaps / MONTH).astype(np.int64) * MONTH
     gap = int(_short_gap(gaps))
-    if np.mean(gaps % gap == 0) >= 0.95:
+    if np.mean(gaps % gap == 0) >= _NEARLY_ALL:
         return gap
-    fitting = [step for step in _USUAL_STEPS if step <= 1.2 * gap and _keeps_to(gaps, step)]
+    short_steps = [step for step in _USUAL_STEPS if step <= _MAX_STEP_TO_GAP * gap]
+    fitting = [step for step in short_steps if _fits_roughly(gaps, step)]
     if fitting and fitting[-1] >= min(gap / 2, DAY):
         return fitting[-1]
-    return DAY if gap >= 0.85 * DAY else HOUR
+    return DAY if gap >= _MIN_DAILY_GAP else HOUR
 
 
-def _keeps_to(gaps: Integers, step: int) -> bool:
+def _fits_roughly(gaps: Integers, step: int) -> bool:
     """Whether most gaps are near a whole number of steps, and do not drift from them."""
-    steps = np.round(gaps / step).clip(1)
-    near = np.abs(gaps / step - steps) <= 0.17
-    return bool(near.mean() >= 0.85 and abs(gaps.sum() / steps.sum() / step - 1) < 0.025)
+    n_steps = np.round(gaps / step).clip(1)
+    is_near = np.abs(gaps / step - n_steps) <= _MAX_STEP_ERROR
+    drift = abs(gaps.sum() / n_steps.sum() / step - 1)
+    return bool(is_near.mean() >= _MIN_NEAR_SHARE and drift < _MAX_DRIFT)
 
 
 def _cycles_of(step: int) -> tuple[Cycle, ...]:
+    """The seasons that rows with this step may have, shortest first."""
     if step % _HALF_MONTH == 0:
         length = YEAR // math.gcd(YEAR, step)
         return (Cycle(length),) if step < YEAR else ()
     if step < DAY:
-        daily = (Cycle(DAY // step), Cycle(WEEK // step)) if DAY % step == 0 else ()
-        return (*daily, Cycle(52, year=True))
+        daily_and_weekly = (Cycle(DAY // step), Cycle(WEEK // step)) if DAY % step == 0 else ()
+        return (*daily_and_weekly, Cycle(52, year=True))
     weekly = (Cycle(7),) if step < WEEK else ()
     length = 366 if step == DAY else round(YEAR / step)
     return (*weekly, Cycle(length, year=True)) if length > 1 else ()
 
 
-def _in_order(series: Integers, times: Any) -> tuple[Integers, Any]:
+def _closed_periods(step: int, index: Integers, span: int) -> tuple[int, ...]:
+    """`Frequency.closed`, for rows in these periods, which lie over `span` seconds."""
+    if step > DAY or DAY % step or span < _MIN_SPAN_FOR_CLOSED:
+        return ()
+    per_week = WEEK // step
+    weeks_with_rows = np.bincount(np.unique(index) % per_week, minlength=per_week)
+    if np.median(weeks_with_rows[weeks_with_rows > 0]) < _MIN_OPEN_SHARE * span / WEEK:
+        return ()
+    return tuple(np.flatnonzero(weeks_with_rows == 0).tolist())
+
+
+def _sorted_distinct(series: Integers, times: Any) -> tuple[Integers, Any]:
     """The distinct times of each series, sorted."""
     order = np.lexsort((times, series))
-    series, times = series[order], times[order]
+    series = series[order]
+    times = times[order]
     is_new = np.append(True, (np.diff(series) != 0) | (np.diff(times) != 0))
     return series[is_new], times[is_new]
 
 
 def _gaps(series: Integers, times: Any) -> Any:
     """The gaps within series or, if no series has two times, between all the times."""
-    within = np.diff(series) == 0
-    gaps = np.diff(times)[within] if within.any() else np.diff(np.unique(times))
+    same_series = np.diff(series) == 0
+    gaps = np.diff(times)[same_series] if same_series.any() else np.diff(np.unique(times))
     return gaps[gaps > 0]
 
 
 def _short_gap(gaps: Floats | Integers) -> float:
-    return float(np.quantile(gaps, 0.2, method="lower")) if len(gaps) else 1.0
+    return float(np.quantile(gaps, _SHORT_GAP_QUANTILE, method="lower")) if len(gaps) else 1.0
 
 
 def _whole_seconds(times: Floats) -> Integers:
@@ -297,40 +352,45 @@ def _usual_day(seconds: Integers) -> int:
 
 
 def _is_on_day(seconds: Integers, day: int) -> Flags:
-    own = _day_of_month(seconds)
-    found: Flags = (own == day) | ((own < day) & (_day_of_month(seconds + DAY) == 1))
-    return found
+    """Which dates are on this day of the month, or on the last day of a shorter month."""
+    days = _day_of_month(seconds)
+    is_month_end = _day_of_month(seconds + DAY) == 1
+    is_on_day: Flags = (days == day) | ((days < day) & is_month_end)
+    return is_on_day
 
 
 def _first_day(month: Integers) -> Integers:
+    """The first day of each `month_number`, in days since 1970."""
     return (month - 12 * 1970).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
 
 
 def _day_of_month(seconds: _Integers) -> _Integers:
     _, day = year_and_day(seconds // DAY)
-    of_month: _Integers = (5 * day + 2) % 153 // 5 + 1
+    of_month: _Integers = (5 * day + 2) % _DAYS_IN_5_MONTHS // 5 + 1
     return of_month
 
 
 def month_number(seconds: _Integers) -> _Integers:
     """Calendar months since January of the year 0."""
     year, day = year_and_day(seconds // DAY)
-    number: _Integers = 12 * year + (5 * day + 2) // 153 + 2
+    number: _Integers = 12 * year + (5 * day + 2) // _DAYS_IN_5_MONTHS + 2
     return number
 
 
 def year_and_day(days: _Integers) -> tuple[_Integers, _Integers]:
     """Days since 1970 as a year that starts in March, and a day of it from 0.
 
-    The leap day comes last, so every other date keeps its number from year to year.
+    The leap day comes last, so every other date keeps its number from year to year. This is
+    Neri and Schneider's algorithm, which needs only integer arithmetic.
     """
     quarter_days = 4 * (days + _DAYS_FROM_YEAR_0) + 3
-    century, rest = quarter_days // _DAYS_IN_400_YEARS, quarter_days % _DAYS_IN_400_YEARS
-    rest = rest // 4 * 4 + 3
-    return 100 * century + rest // 1_461, rest % 1_461 // 4
+    century = quarter_days // _DAYS_IN_400_YEARS
+    within_century = quarter_days % _DAYS_IN_400_YEARS // 4 * 4 + 3
+    year = 100 * century + within_century // _DAYS_IN_4_YEARS
+    return year, within_century % _DAYS_IN_4_YEARS // 4
 
 
-def _first_phase(ticks: Floats | Integers, step: int) -> float:
-    """Where in a step the rows start, after the longest stretch of it that has none."""
-    phases = np.unique(ticks % step)
+def _first_phase(seconds: Integers, step: int) -> float:
+    """The offset within a step at which rows start: the first after its longest empty stretch."""
+    phases = np.unique(seconds % step)
     return float(phases[np.diff(phases, prepend=phases[-1] - step).argmax()])

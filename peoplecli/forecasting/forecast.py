@@ -13,15 +13,15 @@ from peoplecli.forecasting.calendar import Frequency
 from peoplecli.forecasting.outlook import Outlook
 from peoplecli.forecasting.panel import key_cells
 from peoplecli.forecasting.plans import future_rows
-from peoplecli.forecasting.totals import Totals
+from peoplecli.forecasting.totals import ForecastTotals
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import counted, option, quoted
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 
 DEFAULT_COVERAGE = 0.9
-_MOST_ROWS = 50_000_000
-_END_OF_9999 = 253_402_300_800
+_MAX_ROWS = 50_000_000
+_END_OF_9999 = 253_402_300_800  # In seconds since 1970.
 
 
 def make_forecast(
@@ -37,11 +37,11 @@ def make_forecast(
     """The frame that `peoplecli.forecast` returns. `data` is the plan."""
     card = predictor.card
     schema = card.schema
-    outlook, frequency = _outlook_of(predictor)
+    outlook, frequency = _require_outlook(predictor)
     cutoffs = card.cutoffs(real_number(option("coverage"), coverage))
-    periods = _periods(outlook, frequency, outlook.ahead if ahead is None else ahead)
+    periods = _periods_ahead(outlook, frequency, outlook.ahead if ahead is None else ahead)
     keys = np.array(outlook.live, dtype=np.int64)
-    totals = Totals(predictor, total_by, keys, periods) if total_by else None
+    totals = ForecastTotals(card, total_by, keys, periods) if total_by else None
     rows = future_rows(card, keys, periods, data, options or ReadOptions(), progress)
     if outlook.n_ended:
         ended = counted(outlook.n_ended, "series", "series")
@@ -49,16 +49,19 @@ def make_forecast(
     outputs = predictor.outputs(rows)
     answers = schema.target.columns(outputs, cutoffs)
     if totals:
-        labels, answers = totals.of(outputs, answers, coverage, progress)
+        labels, answers = totals.add_up(outputs, answers, coverage, progress)
     else:
         labels = key_cells(schema, keys.repeat(len(periods)))
         labels[str(schema.time)] = frequency.column(np.tile(periods, len(keys)))
-    labels = {"input_" * (name in answers) + name: cells for name, cells in labels.items()}
+    # A key column may have the name of an answer, such as "low".
+    labels = {f"input_{name}" if name in answers else name: labels[name] for name in labels}
     return pl.DataFrame(labels | answers)
 
 
-def _outlook_of(predictor: Predictor) -> tuple[Outlook, Frequency]:
-    outlook, frequency = predictor.card.outlook, predictor.schema.frequency
+def _require_outlook(predictor: Predictor) -> tuple[Outlook, Frequency]:
+    """The outlook and frequency of a model of series. Any other model is refused."""
+    outlook = predictor.card.outlook
+    frequency = predictor.schema.frequency
     if outlook and frequency:
         return outlook, frequency
     name = quoted(predictor.name)
@@ -74,11 +77,12 @@ def _outlook_of(predictor: Predictor) -> tuple[Outlook, Frequency]:
     )
 
 
-def _periods(outlook: Outlook, frequency: Frequency, ahead: int) -> Integers:
+def _periods_ahead(outlook: Outlook, frequency: Frequency, ahead: int) -> Integers:
     ahead = whole_number(option("ahead"), ahead, least=1)
-    if (n_rows := ahead * len(outlook.live)) > _MOST_ROWS:
+    n_rows = ahead * len(outlook.live)
+    if n_rows > _MAX_ROWS:
         raise UsageError(
-            f"{option('ahead', ahead)} makes {n_rows:,} rows, past the limit of {_MOST_ROWS:,}.",
+            f"{option('ahead', ahead)} makes {n_rows:,} rows, past the limit of {_MAX_ROWS:,}.",
             hint="Ask for fewer periods.",
         )
     periods = frequency.following(outlook.last, ahead)

@@ -3,24 +3,71 @@
 import copy
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from msgspec import structs
 
-from peoplecli.arrays import Floats, Integers
-from peoplecli.config import Config
+from peoplecli.arrays import Array, Flags, Floats, Integers
+from peoplecli.config import DEFAULT_HOLDOUT, Config
 from peoplecli.events import Note
-from peoplecli.forecasting.fit import fit_series
-from peoplecli.forecasting.layer import ForecastLayer
+from peoplecli.forecasting.backtest import Backtest, MethodBlend
+from peoplecli.forecasting.covariates import fit_covariates, history_without_effects
+from peoplecli.forecasting.history import MIN_FORECAST, History, find_leading_zeros, find_outliers
+from peoplecli.forecasting.layer import ForecastLayer, ForecastTables, has_other_columns
+from peoplecli.forecasting.methods import candidates_for, forecast_candidates
 from peoplecli.forecasting.outlook import Outlook
+from peoplecli.forecasting.panel import Panel, absence_notes, key_codes, last_outlier_notes
 from peoplecli.forecasting.ranges import Ranges
+from peoplecli.forecasting.spreads import ScaledErrors, Spreads
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
+
+# A series that has been negative is measured from this many times its lowest value. From so far
+# below, factors act much as terms do, while a rare refund leaves a series of sales as it was.
+_FLOOR_DEPTH = 3
+# Newton steps for the rough regression that comes before the search for outliers.
+_ROUGH_STEPS = 2
+# The backtest looks at least this far ahead, if the history is this many times as long.
+_MIN_HORIZON = 4
+_MIN_HORIZONS_OF_HISTORY = 4
+# Correcting a bias changes a forecast by at most this factor.
+_MAX_BIAS_FACTOR = 2
+
+# If they fit in this many cells, the tables run to this many horizons and periods, plus a cycle.
+_MAX_TABLE_CELLS = 2_000_000
+_TABLE_HORIZONS = 2
+_MIN_TABLE_PERIODS = 24
+# The level of the past is stored for equal stretches of the history. A period's weight in a
+# stretch halves this many times for each stretch that it lies from the middle.
+_MAX_STRETCHES = 24
+_MIN_STRETCH_PERIODS = 4
+_HALVINGS_PER_STRETCH = 4
+
+# Spreads follow the network's errors if it has this many validation rows, up to this ratio to the
+# regression's errors. Only this share of a forecast's variance lies in its row, not in its level.
+_MIN_VALIDATION_ROWS = 30
+_MAX_ERROR_RATIO = 3
+_NOISE_VARIANCE_SHARE = 0.7
 
 
 @dataclass(frozen=True)
 class Forecaster:
-    """A fitted forecaster. A network learns `(rate - shift) / factor` with these `weights`."""
+    """A fitted forecaster, and what it leaves for a network to learn from the other columns.
+
+    The network learns each training row's ratio `(target / exposure - shift) / factor`.
+
+    Attributes:
+        layer: Turns rows, and the network's outputs for them, into predictions and spreads.
+        ranges: Turns those into quantiles.
+        outlook: The series and periods to forecast, and how their errors add up.
+        notes: Warnings for the user.
+        shift: `[rows]`.
+        factor: `[rows]`.
+        weights: `[rows]`: factors on the rows' weights, which are 0 for rows that it ignored.
+        ratios: `[rows]`: the ratios that the network is to learn.
+        regression_ratios: `[rows]`: the estimates of them that the backtest relied on.
+    """
 
     layer: ForecastLayer
     ranges: Ranges
@@ -30,32 +77,294 @@ class Forecaster:
     factor: Floats
     weights: Floats
     ratios: Floats
+    regression_ratios: Floats
 
     @classmethod
     def fit(cls, schema: Schema, examples: Examples, config: Config) -> Self:
-        fitted = fit_series(schema, examples, config)
+        """Fits the training rows of a schema that has a frequency."""
+        whole_panel = Panel.of(schema, examples)
+        panel, outliers = _clean(schema, examples, whole_panel)
+        scaling = _Scaling.of(panel)
+        covariates = fit_covariates(schema, examples.rows, panel, scaling.values)
+        history = history_without_effects(panel, scaling.values, covariates.effects)
+        sampled = _sample_one_row_per_cell(history, panel, scaling.values / covariates.effects)
+        forecast = _BlendedForecast.fit(history, sampled, _horizon(whole_panel, config))
+
+        outputs, ranges = _outputs_for_loss(schema, examples, forecast, scaling)
+        _convert_spreads_to_mean_exposure(schema, examples, panel, outputs)
+        buffers = _table_buffers(history, forecast, outputs, scaling)
         layer = ForecastLayer(schema)
-        layer.tables = fitted.tables
-        shift, factor, weights = fitted.adjustment
+        layer.tables = ForecastTables.of(schema, panel.keys, covariates.slopes, buffers)
+
+        notes = absence_notes(schema, whole_panel)
+        notes += last_outlier_notes(schema, whole_panel, outliers)
+        expected = covariates.base * covariates.slope_effects
         return cls(
-            layer,
-            fitted.ranges,
-            fitted.outlook,
-            fitted.notes,
-            shift,
-            factor,
-            weights,
-            fitted.ratios,
+            layer=layer,
+            ranges=ranges,
+            outlook=_outlook(schema, whole_panel, forecast, scaling, config),
+            notes=notes,
+            shift=panel.to_table_rows(scaling.floors[panel.series]),
+            factor=panel.to_table_rows(
+                scaling.scales[panel.series] * expected, scaling.scales.max()
+            ),
+            # Large and small series count alike. Within one, a row counts as its expected value.
+            weights=panel.to_table_rows(expected),
+            ratios=panel.to_table_rows(scaling.values / expected),
+            regression_ratios=panel.to_table_rows(covariates.effects / covariates.slope_effects),
         )
 
     def with_network_errors(self, rows: Integers, outputs: Floats) -> Self:
-        """A copy whose spreads allow for the network's `[N, 2]` outputs on validation `rows`."""
-        ratios, regressed = self.ratios[:, rows]
+        """A copy whose spreads allow for the network's `[N, 2]` outputs on validation `rows`.
+
+        The backtest allowed for the other columns by a regression, and the network may err less.
+        """
         weights = self.weights[rows]
-        before = weights @ abs(ratios - regressed)
-        if np.count_nonzero(weights) < 30 or not before:
+        regression_error = weights @ abs(self.ratios[rows] - self.regression_ratios[rows])
+        if np.count_nonzero(weights) < _MIN_VALIDATION_ROWS or not regression_error:
             return self
-        share = min(weights @ abs(ratios - outputs[:, 0]) / before, 3)
+        network_error = weights @ abs(self.ratios[rows] - outputs[:, 0])
+        error_ratio = min(network_error / regression_error, _MAX_ERROR_RATIO)
+        variance_ratio = 1 + _NOISE_VARIANCE_SHARE * (error_ratio**2 - 1)
         layer = copy.deepcopy(self.layer)
-        layer.tables.spreads = layer.tables.spreads * math.sqrt(1 + 0.7 * (share**2 - 1))
+        layer.tables.spreads = layer.tables.spreads * math.sqrt(variance_ratio)
         return replace(self, layer=layer)
+
+
+class _Scaling(NamedTuple):
+    """A panel's rates as `floor + scale * value`, so that values are near 1 and never negative.
+
+    Attributes:
+        floors: `[series]`: 0, unless the series has been negative.
+        scales: `[series]`: the power of two nearest the mean, so that whole numbers stay exact.
+        values: `[rows]`.
+    """
+
+    floors: Floats
+    scales: Floats
+    values: Floats
+
+    @classmethod
+    def of(cls, panel: Panel) -> "_Scaling":
+        floors = np.zeros(len(panel.keys))
+        np.minimum.at(floors, panel.series, _FLOOR_DEPTH * panel.rates)
+        totals = np.bincount(panel.series, panel.weights * panel.rates)
+        means = totals / np.bincount(panel.series, panel.weights) - floors
+        means = np.where(means > 0, means, means[means > 0].min(initial=1.0))
+        scales = np.exp2(np.log2(means).round())
+        return cls(floors, scales, (panel.rates - floors[panel.series]) / scales[panel.series])
+
+
+@dataclass(frozen=True)
+class _BlendedForecast:
+    """The blend's forecasts, and its backtest's. The last axis of each is prediction and spread.
+
+    Attributes:
+        outputs: `[series, periods ahead, 2]`, from each series' end.
+        tested: `[origins, series, horizon, 2]`.
+        actuals: `[origins, series, horizon]`: the values that `tested` forecast.
+        errors: How far it missed them.
+        growth: The median power of the distance by which spreads grow.
+    """
+
+    outputs: Floats
+    tested: Floats
+    actuals: Floats
+    errors: ScaledErrors
+    growth: float
+
+    @classmethod
+    def fit(cls, history: History, sampled: History, horizon: int) -> Self:
+        """Forecasts with the blend that did best up to `horizon` periods ahead.
+
+        Where a period has several rows, `history` has their mean, and `sampled` has one of them.
+        """
+        candidates = candidates_for(history, horizon)
+        backtest = Backtest.run(candidates, history, sampled, horizon)
+        blend = MethodBlend.fit(backtest, np.array([candidate.prior for candidate in candidates]))
+        tested = blend.combine(backtest.forecasts)
+        n_ahead = _table_width(history, horizon)
+        final = blend.combine(forecast_candidates(candidates, history, horizon, n_ahead))
+        spreads = Spreads.fit(history, backtest, tested, final)
+
+        raw_errors = ScaledErrors.of(backtest, (backtest.actuals - tested) / spreads.tested)
+        bias, steady_bias = raw_errors.bias()
+        corrected = _correct_bias(tested, spreads.tested, steady_bias)
+        # With all of the bias gone, the quantiles of the errors show their skew alone.
+        unbiased = _correct_bias(tested, spreads.tested, bias)
+        final = _correct_bias(final, spreads.final, steady_bias)
+        return cls(
+            outputs=np.stack([final, spreads.final], axis=-1),
+            tested=np.stack([unbiased, spreads.tested], axis=-1),
+            actuals=backtest.samples,
+            errors=ScaledErrors.of(backtest, (backtest.samples - corrected) / spreads.tested),
+            growth=spreads.growth,
+        )
+
+    def fit_ranges(self, floors: Floats, *, bounded: bool) -> Ranges:
+        """The ranges of the backtest's errors. `floors` are the series', in their scales."""
+        known = self.errors.weights > 0
+        floors = np.broadcast_to(floors[:, None], known.shape)[known]
+        outputs = self.tested[known].astype(np.float64)
+        outputs[:, 0] += floors
+        actuals = self.actuals[known] + floors
+        weights = self.errors.weights[known].astype(np.float64)
+        return Ranges.fit(actuals, outputs, weights, bounded=bounded)
+
+    def at_quantile(self, floors: Floats, ranges: Ranges, quantile: float) -> Self:
+        """The forecast with this quantile in place of each mean."""
+
+        def move(outputs: Floats) -> Floats:
+            outputs = outputs.astype(np.float64)
+            outputs[..., 0] += floors[:, None]
+            values = ranges.quantile(outputs.reshape(-1, 2), quantile).reshape(outputs.shape[:-1])
+            outputs[..., 0] = (values - floors[:, None]).clip(0)
+            return outputs
+
+        return replace(self, outputs=move(self.outputs), tested=move(self.tested))
+
+
+def _correct_bias(forecasts: Floats, spreads: Floats, bias: float) -> Floats:
+    """The forecasts, moved by `bias` spreads."""
+    corrected = forecasts + bias * spreads
+    return corrected.clip(forecasts / _MAX_BIAS_FACTOR, _MAX_BIAS_FACTOR * forecasts)
+
+
+def _clean(schema: Schema, examples: Examples, panel: Panel) -> tuple[Panel, Flags]:
+    """The panel without leading zeros and outliers, and the `[series, periods]` outliers."""
+    panel = panel.without(find_leading_zeros(History.of(panel, _Scaling.of(panel).values)))
+    values = _Scaling.of(panel).values
+    # A peak that a promotion explains is no outlier.
+    covariates = fit_covariates(schema, examples.rows, panel, values, n_steps=_ROUGH_STEPS)
+    outliers = find_outliers(history_without_effects(panel, values, covariates.effects))
+    return panel.without(outliers), outliers
+
+
+def _sample_one_row_per_cell(history: History, panel: Panel, values: Floats) -> History:
+    """The history with one row's value in each cell, drawn by weight, in place of their mean."""
+    priorities = panel.weights / np.random.default_rng(0).exponential(size=len(values))
+    order = np.argsort(priorities)
+    grid = history.values.copy()
+    grid[panel.series[order], panel.periods[order]] = values[order]  # The last write wins.
+    return replace(history, values=grid)
+
+
+def _horizon(panel: Panel, config: Config) -> int:
+    """How many periods the backtest looks ahead: as many as were asked for, or as a holdout has."""
+    if config.ahead:
+        horizon = int(panel.frequency.following(panel.last, config.ahead)[-1]) - panel.last
+    else:
+        horizon = round((config.holdout or DEFAULT_HOLDOUT) * panel.n_periods)
+    return max(horizon, min(_MIN_HORIZON, panel.n_periods // _MIN_HORIZONS_OF_HISTORY), 1)
+
+
+def _outputs_for_loss(
+    schema: Schema, examples: Examples, forecast: _BlendedForecast, scaling: _Scaling
+) -> tuple[Floats, Ranges]:
+    """The outputs for the mean or the quantile that the loss asks for, and the ranges about it."""
+    target = schema.target.as_regression()
+    floors = scaling.floors / scaling.scales
+    bounded = target.low == 0
+    whole = not (examples.targets % 1).any()
+    if not target.objective.predicts_mean:
+        about_mean = forecast.fit_ranges(floors, bounded=bounded)
+        forecast = forecast.at_quantile(floors, about_mean, target.quantile or 0.5)
+        if whole and schema.exposure is None and not has_other_columns(schema):
+            scales = scaling.scales[:, None]
+            forecast.outputs[:, :, 0] = (forecast.outputs[:, :, 0] * scales).round() / scales
+    ranges = forecast.fit_ranges(floors, bounded=bounded)
+    return forecast.outputs, structs.replace(ranges, whole=whole)
+
+
+def _convert_spreads_to_mean_exposure(
+    schema: Schema, examples: Examples, panel: Panel, outputs: Floats
+) -> None:
+    """Converts each series' spreads, in place, from its own mean exposure to the table's.
+
+    The exposure's offset later converts them from the table's to that of each row. For a mean,
+    `outputs` is the forecast's own array, so the outlook weighs series by the converted spreads.
+    """
+    exposures = schema.exposures(examples.rows)
+    if exposures is None:
+        return
+    ratios = panel.series_means(exposures[panel.used]) / exposures.mean()
+    outputs[:, :, 1] *= np.sqrt(ratios)[:, None]
+
+
+def _repeat_length(history: History) -> int:
+    """The longest cycle, as a whole number of the shorter ones: a year of days has 364."""
+    length = 1
+    for cycle in history.cycles:
+        length *= max(history.frequency.periods_in(cycle) // length, 1)
+    return length
+
+
+def _table_width(history: History, horizon: int) -> int:
+    """How many periods ahead the tables hold."""
+    cycle = _repeat_length(history)
+    wanted = max(_TABLE_HORIZONS * horizon, _MIN_TABLE_PERIODS) + cycle
+    return max(min(wanted, _MAX_TABLE_CELLS // history.n_series), horizon, cycle)
+
+
+def _table_buffers(
+    history: History, forecast: _BlendedForecast, outputs: Floats, scaling: _Scaling
+) -> dict[str, Array]:
+    """The buffers of `ForecastTables`. Row 0, for unseen series, pools the current ones."""
+    current = history.ends == history.ends.max()
+    floors, scales, _ = scaling
+    pooled = _pooled_outputs(outputs[current], floors[current], scales[current])
+    outputs = np.concatenate([pooled[None], outputs]).astype(np.float32)
+    past = _past_factors(history, forecast.outputs[:, :, 0])
+    return {
+        "floors": np.append(floors[current].mean(), floors),
+        "scales": np.append(scales[current].mean(), scales),
+        "forecasts": np.ascontiguousarray(outputs[:, :, 0]),
+        "spreads": np.ascontiguousarray(outputs[:, :, 1]),
+        "past": np.vstack([np.median(past[current], axis=0), past]).astype(np.float32),
+        "ends": np.append(history.ends.max(), history.ends),
+        "span": np.array([history.first, history.n_periods, _repeat_length(history)]),
+        "growth": np.array(forecast.growth),
+    }
+
+
+def _pooled_outputs(outputs: Floats, floors: Floats, scales: Floats) -> Floats:
+    """`[periods ahead, 2]`: the mean of these series' outputs, in their mean scale.
+
+    An unseen series may turn out like any of them, so their scatter adds to its spread.
+    """
+    mean_scale = scales.mean()
+    relative_scales = (scales / mean_scale)[:, None]
+    pooled: Floats = (relative_scales[:, :, None] * outputs).mean(axis=0)
+    forecasts = floors[:, None] / mean_scale + relative_scales * outputs[:, :, 0]
+    pooled[:, 1] += np.abs(forecasts - forecasts.mean(axis=0)).mean(axis=0)
+    return pooled
+
+
+def _past_factors(history: History, forecasts: Floats) -> Floats:
+    """`[series, stretches]`: the history's ratio to the forecasts' last cycle, repeated back."""
+    cycle = _repeat_length(history)
+    periods = np.arange(history.n_periods)
+    slots = (periods - history.ends[:, None] - 1 - forecasts.shape[1]) % cycle
+    repeated = np.take_along_axis(forecasts[:, -cycle:], slots, axis=1)
+    n_stretches = int(np.clip(history.n_periods // _MIN_STRETCH_PERIODS, 1, _MAX_STRETCHES))
+    positions = (periods[:, None] + 0.5) * n_stretches / history.n_periods
+    kernels = np.exp2(-_HALVINGS_PER_STRETCH * np.abs(positions - np.arange(n_stretches) - 0.5))
+    observed = (history.weights * history.values) @ kernels
+    expected = (history.weights * repeated) @ kernels
+    factors: Floats = observed / expected
+    return factors.clip(MIN_FORECAST)
+
+
+def _outlook(
+    schema: Schema, panel: Panel, forecast: _BlendedForecast, scaling: _Scaling, config: Config
+) -> Outlook:
+    live = panel.live()
+    codes = list(key_codes(schema, panel.keys).values())
+    error_sizes = scaling.scales * forecast.outputs[:, :, 1].mean(axis=1)
+    return Outlook(
+        last=panel.last,
+        ahead=config.ahead or panel.season_length,
+        live=panel.keys[live].tolist(),
+        n_ended=int((~live).sum()),
+        correlations=forecast.errors.correlations(codes, error_sizes),
+    )

@@ -1,17 +1,49 @@
-"""The forecaster as it is stored and exported: tables that the graph looks a row up in."""
+"""The forecaster as it is stored and exported: tables in which the graph looks each row up.
 
+Row 0 of each table is the fallback for unseen series, and the known series follow it. The names
+of the buffers are part of the file format.
+"""
+
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.forecasting.calendar import DAY, FARTHEST, month_number, year_and_day
-from peoplecli.forecasting.slopes import Slopes
 from peoplecli.schema.schema import Schema
+from peoplecli.schema.series_keys import KeyFormat
 from peoplecli.tables.categories import UNSEEN
-from peoplecli.tasks import Regression, Target
+from peoplecli.tasks import Target
 from peoplecli.tensors import KeyLookup
 
+MAX_LOG_EFFECT = 4.0
 # Spreads stop growing at this many times the length of the history.
-_FARTHEST_AHEAD = 10
+_MAX_HISTORIES_AHEAD = 10
+# A slope acts between these quantiles of its column.
+_SLOPE_QUANTILES = (0.001, 0.999)
+# In format 3, a predicted quantile is at least this share of the mean.
+_MIN_QUANTILE_RATIO = 0.125
+
+
+def other_columns(schema: Schema) -> list[str]:
+    """The features other than the series, the time and the exposure."""
+    structural = {schema.time, schema.exposure, *schema.series}
+    return [column.name for column in schema.features if column.name not in structural]
+
+
+def has_other_columns(schema: Schema) -> bool:
+    """Whether a forecaster leaves a network anything to learn from."""
+    return bool(other_columns(schema))
+
+
+def network_target(schema: Schema) -> Target:
+    """The target that the network learns: a mean, if a forecaster's tables hold the quantile."""
+    if schema.frequency and schema.target.statistic:
+        return schema.target.with_objective("mse", None)
+    return schema.target
 
 
 class ForecastLayer(nn.Module):
@@ -19,7 +51,7 @@ class ForecastLayer(nn.Module):
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()
-        self.tables = ForecastTables(schema) if schema.frequency else LevelsAndSeasons(schema)
+        self.tables = ForecastTables(schema) if schema.frequency else Format3Tables(schema)
 
     @staticmethod
     def columns(schema: Schema) -> list[str]:
@@ -33,34 +65,108 @@ class ForecastLayer(nn.Module):
             return [str(schema.time)]
         return [*schema.series, str(schema.time)]
 
-    def adjust(self, outputs: Tensor, numbers: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
-        """The `[N]` predictions and spreads, from the network's `[2, N]` outputs."""
+    def adjust(
+        self, outputs: Tensor | None, numbers: Tensor, codes: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The `[N]` predictions and spreads, from the `[2, N]` outputs of the network, if any."""
         # No true ratio is negative, and a negative one would reverse a monotone constraint.
-        return self.tables.forward(numbers, codes, outputs.clamp(min=0))
+        ratios = None if outputs is None else outputs.clamp(min=0)
+        return self.tables.forward(numbers, codes, ratios)
 
 
-def network_target(schema: Schema) -> Target:
-    """The target that the network learns. Under a forecaster, whose tables hold any quantile, it
-    learns a mean."""
-    target = schema.target
-    if schema.frequency and isinstance(target, Regression) and not target.objective.predicts_mean:
-        return target.with_objective("mse", None)
-    return target
+class Slopes(nn.Module):
+    """How numbers, such as a price, scale a series as they depart from their means in it.
+
+    A network would find a dear product hard to tell from a raised price. The effect is
+    `exp(slopes @ (x - centres))`, where x is the logarithm of a number that is always positive,
+    and otherwise the number over its largest size. A missing number has no effect.
+
+    Attributes:
+        columns: `[columns]`: their places in `Rows.numbers`.
+        low: `[columns, 1]`: numbers are clipped to this and to `high`.
+        centres: `[columns, 1 + series]`: the means of x.
+        slopes: `[columns]`.
+    """
+
+    columns: Tensor
+    low: Tensor
+    high: Tensor
+    centres: Tensor
+    slopes: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in Slopes.__annotations__:
+            self.register_buffer(name, torch.zeros(0))
+
+    def fit_centres(self, numbers: Floats, columns: list[int], series: Integers) -> Floats:
+        """Sets all buffers but the slopes. Returns `x - centres` as `[columns, N]`."""
+        self.columns = torch.tensor(columns, dtype=torch.int64)
+        bounds = [
+            np.nanquantile(numbers[place], _SLOPE_QUANTILES, method="nearest") for place in columns
+        ]
+        self.low, self.high = torch.tensor(np.reshape(bounds, (-1, 2)).T[:, :, None].copy())
+        values = self._transform(torch.from_numpy(numbers)).numpy()
+        centres = np.zeros((len(columns), series.max() + 2))
+        for position, column in enumerate(values):
+            sums = np.bincount(series, np.nan_to_num(column))
+            counts = np.bincount(series, ~np.isnan(column))
+            pooled = np.nanmean(column)
+            centres[position, 0] = pooled
+            centres[position, 1:] = np.where(counts > 0, sums / counts.clip(min=1), pooled)
+        self.centres = torch.from_numpy(centres)
+        departures: Floats = np.nan_to_num(values - centres[:, series + 1])
+        return departures
+
+    def forward(self, numbers: Tensor, series: Tensor) -> Tensor:
+        """The `[N]` effects. `series` has each row's position in the tables."""
+        if not len(self.columns):
+            return torch.ones_like(series, dtype=torch.float64)
+        departures = self._transform(numbers) - self.centres.index_select(1, series)
+        missing = numbers.index_select(0, self.columns).isnan()
+        log_effects = (departures.masked_fill(missing, 0) * self.slopes[:, None]).sum(0)
+        return log_effects.clamp(-MAX_LOG_EFFECT, MAX_LOG_EFFECT).exp()
+
+    def _transform(self, numbers: Tensor) -> Tensor:
+        values = numbers.index_select(0, self.columns).maximum(self.low).minimum(self.high)
+        size = self.high.abs().maximum(self.low.abs()) + (self.low == self.high).double()
+        return torch.where(self.low > 0, values.abs().log(), values / size)
 
 
-class ForecastTables(nn.Module):
-    """Forecasts and spreads by series and periods ahead. Line 0 is pooled, for a new series.
+class _SeriesTables(nn.Module):
+    """What the tables of every format share. A subclass's annotations name its buffers."""
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        self._key_format = KeyFormat.of(schema.series, schema.categories)
+        self._time_place = schema.place(str(schema.time))
+        self.lookup = KeyLookup()
+        self.slopes = Slopes()
+        for name in type(self).__annotations__:
+            self.register_buffer(name, torch.zeros(0))
+
+    def _find_series(self, codes: Tensor, periods: Tensor) -> Tensor:
+        """Each row's position in the tables, by the key that `KeyFormat.encode` gives it."""
+        keys = periods * 0
+        for place, base in zip(self._key_format.places, self._key_format.bases, strict=True):
+            keys = keys * base + (codes[place].long() - UNSEEN)
+        series: Tensor = self.lookup(keys)
+        return series
+
+
+class ForecastTables(_SeriesTables):
+    """Forecasts and spreads by series and periods ahead.
 
     Dates past the table repeat its last cycle. So do those within the history, scaled to the level
     of their time. A row with no date gets the next period's forecast.
 
     Attributes:
-        floors: `[lines]`: what forecasts are measured from. It is 0 unless a series was negative.
-        scales: `[lines]`: the unit of the forecasts and spreads.
-        forecasts: `[lines, periods]`, from the period after each series' end.
+        floors: `[series]`: what forecasts are measured from. It is 0 unless a series was negative.
+        scales: `[series]`: the unit of the forecasts and spreads.
+        forecasts: `[series, periods]`, from the period after each series' end.
         spreads: The same shape: the mean sizes of their errors.
-        past: `[lines, stretches]`: the factor on the last cycle in each stretch of the history.
-        ends: `[lines]`: the last period with a row, counted from the history's first.
+        past: `[series, stretches]`: the factor on the last cycle in each stretch of the history.
+        ends: `[series]`: the last period with a row, counted from the history's first.
         span: The history's first period, its length, and the length of the last cycle.
         growth: The power of the distance by which a spread grows outside the table.
     """
@@ -75,85 +181,75 @@ class ForecastTables(nn.Module):
     growth: Tensor
 
     def __init__(self, schema: Schema) -> None:
-        super().__init__()
+        super().__init__(schema)
         assert schema.frequency is not None
         self._frequency = schema.frequency
-        self._key_digits = schema.key_digits
-        self._time = schema.place(str(schema.time))
-        self._has_columns = has_other_columns(schema)
-        self.lookup = KeyLookup()
-        self.slopes = Slopes()
-        for name in ForecastTables.__annotations__:
-            self.register_buffer(name, torch.zeros(0))
+        self._has_other_columns = has_other_columns(schema)
 
-    def forward(self, numbers: Tensor, codes: Tensor, learnt: Tensor) -> tuple[Tensor, Tensor]:
-        """The predictions and spreads. `learnt[0]` is the learners' factor on the forecast."""
-        undated = numbers[self._time].isnan()
+    @classmethod
+    def of(
+        cls, schema: Schema, keys: Integers, slopes: Slopes, buffers: Mapping[str, Array]
+    ) -> Self:
+        """The filled tables of the series with these sorted `keys`."""
+        tables = cls(schema)
+        tables.lookup.fit(keys)
+        tables.slopes = slopes
+        for name, values in buffers.items():
+            setattr(tables, name, torch.from_numpy(values))
+        return tables
+
+    def forward(
+        self, numbers: Tensor, codes: Tensor, ratios: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The `[N]` predictions and spreads. `ratios[0]` is the network's factor on both."""
+        undated = numbers[self._time_place].isnan()
         first, n_periods, cycle = self.span
-        periods = self._index(numbers[self._time].masked_fill(undated, 0)) - first
-        keys = periods * 0
-        for at, base in self._key_digits:
-            keys = keys * base + (codes[at].long() - UNSEEN)
-        lines = self.lookup(keys)
-        ahead = (periods - self.ends[lines]).masked_fill(undated, 1)
+        periods = self._period_index(numbers[self._time_place].masked_fill(undated, 0)) - first
+        series = self._find_series(codes, periods)
+        ahead = (periods - self.ends[series]).masked_fill(undated, 1)
 
         # Compared and clipped as floats, which every runtime can do.
         distances = ahead.double()
         width = self.forecasts.shape[1]
-        repeated = width - cycle + (ahead - 1 - width) % cycle
-        columns = torch.where((distances > 0) & (distances <= width), ahead - 1, repeated)
+        in_last_cycle = width - cycle + (ahead - 1 - width) % cycle
+        columns = torch.where((distances > 0) & (distances <= width), ahead - 1, in_last_cycle)
         n_stretches = self.past.shape[1]
         stretches = (periods.double() * n_stretches / n_periods).clamp(0, n_stretches - 1).long()
-        factors = cells(self.past, lines, stretches).double().masked_fill(distances > 0, 1)
-        factors = factors * self.scales[lines] * self.slopes(numbers, lines)
-        if self._has_columns:
-            factors = factors * learnt[0]
+        factors = _cells(self.past, series, stretches).double().masked_fill(distances > 0, 1)
+        factors = factors * self.scales[series] * self.slopes(numbers, series)
+        if self._has_other_columns:
+            assert ratios is not None
+            factors = factors * ratios[0]
 
-        distances = distances.clamp(min=1).minimum(_FARTHEST_AHEAD * n_periods.double() + width)
+        distances = distances.clamp(min=1)
+        distances = distances.minimum(_MAX_HISTORIES_AHEAD * n_periods.double() + width)
         widening = (distances / (columns.double() + 1)) ** self.growth
-        predictions = self.floors[lines] + factors * cells(self.forecasts, lines, columns).double()
-        return predictions, factors * widening * cells(self.spreads, lines, columns).double()
+        floors = self.floors[series]
+        predictions = floors + factors * _cells(self.forecasts, series, columns).double()
+        spreads = factors * widening * _cells(self.spreads, series, columns).double()
+        return predictions, spreads
 
-    def _index(self, times: Tensor) -> Tensor:
+    def _period_index(self, times: Tensor) -> Tensor:
         """As `Frequency.index`."""
         frequency = self._frequency
         if frequency.is_date:
-            return frequency.count(floor(times))
+            return frequency.index_of_seconds(_floor(times))
         origin, step = torch.tensor([frequency.origin, frequency.step], dtype=torch.float64)
-        return floor((times - origin) / step)
+        return _floor((times - origin) / step)
 
 
-def has_other_columns(schema: Schema) -> bool:
-    """Whether anything but its series, time and exposure bears on a row's forecast."""
-    taken = {schema.time, schema.exposure, *schema.series}
-    return any(column.name not in taken for column in schema.features)
+class Format3Tables(_SeriesTables):
+    """The tables of format 3, kept so that its models score as they did.
 
-
-def floor(values: Tensor) -> Tensor:
-    """Within bounds, and without Floor, which older runtimes lack for float64."""
-    values = values.clamp(-FARTHEST, FARTHEST)
-    whole = values.long()
-    return whole - (whole.double() > values).long()
-
-
-def cells(table: Tensor, lines: Tensor, columns: Tensor) -> Tensor:
-    return table.flatten().index_select(0, lines * table.shape[1] + columns)
-
-
-_LEAST_LEAN = 0.125
-
-
-class LevelsAndSeasons(nn.Module):
-    """A forecast is a series' floor, plus its level times its seasonal indices and `Slopes`.
-
-    Line 0 of each table is pooled over the series, for a new one.
+    A forecast is a series' floor, plus its level times its seasonal indices and `Slopes`. A row
+    with no date gets the latest level, with no season.
 
     Attributes:
-        floors: `[lines]`. They are 0, except in a series that has been negative.
-        levels: `[lines, stretches + 1]`: in each stretch of the history, and last at its end.
-        seasons: `[lines, slots]`: the indices of each cycle in turn.
-        errors: `[lines]`: the likely error one period ahead, as a share of the forecast.
-        ends: `[lines]`: the last period with a row, counted from the history's first.
+        floors: `[series]`. They are 0, except in a series that has been negative.
+        levels: `[series, stretches + 1]`: in each stretch of the history, and last at its end.
+        seasons: `[series, slots]`: the indices of each cycle in turn.
+        errors: `[series]`: the likely error one period ahead, as a share of the forecast.
+        ends: `[series]`: the last period with a row, counted from the history's first.
         cycles: `[cycles, 3]`: each one's length, whether it is the year's, and its first slot.
         period: Where period 0 starts, its length, and whether both are in calendar months.
         span: The history's first period, and its length.
@@ -172,52 +268,57 @@ class LevelsAndSeasons(nn.Module):
     growth: Tensor
     lean: Tensor
 
-    def __init__(self, schema: Schema) -> None:
-        super().__init__()
-        self._key_columns = schema.key_digits
-        self._time = schema.place(str(schema.time))
-        self.lookup = KeyLookup()
-        self.slopes = Slopes()
-        for name in LevelsAndSeasons.__annotations__:
-            self.register_buffer(name, torch.zeros(0))
+    def forward(
+        self, numbers: Tensor, codes: Tensor, ratios: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The `[N]` predictions and spreads. `ratios` has the network's factor on each."""
+        assert ratios is not None
+        undated = numbers[self._time_place].isnan()
+        index = self._period_index(numbers[self._time_place].masked_fill(undated, 0))
+        series = self._find_series(codes, index)
 
-    def forward(self, numbers: Tensor, codes: Tensor, learnt: Tensor) -> tuple[Tensor, Tensor]:
-        """As `ForecastTables`. A row with no date gets the latest level, with no season."""
-        keys = codes[0].long() * 0
-        for at, base in self._key_columns:
-            keys = keys * base + (codes[at].long() - UNSEEN)
-        lines = self.lookup(keys)
-        undated = numbers[self._time].isnan()
-        index = self._index(numbers[self._time].masked_fill(undated, 0))
-
-        # As floats, whose clipping every runtime has.
+        # Clipped as floats, which every runtime can do.
         periods = (index - self.span[0]).double()
         n_periods = self.span[1].double()
-        distances = (periods - self.ends[lines]).masked_fill(undated, 1)
+        distances = (periods - self.ends[series]).masked_fill(undated, 1)
         n_stretches = self.levels.shape[1] - 1
         stretches = (periods.clamp(min=0) * n_stretches / n_periods).clamp(max=n_stretches).long()
-        levels = cells(self.levels, lines, stretches.masked_fill(distances > 0, n_stretches))
-        seasons = self._seasons(lines, index).masked_fill(undated, 1)
+        levels = _cells(self.levels, series, stretches.masked_fill(distances > 0, n_stretches))
+        seasons = self._seasonal_factors(series, index).masked_fill(undated, 1)
 
-        distances = distances.clamp(min=1).minimum(_FARTHEST_AHEAD * n_periods)
-        errors = self.errors[lines] * ((1 + self.growth * (distances - 1)) / seasons.sqrt()).sqrt()
-        leaning = (1 + self.lean * errors).clamp(min=_LEAST_LEAN)
-        factors = levels * seasons * leaning * self.slopes(numbers, lines)
-        return self.floors[lines] + factors * learnt[0], factors * (errors / leaning) * learnt[1]
+        distances = distances.clamp(min=1).minimum(_MAX_HISTORIES_AHEAD * n_periods)
+        variance_growth = (1 + self.growth * (distances - 1)) / seasons.sqrt()
+        errors = self.errors[series] * variance_growth.sqrt()
+        quantile_ratios = (1 + self.lean * errors).clamp(min=_MIN_QUANTILE_RATIO)
+        factors = levels * seasons * quantile_ratios * self.slopes(numbers, series)
+        predictions = self.floors[series] + factors * ratios[0]
+        return predictions, factors * (errors / quantile_ratios) * ratios[1]
 
-    def _index(self, times: Tensor) -> Tensor:
+    def _period_index(self, times: Tensor) -> Tensor:
         """The period in which each time falls."""
         origin, step, in_months = self.period
         seconds = times.clamp(-FARTHEST, FARTHEST).long()
         ticks = torch.where(in_months > 0, month_number(seconds + DAY // 2).double(), times)
-        return floor((ticks - origin) / step)
+        return _floor((ticks - origin) / step)
 
-    def _seasons(self, lines: Tensor, index: Tensor) -> Tensor:
+    def _seasonal_factors(self, series: Tensor, index: Tensor) -> Tensor:
         """The product of the indices at these periods' slots."""
         origin, step, _ = self.period
-        _, day = year_and_day(floor((origin + (index.double() + 0.5) * step) / DAY))
+        _, day = year_and_day(_floor((origin + (index.double() + 0.5) * step) / DAY))
         product = torch.ones_like(index, dtype=torch.float64)
-        for length, of_year, first in self.cycles:
-            slots = torch.where(of_year > 0, day * length // 366, index % length)
-            product = product * cells(self.seasons, lines, first + slots).double()
+        for length, is_year, first_slot in self.cycles:
+            slots = torch.where(is_year > 0, day * length // 366, index % length)
+            product = product * _cells(self.seasons, series, first_slot + slots).double()
         return product
+
+
+def _floor(values: Tensor) -> Tensor:
+    """Rounds down to bounded integers, without Floor, which older runtimes lack for float64."""
+    values = values.clamp(-FARTHEST, FARTHEST)
+    truncated = values.long()
+    return truncated - (truncated.double() > values).long()
+
+
+def _cells(table: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """`table[rows, columns]`, as one gather."""
+    return table.flatten().index_select(0, rows * table.shape[1] + columns)

@@ -1,4 +1,4 @@
-"""What a model of series needs to make the rows of a forecast itself, and to total them."""
+"""The outlook: what a model stores to make the rows of its own forecast, and to total them."""
 
 import msgspec
 import numpy as np
@@ -7,13 +7,14 @@ from peoplecli.arrays import Floats, Integers
 
 
 class Correlations(msgspec.Struct, frozen=True):
-    """How the backtest's errors, in spreads, went together when summed over some `lengths` of time.
+    """The correlations of the backtest's errors, in spreads, within stretches of some `lengths`.
 
     Attributes:
         deviation: The root mean square of one error.
-        lengths: Numbers of periods. The lists below have a mean correlation for each.
-        over_time: Between the periods of one series.
-        over_series: Between the sums of any two series, and then of two that share each key column.
+        lengths: Numbers of periods.
+        over_time: `[lengths]`: the mean correlation of two periods of one series.
+        over_series: `[1 + key columns, lengths]`: that of the sums of two series. Row 0 is for any
+            two, and each later row for two that share a value of that key column.
     """
 
     deviation: float
@@ -39,13 +40,15 @@ class Outlook(msgspec.Struct, frozen=True):
     correlations: Correlations
 
 
-def summed_by(table: Floats, groups: Integers) -> Floats:
+def sum_by_group(table: Floats, groups: Integers) -> Floats:
     """The sums of each group along the first axis."""
     order = np.argsort(groups, kind="stable")
-    starts = np.unique(groups[order], return_index=True)[1]
+    _, starts = np.unique(groups[order], return_index=True)
     return np.add.reduceat(table[order], starts, axis=0)
 
 
-def summed_variance(deviations: Floats, variances: Floats, correlation: Floats | float) -> Floats:
-    """The variance of a sum, from the sums of its terms' deviations and of their variances."""
-    return variances + correlation * (np.square(deviations) - variances)
+def variance_of_sum(
+    deviation_sums: Floats, variance_sums: Floats, correlation: Floats | float
+) -> Floats:
+    """The variance of a sum of equally correlated terms, from their deviations and variances."""
+    return variance_sums + correlation * (np.square(deviation_sums) - variance_sums)

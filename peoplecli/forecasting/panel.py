@@ -109,6 +109,12 @@ class Panel:
         """`[series]`: the unweighted mean of the rows' `values`."""
         return np.bincount(self.series, values) / np.bincount(self.series)
 
+    def to_table_rows(self, values: Floats, fill: float = 0.0) -> Floats:
+        """The `values` of its rows as one for each row of the table, with `fill` for the rest."""
+        all_values = np.full(len(self.used), fill)
+        all_values[self.used] = values
+        return all_values
+
     def live(self) -> Flags:
         """Which series have not ended: their last absence is no longer than earlier ones allow."""
         present = self.present()

@@ -9,10 +9,11 @@ from peoplecli.arrays import Floats
 
 # Quantiles are kept at these log odds, from 0.1% to 99.9%.
 _LOGITS = np.linspace(-7, 7, 57)
-# With no errors to go by, they are taken to be logistic, with a mean size of one spread.
-_PRIOR = _LOGITS / np.log(4)
+# The prior is a logistic distribution with a mean size of one spread. It counts as so many errors.
+_PRIOR_SCORES = _LOGITS / np.log(4)
 _PRIOR_ERRORS = 20
-_MOST_BINS, _ERRORS_PER_BIN = 8, 300
+_MAX_BINS = 8
+_ERRORS_PER_BIN = 300
 
 
 class Ranges(msgspec.Struct, frozen=True):
@@ -22,10 +23,10 @@ class Ranges(msgspec.Struct, frozen=True):
     `spread / (spread + |prediction|)`, has quantiles of its own.
 
     Attributes:
-        noise: The middle of each bin.
-        scores: Each bin's quantiles, in spreads.
-        bounded: Whether the target is never negative. A step down is then at most the prediction,
-            so that in a sparse count a score of -1 is exactly 0.
+        noise: `[bins]`: the median noise of each.
+        scores: `[bins, quantiles]`, in spreads.
+        bounded: Whether the target is never negative. A negative score is then in units of the
+            smaller of the spread and the prediction, so that in a sparse count -1 is exactly 0.
         whole: Whether the target is a whole number, as its quantiles then are.
     """
 
@@ -35,35 +36,31 @@ class Ranges(msgspec.Struct, frozen=True):
     whole: bool = False
 
     @classmethod
-    def fit(
-        cls,
-        actuals: Floats,
-        outputs: Floats,
-        weights: Floats,
-        *,
-        bounded: bool,
-    ) -> Self:
-        """`outputs` are predictions and spreads. The `weights` sum to the independent errors."""
+    def fit(cls, actuals: Floats, outputs: Floats, weights: Floats, *, bounded: bool) -> Self:
+        """Fits `[N, 2]` predictions and spreads. The `weights` sum to the effective sample size."""
         predictions, spreads = outputs.T
         errors = actuals - predictions
-        scores = errors / np.where(errors < 0, _steps_down(outputs, bounded), spreads)
+        scores = errors / np.where(errors < 0, _downward_units(outputs, bounded), spreads)
         noise = _noise(outputs)
-        n_bins = int(np.clip(weights.sum() // _ERRORS_PER_BIN, 1, _MOST_BINS))
+        n_bins = int(np.clip(weights.sum() // _ERRORS_PER_BIN, 1, _MAX_BINS))
         bins = np.array_split(np.argsort(noise), n_bins)
-        middles = [float(np.median(noise[rows])) if len(rows) else 0.0 for rows in bins]
+        medians = [float(np.median(noise[rows])) if len(rows) else 0.0 for rows in bins]
         quantiles = [_quantiles(scores[rows], weights[rows]).round(4).tolist() for rows in bins]
-        return cls(middles, quantiles, bounded)
+        return cls(medians, quantiles, bounded)
 
     def quantile(self, outputs: Floats, share: float) -> Floats:
         """The value that this share of the targets lie under, for `[N, 2]` outputs."""
         logit = np.log(share / (1 - share))
-        beyond = max(abs(logit) / _LOGITS[-1], 1)
-        by_bin = [np.interp(logit, _LOGITS, own) * beyond for own in self.scores]
+        extrapolation = max(abs(logit) / _LOGITS[-1], 1)
+        by_bin = [np.interp(logit, _LOGITS, scores) * extrapolation for scores in self.scores]
         scores = np.interp(_noise(outputs), self.noise, by_bin)
-        steps = np.where(scores < 0, _steps_down(outputs, self.bounded), outputs[:, 1])
-        values: Floats = outputs[:, 0] + scores * steps
-        values = values.clip(0) if self.bounded else values
-        return values.round() + 0.0 if self.whole else values
+        units = np.where(scores < 0, _downward_units(outputs, self.bounded), outputs[:, 1])
+        values: Floats = outputs[:, 0] + scores * units
+        if self.bounded:
+            values = values.clip(0)
+        if self.whole:
+            values = values.round() + 0.0  # Adding 0 turns -0 into 0.
+        return values
 
 
 def _noise(outputs: Floats) -> Floats:
@@ -72,17 +69,18 @@ def _noise(outputs: Floats) -> Floats:
     return noise
 
 
-def _steps_down(outputs: Floats, bounded: bool) -> Floats:
-    steps: Floats = outputs.min(axis=1) if bounded else outputs[:, 1]
-    return steps
+def _downward_units(outputs: Floats, bounded: bool) -> Floats:
+    """What a negative score is measured in."""
+    units: Floats = outputs.min(axis=1) if bounded else outputs[:, 1]
+    return units
 
 
 def _quantiles(scores: Floats, weights: Floats) -> Floats:
-    """The empirical quantiles, drawn to the prior where few errors lie beyond them."""
+    """The empirical quantiles, shrunk towards the prior where few errors lie beyond them."""
     if not weights.any():
-        return np.array(_PRIOR)
+        return np.array(_PRIOR_SCORES)
     shares = 1 / (1 + np.exp(-_LOGITS))
-    found = np.quantile(scores, shares, weights=weights, method="inverted_cdf")
+    empirical = np.quantile(scores, shares, weights=weights, method="inverted_cdf")
     evidence = weights.sum() * (4 * shares * (1 - shares)) ** 0.5
-    blended = (evidence * found + _PRIOR_ERRORS * _PRIOR) / (evidence + _PRIOR_ERRORS)
+    blended = (evidence * empirical + _PRIOR_ERRORS * _PRIOR_SCORES) / (evidence + _PRIOR_ERRORS)
     return np.sort(blended)

@@ -2,30 +2,35 @@
 
 A series' own season is shrunk towards the pooled one, and that towards none, by as much as noise
 would explain. So a short or erratic series borrows its season, and a long one keeps its own.
+
+A slot is a position in a cycle, such as Monday. A turn is one pass through the cycle.
 """
 
 from dataclasses import dataclass, replace
-from itertools import pairwise, product
+from itertools import pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.sparse import csr_array
 
-from peoplecli.arrays import Floats, Integers
+from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.forecasting.calendar import Cycle
 from peoplecli.forecasting.history import TINY, History, divide
 
-# A season's memory halves after this many cycles, or this share of the history if that is longer.
+# A value's weight halves after this many cycles, or this share of the history if that is longer.
 _HALF_LIFE_CYCLES = 3
 _HALF_LIFE_SHARE = 0.25
-_PASSES = 4
-_LEAST_INDEX = 0.01
-# The first harmonic of each band. Smooth and jagged parts of a long cycle are shrunk apart.
-_BANDS = (7, 14, 27, 64)
-# Neighbouring slots differ by season as well as by noise, so noise is somewhat overestimated.
+_N_PASSES = 4
+_MIN_INDEX = 0.01
+# The misfit around a period is averaged over half a cycle, and at least this many periods.
+_MIN_MISFIT_WINDOW = 3
+# The first harmonic of each band. Smooth and jagged parts of a long cycle are shrunk separately.
+_BAND_STARTS = (7, 14, 27, 64)
+# Neighbouring slots differ by season as well as by noise, so only this share counts as noise.
 _NOISE_SHARE = 0.7
-# A few turns of a cycle lie nearer their own mean than the truth, so they understate its error.
-_SWING_FACTOR = 1.5
+# A few turns lie nearer their own mean than the truth, so their scatter understates its error.
+_TURN_VARIANCE_FACTOR = 1.5
 # The prior variance of how strongly a series follows the pooled season, where 1 is fully.
 _STRENGTH_VARIANCE = 0.25
 
@@ -38,127 +43,158 @@ class Seasons:
     indices: dict[Cycle, Floats]
 
     @classmethod
-    def fit(cls, history: History) -> "Seasons":
-        """Each pass mends the last one's moving level, and sets aside stretches that fit badly."""
-        periods = np.arange(len(history))
-        indices = dict[Cycle, Floats]()
-        for at, cycle in product(range(_PASSES), history.cycles):
-            width = history.frequency.periods_in(cycle)
-            season = cls(history, indices).over(periods)
-            level = history.moving_level(season, width)
-            trusted = _reweighted(history, level * season, width) if at else history
-            others = cls(history, {key: index for key, index in indices.items() if key != cycle})
-            indices[cycle] = _fit_cycle(trusted, cycle, level * others.over(periods))
+    def fit(cls, history: History) -> Self:
+        """Backfitting: each pass estimates the level, then each cycle, given all the rest."""
+        periods = np.arange(history.n_periods)
+        indices: dict[Cycle, Floats] = {}
+        for n_passes_done in range(_N_PASSES):
+            for cycle in history.cycles:
+                width = history.frequency.periods_in(cycle)
+                season = cls(history, indices).factors(periods)
+                level = history.moving_level(season, width)
+                weighted = history
+                if n_passes_done:
+                    weighted = _downweight_misfits(history, level * season, width)
+                others = {other: indices[other] for other in indices if other != cycle}
+                expected = level * cls(history, others).factors(periods)
+                indices[cycle] = _fit_cycle(weighted, cycle, expected)
         return cls(history, indices)
 
-    def over(self, periods: Integers, n_cycles: int | None = None) -> Floats:
+    def factors(self, periods: Integers, n_cycles: int | None = None) -> Floats:
         """`[series, periods]`: the product of all cycles, or of the `n_cycles` shortest."""
-        season = np.ones((len(self.history.values), len(periods)))
+        season = np.ones((self.history.n_series, len(periods)))
         for cycle, indices in list(self.indices.items())[:n_cycles]:
             season *= indices[:, self.history.slots(cycle, periods)]
         return season
 
 
-def _reweighted(history: History, fitted: Floats, width: int) -> History:
+class _SlotStatistics(NamedTuple):
+    """Statistics of the departures `value / expected - 1` in each slot of a cycle.
+
+    Attributes:
+        means: `[series, slots]`.
+        weights: `[series, slots]`: the total weight behind each mean.
+        period_variances: `[series, 1]`: the variance of one period's departure.
+        mean_variances: `[series, slots]`: the variance of each mean.
+        turn_errors: `[series, turns, slots]`: what each turn added to the error of each mean.
+    """
+
+    means: Floats
+    weights: Floats
+    period_variances: Floats
+    mean_variances: Floats
+    turn_errors: Floats
+
+
+def _downweight_misfits(history: History, fitted: Floats, width: int) -> History:
     """The history with less weight where it strays from the fit, as around a jump in the level.
 
     Such a jump would otherwise come back in every cycle, as part of the season.
     """
-    present = (history.weights > 0) * 1.0
-    squares = divide(np.square(history.values - fitted), fitted) * present
-    sums, counts = (
-        uniform_filter1d(each, max(width // 2, 3), mode="constant") for each in (squares, present)
+    present = (history.weights > 0).astype(np.float64)
+    squared_errors = divide(np.square(history.values - fitted), fitted) * present
+    window = max(width // 2, _MIN_MISFIT_WINDOW)
+    sums = uniform_filter1d(squared_errors, window, mode="constant")
+    counts = uniform_filter1d(present, window, mode="constant")
+    log_misfits = np.log(divide(sums, counts).clip(TINY))
+    has_misfit = present * (log_misfits > np.log(TINY))
+    mean_log_misfits = divide(
+        (log_misfits * has_misfit).sum(axis=1, keepdims=True), has_misfit.sum(axis=1, keepdims=True)
     )
-    logs = np.log(divide(sums, counts).clip(TINY))
-    counted = present * (logs > np.log(TINY))
-    usual = divide(*(each.sum(axis=1, keepdims=True) for each in (logs * counted, counted)))
-    weights = history.weights * np.exp((usual - logs).clip(max=0))
+    weights = history.weights * np.exp((mean_log_misfits - log_misfits).clip(max=0))
     return replace(history, weights=weights)
 
 
 def _fit_cycle(history: History, cycle: Cycle, expected: Floats) -> Floats:
-    """The indices that turn the `expected` values into those of the history."""
-    means, weights, variances, noises, swings = _slot_means(history, cycle, expected)
+    """The `[series, slots]` indices that turn the `expected` values into those of the history."""
+    slots = _slot_statistics(history, cycle, expected)
     # Within its first cycle, a series' level and season cannot be told apart.
     spans = history.ends + 1 - (history.weights > 0).argmax(axis=1)
-    weights[spans < min(history.frequency.periods_in(cycle), spans.max())] = 0
-    trust = divide(weights, weights.max(axis=1, keepdims=True))
-    trust /= variances + np.median(variances) + TINY
-    trust = divide(trust, trust.sum(axis=0))
-    pooled_noise = (np.square(trust) * noises).sum(axis=0).mean(keepdims=True)
-    pooled = _shrunk(
-        (trust * means).sum(axis=0, keepdims=True),
-        pooled_noise,
-        np.einsum("sl,scl->cl", trust, swings)[None],
-    )
+    is_too_short = spans < min(history.frequency.periods_in(cycle), spans.max())
+    slots = slots._replace(weights=np.where(is_too_short[:, None], 0, slots.weights))
+    pooled = _pooled_season(slots)
 
-    seen = weights > TINY
-    noise = noises.mean(axis=1, keepdims=True)
-    excess = (pooled * (means - pooled) * seen).sum(axis=1, keepdims=True)
-    evidence = (np.square(pooled) * seen).sum(axis=1, keepdims=True)
-    shared = pooled * (1 + divide(excess, evidence + noise / _STRENGTH_VARIANCE))
-    indices: Floats = (1 + shared + _shrunk((means - shared) * seen, noise, swings)).clip(
-        _LEAST_INDEX
-    )
+    # A ridge regression of each series' season on the pooled one, shrunk towards a slope of 1.
+    seen = slots.weights > TINY
+    noise = slots.mean_variances.mean(axis=1, keepdims=True)
+    products = (pooled * (slots.means - pooled) * seen).sum(axis=1, keepdims=True)
+    squares = (np.square(pooled) * seen).sum(axis=1, keepdims=True)
+    shared = pooled * (1 + divide(products, squares + noise / _STRENGTH_VARIANCE))
+
+    individual = _shrink_harmonics((slots.means - shared) * seen, noise, slots.turn_errors)
+    indices: Floats = (1 + shared + individual).clip(_MIN_INDEX)
     indices /= indices.mean(axis=1, keepdims=True)
     return indices
 
 
-def _slot_means(
-    history: History, cycle: Cycle, expected: Floats
-) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-    """Each slot's mean departure from what is `expected`, as a share of it, and the slot's weight.
+def _pooled_season(slots: _SlotStatistics) -> Floats:
+    """`[1, slots]`: the precision-weighted mean departure of all series, shrunk towards 0."""
+    precisions = divide(slots.weights, slots.weights.max(axis=1, keepdims=True))
+    precisions /= slots.period_variances + np.median(slots.period_variances) + TINY
+    shares = divide(precisions, precisions.sum(axis=0))
+    means = (shares * slots.means).sum(axis=0, keepdims=True)
+    noise = (np.square(shares) * slots.mean_variances).sum(axis=0).mean(keepdims=True)
+    turn_errors = np.einsum("sl,stl->tl", shares, slots.turn_errors)
+    return _shrink_harmonics(means, noise, turn_errors[None])
 
-    Then the variance of one period's departure in each series, and that of each slot's mean.
-    Last, `[series, turns, slots]`: what each turn of the cycle added to that mean's error.
-    """
-    periods = np.arange(len(history))
+
+def _slot_statistics(history: History, cycle: Cycle, expected: Floats) -> _SlotStatistics:
+    periods = np.arange(history.n_periods)
     slots = history.slots(cycle, periods)
-    by_slot = csr_array((np.ones(len(slots)), (periods, slots)), shape=(len(slots), cycle.length))
     half_life = max(
-        _HALF_LIFE_CYCLES * history.frequency.periods_in(cycle), _HALF_LIFE_SHARE * len(history)
+        _HALF_LIFE_CYCLES * history.frequency.periods_in(cycle),
+        _HALF_LIFE_SHARE * history.n_periods,
     )
     ages = (history.ends[:, None] - periods).clip(0)
     weights = history.weights * expected * np.exp2(-periods / half_life)[ages]
     departures = divide(history.values, expected, 1.0) - 1
 
-    totals = weights @ by_slot
-    squares = np.square(weights) @ by_slot
-    means = divide((weights * departures) @ by_slot, totals)
-    seen = totals > TINY
+    by_slot = _one_hot(slots, cycle.length)
+    slot_weights = weights @ by_slot
+    squared_weights = np.square(weights) @ by_slot
+    means = divide((weights * departures) @ by_slot, slot_weights)
     residuals = departures - means[:, slots]
     scatter = (weights * np.square(residuals)).sum(axis=1)
-    freedom = (totals - divide(squares, totals)).sum(axis=1)
-    # One cycle alone has no scatter within a slot. Jumps between slots then stand in for it.
-    jumps = np.diff(means - divide(means.sum(axis=0), seen.sum(axis=0)))
-    pairs = seen[:, 1:] & seen[:, :-1]
-    roughness = divide((np.square(jumps) * pairs).sum(axis=1), 2 * pairs.sum(axis=1), 1.0)
-    variances = ((scatter + roughness) / (freedom + 1))[:, None]
-    noises = _NOISE_SHARE * variances * divide(squares, np.square(totals))
+    degrees_of_freedom = (slot_weights - divide(squared_weights, slot_weights)).sum(axis=1)
+    # One turn alone has no scatter within a slot. Jumps between slots then stand in for it.
+    roughness = _roughness(means, slot_weights > TINY)
+    period_variances = ((scatter + roughness) / (degrees_of_freedom + 1))[:, None]
+    inverse_counts = divide(squared_weights, np.square(slot_weights))
+    mean_variances = _NOISE_SHARE * period_variances * inverse_counts
 
     turns = np.append(0, np.cumsum(np.diff(slots) < 0))
-    by_turn = csr_array(
-        (np.ones(len(slots)), (periods, turns * cycle.length + slots)),
-        shape=(len(slots), (turns[-1] + 1) * cycle.length),
-    )
-    swings = ((weights * residuals) @ by_turn).reshape(len(means), -1, cycle.length)
-    return means, totals, variances, noises, divide(swings, totals[:, None])
+    by_turn_and_slot = _one_hot(turns * cycle.length + slots, (turns[-1] + 1) * cycle.length)
+    turn_sums = ((weights * residuals) @ by_turn_and_slot).reshape(len(means), -1, cycle.length)
+    turn_errors = divide(turn_sums, slot_weights[:, None])
+    return _SlotStatistics(means, slot_weights, period_variances, mean_variances, turn_errors)
 
 
-def _shrunk(departures: Floats, noise: Floats, swings: Floats) -> Floats:
-    """James-Stein shrinkage towards 0 of each band of harmonics, given one slot's variance.
+def _roughness(means: Floats, seen: Flags) -> Floats:
+    """`[series]`: half the mean squared jump between slots, less what all series share."""
+    jumps = np.diff(means - divide(means.sum(axis=0), seen.sum(axis=0)))
+    pairs = seen[:, 1:] & seen[:, :-1]
+    return divide((np.square(jumps) * pairs).sum(axis=1), 2 * pairs.sum(axis=1), 1.0)
 
-    A wandering level is smooth noise, which shows only in how a band `swings` from turn to turn.
+
+def _one_hot(groups: Integers, n_groups: int) -> csr_array:
+    """`[periods, groups]`, so that a product with it sums the periods of each group."""
+    periods = np.arange(len(groups))
+    return csr_array((np.ones(len(groups)), (periods, groups)), shape=(len(groups), n_groups))
+
+
+def _shrink_harmonics(departures: Floats, noise: Floats, turn_errors: Floats) -> Floats:
+    """James-Stein shrinkage towards 0 of each band of harmonics. `noise` is one slot's variance.
+
+    A wandering level is smooth noise, which shows only in how a band varies from turn to turn.
     """
-    length = departures.shape[1]
+    n_slots = departures.shape[1]
     harmonics = np.fft.rfft(departures)
     harmonics[:, 0] = 0
-    edges = [1, *(edge for edge in _BANDS if edge < length // 2), harmonics.shape[1]]
-    wander = np.square(np.abs(np.fft.rfft(swings))).sum(axis=1) / length
+    edges = [1, *(start for start in _BAND_STARTS if start < n_slots // 2), harmonics.shape[1]]
+    turn_variances = np.square(np.abs(np.fft.rfft(turn_errors))).sum(axis=1) / n_slots
     for start, end in pairwise(edges):
-        band_noise = np.maximum(
-            noise, _SWING_FACTOR * wander[:, start:end].mean(axis=1, keepdims=True)
-        )
-        power = np.square(np.abs(harmonics[:, start:end])).mean(axis=1, keepdims=True) / length
+        turn_variance = turn_variances[:, start:end].mean(axis=1, keepdims=True)
+        band_noise = np.maximum(noise, _TURN_VARIANCE_FACTOR * turn_variance)
+        power = np.square(np.abs(harmonics[:, start:end])).mean(axis=1, keepdims=True) / n_slots
         harmonics[:, start:end] *= divide((power - band_noise).clip(0), power)
-    return np.fft.irfft(harmonics, length)
+    return np.fft.irfft(harmonics, n_slots)

@@ -1,38 +1,85 @@
-"""A forecast's spread: the mean size of its error, by series and by distance ahead.
+"""The backtest's errors: their mean size, or spread, and their bias and correlations.
+
+A spread is modelled as `unit * size * growth`. The unit follows the forecast, the size is that of
+the series' errors one period ahead, and the growth follows the distance ahead.
 
 At each origin it comes from the errors that were known by then, so the backtest's errors in
-spreads are as honest as those of new rows.
+spreads are out of sample, like those of new rows. The `moments` axis is the backtest's origins
+followed by the end of the history.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import softmax
 
-from peoplecli.arrays import Floats
+from peoplecli.arrays import Floats, Integers
 from peoplecli.forecasting.backtest import Backtest
 from peoplecli.forecasting.history import TINY, History, divide
+from peoplecli.forecasting.outlook import Correlations, sum_by_group, variance_of_sum
 
-# At a distance h an error is (1 + rate * (h - 1)) ** power, for one of these rates and powers. A
-# random walk's are 1 and 0.5. Noise on top of it lowers the rate, and a trend raises the power.
-_RATES, _POWERS = np.array(
-    [(1, 0.05), (0.03, 0.5), (0.1, 0.5), (1, 0.2), (0.3, 0.5), (1, 0.5), (1, 0.7), (1, 0.9)]
-).T[:, :, None]
-# It grows as the forecast to this power, which lies between a count's and a percentage's.
-_SIZE_POWER = 0.6
-# A series' spread starts from what its changes suggest, which counts as this many periods.
-_PRIOR_PERIODS = 4
-_OWN_EVIDENCE = 0.5
+
+class _GrowthCurve(NamedTuple):
+    """At a distance of h periods, errors have grown by `(1 + rate * (h - 1)) ** power`."""
+
+    rate: float
+    power: float
+
+
+# Noise on top of a random walk lowers the rate, and a trend raises the power.
+_GROWTH_CURVES = (
+    _GrowthCurve(rate=1, power=0.05),
+    _GrowthCurve(rate=0.03, power=0.5),
+    _GrowthCurve(rate=0.1, power=0.5),
+    _GrowthCurve(rate=1, power=0.2),
+    _GrowthCurve(rate=0.3, power=0.5),
+    _GrowthCurve(rate=1, power=0.5),  # A random walk.
+    _GrowthCurve(rate=1, power=0.7),
+    _GrowthCurve(rate=1, power=0.9),
+)
+# A curve's log prior is `-penalty * (power - expected power) ** 2`.
+_EXPECTED_POWER = 0.45
+_POWER_PENALTY = 5
+# In the choice of a curve, each of a series' own errors counts as this many, and the mean error of
+# all the series as this many.
+_SERIES_EVIDENCE = 0.5
 _POOLED_EVIDENCE = 40
-_RECENT_PERIODS = 24
+
+# The unit is a mix of the forecast and the recent level, so that a forecast of 0 still has one, to
+# a power that lies between a count's 0.5 and a percentage's 1.
+_FORECAST_SHARE = 0.8
+_LEVEL_SHARE = 0.2
+_UNIT_POWER = 0.6
+_LEVEL_FLOOR = 0.01
+
+# The recent level and change have this half-life, and look back this many half-lives.
+_RECENT_HALF_LIFE = 24
+_RECENT_HALF_LIVES = 8
+# A series' change is shrunk towards the panel's median, which counts as this many changes. Where
+# no series has changed, the default stands for that median.
+_PRIOR_CHANGES = 0.5
+_DEFAULT_CHANGE = 0.1
+
+# A series' prior size is its recent change times the panel's ratio of size to change. That ratio
+# is shrunk towards 1, which counts as this many series, and the prior counts as this many periods.
+_RATIO_PRIOR_SERIES = 0.2
+_PRIOR_PERIODS = 4
+# Sizes are raised by this share of their prior, so that their logarithms are finite.
+_SIZE_FLOOR = 0.02
 # The blend and its bias were fitted on the backtest, so new errors are this much larger.
 _OPTIMISM = 1.06
 
 
 @dataclass(frozen=True)
 class Spreads:
-    """The spreads of the backtest's forecasts and of the final ones, and their usual growth."""
+    """The spreads of a blend's forecasts.
+
+    Attributes:
+        tested: `[origins, series, horizon]`, for the backtest's forecasts.
+        final: `[series, periods ahead]`, for the forecasts from the end of the history.
+        growth: The median power of the distance by which the series' spreads grow.
+    """
 
     tested: Floats
     final: Floats
@@ -40,66 +87,213 @@ class Spreads:
 
     @classmethod
     def fit(cls, history: History, backtest: Backtest, tested: Floats, final: Floats) -> Self:
-        origins = [*backtest.origins.tolist(), len(history)]
-        levels, changes = np.stack([_level_and_change(history.before(at)) for at in origins], 1)
-        units = _units(tested, levels[:-1])
-        errors = np.abs(backtest.samples - tested) / units * backtest.weights
-        # These are `[curves, origins, series]`, each origin's over what was known there.
-        horizon = backtest.horizon
-        log_curves = _POWERS * np.log1p(_RATES * np.arange(final.shape[1]))
-        known = np.array([backtest.recency(at) for at in origins])
-        counts = _sums(backtest.weights, known)
-        curves = log_curves[:, :horizon]
-        sizes = np.array([divide(_sums(errors, known / np.exp(c)), counts) for c in curves])
-        mean_logs = np.array([divide(_sums(backtest.weights, known * c), counts) for c in curves])
+        """`tested` and `final` are the blend's forecasts, in the shapes of their spreads."""
+        moments = [*backtest.origins.tolist(), history.n_periods]
+        # These are `[moments, series]`.
+        levels, changes = np.stack(
+            [_recent_level_and_change(history.before(moment)) for moment in moments], axis=1
+        )
+        tested_units = _units(tested, levels[:-1])
+        errors = np.abs(backtest.samples - tested) / tested_units
 
-        n_periods = counts / backtest.overlap
-        trust = n_periods / (n_periods + _PRIOR_PERIODS)
-        priors = _priors(sizes[:, -1], changes, trust[-1])
-        logs = trust * np.log(sizes + 0.02 * priors) + (1 - trust) * np.log(priors)
-        # The Laplace likelihood of each curve, for one error.
-        fits = -np.log(sizes + 0.02 * priors) - mean_logs
-        pooled = (fits[:, -1] * trust[-1]).sum(axis=1) / (trust[-1].sum() + 1)
-        pooled = _POOLED_EVIDENCE * pooled - 5 * np.square(_POWERS[:, 0] - 0.45)
-        shares = softmax(pooled[:, None, None] + _OWN_EVIDENCE * n_periods * fits, axis=0)
-        firsts = np.exp((shares * logs).sum(axis=0))[:, :, None]
-        tested_growth = np.exp(np.tensordot(shares[:, :-1], curves, (0, 0)))
-        final_growth = np.exp(shares[:, -1].T @ log_curves)
+        # These are `[curves, 1]`, and then `[curves, periods ahead]`.
+        rates, powers = np.array(_GROWTH_CURVES).T[:, :, None]
+        log_growths = powers * np.log1p(rates * np.arange(final.shape[1]))
+        tested_log_growths = log_growths[:, : backtest.horizon]
+
+        # These are `[curves, moments, series]`.
+        sizes, mean_log_growths, n_errors = _fit_curves(
+            backtest, errors, tested_log_growths, moments
+        )
+        credibility = n_errors / (n_errors + _PRIOR_PERIODS)
+        priors = _prior_sizes(sizes[:, -1], changes, credibility[-1])
+        log_sizes = np.log(sizes + _SIZE_FLOOR * priors)
+        log_likelihoods = -log_sizes - mean_log_growths  # Laplace's, for one error.
+        shares = _curve_shares(log_likelihoods, n_errors, credibility[-1], powers[:, 0])
+        log_sizes = credibility * log_sizes + (1 - credibility) * np.log(priors)
+
+        mean_sizes = np.exp((shares * log_sizes).sum(axis=0))[:, :, None]
+        tested_growth = np.exp(np.tensordot(shares[:, :-1], tested_log_growths, (0, 0)))
+        final_growth = np.exp(shares[:, -1].T @ log_growths)
         return cls(
-            tested=units * firsts[:-1] * tested_growth,
-            final=_OPTIMISM * _units(final, levels[-1]) * firsts[-1] * final_growth,
-            growth=float(np.median(_POWERS.T @ shares[:, -1])),
+            tested=tested_units * mean_sizes[:-1] * tested_growth,
+            final=_OPTIMISM * _units(final, levels[-1]) * mean_sizes[-1] * final_growth,
+            growth=float(np.median(powers.T @ shares[:, -1])),
         )
 
 
-def _sums(cells: Floats, known: Floats) -> Floats:
-    """`[origins, series, horizon]` cells, summed for each series by each set of `known` weights."""
-    return np.tensordot(known.astype(np.float32), cells, ((1, 2), (0, 2))).astype(np.float64)
-
-
 def _units(forecasts: Floats, levels: Floats) -> Floats:
-    """What errors are in proportion to. A forecast of 0 still has some."""
-    units: Floats = (0.8 * forecasts + 0.2 * levels[..., None].astype(np.float32)) ** _SIZE_POWER
+    """What the errors of `[..., series, periods]` forecasts are in proportion to."""
+    mixed = _FORECAST_SHARE * forecasts + _LEVEL_SHARE * levels[..., None].astype(np.float32)
+    units: Floats = mixed**_UNIT_POWER
     return units
 
 
-def _level_and_change(history: History) -> Floats:
-    """`[2, series]`: the recent mean, and the recent change from one row to the next, in units."""
-    columns = history.ends[:, None] + np.arange(-min(len(history), 8 * _RECENT_PERIODS), 0) + 1
-    values, weights = history.at(columns)
-    weights = np.sign(weights) * np.exp2(np.arange(1 - columns.shape[1], 1) / _RECENT_PERIODS)
-    levels = divide((values * weights).sum(axis=1), weights.sum(axis=1), 1.0) + 0.01
-    pairs = weights[:, 1:] * (weights[:, :-1] > 0)
-    sums = (np.abs(np.diff(values)) * pairs).sum(axis=1) / levels**_SIZE_POWER
-    counts = pairs.sum(axis=1)
+def _recent_level_and_change(history: History) -> Floats:
+    """`[2, series]`: the recent mean, and the mean change from one period to the next, in units."""
+    width = min(history.n_periods, _RECENT_HALF_LIVES * _RECENT_HALF_LIFE)
+    offsets = np.arange(1 - width, 1)
+    values, weights = history.take(history.ends[:, None] + offsets)
+    weights = np.sign(weights) * np.exp2(offsets / _RECENT_HALF_LIFE)
+    levels = divide((values * weights).sum(axis=1), weights.sum(axis=1), 1.0) + _LEVEL_FLOOR
+
+    pair_weights = weights[:, 1:] * (weights[:, :-1] > 0)
+    sums = (np.abs(np.diff(values)) * pair_weights).sum(axis=1) / levels**_UNIT_POWER
+    counts = pair_weights.sum(axis=1)
     changed = sums > TINY
-    usual = np.median(sums[changed] / counts[changed]) if changed.any() else 0.1
-    return np.array([levels, (sums + 0.5 * usual) / (counts + 0.5)])
+    median = np.median(sums[changed] / counts[changed]) if changed.any() else _DEFAULT_CHANGE
+    changes = (sums + _PRIOR_CHANGES * median) / (counts + _PRIOR_CHANGES)
+    return np.array([levels, changes])
 
 
-def _priors(sizes: Floats, changes: Floats, trust: Floats) -> Floats:
-    """The spreads that the `changes` suggest, by the usual ratio of the two in this panel."""
-    logs = np.log(sizes / changes[-1] + 0.02)
-    ratios = np.exp(logs @ trust / (trust.sum() + 0.2))
+def _fit_curves(
+    backtest: Backtest, errors: Floats, log_growths: Floats, moments: list[int]
+) -> tuple[Floats, Floats, Floats]:
+    """Fits each curve to the `[origins, series, horizon]` errors that were known at each moment.
+
+    Returns:
+        `[curves, moments, series]`: the mean of the errors over their growth.
+        `[curves, moments, series]`: the mean logarithm of that growth.
+        `[moments, series]`: the effective number of errors.
+    """
+    recency = np.array([backtest.recency(moment) for moment in moments])
+    weighted_errors = errors * backtest.weights
+    counts = _sum_by_moment(backtest.weights, recency)
+    sizes = []
+    mean_log_growths = []
+    for log_growth in log_growths:
+        sizes.append(divide(_sum_by_moment(weighted_errors, recency / np.exp(log_growth)), counts))
+        log_growth_sums = _sum_by_moment(backtest.weights, recency * log_growth)
+        mean_log_growths.append(divide(log_growth_sums, counts))
+    return np.array(sizes), np.array(mean_log_growths), counts / backtest.overlap
+
+
+def _sum_by_moment(cells: Floats, weights: Floats) -> Floats:
+    """`[moments, series]` sums of `[origins, series, horizon]` cells.
+
+    The weights are `[moments, origins, horizon]`.
+    """
+    return np.tensordot(weights.astype(np.float32), cells, ((1, 2), (0, 2))).astype(np.float64)
+
+
+def _prior_sizes(final_sizes: Floats, changes: Floats, credibility: Floats) -> Floats:
+    """`[curves, moments, series]`: the sizes that the `[moments, series]` changes suggest."""
+    log_ratios = np.log(final_sizes / changes[-1] + _SIZE_FLOOR)
+    ratios = np.exp(log_ratios @ credibility / (credibility.sum() + _RATIO_PRIOR_SERIES))
     priors: Floats = ratios[:, None, None] * changes
     return priors
+
+
+def _curve_shares(
+    log_likelihoods: Floats, n_errors: Floats, credibility: Floats, powers: Floats
+) -> Floats:
+    """`[curves, moments, series]`: the posterior of each curve, given a series and the rest."""
+    pooled = (log_likelihoods[:, -1] * credibility).sum(axis=1) / (credibility.sum() + 1)
+    log_priors = _POOLED_EVIDENCE * pooled - _POWER_PENALTY * np.square(powers - _EXPECTED_POWER)
+    logits = log_priors[:, None, None] + _SERIES_EVIDENCE * n_errors * log_likelihoods
+    shares: Floats = softmax(logits, axis=0)
+    return shares
+
+
+# Means and correlations count an error as at most this many spreads.
+_MAX_SCORE = 6
+# A series is left out if its errors, in spreads, are this many times the median series'.
+_ERRATIC_RATIO = 5
+# A bias counts only as far as its square passes this many times its sampling variance.
+_BIAS_CHANCE_FACTOR = 2
+# With no errors to go by, a score has Laplace's variance, and correlations are the next two. They
+# count as one error, and as this many sums.
+_PRIOR_VARIANCE = 2
+_PRIOR_OVER_TIME = 0.5
+_PRIOR_OVER_SERIES = 0.3
+_PRIOR_SUMS = 1
+# Correlations are measured over this many lengths of time, from one period to the horizon.
+_N_LENGTHS = 5
+
+
+@dataclass(frozen=True)
+class ScaledErrors:
+    """The backtest's errors, in spreads.
+
+    Attributes:
+        scores: `[origins, series, horizon]`: `(actual - forecast) / spread`.
+        weights: The same shape. They sum to the effective number of independent errors.
+        overlap: How many origins forecast each period.
+    """
+
+    scores: Floats
+    weights: Floats
+    overlap: float
+
+    @classmethod
+    def of(cls, backtest: Backtest, scores: Floats) -> Self:
+        weights = backtest.recent_weights()
+        weights /= backtest.overlap * backtest.horizon**0.5
+        sizes = divide((np.abs(scores) * weights).sum(axis=(0, 2)), weights.sum(axis=(0, 2)))
+        if sizes.any():
+            is_typical = sizes <= _ERRATIC_RATIO * np.median(sizes[sizes > 0]).clip(1)
+            weights *= is_typical[:, None]
+        return cls(scores.clip(-_MAX_SCORE, _MAX_SCORE), weights, backtest.overlap)
+
+    def bias(self) -> tuple[float, float]:
+        """The mean score, and the part of it that is too steady over the origins to be chance."""
+        origin_weights = self.weights.sum(axis=(1, 2))
+        if not origin_weights.any():
+            return 0.0, 0.0
+        total_weight = origin_weights.sum()
+        origin_means = divide((self.scores * self.weights).sum(axis=(1, 2)), origin_weights)
+        mean = float(np.average(origin_means, weights=origin_weights))
+        n_independent = total_weight**2 / np.square(origin_weights).sum() / self.overlap
+        scatter = np.average(np.square(origin_means - mean), weights=origin_weights)
+        variance = scatter + 1 / total_weight
+        chance = _BIAS_CHANCE_FACTOR * variance / max(n_independent - 1, 1)
+        steady = mean * max(1 - float(chance) / (mean**2 + TINY), 0)
+        return mean, float(steady)
+
+    def correlations(self, key_codes: list[Integers], sizes: Floats) -> Correlations:
+        """How the errors go together. `key_codes` has each series' code in each key column.
+
+        A total errs as its largest series do, so series count by the `sizes` of their errors.
+        """
+        _, n_series, horizon = self.scores.shape
+        sizes = (sizes / sizes.mean())[:, None, None]
+        scores = (self.scores * np.sqrt(self.weights)).astype(np.float64)
+        variance = (np.square(scores).sum() + _PRIOR_VARIANCE) / (self.weights.sum() + 1)
+        deviations = np.sqrt(variance * self.weights)
+        lengths = np.unique(np.geomspace(1, horizon, _N_LENGTHS).round().astype(int)).tolist()
+        groupings = [np.zeros(n_series, dtype=np.int64), *key_codes]
+        over_time = []
+        over_series: list[list[float]] = [[] for _ in groupings]
+        for length in lengths:
+            blocks = np.arange(horizon) // length
+            within_blocks = _mean_correlation(scores.T, deviations.T, blocks, _PRIOR_OVER_TIME)
+            over_time.append(within_blocks)
+            block_variances = variance_of_sum(
+                _sum_blocks(deviations, blocks), _sum_blocks(deviations**2, blocks), within_blocks
+            )
+            block_errors = sizes * _sum_blocks(scores, blocks)
+            block_deviations = sizes * np.sqrt(block_variances)
+            for by_length, groups in zip(over_series, groupings, strict=True):
+                by_length.append(
+                    _mean_correlation(block_errors, block_deviations, groups, _PRIOR_OVER_SERIES)
+                )
+        return Correlations(float(np.sqrt(variance)), lengths, over_time, over_series)
+
+
+def _sum_blocks(cells: Floats, blocks: Integers) -> Floats:
+    """`[origins, series, horizon]` cells, summed over time as `[series, blocks, origins]`."""
+    return sum_by_group(cells.T, blocks).swapaxes(0, 1)
+
+
+def _mean_correlation(errors: Floats, deviations: Floats, groups: Integers, prior: float) -> float:
+    """The mean correlation of two errors in one group of the first axis, shrunk to the `prior`."""
+    cross_products = np.square(sum_by_group(errors, groups)).sum() - np.square(errors).sum()
+    # What each sum's cross products would be if its errors were perfectly correlated.
+    ceilings = np.square(sum_by_group(deviations, groups))
+    ceilings = ceilings - sum_by_group(np.square(deviations), groups)
+    ceiling = ceilings.sum()
+    if ceiling < TINY:
+        return prior
+    n_sums = ceiling**2 / np.square(ceilings).sum()
+    mean = (n_sums * cross_products / ceiling + _PRIOR_SUMS * prior) / (n_sums + _PRIOR_SUMS)
+    return round(float(np.clip(mean, 0, 1)), 6)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,143 +10,209 @@ import polars as pl
 from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.errors import UsageError
 from peoplecli.events import Note, Progress
-from peoplecli.forecasting.calendar import MONTH, WEEK, YEAR
-from peoplecli.forecasting.outlook import summed_by, summed_variance
+from peoplecli.forecasting.calendar import MONTH, WEEK, YEAR, Frequency
+from peoplecli.forecasting.outlook import sum_by_group, variance_of_sum
 from peoplecli.forecasting.panel import key_cells
-from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import listed, option, quoted, suggestion
+from peoplecli.model.card import Card
+from peoplecli.schema.schema import Schema
+from peoplecli.tables.equal_rows import row_codes
 from peoplecli.tables.names import normalize
 from peoplecli.tasks import Regression
 
 Columns = dict[str, pl.Series]
-# Each part of the calendar: its length, and how it is written. A week is ISO 8601's.
-_CALENDAR = {
-    "week": (WEEK, "%G-W%V"),
-    "month": (MONTH, "%Y-%m"),
-    "quarter": (3 * MONTH, "%Y-Q%q"),
-    "year": (YEAR, "%Y"),
+
+
+class _CalendarUnit(NamedTuple):
+    seconds: int
+    format: str
+
+
+_CALENDAR_UNITS = {
+    "week": _CalendarUnit(WEEK, "%G-W%V"),  # ISO 8601's.
+    "month": _CalendarUnit(MONTH, "%Y-%m"),
+    "quarter": _CalendarUnit(3 * MONTH, "%Y-Q%q"),
+    "year": _CalendarUnit(YEAR, "%Y"),
 }
-# The largest ratio of deviation to mean at which the gamma's approximation holds.
-_MOST_VARIATION = 1.8
+# The largest ratio of deviation to mean at which the approximation of a gamma's quantiles holds.
+_MAX_VARIATION = 1.8
 
 
-class Totals:
-    """Sums a forecast of these series and periods within each combination of some keys."""
+class ForecastTotals:
+    """Sums a forecast of these series and periods, as `--total-by` asks.
 
-    def __init__(
-        self, predictor: Predictor, names: Sequence[str], keys: Integers, periods: Integers
-    ) -> None:
-        schema, outlook = predictor.schema, predictor.card.outlook
-        assert outlook is not None
-        assert schema.frequency is not None
-        assert isinstance(schema.target, Regression)
-        if predictor.statistic:
+    Key columns among the `names` group the series, and the rest group the periods. There is a
+    total for each group of series in each group of periods.
+    """
+
+    def __init__(self, card: Card, names: Sequence[str], keys: Integers, periods: Integers) -> None:
+        schema = card.schema
+        frequency = schema.frequency
+        assert frequency is not None
+        assert card.outlook is not None
+        if schema.target.statistic:
             raise UsageError(
                 f"{option('total_by')} adds up means, and this model predicts the "
-                f"{predictor.statistic}, which does not add up.",
+                f"{schema.target.statistic}, which does not add up.",
                 hint=f"Train one without {option('quantile')} or {option('loss', choice='mae')}.",
             )
-        self._schema, self._target = schema, schema.target
-        self._frequency, self._correlations = schema.frequency, outlook.correlations
-        self._names = list(dict.fromkeys(map(self._known, names)))
-        cells = key_cells(schema, keys)
-        self._of_series = {name: cells[name] for name in self._names if name in cells}
-        # With the period to each side of the forecast, which show what it covers only in part.
-        around = np.array([outlook.last, *periods, *self._frequency.following(periods[-1], 1)])
-        labels = {name: self._label(name, around) for name in self._names if name not in cells}
-        self._of_periods = {name: column[1:-1] for name, column in labels.items()}
-        self._series_groups = _groups(self._of_series, len(keys))
-        groups = _groups(labels, len(around))
-        self._is_cut: Flags = np.isin(groups[1:-1], groups[[0, -1]]) & bool(labels)
-        self._period_groups = groups[1:-1] - groups[1]
+        self._schema = schema
+        self._correlations = card.outlook.correlations
+        self._names = list(dict.fromkeys(_resolve(schema, frequency, name) for name in names))
 
-    def of(
+        cells = key_cells(schema, keys)
+        self._series_labels = {name: cells[name] for name in self._names if name in cells}
+        self._series_groups = _number_groups(self._series_labels, len(keys))
+
+        # A group is partial if it also holds the period just before or just after the forecast.
+        padded = np.array([card.outlook.last, *periods, *frequency.following(periods[-1], 1)])
+        times = frequency.column(padded)
+        labels = {
+            name: times if name == schema.time else _calendar_labels(times, name)
+            for name in self._names
+            if name not in cells
+        }
+        groups = _number_groups(labels, len(padded))
+        self._period_labels = {name: column[1:-1] for name, column in labels.items()}
+        self._period_groups = groups[1:-1] - groups[1]
+        self._is_partial: Flags = np.isin(groups[1:-1], groups[[0, -1]]) & bool(labels)
+
+    def add_up(
         self, outputs: Floats, answers: Columns, coverage: float, progress: Progress
     ) -> tuple[Columns, Columns]:
-        """The totals' keys and their answers, from the outputs and answers for the rows."""
-        series_groups, period_groups = self._series_groups, self._period_groups
-        predictions, spreads = outputs.T.reshape(2, len(series_groups), -1)
-        sums = summed_by(summed_by(predictions.T, period_groups).T, series_groups).ravel()
-        low, high = range_of_totals(self._target, sums, self._deviations(spreads).ravel(), coverage)
-
-        series, periods = (
-            np.unique(g, return_index=True)[1] for g in (series_groups, period_groups)
+        """The totals' labels and answers, from the rows' `[N, 2]` outputs and their answers."""
+        series_groups = self._series_groups
+        period_groups = self._period_groups
+        predictions, spreads = outputs.T.reshape(2, len(series_groups), len(period_groups))
+        by_series = sum_by_group(predictions.T, period_groups).T
+        sums = sum_by_group(by_series, series_groups).ravel()
+        deviations = self._deviations(spreads).ravel()
+        low, high = _range_of_totals(
+            self._schema.target.as_regression(), sums, deviations, coverage
         )
-        series, periods = series.repeat(len(periods)), np.tile(periods, len(series))
-        sizes = np.outer(np.bincount(series_groups), np.bincount(period_groups)).ravel()
+
+        # Each total takes its labels from its first series and its first period.
+        _, first_series = np.unique(series_groups, return_index=True)
+        _, first_periods = np.unique(period_groups, return_index=True)
+        series = first_series.repeat(len(first_periods))
+        periods = np.tile(first_periods, len(first_series))
+        labels = {name: column[series] for name, column in self._series_labels.items()}
+        labels |= {name: column[periods] for name, column in self._period_labels.items()}
+
+        # A total of one row keeps that row's range.
+        is_single = np.outer(np.bincount(series_groups), np.bincount(period_groups)).ravel() == 1
         rows = series * len(period_groups) + periods
-        totals = {"prediction": pl.Series(sums)}
-        for name, ends in {"low": low, "high": high}.items():  # A total of one row is that row.
-            totals[name] = pl.Series(np.where(sizes == 1, answers[name].to_numpy()[rows], ends))
-        labels = {name: column[series] for name, column in self._of_series.items()}
-        labels |= {name: column[periods] for name, column in self._of_periods.items()}
-        if self._is_cut.any():
-            totals["partial"] = pl.Series(self._is_cut[periods])
-            cut = pl.DataFrame(self._of_periods).filter(self._is_cut).unique(maintain_order=True)
-            names = listed(" ".join(map(str, row)) for row in cut.rows())
-            text = f'The forecast covers only a part of {names}, as the column "partial" shows.'
-            progress(Note(text, warning=True))
+        totals = {
+            "prediction": pl.Series(sums),
+            "low": pl.Series(np.where(is_single, answers["low"].to_numpy()[rows], low)),
+            "high": pl.Series(np.where(is_single, answers["high"].to_numpy()[rows], high)),
+        }
+        if self._is_partial.any():
+            totals["partial"] = pl.Series(self._is_partial[periods])
+            progress(self._partial_note())
         return {name: labels[name] for name in self._names}, totals
 
-    def _known(self, name: str) -> str:
-        """A key as the model spells it. A column hides a part of the calendar with its name."""
-        columns = [*self._schema.series, str(self._schema.time)]
-        calendar = [
-            part
-            for part, (length, _) in _CALENDAR.items()
-            if self._frequency.is_date and self._frequency.step <= length
-        ]
-        known = {normalize(each): each for each in [*calendar, *columns]}
-        if normalize(name) not in known:
-            raise UsageError(
-                f"{option('total_by')} cannot be {quoted(name)} for this model, which forecasts "
-                f"by the {self._frequency.name}.",
-                hint=suggestion(name, dict.fromkeys([*columns, *calendar])),
-            )
-        return known[normalize(name)]
-
-    def _label(self, name: str, periods: Integers) -> pl.Series:
-        times = self._frequency.column(periods)
-        if name == self._schema.time:
-            return times
-        return times.dt.year() if name == "year" else times.dt.strftime(_CALENDAR[name][1])
+    def _partial_note(self) -> Note:
+        labels = pl.DataFrame(self._period_labels).filter(self._is_partial)
+        names = listed(" ".join(map(str, row)) for row in labels.unique(maintain_order=True).rows())
+        text = f'The forecast covers only a part of {names}, as the column "partial" shows.'
+        return Note(text, warning=True)
 
     def _deviations(self, spreads: Floats) -> Floats:
-        """The totals' standard deviations: summed over each series' periods, then over series."""
-        found = self._correlations
+        """The totals' `[series groups, period groups]` standard deviations."""
+        correlations = self._correlations
         log_lengths = np.log(np.bincount(self._period_groups))
 
-        def at_lengths(correlations: list[float]) -> Floats:
-            return np.interp(log_lengths, np.log(found.lengths), correlations)
+        def by_period_group(by_length: list[float]) -> Floats:
+            return np.interp(log_lengths, np.log(correlations.lengths), by_length)
 
-        def summed(deviations: Floats, groups: Integers, correlations: Floats) -> Floats:
-            sums = (summed_by(each, groups) for each in (deviations, np.square(deviations)))
-            return np.sqrt(summed_variance(next(sums), next(sums), correlations))
-
-        over_time = at_lengths(found.over_time)[:, None]
-        by_series = summed(found.deviation * spreads.T, self._period_groups, over_time).T
-        shared = [1 + self._schema.series.index(name) for name in self._of_series]
-        over_series = np.max([at_lengths(found.over_series[at]) for at in shared or [0]], axis=0)
-        return summed(by_series, self._series_groups, over_series)
+        over_time = by_period_group(correlations.over_time)[:, None]
+        row_deviations = correlations.deviation * spreads.T
+        by_series = _deviations_of_sums(row_deviations, self._period_groups, over_time).T
+        # The series of a total share a value of each key column that they are grouped by.
+        shared = [1 + self._schema.series.index(name) for name in self._series_labels] or [0]
+        over_series = [by_period_group(correlations.over_series[row]) for row in shared]
+        return _deviations_of_sums(by_series, self._series_groups, np.max(over_series, axis=0))
 
 
-def range_of_totals(
+def range_by_period(
+    card: Card, periods: Integers, outputs: Floats, coverage: float
+) -> Floats | None:
+    """`[2, periods]`: the range of the total in each period. A sum of quantiles has none.
+
+    `periods` numbers the period of each of the `[N, 2]` outputs, from 0 and with no gap.
+    """
+    target = card.schema.target.as_regression()
+    assert card.outlook is not None
+    if len(periods) == periods.max() + 1:
+        rows = target.predictions(outputs[np.argsort(periods)], card.cutoffs(coverage))
+        return np.array([rows.low, rows.high])
+    if target.statistic:
+        return None
+
+    def sum_by_period(values: Floats) -> Floats:
+        return np.bincount(periods, values).astype(np.float64)
+
+    correlations = card.outlook.correlations
+    deviations = correlations.deviation * outputs[:, 1]
+    any_two_series = correlations.over_series[0][0]
+    variances = variance_of_sum(
+        sum_by_period(deviations), sum_by_period(deviations**2), any_two_series
+    )
+    return _range_of_totals(target, sum_by_period(outputs[:, 0]), np.sqrt(variances), coverage)
+
+
+def _resolve(schema: Schema, frequency: Frequency, name: str) -> str:
+    """The column or calendar unit that a name means. A column hides a unit of the same name."""
+    columns = [*schema.series, str(schema.time)]
+    units = [
+        unit_name
+        for unit_name, unit in _CALENDAR_UNITS.items()
+        if frequency.is_date and frequency.step <= unit.seconds
+    ]
+    spellings = {normalize(choice): choice for choice in [*units, *columns]}
+    if normalize(name) not in spellings:
+        raise UsageError(
+            f"{option('total_by')} cannot be {quoted(name)} for this model, which forecasts "
+            f"by the {frequency.name}.",
+            hint=suggestion(name, dict.fromkeys([*columns, *units])),
+        )
+    return spellings[normalize(name)]
+
+
+def _calendar_labels(times: pl.Series, unit: str) -> pl.Series:
+    return times.dt.year() if unit == "year" else times.dt.strftime(_CALENDAR_UNITS[unit].format)
+
+
+def _number_groups(columns: Columns, n_rows: int) -> Integers:
+    """A number for each combination of the columns' values, in order of first appearance."""
+    if not columns:
+        return np.zeros(n_rows, dtype=np.int64)
+    codes = row_codes(columns.values())
+    _, first_rows = np.unique(codes, return_index=True)
+    return np.argsort(np.argsort(first_rows))[codes]
+
+
+def _deviations_of_sums(deviations: Floats, groups: Integers, correlations: Floats) -> Floats:
+    """The standard deviation of each group's sum along the first axis."""
+    deviation_sums = sum_by_group(deviations, groups)
+    variance_sums = sum_by_group(np.square(deviations), groups)
+    return np.sqrt(variance_of_sum(deviation_sums, variance_sums, correlations))
+
+
+def _range_of_totals(
     target: Regression, sums: Floats, deviations: Floats, coverage: float
 ) -> Floats:
     """`[2, N]` normal quantiles or, for a target never below 0, a gamma's (Wilson-Hilferty)."""
     scores = NormalDist().inv_cdf((1 + coverage) / 2) * np.array([[-1], [1]])
-    ends: Floats = sums + scores * deviations
+    ends: Floats
     if target.low == 0:
-        means = np.maximum(sums, deviations / _MOST_VARIATION).clip(np.finfo(float).tiny)
-        thirds = deviations / means / 3
-        ends = means * (1 - np.square(thirds) + scores * thirds).clip(0) ** 3
-    return ends.round() + 0.0 if target.ranges and target.ranges.whole else ends
-
-
-def _groups(columns: Columns, n_rows: int) -> Integers:
-    """A number for each combination of the columns' values, in the order in which they come."""
-    if not columns:
-        return np.zeros(n_rows, dtype=np.int64)
-    hashes = pl.DataFrame(columns).hash_rows().to_numpy()
-    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[groups]
+        means = np.maximum(sums, deviations / _MAX_VARIATION).clip(np.finfo(float).tiny)
+        cube_root_deviations = deviations / means / 3
+        cube_roots = 1 - np.square(cube_root_deviations) + scores * cube_root_deviations
+        ends = means * cube_roots.clip(0) ** 3
+    else:
+        ends = sums + scores * deviations
+    if target.ranges and target.ranges.whole:
+        ends = ends.round() + 0.0  # Adding 0 turns -0 into 0.
+    return ends

@@ -1,33 +1,47 @@
 """The plots of a model of series: its forecast, its error by period, and a few of its series."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 from matplotlib.axes import Axes
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.events import silent
 from peoplecli.forecasting import baselines
+from peoplecli.forecasting.calendar import Frequency
 from peoplecli.forecasting.forecast import DEFAULT_COVERAGE
-from peoplecli.forecasting.outlook import summed_variance
+from peoplecli.forecasting.outlook import Outlook
 from peoplecli.forecasting.panel import series_name
 from peoplecli.forecasting.plans import future_rows, planned_columns
-from peoplecli.forecasting.totals import range_of_totals
+from peoplecli.forecasting.totals import range_by_period
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import amount, counted, listed, shortened
-from peoplecli.model.card import Card
 from peoplecli.model.model import Model, Results
 from peoplecli.reporting.drawing import COLOURS, Plot, along_time, new_axes, source_of, with_amounts
 from peoplecli.schema.columns import DateColumn
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.options import ReadOptions
-from peoplecli.tasks import Regression
 
-_MOST_POINTS = 120
-_HORIZONS_OF_HISTORY, _FEWEST_OF_HISTORY = 5, 60
+_MAX_POINTS = 120
+_MAX_MARKED_POINTS = 24
+# The forecast plot shows this many horizons of the history, and at least this many periods.
+_HORIZONS_SHOWN = 6
+_MIN_PERIODS_SHOWN = 60
 _INK = "#1c2430"
 _NAIVE_COLOURS = dict(zip(baselines.TITLES, (COLOURS[4], COLOURS[2], COLOURS[3]), strict=True))
 
-# Each line's colour and words, with its figure for each row.
+# Each line's value for each row, by its colour and label.
 _Lines = dict[tuple[str, str], Floats]
+
+
+class _PlottedForecast(NamedTuple):
+    """The period and the `[N, 2]` outputs of each row of a forecast, with its legend entry."""
+
+    colour: str
+    label: str
+    periods: Integers
+    outputs: Floats
 
 
 def forecast_plots(model: Model, results: Results) -> list[Plot]:
@@ -36,128 +50,147 @@ def forecast_plots(model: Model, results: Results) -> list[Plot]:
     A model that needs a plan has no forecast yet, so it shows that of the tested rows alone.
     """
     card = model.card
-    outlook, frequency = card.outlook, card.schema.frequency
+    outlook = card.outlook
+    frequency = card.schema.frequency
     if not outlook or not frequency or results.times is None or results.series is None:
         return []
-    forecasts = {}
-    tested = results[
-        np.flatnonzero(np.isin(results.series, outlook.live) & ~np.isnan(results.times))
-    ]
-    if tested.times is not None and baselines.of(tested) and len(tested):
-        forecasts[COLOURS[1], "forecast of the tested rows"] = (
-            frequency.index(tested.times),
-            tested.outputs,
-        )
-    if not (planned := planned_columns(card.schema)):
-        keys, periods = np.array(outlook.live), frequency.following(outlook.last, outlook.ahead)
-        rows = future_rows(card, keys, periods, None, ReadOptions(), silent)
-        outputs = Predictor(model).outputs(rows)
-        forecasts[COLOURS[0], "forecast"] = (np.tile(periods, len(keys)), outputs)
-
-    n_shown = max((_HORIZONS_OF_HISTORY + 1) * outlook.ahead, _FEWEST_OF_HISTORY)
-    first = min(
-        [outlook.last + 1 - n_shown, *(at.min() - n_shown // 2 for at, _ in forecasts.values())]
-    )
-    history = model.extras[baselines.PREFIX + "total"][first - outlook.last - 1 :]
+    forecasts = _plotted_forecasts(model, results, outlook, frequency)
     axes = with_amounts(new_axes("" if frequency.is_date else "period", "", 3.0))
     axes.get_figure(root=True).set_figwidth(8.6)  # type: ignore[union-attr]
 
-    def places(periods: Integers) -> Floats:
+    def x_values(periods: Integers) -> Floats:
         times = frequency.times(periods)
         return along_time(axes, times) if frequency.is_date else times
 
-    known = np.flatnonzero(~np.isnan(history))
-    axes.plot(places(known + outlook.last + 1 - len(history)), history[known], c=_INK, lw=1.2)
-    for (colour, _), (periods, outputs) in forecasts.items():
-        distinct, groups = np.unique(periods, return_inverse=True)
-        axes.plot(places(distinct), np.bincount(groups, outputs[:, 0]), ".-", c=colour, ms=3)
-        if (ends := _range_by_period(card, groups, outputs)) is not None:
-            axes.fill_between(places(distinct), *ends, color=colour, alpha=0.2, lw=1)
-    series = counted(len(outlook.live), "series", "series")
-    text = f"The total of {series}" if len(outlook.live) > 1 else "The series"
+    past_periods, past_totals = _shown_history(model, outlook, forecasts)
+    axes.plot(x_values(past_periods), past_totals, c=_INK, lw=1.2)
+    legend = [(_INK, "history")]
+    for forecast in forecasts:
+        periods, groups = np.unique(forecast.periods, return_inverse=True)
+        totals = np.bincount(groups, forecast.outputs[:, 0])
+        axes.plot(x_values(periods), totals, ".-", c=forecast.colour, ms=3)
+        ends = range_by_period(card, groups, forecast.outputs, DEFAULT_COVERAGE)
+        if ends is not None:
+            axes.fill_between(x_values(periods), *ends, color=forecast.colour, alpha=0.2, lw=1)
+        legend.append((forecast.colour, forecast.label))
+    caption = _forecast_caption(card.schema, outlook, frequency)
+    return [Plot("History and forecast", source_of(axes), caption, legend)]
+
+
+def _plotted_forecasts(
+    model: Model, results: Results, outlook: Outlook, frequency: Frequency
+) -> list[_PlottedForecast]:
+    """The forecast of the tested rows if they follow the history, and that of the periods ahead."""
+    assert results.series is not None
+    assert results.times is not None
+    forecasts = []
+    rows = np.flatnonzero(np.isin(results.series, outlook.live) & ~np.isnan(results.times))
+    if len(rows) and baselines.of(results):
+        periods = frequency.index(results.times[rows])
+        label = "forecast of the tested rows"
+        forecasts.append(_PlottedForecast(COLOURS[1], label, periods, results.outputs[rows]))
+    if not planned_columns(model.card.schema):
+        keys = np.array(outlook.live)
+        ahead = frequency.following(outlook.last, outlook.ahead)
+        future = future_rows(model.card, keys, ahead, None, ReadOptions(), silent)
+        outputs = Predictor(model).outputs(future)
+        periods = np.tile(ahead, len(keys))
+        forecasts.append(_PlottedForecast(COLOURS[0], "forecast", periods, outputs))
+    return forecasts
+
+
+def _shown_history(
+    model: Model, outlook: Outlook, forecasts: list[_PlottedForecast]
+) -> tuple[Integers, Floats]:
+    """The latest periods with a row, and the live series' total in each."""
+    n_shown = max(_HORIZONS_SHOWN * outlook.ahead, _MIN_PERIODS_SHOWN)
+    end = outlook.last + 1
+    first = end - n_shown
+    for forecast in forecasts:
+        first = min(first, forecast.periods.min() - n_shown // 2)
+    totals = model.extras[baselines.PREFIX + "total"][first - end :]
+    known = np.flatnonzero(~np.isnan(totals))
+    return known + end - len(totals), totals[known]
+
+
+def _forecast_caption(schema: Schema, outlook: Outlook, frequency: Frequency) -> str:
+    n_series = len(outlook.live)
+    text = f"The total of {counted(n_series, 'series', 'series')}" if n_series > 1 else "The series"
     text += f" in each {frequency.name}. Shading, if any, is the {DEFAULT_COVERAGE:.0%} range."
-    text += f" A forecast of later periods needs a plan of {listed(planned)}." * bool(planned)
-    return [Plot("History and forecast", source_of(axes), text, [(_INK, "history"), *forecasts])]
-
-
-def _range_by_period(card: Card, groups: Integers, outputs: Floats) -> Floats | None:
-    """`[2, periods]`: the range of each period's total. A sum of quantiles has none."""
-    target = card.schema.target
-    assert isinstance(target, Regression)
-    assert card.outlook is not None
-    if len(groups) == groups.max() + 1:
-        rows = target.predictions(outputs[np.argsort(groups)], card.cutoffs(DEFAULT_COVERAGE))
-        return np.array([rows.low, rows.high])
-    if not target.objective.predicts_mean:
-        return None
-    found = card.outlook.correlations
-    deviations = found.deviation * outputs[:, 1]
-    sums, linear, squares = (
-        np.bincount(groups, each).astype(float)
-        for each in (outputs[:, 0], deviations, deviations**2)
-    )
-    variances = summed_variance(linear, squares, found.over_series[0][0])
-    return range_of_totals(target, sums, np.sqrt(variances), DEFAULT_COVERAGE)
+    planned = planned_columns(schema)
+    if planned:
+        text += f" A forecast of later periods needs a plan of {listed(planned)}."
+    return text
 
 
 def series_plots(schema: Schema, results: Results) -> list[Plot]:
-    """Empty for any other model."""
+    """The error by period, and a few series against their forecasts. Empty for other models."""
     if results.series is None or results.times is None:
         return []
     results = results[np.flatnonzero(np.isfinite(results.times) & (results.row_weights > 0))]
     if not len(results):
         return []
-    dated = any(isinstance(c, DateColumn) and c.name == schema.time for c in schema.numbers)
-    errors = {line: np.abs(own - results.targets) for line, own in _forecasts(results).items()}
-    axes = _over_time(results, errors, "MAE", dated=dated)
+    dated = any(
+        isinstance(column, DateColumn) and column.name == schema.time for column in schema.numbers
+    )
+    forecasts = _forecast_lines(results)
+    errors = {line: np.abs(values - results.targets) for line, values in forecasts.items()}
+    axes = _plot_over_time(results, errors, "MAE", dated=dated)
     axes.set_ylim(bottom=0)
     text = "The mean size of an error in each period, over all the series."
     plots = [Plot("Error by period", source_of(axes), text, list(errors))]
-    for key, why in _chosen_series(results).items():
-        own = results[np.flatnonzero(results.series == key)]
-        lines = _forecasts(own) | {(_INK, "actual"): own.targets}
-        error = np.average(np.abs(own.outputs[:, 0] - own.targets), weights=own.weights)
-        text = f"Actual against predicted for {why}. Its MAE is {amount(float(error), 4)}."
-        source = source_of(_over_time(own, lines, "target", dated=dated))
+    for key, description in _chosen_series(results).items():
+        series = results[np.flatnonzero(results.series == key)]
+        lines = _forecast_lines(series) | {(_INK, "actual"): series.targets}
+        mae = np.average(np.abs(series.outputs[:, 0] - series.targets), weights=series.weights)
+        text = f"Actual against predicted for {description}. Its MAE is {amount(float(mae), 4)}."
+        source = source_of(_plot_over_time(series, lines, "target", dated=dated))
         plots.append(Plot(shortened(series_name(schema, key)), source, text, list(lines)))
     return plots
 
 
-def _forecasts(results: Results) -> _Lines:
-    naive = baselines.of(results).items()
-    lines = {(_NAIVE_COLOURS[name], baselines.TITLES[name]): own for name, own in naive}
-    return lines | {(COLOURS[0], "this model"): results.outputs[:, 0]}
+def _forecast_lines(results: Results) -> _Lines:
+    """A line for each naive forecast, and one for the model's."""
+    lines = {
+        (_NAIVE_COLOURS[name], baselines.TITLES[name]): values
+        for name, values in baselines.of(results).items()
+    }
+    lines[COLOURS[0], "this model"] = results.outputs[:, 0]
+    return lines
 
 
 def _chosen_series(results: Results) -> dict[int, str]:
-    """Chosen by rule, so that the plots neither flatter the model nor hide its worst case."""
+    """The keys of the series to plot, each with its description.
+
+    They are chosen by rule, so that the plots neither flatter the model nor hide its worst case.
+    """
     assert results.series is not None
-    keys, own = np.unique(results.series, return_inverse=True)
-    sizes, errors = (
-        np.bincount(own, results.row_weights * np.abs(each))
-        for each in (results.targets, results.targets - results.outputs[:, 0])
-    )
-    ranked = keys[np.argsort(errors / np.maximum(sizes + errors, np.finfo(float).tiny))].tolist()
+    keys, series = np.unique(results.series, return_inverse=True)
+    weights = results.row_weights
+    sizes = np.bincount(series, weights * np.abs(results.targets))
+    errors = np.bincount(series, weights * np.abs(results.targets - results.outputs[:, 0]))
+    relative_errors = errors / np.maximum(sizes + errors, np.finfo(float).tiny)
+    ranked = keys[np.argsort(relative_errors)].tolist()
     chosen = {int(keys[sizes.argmax()]): "the largest series"}
     chosen.setdefault(ranked[len(ranked) // 2], "the series with the median error for its size")
     chosen.setdefault(ranked[-1], "the series with the largest error for its size")
     return chosen
 
 
-def _over_time(results: Results, lines: _Lines, label: str, *, dated: bool) -> Axes:
-    """Each line's mean at each time, or over neighbouring times where there are very many."""
+def _plot_over_time(results: Results, lines: _Lines, label: str, *, dated: bool) -> Axes:
+    """Plots each line's mean at each time, or over neighbouring times where there are very many."""
     assert results.times is not None
-    distinct, periods = np.unique(results.times, return_inverse=True)
-    periods = periods // -(-len(distinct) // _MOST_POINTS)
-    totals = np.bincount(periods, results.row_weights)
+    times, time_numbers = np.unique(results.times, return_inverse=True)
+    points = time_numbers // math.ceil(len(times) / _MAX_POINTS)
+    point_weights = np.bincount(points, results.row_weights)
 
     def means(values: Floats) -> Floats:
-        return np.asarray(np.bincount(periods, results.row_weights * values) / totals)
+        return np.asarray(np.bincount(points, results.row_weights * values) / point_weights)
 
     axes = with_amounts(new_axes("" if dated else "period", label, 2.8))
-    places = along_time(axes, means(results.times)) if dated else means(results.times)
+    x_values = along_time(axes, means(results.times)) if dated else means(results.times)
+    marker = "o" if len(x_values) <= _MAX_MARKED_POINTS else None
     for (colour, _), values in lines.items():
-        naive = colour in _NAIVE_COLOURS.values()
-        marker = "o" if len(places) < 25 else None
-        axes.plot(places, means(values), "--" if naive else "-", c=colour, marker=marker, ms=3)
+        style = "--" if colour in _NAIVE_COLOURS.values() else "-"
+        axes.plot(x_values, means(values), style, c=colour, marker=marker, ms=3)
     return axes

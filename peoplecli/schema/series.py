@@ -1,7 +1,6 @@
 """Recognises series in a table: their frequency, their last periods, and a key that names them."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -13,6 +12,7 @@ from peoplecli.messages import option
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.kinds import RawColumn
 from peoplecli.schema.series_keys import time_column
+from peoplecli.tables.equal_rows import first_rows, row_codes
 
 # A grid of series by period that would pass both of these sizes gets a longer period.
 _MAX_CELLS = 5_000_000
@@ -95,29 +95,27 @@ def find_panel_key(columns: list[RawColumn], times: Floats) -> list[str]:
     rows = np.flatnonzero(times >= dates[0])
     max_series = len(rows) / (_MIN_GRID_FILL * len(dates))
     latest = (column.take(rows) for column in columns)
-    hashes = {
-        column.name: column.values.hash() for column in latest if _may_be_key(column, max_series)
-    }
-    return _search_key(hashes, pl.Series(times[rows]).hash(), max_series)
+    cells = {column.name: column.values for column in latest if _may_be_key(column, max_series)}
+    return _search_key(cells, pl.Series(times[rows]), max_series)
 
 
-def _search_key(hashes: dict[str, pl.Series], times: pl.Series, max_series: float) -> list[str]:
+def _search_key(cells: dict[str, pl.Series], times: pl.Series, max_series: float) -> list[str]:
     """Greedily adds the column that separates most rows, until few share a key and a time."""
     key: list[str] = []
     while len(key) < _MAX_KEY_COLUMNS:
-        n_cells = {}
-        for name in hashes:
+        n_distinct = {}
+        for name in cells:
             if name in key:
                 continue
-            series = _hash_rows([hashes[part] for part in (*key, name)])
-            if series.n_unique() <= max_series:
-                n_cells[name] = _hash_rows([series, times]).n_unique()
-        if not n_cells:
+            columns = [cells[part] for part in (*key, name)]
+            if len(first_rows(columns)) <= max_series:
+                n_distinct[name] = len(first_rows([*columns, times]))
+        if not n_distinct:
             break
-        best = max(n_cells, key=n_cells.__getitem__)
+        best = max(n_distinct, key=n_distinct.__getitem__)
         key.append(best)
-        if n_cells[best] >= (1 - _MAX_REPEATED_SHARE) * len(times):
-            return [name for name in hashes if name in key]
+        if n_distinct[best] >= (1 - _MAX_REPEATED_SHARE) * len(times):
+            return [name for name in cells if name in key]
     return []
 
 
@@ -144,8 +142,8 @@ def _find_frequency(dataset: Dataset) -> tuple[Frequency, Floats]:
     rows = rows[are_plausible_times(times[rows])]
     times = times[rows]
     key_columns = [column.values for column in dataset.columns if "series" in column.roles]
-    hashes = _hash_rows(key_columns).to_numpy()[rows] if key_columns else np.zeros(len(rows))
-    distinct, series = np.unique(hashes, return_inverse=True)
+    keys = row_codes(key_columns)[rows] if key_columns else np.zeros(len(rows))
+    distinct, series = np.unique(keys, return_inverse=True)
     max_periods = max(_MAX_CELLS, _MAX_CELLS_PER_ROW * len(times)) / len(distinct)
     shortest = float(np.ptp(times)) / max_periods
     return Frequency.of(times, series, is_date=_has_dates(dataset), shortest=shortest), times
@@ -161,8 +159,3 @@ def _written_times(dataset: Dataset) -> Floats:
     times = dataset.times if column is None or column.unusable else column.values.to_numpy()
     assert times is not None
     return times
-
-
-def _hash_rows(columns: Sequence[pl.Series]) -> pl.Series:
-    frame = pl.DataFrame({str(position): cells for position, cells in enumerate(columns)})
-    return frame.hash_rows()

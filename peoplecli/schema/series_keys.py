@@ -14,6 +14,7 @@ from peoplecli.schema.kinds import RawColumn
 from peoplecli.schema.rows import Rows
 from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN, category_key
 from peoplecli.tables.cells import as_text
+from peoplecli.tables.equal_rows import row_codes
 
 # A spelling is a series of its own if it meets a commoner spelling in one of every so many of its
 # periods, and in at least this many periods.
@@ -82,8 +83,8 @@ def with_series_apart(columns: list[RawColumn]) -> list[RawColumn]:
     times = time.values.to_numpy()
     is_dated = np.isfinite(times)
     times = times[is_dated]
-    spelt_series = _number_combinations(list(spellings.values()))[is_dated]
-    folded_series = _number_combinations(list(folded.values()))[is_dated]
+    spelt_series = row_codes(spellings.values())[is_dated]
+    folded_series = row_codes(folded.values())[is_dated]
     frequency = Frequency.of(times, spelt_series, is_date=time.kind == "date")
     rows = pl.DataFrame({"series": folded_series, "period": frequency.index(times)})
     apart = {}
@@ -137,9 +138,3 @@ def _colliding_spellings(rows: pl.DataFrame) -> frozenset[str]:
 def _fold_case(cells: pl.Series) -> pl.Series:
     distinct = cells.unique()
     return cells.replace_strict(distinct, [category_key(cell) for cell in distinct])
-
-
-def _number_combinations(columns: list[pl.Series]) -> Integers:
-    """For each row, a number that stands for its combination of these columns' values."""
-    frame = pl.DataFrame({str(position): cells for position, cells in enumerate(columns)})
-    return frame.select(pl.struct(pl.all()).rank("dense")).to_series().to_numpy().astype(np.int64)
