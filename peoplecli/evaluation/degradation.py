@@ -1,4 +1,7 @@
-"""Whether a model does worse on new rows than on its own test rows: `--fail-if-worse`."""
+"""Whether a model does worse on new rows than on its own test rows: `--fail-if-worse`.
+
+Throughout, `new` is the results on the new rows, and `test` those on the test rows.
+"""
 
 import math
 from dataclasses import replace
@@ -13,209 +16,240 @@ from peoplecli.messages import format_metric, metric_title
 from peoplecli.model.model import Results
 from peoplecli.tasks import Target
 
-# The chance of a false alarm, which is shared among the tests that are made.
+# The probability of a false alarm, which is divided among the tests that are made (Bonferroni).
 _ALPHA = 0.025
+# Series are tested twice: in the target's units, and all at one scale.
+_SERIES_ALPHA = _ALPHA / 2
 _FEWEST_PERIODS = 3
 
 
 class Change(NamedTuple):
-    """The verdict, and in words the `values` that it rests on."""
+    """Whether the model is significantly `worse`, and the `values` behind that, in words."""
 
     worse: bool
     values: str
 
 
-def measure_change(target: Target, now: Results, before: Results) -> Change:
-    """Compares the main metric on new rows with that on the test rows, like with like."""
-    if matched := _on_shared_series(now, before):
-        now, before = matched
-    losses_now = main_losses(target, now)
-    losses_before = main_losses(target, before)
-    values = _describe(target, now, before)
-    if now.exposures is not None:
-        losses_before = _losses_at_exposures(target, before, now.exposures)
-    if matched:
-        worse = _rose_in_series(losses_now, now, losses_before, before)
+def measure_change(target: Target, new: Results, test: Results) -> Change:
+    """Compares the main metric on new rows with that on the test rows.
+
+    Forecasts are compared on the series that both have, and rates at the same exposures.
+    """
+    matched_series = _on_shared_series(new, test)
+    if matched_series:
+        new, test = matched_series
+    new_losses = main_losses(target, new)
+    if new.exposures is None:
+        test_losses = main_losses(target, test)
+    else:
+        test_losses = _losses_at_exposures(target, test, new.exposures)
+    values = _describe(target, new, test)
+    if matched_series:
+        worse = _series_loss_rose(new_losses, new, test_losses, test)
         return Change(worse, f"on the same series, {values}")
-    if min(np.count_nonzero(each.row_weights) for each in (now, before)) < 2:
+    if np.count_nonzero(new.row_weights) < 2 or np.count_nonzero(test.row_weights) < 2:
         return Change(False, values)
-    if _rose(target, losses_now, now, losses_before, before):
+    if _loss_rose(target, new_losses, new, test_losses, test):
         return Change(True, values)
-    if now.exposures is None or target.objective is None:
+    if new.exposures is None or target.objective is None:
         return Change(False, values)
-    if target.objective.predicts_mean and (totals := _drifted_totals(now, before)):
-        return Change(True, totals)
+    if target.objective.predicts_mean:
+        drift = _describe_drift_in_totals(new, test)
+        if drift:
+            return Change(True, drift)
     return Change(False, f"{values}, which depends on the rows' exposures too")
 
 
-def _describe(target: Target, now: Results, before: Results) -> str:
+def _describe(target: Target, new: Results, test: Results) -> str:
     metric = target.main_metric
     title = metric_title(metric, target.objective.title if target.objective else None)
-    later, earlier = (
-        format_metric(metric, scorer_of(target, each)(each.row_weights)[metric])
-        for each in (now, before)
+    new_value = scorer_of(target, new)(new.row_weights)[metric]
+    test_value = scorer_of(target, test)(test.row_weights)[metric]
+    return (
+        f"{title} is {format_metric(metric, new_value)}, "
+        f"and was {format_metric(metric, test_value)}"
     )
-    return f"{title} is {later}, and was {earlier}"
 
 
-def _rose(
-    target: Target, losses_now: Floats, now: Results, losses_before: Floats, before: Results
+def _loss_rose(
+    target: Target, new_losses: Floats, new: Results, test_losses: Floats, test: Results
 ) -> bool:
-    """Whether the 95% interval of the ratio of two independent mean losses lies above 1."""
-    later, (least, _) = mean_loss(target, losses_now, now)
-    earlier, (_, most) = mean_loss(target, losses_before, before)
-    if not least or not earlier:
-        return least > most
-    margin_now = math.log(later / least)
-    # Few test rows seldom hold the rare, large losses that more new rows show to be usual.
-    borrowed = margin_now * math.sqrt(count_units(now) / max(count_units(before), FEWEST_UNITS))
-    margin_before = max(math.log(most / earlier), borrowed if len(now) > len(before) else 0)
-    return math.log(later / earlier) > math.hypot(margin_now, margin_before)
+    """Whether the 95% interval of the ratio of two independent mean losses lies above 1.
+
+    The margins of the two means add in quadrature, on the log scale.
+    """
+    new_loss, (new_lower_end, _) = mean_loss(target, new_losses, new)
+    test_loss, (_, test_upper_end) = mean_loss(target, test_losses, test)
+    if not new_lower_end or not test_loss:
+        return new_lower_end > test_upper_end
+    new_margin = math.log(new_loss / new_lower_end)
+    test_margin = math.log(test_upper_end / test_loss)
+    if len(new) > len(test):
+        # A small test set may hold none of the rare, large losses, which makes its margin too
+        # narrow. The new rows' margin, rescaled to its size, is a floor.
+        size_ratio = count_units(new) / max(count_units(test), FEWEST_UNITS)
+        test_margin = max(test_margin, new_margin * math.sqrt(size_ratio))
+    return math.log(new_loss / test_loss) > math.hypot(new_margin, test_margin)
 
 
 # Series.
 
 
-def _on_shared_series(now: Results, before: Results) -> tuple[Results, Results] | None:
-    """The rows of the series that both have, numbered from 0 and weighed alike in both."""
-    if now.series is None or before.series is None:
+def _on_shared_series(new: Results, test: Results) -> tuple[Results, Results] | None:
+    """The rows of the series that both have, with each series' share of the weight as in `new`."""
+    if new.series is None or test.series is None:
         return None
-    keys = np.intersect1d(now.series[now.row_weights > 0], before.series[before.row_weights > 0])
+    keys = np.intersect1d(new.series[new.row_weights > 0], test.series[test.row_weights > 0])
     if not len(keys):
         return None
-    pair = []
-    for results in (now, before):
-        assert results.series is not None
-        shared = results[np.flatnonzero(np.isin(results.series, keys))]
-        assert shared.series is not None
-        pair.append(replace(shared, series=np.searchsorted(keys, shared.series)))
-    now, before = pair
-    factors = _series_shares(now) / _series_shares(before)
-    return now, replace(before, weights=before.row_weights * factors[before.series])
+    new = _on_series(new, keys)
+    test = _on_series(test, keys)
+    reweighting = _series_contributions(new) / _series_contributions(test)
+    return new, replace(test, weights=test.row_weights * reweighting[test.series])
 
 
-def _series_shares(results: Results, values: Floats | float = 1.0) -> Floats:
-    """What each series adds to the weighted mean of `values`."""
+def _on_series(results: Results, keys: Integers) -> Results:
+    """The rows of the series in the sorted `keys`, which are renumbered from 0."""
+    assert results.series is not None
+    rows = np.flatnonzero(np.isin(results.series, keys))
+    return replace(results[rows], series=np.searchsorted(keys, results.series[rows]))
+
+
+def _series_contributions(results: Results, values: Floats | float = 1.0) -> Floats:
+    """What each series adds to the weighted mean of `values`; by default, its share of weight."""
     assert results.series is not None
     return totals_by(results.series, results.row_weights / results.row_weights.sum() * values)
 
 
-def _rose_in_series(
-    losses_now: Floats, now: Results, losses_before: Floats, before: Results
-) -> bool:
-    """Whether the mean loss rose, beyond the chance of both the periods and the series.
+def _series_loss_rose(new_losses: Floats, new: Results, test_losses: Floats, test: Results) -> bool:
+    """Whether the mean loss rose significantly, both across periods and across series.
 
-    Each series is compared with itself. It is tested twice: in the target's units, where one large
-    series can fail, and with every series at one scale, where a rise in most of them does.
+    Each series is compared with itself. The test is made twice: in the target's units, which finds
+    a failure of one large series, and with all at one scale, which finds a rise in most of them.
     """
-    later = _series_shares(now, losses_now)
-    earlier = _series_shares(before, losses_before)
-    if later.sum() <= earlier.sum() or not earlier.any():
-        return bool(later.sum() > earlier.sum())
-    share_now = len(now) / (len(now) + len(before))
-    sizes = share_now * later + (1 - share_now) * earlier
-    kept = sizes > 0
-    to_one_scale = _series_shares(now) / np.where(kept, sizes, np.inf)
-    for scales in (np.ones(len(sizes)), to_one_scale):
-        rise = math.log((scales @ later) / (scales @ earlier))
-        scaled_now = losses_now * scales[now.series]
-        scaled_before = losses_before * scales[before.series]
-        if rise <= _margin_over_periods(scaled_now, now, scaled_before, before):
+    new_by_series = _series_contributions(new, new_losses)
+    test_by_series = _series_contributions(test, test_losses)
+    if new_by_series.sum() <= test_by_series.sum() or not test_by_series.any():
+        return bool(new_by_series.sum() > test_by_series.sum())
+    new_share = len(new) / (len(new) + len(test))
+    pooled_by_series = new_share * new_by_series + (1 - new_share) * test_by_series
+    has_loss = pooled_by_series > 0
+    relative_changes = (new_by_series - test_by_series)[has_loss] / pooled_by_series[has_loss]
+    in_target_units = np.ones(len(pooled_by_series))
+    at_one_scale = _series_contributions(new) / np.where(has_loss, pooled_by_series, np.inf)
+    for scales in (in_target_units, at_one_scale):
+        log_ratio = math.log((scales @ new_by_series) / (scales @ test_by_series))
+        scaled_new_losses = new_losses * scales[new.series]
+        scaled_test_losses = test_losses * scales[test.series]
+        if log_ratio <= _margin_over_periods(scaled_new_losses, new, scaled_test_losses, test):
             continue
-        if kept.sum() < FEWEST_UNITS:
+        if has_loss.sum() < FEWEST_UNITS:
             return True
-        shares = (scales * sizes)[kept] / (scales @ sizes)
-        paired = Estimate.over_series((later - earlier)[kept] / sizes[kept], shares)
-        # The two measures of a rise agree where it is small, and each understates some large ones.
-        if max(rise, paired.mean) > paired.margin(_ALPHA / 2):
+        shares = (scales * pooled_by_series)[has_loss] / (scales @ pooled_by_series)
+        relative_change = Estimate.over_series(relative_changes, shares)
+        # The two measures agree on a small rise, and each understates some large ones.
+        if max(log_ratio, relative_change.mean) > relative_change.margin(_SERIES_ALPHA):
             return True
     return False
 
 
 def _margin_over_periods(
-    losses_now: Floats, now: Results, losses_before: Floats, before: Results
+    new_losses: Floats, new: Results, test_losses: Floats, test: Results
 ) -> float:
-    """How far the log ratio of the mean losses could rise by the chance of the periods."""
-    later = _relative_error(losses_now, now, units_of(now))
-    earlier = _relative_error(losses_before, before, units_of(before))
-    if min(count_units(now), count_units(before)) >= _FEWEST_PERIODS:
-        return (later - earlier).margin(_ALPHA / 2)
-    # Too few periods show nothing of how periods vary, so the longer side speaks for both.
-    longer, estimate = max((now, later), (before, earlier), key=lambda side: count_units(side[0]))
-    if count_units(longer) < FEWEST_UNITS:
-        longer = before
-        estimate = _relative_error(losses_before, before, np.arange(len(before)))
-    margin = estimate.margin(_ALPHA / 2) * math.sqrt(len(longer))
-    # A mean of few losses is skewed, and near normal as its cube root (Wilson and Hilferty).
-    margin_now = 3 * math.log1p(margin / math.sqrt(len(now)) / 3)
-    return math.hypot(margin_now, margin / math.sqrt(len(before)))
+    """The margin of error of log(new mean loss / test mean loss), with periods as the units."""
+    new_estimate = _relative_to_mean(new_losses, new, units_of(new))
+    test_estimate = _relative_to_mean(test_losses, test, units_of(test))
+    n_new_units = count_units(new)
+    n_test_units = count_units(test)
+    if min(n_new_units, n_test_units) >= _FEWEST_PERIODS:
+        return (new_estimate - test_estimate).margin(_SERIES_ALPHA)
+    # One side has too few periods to estimate a variance, so the other's serves for both. If that
+    # has few too, the variance comes from the single test rows.
+    if max(n_new_units, n_test_units) < FEWEST_UNITS:
+        by_row = _relative_to_mean(test_losses, test, np.arange(len(test)))
+        row_margin = by_row.margin(_SERIES_ALPHA) * math.sqrt(len(test))
+    elif n_new_units >= n_test_units:
+        row_margin = new_estimate.margin(_SERIES_ALPHA) * math.sqrt(len(new))
+    else:
+        row_margin = test_estimate.margin(_SERIES_ALPHA) * math.sqrt(len(test))
+    # A mean of few losses is skewed, but its cube root is near normal (Wilson and Hilferty).
+    new_margin = 3 * math.log1p(row_margin / math.sqrt(len(new)) / 3)
+    test_margin = row_margin / math.sqrt(len(test))
+    return math.hypot(new_margin, test_margin)
 
 
-def _relative_error(losses: Floats, results: Results, units: Integers) -> Estimate:
+def _relative_to_mean(losses: Floats, results: Results, units: Integers) -> Estimate:
+    """The mean loss in units of itself: 1, with its relative standard error."""
     loss = Estimate.of(losses, results.row_weights, units)
-    return Estimate(1.0, loss.error / (loss.mean or 1), loss.degrees_of_freedom)
+    return Estimate(1.0, loss.relative_error, loss.degrees_of_freedom)
 
 
 # Exposure.
 
 
-def _losses_at_exposures(target: Target, before: Results, exposures: Floats) -> Floats:
-    """The largest losses that the test rows could be expected to have at these other exposures.
+def _losses_at_exposures(target: Target, test: Results, exposures: Floats) -> Floats:
+    """An upper bound on the losses that the test rows would have at these other exposures.
 
-    Rows are matched by the rank of their exposure. An error in the rate scales with it. The loss
-    from noise is that loss over the ratio of the exposures, which is larger for a shorter one.
+    Rows are matched by the rank of their exposure, and r is the new exposure over the old. A loss
+    from a wrong rate becomes loss(r * target, r * prediction), and a loss from noise becomes that
+    over r. The larger of the two is taken.
     """
-    assert before.exposures is not None
-    ranks = np.argsort(np.argsort(before.exposures, kind="stable"))
-    matched = np.sort(exposures)[((ranks + 0.5) / len(before) * len(exposures)).astype(int)]
-    is_exposed = (matched > 0) & (before.exposures > 0)
-    ratios = np.divide(matched, before.exposures, out=np.ones(len(before)), where=is_exposed)
-    scaled = Results(before.targets * ratios, before.outputs * ratios[:, None])
-    return np.asarray(main_losses(target, scaled) / np.minimum(ratios, 1))
+    assert test.exposures is not None
+    ranks = np.argsort(np.argsort(test.exposures, kind="stable"))
+    matched_ranks = ((ranks + 0.5) / len(test) * len(exposures)).astype(int)
+    matched_exposures = np.sort(exposures)[matched_ranks]
+    is_exposed = (matched_exposures > 0) & (test.exposures > 0)
+    ratios = np.divide(matched_exposures, test.exposures, out=np.ones(len(test)), where=is_exposed)
+    rescaled = Results(test.targets * ratios, test.outputs * ratios[:, None])
+    return np.asarray(main_losses(target, rescaled) / np.minimum(ratios, 1))
 
 
-def _drifted_totals(now: Results, before: Results) -> str | None:
-    """Words for the rows whose actual-to-expected ratio has moved away from 1, if any has.
+def _describe_drift_in_totals(new: Results, test: Results) -> str | None:
+    """Says where the actual-to-expected ratio has moved significantly away from 1, if anywhere.
 
     Unlike a loss, that ratio does not depend on the exposures. A change of level shows in all the
     rows, and a loss of skill in those with the higher or the lower predicted rates.
     """
-    median = float(np.nanmedian(_rates(before)))
-    parts = {
+    median_rate = float(np.nanmedian(_predicted_rates(test)))
+    rate_ranges = {
         "": (0, math.inf),
-        "in the rows with the higher predicted rates, ": (median, math.inf),
-        "in the rows with the lower predicted rates, ": (0, median),
+        "in the rows with the higher predicted rates, ": (median_rate, math.inf),
+        "in the rows with the lower predicted rates, ": (0, median_rate),
     }
-    for words, (low, high) in parts.items():
-        part_now = _with_rates_between(now, low, high)
-        part_before = _with_rates_between(before, low, high)
-        if min(count_units(part_now), count_units(part_before)) < FEWEST_UNITS:
+    for where, (low, high) in rate_ranges.items():
+        new_part = _with_rates_between(new, low, high)
+        test_part = _with_rates_between(test, low, high)
+        if min(count_units(new_part), count_units(test_part)) < FEWEST_UNITS:
             continue
-        later, expected_now = _actual_to_expected(part_now)
-        earlier, expected_before = _actual_to_expected(part_before)
-        # New rows that happen to hold no claim look more certain than they are.
-        least_error = earlier.error * math.sqrt(expected_before / expected_now)
-        later = replace(later, error=max(later.error, least_error))
-        margin = (later - earlier).margin(_ALPHA / (2 * len(parts)))
-        if abs(later.mean - 1) - abs(earlier.mean - 1) > margin:
-            totals = f"the targets total {later.mean:.2f} times the predictions"
-            return f"{words}{totals}, and totalled {earlier.mean:.2f} times"
+        new_ratio, new_expected = _actual_to_expected(new_part)
+        test_ratio, test_expected = _actual_to_expected(test_part)
+        # If all the new targets happen to be 0, so is their standard error. The test rows' error,
+        # rescaled to the new total, is a floor.
+        error_floor = test_ratio.standard_error * math.sqrt(test_expected / new_expected)
+        difference = new_ratio.with_error_at_least(error_floor) - test_ratio
+        margin = difference.margin(_ALPHA / (2 * len(rate_ranges)))
+        if abs(new_ratio.mean - 1) - abs(test_ratio.mean - 1) > margin:
+            return (
+                f"{where}the targets total {new_ratio.mean:.2f} times the predictions, "
+                f"and totalled {test_ratio.mean:.2f} times"
+            )
     return None
 
 
-def _rates(results: Results) -> Floats:
+def _predicted_rates(results: Results) -> Floats:
+    """Each prediction over its exposure, or NaN where that is 0."""
     assert results.exposures is not None
     exposures = np.where(results.exposures > 0, results.exposures, np.nan)
     return np.asarray(results.outputs[:, 0] / exposures)
 
 
 def _with_rates_between(results: Results, low: float, high: float) -> Results:
-    rates = _rates(results)
+    rates = _predicted_rates(results)
     return results[np.flatnonzero((rates > low) & (rates <= high))]
 
 
 def _actual_to_expected(results: Results) -> tuple[Estimate, float]:
-    """The targets' total over the predictions', and the predictions' total."""
+    """The ratio sum(targets) / sum(predictions), and the sum of the predictions."""
     expected = results.outputs[:, 0].astype(np.float64)
     ratio = Estimate.of(
         results.targets / expected, results.row_weights * expected, units_of(results)

@@ -1,7 +1,10 @@
-"""95% confidence intervals: of a share, of a loss, of an area under a curve, and by resampling."""
+"""Standard errors and 95% confidence intervals, for rows that may be weighted and clustered.
+
+They count independent units, not rows. A unit is a group under --split-group, a block of
+consecutive periods under --series, and otherwise a row.
+"""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import NormalDist
@@ -11,15 +14,37 @@ import numpy as np
 from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.model.model import Results
 from peoplecli.tasks.conformal import effective_rows
-from peoplecli.tasks.metrics import MetricValues
+from peoplecli.tasks.metrics import Scorer
 
-# The independent units of some rows, and standard errors that count those and not the rows.
-#
-# A unit is a group under --split-group, a block of consecutive periods under --series, or a row.
-#
+Interval = tuple[float, float]
 
-
+# The probability that a 95% interval misses on one given side.
+TAIL = 0.025
+Z_95 = NormalDist().inv_cdf(0.975)
+# With fewer units than this, no interval is given.
 FEWEST_UNITS = 5
+# From this many units, or rows of the rarer class, the bootstrap needs no correction.
+LARGE_SAMPLE = 100
+
+# A few units seldom include the bad ones that make a loss skewed, so this skewness is assumed.
+_ASSUMED_SKEWNESS = 1.5
+_LARGEST_EXPONENT = 20
+# The budget for resamples * rows * outputs, in which a small table counts as `_SMALL_TABLE` rows.
+_BOOTSTRAP_CELLS = 5_000_000
+_SMALL_TABLE = 1_000
+_FEWEST_RESAMPLES = 100
+_PROPORTION_METRICS = (
+    "accuracy",
+    "precision",
+    "recall",
+    "f1",
+    "roc_auc",
+    "average_precision",
+    "share_below",
+)
+
+
+# Independent units.
 
 
 def is_clustered(results: Results) -> bool:
@@ -30,53 +55,63 @@ def is_clustered(results: Results) -> bool:
 def units_of(results: Results) -> Integers:
     """Each row's unit, numbered from 0."""
     if results.groups is not None:
-        return numbered(results.groups)
+        return dense_ranks(results.groups)
     if results.series is not None and results.times is not None:
-        errors = results.targets - results.outputs[:, 0]
-        return _time_blocks(numbered(results.times), results.series, errors)
+        residuals = results.targets - results.outputs[:, 0]
+        return _time_blocks(dense_ranks(results.times), results.series, residuals)
     return np.arange(len(results))
 
 
-def _time_blocks(periods: Integers, series: Integers, errors: Floats) -> Integers:
-    """Blocks of consecutive periods, which are longer the more that a series' errors persist.
+def count_units(results: Results) -> int:
+    """The number of units that have any weight."""
+    return int(np.count_nonzero(totals_by(units_of(results), results.row_weights)))
 
-    Of n periods whose errors have the autocorrelation r, n (1 - r) / (1 + r) are as if independent.
+
+def dense_ranks(keys: Floats | Integers) -> Integers:
+    """Each key's rank among the distinct keys, from 0."""
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def totals_by(units: Integers, values: Floats) -> Floats:
+    """The sum of `values` in each unit."""
+    return np.bincount(units, values).astype(np.float64)
+
+
+def _time_blocks(periods: Integers, series: Integers, residuals: Floats) -> Integers:
+    """Each row's block of consecutive periods. Blocks are longer where residuals persist.
+
+    With a lag-1 autocorrelation r, n periods are worth n (1 - r) / (1 + r) independent ones.
+    r is sin(pi / 2 * mean product of consecutive signs), so that large series and outliers count
+    no more than others.
     """
     order = np.lexsort((periods, series))
-    signs = np.sign(errors[order])
-    agreements = (signs[1:] * signs[:-1])[np.diff(series[order]) == 0]
-    # From the signs, so that large series and outliers count no more than others.
-    autocorrelation = math.sin(math.pi / 2 * max(agreements.sum() / max(len(agreements), 1), 0))
+    signs = np.sign(residuals[order])
+    is_same_series = np.diff(series[order]) == 0
+    sign_products = (signs[1:] * signs[:-1])[is_same_series]
+    sign_correlation = sign_products.sum() / max(len(sign_products), 1)
+    autocorrelation = math.sin(math.pi / 2 * max(sign_correlation, 0))
     n_periods = int(periods.max(initial=0)) + 1
     n_independent = round(n_periods * (1 - autocorrelation) / (1 + autocorrelation))
     n_blocks = min(max(n_independent, FEWEST_UNITS), n_periods)
     return periods * n_blocks // n_periods
 
 
-def count_units(results: Results) -> int:
-    return int(np.count_nonzero(totals_by(units_of(results), results.row_weights)))
-
-
-def numbered(keys: Floats | Integers) -> Integers:
-    """Each key's rank among the distinct ones."""
-    return np.unique(keys, return_inverse=True)[1]
-
-
-def totals_by(units: Integers, values: Floats) -> Floats:
-    return np.bincount(units, values).astype(np.float64)
+# Means and their standard errors.
 
 
 @lru_cache(maxsize=256)
-def t_quantile(degrees_of_freedom: float, tail: float = 0.025) -> float:
+def t_quantile(degrees_of_freedom: float, tail: float = TAIL) -> float:
     """The value that Student's t exceeds with the probability `tail`, to three digits or more.
 
-    Importing SciPy's would slow every `train`, and the light install has none.
+    With t = sqrt(df) / tan(angle), the angle's density is proportional to sin(angle) ** (df - 1),
+    which is integrated by the midpoint rule. Importing SciPy's quantile would slow every `train`,
+    and the light install has no SciPy.
     """
     degrees_of_freedom = min(degrees_of_freedom, 10_000)
-    # The angle whose cotangent is t / sqrt(df) has a power of its sine as its density.
     edges = np.linspace(0, math.pi / 2, 8_193)
-    mass = np.cumsum(np.sin((edges[1:] + edges[:-1]) / 2) ** (degrees_of_freedom - 1))
-    angle = np.interp(2 * tail * mass[-1], np.append(0, mass), edges)
+    midpoints = (edges[1:] + edges[:-1]) / 2
+    cumulative = np.cumsum(np.sin(midpoints) ** (degrees_of_freedom - 1))
+    angle = np.interp(2 * tail * cumulative[-1], np.append(0, cumulative), edges)
     return math.sqrt(degrees_of_freedom) / math.tan(angle)
 
 
@@ -85,86 +120,91 @@ class Estimate:
     """A mean, its standard error, and the degrees of freedom of that error."""
 
     mean: float
-    error: float
+    standard_error: float
     degrees_of_freedom: float
 
     @classmethod
     def of(cls, values: Floats, weights: Floats, units: Integers) -> "Estimate":
-        """The weighted mean, with Bell and McCaffrey's cluster-robust error.
+        """The weighted mean, with Bell and McCaffrey's cluster-robust (CR2) standard error.
 
-        For equal, independent rows that is the error of a t-test. It takes two units or more.
+        The variance is the sum over units of residual ** 2 / (1 - leverage), where a unit's
+        leverage is its share of the weight. For equal, independent rows that gives the standard
+        error of a t-test. It needs two units or more.
         """
         weights = weights / weights.sum()
         mean = float(weights @ values)
-        shares = totals_by(units, weights)
-        deviations = totals_by(units, weights * (values - mean))
-        # A heavy unit pulls the mean to itself, which hides that share of its deviation.
-        deviations = deviations / np.sqrt(np.maximum(1 - shares, 1e-12))
-        return cls(mean, _norm(deviations), max(effective_rows(shares) - 1, 1))
+        leverages = totals_by(units, weights)
+        residuals = totals_by(units, weights * (values - mean))
+        adjusted_residuals = residuals / np.sqrt(np.maximum(1 - leverages, 1e-12))
+        degrees_of_freedom = max(effective_rows(leverages) - 1, 1)
+        return cls(mean, _norm(adjusted_residuals), degrees_of_freedom)
 
     @classmethod
-    def over_series(cls, relative: Floats, sizes: Floats) -> "Estimate":
-        """The sum of `sizes * relative`, one of each for a series, where only `relative` is chance.
+    def over_series(cls, relative_changes: Floats, sizes: Floats) -> "Estimate":
+        """The sum over series of size * relative change, with the error sd(changes) * |sizes|.
 
-        The sizes are fixed, since the same series will be forecast again.
+        The sizes count as fixed, since the same series will be forecast again.
         """
-        error = float(np.std(relative, ddof=1)) * _norm(sizes)
-        return cls(float(sizes @ relative), error, len(sizes) - 1)
+        standard_error = float(np.std(relative_changes, ddof=1)) * _norm(sizes)
+        return cls(float(sizes @ relative_changes), standard_error, len(sizes) - 1)
+
+    @property
+    def relative_error(self) -> float:
+        """The standard error over the mean, which is about the standard error of log(mean)."""
+        return self.standard_error / (self.mean or 1)
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        """The difference of two independent means, with Welch's degrees of freedom."""
-        error = math.hypot(self.error, other.error)
-        inverse = sum((e.error / (error or 1)) ** 4 / e.degrees_of_freedom for e in (self, other))
-        return Estimate(self.mean - other.mean, error, 1 / inverse if inverse else 1)
+        """The difference of two independent means, with Welch-Satterthwaite degrees of freedom."""
+        standard_error = math.hypot(self.standard_error, other.standard_error)
+        inverse_degrees = sum(
+            (term.standard_error / (standard_error or 1)) ** 4 / term.degrees_of_freedom
+            for term in (self, other)
+        )
+        degrees_of_freedom = 1 / inverse_degrees if inverse_degrees else 1
+        return Estimate(self.mean - other.mean, standard_error, degrees_of_freedom)
 
-    def margin(self, tail: float = 0.025) -> float:
-        """How far the interval reaches to each side of the mean."""
-        return t_quantile(self.degrees_of_freedom, tail) * self.error
+    def with_error_at_least(self, floor: float) -> "Estimate":
+        return Estimate(self.mean, max(self.standard_error, floor), self.degrees_of_freedom)
+
+    def margin(self, tail: float = TAIL) -> float:
+        """The margin of error: half the width of the t interval."""
+        return t_quantile(self.degrees_of_freedom, tail) * self.standard_error
 
 
 def paired_difference(first: Floats, second: Floats, results: Results) -> Estimate:
     """The mean of `first - second`, which are two models' losses on the same rows.
 
-    A forecast can be lucky in a period or in a series, so the less certain of the two counts.
+    Forecasts are clustered both by period and by series, and the wider of the two margins counts.
     """
     weights = results.row_weights / results.row_weights.sum()
-    estimates = [Estimate.of(first - second, weights, units_of(results))]
+    by_unit = Estimate.of(first - second, weights, units_of(results))
     if results.series is None:
-        return estimates[0]
-    series = numbered(results.series)
+        return by_unit
+    series = dense_ranks(results.series)
     sizes = totals_by(series, weights * (first + second))
     if np.count_nonzero(sizes) < FEWEST_UNITS:
-        return estimates[0]
-    if count_units(results) < FEWEST_UNITS:
-        estimates = []
+        return by_unit
     differences = totals_by(series, weights * (first - second))
-    kept = sizes != 0
-    estimates.append(Estimate.over_series(differences[kept] / sizes[kept], sizes[kept]))
-    return max(estimates, key=Estimate.margin)
+    has_loss = sizes != 0
+    by_series = Estimate.over_series(differences[has_loss] / sizes[has_loss], sizes[has_loss])
+    if count_units(results) < FEWEST_UNITS:
+        return by_series
+    return max(by_unit, by_series, key=Estimate.margin)
 
 
 def can_pair(results: Results, fewest_units: int) -> bool:
-    """Whether `paired_difference` has that many units, or enough series, to go by."""
+    """Whether the rows have that many units, or enough series, for `paired_difference`."""
     n_series = 0 if results.series is None else len(np.unique(results.series))
     return count_units(results) >= fewest_units or n_series >= FEWEST_UNITS
 
 
 def _norm(values: Floats) -> float:
-    size = float(np.abs(values).max()) or 1.0  # Squares could overflow or vanish.
-    return size * float(np.linalg.norm(values / size))
+    """The Euclidean norm, scaled first so that squares neither overflow nor underflow."""
+    largest = float(np.abs(values).max()) or 1.0
+    return largest * float(np.linalg.norm(values / largest))
 
 
-Interval = tuple[float, float]
-# A function from the rows' weights to the value of each metric.
-Scorer = Callable[[Floats], MetricValues]
-
-# Past this many units, or rows of the rarer class, the bootstrap needs no correction.
-MANY = 100
-Z = NormalDist().inv_cdf(0.975)
-# A few units seldom include the bad ones that make a loss skewed, so this much skew is assumed.
-_SKEW = 1.5
-_BOOTSTRAP_CELLS = 5_000_000
-_SHARES = ("accuracy", "precision", "recall", "f1", "roc_auc", "average_precision", "share_below")
+# Intervals by formula.
 
 
 def hull(*intervals: Interval | None) -> Interval:
@@ -174,14 +214,17 @@ def hull(*intervals: Interval | None) -> Interval:
 
 
 def wilson(count: float, total: float) -> Interval:
-    """Wilson's score interval for a share. It keeps a width at "none of 88"."""
-    centre = (count + Z**2 / 2) / (total + Z**2)
-    half = Z * math.sqrt(count * (total - count) / total + Z**2 / 4) / (total + Z**2)
-    return (centre - half if count else 0.0), (centre + half if count < total else 1.0)
+    """Wilson's score interval for count / total. It has a width even where the count is 0."""
+    denominator = total + Z_95**2
+    centre = (count + Z_95**2 / 2) / denominator
+    half_width = Z_95 * math.sqrt(count * (total - count) / total + Z_95**2 / 4) / denominator
+    low = centre - half_width if count else 0.0
+    high = centre + half_width if count < total else 1.0
+    return low, high
 
 
 class Proportions:
-    """Weighted shares of some results' rows, each with Wilson's interval on its effective rows."""
+    """Weighted proportions of rows, each with Wilson's interval on its effective sample size."""
 
     def __init__(self, results: Results) -> None:
         self.weights = results.row_weights
@@ -192,131 +235,165 @@ class Proportions:
     def of(
         self, happened: Flags, among: Flags | slice = slice(None)
     ) -> tuple[float | None, Interval | None]:
-        """The share of the rows `among` in which something `happened`, and its interval."""
+        """The proportion of the rows `among` in which something `happened`, and its interval."""
         happened = happened[among]
         weights = self.weights[among]
         if not weights.any():
             return None, None
-        share = min(float(weights[happened].sum() / weights.sum()), 1)
+        proportion = min(float(weights[happened].sum() / weights.sum()), 1)
         if not self._has_intervals:
-            return share, None
-        n_rows = effective_rows(weights)
-        if self._units is not None:
-            n_rows = _korn_graubard_rows(happened, weights, self._units[among])
-        return share, wilson(share * n_rows, n_rows)
+            return proportion, None
+        if self._units is None:
+            sample_size = effective_rows(weights)
+        else:
+            sample_size = _korn_graubard_size(happened, weights, self._units[among])
+        return proportion, wilson(proportion * sample_size, sample_size)
 
 
-def _korn_graubard_rows(happened: Flags, weights: Floats, units: Integers) -> float:
-    """How many independent rows would give a share the error that these clustered ones do."""
+def _korn_graubard_size(happened: Flags, weights: Floats, units: Integers) -> float:
+    """Korn and Graubard's effective sample size of clustered rows: p (1 - p) (z / (t se)) ** 2.
+
+    It is never less than the effective number of units.
+    """
     n_units = effective_rows(totals_by(units, weights))
-    # Where few units hold either outcome, they say too little of how alike a unit's rows are.
-    sides = (weights * happened, weights * ~happened)
-    n_informative = min(int(np.count_nonzero(totals_by(units, side))) for side in sides)
-    if n_informative < 2:
+    # Where few units hold one of the outcomes, they say little of the correlation within a unit.
+    n_informative_units = min(
+        int(np.count_nonzero(totals_by(units, weights * outcome)))
+        for outcome in (happened, ~happened)
+    )
+    if n_informative_units < 2:
         return n_units
-    share = Estimate.of(happened.astype(np.float64), weights, units)
-    variance = max(share.mean * (1 - share.mean), 0)
-    error = max(share.error, math.sqrt(variance / effective_rows(weights)))
-    margin = t_quantile(min(share.degrees_of_freedom, n_informative)) * error
-    return max(variance * (Z / margin) ** 2, n_units) if margin else n_units
+    proportion = Estimate.of(happened.astype(np.float64), weights, units)
+    variance = max(proportion.mean * (1 - proportion.mean), 0)
+    error_if_independent = math.sqrt(variance / effective_rows(weights))
+    standard_error = max(proportion.standard_error, error_if_independent)
+    degrees_of_freedom = min(proportion.degrees_of_freedom, n_informative_units)
+    margin = t_quantile(degrees_of_freedom) * standard_error
+    if not margin:
+        return n_units
+    return max(variance * (Z_95 / margin) ** 2, n_units)
 
 
 def newcombe(high: float, high_interval: Interval, low: float, low_interval: Interval) -> Interval:
-    """Newcombe's interval for `high - low`, from the interval of each."""
-    below = math.hypot(high - high_interval[0], low_interval[1] - low)
-    above = math.hypot(high_interval[1] - high, low - low_interval[0])
-    return high - low - below, high - low + above
+    """Newcombe's interval for `high - low`: the margins of the two add in quadrature."""
+    margin_below = math.hypot(high - high_interval[0], low_interval[1] - low)
+    margin_above = math.hypot(high_interval[1] - high, low - low_interval[0])
+    return high - low - margin_below, high - low + margin_above
 
 
 def auc_score_interval(auc: float, positives: float, negatives: float) -> Interval:
-    """Newcombe's score interval for a ROC AUC.
+    """Newcombe's score interval for a ROC AUC: each a with (a - auc) ** 2 <= z ** 2 variance(a).
 
-    Like Wilson's, it keeps a width where a few positives all happen to rank first.
+    Like Wilson's, it has a width even where a few positives all happen to rank first.
     """
-    true = np.linspace(0, 1, 10_001)
-    shape = (1 - true) / (2 - true) + true / (1 + true)
-    variance = true * (1 - true) * (1 + ((positives + negatives) / 2 - 1) * shape)
-    plausible = true[np.square(true - auc) <= Z**2 * variance / (positives * negatives)]
+    candidates = np.linspace(0, 1, 10_001)
+    # Hanley and McNeil's variance, with each class's size in the numerator replaced by their mean.
+    shape = (1 - candidates) / (2 - candidates) + candidates / (1 + candidates)
+    mean_size = (positives + negatives) / 2
+    numerators = candidates * (1 - candidates) * (1 + (mean_size - 1) * shape)
+    is_plausible = np.square(candidates - auc) <= Z_95**2 * numerators / (positives * negatives)
+    plausible = candidates[is_plausible]
     return float(plausible.min(initial=auc)), float(plausible.max(initial=auc))
 
 
 def loss_interval(loss: float, log_error: float, n_units: float) -> Interval:
-    """A t interval on the log scale. Its upper end has Johnson's allowance for skew."""
+    """A t interval for a mean loss on the log scale, where its standard error is `log_error`.
+
+    The upper end has Johnson's correction for skew: t + skewness (2 t ** 2 + 1) / (6 sqrt(n)).
+    """
     t = t_quantile(n_units - 1)
-    upper = t + _SKEW * (2 * t**2 + 1) / (6 * math.sqrt(n_units))
-    return loss * math.exp(-t * log_error), loss * math.exp(min(upper * log_error, 20))
+    upper_t = t + _ASSUMED_SKEWNESS * (2 * t**2 + 1) / (6 * math.sqrt(n_units))
+    low = loss * math.exp(-t * log_error)
+    high = loss * math.exp(min(upper_t * log_error, _LARGEST_EXPONENT))
+    return low, high
 
 
-def resampled(scorer: Scorer, results: Results, most_draws: int) -> dict[str, Interval]:
+# Intervals by resampling.
+
+
+def resampled_intervals(
+    scorer: Scorer, results: Results, most_resamples: int
+) -> dict[str, Interval]:
     """Each metric's bootstrap interval, widened to the jackknife's where the units are few."""
     units = units_of(results)
     weights = results.row_weights
-    cells = max(len(results), 1_000) * results.outputs.shape[1]
-    n_draws = int(np.clip(_BOOTSTRAP_CELLS // cells, 100, most_draws))
-    intervals = _bootstrap(scorer, weights, units, n_draws)
-    if effective_rows(totals_by(units, weights)) < MANY:
-        for name, interval in _jackknife(scorer, weights, units).items():
-            intervals[name] = hull(interval, intervals.get(name))
+    n_cells = max(len(results), _SMALL_TABLE) * results.outputs.shape[1]
+    n_resamples = int(np.clip(_BOOTSTRAP_CELLS // n_cells, _FEWEST_RESAMPLES, most_resamples))
+    intervals = _bootstrap(scorer, weights, units, n_resamples)
+    if effective_rows(totals_by(units, weights)) < LARGE_SAMPLE:
+        for metric, interval in _jackknife(scorer, weights, units).items():
+            intervals[metric] = hull(interval, intervals.get(metric))
     return intervals
 
 
 def _bootstrap(
-    scorer: Scorer, weights: Floats, units: Integers, n_draws: int
+    scorer: Scorer, weights: Floats, units: Integers, n_resamples: int
 ) -> dict[str, Interval]:
-    """Seeded percentile intervals, for each metric that most resamples of the units define."""
+    """Percentile intervals of a seeded cluster bootstrap, for metrics that most draws define."""
     random = np.random.default_rng(0)
     n_units = units.max() + 1
-    draws = []
-    for _ in range(n_draws):
-        drawn = random.integers(n_units, size=n_units)
-        reweighted = weights * np.bincount(drawn, minlength=n_units)[units]
-        if reweighted.any():
-            draws.append(scorer(reweighted))
-    defined = {name: [d[name] for d in draws if d[name] is not None] for name in draws[0]}
-    return {
-        name: tuple(np.quantile(np.array(values), [0.025, 0.975]).tolist())
-        for name, values in defined.items()
-        if 2 * len(values) > len(draws)
-    }
-
-
-def _jackknife(scorer: Scorer, weights: Floats, units: Integers) -> dict[str, Interval]:
-    """The t intervals from leaving each unit out. The lightest of many go out in bundles."""
-    ranks = np.argsort(np.argsort(-totals_by(units, weights), kind="stable"))
-    bundles = (ranks % MANY)[units]
-    totals = totals_by(bundles, weights)
-    left_out = [scorer(weights * (bundles != bundle)) for bundle in np.flatnonzero(totals)]
-    n_units = max(effective_rows(totals), FEWEST_UNITS)
+    replicates = []
+    for _ in range(n_resamples):
+        drawn_units = random.integers(n_units, size=n_units)
+        resampled_weights = weights * np.bincount(drawn_units, minlength=n_units)[units]
+        if resampled_weights.any():
+            replicates.append(scorer(resampled_weights))
     intervals = {}
-    for name, value in scorer(weights).items():
-        others = [each[name] for each in left_out if each[name] is not None]
-        if value is not None and len(others) > 1:
-            intervals[name] = _t_interval(name, np.array([value, *others]), n_units)
+    for metric in replicates[0]:
+        values = [scores[metric] for scores in replicates if scores[metric] is not None]
+        if 2 * len(values) > len(replicates):
+            low, high = np.quantile(np.array(values), [0.025, 0.975]).tolist()
+            intervals[metric] = (low, high)
     return intervals
 
 
-def _t_interval(name: str, values: Floats, n_units: float) -> Interval:
-    """The interval from a metric and then its leave-one-out values, on a near-normal scale."""
+def _jackknife(scorer: Scorer, weights: Floats, units: Integers) -> dict[str, Interval]:
+    """The t intervals of a grouped jackknife, with units dealt by weight into at most 100 folds."""
+    weight_ranks = np.argsort(np.argsort(-totals_by(units, weights), kind="stable"))
+    folds = (weight_ranks % LARGE_SAMPLE)[units]
+    fold_weights = totals_by(folds, weights)
+    replicates = [scorer(weights * (folds != fold)) for fold in np.flatnonzero(fold_weights)]
+    n_units = max(effective_rows(fold_weights), FEWEST_UNITS)
+    intervals = {}
+    for metric, estimate in scorer(weights).items():
+        values = [scores[metric] for scores in replicates if scores[metric] is not None]
+        if estimate is not None and len(values) > 1:
+            ends = _jackknife_ends(metric, np.array([estimate, *values]), n_units)
+            intervals[metric] = (float(ends.min()), float(ends.max()))
+    return intervals
 
-    def error(scaled: Floats) -> float:
-        size = np.abs(scaled).max() or 1.0
-        return float(size * math.sqrt(len(scaled) - 2) * np.std(scaled[1:] / size))
 
-    def symmetric(scaled: Floats) -> Floats:
-        margin = t_quantile(n_units - 1) * error(scaled)
-        return np.array([scaled[0] - margin, scaled[0] + margin])
+def _jackknife_ends(metric: str, values: Floats, n_units: float) -> Floats:
+    """The two ends of a metric's interval, found on a scale on which it is near normal.
 
-    if name == "bias":
-        ends = symmetric(values)
-    elif name in _SHARES and 0 < values.min() <= values.max() < 1:
-        ends = (1 + np.tanh(symmetric(np.log(values / (1 - values))) / 2)) / 2
-    elif name in _SHARES:
-        ends = symmetric(values).clip(0, 1)
-    else:
-        losses = 1 - values if name == "r2" else values
-        if losses.min() > 0:
-            ends = np.array(loss_interval(losses[0], error(np.log(losses)), n_units))
-        else:
-            ends = symmetric(losses).clip(0)
-        ends = 1 - ends if name == "r2" else ends
-    return float(ends.min()), float(ends.max())
+    `values` holds the estimate and then its leave-one-out values. The scale is the logit for a
+    proportion, and the log for a loss and for 1 - R2.
+    """
+    if metric == "bias":
+        return _symmetric_ends(values, n_units)
+    if metric in _PROPORTION_METRICS:
+        if not 0 < values.min() <= values.max() < 1:
+            return _symmetric_ends(values, n_units).clip(0, 1)
+        logit_ends = _symmetric_ends(np.log(values / (1 - values)), n_units)
+        return (1 + np.tanh(logit_ends / 2)) / 2
+    if metric == "r2":
+        return 1 - _loss_ends(1 - values, n_units)
+    return _loss_ends(values, n_units)
+
+
+def _loss_ends(values: Floats, n_units: float) -> Floats:
+    if values.min() > 0:
+        return np.array(loss_interval(values[0], _jackknife_error(np.log(values)), n_units))
+    return _symmetric_ends(values, n_units).clip(0)
+
+
+def _symmetric_ends(values: Floats, n_units: float) -> Floats:
+    margin = t_quantile(n_units - 1) * _jackknife_error(values)
+    return np.array([values[0] - margin, values[0] + margin])
+
+
+def _jackknife_error(values: Floats) -> float:
+    """The standard error sqrt(n - 1) * sd, of the n leave-one-out values after the estimate."""
+    leave_one_out = values[1:]
+    largest = np.abs(values).max() or 1.0  # Squares could overflow or underflow.
+    return float(largest * math.sqrt(len(leave_one_out) - 1) * np.std(leave_one_out / largest))

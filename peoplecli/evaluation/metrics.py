@@ -9,16 +9,15 @@ from peoplecli.arrays import Flags, Floats
 from peoplecli.config import TaskName
 from peoplecli.evaluation.intervals import (
     FEWEST_UNITS,
-    MANY,
+    LARGE_SAMPLE,
     Estimate,
     Interval,
     Proportions,
-    Scorer,
     auc_score_interval,
     count_units,
     hull,
     loss_interval,
-    resampled,
+    resampled_intervals,
     units_of,
     wilson,
 )
@@ -29,7 +28,8 @@ from peoplecli.tasks.conformal import effective_rows
 from peoplecli.tasks.metrics import (
     MetricValues,
     Ranking,
-    class_metrics,
+    Scorer,
+    precision_recall_f1,
     confusion_matrix,
     log_losses,
     share,
@@ -38,7 +38,7 @@ from peoplecli.tasks.metrics import (
 
 @dataclass(frozen=True, kw_only=True)
 class ClassMetrics:
-    """One class against all the others."""
+    """The metrics of one class against all the others."""
 
     label: str
     rows: int
@@ -53,17 +53,24 @@ class ClassMetrics:
 
 @dataclass(frozen=True, kw_only=True)
 class Metrics:
-    """A model's metrics on some rows. One of the other task, or left undefined, is None.
+    """A model's metrics on some rows. A metric that is undefined or of the other task is None.
 
-    `main_metric` names the one that the model is judged by. `loss_value` is the mean of the
-    objective `loss`, and `share_below` the share of targets at or below a predicted `quantile`.
-    Under an `exposure`, `baseline_prediction` is a rate.
-    Precision, recall, F1 and the two areas are the positive class's, or macro averages.
-    `confusion` has true classes as rows. `bias` is the mean of prediction minus truth.
-    Of series, `wape` is the absolute errors' sum over the targets', and `mase` the mean of each
-    error over its series' mean seasonal change in training.
-    `intervals` and `baselines` are keyed by metric; docs/evaluating.md says how they are made.
-    `repeated_rows` counts the rows that are copies of training rows, by estimate if need be.
+    Precision, recall, F1 and the two areas are the positive class's, or else macro averages.
+    docs/evaluating.md says how intervals and baselines are made.
+
+    Attributes:
+        main_metric: The name of the metric that the model is judged by.
+        repeated_rows: How many rows are copies of training rows. It may be an estimate.
+        intervals: The 95% confidence interval of each metric.
+        baselines: Each metric's value for a guess that looks at no column.
+        confusion: The totals by true class (rows) and predicted class (columns).
+        bias: The mean of prediction minus target.
+        wape: For series, the sum of the absolute errors over the sum of the absolute targets.
+        mase: For series, the mean of each absolute error over its series' mean seasonal change
+            in training.
+        baseline_prediction: The baseline's constant, which under an `exposure` is a rate.
+        loss_value: The mean of the objective `loss`.
+        share_below: The share of the targets that are at or below the predicted `quantile`.
     """
 
     name: str
@@ -110,18 +117,18 @@ class Metrics:
 
     @property
     def naive_forecasts(self) -> dict[str, float]:
-        """Of series, the MAE of each naive forecast, by its name in words."""
+        """For series, the MAE of each naive forecast, by its title."""
         errors = {title: self.baselines.get(name) for name, title in naive.TITLES.items()}
         return {title: mae for title, mae in errors.items() if mae is not None}
 
 
 def measure(name: str, target: Target, results: Results, resamples: int = 1_000) -> Metrics:
-    """The metrics. An interval that needs resamples is None without any, or of too few units."""
+    """The metrics. A bootstrap interval is None if `resamples` is 0, or the units are too few."""
     scorer = scorer_of(target, results)
     values = scorer(results.row_weights)
     intervals: dict[str, Interval | None] = dict.fromkeys(values)
     if resamples and count_units(results) >= FEWEST_UNITS:
-        intervals |= resampled(scorer, results, resamples)
+        intervals |= resampled_intervals(scorer, results, resamples)
     if isinstance(target, Classification):
         fields = _classification_fields(target, results, intervals)
     else:
@@ -143,7 +150,7 @@ def scorer_of(target: Target, results: Results) -> Scorer:
     if results.series is None:
         return task_scorer
     errors = np.abs(results.targets - results.outputs[:, 0])
-    sizes = np.abs(results.targets)
+    absolute_targets = np.abs(results.targets)
     scales = np.zeros(len(results)) if results.mase_scale is None else results.mase_scale
     has_scale = scales > 0
     scaled_errors = errors / np.where(has_scale, scales, np.inf)
@@ -151,7 +158,7 @@ def scorer_of(target: Target, results: Results) -> Scorer:
     def scorer(weights: Floats) -> MetricValues:
         shares = weights / weights.sum()
         return task_scorer(weights) | {
-            "wape": share(shares @ errors, shares @ sizes),
+            "wape": share(shares @ errors, shares @ absolute_targets),
             "mase": share(shares @ scaled_errors, shares @ has_scale),
         }
 
@@ -160,12 +167,11 @@ def scorer_of(target: Target, results: Results) -> Scorer:
 
 def row_losses(target: Target, results: Results) -> Floats:
     """Each row's log loss, or its loss under a regression's objective."""
-    by_metric = target.row_metrics(results.targets, results.outputs)
-    return by_metric["log_loss" if target.classes else "loss_value"]
+    return target.row_metrics(results.targets, results.outputs)[target.loss_metric]
 
 
 def main_losses(target: Target, results: Results) -> Floats:
-    """Each row's part in the metric that judges the model. For RMSE that is its squared error."""
+    """Each row's term of the main metric. For RMSE that is its squared error."""
     return target.row_metrics(results.targets, results.outputs)[target.main_metric]
 
 
@@ -180,17 +186,18 @@ def baseline_results(target: Target, results: Results) -> Results:
 def mean_loss(target: Target, losses: Floats, results: Results) -> tuple[float, Interval]:
     """The mean of the rows' losses, with an interval that allows for few units or a rare class."""
     weights = results.row_weights
-    # One group alone shows nothing of how groups vary, which leaves only its rows to go by.
+    # The variance between units cannot be estimated from one unit, so its rows serve instead.
     units = units_of(results) if count_units(results) > 1 else np.arange(len(results))
     loss = Estimate.of(losses, weights, units)
     n_units = loss.degrees_of_freedom + 1
     if len(target.classes) == 2:
-        rarer = min(effective_rows(weights[results.targets == at]) for at in range(2))
-        n_units = min(n_units, max(rarer, FEWEST_UNITS))
-    return loss.mean, loss_interval(loss.mean, loss.error / (loss.mean or 1), n_units)
+        n_rarer_class = min(effective_rows(weights[results.targets == index]) for index in (0, 1))
+        n_units = min(n_units, max(n_rarer_class, FEWEST_UNITS))
+    return loss.mean, loss_interval(loss.mean, loss.relative_error, n_units)
 
 
 def count_repeats(results: Results) -> int | None:
+    """The number of copies of training rows, scaled up from the rows where that is known."""
     if results.repeated is None or np.isnan(results.repeated).all():
         return None
     return round(float(np.nanmean(results.repeated, dtype=np.float64)) * len(results))
@@ -227,18 +234,23 @@ def _classification_fields(
     predicted = target.decide(results.outputs)
     proportions = Proportions(results)
     per_class = [
-        _class_metrics(label, labels == at, predicted == at, results.outputs[:, at], proportions)
-        for at, label in enumerate(target.classes)
+        _class_metrics(
+            label, labels == index, predicted == index, results.outputs[:, index], proportions
+        )
+        for index, label in enumerate(target.classes)
     ]
-    intervals = intervals | {"accuracy": proportions.of(labels == predicted)[1]}
-    if (at := target.positive_index) is not None:
-        _, jaccard = proportions.of(labels == predicted, (labels == at) | (predicted == at))
-        intervals["precision"] = per_class[at].precision_interval
-        intervals["recall"] = per_class[at].recall_interval
-        intervals["f1"] = jaccard and (_f1(jaccard[0]), _f1(jaccard[1]))
+    _, accuracy_interval = proportions.of(labels == predicted)
+    intervals = intervals | {"accuracy": accuracy_interval}
+    if target.positive_index is not None:
+        positive = per_class[target.positive_index]
+        intervals["precision"] = positive.precision_interval
+        intervals["recall"] = positive.recall_interval
+        intervals["f1"] = _f1_interval(
+            labels == target.positive_index, predicted == target.positive_index, proportions
+        )
         if intervals["log_loss"]:
-            for name, wider in _rare_class_intervals(target, results, per_class[at]).items():
-                intervals[name] = hull(wider, intervals[name])
+            for metric, wider in _rare_class_intervals(target, results, positive).items():
+                intervals[metric] = hull(wider, intervals[metric])
     confusion = confusion_matrix(labels, predicted, len(target.classes), results.weights)
     baselines = _classification_baselines(target, confusion)
     return {
@@ -246,7 +258,7 @@ def _classification_fields(
         "baselines": baselines,
         "classes": list(target.classes),
         "positive": target.positive,
-        "accuracy_interval": intervals["accuracy"],
+        "accuracy_interval": accuracy_interval,
         "confusion": confusion.tolist(),
         "per_class": per_class,
         "baseline_class": target.classes[int(confusion.sum(axis=1).argmax())],
@@ -262,9 +274,10 @@ def _rare_class_intervals(
     is_positive = results.targets == target.positive_index
     n_positives = effective_rows(results.row_weights[is_positive])
     n_negatives = effective_rows(results.row_weights[~is_positive])
-    if min(n_positives, n_negatives) >= MANY:
+    if min(n_positives, n_negatives) >= LARGE_SAMPLE:
         return {}
-    wider = {"log_loss": mean_loss(target, row_losses(target, results), results)[1]}
+    _, log_loss_interval = mean_loss(target, row_losses(target, results), results)
+    wider = {"log_loss": log_loss_interval}
     if positive.roc_auc is not None and positive.average_precision is not None:
         wider["roc_auc"] = auc_score_interval(positive.roc_auc, n_positives, n_negatives)
         wider["average_precision"] = wilson(positive.average_precision * n_positives, n_positives)
@@ -292,26 +305,36 @@ def _class_metrics(
 
 
 def _classification_baselines(target: Classification, confusion: Floats) -> MetricValues:
-    """The value of each metric that can be had without looking at a row."""
-    true = confusion.sum(axis=1) / confusion.sum()
+    """The value of each metric for a guess that looks at no column."""
+    actual = confusion.sum(axis=1) / confusion.sum()
     predicted = confusion.sum(axis=0) / confusion.sum()
-    at = target.positive_index
-    prior = np.broadcast_to(np.array(target.shares or true), confusion.shape)
+    positive = target.positive_index
+    prevalence = float(actual[actual > 0].mean() if positive is None else actual[positive])
+    prior = np.broadcast_to(np.array(target.shares or actual), confusion.shape)
     baselines: MetricValues = {
-        "accuracy": float(true.max()),
-        **class_metrics(true * predicted, true, predicted, at),
+        "accuracy": float(actual.max()),
+        # Of random guesses that name each class as often as the model does.
+        **precision_recall_f1(actual * predicted, actual, predicted, positive),
         "roc_auc": 0.5,
-        "average_precision": float(true[true > 0].mean() if at is None else true[at]),
-        "log_loss": float(true @ log_losses(np.arange(len(true)), prior)),
+        "average_precision": prevalence,
+        "log_loss": float(actual @ log_losses(np.arange(len(actual)), prior)),
     }
-    if at is not None:
-        baselines["precision"] = float(true[at])
+    if positive is not None:
+        baselines["precision"] = prevalence
     if target.costs:
-        costs = true * target.class_costs
+        costs = actual * target.class_costs
         baselines["expected_cost"] = float(costs.sum() - costs.max())
     return baselines
 
 
+def _f1_interval(is_true: Flags, is_predicted: Flags, proportions: Proportions) -> Interval | None:
+    """The interval of F1, from that of the Jaccard index, which is a plain proportion."""
+    _, jaccard = proportions.of(is_true & is_predicted, is_true | is_predicted)
+    if jaccard is None:
+        return None
+    return _f1(jaccard[0]), _f1(jaccard[1])
+
+
 def _f1(jaccard: float) -> float:
-    """F1 from the share of hits among the rows that have a class or are predicted to."""
+    """F1 from the Jaccard index, TP / (TP + FP + FN)."""
     return 2 * jaccard / (1 + jaccard)

@@ -1,6 +1,6 @@
 """A target of classes. Its outputs are `[N, classes]` probabilities."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
@@ -15,14 +15,18 @@ from peoplecli.errors import DataError, UsageError
 from peoplecli.messages import listed, option, quoted, suggestion, with_hint
 from peoplecli.tables.categories import FIRST_LEVEL, MISSING, UNSEEN, Lookup, as_number
 from peoplecli.tables.cells import as_text
-from peoplecli.tables.table import Fault, Table
+from peoplecli.tables.faults import Fault
+from peoplecli.tables.table import Table
 from peoplecli.tasks.conformal import Calibration
-from peoplecli.tasks.metrics import MetricValues, classification_scorer, log_losses
+from peoplecli.tasks.metrics import Scorer, classification_scorer, log_losses
 from peoplecli.tasks.predictions import Predictions
 
 LabelType = Literal["text", "int", "float", "bool"]
-# A row that ties with a set's cut-off must get the same set from either engine.
-_ROUNDING = 1e-6
+# Cut-offs are lowered by these, so that a row that ties with one gets one set from either engine.
+_CUTOFF_RELATIVE_SLACK = 1e-6
+_CUTOFF_ABSOLUTE_SLACK = 1e-9
+# Below this many rows, NumPy's own argmax is the faster.
+_FEWEST_ROWS_FOR_FAST_ARGMAX = 1_000
 
 
 class Classification(
@@ -30,8 +34,9 @@ class Classification(
 ):
     """The classes, and the rule that turns their probabilities into a decision.
 
-    Of two classes, `positive` is predicted from `threshold` up. Of more, the class with the
-    largest cost times probability is. `shares` is the classes' distribution in training.
+    With two classes, `positive` is predicted if its probability is at least `threshold`. With more,
+    the class with the largest cost times probability is predicted. `costs` holds the cost of
+    missing a class, and `shares` the classes' distribution in training.
     """
 
     name: str
@@ -45,12 +50,14 @@ class Classification(
     task: ClassVar[TaskName] = "classification"
     losses: ClassVar[tuple[LossName, ...]] = ("cross-entropy", "mse")
     main_metric: ClassVar[str] = "log_loss"
+    # The key of `row_metrics` that holds each row's loss.
+    loss_metric: ClassVar[str] = "log_loss"
     objective: ClassVar[None] = None
     quantile: ClassVar[None] = None
     statistic: ClassVar[None] = None
     bounds: ClassVar[tuple[None, None]] = (None, None)
     may_be_negative: ClassVar[bool] = False
-    # What one unit of an output is, for parity.
+    # The size of a typical output, to which the tolerance of a parity check is relative.
     scale: ClassVar[float] = 1.0
 
     @property
@@ -105,11 +112,13 @@ class Classification(
     def encode(self, table: Table, cells: pl.Series, lines: Integers) -> Integers:
         """Each cell's class index. No cell may be missing."""
         codes = self._lookup(cells)
-        for row in np.flatnonzero(codes == UNSEEN)[:1].tolist():
+        unseen_rows = np.flatnonzero(codes == UNSEEN)
+        if len(unseen_rows):
+            row = int(unseen_rows[0])
             label = as_text(cells)[row].strip()
             cause = f"holds {quoted(label)}, which is not a class of this model."
             cause = with_hint(cause, suggestion(label, self.classes))
-            raise table.error(Fault(int(lines[row]), self.name, cause))
+            raise table.error(Fault.at(int(lines[row]), self.name, cause))
         return codes - FIRST_LEVEL
 
     def strata(self, targets: Array) -> Integers:
@@ -126,12 +135,13 @@ class Classification(
                 f"The target {quoted(self.name)} has only one class in the rows to train on, "
                 f"{quoted(self.classes[counts.argmax()])}. A classifier needs at least two."
             )
-        counts = np.maximum(counts, counts.sum() / len(targets) / 2)  # No class is impossible.
+        # A class with no rows gets the weight of half a row, so that its log loss is finite.
+        counts = np.maximum(counts, counts.sum() / len(targets) / 2)
         return self.with_prior((counts / counts.sum()).tolist())
 
     @property
     def prior(self) -> list[float]:
-        """The best answer that looks at no row, on which baselines rest."""
+        """The baseline's prediction: each class's share of the training rows."""
         return self.shares
 
     def with_prior(self, prior: list[float]) -> Self:
@@ -140,12 +150,15 @@ class Classification(
     # The decision rule.
 
     def find_class(self, label: object) -> str:
+        """The model's own spelling of a class."""
         text = str(label)
+        if text in self.classes:
+            return text
         index = self._lookup.code(text) - FIRST_LEVEL
-        if text not in self.classes and index < 0:
+        if index < 0:
             cause = f"{quoted(text)} is not a class of {quoted(self.name)}."
             raise DataError(cause, hint=suggestion(text, self.classes))
-        return text if text in self.classes else self.classes[index]
+        return self.classes[index]
 
     def require_two_classes(self, what: str) -> None:
         if len(self.classes) != 2:
@@ -162,44 +175,50 @@ class Classification(
     def with_threshold(self, threshold: float | None) -> Self:
         if threshold is None:
             return self
-        if not 0 <= (threshold := real_number(name := option("threshold"), threshold)) <= 1:
-            raise UsageError(f"{name} is a probability from 0 to 1, not {threshold}.")
-        self.require_two_classes(name)
+        flag = option("threshold")
+        threshold = real_number(flag, threshold)
+        if not 0 <= threshold <= 1:
+            raise UsageError(f"{flag} is a probability from 0 to 1, not {threshold}.")
+        self.require_two_classes(flag)
         return replace(self, threshold=threshold)
 
     def with_costs(self, given: Mapping[Any, float]) -> Self:
-        name = option("costs")
-        costs = {self.find_class(k): real_number(name, v) for k, v in given.items()}
+        """The target under these costs of missing each class.
+
+        With two classes, the threshold becomes cost(negative) / (cost(negative) + cost(positive)).
+        """
+        flag = option("costs")
+        costs = {self.find_class(label): real_number(flag, cost) for label, cost in given.items()}
         if len(costs) < len(given) or not all(1e-9 <= cost <= 1e9 for cost in costs.values()):
-            raise UsageError(f"{name} names each class once, with a number above 0 and up to 1e9.")
-        costed = replace(self, costs=costs)
-        if (at := self.positive_index) is None:
-            return costed
-        return replace(
-            costed, threshold=float(costed.class_costs[1 - at] / sum(costed.class_costs))
-        )
+            raise UsageError(f"{flag} names each class once, with a number above 0 and up to 1e9.")
+        target = replace(self, costs=costs)
+        if self.positive_index is None:
+            return target
+        negative_cost = target.class_costs[1 - self.positive_index]
+        return replace(target, threshold=float(negative_cost / sum(target.class_costs)))
 
     def describe_rule(self) -> str:
         costs = ", ".join(f"{quoted(label)} costs {cost:g}" for label, cost in self.costs.items())
-        weighed = f" Missing {costs}, and any other mistake 1." if costs else ""
+        costs_sentence = f" Missing {costs}, and any other mistake 1." if costs else ""
         if self.positive is None:
             largest = "cost times probability" if costs else "probability"
-            return f"The class with the largest {largest} is predicted.{weighed}"
+            return f"The class with the largest {largest} is predicted.{costs_sentence}"
         positive = f"The positive class is {quoted(self.positive)}"
-        return f"{positive}, predicted from p = {self.threshold:.4g} up.{weighed}"
+        return f"{positive}, predicted from p = {self.threshold:.4g} up.{costs_sentence}"
 
     def decide(self, outputs: Floats) -> Integers:
         """The index of each row's predicted class."""
-        if (at := self.positive_index) is None:
-            return _first_largest(self._costed(outputs).T)
-        chosen = outputs[:, at] >= self.threshold
-        return (chosen if at else ~chosen).view(np.uint8)
+        if self.positive_index is None:
+            return _argmax_by_column(self._times_costs(outputs).T)
+        is_positive = outputs[:, self.positive_index] >= self.threshold
+        is_class_1 = is_positive if self.positive_index == 1 else ~is_positive
+        return is_class_1.view(np.uint8)
 
     def margins(self, outputs: Floats) -> Floats:
         """How far each row's probabilities could move before its decision changed."""
-        if (at := self.positive_index) is not None:
-            return np.asarray(np.abs(outputs[:, at] - self.threshold))
-        ranked = np.sort(self._costed(outputs), axis=1)
+        if self.positive_index is not None:
+            return np.asarray(np.abs(outputs[:, self.positive_index] - self.threshold))
+        ranked = np.sort(self._times_costs(outputs), axis=1)
         margins: Floats = (ranked[:, -1] - ranked[:, -2]) / (2 * self.class_costs.max())
         return margins
 
@@ -208,66 +227,84 @@ class Classification(
         differs = labels != self._labels[self.decide(outputs)]
         return int((differs & (self.margins(outputs) > tolerance)).sum())
 
-    def _costed(self, outputs: Floats) -> Floats:
+    def _times_costs(self, outputs: Floats) -> Floats:
         return outputs * self.class_costs.astype(np.float32) if self.costs else outputs
 
     # Prediction sets.
 
     def calibrate(self, targets: Array, outputs: Floats, weights: Floats | None) -> Calibration:
+        """The conformal scores, 1 - p(true class), of all rows and of each class's rows."""
         scores = 1 - outputs[np.arange(len(targets)), targets].astype(np.float64)
-        by_class = [
-            Calibration.fit(scores[own], None if weights is None else weights[own])
-            for own in (targets == at for at in range(len(self.classes)))
-        ]
+        by_class = []
+        for index in range(len(self.classes)):
+            in_class = targets == index
+            class_weights = None if weights is None else weights[in_class]
+            by_class.append(Calibration.fit(scores[in_class], class_weights))
         return replace(Calibration.fit(scores, weights), by_class=by_class)
 
     def cutoffs(self, calibration: Calibration, coverage: float) -> Floats:
-        """The least probability that puts each class into a set. Too rare a class is in all."""
-        each = calibration.by_class or [calibration] * len(self.classes)
-        quantiles = np.array([own.quantile(coverage) for own in each])
-        return np.asarray((1 - quantiles) * (1 - _ROUNDING) - 1e-9, np.float32)
+        """The least probability that puts each class into a prediction set.
+
+        A class with too few held-out rows for this coverage is in every set.
+        """
+        by_class = calibration.by_class or [calibration] * len(self.classes)
+        quantiles = np.array([scores.quantile(coverage) for scores in by_class])
+        cutoffs = (1 - quantiles) * (1 - _CUTOFF_RELATIVE_SLACK) - _CUTOFF_ABSOLUTE_SLACK
+        return np.asarray(cutoffs, np.float32)
 
     # From outputs to answers.
 
     def predictions(self, outputs: Floats, cutoffs: Floats | None) -> Predictions:
-        chosen, sets = self.decide(outputs), None
+        predicted = self.decide(outputs)
+        sets = None
         if cutoffs is not None:
-            sets = [self._labels[inside].tolist() for inside in outputs >= cutoffs]
+            sets = [self._labels[in_set].tolist() for in_set in outputs >= cutoffs]
         return Predictions(
-            values=self._values.take(chosen),
-            labels=self._labels.take(chosen).tolist(),
+            values=self._typed_labels.take(predicted),
+            labels=self._labels.take(predicted).tolist(),
             classes=list(self.classes),
             probabilities=outputs,
             sets=sets,
         )
 
     def columns(self, outputs: Floats, cutoffs: Floats | None) -> dict[str, pl.Series]:
-        """What `score` writes."""
-        columns = {
-            "prediction": self._levels.gather(pl.Series(self.decide(outputs).astype(np.uint32))),
-            **{f"p_{c}": pl.Series(p) for c, p in zip(self.classes, outputs.T, strict=True)},
-        }
-        if cutoffs is None:
-            return columns
-        if piped := [label for label in self.classes if "|" in label]:
+        """The columns that `score` writes."""
+        predicted = pl.Series(self.decide(outputs).astype(np.uint32))
+        columns = {"prediction": self._enum_labels.gather(predicted)}
+        for label, probabilities in zip(self.classes, outputs.T, strict=True):
+            columns[f"p_{label}"] = pl.Series(probabilities)
+        if cutoffs is not None:
+            columns["prediction_set"] = self._joined_sets(outputs, cutoffs)
+        return columns
+
+    def _joined_sets(self, outputs: Floats, cutoffs: Floats) -> pl.Series:
+        """Each row's prediction set as text, such as "a|b". An empty set is null."""
+        with_separator = [label for label in self.classes if "|" in label]
+        if with_separator:
             raise UsageError(
-                f'{option("coverage")} joins classes with "|", which the class {listed(piped)} '
-                "holds.",
+                f'{option("coverage")} joins classes with "|", which the class '
+                f"{listed(with_separator)} holds.",
                 hint="Rename the class and retrain.",
             )
-        inside = pl.DataFrame({str(at): p >= cutoffs[at] for at, p in enumerate(outputs.T)})
-        members = [pl.when(pl.nth(at)).then(pl.lit(c)) for at, c in enumerate(self.classes)]
-        joined = inside.select(pl.concat_str(members, separator="|", ignore_nulls=True))
-        return columns | {"prediction_set": joined.to_series().replace("", None)}
+        in_set = pl.DataFrame(
+            {str(index): outputs[:, index] >= cutoffs[index] for index in range(len(self.classes))}
+        )
+        members = [
+            pl.when(pl.nth(index)).then(pl.lit(label)) for index, label in enumerate(self.classes)
+        ]
+        joined = in_set.select(pl.concat_str(members, separator="|", ignore_nulls=True))
+        return joined.to_series().replace("", None)
 
     def summarise(self, outputs: Floats) -> Floats:
         """One number a row, whose distribution is watched for drift. No rule changes it."""
-        return (outputs[:, 1] if len(self.classes) == 2 else outputs.argmax(1)).astype(np.float64)
+        summary = outputs[:, 1] if len(self.classes) == 2 else outputs.argmax(1)
+        return summary.astype(np.float64)
 
     def explained_outputs(self, outputs: Floats) -> Integers:
-        """The output that each row's reasons speak for: the positive class, or the predicted."""
-        at = self.positive_index
-        return self.decide(outputs) if at is None else np.full(len(outputs), at)
+        """The class that each row's reasons explain: the positive one, or else the predicted."""
+        if self.positive_index is None:
+            return self.decide(outputs)
+        return np.full(len(outputs), self.positive_index)
 
     def reason_strengths(self, effects: Floats) -> Floats:
         """What reasons are ranked by: the signed effect towards the explained class."""
@@ -283,11 +320,11 @@ class Classification(
         return np.array(self.classes, dtype=object)
 
     @cached_property
-    def _levels(self) -> pl.Series:
+    def _enum_labels(self) -> pl.Series:
         return pl.Series(self.classes, dtype=pl.Enum(self.classes))
 
     @cached_property
-    def _values(self) -> Array:
+    def _typed_labels(self) -> Array:
         match self.label_type or label_type_of(self.classes):
             case "bool":
                 return np.array([label.lower() == "true" for label in self.classes])
@@ -300,7 +337,7 @@ class Classification(
 
     # Metrics.
 
-    def scorer(self, targets: Array, outputs: Floats) -> Callable[[Floats], MetricValues]:
+    def scorer(self, targets: Array, outputs: Floats) -> Scorer:
         """A function from the rows' weights to the metrics, quick enough to bootstrap."""
         costs = self.class_costs if self.costs else None
         return classification_scorer(
@@ -308,29 +345,30 @@ class Classification(
         )
 
     def row_metrics(self, targets: Array, outputs: Floats) -> dict[str, Floats]:
-        """The metrics on which models are compared, for each row by itself."""
+        """Each row's value of the metrics on which models are compared."""
         correct = (self.decide(outputs) == targets).astype(np.float64)
         return {"accuracy": correct, "log_loss": log_losses(targets, outputs)}
 
 
 def label_type_of(classes: list[str]) -> LabelType:
-    """What a reader of the file would take these labels for. `007` stays text."""
+    """The type that a reader of the file would give these labels. `007` stays text."""
     if {label.lower() for label in classes} <= {"true", "false"}:
         return "bool"
-    numbers = [as_number(label) for label in classes]
-    if None in numbers or any(c[0] == "0" and c[1:2].isdigit() for c in classes):
+    if any(as_number(label) is None for label in classes):
         return "text"
-    return "int" if all(c.lstrip("+-").isdecimal() for c in classes) else "float"
+    if any(label[0] == "0" and label[1:2].isdigit() for label in classes):
+        return "text"
+    return "int" if all(label.lstrip("+-").isdecimal() for label in classes) else "float"
 
 
-def _first_largest(columns: Floats) -> Integers:
-    """`argmax` across a few long columns, where it is several times faster than NumPy's."""
-    if columns.shape[1] < 1_000:
-        return np.asarray(columns.argmax(axis=0))
-    largest = columns.max(axis=0)
+def _argmax_by_column(scores: Floats) -> Integers:
+    """`scores.argmax(axis=0)` of `[classes, N]`, several times faster than NumPy's for large N."""
+    if scores.shape[1] < _FEWEST_ROWS_FOR_FAST_ARGMAX:
+        return np.asarray(scores.argmax(axis=0))
+    largest = scores.max(axis=0)
     index = np.zeros(len(largest), dtype=np.uint16)
-    before = np.ones(len(largest), dtype=bool)
-    for column in columns[:-1]:
-        before &= column < largest
-        index += before
+    is_before_largest = np.ones(len(largest), dtype=bool)
+    for class_scores in scores[:-1]:
+        is_before_largest &= class_scores < largest
+        index += is_before_largest
     return index

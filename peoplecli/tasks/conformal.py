@@ -15,7 +15,7 @@ _MOST_SCORES = 4_000
 
 
 class Calibration(msgspec.Struct, frozen=True):
-    """Evenly spaced order statistics of the scores of `rows` held-out rows; all, if few.
+    """The sorted nonconformity scores of `rows` held-out rows, thinned evenly if they are many.
 
     Weighted rows count as their effective number. `by_class` calibrates each class by itself.
     """
@@ -28,31 +28,39 @@ class Calibration(msgspec.Struct, frozen=True):
     def fit(cls, scores: Floats, weights: Floats | None = None) -> Self:
         order = np.argsort(scores)
         weights = np.ones(len(scores)) if weights is None else weights[order]
-        rows = round(effective_rows(weights))
-        kept, total = min(rows, _MOST_SCORES), np.cumsum(weights)
-        steps = np.arange(1, kept + 1) / kept * total[-1] * (1 - 1e-12) if kept else total[:0]
-        return cls(rows, scores[order][np.searchsorted(total, steps)].round(9).tolist())
+        n_rows = round(effective_rows(weights))
+        n_kept = min(n_rows, _MOST_SCORES)
+        if not n_kept:
+            return cls(n_rows, [])
+        cumulative_weights = np.cumsum(weights)
+        # Just under each exact level, so that rounding cannot carry one past the last row.
+        levels = np.arange(1, n_kept + 1) / n_kept * cumulative_weights[-1] * (1 - 1e-12)
+        kept_scores = scores[order][np.searchsorted(cumulative_weights, levels)]
+        return cls(n_rows, kept_scores.round(9).tolist())
 
     def quantile(self, coverage: float) -> float:
-        """The score that this share of new rows stay within; infinite if the rows are too few."""
+        """The score of rank ceil((rows + 1) * coverage), or infinity if the rows are too few."""
         rank = math.ceil((self.rows + 1) * Fraction(str(coverage)))
         if rank > self.rows:
             return math.inf
-        return self.scores[math.ceil(Fraction(rank * len(self.scores), self.rows)) - 1]
+        kept_rank = math.ceil(Fraction(rank * len(self.scores), self.rows))
+        return self.scores[kept_rank - 1]
 
     def check(self, coverage: float) -> None:
+        """Refuses a coverage that needs more held-out rows than there are."""
         if self.quantile(coverage) == math.inf:
-            share = Fraction(str(coverage))
+            exact_coverage = Fraction(str(coverage))
+            rows_needed = math.ceil(exact_coverage / (1 - exact_coverage))
             raise ModelError(
-                f"{option('coverage', coverage)} needs at least {math.ceil(share / (1 - share)):,} "
+                f"{option('coverage', coverage)} needs at least {rows_needed:,} "
                 f"held-out rows, and this model has {self.rows:,}: too few.",
                 hint="Ask for less, or retrain with more rows held out.",
             )
 
 
 def effective_rows(weights: Floats) -> float:
-    """Kish's effective sample size: the number of equal rows that would be as informative."""
+    """Kish's effective sample size: sum(w) ** 2 / sum(w ** 2)."""
     if not weights.any():
         return 0.0
-    unit = weights / weights.max()
-    return float(unit.sum() ** 2 / np.square(unit).sum())
+    scaled = weights / weights.max()
+    return float(scaled.sum() ** 2 / np.square(scaled).sum())

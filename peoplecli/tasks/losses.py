@@ -8,7 +8,7 @@ from peoplecli.arrays import Flags, Floats
 
 
 class Objective:
-    """A loss, with the link, the constant and the range of targets that go with it.
+    """A loss L(y, p) of a target y and a prediction p, with its link and its valid targets.
 
     Attributes:
         name: What `--loss` and `info` call it.
@@ -36,7 +36,7 @@ class Objective:
         raise NotImplementedError
 
     def best_constant(self, targets: Floats, weights: Floats | None) -> float:
-        """The one prediction with the least loss on these rows."""
+        """The single prediction with the least loss on these rows."""
         return float(np.average(targets, weights=weights))
 
     def out_of_range(self, targets: Floats) -> Flags:
@@ -46,12 +46,16 @@ class Objective:
     def as_rates(
         self, targets: Floats, weights: Floats | None, exposures: Floats
     ) -> tuple[Floats, Floats]:
-        """Targets over `exposures`, weighted so that their mean is total over total exposure."""
-        scaled = exposures / exposures.max()
-        return targets / exposures, scaled if weights is None else scaled * weights
+        """The rates target / exposure, and weights that make their mean the overall rate."""
+        rate_weights = exposures / exposures.max()
+        if weights is not None:
+            rate_weights = rate_weights * weights
+        return targets / exposures, rate_weights
 
 
 class SquaredError(Objective):
+    """(p - y) ** 2, which is least at the mean."""
+
     name = "mse"
 
     @property
@@ -67,6 +71,8 @@ class SquaredError(Objective):
 
 
 class PinballLoss(Objective):
+    """max(q (y - p), (q - 1) (y - p)), which is least at the quantile q."""
+
     name = "quantile"
     predicts_mean = False
 
@@ -90,6 +96,8 @@ class PinballLoss(Objective):
 
 
 class AbsoluteError(Objective):
+    """|p - y|, which is least at the median."""
+
     name = "mae"
     predicts_mean = False
 
@@ -109,6 +117,8 @@ class AbsoluteError(Objective):
 
 
 class PoissonDeviance(Objective):
+    """2 (y log(y / p) - y + p), for counts."""
+
     name = "poisson"
     positive = True
 
@@ -123,11 +133,14 @@ class PoissonDeviance(Objective):
     def losses(self, targets: Any, predictions: Any, xp: Any = np) -> Any:
         targets = targets.clip(min=0)
         means = predictions + xp.finfo(predictions.dtype).tiny
-        logs = xp.log(targets + (targets == 0)) - xp.log(means)
-        return 2 * (targets * logs - targets + means)
+        # A target of 0 becomes 1 inside the logarithm, so that 0 log(0) is 0.
+        log_ratios = xp.log(targets + (targets == 0)) - xp.log(means)
+        return 2 * (targets * log_ratios - targets + means)
 
 
 class TweedieDeviance(Objective):
+    """4 (sqrt(y) - sqrt(p)) ** 2 / sqrt(p): the power 1.5, for amounts that are often 0."""
+
     name = "tweedie"
     positive = True
 

@@ -36,10 +36,10 @@ class Predictions:
 
     def to_records(self) -> list[dict[str, Any]]:
         """A dictionary for each row, with the keys of `people predict --json`."""
-        shares = [dict(zip(self.classes, p, strict=True)) for p in self.probabilities.tolist()]
+        by_class = [dict(zip(self.classes, p, strict=True)) for p in self.probabilities.tolist()]
         columns: dict[str, list[Any] | None] = {
             "prediction": self.labels if self.classes else self.values.tolist(),
-            "probabilities": shares if self.classes else None,
+            "probabilities": by_class if self.classes else None,
             "prediction_set": self.sets,
             "low": None if self.low is None else self.low.tolist(),
             "high": None if self.high is None else self.high.tolist(),

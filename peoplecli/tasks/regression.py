@@ -1,6 +1,5 @@
 """A numeric target. Its outputs are `[N, 2]`: the prediction, and the size of its likely error."""
 
-from collections.abc import Callable
 from typing import ClassVar, NoReturn, Self
 
 import msgspec
@@ -15,24 +14,32 @@ from peoplecli.errors import DataError, UsageError
 from peoplecli.forecasting.ranges import Ranges
 from peoplecli.messages import amount, option, quoted, with_hint
 from peoplecli.tables.cells import as_text, is_missing
-from peoplecli.tables.faults import BadCells
+from peoplecli.tables.faults import Fault
 from peoplecli.tables.numbers import Unit
 from peoplecli.tasks.conformal import Calibration
 from peoplecli.tasks.losses import Objective, objective_named
-from peoplecli.tasks.metrics import MetricValues, regression_scorer
+from peoplecli.tasks.metrics import MetricValues, Scorer, regression_scorer
 from peoplecli.tasks.predictions import Predictions
 
-_STRATA = 10
+_MOST_STRATA = 10
+_FEWEST_ROWS_PER_STRATUM = 10
+# A long-tailed target has its mean within this many standard deviations of 0.
+_LONG_TAIL_MEAN_OVER_SD = 4
 
 
 class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"):
     """A numeric target, and the objective that it is predicted under.
 
-    `mean` and `scale`, the standard deviation, are those of the training rows, and `low` and
-    `high` are bounds that all of them kept. `constant` is the one prediction with the least loss
-    on them, or under an exposure the one rate; where it is None, the mean is. A `loss` that
-    the tool has `chosen` for a long-tailed target refuses no row, and RMSE still judges the model.
-    The intervals of a series are its `ranges`, and any other model's are conformal.
+    Attributes:
+        mean: The mean of the training targets.
+        scale: Their standard deviation.
+        low: 0 if no training target is negative. Predictions are clipped to it.
+        high: 1 if all are shares, or 0 if none is positive. Predictions are clipped to it.
+        constant: The single prediction with the least training loss, or under an exposure the
+            single rate. None stands for the mean.
+        chosen: Whether the tool picked `loss` for a long-tailed target. Such a loss refuses no
+            row, and the main metric is still RMSE.
+        ranges: A forecaster's prediction intervals. Any other model's are conformal.
     """
 
     name: str
@@ -54,6 +61,8 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
     classes: ClassVar[list[str]] = []
     positive: ClassVar[None] = None
     positive_index: ClassVar[None] = None
+    # The key of `row_metrics` that holds each row's loss.
+    loss_metric: ClassVar[str] = "loss_value"
 
     @property
     def objective(self) -> Objective:
@@ -92,14 +101,16 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         return replace(self, loss=name, quantile=quantile, chosen=False)
 
     def with_suited_loss(self, targets: Floats, weights: Floats | None) -> Self:
-        """Under the Poisson deviance if it is long-tailed, which then gives a lower RMSE too."""
-        suits = self.loss == "mse" and is_long_tailed(targets, weights)
-        return replace(self, loss="poisson", chosen=True) if suits else self
+        """Swaps MSE for the Poisson deviance on a long-tailed target, where that lowers RMSE."""
+        if self.loss == "mse" and is_long_tailed(targets, weights):
+            return replace(self, loss="poisson", chosen=True)
+        return self
 
     def describe(self) -> str:
-        number = f"a number with mean {amount(self.mean)} and spread {amount(self.scale, 3)}"
-        number += f", {self.unit.title}" if self.unit else ""
-        return number if self.quantile is None else f"the {self.quantile:g} quantile of {number}"
+        text = f"a number with mean {amount(self.mean)} and spread {amount(self.scale, 3)}"
+        if self.unit:
+            text += f", {self.unit.title}"
+        return text if self.quantile is None else f"the {self.quantile:g} quantile of {text}"
 
     def describe_outcome(self) -> str:
         """What the mean of `outcomes` is called in a message."""
@@ -112,27 +123,25 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
             return cells.fill_nan(None).is_null().to_numpy()
         return is_missing(as_text(self.unit.plain(cells) if self.unit else cells))
 
-    def out_of_range(self, values: Floats, lines: Integers) -> list[BadCells]:
+    def out_of_range(self, values: Floats, lines: Integers) -> list[Fault]:
         """The targets that are too large, or for which the loss is undefined."""
-        size = with_hint(f"holds {{}}, past the limit of {limits.TARGET_SIZE:g}.", "Rescale it.")
-        undefined = with_hint(
-            f"holds {{}}, but the {self.objective.title} needs a target of 0 or more.",
-            f"Correct the row, or train with {option('loss', choice='mse')}.",
-        )
-        causes = {
-            size: np.abs(values) > limits.TARGET_SIZE,
-            undefined: self.objective.out_of_range(values) & (not self.chosen),
-        }
-        return [
-            each
-            for cause, flags in causes.items()
-            for each in BadCells.of_numbers(flags, self.name, values, lines, cause)
-        ]
+        is_too_large = np.abs(values) > limits.TARGET_SIZE
+        cause = with_hint(f"holds {{}}, past the limit of {limits.TARGET_SIZE:g}.", "Rescale it.")
+        faults = list(Fault.of_numbers(is_too_large, self.name, values, lines, cause))
+        if not self.chosen:
+            is_undefined = self.objective.out_of_range(values)
+            cause = with_hint(
+                f"holds {{}}, but the {self.objective.title} needs a target of 0 or more.",
+                f"Correct the row, or train with {option('loss', choice='mse')}.",
+            )
+            faults += Fault.of_numbers(is_undefined, self.name, values, lines, cause)
+        return faults
 
     def strata(self, targets: Array) -> Integers:
-        """Equal ranges of rank, so that a split has its share of the extremes."""
-        n_strata = min(_STRATA, max(len(targets) // 10, 1))
-        return np.argsort(np.argsort(targets, kind="stable")) * n_strata // len(targets)
+        """Each row's quantile bin, so that a stratified split has its share of the extremes."""
+        n_strata = min(_MOST_STRATA, max(len(targets) // _FEWEST_ROWS_PER_STRATUM, 1))
+        ranks = np.argsort(np.argsort(targets, kind="stable"))
+        return ranks * n_strata // len(targets)
 
     def outcomes(self, targets: Array) -> Array:
         return targets
@@ -144,32 +153,25 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
                 f"The target {quoted(self.name)} is {amount(mean)} in every training row, "
                 "so there is nothing to learn."
             )
-        size = np.abs(targets - mean).max()  # Squares of tiny values would vanish.
-        if size < limits.TARGET_SPREAD:
+        largest_deviation = np.abs(targets - mean).max()
+        if largest_deviation < limits.TARGET_SPREAD:
             raise DataError(
-                f"The target {quoted(self.name)} varies by only {size:.1g}, which is under the "
-                f"limit of {limits.TARGET_SPREAD:g}.",
+                f"The target {quoted(self.name)} varies by only {largest_deviation:.1g}, which is "
+                f"under the limit of {limits.TARGET_SPREAD:g}.",
                 hint="Rescale it.",
             )
-        variance = np.average(np.square((targets - mean) / size), weights=weights)
-        rows = targets, weights
+        # Scaled first, because the squares of tiny deviations would underflow.
+        variance = np.average(np.square((targets - mean) / largest_deviation), weights=weights)
+        scale = float(largest_deviation * np.sqrt(variance))
+        low, high = _natural_bounds(targets, has_exposure=exposures is not None)
         if exposures is not None:
-            rows = self.objective.as_rates(targets, weights, exposures)
-        low = 0.0 if targets.min() >= 0 else None
-        # A bound of 1 would keep a prediction from growing with its exposure.
-        is_share = low == 0 and targets.max() <= 1 and exposures is None
-        return replace(
-            self,
-            mean=mean,
-            scale=float(size * np.sqrt(variance)),
-            low=low,
-            high=1.0 if is_share else 0.0 if targets.max() <= 0 else None,
-            constant=self.objective.best_constant(*rows),
-        )
+            targets, weights = self.objective.as_rates(targets, weights, exposures)
+        constant = self.objective.best_constant(targets, weights)
+        return replace(self, mean=mean, scale=scale, low=low, high=high, constant=constant)
 
     @property
     def prior(self) -> list[float]:
-        """The best answer that looks at no row, on which baselines rest."""
+        """The training mean, and then the baseline's prediction."""
         return [self.mean, self.mean if self.constant is None else self.constant]
 
     def with_prior(self, prior: list[float]) -> Self:
@@ -200,19 +202,21 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
     # Prediction intervals.
 
     def calibrate(self, targets: Array, outputs: Floats, weights: Floats | None) -> Calibration:
+        """The conformal scores, |target - prediction| / likely error."""
         return Calibration.fit(np.abs(targets - outputs[:, 0]) / outputs[:, 1], weights)
 
     def cutoffs(self, calibration: Calibration, coverage: float) -> Floats:
-        """How many times its likely error an interval reaches to each side of a prediction."""
+        """The half-width of a prediction interval, as a multiple of the row's likely error."""
         return np.array([calibration.quantile(coverage)])
 
     def _interval(self, outputs: Floats, cutoffs: Floats) -> tuple[Floats, Floats]:
-        """With `ranges`, the cutoffs are the shares of the targets that lie under each end."""
+        """Each row's lower and upper end. With `ranges`, `cutoffs` is their quantile levels."""
         if self.ranges:
-            low, high = (self.ranges.quantile(outputs, share) for share in cutoffs.tolist())
+            low, high = (self.ranges.quantile(outputs, level) for level in cutoffs.tolist())
         else:
-            reach = cutoffs * outputs[:, 1]
-            low, high = outputs[:, 0] - reach, outputs[:, 0] + reach
+            half_width = cutoffs * outputs[:, 1]
+            low = outputs[:, 0] - half_width
+            high = outputs[:, 0] + half_width
         return np.clip(low, self.low, self.high), np.clip(high, self.low, self.high)
 
     # From outputs to answers.
@@ -230,7 +234,7 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         )
 
     def columns(self, outputs: Floats, cutoffs: Floats | None) -> dict[str, pl.Series]:
-        """What `score` writes."""
+        """The columns that `score` writes."""
         columns = {"prediction": outputs[:, 0]}
         if cutoffs is not None:
             columns["low"], columns["high"] = self._interval(outputs, cutoffs)
@@ -252,29 +256,47 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
 
     # Metrics.
 
-    def scorer(self, targets: Array, outputs: Floats) -> Callable[[Floats], MetricValues]:
+    def scorer(self, targets: Array, outputs: Floats) -> Scorer:
         """A function from the rows' weights to the metrics, quick enough to bootstrap."""
-        usual = regression_scorer(targets, outputs[:, 0], self.mean, self.scale)
-        of_rows = {"loss_value": self.objective.losses(targets, outputs[:, 0])}
+        predicted = outputs[:, 0]
+        error_scorer = regression_scorer(targets, predicted, self.mean, self.scale)
+        row_values = {"loss_value": self.objective.losses(targets, predicted)}
         if self.quantile is not None:
-            of_rows["share_below"] = targets <= outputs[:, 0]
-        return lambda weights: (
-            usual(weights)
-            | {name: float(np.average(values, weights=weights)) for name, values in of_rows.items()}
-        )
+            row_values["share_below"] = targets <= predicted
+
+        def scorer(weights: Floats) -> MetricValues:
+            metrics = error_scorer(weights)
+            for metric, values in row_values.items():
+                metrics[metric] = float(np.average(values, weights=weights))
+            return metrics
+
+        return scorer
 
     def row_metrics(self, targets: Array, outputs: Floats) -> dict[str, Floats]:
-        """The metrics on which models are compared, for each row. `rmse` is before its root."""
+        """Each row's value of the metrics on which models are compared. `rmse` holds squares."""
         errors = targets - outputs[:, 0]
         losses = self.objective.losses(targets, outputs[:, 0])
         return {"mae": np.abs(errors), "rmse": np.square(errors), "loss_value": losses}
 
 
 def is_long_tailed(targets: Floats, weights: Floats | None) -> bool:
-    """Whether they are like prices or counts: never negative, near 0, and skewed."""
+    """Whether targets are like prices or counts: never negative, near 0, with skewness over 1."""
     if targets.min() < 0 or not targets.max():
         return False
     values = targets / targets.max()
     mean = np.average(values, weights=weights)
-    variance, third = (np.average((values - mean) ** power, weights=weights) for power in (2, 3))
-    return bool(third > variance**1.5 and mean**2 < 16 * variance)
+    variance = np.average((values - mean) ** 2, weights=weights)
+    third_moment = np.average((values - mean) ** 3, weights=weights)
+    is_skewed = third_moment > variance**1.5
+    is_near_zero = mean**2 < _LONG_TAIL_MEAN_OVER_SD**2 * variance
+    return bool(is_skewed and is_near_zero)
+
+
+def _natural_bounds(targets: Floats, *, has_exposure: bool) -> tuple[float | None, float | None]:
+    """The lower bound of 0, and the upper bound of 0 or 1, that all the targets keep, if any."""
+    low = 0.0 if targets.min() >= 0 else None
+    # A bound of 1 would keep a prediction from growing with its exposure.
+    if low == 0 and targets.max() <= 1 and not has_exposure:
+        return low, 1.0
+    high = 0.0 if targets.max() <= 0 else None
+    return low, high
