@@ -40,7 +40,7 @@ def evaluate(
         model: A `Model`, its name or path, or with `data`, an .onnx file.
         data: A path, a frame, or a list of those. By default, the model's own rows.
         split: Which of its own rows: "test" (the default) or "train".
-        threshold: Of two classes, overrides the stored rule.
+        threshold: With two classes, overrides the stored rule.
         by: Also measure each group in this column.
         errors: A file to write the rows to, from the largest loss down.
         fail_if_worse: Raise `ModelError` if the loss on `data` is worse than on the model's own
@@ -60,10 +60,13 @@ def evaluate(
             f"{option('fail_if_worse', True)} compares new rows with the held-out ones.",
             hint=f"Give {option('data', metavar='FILE')}.",
         )
-    predictor, reporter, sources = Predictor(model, home=home), Reporter(progress), sources_of(data)
+    predictor = Predictor(model, home=home)
+    reporter = Reporter(progress)
+    sources = sources_of(data)
     target = predictor.schema.target.with_threshold(threshold)
-    output = None if errors is None else Destination(Path(errors))
+    errors_file = None
     if errors is not None:
+        errors_file = Destination(Path(errors))
         check_outputs([Path(errors)], [*sources, predictor.model or model])
     evidence = gather_evidence(
         predictor,
@@ -71,15 +74,16 @@ def evaluate(
         split,
         by=column_names(by),
         with_rows=segments,
-        with_cells=output is not None,
+        with_cells=errors_file is not None,
         sample=sample_for(predictor.schema, sample),
         options=options or ReadOptions(),
         progress=reporter,
     )
-    evidence = evidence if segments else replace(evidence, examples=None)
+    if not segments:
+        evidence = replace(evidence, examples=None)
     result = evaluate_evidence(predictor.name, predictor.schema, target, evidence, reporter)
-    if output is not None:
-        write_errors(output, target, evidence, reporter)
+    if errors_file is not None:
+        write_errors(errors_file, predictor.schema, target, evidence, reporter)
     if fail_if_worse:
         result.raise_if_worse()
     return replace(result, warnings=reporter.warnings)

@@ -42,15 +42,18 @@ def effects(
         home: The folder that holds models/ and exports/.
         progress: Receives events. Without it, warnings go to `warnings.warn`.
     """
-    predictor, reporter = Predictor(model, home=home), Reporter(progress)
+    predictor = Predictor(model, home=home)
+    reporter = Reporter(progress)
     chosen = find_columns(predictor.schema, column_names(columns))
-    drawn = sample_for(predictor.schema, sample)
-    if sources := sources_of(data):
-        population = given_population(predictor, sources, options or ReadOptions(), drawn, reporter)
+    sampling = sample_for(predictor.schema, sample)
+    sources = sources_of(data)
+    if sources:
+        options = options or ReadOptions()
+        population = given_population(predictor, sources, options, sampling, reporter)
     else:
-        population = training_population(predictor, drawn, reporter)
-    found = partial_dependence(predictor, population, chosen, reporter)
-    return replace(found, warnings=reporter.warnings)
+        population = training_population(predictor, sampling, reporter)
+    result = partial_dependence(predictor, population, chosen, reporter)
+    return replace(result, warnings=reporter.warnings)
 
 
 @installed_packages()
@@ -74,7 +77,7 @@ def report(
         output: The .html file. By default, NAME.html in the current folder.
         data: Labelled rows to report on. By default, the test rows.
         by: Columns to group by. By default, the most important ones.
-        threshold: Of two classes, overrides the stored rule.
+        threshold: With two classes, overrides the stored rule.
         notes: A text file of the owner, intended use and limits, which the page shows as text.
         sample: Use about so many rows; by default, all that fit in memory.
         options: How to read `data`, if that is in doubt.
@@ -84,18 +87,19 @@ def report(
     from peoplecli.reporting.page import render_report
     from peoplecli.reporting.provenance import read_notes
 
-    model, reporter = open_model(model, home), Reporter(progress)
+    model = open_model(model, home)
+    reporter = Reporter(progress)
     path = Path(f"{model.name}.html" if output is None else output)
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"A report's name ends in .html, and {path} does not.")
     check_outputs([path], [model, notes, *sources_of(data)])
-    lines = [] if notes is None else read_notes(os.fspath(notes), reporter)
+    note_lines = [] if notes is None else read_notes(os.fspath(notes), reporter)
     page = render_report(
         model,
         sources_of(data),
         by=column_names(by),
         threshold=threshold,
-        notes=lines,
+        notes=note_lines,
         sample=sample_for(model.card.schema, sample),
         options=options or ReadOptions(),
         progress=reporter,

@@ -11,98 +11,133 @@ from peoplecli.model.model import Model, Results
 from peoplecli.tasks import Target
 from peoplecli.tasks.losses import Objective
 
-_FEWEST_OTHERS = 30
-# Copies flatter a model if its loss on the other rows is so many times its loss on all.
-_FLATTERED = 1.1
+# Copies of training rows are reported if their share exceeds this multiple of the share that is
+# expected by chance, plus this allowance.
+_CHANCE_MULTIPLE = 2
+_CHANCE_ALLOWANCE = 0.01
+# Copies flatter a model if its loss on the other rows is this many times its loss on all.
+_FLATTERING_RATIO = 1.1
+_FEWEST_OTHER_ROWS = 30
+# From this share of new rows, copies get a warning even if they do not flatter the model.
+_WARNING_SHARE = 0.2
+_SIGNIFICANT_STANDARD_ERRORS = 3
 
 
 def check_test_results(model: Model, progress: Progress) -> None:
     """Gives the warnings that `evaluate` would on a fitted model's test rows, if it has any."""
-    if (results := model.results("test")) is None:
+    results = model.results("test")
+    if results is None:
         return
     evidence = own_evidence(model, results, "test rows", "test")
-    target = model.card.schema.target
-    target = target.with_prior(evidence.prior or target.prior)
+    target = evidence.with_tested_prior(model.card.schema.target)
     check_copies(model.name, target, evidence, progress)
-    check_metrics(target, measure(model.name, target, results, resamples=0), evidence, progress)
+    metrics = measure(model.name, target, results, resamples=0)
+    check_metrics(target, metrics, evidence, progress)
 
 
 def check_metrics(target: Target, metrics: Metrics, evidence: Evidence, progress: Progress) -> None:
     """Warns where a baseline or a naive forecast wins, or where bias is most of the error."""
-    name = metrics.name
-    main = metrics.main_metric
-    where = f"on the {evidence.source}"
-    value = getattr(metrics, main)
-    baseline = metrics.baselines[main]
+    _check_baseline(metrics, evidence.source, progress)
+    if target.objective is None:
+        return
+    # A quantile other than the median is not meant to have a low MAE.
+    if target.quantile in (None, 0.5):
+        _check_naive_forecasts(metrics, evidence.source, progress)
+    _check_bias(target.objective, metrics, evidence, progress)
+
+
+def _check_baseline(metrics: Metrics, source: str, progress: Progress) -> None:
+    metric = metrics.main_metric
+    value = getattr(metrics, metric)
+    baseline = metrics.baselines[metric]
     if baseline is not None and value > baseline:
         text = (
-            f"{name} does worse than its baseline {where}: "
-            f"{metric_title(main, metrics.loss_title)} is "
-            f"{format_metric(main, value)}, and a guess that looks at no column gets "
-            f"{format_metric(main, baseline)}."
+            f"{metrics.name} does worse than its baseline on the {source}: "
+            f"{metric_title(metric, metrics.loss_title)} is {format_metric(metric, value)}, "
+            f"and a guess that looks at no column gets {format_metric(metric, baseline)}."
         )
         hint = "The columns may say little, or these rows may differ from those it learnt from."
         progress(Note(text, warning=True, hint=hint))
-    if target.objective is None or metrics.mae is None:
+
+
+def _check_naive_forecasts(metrics: Metrics, source: str, progress: Progress) -> None:
+    if metrics.mae is None or not metrics.naive_forecasts:
         return
-    # A quantile other than the median is not meant to have a low MAE.
-    errors = metrics.naive_forecasts if target.quantile in (None, 0.5) else {}
-    if errors and (least := min(errors.values())) < metrics.mae:
+    title, naive_mae = min(metrics.naive_forecasts.items(), key=lambda item: item[1])
+    if naive_mae < metrics.mae:
         text = (
-            f"{name} does worse than repeating {min(errors, key=errors.__getitem__)} {where}: "
-            f"MAE is {amount(metrics.mae, 4)}, and that gets {amount(least, 4)}."
+            f"{metrics.name} does worse than repeating {title} on the {source}: "
+            f"MAE is {amount(metrics.mae, 4)}, and that gets {amount(naive_mae, 4)}."
         )
         progress(Note(text, warning=True))
-    if abs(bias := _clear_bias(target.objective, evidence.results)) > metrics.mae / 2:
+
+
+def _check_bias(
+    objective: Objective, metrics: Metrics, evidence: Evidence, progress: Progress
+) -> None:
+    bias = _significant_bias(objective, evidence.results)
+    if metrics.mae is not None and abs(bias) > metrics.mae / 2:
+        direction = "high" if bias > 0 else "low"
         text = (
-            f"{name} predicts about {amount(abs(bias), 3)} too {'high' if bias > 0 else 'low'} "
-            f"{where}. That bias is most of its error, as MAE is {amount(metrics.mae, 3)}."
+            f"{metrics.name} predicts about {amount(abs(bias), 3)} too {direction} on the "
+            f"{evidence.source}. That bias is most of its error, "
+            f"as MAE is {amount(metrics.mae, 3)}."
         )
         hint = "Look for a trend, a change in the target's level or unit, or a few extreme targets."
         progress(Note(text, warning=True, hint=hint))
 
 
-def _clear_bias(objective: Objective, results: Results) -> float:
-    """How far all predictions lie above their best level; 0 if the rows leave that in doubt."""
+def _significant_bias(objective: Objective, results: Results) -> float:
+    """The constant whose subtraction from all predictions fits best; 0 if not significant."""
     weights = results.row_weights
-    residuals = results.targets - results.outputs[:, 0]
     if np.count_nonzero(weights) < 2:
         return 0.0
+    residuals = results.targets - results.outputs[:, 0]
     bias = -objective.best_constant(residuals, weights / weights.max())
-    error = Estimate.of(residuals, weights, np.arange(len(results))).error
-    return bias if abs(bias) > 3 * error else 0.0
+    standard_error = Estimate.of(residuals, weights, np.arange(len(results))).standard_error
+    return bias if abs(bias) > _SIGNIFICANT_STANDARD_ERRORS * standard_error else 0.0
 
 
 def check_copies(
     name: str, target: Target, evidence: Evidence, progress: Progress
 ) -> Metrics | None:
-    """Says if rows repeat training rows beyond chance. If that flatters, measures the others."""
+    """Reports if more rows are copies of training rows than chance explains.
+
+    If the copies flatter the model, returns its metrics on the other rows.
+    """
     results = evidence.results
-    count = count_repeats(results)
-    if evidence.split == "train" or results.repeated is None or not count:
+    n_copies = count_repeats(results)
+    if evidence.split == "train" or results.repeated is None or not n_copies:
         return None
-    if (share := count / len(results)) <= 2 * evidence.by_chance + 0.01:
+    share = n_copies / len(results)
+    if share <= _CHANCE_MULTIPLE * evidence.chance_copy_share + _CHANCE_ALLOWANCE:
         return None
     about = "About " if np.isnan(results.repeated).any() else ""
-    text = f"{about}{count:,} of the {len(results):,} {evidence.source} ({percent(share)}) "
-    text += f"are copies of rows that {name} was trained on"
-    rest = results[np.flatnonzero((results.repeated == 0) & (results.row_weights > 0))]
-    if len(rest) < _FEWEST_OTHERS and share > 0.5:
+    text = (
+        f"{about}{n_copies:,} of the {len(results):,} {evidence.source} ({percent(share)}) "
+        f"are copies of rows that {name} was trained on"
+    )
+    others = results[np.flatnonzero((results.repeated == 0) & (results.row_weights > 0))]
+    if len(others) < _FEWEST_OTHER_ROWS and share > 0.5:
         text += ", so the metrics may flatter it, and too few other rows remain to tell."
-        progress(Note(text, warning=True, hint=evidence.remedy))
+        progress(Note(text, warning=True, hint=evidence.copies_hint))
         return None
-    metric = target.main_metric
-    overall = scorer_of(target, results)(results.row_weights)[metric] or 0
-    others = measure(name, target, rest) if len(rest) else None
-    if others and getattr(others, metric) > _FLATTERED * overall:
-        values = (
-            f"{metric_title(metric, others.loss_title)} is {amount(getattr(others, metric), 3)}"
-        )
-        values += f", not {amount(overall, 3)}"
-        values += f", and accuracy {percent(others.accuracy)}" if target.classes else ""
-        text += f", which flatters it. On {counted(len(rest), 'other row')}, {values}."
-        progress(Note(text, warning=True, hint=evidence.remedy))
-        return others
-    if not evidence.split:
-        progress(Note(f"{text}.", warning=share >= 0.2))
+    if len(others):
+        overall_loss = scorer_of(target, results)(results.row_weights)[target.main_metric] or 0
+        metrics = measure(name, target, others)
+        if getattr(metrics, target.main_metric) > _FLATTERING_RATIO * overall_loss:
+            text += f", which flatters it. {_describe_other_rows(metrics, overall_loss)}"
+            progress(Note(text, warning=True, hint=evidence.copies_hint))
+            return metrics
+    if evidence.split is None:
+        progress(Note(f"{text}.", warning=share >= _WARNING_SHARE))
     return None
+
+
+def _describe_other_rows(metrics: Metrics, overall_loss: float) -> str:
+    title = metric_title(metrics.main_metric, metrics.loss_title)
+    loss = getattr(metrics, metrics.main_metric)
+    values = f"{title} is {amount(loss, 3)}, not {amount(overall_loss, 3)}"
+    if metrics.classes:
+        values += f", and accuracy {percent(metrics.accuracy)}"
+    return f"On {counted(metrics.rows, 'other row')}, {values}."

@@ -15,8 +15,11 @@ from peoplecli.model.model import Model, Results, Rule
 from peoplecli.tasks import Classification
 from peoplecli.tasks.metrics import Ranking, share
 
+# A rule of `recall` that was set on fewer positive rows gets a warning.
 _FEWEST_POSITIVES = 30
-_TOP_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75)
+# So does a rule of `top` that misses the share it asks for by more than this part of it.
+_TOP_TOLERANCE = 0.2
+_LIFT_TABLE_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +42,8 @@ class Decision:
 
     Attributes:
         name: The model's name.
-        positive: Of two classes, the one that is flagged.
-        threshold: The probability from which it is.
+        positive: With two classes, the one that is flagged.
+        threshold: The least probability at which it is flagged.
         costs: The cost of missing each class that was given one, or None.
         rule: The rule, as a sentence.
         saved: Whether this call stored a rule in the model.
@@ -63,101 +66,116 @@ class Decision:
 
 
 class Cuts:
-    """Every threshold that makes a difference on some rows, from the highest down."""
+    """True positives and flagged rows at each distinct score, from the highest threshold down."""
 
     def __init__(self, target: Classification, results: Results) -> None:
         assert target.positive_index is not None
-        at = target.positive_index
-        ranking = Ranking(results.targets == at, results.outputs[:, at])
-        self._hits, false = ranking.counts(results.row_weights)
-        self._flagged = self._hits + false
+        is_positive = results.targets == target.positive_index
+        ranking = Ranking(is_positive, results.outputs[:, target.positive_index])
         self._scores = ranking.thresholds
-        self._shares = np.add(*ranking.counts(np.ones(len(results)))) / len(results)
-        self._n_positives = int(np.sum(results.targets == at))
-        self._labelled = bool((results.targets >= 0).all())
-        # Halfway to the next row, so that no row's decision hangs on rounding.
-        self._thresholds: Floats = (self._scores.astype(float) + np.append(self._scores[1:], 0)) / 2
+        self._true_positives, false_positives = ranking.counts(results.row_weights)
+        self._flagged_weights = self._true_positives + false_positives
+        positive_rows, negative_rows = ranking.counts(np.ones(len(results)))
+        self._flagged_shares = (positive_rows + negative_rows) / len(results)
+        self._n_positives = int(is_positive.sum())
+        self._is_labelled = bool((results.targets >= 0).all())
+        # Halfway to the next score, so that no row's decision depends on rounding.
+        next_scores = np.append(self._scores[1:], 0)
+        self._thresholds: Floats = (self._scores.astype(float) + next_scores) / 2
 
     def for_top(self, top: float) -> float:
-        return float(self._thresholds[np.abs(self._shares - top).argmin()])
+        """The threshold that comes nearest to flagging this share of the rows."""
+        return float(self._thresholds[np.abs(self._flagged_shares - top).argmin()])
 
     def for_recall(self, recall: float) -> float:
-        if not self._hits[-1]:
+        """The highest threshold that reaches this recall."""
+        positives = self._true_positives[-1]
+        if not positives:
             raise DataError(
                 f"{option('recall')} needs rows labelled with the positive class. These hold none."
             )
-        return float(self._thresholds[np.argmax(self._hits / self._hits[-1] >= recall - 1e-12)])
+        is_reached = self._true_positives / positives >= recall - 1e-12
+        return float(self._thresholds[is_reached.argmax()])
 
     def at(self, threshold: float) -> Choice:
-        n_cuts = np.count_nonzero(self._scores >= threshold)
-        hits, flagged = (a[n_cuts - 1] if n_cuts else 0.0 for a in (self._hits, self._flagged))
-        precision = share(hits, flagged) if self._labelled else None
-        base_rate = self._hits[-1] / self._flagged[-1]
+        """What a threshold does on these rows."""
+        true_positives = flagged_weight = flagged_share = 0.0
+        n_scores_flagged = np.count_nonzero(self._scores >= threshold)
+        if n_scores_flagged:
+            last = n_scores_flagged - 1
+            true_positives = self._true_positives[last]
+            flagged_weight = self._flagged_weights[last]
+            flagged_share = float(self._flagged_shares[last])
+        positives = self._true_positives[-1]
+        base_rate = positives / self._flagged_weights[-1]
+        precision = share(true_positives, flagged_weight) if self._is_labelled else None
         return Choice(
             threshold=threshold,
-            flagged=float(self._shares[n_cuts - 1]) if n_cuts else 0.0,
+            flagged=flagged_share,
             precision=precision,
-            recall=share(hits, self._hits[-1]),
+            recall=share(true_positives, positives),
             lift=None if precision is None else share(precision, base_rate),
         )
 
     def doubts(self, rule: Rule, threshold: float) -> Iterator[Note]:
-        """Warns where these rows cannot settle what a rule asks for."""
+        """Warnings that these rows are too few to set the rule reliably."""
         if rule.recall is not None and self._n_positives < _FEWEST_POSITIVES:
             rows = counted(self._n_positives, "positive row")
-            yield Note(f"The rule rests on {rows}, so recall on new rows may be far off.", True)
+            text = f"The rule rests on {rows}, so recall on new rows may be far off."
+            yield Note(text, warning=True)
         flagged = self.at(threshold).flagged
-        if rule.top is not None and abs(flagged - rule.top) > 0.2 * rule.top:
+        if rule.top is not None and abs(flagged - rule.top) > _TOP_TOLERANCE * rule.top:
             text = f"These rows are too few or too alike to flag nearer than {percent(flagged)}."
             yield Note(text, warning=True)
 
     def choices(self) -> list[Choice]:
         """The lift table: what flagging each of some round shares of the rows would find."""
-        return [self.at(threshold) for threshold in dict.fromkeys(map(self.for_top, _TOP_SHARES))]
+        thresholds = dict.fromkeys(self.for_top(top) for top in _LIFT_TABLE_SHARES)
+        return [self.at(threshold) for threshold in thresholds]
 
 
-def flagging_after_refit(model: Model) -> Choice | None:
-    """What a rule of `top` or `recall` does on a refit in time, whose level no test row had."""
-    target = model.card.schema.target
+def choice_after_refit(model: Model) -> Choice | None:
+    """What a rule of `top` or `recall` does on the validation rows of a model refitted in time.
+
+    The refit moves the level of the scores, so its threshold does not suit the test results, which
+    come from the earlier fit. For any other model or rule this is None.
+    """
+    holdout = model.card.holdout
     validation = model.results("validation")
-    is_ranked = model.rule is not None and (model.rule.top or model.rule.recall)
-    if not (
-        is_ranked and validation and model.card.holdout.by_time and model.card.holdout.refitted
-    ):
+    is_rank_rule = model.rule is not None and (model.rule.top or model.rule.recall)
+    if not (is_rank_rule and validation and holdout.by_time and holdout.refitted):
         return None
-    assert isinstance(target, Classification)
+    target = model.card.schema.target.require_classes("A decision rule")
     return Cuts(target, validation).at(target.threshold)
 
 
 def checked_rule(target: Classification, rule: Rule) -> Rule:
     """The request with plain values and the model's own spelling of each class, or an error."""
-    shares = {option("top"): rule.top, option("recall"): rule.recall}
-    given = [v for v in (rule.threshold, rule.top, rule.recall, rule.costs) if v is not None]
-    if len(given) > 1:
-        kinds = ", ".join(map(option, ("threshold", "top", "recall")))
-        raise UsageError(f"Give one rule: {kinds} or {option('costs')}.")
-    for flag, value in shares.items():
-        if value is not None:
-            target.require_two_classes(flag)
-            if not 0 < real_number(flag, value) <= 1:
-                raise UsageError(
-                    f"{flag} is a share above 0 and up to 1, such as 0.1, not {value}."
-                )
-    return Rule(
-        positive=target.with_positive(rule.positive).positive,
-        threshold=None
-        if rule.threshold is None
-        else target.with_threshold(rule.threshold).threshold,
-        top=None if rule.top is None else real_number(option("top"), rule.top),
-        recall=None if rule.recall is None else real_number(option("recall"), rule.recall),
-        costs=None if rule.costs is None else target.with_costs(rule.costs).costs,
-    )
+    settings = (rule.threshold, rule.top, rule.recall, rule.costs)
+    if sum(setting is not None for setting in settings) > 1:
+        flags = ", ".join(option(name) for name in ("threshold", "top", "recall"))
+        raise UsageError(f"Give one rule: {flags} or {option('costs')}.")
+    top = _checked_share(target, option("top"), rule.top)
+    recall = _checked_share(target, option("recall"), rule.recall)
+    positive = target.with_positive(rule.positive).positive
+    threshold = None if rule.threshold is None else target.with_threshold(rule.threshold).threshold
+    costs = None if rule.costs is None else target.with_costs(rule.costs).costs
+    return Rule(positive=positive, threshold=threshold, top=top, recall=recall, costs=costs)
+
+
+def _checked_share(target: Classification, flag: str, value: float | None) -> float | None:
+    if value is None:
+        return None
+    target.require_two_classes(flag)
+    number = real_number(flag, value)
+    if not 0 < number <= 1:
+        raise UsageError(f"{flag} is a share above 0 and up to 1, such as 0.1, not {value}.")
+    return number
 
 
 def apply_rule(model: Model, rule: Rule, results: Results | None) -> Model:
     """The model under a checked rule, which replaces any earlier one."""
-    target = model.card.schema.target
-    assert isinstance(target, Classification)
+    target = model.card.schema.target.require_classes("A decision rule")
     target = msgspec.structs.replace(target, positive=rule.positive, threshold=0.5, costs={})
     if rule.costs is not None:
         target = target.with_costs(rule.costs)

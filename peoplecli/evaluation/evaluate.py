@@ -1,4 +1,4 @@
-"""From gathered results to an `Evaluation`."""
+"""Turns `Evidence` into an `Evaluation`, and into the file of each row's loss."""
 
 from dataclasses import dataclass, field, replace
 
@@ -21,40 +21,14 @@ from peoplecli.evaluation.groups import (
 from peoplecli.evaluation.intervals import FEWEST_UNITS, count_units, is_clustered
 from peoplecli.evaluation.metrics import Metrics, measure, row_losses, scorer_of
 from peoplecli.evaluation.segments import Segment, worst_segments
-from peoplecli.evaluation.sources import Evidence
+from peoplecli.evaluation.sources import Evidence, model_columns
 from peoplecli.events import Note, Progress
 from peoplecli.messages import counted, option, percent, quoted
 from peoplecli.model.model import Results
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.writer import Destination
-from peoplecli.tasks import Classification, Target
+from peoplecli.tasks import Target
 from peoplecli.tasks.metrics import MetricValues
-
-
-def write_errors(
-    destination: Destination, target: Target, evidence: Evidence, progress: Progress
-) -> None:
-    results = evidence.results
-    typed = evidence.typed
-    assert typed is not None
-    losses = row_losses(target, results)
-    answers = {"prediction": target.columns(results.outputs, None)["prediction"]}
-    answers["loss"] = pl.Series(losses)
-    columns = dict(typed.places)
-    taken = {*typed.places, *answers, *typed.cells}
-    for name, cells in typed.cells.items():
-        if name in typed.places or name in answers:  # Prefixed, as in an export.
-            while name in taken:
-                name = f"input_{name}"
-        columns[name] = cells
-    columns |= answers
-    order = np.argsort(-losses, kind="stable")
-    frame = pl.DataFrame({name: cells.gather(order) for name, cells in columns.items()})
-    escaped = destination.write(frame)
-    text = f"Wrote {counted(len(frame), 'row')} to {destination.path}, the largest loss first."
-    if escaped:
-        text += f" An apostrophe keeps {counted(escaped, 'cell')} from being a formula."
-    progress(Note(text))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,15 +36,15 @@ class Evaluation(Metrics):
     """A model's metrics on the rows that `source` describes.
 
     Attributes:
-        threshold: Of two classes, the probability from which the positive one was predicted.
+        threshold: With two classes, the least probability at which the positive one is predicted.
         rule: The decision rule that the metrics follow, as a sentence.
         weight: The column by which rows were weighted, if any.
         interval_note: Why intervals are left out, if they are.
-        lift: Of two classes, what flagging the highest-scoring rows would find.
+        lift: With two classes, what flagging the highest-scoring rows would find.
         deciles: For a regression, actual against predicted, by rising prediction.
         segments: Where the model does worst. None if the rows' features were not at hand.
         at_training: On new rows, each metric's value on the model's own test rows.
-        worse: Whether the model does worse than it did there, by more than chance.
+        worse: Whether the model does significantly worse than it did there.
         worse_note: That verdict as a sentence, with the values that it rests on.
         unrepeated: Where copies of training rows flatter the model, its metrics on the others.
         by: The column that `groups` and `gaps` are by, if one was asked for.
@@ -109,34 +83,27 @@ class Evaluation(Metrics):
 def evaluate_evidence(
     name: str, schema: Schema, target: Target, evidence: Evidence, progress: Progress
 ) -> Evaluation:
-    """The evaluation under `target`, which carries the rule to follow, by the first grouping."""
+    """The evaluation under the rule of `target`, with groups by the first grouping if any."""
     results = evidence.results
     examples = evidence.examples
+    target = evidence.with_tested_prior(target)
+    tested_target, rule = _rule_for_results(target, evidence)
+    metrics = measure(name, tested_target, results)
+    unrepeated = check_copies(name, tested_target, evidence, progress)
+    check_metrics(tested_target, metrics, evidence, progress)
     by = next(iter(evidence.groupings), None)
-    target = target.with_prior(evidence.prior or target.prior)
-    binary = target if isinstance(target, Classification) and target.positive is not None else None
-    rule = target.describe_rule()
-    if binary and evidence.flagging and evidence.flagging.threshold == binary.threshold:
-        # The fit that scored these rows had another level, so the rule passes to it as a share.
-        share = evidence.flagging.flagged
-        target = binary.with_threshold(Cuts(binary, results).for_top(share))
-        rule = f"{rule} That is the top {percent(share)}, as it is taken here, before the refit."
-    metrics = measure(name, target, results)
-    unrepeated = check_copies(name, target, evidence, progress)
-    check_metrics(target, metrics, evidence, progress)
     groups = None
     if by is not None:
-        groups = measure_groups(
-            name, target, results_by(by, schema, results), evidence.groupings[by]
-        )
+        grouped_results = results_by(by, schema, results)
+        groups = measure_groups(name, tested_target, grouped_results, evidence.groupings[by])
     evaluation = Evaluation(
         **vars(metrics),
         source=evidence.source,
-        threshold=binary.threshold if binary else None,
+        threshold=None if target.positive is None else target.threshold,
         rule=rule,
         weight=None if results.weights is None else schema.weight,
         interval_note=_interval_note(results),
-        lift=Cuts(binary, results).choices() if binary else None,
+        lift=None if target.positive is None else Cuts(target, results).choices(),
         deciles=None if target.classes else deciles(results, metrics.quantile),
         segments=None if examples is None else worst_segments(schema, examples.rows, results),
         unrepeated=unrepeated,
@@ -144,23 +111,50 @@ def evaluate_evidence(
         groups=groups,
         gaps=largest_gaps(groups) if groups else None,
     )
-    if (held_out := evidence.held_out) is None:
+    if evidence.held_out is None:
         return evaluation
+    return _with_change_since_training(evaluation, tested_target, results, evidence.held_out)
+
+
+def _rule_for_results(target: Target, evidence: Evidence) -> tuple[Target, str | None]:
+    """The target with the threshold that suits these results, and its rule as a sentence.
+
+    A threshold that was set after a refit does not suit the scores of the earlier fit, which have
+    another level. It is replaced by the threshold that flags the same share of the rows.
+    """
+    rule = target.describe_rule()
+    choice = evidence.choice_after_refit
+    if target.positive is None or choice is None or choice.threshold != target.threshold:
+        return target, rule
+    threshold = Cuts(target, evidence.results).for_top(choice.flagged)
+    remark = f"That is the top {percent(choice.flagged)}, as it is taken here, before the refit."
+    return target.with_threshold(threshold), f"{rule} {remark}"
+
+
+def _with_change_since_training(
+    evaluation: Evaluation, target: Target, results: Results, held_out: Results
+) -> Evaluation:
+    """Adds the comparison of `results` on new rows with those on the model's own test rows."""
     remark = ""
     if held_out.relevelled is not None:
         held_out = replace(held_out, outputs=held_out.relevelled)
         remark = ", apart from a step in the level that the model has since learnt"
-    worse, values = measure_change(target, results, held_out)
-    values += remark
-    note = f"These rows do not show that {name} does worse than at training: {values}."
-    if worse:
-        note = f"{name} does worse than at training, by more than chance: {values}."
-    at_training = scorer_of(target, held_out)(held_out.row_weights)
-    return replace(evaluation, at_training=at_training, worse=worse, worse_note=note)
+    change = measure_change(target, results, held_out)
+    if change.worse:
+        verdict = f"{evaluation.name} does worse than at training, by more than chance"
+    else:
+        verdict = f"These rows do not show that {evaluation.name} does worse than at training"
+    return replace(
+        evaluation,
+        at_training=scorer_of(target, held_out)(held_out.row_weights),
+        worse=change.worse,
+        worse_note=f"{verdict}: {change.values}{remark}.",
+    )
 
 
 def _interval_note(results: Results) -> str | None:
-    if (n_units := count_units(results)) >= FEWEST_UNITS:
+    n_units = count_units(results)
+    if n_units >= FEWEST_UNITS:
         return None
     if not is_clustered(results):
         return f"Most intervals are left out, because they need at least {FEWEST_UNITS} rows."
@@ -169,3 +163,36 @@ def _interval_note(results: Results) -> str | None:
         f"There are no intervals: these rows come from only {counted(n_units, unit)}. Rows of one "
         f"{unit} are not independent, so an interval needs at least {FEWEST_UNITS} {unit}s."
     )
+
+
+def write_errors(
+    destination: Destination, schema: Schema, target: Target, evidence: Evidence, progress: Progress
+) -> None:
+    """Writes each row's place, cells, prediction and loss, from the largest loss down."""
+    assert evidence.cells is not None
+    losses = row_losses(target, evidence.results)
+    locations = evidence.cells.locations()
+    inputs = {name: evidence.cells.columns[name] for name in model_columns(schema)}
+    answers = {
+        "prediction": target.columns(evidence.results.outputs, None)["prediction"],
+        "loss": pl.Series(losses),
+    }
+    columns = locations | _renamed_around(inputs, {*locations, *answers}) | answers
+    order = np.argsort(-losses, kind="stable")
+    frame = pl.DataFrame({name: cells.gather(order) for name, cells in columns.items()})
+    n_escaped = destination.write(frame)
+    text = f"Wrote {counted(len(frame), 'row')} to {destination.path}, the largest loss first."
+    if n_escaped:
+        text += f" An apostrophe keeps {counted(n_escaped, 'cell')} from being a formula."
+    progress(Note(text))
+
+
+def _renamed_around(inputs: dict[str, pl.Series], reserved: set[str]) -> dict[str, pl.Series]:
+    """The columns, with `input_` put before any name that is reserved, as in an export."""
+    renamed = {}
+    for name, cells in inputs.items():
+        if name in reserved:
+            while name in reserved or name in inputs:
+                name = f"input_{name}"
+        renamed[name] = cells
+    return renamed

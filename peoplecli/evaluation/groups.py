@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from peoplecli.arrays import Floats, Integers
-from peoplecli.evaluation.intervals import Interval, Proportions, Z, hull, newcombe
+from peoplecli.evaluation.intervals import TAIL, Z_95, Interval, Proportions, hull, newcombe
 from peoplecli.evaluation.metrics import Metrics, measure
 from peoplecli.model.model import Results
 from peoplecli.schema.columns import DateColumn, NumberColumn
@@ -28,14 +28,16 @@ from peoplecli.tables.names import normalize
 from peoplecli.tasks import Classification, Target
 from peoplecli.tasks.metrics import share
 
+# A group of fewer rows is marked as small.
 SMALL_GROUP = 30
+# A column with more distinct numbers than this is cut into `_N_RANGES` ranges.
 MOST_VALUES = 10
+_N_RANGES = 5
 _MOST_GROUPS = 50
-_RANGES = 5
 _RESAMPLES = 200
 EMPTY = "(missing)"
 OTHER = "(other)"
-_COMPARED = (
+_GAP_METRICS = (
     "accuracy",
     "positive_rate",
     "false_positive_rate",
@@ -54,7 +56,7 @@ class GroupMetrics(Metrics):
     """A model's metrics on one group of rows. The fields from `flagged` on need two classes.
 
     Attributes:
-        actual: The mean target, or the share that is positive; of more classes, each one's share.
+        actual: The mean target, or the share that is positive, or each class's share.
         mean_predicted: The mean prediction or probability, in the same form.
         flagged: The share predicted positive. `positive_rate` is the same number.
         flagged_ratio: That share over the share of the group with the most rows, unless that is 0.
@@ -79,9 +81,9 @@ class GroupMetrics(Metrics):
 
 @dataclass(frozen=True, kw_only=True)
 class Gap:
-    """The widest difference in one metric, with an interval that allows for its being the widest.
+    """The largest difference between two groups in one metric.
 
-    `small` says that it rests on a small group.
+    The interval allows for its being the largest of many. `small` says that either group is small.
     """
 
     metric: str
@@ -93,7 +95,7 @@ class Gap:
 
 
 def results_by(by: str, schema: Schema, results: Results) -> Results:
-    """The results to measure by a column. By the --split-group column, each group's rows are units.
+    """The results to measure by a column. If that is the --split-group column, rows are the units.
 
     The metrics are then about that one site or customer, and not about others like it.
     """
@@ -105,128 +107,152 @@ def measure_groups(
     name: str, target: Target, results: Results, groups: Groups
 ) -> list[GroupMetrics]:
     """The metrics of each group that has any weight."""
-    parts = [(group, results[rows]) for group, rows in groups]
     measured = [
-        _measure(name, target, part, group) for group, part in parts if part.row_weights.any()
+        _measure_group(name, target, results[rows], group)
+        for group, rows in groups
+        if results.weights is None or results.weights[rows].any()
     ]
-    reference = max(measured, key=lambda group: group.rows).flagged if measured else None
-    if reference is None:
+    if not measured:
+        return []
+    largest = max(measured, key=lambda group: group.rows)
+    if largest.flagged is None:
         return measured
     return [
         replace(
             group,
-            flagged_ratio=share(group.flagged or 0, reference),
-            unflagged_ratio=share(1 - (group.flagged or 0), 1 - reference),
+            flagged_ratio=share(group.flagged or 0, largest.flagged),
+            unflagged_ratio=share(1 - (group.flagged or 0), 1 - largest.flagged),
         )
         for group in measured
     ]
 
 
-def _measure(name: str, target: Target, results: Results, group: str) -> GroupMetrics:
+def _measure_group(name: str, target: Target, results: Results, group: str) -> GroupMetrics:
     metrics = measure(name, target, results, _RESAMPLES)
-    fields: dict[str, Any] = vars(metrics) | _means(target, results)
-    if isinstance(target, Classification) and (at := target.positive_index) is not None:
-        proportions = Proportions(results)
-        flagged = target.decide(results.outputs) == at
-        positive = results.targets == at
-        rates = {
-            "positive_rate": proportions.of(flagged),
-            "false_positive_rate": proportions.of(flagged, ~positive),
-            "false_negative_rate": proportions.of(~flagged, positive),
-        }
-        for rate, (value, interval) in rates.items():
-            fields |= {rate: value, f"{rate}_interval": interval}
-            fields["intervals"][rate] = interval
+    fields: dict[str, Any] = vars(metrics) | _actual_and_predicted(target, results)
+    if target.positive is not None:
+        for metric, (value, interval) in _decision_rates(target, results).items():
+            fields[metric] = value
+            fields[f"{metric}_interval"] = interval
+            fields["intervals"][metric] = interval
         fields["flagged"] = fields["positive_rate"]
-    errors = None if metrics.accuracy is None else 1 - metrics.accuracy
-    return GroupMetrics(group=group, small=len(results) < SMALL_GROUP, error_rate=errors, **fields)
+    return GroupMetrics(
+        group=group,
+        small=len(results) < SMALL_GROUP,
+        error_rate=None if metrics.accuracy is None else 1 - metrics.accuracy,
+        **fields,
+    )
 
 
-def _means(target: Target, results: Results) -> dict[str, Any]:
+def _decision_rates(
+    target: Classification, results: Results
+) -> dict[str, tuple[float | None, Interval | None]]:
+    """The rates by which a binary classifier's groups are compared, each with its interval."""
+    proportions = Proportions(results)
+    is_flagged = target.decide(results.outputs) == target.positive_index
+    is_positive = results.targets == target.positive_index
+    return {
+        "positive_rate": proportions.of(is_flagged),
+        "false_positive_rate": proportions.of(is_flagged, among=~is_positive),
+        "false_negative_rate": proportions.of(~is_flagged, among=is_positive),
+    }
+
+
+def _actual_and_predicted(target: Target, results: Results) -> dict[str, Any]:
     weights = results.row_weights / results.row_weights.sum()
     predicted = weights @ results.outputs
     if not target.classes:
         return {"actual": float(weights @ results.targets), "mean_predicted": float(predicted[0])}
     actual = np.bincount(results.targets, weights, len(target.classes))
-    shown = slice(None) if target.positive is None else target.classes.index(target.positive)
+    shown = slice(None) if target.positive_index is None else target.positive_index
     return {"actual": actual[shown].tolist(), "mean_predicted": predicted[shown].tolist()}
 
 
 def largest_gaps(groups: list[GroupMetrics], *, simultaneous: bool = False) -> list[Gap]:
-    """The widest gap in each metric. Small groups take part only when fewer than two others remain.
+    """The largest gap in each metric. Small groups count only if fewer than two others remain.
 
     The intervals have Bonferroni's adjustment for the pairs of groups, and if they are to be
     `simultaneous`, for the metrics too.
     """
-    compared = {}
-    for metric in _COMPARED:
-        defined = [group for group in groups if group.intervals.get(metric)]
-        large = [group for group in defined if not group.small]
-        if len(defined) > 1:
-            compared[metric] = large if len(large) > 1 else defined
-    n_metrics = len(compared) if simultaneous else 1
-    return [_gap(metric, among, n_metrics) for metric, among in compared.items()]
+    groups_by_metric = {}
+    for metric in _GAP_METRICS:
+        with_interval = [group for group in groups if group.intervals.get(metric)]
+        large = [group for group in with_interval if not group.small]
+        if len(with_interval) > 1:
+            groups_by_metric[metric] = large if len(large) > 1 else with_interval
+    n_metrics = len(groups_by_metric) if simultaneous else 1
+    return [_gap(metric, compared, n_metrics) for metric, compared in groups_by_metric.items()]
 
 
 def _gap(metric: str, groups: list[GroupMetrics], n_metrics: int) -> Gap:
+    """The gap with Newcombe's interval, widened by z(0.025 / tests) / z(0.025)."""
     lowest, *_, highest = sorted(groups, key=lambda group: getattr(group, metric))
     high = getattr(highest, metric)
     low = getattr(lowest, metric)
-    ends = newcombe(high, hull(highest.intervals[metric]), low, hull(lowest.intervals[metric]))
+    difference = high - low
+    start, end = newcombe(
+        high, hull(highest.intervals[metric]), low, hull(lowest.intervals[metric])
+    )
     n_tests = n_metrics * math.comb(len(groups), 2)
-    widening = NormalDist().inv_cdf(1 - 0.025 / n_tests) / Z
+    widening = NormalDist().inv_cdf(1 - TAIL / n_tests) / Z_95
+    start = difference + widening * (start - difference)
+    end = difference + widening * (end - difference)
     limit = math.inf if metric in ("mae", "bias") else 1
-    start, end = (high - low + widening * (each - (high - low)) for each in ends)
     return Gap(
         metric=metric,
         highest=highest.group,
         lowest=lowest.group,
-        difference=high - low,
+        difference=difference,
         interval=(max(start, -limit), min(end, limit)),
         small=highest.small or lowest.small,
     )
 
 
 def groups_of(column: RawColumn) -> Groups:
-    if column.kind in ("number", "date"):
-        written = (DateColumn if column.kind == "date" else NumberColumn).format
-        return _ranges(column.values.to_numpy(), written)
+    """The groups of any column of a file: ranges of numbers or dates, or the commonest values."""
+    if column.kind == "date":
+        return _ranges(column.values.to_numpy(), DateColumn.format)
+    if column.kind == "number":
+        return _ranges(column.values.to_numpy(), NumberColumn.format)
     commonest = grouped_spellings(column.values)[:_MOST_GROUPS]
     levels = in_order(next(iter(spellings)) for spellings in commonest)
-    codes = Lookup({level: code for code, level in enumerate(levels, FIRST_LEVEL)})(column.values)
-    return groups_of_codes(codes, levels)
+    lookup = Lookup({level: code for code, level in enumerate(levels, FIRST_LEVEL)})
+    return groups_of_codes(lookup(column.values), levels)
 
 
 def groups_of_codes(codes: Integers, levels: list[str]) -> Groups:
-    names = {**dict(enumerate(levels, FIRST_LEVEL)), RARE: OTHER, MISSING: EMPTY}
+    """The groups of a feature of categories. Rare and unseen values share one."""
+    names = dict(enumerate(levels, FIRST_LEVEL)) | {RARE: OTHER, MISSING: EMPTY}
     codes = np.where(codes == UNSEEN, RARE, codes)
-    return _filled([(name, np.flatnonzero(codes == code)) for code, name in names.items()])
+    return _without_empty([(name, np.flatnonzero(codes == code)) for code, name in names.items()])
 
 
 def groups_of_numbers(column: NumberColumn, values: Floats) -> Groups:
     """The groups of a feature of numbers, dates or ordered categories."""
-    return _ranges(
-        values, (lambda rank: column.order[int(rank)]) if column.order else column.format
-    )
+    if column.order:
+        return _ranges(values, lambda rank: column.order[int(rank)])
+    return _ranges(values, column.format)
 
 
-def _ranges(values: Floats, written: Callable[[float], str]) -> Groups:
+def _ranges(values: Floats, format_value: Callable[[float], str]) -> Groups:
     """A group for each value, or if there are many, ranges that hold about as many rows each."""
     present = values[~np.isnan(values)]
-    tops = np.unique(present)
-    if len(tops) > MOST_VALUES:
-        tops = np.unique(np.quantile(present, np.arange(1, _RANGES + 1) / _RANGES, method="lower"))
-    ranges = np.searchsorted(tops, values)
-    groups = []
-    for at, top in enumerate(tops):
-        rows = np.flatnonzero(ranges == at)
-        low = written(values[rows].min())
-        high = written(top)
+    upper_ends = np.unique(present)
+    if len(upper_ends) > MOST_VALUES:
+        levels = np.arange(1, _N_RANGES + 1) / _N_RANGES
+        upper_ends = np.unique(np.quantile(present, levels, method="lower"))
+    range_of_row = np.searchsorted(upper_ends, values)
+    groups: Groups = []
+    for index, upper_end in enumerate(upper_ends):
+        rows = np.flatnonzero(range_of_row == index)
+        low = format_value(values[rows].min())
+        high = format_value(upper_end)
         groups.append((low if low == high else f"{low} to {high}", rows))
-    return _filled([*groups, (EMPTY, np.flatnonzero(np.isnan(values)))])
+    groups.append((EMPTY, np.flatnonzero(np.isnan(values))))
+    return _without_empty(groups)
 
 
-def _filled(groups: Groups) -> Groups:
+def _without_empty(groups: Groups) -> Groups:
     return [(name, rows) for name, rows in groups if len(rows)]
 
 
@@ -247,23 +273,25 @@ def deciles(results: Results, quantile: float | None) -> list[Decile]:
     """The tenths of the rows, by rising prediction or rate. Rows with no weight are left out."""
     exposures = np.ones(len(results)) if results.exposures is None else results.exposures
     predictions = results.outputs[:, 0]
-    # Shuffled, so that the order of the file cannot sort rows that have one prediction.
     kept = np.flatnonzero((results.row_weights > 0) & (exposures > 0))
+    # Shuffled, so that ties in the prediction are not broken by the order of the file.
     kept = np.random.default_rng(0).permutation(kept)
     order = kept[np.argsort(predictions[kept] / exposures[kept], kind="stable")]
-    found = []
-    for rows in filter(len, np.array_split(order, 10)):
+    tenths = []
+    for rows in np.array_split(order, 10):
+        if not len(rows):
+            continue
         weights = results.row_weights[rows] / results.row_weights[rows].sum()
         actual = results.targets[rows]
         predicted = predictions[rows]
-        exposure = weights @ exposures[rows]
-        below = min(float(weights @ (actual <= predicted)), 1)
-        found.append(
+        mean_exposure = weights @ exposures[rows]
+        share_below = min(float(weights @ (actual <= predicted)), 1)
+        tenths.append(
             Decile(
                 rows=len(rows),
-                actual=float(weights @ actual / exposure),
-                predicted=float(weights @ predicted / exposure),
-                share_below=None if quantile is None else below,
+                actual=float(weights @ actual / mean_exposure),
+                predicted=float(weights @ predicted / mean_exposure),
+                share_below=None if quantile is None else share_below,
             )
         )
-    return found
+    return tenths

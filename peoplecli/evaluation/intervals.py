@@ -375,7 +375,7 @@ def _jackknife_ends(metric: str, values: Floats, n_units: float) -> Floats:
         if not 0 < values.min() <= values.max() < 1:
             return _symmetric_ends(values, n_units).clip(0, 1)
         logit_ends = _symmetric_ends(np.log(values / (1 - values)), n_units)
-        return (1 + np.tanh(logit_ends / 2)) / 2
+        return np.asarray((1 + np.tanh(logit_ends / 2)) / 2)  # The logistic function.
     if metric == "r2":
         return 1 - _loss_ends(1 - values, n_units)
     return _loss_ends(values, n_units)

@@ -29,9 +29,9 @@ from peoplecli.tasks.metrics import (
     MetricValues,
     Ranking,
     Scorer,
-    precision_recall_f1,
     confusion_matrix,
     log_losses,
+    precision_recall_f1,
     share,
 )
 

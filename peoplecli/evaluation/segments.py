@@ -6,8 +6,8 @@ The model must also err more there than its confidence allows, or have lost most
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -20,19 +20,24 @@ from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import FIRST_LEVEL, RARE
 from peoplecli.tasks import Target
+from peoplecli.tasks.metrics import LEAST_PROBABILITY
 
 Reason = Literal["overconfident", "unexplained"]
 
-# The chance of naming any segment by luck, shared among all that are looked at.
+# The probability of naming any segment by chance, divided among all the segments (Bonferroni).
 _ALPHA = 0.01
 _FEWEST_ROWS = 20
 _MOST_LEVELS = 100
 _MOST_TESTED = 50
 _MOST_NAMED = 3
-_LEAST_RATIO = 1.2
-# Skill is the share of a constant's loss that the model saves.
-_SOME_SKILL = 0.2
-_SKILL_LEFT = 0.25
+# A segment is passed over if more than this share of its rows is in segments already named.
+_MOST_OVERLAP = 0.5
+# A segment's mean loss must be this many times that of the other rows.
+_LEAST_LOSS_RATIO = 1.2
+# Skill is 1 - loss / (loss of the best constant). A segment is "unexplained" if the skill elsewhere
+# is above the first of these, and the segment keeps less than the second as a share of it.
+_LEAST_SKILL_ELSEWHERE = 0.2
+_MOST_SKILL_KEPT = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,55 +62,85 @@ class Segment:
     reason: Reason
 
 
+class _Suspect(NamedTuple):
+    """A segment with a high loss, yet to be tested. `partition` is all the column's segments."""
+
+    score: float
+    column: str
+    value: str
+    rows: Integers
+    partition: Groups
+
+
 def worst_segments(schema: Schema, rows: Rows, results: Results) -> list[Segment]:
     """A few segments that overlap little, from the clearest down. On noise there are none."""
-    search = _Search(schema.target, results)
+    tests = _SegmentTests(schema.target, results)
+    suspects, n_segments = _screen(schema, rows, tests)
+    segments: list[Segment] = []
+    is_named = np.zeros(len(results), dtype=bool)
+    for suspect in suspects:
+        if len(segments) == _MOST_NAMED:
+            break
+        if is_named[suspect.rows].mean() > _MOST_OVERLAP:
+            continue
+        reason = tests.reason(suspect.rows, suspect.partition, _ALPHA / n_segments)
+        if reason is None:
+            continue
+        loss, loss_elsewhere = tests.means_inside_and_outside(tests.losses, suspect.rows)
+        segments.append(
+            Segment(
+                column=suspect.column,
+                value=suspect.value,
+                rows=len(suspect.rows),
+                loss=loss,
+                loss_elsewhere=loss_elsewhere,
+                reason=reason,
+            )
+        )
+        is_named[suspect.rows] = True
+    return segments
+
+
+def _screen(schema: Schema, rows: Rows, tests: "_SegmentTests") -> tuple[list[_Suspect], int]:
+    """The segments worth testing, from the highest score down, and how many were looked at."""
     suspects = []
     n_segments = 0
-    for column, groups in _partitions(schema, rows):
-        for value, members in groups:
-            if _FEWEST_ROWS <= len(members) <= len(results) - _FEWEST_ROWS:
-                n_segments += 1
-                if excess := search.excess(members):
-                    suspects.append((excess, column, value, members, groups))
-        suspects = sorted(suspects, key=lambda suspect: -suspect[0])[:_MOST_TESTED]
-    found: list[Segment] = []
-    named = np.zeros(len(results), dtype=bool)
-    for _, column, value, members, groups in suspects:
-        if len(found) == _MOST_NAMED or named[members].mean() > 0.5:
-            continue
-        if reason := search.reason(members, groups, _ALPHA / n_segments):
-            loss, rest = search.means(search.losses, members)
-            found.append(
-                Segment(
-                    column=column,
-                    value=value,
-                    rows=len(members),
-                    loss=loss,
-                    loss_elsewhere=rest,
-                    reason=reason,
-                )
-            )
-            named[members] = True
-    return found
+    for column, partition in _partitions(schema, rows):
+        for value, members in partition:
+            if not _FEWEST_ROWS <= len(members) <= len(rows) - _FEWEST_ROWS:
+                continue
+            n_segments += 1
+            score = tests.screening_score(members)
+            if score:
+                suspects.append(_Suspect(score, column, value, members, partition))
+        # Trimmed after each column, so that a wide table's partitions are not all kept in memory.
+        suspects = sorted(suspects, key=lambda suspect: -suspect.score)[:_MOST_TESTED]
+    return suspects, n_segments
 
 
 def _partitions(schema: Schema, rows: Rows) -> Iterator[tuple[str, Groups]]:
+    """The name and the segments of each column of numbers or categories."""
     for number, values in zip(schema.numbers, rows.numbers, strict=True):
         if number.name != schema.exposure:  # A row's loss grows with it, whatever the model.
             yield number.name, groups_of_numbers(number, values)
     for category, codes in zip(schema.categories, rows.codes, strict=True):
-        is_level = codes >= FIRST_LEVEL
-        counts = np.bincount(codes[is_level] - FIRST_LEVEL, minlength=len(category.levels))
-        common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-        recoded = np.full(len(counts), RARE)
-        recoded[common] = FIRST_LEVEL + np.arange(len(common))
-        kept = codes.copy()
-        kept[is_level] = recoded[codes[is_level] - FIRST_LEVEL]
-        yield category.name, groups_of_codes(kept, [category.levels[at] for at in common])
+        yield category.name, _groups_of_commonest(codes, category.levels)
 
 
-class _Search:
+def _groups_of_commonest(codes: Integers, levels: list[str]) -> Groups:
+    """A group for each of the commonest levels. The others count as rare."""
+    is_level = codes >= FIRST_LEVEL
+    level_indices = codes[is_level] - FIRST_LEVEL
+    counts = np.bincount(level_indices, minlength=len(levels))
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+    new_code_of_level = np.full(len(counts), RARE)
+    new_code_of_level[commonest] = FIRST_LEVEL + np.arange(len(commonest))
+    new_codes = codes.copy()
+    new_codes[is_level] = new_code_of_level[level_indices]
+    return groups_of_codes(new_codes, [levels[index] for index in commonest])
+
+
+class _SegmentTests:
     """The tests of whether some rows do worse than all the others."""
 
     def __init__(self, target: Target, results: Results) -> None:
@@ -114,77 +149,105 @@ class _Search:
         self._units = units_of(results)
         self._weights = results.row_weights / results.row_weights.sum()
         self.losses = row_losses(target, results)
-        self._mean = float(self._weights @ self.losses)
+        self._mean_loss = float(self._weights @ self.losses)
+        self._overconfidence: Floats
         if target.classes:
-            # Calibrated probabilities expect a log loss equal to their entropy.
-            p = results.outputs.astype(np.float64).clip(1e-15)
-            self._surprise = self.losses + (p * np.log(p)).sum(axis=1)
+            self._overconfidence = self.losses - _entropies(results.outputs)
         else:
-            errors = np.abs(results.targets - results.outputs[:, 0])
-            # Where the target is mostly 0, a right prediction errs by about twice itself.
-            is_sparse = np.mean(results.targets == 0) > 0.5 and results.outputs[:, 0].min() > 0
-            spreads = results.outputs[:, 0 if is_sparse else 1]
-            self._surprise = errors / np.where(spreads > 0, spreads, np.inf)
+            self._overconfidence = _errors_over_expected(results)
 
-    def excess(self, rows: Integers) -> float:
-        """A quick rank, in step with a z-score: 0 unless the loss is much higher on these rows."""
+    def screening_score(self, rows: Integers) -> float:
+        """(loss inside - loss outside) sqrt(share (1 - share)), which is proportional to a z-score.
+
+        It is 0 unless the loss is much higher on these rows.
+        """
         share = float(self._weights[rows].sum())
         if not 0 < share < 1 - 1e-9:
             return 0.0
-        loss = float(self._weights[rows] @ self.losses[rows]) / share
-        rest = (self._mean - share * loss) / (1 - share)
-        return (loss - rest) * math.sqrt(share * (1 - share)) if loss > _LEAST_RATIO * rest else 0.0
+        inside = float(self._weights[rows] @ self.losses[rows]) / share
+        outside = (self._mean_loss - share * inside) / (1 - share)
+        if inside > _LEAST_LOSS_RATIO * outside:
+            return (inside - outside) * math.sqrt(share * (1 - share))
+        return 0.0
 
-    def means(self, values: Floats, rows: Integers) -> tuple[float, float]:
-        inside, outside = (float(side @ values / side.sum()) for side in self._sides(rows))
-        return inside, outside
+    def means_inside_and_outside(self, values: Floats, rows: Integers) -> tuple[float, float]:
+        inside, outside = self._split_weights(rows)
+        return float(inside @ values / inside.sum()), float(outside @ values / outside.sum())
 
-    def reason(self, rows: Integers, groups: Groups, alpha: float) -> Reason | None:
-        """Why these rows, one of the `groups`, deserve naming, if they do."""
-        if not self._is_higher(self.losses, rows, alpha):
+    def reason(self, rows: Integers, partition: Groups, alpha: float) -> Reason | None:
+        """Why these rows, one group of the `partition`, should be named; None if they need not."""
+        if not self._is_significantly_higher(self.losses, rows, alpha):
             return None
-        inside, outside = self.means(self._surprise, rows)
-        usual = self.means(self.losses, rows)[1] if self._target.classes else outside
-        is_large = inside - max(outside, 0) > (_LEAST_RATIO - 1) * usual
-        if is_large and self._is_higher(self._surprise, rows, alpha):
+        if self._is_overconfident(rows, alpha):
             return "overconfident"
-        elsewhere = self._skill([other for _, other in groups if other is not rows])
-        if elsewhere > _SOME_SKILL and self._skill([rows]) < _SKILL_LEFT * elsewhere:
+        skill_elsewhere = self._skill([other for _, other in partition if other is not rows])
+        has_skill_elsewhere = skill_elsewhere > _LEAST_SKILL_ELSEWHERE
+        if has_skill_elsewhere and self._skill([rows]) < _MOST_SKILL_KEPT * skill_elsewhere:
             return "unexplained"
         return None
 
-    def _sides(self, rows: Integers) -> tuple[Floats, Floats]:
+    def _is_overconfident(self, rows: Integers, alpha: float) -> bool:
+        inside, outside = self.means_inside_and_outside(self._overconfidence, rows)
+        reference = outside
+        if self._target.classes:  # There it is about 0 elsewhere, so the loss sets the scale.
+            _, reference = self.means_inside_and_outside(self.losses, rows)
+        is_large = inside - max(outside, 0) > (_LEAST_LOSS_RATIO - 1) * reference
+        return is_large and self._is_significantly_higher(self._overconfidence, rows, alpha)
+
+    def _split_weights(self, rows: Integers) -> tuple[Floats, Floats]:
+        """The weights with 0 for all but these rows, and the weights with 0 for these."""
         inside = np.zeros_like(self._weights)
         inside[rows] = self._weights[rows]
         return inside, self._weights - inside
 
-    def _is_higher(self, values: Floats, rows: Integers, alpha: float) -> bool:
-        sides = self._sides(rows)
-        if min(np.count_nonzero(np.bincount(self._units, side)) for side in sides) < FEWEST_UNITS:
-            return False
-        inside, outside = (Estimate.of(values, side, self._units) for side in sides)
-        difference = inside - outside
+    def _is_significantly_higher(self, values: Floats, rows: Integers, alpha: float) -> bool:
+        """Welch's one-sided t-test of these rows' mean against that of the others."""
+        inside, outside = self._split_weights(rows)
+        for weights in (inside, outside):
+            if np.count_nonzero(np.bincount(self._units, weights)) < FEWEST_UNITS:
+                return False
+        mean_inside = Estimate.of(values, inside, self._units)
+        mean_outside = Estimate.of(values, outside, self._units)
+        # A side that happens to hold no large loss has too small a standard error, so the error
+        # from the pooled variance is a floor.
         overall = Estimate.of(values, self._weights, self._units)
-        # A side that happens to hold no large loss looks more certain than it is.
-        pooled = overall.error / math.sqrt(sides[0].sum() * sides[1].sum())
-        return difference.mean > replace(difference, error=max(difference.error, pooled)).margin(
-            alpha
-        )
+        pooled_error = overall.standard_error / math.sqrt(inside.sum() * outside.sum())
+        difference = (mean_inside - mean_outside).with_error_at_least(pooled_error)
+        return difference.mean > difference.margin(alpha)
 
-    def _skill(self, parts: list[Integers]) -> float:
-        """The share of the loss that the model saves over the best constant for each part."""
-        parts = [rows for rows in parts if self._weights[rows].any()]
-        loss = sum(self._weights[rows] @ self.losses[rows] for rows in parts)
-        naive = sum(self._weights[rows] @ self._constant_losses(rows) for rows in parts)
-        return float(1 - loss / naive) if naive else 0.0
+    def _skill(self, segments: list[Integers]) -> float:
+        """The skill score 1 - loss / (loss of each segment's own best constant)."""
+        segments = [rows for rows in segments if self._weights[rows].any()]
+        loss = sum(self._weights[rows] @ self.losses[rows] for rows in segments)
+        baseline = sum(self._weights[rows] @ self._constant_losses(rows) for rows in segments)
+        return float(1 - loss / baseline) if baseline else 0.0
 
     def _constant_losses(self, rows: Integers) -> Floats:
+        """Each row's loss under the best constant, or constant rate, for these rows."""
         targets = self._results.targets[rows]
         weights = self._weights[rows]
-        if (objective := self._target.objective) is None:
-            shares = np.bincount(targets, weights) / weights.sum()
-            return np.asarray(-np.log(shares[targets].clip(1e-15)))
-        given = self._results.exposures
-        exposures = np.ones(len(rows)) if given is None else given[rows]
-        rate = objective.best_constant(*objective.as_rates(targets, weights, exposures))
+        objective = self._target.objective
+        if objective is None:
+            class_shares = np.bincount(targets, weights) / weights.sum()
+            return np.asarray(-np.log(class_shares[targets].clip(LEAST_PROBABILITY)))
+        all_exposures = self._results.exposures
+        exposures = np.ones(len(rows)) if all_exposures is None else all_exposures[rows]
+        rates, rate_weights = objective.as_rates(targets, weights, exposures)
+        rate = objective.best_constant(rates, rate_weights)
         return np.asarray(objective.losses(targets, rate * exposures))
+
+
+def _entropies(probabilities: Floats) -> Floats:
+    """Each row's -sum(p log p), which is its expected log loss if the model is calibrated."""
+    clipped = probabilities.astype(np.float64).clip(LEAST_PROBABILITY)
+    return np.asarray(-(clipped * np.log(clipped)).sum(axis=1))
+
+
+def _errors_over_expected(results: Results) -> Floats:
+    """Each row's absolute error over the size of error that a regression expected there."""
+    predictions = results.outputs[:, 0]
+    errors = np.abs(results.targets - predictions)
+    # If the target is mostly 0, the mean absolute error of a right prediction is about twice it.
+    is_sparse = np.mean(results.targets == 0) > 0.5 and predictions.min() > 0
+    expected = predictions if is_sparse else results.outputs[:, 1]
+    return np.asarray(errors / np.where(expected > 0, expected, np.inf))

@@ -7,7 +7,7 @@ import pytest
 
 import peoplecli
 from peoplecli.evaluation import effects as module
-from peoplecli.evaluation.effects import grid_of
+from peoplecli.evaluation.grids import grid_of
 from peoplecli.evaluation.groups import groups_of_numbers
 from peoplecli.events import silent
 from peoplecli.schema.columns import DateColumn, NumberColumn
