@@ -1,4 +1,4 @@
-"""The settings of a fit, and the interface's named choices. `--help` reads this, so it is light.
+"""The settings of a fit, and the interface's named choices. It imports little, for `--help`.
 
 Each setting is declared once, as a field with a `Flag`. Its checks, its argument in Python, its
 flag and help on the command line, `--like` and `info`'s command all follow from that.
@@ -33,6 +33,7 @@ EXCLUSIVE = (
     ("The periods ahead are the holdout.", "ahead", "holdout"),
     ("The periods ahead are the holdout.", "ahead", "folds"),
 )
+# The topics of `--help-all`.
 COLUMNS = "Columns"
 KNOWLEDGE = "What to predict, and what you know"
 SPLITS = "Test rows"
@@ -151,7 +152,7 @@ class Setting:
         return get_origin(self.kind) is Sequence
 
     def checked(self, value: Any) -> Any:
-        """The value as a plain one of this kind, also from a NumPy scalar or a numeric name."""
+        """The value as a plain Python one. NumPy scalars and numeric column names are accepted."""
         name = option(self.name)
         if self.is_list:
             return column_names(value)
@@ -167,20 +168,21 @@ class Setting:
 
 
 def settings_in(declaration: type[SharedSettings]) -> dict[str, Setting]:
-    found = {}
-    for each in fields(declaration):
-        kind, flag = get_args(each.type)
+    """The settings that a class declares, by name."""
+    settings = {}
+    for field in fields(declaration):
+        kind, flag = get_args(field.type)
         if type(None) in get_args(kind):
             kind = get_args(kind)[0]
-        found[each.name] = Setting(each.name, kind, each.default, flag)
-    return found
+        settings[field.name] = Setting(field.name, kind, field.default, flag)
+    return settings
 
 
 SETTINGS = settings_in(Settings)
 # The settings that name columns: those that list several, and those that name one.
-_COLUMN_SETTINGS = [each for each in SETTINGS.values() if each.flag.metavar == "COLUMN"]
-COLUMN_LISTS = tuple(each.name for each in _COLUMN_SETTINGS if each.is_list)
-SINGLE_COLUMNS = tuple(each.name for each in _COLUMN_SETTINGS if not each.is_list)
+_COLUMN_SETTINGS = [setting for setting in SETTINGS.values() if setting.flag.metavar == "COLUMN"]
+COLUMN_LISTS = tuple(setting.name for setting in _COLUMN_SETTINGS if setting.is_list)
+SINGLE_COLUMNS = tuple(setting.name for setting in _COLUMN_SETTINGS if not setting.is_list)
 
 
 @dataclass(frozen=True)
@@ -237,7 +239,8 @@ class Config(Settings):
                 f"{option('quantile')} lies between 0 and 1, such as 0.9, not {self.quantile:g}."
             )
         for name in ("lr", "time_limit"):
-            if (value := getattr(self, name)) is not None and value <= 0:
+            value = getattr(self, name)
+            if value is not None and value <= 0:
                 raise UsageError(f"{option(name)} must be above 0, not {value:g}.")
 
     def _check_combinations(self) -> None:
@@ -259,8 +262,9 @@ class Config(Settings):
     @property
     def implies_regression(self) -> bool:
         """Whether any setting makes sense only for a numeric target."""
-        given = (self.quantile, self.exposure, self.series or None)
-        return self.loss not in (None, *CLASS_LOSSES) or any(each is not None for each in given)
+        if self.loss is not None and self.loss not in CLASS_LOSSES:
+            return True
+        return self.quantile is not None or self.exposure is not None or bool(self.series)
 
 
 def check_choice(name: str, value: str | None, choices: object) -> None:
@@ -273,7 +277,9 @@ def check_choice(name: str, value: str | None, choices: object) -> None:
 def real_number(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise UsageError(f"{name} must be a finite number, not {quoted(str(value))}.")
-    return float(str(value)) if hasattr(value, "dtype") else float(value)  # float32's 0.9 is 0.9.
+    if hasattr(value, "dtype"):  # By way of text, so that a float32's 0.9 stays 0.9.
+        return float(str(value))
+    return float(value)
 
 
 def whole_number(name: str, value: Any, *, least: int) -> int:

@@ -3,18 +3,16 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
-from peoplecli.api import Data, sources_of, taking
-from peoplecli.api.training import needs_a_table, open_training_table, read_dataset
+from peoplecli.api import Data, inheritance, sources_of, taking
+from peoplecli.api.training import open_training_table, read_training_rows
+from peoplecli.api.training_job import unknown_task_error
 from peoplecli.arrays import Integers
 from peoplecli.config import (
     CLASS_LOSSES,
-    COLUMN_LISTS,
-    SINGLE_COLUMNS,
     Config,
     LossName,
     NetworkName,
@@ -44,19 +42,25 @@ from peoplecli.model.origin import is_pipe, label_of
 from peoplecli.presets import Preset, preset_for, sample_path
 from peoplecli.schema.dataset import Dataset
 from peoplecli.tables.encoded import decode_layout
+from peoplecli.tables.equal_rows import row_codes
 from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source, open_table
 from peoplecli.tables.sampling import Sample
-from peoplecli.tasks import Regression
 from peoplecli.tasks.losses import objective_named
 
 _USUAL_NETWORKS: tuple[NetworkName, ...] = ("ensemble", "mlp", "linear")
-_TRAINING_ONLY = [n for n in settings_in(SharedSettings) if n not in ("sample", "seed", "threads")]
+_TRAINING_ONLY = [
+    name for name in settings_in(SharedSettings) if name not in ("sample", "seed", "threads")
+]
+# The settings that are inherited only if the table is known to have their columns.
+_COLUMN_KINDS = ("ignore", "categorical", "numeric", "text")
 
 
 @dataclass(frozen=True)
-class _Arguments(SharedSettings):
+class CompareArguments(SharedSettings):
+    """The signature of `compare`."""
+
     model: Model | StrPath
     other: Model | StrPath | None = None
     _: KW_ONLY
@@ -71,9 +75,9 @@ class _Arguments(SharedSettings):
     progress: Progress | None = None
 
 
-@taking(_Arguments)
+@taking(CompareArguments)
 @installed_packages()
-def compare(arguments: _Arguments, given: dict[str, Any]) -> Comparison:
+def compare(arguments: CompareArguments, given: dict[str, Any]) -> Comparison:
     """Cross-validate networks and losses; or, given `other`, compare two models on `data`.
 
     The settings are as for `train`, and add to a saved model's own.
@@ -93,65 +97,72 @@ def compare(arguments: _Arguments, given: dict[str, Any]) -> Comparison:
     """
     reporter = Reporter(arguments.progress)
     asked = Config(target="" if arguments.target is None else arguments.target, **given)
-    compared = _cross_validated if arguments.other is None else _paired
-    return replace(compared(arguments, asked, reporter), warnings=reporter.warnings)
+    if arguments.other is None:
+        result = _compare_candidates(arguments, asked, given, reporter)
+    else:
+        result = _compare_saved_models(arguments, arguments.other, asked, reporter)
+    return replace(result, warnings=reporter.warnings)
 
 
-def _paired(arguments: _Arguments, asked: Config, progress: Progress) -> Comparison:
+def _compare_saved_models(
+    arguments: CompareArguments, other: Model | StrPath, asked: Config, progress: Progress
+) -> Comparison:
     is_given = {name: getattr(asked, name) != getattr(Config, name) for name in _TRAINING_ONLY}
     is_given |= {
         "network": bool(arguments.networks),
         "loss": bool(arguments.losses),
         "repeats": arguments.repeats is not None,
-        "folds": arguments.folds != _Arguments.folds,
+        "folds": arguments.folds != CompareArguments.folds,
         "target": arguments.target is not None,
     }
-    if unused := next(filter(is_given.get, is_given), None):
-        raise UsageError(
-            f"Two saved models are compared as they are, so leave {option(unused)} out."
-        )
-    assert arguments.other is not None
-    pair = [Predictor(each, home=arguments.home) for each in (arguments.model, arguments.other)]
+    for name in is_given:
+        if is_given[name]:
+            raise UsageError(
+                f"Two saved models are compared as they are, so leave {option(name)} out."
+            )
+    pair = [Predictor(model, home=arguments.home) for model in (arguments.model, other)]
     options = arguments.options or ReadOptions()
     sample = sample_for(pair[0].schema, asked.sample, asked.seed)
     return compare_models(pair, sources_of(arguments.data), options, progress, sample)
 
 
-def _cross_validated(arguments: _Arguments, asked: Config, progress: Progress) -> Comparison:
+def _compare_candidates(
+    arguments: CompareArguments, asked: Config, given: dict[str, Any], progress: Progress
+) -> Comparison:
     from peoplecli.learning.cross_validation import cross_validate
 
-    folds = whole_number(option("folds"), arguments.folds, least=2)
-    repeats = optional_count("repeats", arguments.repeats)
-    networks, losses = column_names(arguments.networks), column_names(arguments.losses)
-    sources, options = sources_of(arguments.data), arguments.options or ReadOptions()
+    n_folds = whole_number(option("folds"), arguments.folds, least=2)
+    n_repeats = optional_count("repeats", arguments.repeats)
+    networks = column_names(arguments.networks)
+    losses = column_names(arguments.losses)
+    sources = sources_of(arguments.data)
+    options = arguments.options or ReadOptions()
     target = arguments.target
     name, saved = _saved_model(arguments.model, target, arguments.home)
     preset = preset_for(name.removesuffix(PREVIOUS), saved.target if saved else target)
-    if not (saved or preset) and (target is None or not sources):
-        raise needs_a_table(name, sources)
-    config = replace(asked, target=preset.target) if preset else asked
+
     if saved:
-        config = _on_top_of(saved, asked, keep_objective=not losses)
-    config = _reading_for(config, losses)
+        config = Config(**inheritance.for_comparison(saved, given, has_losses=bool(losses)))
+    elif preset:
+        config = replace(asked, target=preset.target)
+    elif target is not None and sources:
+        config = asked
+    else:
+        raise unknown_task_error(name, sources)
+    config = _with_strictest_loss(config, losses)
     if saved and sources:
-        config = _suited_to(sources, config, bool(saved.card.preset), asked, options, progress)
-    strict = target is None and not (saved and not saved.card.preset)
+        config = _without_absent_columns(config, given, saved, sources, options, progress)
+
+    is_users_model = saved is not None and not saved.card.preset
+    strict = target is None and not is_users_model
     dataset, preset = _read(sources, saved, config, preset, options, progress, strict=strict)
     config = replace(config, article=preset.article if preset else None)
-    own = _own_candidate(saved, preset, dataset)
-    if config.increasing or config.decreasing:
-        networks, losses = _keeping_directions(networks, losses, own[1])
-    configs = {
-        f"{network}/{loss}": replace(
-            config, network=network, loss=None if config.quantile else loss
-        )
-        for network, loss in _candidates(networks, losses, preset, own)
-    }
-    dataset = _judged(dataset, list(configs.values()), None if losses else saved)
-    result = cross_validate(dataset, configs, folds, repeats, progress)
-    if isinstance(judge := dataset.target, Regression):
-        result = replace(result, loss=judge.loss, loss_title=judge.objective.title)
-    return result
+    default = _default_candidate(saved, preset, dataset)
+    configs = _candidate_configs(config, networks, losses, preset, default)
+    dataset = _with_common_objective(dataset, list(configs.values()), None if losses else saved)
+    result = cross_validate(dataset, configs, n_folds, n_repeats, progress)
+    objective = dataset.target.objective
+    return replace(result, loss=objective.name, loss_title=objective.title) if objective else result
 
 
 def _saved_model(
@@ -162,78 +173,38 @@ def _saved_model(
     if is_name and not Home.at(home).model_path(str(model)).exists():
         return str(model), None
     saved = open_model(model, home)
-    same = target is None or normalize(str(target)) == normalize(saved.target)
-    return saved.name, saved if same else None
+    has_same_target = target is None or normalize(str(target)) == normalize(saved.target)
+    return saved.name, saved if has_same_target else None
 
 
-def _on_top_of(saved: Model, asked: Config, *, keep_objective: bool) -> Config:
-    """A saved model's choices of columns, splits and objective, with the caller's on top."""
-    own = saved.config
-    splitting = asked if asked.split_time or asked.split_group else own
-    if keep_objective and asked.quantile is None:
-        is_number = saved.task == "regression" and asked.task != "classification"
-        # Under a new exposure, a loss that nobody chose gives way to the default for exposures.
-        ran: Any = own.loss if asked.exposure or own.quantile else saved.run.loss
-        asked = replace(asked, quantile=own.quantile, loss=ran if is_number else None)
-    lists: dict[str, Any] = {
-        key: tuple(dict.fromkeys((*getattr(own, key), *getattr(asked, key))))
-        for key in COLUMN_LISTS
-    }
-    return replace(
-        asked,
-        target=saved.target,
-        task=asked.task or saved.task,
-        weight=asked.weight or own.weight,
-        exposure=asked.exposure or own.exposure,
-        split_time=splitting.split_time,
-        split_group=splitting.split_group,
-        unique=asked.unique or own.unique,
-        on_error=own.on_error,
-        **lists,
-    )
-
-
-def _reading_for(config: Config, losses: Sequence[Any]) -> Config:
+def _with_strictest_loss(config: Config, losses: Sequence[Any]) -> Config:
     """The config with the loss that asks most of the target, so that reading checks for all."""
+    if not losses:
+        return config
     for loss in losses:
         check_choice(option("loss"), loss, LossName)
     for_numbers = [loss for loss in losses if loss not in CLASS_LOSSES]
-    positive = [loss for loss in for_numbers if objective_named(loss).positive]
+    for_positive_numbers = [loss for loss in for_numbers if objective_named(loss).positive]
     if for_numbers and "cross-entropy" in losses:
         raise UsageError(f"cross-entropy is a loss for classes, and {for_numbers[0]} for a number.")
-    return replace(config, loss=[*positive, *for_numbers, *losses][0]) if losses else config
+    return replace(config, loss=(for_positive_numbers or for_numbers or losses)[0])
 
 
-def _suited_to(
-    sources: Sequence[Source],
+def _without_absent_columns(
     config: Config,
-    encoded: bool,
-    asked: Config,
+    given: dict[str, Any],
+    saved: Model,
+    sources: Sequence[Source],
     options: ReadOptions,
     progress: Progress,
 ) -> Config:
-    """The config less the saved model's choices about columns that other rows do not have."""
+    """The config less the saved model's settings for columns that these sources do not have."""
     if any(map(is_pipe, sources)):
         # A pipe can be read only once, so its header cannot be looked at first.
-        return replace(
-            config,
-            ignore=asked.ignore,
-            categorical=asked.categorical,
-            numeric=asked.numeric,
-            text=asked.text,
-        )
-    decoder = decode_layout if encoded else None
+        return replace(config, **{name: given.get(name, ()) for name in _COLUMN_KINDS})
+    decoder = decode_layout if saved.card.preset else None
     with open_table(sources, options, [config.target], decoder=decoder) as table:
-        has = table.header.has
-    changes: dict[str, Any] = {
-        key: [name for name in getattr(config, key) if has(name) or name in getattr(asked, key)]
-        for key in COLUMN_LISTS
-    }
-    for key in SINGLE_COLUMNS:
-        if (name := getattr(config, key)) not in (None, getattr(asked, key)) and not has(name):
-            changes[key] = None
-            text = f"The rows have no {quoted(name)}, so the model's {option(key)} is left out."
-            progress(Note(text, warning=True))
+        changes = inheritance.without_absent_columns(config, given, table, progress)
     return replace(config, **changes)
 
 
@@ -248,48 +219,82 @@ def _read(
     strict: bool,
 ) -> tuple[Dataset, Preset | None]:
     """The rows of `sources`; or else a saved model's own, without its test rows."""
-    own = None if sources else saved
-    if own and own.origin and own.path:
-        sources, options = find_files(own, own.origin.data), own.origin.options
+    rows_of = None if sources else saved
+    if rows_of and rows_of.origin and rows_of.path:
+        sources = find_files(rows_of, rows_of.origin.data)
+        options = rows_of.origin.options
     sources = sources or [sample_path("train")]
-    sample = own_sample(own) if own else Sample.for_training(config, config.sample)
+    sample = own_sample(rows_of) if rows_of else Sample.for_training(config, config.sample)
     with open_training_table(sources, options, config, preset) as table:
-        dataset, preset = read_dataset(table, config, preset, sample, progress, strict=strict)
-    if own:
-        check_row_count(own, len(dataset), own.run.rows)
-        kept = split_mask(own, "train")
-        # A model that was measured on folds has no test rows to keep out.
-        kept = kept if own.config.folds else kept & ~split_mask(own, "test")
-        dataset = dataset.take(np.flatnonzero(kept))
+        dataset, preset = read_training_rows(table, config, preset, sample, progress, strict=strict)
+    if rows_of:
+        dataset = _training_rows(rows_of, dataset)
         sample = Sample(config.sample, config.seed)
-        dataset = dataset.take(sample.among(len(dataset), _units(dataset), progress))
+        dataset = dataset.take(sample.among(len(dataset), _sampling_units(dataset), progress))
     progress(Note(f"Comparing on {counted(len(dataset), 'row')} of {label_of(sources)}."))
     return dataset, preset
 
 
-def _units(dataset: Dataset) -> Integers | None:
+def _training_rows(model: Model, dataset: Dataset) -> Dataset:
+    """The model's own table, without its test rows."""
+    check_row_count(model, len(dataset), model.run.rows)
+    kept = split_mask(model, "train")
+    if not model.config.folds:  # A model that was measured on folds has no test rows to keep out.
+        kept = kept & ~split_mask(model, "test")
+    return dataset.take(np.flatnonzero(kept))
+
+
+def _sampling_units(dataset: Dataset) -> Integers | None:
     """A code for each row's group or series, which a sample keeps whole."""
-    keys = {column.name: column.values for column in dataset.columns if "series" in column.roles}
-    if not keys:
-        return dataset.groups
-    return pl.DataFrame(keys).to_struct().rank("dense").to_numpy()
+    keys = [column.values for column in dataset.columns if "series" in column.roles]
+    return row_codes(keys) if keys else dataset.groups
 
 
-def _own_candidate(saved: Model | None, preset: Preset | None, dataset: Dataset) -> tuple[str, str]:
+class _NetworkAndLoss(NamedTuple):
+    network: str
+    loss: str
+
+
+def _default_candidate(
+    saved: Model | None, preset: Preset | None, dataset: Dataset
+) -> _NetworkAndLoss:
     """The network and loss that stand in for whichever the caller did not name."""
-    network = saved.network if saved else preset.network if preset else "ensemble"
-    if isinstance(dataset.target, Regression):
-        return network, dataset.target.loss
-    if saved and saved.classes:
-        return network, saved.run.loss
-    return network, preset.loss if preset else "cross-entropy"
+    network = "ensemble"
+    class_loss = None
+    if preset:
+        network = preset.network
+        class_loss = str(preset.loss)
+    if saved:
+        network = saved.network
+        class_loss = saved.run.loss if saved.classes else class_loss
+    return _NetworkAndLoss(network, dataset.target.training_loss(class_loss))
 
 
-def _keeping_directions(
-    networks: tuple[str, ...], losses: tuple[str, ...], own_loss: str
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Only the ensemble keeps a promised direction, so the candidates differ in their loss."""
-    losses = losses if len(set(losses)) > 1 else tuple(dict.fromkeys([own_loss, *losses]))
+def _candidate_configs(
+    config: Config,
+    networks: Sequence[str],
+    losses: Sequence[str],
+    preset: Preset | None,
+    default: _NetworkAndLoss,
+) -> dict[str, Config]:
+    """Each candidate's config, by its name."""
+    if config.increasing or config.decreasing:
+        losses = _losses_under_directions(networks, losses, default.loss)
+        networks = ["ensemble"]
+    return {
+        f"{network}/{loss}": replace(
+            config, network=network, loss=None if config.quantile else loss
+        )
+        for network, loss in _candidates(networks, losses, preset, default)
+    }
+
+
+def _losses_under_directions(
+    networks: Sequence[str], losses: Sequence[str], default_loss: str
+) -> Sequence[str]:
+    """Only the ensemble keeps a monotone constraint, so the candidates differ in their loss."""
+    if len(set(losses)) < 2:
+        losses = list(dict.fromkeys([default_loss, *losses]))
     if set(networks) - {"ensemble"} or len(losses) < 2:
         raise UsageError(
             f"Only the ensemble keeps {option('increasing')} and {option('decreasing')}, so "
@@ -297,31 +302,20 @@ def _keeping_directions(
             hint=f"Name another {option('loss')}, or compare two saved models on "
             f"{option('data', metavar='FILE')}.",
         )
-    return ("ensemble",), losses
-
-
-def _judged(dataset: Dataset, configs: list[Config], saved: Model | None) -> Dataset:
-    """The dataset with its target under the objective that all these candidates are judged by."""
-    if not isinstance(target := dataset.target, Regression):
-        return dataset
-    if any(config.loss == "cross-entropy" for config in configs):
-        raise UsageError(f"cross-entropy is for classes, and {quoted(target.name)} is a number.")
-    targets = [target.with_objective(config.loss, config.quantile) for config in configs]
-    if saved and isinstance(own := saved.card.schema.target, Regression) and own.chosen:
-        targets += [target.with_objective("mse", None)] * (configs[0].loss == own.loss)
-    return replace(dataset, target=common_objective(targets))
+    return losses
 
 
 def _candidates(
-    networks: Sequence[Any], losses: Sequence[Any], preset: Preset | None, own: tuple[str, str]
+    networks: Sequence[Any], losses: Sequence[Any], preset: Preset | None, default: _NetworkAndLoss
 ) -> list[tuple[NetworkName, LossName]]:
+    """Every pair of a network and a loss, with defaults added until there are two."""
     if preset and not networks and not losses:
         return [(preset.network, preset.loss), preset.rival]
-    losses = list(dict.fromkeys(losses)) or [own[1]]
+    losses = list(dict.fromkeys(losses)) or [default.loss]
     if len(losses) > 1:
-        networks = networks or [own[0]]
+        networks = networks or [default.network]
     elif len(networks) < 2:
-        networks = [own[0], *(networks or _USUAL_NETWORKS)]
+        networks = [default.network, *(networks or _USUAL_NETWORKS)]
     pairs = list(itertools.product(dict.fromkeys(networks), losses))
     if len(pairs) < 2:
         raise UsageError(
@@ -329,3 +323,19 @@ def _candidates(
             hint=f"Add another {option('network')} or {option('loss')}.",
         )
     return pairs
+
+
+def _with_common_objective(dataset: Dataset, configs: list[Config], saved: Model | None) -> Dataset:
+    """The dataset with its target under the objective that all these candidates are judged by."""
+    if dataset.target.objective is None:
+        return dataset
+    target = dataset.target.as_regression()
+    if any(config.loss == "cross-entropy" for config in configs):
+        raise UsageError(f"cross-entropy is for classes, and {quoted(target.name)} is a number.")
+    targets = [target.with_objective(config.loss, config.quantile) for config in configs]
+    if saved and not saved.classes:
+        saved_target = saved.card.schema.target.as_regression()
+        # A model whose loss the tool chose is judged by RMSE, so its candidates are too.
+        if saved_target.chosen and configs[0].loss == saved_target.loss:
+            targets.append(target.with_objective("mse", None))
+    return replace(dataset, target=common_objective(targets))

@@ -1,10 +1,10 @@
-"""`decide`: the function that stores a rule, and its carrying over to a retrained model."""
+"""`decide`, which stores a decision rule, and the carrying of a rule to a retrained model."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from peoplecli.api import Data, sources_of
 from peoplecli.errors import DataError, PeopleError, UsageError, installed_packages
@@ -21,6 +21,8 @@ from peoplecli.schema.read import RowReader
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 from peoplecli.tasks import Classification
+
+_COMMON_SHARE = 0.6  # A positive class with more of the rows is probably the wrong way round.
 
 
 @installed_packages()
@@ -53,9 +55,7 @@ def decide(
     """
     model = open_model(model, home)
     reporter = Reporter(progress)
-    target = model.card.schema.target
-    if not isinstance(target, Classification):
-        target.require_two_classes("A decision rule")
+    target = _classes_of(model)
     if costs is not None and not isinstance(costs, Mapping):
         raise UsageError(f'{option("costs")} takes a dictionary, such as {{"bad": 10}}.')
     asked = Rule(
@@ -67,26 +67,23 @@ def decide(
     )
     rule = checked_rule(target, asked)
     sources = sources_of(data)
-    results, source, label = _decision_rows(model, sources, options or ReadOptions(), reporter)
+    rows = _decision_rows(model, sources, options or ReadOptions(), reporter)
     if rule.top is not None or rule.recall is not None:
-        rule = replace(rule, data=label)
-    saved = rule != Rule(positive=rule.positive)
-    if saved:
-        model = save_decision(apply_rule(model, rule, results))
-    target = model.card.schema.target
-    assert isinstance(target, Classification)
-    ruled = target
+        rule = replace(rule, data=rows.file_label)
+    is_stored = rule != Rule(positive=rule.positive)
+    if is_stored:
+        model = save_decision(apply_rule(model, rule, rows.results))
+
+    stored_target = _classes_of(model)
+    target = stored_target
     cuts = None
-    if target.positive is not None and results is not None:
+    if target.positive is not None and rows.results is not None:
         if rule.positive != target.positive:  # The same rule, seen from the other class.
             target = target.with_positive(rule.positive).with_threshold(1 - target.threshold)
-        cuts = Cuts(target, results)
-    at = target.positive_index
-    if at is not None and target.shares and target.shares[at] > 0.6 and not (saved and costs):
-        text = f"This flags {quoted(target.classes[at])}, the common class."
-        hint = f"To flag the rarer one, give {option('positive', target.classes[1 - at])}."
-        reporter(Note(text, warning=positive is None, hint=hint))
-    if cuts and saved:
+        cuts = Cuts(target, rows.results)
+    if not (is_stored and costs):
+        _note_common_positive(target, reporter, warning=positive is None)
+    if cuts and is_stored:
         for note in cuts.doubts(rule, target.threshold):
             reporter(note)
     return Decision(
@@ -94,51 +91,80 @@ def decide(
         positive=target.positive,
         threshold=None if target.positive is None else target.threshold,
         costs=target.costs or None,
-        rule=ruled.describe_rule(),
-        saved=saved,
-        source=source if cuts else None,
+        rule=stored_target.describe_rule(),
+        saved=is_stored,
+        source=rows.description if cuts else None,
         current=cuts.at(target.threshold) if cuts else None,
         choices=cuts.choices() if cuts else [],
         warnings=reporter.warnings,
     )
 
 
+def _classes_of(model: Model) -> Classification:
+    return model.card.schema.target.require_classes("A decision rule")
+
+
+def _note_common_positive(target: Classification, progress: Progress, *, warning: bool) -> None:
+    index = target.positive_index
+    if index is not None and target.shares and target.shares[index] > _COMMON_SHARE:
+        text = f"This flags {quoted(target.classes[index])}, the common class."
+        hint = f"To flag the rarer one, give {option('positive', target.classes[1 - index])}."
+        progress(Note(text, warning=warning, hint=hint))
+
+
+class _DecisionRows(NamedTuple):
+    """The rows that a rule is set on. `file_label` is None for the validation rows."""
+
+    results: Results | None
+    description: str
+    file_label: str | None
+
+
 def _decision_rows(
     model: Model, data: Sequence[Source], options: ReadOptions, progress: Progress
-) -> tuple[Results | None, str, str | None]:
-    """Validation rows or those of `data`, never test rows; words for them; and any file's label."""
-    origin = model.origin
+) -> _DecisionRows:
+    """The validation rows or those of `data`, and never test rows."""
     validation = model.results("validation")
-    is_own = bool(data and origin and are_same(data, origin.data))
-    if not data or (is_own and validation):
-        if is_own:
+    is_training_data = bool(data and model.origin and are_same(data, model.origin.data))
+    if not data or (is_training_data and validation):
+        if is_training_data:
             progress(Note("These are the model's own rows, so its validation rows are used."))
-        return validation, f"{len(validation or ()):,} validation rows", None
+        return _DecisionRows(validation, f"{len(validation or ()):,} validation rows", None)
+
     predictor = Predictor(model)
-    target = model.card.schema.target
-    if is_own:
+    label = label_of(data)
+    if is_training_data:
         text = "The model was trained on these rows, so the rule may not hold on new ones."
         progress(Note(text, warning=True))
         evidence = gather_evidence(predictor, data, "train", options=options, progress=progress)
-        return evidence.results, f"{len(evidence.results):,} {evidence.source}", label_of(data)
-    tested = (origin.test or origin.data) if origin and model.run.test_rows else []
-    if ({file.digest for file in tested} - {None}) & set(map(digest_of, data)):
+        results = evidence.results
+        return _DecisionRows(results, f"{len(results):,} {evidence.source}", label)
+
+    _refuse_test_rows(model, data)
+    with model.card.open(data, options) as table:
+        # Rows with no targets are enough to say how many are flagged.
+        reader = RowReader(table, model.card.schema, labelled=table.header.has(model.target))
+        examples = reader.read_examples(progress, or_unlabelled=True)[0]
+    results = Results(examples.targets, predictor.outputs(examples.rows), examples.weights)
+    return _DecisionRows(results, f"{len(results):,} rows of {label}", label)
+
+
+def _refuse_test_rows(model: Model, data: Sequence[Source]) -> None:
+    if model.origin is None or not model.run.test_rows:
+        return
+    tested_files = model.origin.test or model.origin.data
+    tested_digests = {file.digest for file in tested_files if file.digest}
+    if any(digest_of(source) in tested_digests for source in data):
         raise UsageError(
             "These hold the model's test rows, and a rule set on them would flatter its figures.",
             hint=f"Give other rows, or leave {option('data')} out.",
         )
-    with model.card.open(data, options) as table:
-        # Rows with no targets are enough to say how many are flagged.
-        reader = RowReader(table, model.card.schema, labelled=table.header.has(target.name))
-        examples = reader.read_examples(progress, or_unlabelled=True)[0]
-    results = Results(examples.targets, predictor.outputs(examples.rows), examples.weights)
-    return results, f"{len(results):,} rows of {label_of(data)}", label_of(data)
 
 
 def carry_rule_over(
     model: Model, path: Path, progress: Progress, like: Model | None = None
 ) -> Model:
-    """Asks of a new model the decision of the one that it is `like`, or else that it replaces."""
+    """A new model with the rule of the one that it is `like`, or else of the one it replaces."""
     earlier = like if like and like.rule else None
     if path.exists():
         kept = f"which is kept as {model.name}@previous if it differs"
@@ -147,27 +173,33 @@ def carry_rule_over(
             earlier = earlier or load_model(path)
     if earlier is None or earlier.rule is None:
         return model
-    target = model.card.schema.target
     try:
-        if not isinstance(target, Classification) or earlier.target != model.target:
-            raise DataError("The new model predicts something else.")
-        rule = checked_rule(target, earlier.rule)
-        if model.config.positive is not None and rule.positive != target.positive:
-            raise DataError(f"{option('positive')} names the other class.")
-        model = apply_rule(model, rule, model.results("validation"))
+        model = _with_earlier_rule(model, earlier.rule, earlier.target)
     except PeopleError as error:
         cause = split_hint(error.message)[0]
         text = f"The earlier model's decision was not applied, and is lost. {cause}"
         progress(Note(text, warning=True, hint="Decide again, on the new model."))
         return model
-    rule_now = model.card.schema.target.describe_rule()
+
+    new_rule = model.card.schema.target.describe_rule()
     if earlier.rule.data is None:
-        progress(Note(f"The earlier model's decision was applied to this one. {rule_now}"))
+        progress(Note(f"The earlier model's decision was applied to this one. {new_rule}"))
         return model
     text = (
         f"The earlier model's decision was set on {quoted(earlier.rule.data)}. This one's is set "
-        f"on other rows, its validation rows, so it may flag another share there. {rule_now}"
+        f"on other rows, its validation rows, so it may flag another share there. {new_rule}"
     )
     hint = f"To set it on the same rows, decide again with {option('data', metavar='FILE')}."
     progress(Note(text, warning=True, hint=hint))
     return model
+
+
+def _with_earlier_rule(model: Model, earlier_rule: Rule, earlier_target: str) -> Model:
+    """Sets the rule on the model's validation rows, or raises if it does not suit the model."""
+    if not model.classes or earlier_target != model.target:
+        raise DataError("The new model predicts something else.")
+    target = _classes_of(model)
+    rule = checked_rule(target, earlier_rule)
+    if model.config.positive is not None and rule.positive != target.positive:
+        raise DataError(f"{option('positive')} names the other class.")
+    return apply_rule(model, rule, model.results("validation"))

@@ -14,11 +14,23 @@ Scaling = Literal["standard", "decimal"]
 class Architecture:
     """The shape of a pipeline. Each of its parts reads the fields that apply to it.
 
-    `embedding_scale` bounds the transformer's first embedding weights, and is the gain of the
-    ensemble's piecewise-linear ones. `stages` names the models in front of the network, of which
-    the ridge reads character n-grams from the first `n_gram_characters` of a text. `centre`
-    chooses the link of a regression. `monotone` is 1 if the first raw output keeps the schema's
-    directions, and -1 if it keeps their opposites, because the first class was the positive one.
+    Attributes:
+        network: The kind of network.
+        scaling: How numbers are scaled.
+        d_hidden: The width of each hidden layer.
+        n_layers: The number of hidden layers.
+        dropout: The rate inside the transformer's encoder layers.
+        embedding_scale: The bound on the transformer's first embedding weights, and the gain of the
+            ensemble's piecewise-linear ones.
+        n_bins: The most bins in a number's piecewise-linear embedding.
+        n_folds: The number of networks in the bag.
+        n_frequencies: If not 0, numbers take a periodic embedding with this many frequencies.
+        centre: The target's mean over its scale, if a regression has a softplus link; else 0.
+        monotone: 1 if the first raw output keeps the schema's directions, and -1 if it keeps their
+            opposites, because the first class is the positive one. 0 for no constraint.
+        keeps_level: Whether rows dated after the training period get a shift of their own.
+        stages: The names of the models in front of the network.
+        n_gram_characters: The ridge reads character n-grams from this many at a text's start.
     """
 
     network: NetworkName

@@ -9,10 +9,12 @@ from concurrent.futures import BrokenExecutor, Executor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import loky
 import numpy as np
 
+from peoplecli.arrays import Floats
 from peoplecli.config import Config
 from peoplecli.cores import allowed_cores
 from peoplecli.errors import DataError, PeopleError
@@ -24,6 +26,20 @@ from peoplecli.learning.splits import Split, Splitter
 from peoplecli.messages import option, percent
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.schema import Schema
+
+_SMALL_TABLE_ROWS = 2_000
+_REPEATS_OF_SMALL_TABLE = 5
+_REPEATS_OF_LARGE_TABLE = 2
+# The share of test rows that may copy a training row, beyond twice what chance would give.
+_TOLERATED_COPIES = 0.2
+
+
+class _FoldScore(NamedTuple):
+    """One candidate's metrics on one fold, and the share of test rows that copy a training row."""
+
+    metrics: dict[str, float]
+    repeated: float
+    repeated_by_chance: float
 
 
 @contextmanager
@@ -71,52 +87,27 @@ def cross_validate(
             f"{len(dataset)} rows are too few for {n_folds} folds.",
             hint=f"Lower {option('folds')}.",
         )
-    schema = Schema.fit(dataset, rows := np.arange(len(dataset)))
+    rows = np.arange(len(dataset))
+    schema = Schema.fit(dataset, rows)
     leaks = diagnostics.leak_notes(schema, schema.examples(dataset, rows))
     for note in (*leaks, *diagnostics.split_notes(dataset, shared)):
         progress(note)
-    splitter = Splitter.of(dataset)
-    random = np.random.default_rng(shared.seed)
-    # Periods of time are the same in every repeat, so repeating them adds no evidence.
-    n_repeats = 1 if splitter.ordered else n_repeats or (5 if len(dataset) <= 2_000 else 2)
-    splits = [split for _ in range(n_repeats) for split in splitter.folds(n_folds, random)]
-    if len(splits) < 2 * n_repeats:
-        raise DataError(
-            f"{option('split_time')} leaves one fold where two are needed.",
-            hint="Choose a finer column.",
-        )
-    trials = [
-        (
-            replace(config, seed=shared.seed + at, threads=1, folds=None, time_limit=None),
-            split,
-        )
-        for at, split in enumerate(splits)
-        for config in configs.values()
-    ]
-    found = []
-    progress(Advance("Comparing", 0, len(trials)))
-    with process_pool(min(allowed_cores(shared.threads), len(trials))) as pool:
-        for metrics in pool.map(partial(_run_trial, dataset), trials):
-            found.append(metrics)
-            progress(Advance("Comparing", len(found), len(trials)))
 
-    by_name = {
-        name: {
-            key: np.array([trial[key] for trial in found[at :: len(configs)]]) for key in found[0]
-        }
-        for at, name in enumerate(configs)
+    splitter = Splitter.of(dataset)
+    if splitter.ordered:
+        n_repeats = 1  # Periods of time are the same in every repeat, so more add no evidence.
+    elif n_repeats is None:
+        is_small = len(dataset) <= _SMALL_TABLE_ROWS
+        n_repeats = _REPEATS_OF_SMALL_TABLE if is_small else _REPEATS_OF_LARGE_TABLE
+    splits = _repeated_folds(splitter, n_folds, n_repeats, shared.seed)
+    scores = _score_folds(dataset, list(configs.values()), splits, progress)
+    repeated = _share_of_copies(scores, progress)
+
+    metrics_by_candidate = {
+        name: _as_arrays(scores[index :: len(configs)]) for index, name in enumerate(configs)
     }
-    repeated, by_chance = np.mean([(each["repeated"], each["by_chance"]) for each in found], axis=0)
-    if repeated > 2 * by_chance + 0.2:
-        text = (
-            f"{percent(repeated)} of each fold's test rows are copies of its training rows, which "
-            "favours the candidate that memorises."
-        )
-        progress(Note(text, warning=True, hint=f"{option('unique', True)} drops the copies."))
-    for by_metric in by_name.values():
-        del by_metric["repeated"], by_metric["by_chance"]
-    ratio = float(np.mean([len(split.test) / len(split.train) for split in splits]))
-    candidates, pairs = judge_folds(by_name, ratio, dataset.target)
+    test_to_train = float(np.mean([len(split.test) / len(split.train) for split in splits]))
+    candidates, pairs = judge_folds(metrics_by_candidate, test_to_train, dataset.target)
     return Comparison(
         rows=len(dataset),
         folds=len(splits) // n_repeats,
@@ -127,15 +118,62 @@ def cross_validate(
     )
 
 
-def _run_trial(dataset: Dataset, trial: tuple[Config, Split]) -> dict[str, float]:
-    model = fit(dataset, *trial)
+def _repeated_folds(splitter: Splitter, n_folds: int, n_repeats: int, seed: int) -> list[Split]:
+    random = np.random.default_rng(seed)
+    splits = [split for _ in range(n_repeats) for split in splitter.folds(n_folds, random)]
+    if len(splits) < 2 * n_repeats:
+        raise DataError(
+            f"{option('split_time')} leaves one fold where two are needed.",
+            hint="Choose a finer column.",
+        )
+    return splits
+
+
+def _score_folds(
+    dataset: Dataset, configs: list[Config], splits: list[Split], progress: Progress
+) -> list[_FoldScore]:
+    """Every config's score on the first split, then on the second, and so on."""
+    shared = configs[0]
+    jobs = [
+        (replace(config, seed=shared.seed + index, threads=1, folds=None, time_limit=None), split)
+        for index, split in enumerate(splits)
+        for config in configs
+    ]
+    scores = []
+    progress(Advance("Comparing", 0, len(jobs)))
+    with process_pool(min(allowed_cores(shared.threads), len(jobs))) as pool:
+        for score in pool.map(partial(_score_fold, dataset), jobs):
+            scores.append(score)
+            progress(Advance("Comparing", len(scores), len(jobs)))
+    return scores
+
+
+def _score_fold(dataset: Dataset, job: tuple[Config, Split]) -> _FoldScore:
+    config, split = job
+    model = fit(dataset, config, split)
     results = model.results("test")
-    target = model.card.schema.target
     assert results is not None
     assert results.repeated is not None
-    return {
-        **candidate_metrics(target, dataset.target, results),
+    metrics = {
+        **candidate_metrics(model.card.schema.target, dataset.target, results),
         "seconds": model.fit_seconds or 0.0,
-        "repeated": float(results.repeated.mean()),
-        "by_chance": model.run.chance_repeats,
     }
+    return _FoldScore(metrics, float(results.repeated.mean()), model.run.chance_repeats)
+
+
+def _as_arrays(scores: list[_FoldScore]) -> dict[str, Floats]:
+    """Each metric's value on each fold."""
+    return {name: np.array([score.metrics[name] for score in scores]) for name in scores[0].metrics}
+
+
+def _share_of_copies(scores: list[_FoldScore], progress: Progress) -> float:
+    """The mean share of test rows that copy a training row. Warns if it is high."""
+    shares = [(score.repeated, score.repeated_by_chance) for score in scores]
+    repeated, by_chance = np.mean(shares, axis=0)
+    if repeated > 2 * by_chance + _TOLERATED_COPIES:
+        text = (
+            f"{percent(repeated)} of each fold's test rows are copies of its training rows, which "
+            "favours the candidate that memorises."
+        )
+        progress(Note(text, warning=True, hint=f"{option('unique', True)} drops the copies."))
+    return float(repeated)

@@ -1,41 +1,92 @@
-"""The one fit: a dataset and a config in, a model in memory out."""
+"""The one fit: a dataset and a config in, a model in memory out.
 
+`fit` splits the rows, calls `fit_one` for each split and tests the result, calls it again on all
+rows if the model is to be refitted, and builds the `Model` from what those steps returned.
+"""
+
+import math
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.config import Config
 from peoplecli.cores import allowed_cores
-from peoplecli.errors import DataError, UsageError
+from peoplecli.errors import UsageError
 from peoplecli.events import Advance, ColumnsFound, Epoch, Event, Note, Progress, silent
 from peoplecli.forecasting import baselines
-from peoplecli.forecasting.checks import calendar_note
+from peoplecli.forecasting.outlook import Outlook
+from peoplecli.forecasting.panel import calendar_note
 from peoplecli.inspection import diagnostics
 from peoplecli.learning.calibration import calibrate
-from peoplecli.learning.calibration.transfer import Trial, transfer, with_profiles
-from peoplecli.learning.loading import describe
-from peoplecli.learning.offsets import Offset
+from peoplecli.learning.calibration.transfer import Tested, Trial, prediction_profiles, transfer
+from peoplecli.learning.exposure import Exposure
+from peoplecli.learning.holdout import HoldoutTable, holdout_splits
+from peoplecli.learning.loading import TorchEngine, stored_architecture, stored_weights
+from peoplecli.learning.pipeline import Pipeline, network_schema
+from peoplecli.learning.problem import Deadline
 from peoplecli.learning.recipes import with_default_loss
-from peoplecli.learning.splits import Split, Splitter, usable
-from peoplecli.learning.train import train_pipeline
+from peoplecli.learning.splits import Split, Splitter
+from peoplecli.learning.train import train_network
 from peoplecli.messages import counted, option, quoted
 from peoplecli.model.card import Card
 from peoplecli.model.file import with_fingerprint
-from peoplecli.model.model import Model, Results, Run
+from peoplecli.model.model import Arrays, Model, Results, Run
 from peoplecli.model.sketch import hash_rows, make_sketch
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
-from peoplecli.schema.series import last_periods
-from peoplecli.tasks import Regression
 from peoplecli.tensors import training_threads
 
-_HISTORY_POINTS = 250
-_FEWEST_PROFILED = 200
-_VALIDATION_CELLS = 400_000
+if TYPE_CHECKING:
+    from peoplecli.forecasting.forecaster import Forecaster
+
+_FITTING_SHARE = 0.97  # Of a time limit. The rest is for testing and saving.
+_MIN_SECONDS = 1e-3
+_MIN_PROFILED_ROWS = 200  # With fewer test rows, the training rows are profiled.
+# How much a model file keeps.
+_MAX_STORED_EPOCHS = 250
+_MAX_VALIDATION_CELLS = 400_000
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """The rows of one fit, encoded by a schema that was fitted on them alone."""
+
+    schema: Schema
+    examples: Examples
+    splitter: Splitter
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitted:
+    """What one fit gives.
+
+    Attributes:
+        architecture: The pipeline's shape, as a model file holds it.
+        weights: Its weights, likewise.
+        engine: Runs those, so that every figure is measured on what would be saved.
+        validation: A classifier's results on validation rows, on which decision rules are set.
+        history: The first network's epochs.
+        members: Each teacher's weight in the blend.
+        outlook: What a model of series can forecast.
+        series_history: The arrays that its naive forecasts come from.
+        notes: What to tell the user, if this fit ships.
+    """
+
+    architecture: dict[str, Any]
+    weights: Arrays
+    engine: TorchEngine
+    validation: Results | None
+    history: list[Epoch]
+    members: dict[str, float]
+    outlook: Outlook | None
+    series_history: Arrays
+    notes: list[Note]
 
 
 def fit(
@@ -43,218 +94,324 @@ def fit(
     config: Config,
     split: Split | None = None,
     *,
-    read_test: Callable[[Card], Examples] | None = None,
+    test_table: HoldoutTable | None = None,
+    seconds_spent: float = 0.0,
     progress: Progress = silent,
 ) -> Model:
-    """Fit on the training rows of `split`, by default the config's, and test on the rest.
+    """Fit on the training rows of each split and test on the rest, or on a `test_table`.
 
     After folds, under `refit`, or where the latest rows were held out, the model that is returned
-    has then learnt from all the rows. `read_test` supplies test rows from elsewhere, once there is
-    a schema to read them by.
+    has then learnt from all the rows. A given `split` replaces the config's, and is not refitted.
+    `seconds_spent` is how much of any time limit has already passed.
     """
-    run = _Run(dataset, config, progress)
-    splits = [split] if split else run.splits()
-    all_rows: Integers = np.unique(np.concatenate([np.concatenate(each) for each in splits]))
-    held_out = np.concatenate([each.test for each in splits])
-    wants_refit = config.refit or config.folds is not None or config.split_time is not None
-    refits = wants_refit and split is None and len(held_out) > 0
+    clock = _Clock(config.time_limit, seconds_spent)
+    log = _WarningLog(progress)
+    if config.loss:
+        target = dataset.target.with_objective(config.loss, config.quantile)
+        dataset = replace(dataset, target=target)
+    splits = [split] if split else holdout_splits(dataset, config, log)
+    refits = split is None and _needs_refit(config, splits)
+
     trials = []
-    for at, (train_rows, test_rows) in enumerate(splits):
-        card, training = run.prepare(train_rows)
-        test = read_test(card) if read_test else card.schema.examples(run.dataset, test_rows)
-        if not at:
-            run.announce(card.schema, training, test, len(splits))
-        label = f"Fold {at + 1} of {len(splits)}" if config.folds else None
-        model = run.train(card, training, train_rows, len(splits) - at + refits, label)
-        if len(test):
-            tested_rows = np.arange(len(test)) if read_test else test_rows
-            trials.append(Trial.of(model, training, test, tested_rows))
-    if refits:
-        progress(Note(f"Training again, on all {counted(len(all_rows), 'row')}."))
-        card, training = run.prepare(all_rows)
-        model = run.train(card, training, all_rows, 1, None)
-        test = card.schema.examples(run.dataset, splits[-1].test)
-    model = transfer(trials, model, run.dataset) if trials else model
-    model = with_profiles(model, test if len(test) >= _FEWEST_PROFILED else training)
-    return run.finish(model, training, all_rows, held_out)
-
-
-class _Run:
-    """The steps of `fit`, which share its clock and keep its warnings."""
-
-    def __init__(self, dataset: Dataset, config: Config, progress: Progress) -> None:
-        if isinstance(target := dataset.target, Regression) and config.loss:
-            dataset = replace(dataset, target=target.with_objective(config.loss, config.quantile))
-        self.dataset = dataset
-        self._config = config
-        self._progress = progress
-        self._splitter = Splitter.of(dataset)
-        self._started = time.monotonic()
-        self._warnings: list[str] = []
-
-    def splits(self) -> list[Split]:
-        config = self._config
-        every = np.arange(len(self.dataset))
-        rows = diagnostics.distinct_rows(self.dataset, self._tell) if config.unique else every
-        splitter = self._splitter.take(rows)
-        random = np.random.default_rng(config.seed)
-        if config.ahead:
-            splits = [Split.of(last_periods(self.dataset, config.ahead)[rows])]
-        elif config.folds is None:
-            splits = [splitter.holdout(config.holdout, random)]
-            self._check_holdout(len(splits[0].test), len(rows))
-        elif len(rows) < 2 * config.folds:
-            raise DataError(
-                f"{counted(len(rows), 'row')} are too few for {config.folds} folds.",
-                hint=f"Lower {option('folds')}.",
-            )
+    for index, (train_rows, test_rows) in enumerate(splits):
+        training = prepare(dataset, train_rows, config)
+        if test_table:
+            test = test_table.read(training.schema, config, progress)
+            test_rows = np.arange(len(test))
         else:
-            splits = usable(splitter.folds(config.folds, random))
-        return [Split(rows[train], rows[test]) for train, test in splits]
+            test = training.schema.examples(dataset, test_rows)
+        if index == 0:
+            _announce(dataset, training, test, len(splits), config, log)
+        deadline = clock.deadline(n_fits_left=len(splits) - index + refits)
+        fit_progress = _fold_progress(index, len(splits), log) if config.folds else log
+        fitted = fit_one(training, config, deadline, fit_progress)
+        if len(test):
+            stored: Any = SimpleNamespace(card=training, extras=fitted.series_history)
+            naive = baselines.forecasts(stored, test.rows)
+            trials.append(Trial.of(fitted.engine, training.examples, test, test_rows, naive))
 
-    def prepare(self, rows: Integers) -> tuple[Card, Examples]:
-        schema = Schema.fit(self.dataset, rows)
-        article = self._config.article
-        _check_directions(schema)
-        examples = schema.examples(self.dataset, rows)
-        schema = with_default_loss(schema, examples, self._config)
-        card = Card(
-            schema=schema,
-            network=self._config.network,
-            preset=article.name if article else None,
-            training_rows=len(rows),
+    if refits:
+        all_rows = _used_rows(splits)
+        progress(Note(f"Training again, on all {counted(len(all_rows), 'row')}."))
+        training = prepare(dataset, all_rows, config)
+        fitted = fit_one(training, config, clock.deadline(n_fits_left=1), log)
+        test = training.schema.examples(dataset, splits[-1].test)
+    for note in fitted.notes:
+        log(note)
+
+    tested = transfer(trials, fitted.engine, dataset, config, refitted=refits)
+    model = Model(
+        card=_card(fitted, tested, training.examples, test, config),
+        config=config,
+        run=_run(fitted, tested, len(dataset), config, log.warnings),
+        architecture=fitted.architecture,
+        weights=fitted.weights,
+        extras=_extras(fitted, tested, training.examples) | _row_masks(dataset, splits),
+        fit_seconds=clock.elapsed(),
+    )
+    return with_fingerprint(model)
+
+
+def prepare(dataset: Dataset, rows: Integers, config: Config) -> TrainingRows:
+    """Fits a schema on these rows, and encodes them."""
+    schema = Schema.fit(dataset, rows)
+    _check_directions(schema)
+    examples = schema.examples(dataset, rows)
+    schema = with_default_loss(schema, examples, config)
+    return TrainingRows(schema, examples, Splitter.of(dataset).take(rows))
+
+
+def fit_one(
+    training: TrainingRows, config: Config, deadline: Deadline, progress: Progress
+) -> Fitted:
+    """Fits any forecaster first, then a network on what it leaves, and calibrates the network."""
+    schema = training.schema
+    examples = training.examples
+    exposures = schema.exposures(examples.rows)
+    exposure = None if exposures is None else Exposure.fit(schema, exposures)
+    with training_threads(allowed_cores(config.threads)) as pool:
+        forecaster = _fit_forecaster(schema, examples, config) if schema.frequency else None
+        remainder = _left_to_network(schema, examples, forecaster)
+        trained = train_network(
+            network_schema(schema),
+            remainder,
+            training.splitter,
+            config,
+            pool=pool,
+            deadline=deadline,
+            progress=progress,
         )
-        return card, examples
+        parts, validation_outputs = calibrate(schema, remainder.rows, trained)
 
-    def announce(self, schema: Schema, training: Examples, test: Examples, n_splits: int) -> None:
-        config = self._config
-        self._tell(ColumnsFound(schema.describe()))
-        self._tell(Note(f"Predicting {quoted(schema.target.name)}: {schema.target.describe()}."))
-        for note in diagnostics.training_notes(self.dataset, schema, training, test, config):
-            self._tell(note)
-        if schema.frequency:
-            self._tell(calendar_note(schema, training))
-        rows = f"{counted(len(training), 'row')}, with {len(test):,} kept for testing"
-        rows = f"{n_splits} folds in turn, to test every row" if config.folds else rows
-        how = f"{self._loss(schema)}, {config.recipe}"
-        self._tell(Note(f"Training {config.network} ({how}) on {rows}."))
+    validation_rows = trained.problem.validation_rows.numpy()
+    if forecaster:
+        forecaster = forecaster.with_network_errors(validation_rows, validation_outputs)
+        schema = _with_ranges(schema, forecaster)
+    validation = None
+    if schema.target.classes and len(validation_rows):
+        validation = _stored_results(examples[validation_rows], validation_outputs)
 
-    def train(
-        self, card: Card, training: Examples, rows: Integers, n_left: int, label: str | None
-    ) -> Model:
-        """Trains and calibrates a model, in its share of the time for `n_left` fits.
+    pipeline = Pipeline(schema, parts, forecaster.layer if forecaster else None, exposure)
+    weights = stored_weights(pipeline)
+    architecture = stored_architecture(
+        replace(trained.architecture, keeps_level=parts.level is not None)
+    )
+    return Fitted(
+        architecture=architecture,
+        weights=weights,
+        engine=TorchEngine(schema, architecture, weights),
+        validation=validation,
+        history=trained.history,
+        members={teacher.name: weight for teacher, weight in trained.blend.weights.items()},
+        outlook=forecaster.outlook if forecaster else None,
+        series_history=baselines.history_arrays(schema, examples),
+        notes=forecaster.notes if forecaster else [],
+    )
 
-        Under a `label`, such as a fold's, it reports nothing but its progress.
-        """
-        config = self._config
-        if config.time_limit is not None:
-            left = 0.97 * config.time_limit - (time.monotonic() - self._started)
-            config = replace(config, time_limit=max(left / n_left, 1e-3))
 
-        def briefly(event: Event) -> None:
-            if isinstance(event, Advance):
-                self._tell(replace(event, task=label or event.task))
+def _fit_forecaster(schema: Schema, examples: Examples, config: Config) -> "Forecaster":
+    from peoplecli.forecasting.forecaster import Forecaster  # It needs SciPy, a slow import.
 
-        schema = card.schema
-        progress = briefly if label else self._tell
-        with training_threads(allowed_cores(config.threads)) as pool:
-            splitter = self._splitter.take(rows)
-            trained = train_pipeline(schema, training, splitter, config, pool, progress)
-            validation_outputs = calibrate(schema, trained)
-        extras = baselines.history_arrays(schema, training)
-        if len(validation_outputs) and schema.target.classes:  # Only classes have decision rules.
-            validation = training[trained.problem.validation_rows.numpy()]
-            extras |= _sampled_results(validation, validation_outputs).arrays("validation_")
-        run = Run(
-            loss=self._loss(schema),
-            epochs=len(trained.history),
-            best_epoch=max((each.epoch for each in trained.history if each.best), default=None),
-            history=_thinned(trained.history),
-            rows=len(self.dataset),
-            test_rows=0,
-            members={each.name: round(share, 3) for each, share in trained.blend.weights.items()},
-        )
-        pipeline = trained.pipeline
-        for offset in pipeline.offsets.values():
-            assert isinstance(offset, Offset)
-            offset.calibrate(trained.problem.validation_rows.numpy(), validation_outputs)
-            card = offset.recorded_in(card)
-            for note in offset.notes if n_left == 1 else ():  # Of the fit that ships.
-                self._tell(note)
-        architecture = replace(trained.architecture, keeps_level=pipeline.level is not None)
-        return Model(
-            card=card,
-            config=self._config,
-            run=run,
-            architecture=describe(architecture),
-            weights={k: v.contiguous().numpy() for k, v in pipeline.state_dict().items()},
-            extras=extras,
-        )
+    return Forecaster.fit(schema, examples, config)
 
-    def finish(self, model: Model, training: Examples, rows: Integers, held: Integers) -> Model:
-        """Records which rows were used and which held out, so that `eval` can find them again."""
-        extras = model.extras | {"sketch": make_sketch(hash_rows(training))}
-        is_held, is_used = (
-            np.bincount(each, minlength=len(self.dataset)) > 0 for each in (held, rows)
-        )
-        masks = {"holdout": is_held, "copies": ~is_used}
-        extras |= {name: np.packbits(mask) for name, mask in masks.items() if mask.any()}
-        if self.dataset.skipped:
-            extras["skipped"] = np.array(self.dataset.skipped)
-        run = replace(model.run, warnings=self._warnings)
-        seconds = time.monotonic() - self._started
-        return with_fingerprint(replace(model, run=run, extras=extras, fit_seconds=seconds))
 
-    def _loss(self, schema: Schema) -> str:
-        if isinstance(schema.target, Regression):
-            return schema.target.loss
-        return self._config.loss or "cross-entropy"
+def _left_to_network(
+    schema: Schema, examples: Examples, forecaster: "Forecaster | None"
+) -> Examples:
+    """The columns, targets and weights that the network learns from.
 
-    def _tell(self, event: Event) -> None:
-        if isinstance(event, Note) and event.warning:
-            if (kept := event.discreet or event.text) in self._warnings:
-                return  # A refit has the same things to say.
-            self._warnings.append(kept)
-        self._progress(event)
+    Under an exposure its target is a rate, and after a forecaster a ratio to the expected value.
+    """
+    exposures = schema.exposures(examples.rows)
+    if exposures is None and forecaster is None:
+        return examples
+    targets = examples.targets
+    weights = np.ones(len(examples)) if examples.weights is None else examples.weights
+    if exposures is not None:
+        objective = schema.target.as_regression().objective
+        _, rate_weights = objective.as_rates(exposures, None, exposures)
+        targets = targets / exposures
+        weights = weights * rate_weights
+    if forecaster:
+        targets = (targets - forecaster.shift) / forecaster.factor
+        weights = weights * forecaster.weights
+    if not weights.any():
+        weights = np.ones(len(examples))
 
-    def _check_holdout(self, n_held: int, n_rows: int) -> None:
-        share = self._config.holdout
-        splitter = self._splitter
-        in_blocks = splitter.ordered or splitter.groups is not None
-        if in_blocks and not share * n_rows / 2 <= n_held <= 2 * share * n_rows:
-            text = (
-                f"{n_held:,} of {counted(n_rows, 'row')} are held out, far from {share:.0%}, as "
-                "rows of one group or time stay together."
-            )
-            self._tell(Note(text, warning=True))
+    names = [column.name for column in schema.in_row_order]
+    columns = dict(zip(names, examples.rows.columns, strict=True))
+    inputs = network_schema(schema)
+    rows = inputs.rows([columns[column.name] for column in inputs.in_row_order], len(examples))
+    return replace(examples, rows=rows, targets=targets, weights=weights)
+
+
+def _with_ranges(schema: Schema, forecaster: "Forecaster") -> Schema:
+    target = msgspec.structs.replace(schema.target, ranges=forecaster.ranges)
+    return msgspec.structs.replace(schema, target=target)
+
+
+def _needs_refit(config: Config, splits: list[Split]) -> bool:
+    is_wanted = config.refit or config.folds is not None or config.split_time is not None
+    return is_wanted and any(len(split.test) for split in splits)
+
+
+def _used_rows(splits: list[Split]) -> Integers:
+    """Every row that any split trains or tests on."""
+    return np.unique(np.concatenate([np.concatenate(split) for split in splits]))
 
 
 def _check_directions(schema: Schema) -> None:
     """Refuses a monotone constraint that no network could keep."""
-    may_be_negative = isinstance(schema.target, Regression) and schema.target.low is None
+    target = schema.target
     for role in ("increasing", "decreasing"):
         for name in getattr(schema, role):
-            if len(schema.target.classes) > 2:
-                schema.target.require_two_classes(option(role))
+            if len(target.classes) > 2:
+                target.require_two_classes(option(role))
             if name == schema.time:
                 raise UsageError(
                     f"{option(role)} cannot hold for {quoted(name)}, which dates the rows: "
                     "past the training period the model keeps one level."
                 )
-            if name == schema.exposure and (role == "decreasing" or may_be_negative):
+            if name == schema.exposure and (role == "decreasing" or target.may_be_negative):
                 raise UsageError(
                     f"{option(role)} cannot hold for {quoted(name)}, to which the prediction is "
                     "proportional."
                 )
 
 
-def _sampled_results(examples: Examples, outputs: Floats) -> Results:
-    """As many of these rows' results as a model file keeps."""
-    kept = np.random.default_rng(0).permutation(len(outputs))
-    results = Results(examples.targets, outputs, examples.weights)
-    return results[kept[: _VALIDATION_CELLS // outputs.shape[1]]]
+# What the model stores.
 
 
-def _thinned(history: list[Epoch]) -> list[Epoch]:
-    step = max(-(-len(history) // _HISTORY_POINTS), 1)
-    return [each for at, each in enumerate(history, 1) if (len(history) - at) % step == 0]
+def _card(
+    fitted: Fitted, tested: Tested, training: Examples, test: Examples, config: Config
+) -> Card:
+    profiled = test if len(test) >= _MIN_PROFILED_ROWS else training
+    profiles, n_profiled = prediction_profiles(fitted.engine, profiled.rows, fitted.validation)
+    return Card(
+        schema=fitted.engine.schema,
+        network=config.network,
+        preset=config.article.name if config.article else None,
+        training_rows=len(training),
+        calibration=tested.calibration,
+        holdout=tested.holdout,
+        outlook=fitted.outlook,
+        profiles=profiles,
+        profiled_rows=n_profiled,
+    )
+
+
+def _run(fitted: Fitted, tested: Tested, n_rows: int, config: Config, warnings: list[str]) -> Run:
+    history = fitted.history
+    step = max(math.ceil(len(history) / _MAX_STORED_EPOCHS), 1)
+    return Run(
+        loss=fitted.engine.schema.target.training_loss(config.loss),
+        epochs=len(history),
+        best_epoch=max((epoch.epoch for epoch in history if epoch.best), default=None),
+        history=history[(len(history) - 1) % step :: step],  # Ends with the last epoch.
+        rows=n_rows,
+        test_rows=len(tested.results or ()),
+        chance_repeats=tested.chance_repeats,
+        tested_prior=tested.prior,
+        members={name: round(weight, 3) for name, weight in fitted.members.items()},
+        warnings=warnings,
+    )
+
+
+def _extras(fitted: Fitted, tested: Tested, training: Examples) -> Arrays:
+    extras = fitted.series_history | {"sketch": make_sketch(hash_rows(training))}
+    if fitted.validation is not None:
+        extras |= fitted.validation.arrays("validation_")
+    if tested.results is not None:
+        extras |= tested.results.arrays("test_")
+    return extras
+
+
+def _row_masks(dataset: Dataset, splits: list[Split]) -> Arrays:
+    """Which rows were held out, dropped as copies or skipped, so that `eval` can find them."""
+    is_held_out = np.zeros(len(dataset), dtype=bool)
+    is_copy = np.ones(len(dataset), dtype=bool)
+    is_held_out[np.concatenate([split.test for split in splits])] = True
+    is_copy[_used_rows(splits)] = False
+    masks = {"holdout": is_held_out, "copies": is_copy}
+    arrays: Arrays = {name: np.packbits(mask) for name, mask in masks.items() if mask.any()}
+    if dataset.skipped:
+        arrays["skipped"] = np.array(dataset.skipped)
+    return arrays
+
+
+def _stored_results(examples: Examples, outputs: Floats) -> Results:
+    """A random sample of these rows' results, as large as a model file keeps."""
+    order = np.random.default_rng(0).permutation(len(outputs))
+    n_kept = _MAX_VALIDATION_CELLS // outputs.shape[1]
+    return Results(examples.targets, outputs, examples.weights)[order[:n_kept]]
+
+
+# Time and progress.
+
+
+class _Clock:
+    """The time since `fit` began, and each fit's share of what is left of a time limit."""
+
+    def __init__(self, time_limit: float | None, seconds_spent: float) -> None:
+        self._started = time.monotonic()
+        self._seconds = None if time_limit is None else time_limit - seconds_spent
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def deadline(self, n_fits_left: int) -> Deadline:
+        if self._seconds is None:
+            return Deadline(None)
+        seconds_left = _FITTING_SHARE * self._seconds - self.elapsed()
+        return Deadline(max(seconds_left / n_fits_left, _MIN_SECONDS))
+
+
+class _WarningLog:
+    """Passes events on, and keeps the warnings for the model file. A refit repeats none."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.warnings: list[str] = []
+        self._progress = progress
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Note) and event.warning:
+            text = event.discreet or event.text
+            if text in self.warnings:
+                return
+            self.warnings.append(text)
+        self._progress(event)
+
+
+def _fold_progress(index: int, n_folds: int, progress: Progress) -> Progress:
+    """A callback that shows only how far a fold has come, under the fold's name."""
+
+    def report(event: Event) -> None:
+        if isinstance(event, Advance):
+            progress(replace(event, task=f"Fold {index + 1} of {n_folds}"))
+
+    return report
+
+
+def _announce(
+    dataset: Dataset,
+    training: TrainingRows,
+    test: Examples,
+    n_splits: int,
+    config: Config,
+    progress: Progress,
+) -> None:
+    """Says how the columns were understood, what is doubtful in them, and what will be trained."""
+    schema = training.schema
+    examples = training.examples
+    progress(ColumnsFound(schema.describe()))
+    progress(Note(f"Predicting {quoted(schema.target.name)}: {schema.target.describe()}."))
+    for note in diagnostics.training_notes(dataset, schema, examples, test, config):
+        progress(note)
+    if schema.frequency:
+        progress(calendar_note(schema, examples))
+    if config.folds:
+        rows = f"{n_splits} folds in turn, to test every row"
+    else:
+        rows = f"{counted(len(examples), 'row')}, with {len(test):,} kept for testing"
+    loss = schema.target.training_loss(config.loss)
+    progress(Note(f"Training {config.network} ({loss}, {config.recipe}) on {rows}."))

@@ -1,120 +1,170 @@
-"""The model that ships, as one module: encoder, stages, network, link and offsets."""
+"""The model that ships, as one module: encoder, stages, network, link, forecast and exposure."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from peoplecli.arrays import Floats
+from peoplecli.forecasting.layer import ForecastLayer, network_target
 from peoplecli.learning.blend import blended
 from peoplecli.learning.criteria import Level, Link
 from peoplecli.learning.encoders import Encoder
 from peoplecli.learning.encoders.base import Raw, Terms
 from peoplecli.learning.encoders.text import TextEncoder
+from peoplecli.learning.exposure import Exposure
 from peoplecli.learning.networks.base import Network
-from peoplecli.learning.offsets import Offset, learnt_schema
 from peoplecli.learning.problem import Stage
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
-from peoplecli.tasks import Regression
 from peoplecli.tensors import one_thread
 
-# A block's widest layer holds about this many floats, to stay in a core's cache. A wide network
-# still gets 256 rows, below which the cost of each call tells, unless memory forbids.
+# A block of rows is sized so that its widest layer stays in a core's cache.
 _CACHED_FLOATS = 1 << 17
-_MOST_FLOATS = 1 << 22
+_MAX_ROWS = 8_192
+# In a smaller block the overhead of each call dominates, so only `_MAX_FLOATS` forces one.
+_EFFICIENT_ROWS = 256
+_MAX_FLOATS = 1 << 22
+_MIN_ROWS = 4
+_MAX_TEXT_ROWS = 128
 _TERMS_OF_LONGEST_TEXT = 2_000
 
 
+def network_schema(schema: Schema) -> Schema:
+    """The schema as the network sees it: without the columns of the forecast and the exposure."""
+    taken = {*ForecastLayer.columns(schema), schema.exposure}
+    features = [column for column in schema.features if column.name not in taken]
+    return msgspec.structs.replace(schema, features=features, target=network_target(schema))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkParts:
+    """The network and the modules around it, in the order in which a row meets them.
+
+    Attributes:
+        encoder: Turns raw columns into inputs.
+        stages: Models that add features to those inputs, by their stored names.
+        network: Gives raw outputs.
+        ridge_share: The weight of the ridge stage's own raw outputs, beside the network's.
+        level: Shifts the raw outputs of rows that are dated after the training period.
+        link: Turns raw outputs into probabilities, or into a prediction and its spread.
+    """
+
+    encoder: Encoder
+    stages: Mapping[str, Stage]
+    network: Network
+    ridge_share: float
+    level: Level | None = None
+    link: Link
+
+
 class Pipeline(nn.Module):
-    """Raw rows to a model's outputs. A stage with outputs of its own has this `share` of them."""
+    """Raw rows to a model's outputs."""
 
     share: Tensor
 
     def __init__(
         self,
         schema: Schema,
-        *,
-        encoder: Encoder,
-        stages: Mapping[str, Stage],
-        network: Network,
-        share: float,
-        level: Level | None,
-        link: Link,
-        offsets: Mapping[str, Offset],
+        parts: NetworkParts,
+        forecast: ForecastLayer | None = None,
+        exposure: Exposure | None = None,
     ) -> None:
         super().__init__()
-        self.encoder = encoder
-        self.stages = nn.ModuleDict(stages)
-        self.network = network
-        self.level = level
-        self.link = link
-        self.offsets = nn.ModuleDict(offsets)
-        self.register_buffer("share", torch.tensor(share, dtype=torch.float32))
-        learnt = learnt_schema(schema)
-        target = schema.target
-        self._numbers = [schema.place(column.name) for column in learnt.numbers]
-        self._codes = [schema.place(column.name) for column in learnt.categories]
-        self._bounds = (target.low, target.high) if isinstance(target, Regression) else (None, None)
+        self.encoder = parts.encoder
+        self.stages = nn.ModuleDict(parts.stages)
+        self.network = parts.network
+        self.register_buffer("share", torch.tensor(parts.ridge_share, dtype=torch.float32))
+        self.level = parts.level
+        self.link = parts.link
+        self.forecast = forecast
+        self.exposure = exposure
+        inputs = network_schema(schema)
+        self._network_numbers = [schema.place(column.name) for column in inputs.numbers]
+        self._network_codes = [schema.place(column.name) for column in inputs.categories]
+        self._bounds = schema.target.bounds
 
     @property
     def rows_per_run(self) -> int:
+        """How many rows to run at once."""
         d_widest = self.network.d_widest
-        rows = np.clip(_CACHED_FLOATS // d_widest, np.clip(_MOST_FLOATS // d_widest, 4, 256), 8_192)
+        fewest = np.clip(_MAX_FLOATS // d_widest, _MIN_ROWS, _EFFICIENT_ROWS)
+        n_rows = np.clip(_CACHED_FLOATS // d_widest, fewest, _MAX_ROWS)
         if self.encoder.part(TextEncoder):  # One long text sets the width of its whole block.
-            of_text = _TERMS_OF_LONGEST_TEXT * (self.link.n_linear + 1)
-            rows = min(rows, np.clip(_MOST_FLOATS // of_text, 4, 128))
-        return int(rows)
+            d_text = _TERMS_OF_LONGEST_TEXT * (self.link.n_linear + 1)
+            n_rows = min(n_rows, np.clip(_MAX_FLOATS // d_text, _MIN_ROWS, _MAX_TEXT_ROWS))
+        return int(n_rows)
 
     def forward(self, numbers: Tensor, codes: Tensor, texts: Sequence[Terms]) -> Tensor:
         """The arrays of `Rows`, with each text as its terms, to `[outputs, N]`."""
-        raw = self._raw_outputs(_rows(numbers, self._numbers), _rows(codes, self._codes), texts)
-        outputs: Tensor = self.link(self.level(raw, numbers) if self.level else raw)
-        for offset in self.offsets.values():
-            assert isinstance(offset, Offset)
-            outputs = torch.stack(offset.adjust(outputs, numbers, codes))
+        outputs = self._network_outputs(numbers, codes, texts)
+        if self.forecast:
+            outputs = torch.stack(self.forecast.adjust(outputs, numbers, codes))
+        if self.exposure:
+            outputs = self.exposure(outputs, numbers)
         if self._bounds == (None, None):
             return outputs
         return torch.cat([outputs[:1].clamp(*self._bounds), outputs[1:]])
 
-    def _raw_outputs(self, numbers: Tensor, codes: Tensor, texts: Sequence[Terms]) -> Tensor:
-        cells = torch.zeros(0, 0, dtype=torch.int64)
-        if text := self.encoder.part(TextEncoder):
-            cells = torch.stack([find(t.cell) for find, t in zip(text.lookups, texts, strict=True)])
-        inputs = self.encoder(Raw(numbers, codes, cells))
-        staged = [stage(inputs, texts) for stage in self.stages.values()]
-        features = [block for blocks, _ in staged for block in blocks]
-        raw: Tensor = self.network(inputs.with_features(features))
-        for other in (outputs for _, outputs in staged if outputs is not None):
-            raw = blended([raw, other], [1 - self.share, self.share])
-        return raw
-
     def outputs(self, rows: Rows) -> Floats:
         """`[N, outputs]`, for a module in eval mode."""
         with one_thread(), torch.inference_mode():
-            parts = [self(*self._tensors(rows[block])) for block in self._blocks(rows)]
-            parts = parts or [self.link(torch.zeros(self.link.d_out, 0, dtype=torch.float32))]
-            return torch.cat(parts, dim=1).numpy().T
+            if not len(rows):
+                no_rows: Tensor = self.link(torch.zeros(self.link.d_out, 0, dtype=torch.float32))
+                return no_rows.numpy().T
+            blocks = [self(*self._tensors(rows[block])) for block in self._blocks(rows)]
+            return torch.cat(blocks, dim=1).numpy().T
 
     def raw_outputs(self, rows: Rows, pool: Executor) -> Tensor:
-        """`[outputs, N]` before the link, for rows without the columns that offsets take."""
+        """`[outputs, N]` before the level and the link, for rows of the `network_schema`."""
 
-        def of_block(block: slice) -> Tensor:
+        def run_block(block: slice) -> Tensor:
             return self._raw_outputs(*self._tensors(rows[block]))
 
-        return torch.cat(list(pool.map(of_block, self._blocks(rows))), dim=1)
+        return torch.cat(list(pool.map(run_block, self._blocks(rows))), dim=1)
+
+    def _network_outputs(self, numbers: Tensor, codes: Tensor, texts: Sequence[Terms]) -> Tensor:
+        network_numbers = _select(numbers, self._network_numbers)
+        network_codes = _select(codes, self._network_codes)
+        raw = self._raw_outputs(network_numbers, network_codes, texts)
+        if self.level:
+            raw = self.level(raw, numbers)
+        outputs: Tensor = self.link(raw)
+        return outputs
+
+    def _raw_outputs(self, numbers: Tensor, codes: Tensor, texts: Sequence[Terms]) -> Tensor:
+        text_codes = torch.zeros(0, 0, dtype=torch.int64)
+        text_encoder = self.encoder.part(TextEncoder)
+        if text_encoder:
+            pairs = zip(text_encoder.lookups, texts, strict=True)
+            text_codes = torch.stack([lookup(terms.cell) for lookup, terms in pairs])
+        inputs = self.encoder(Raw(numbers, codes, text_codes))
+        staged = [stage(inputs, texts) for stage in self.stages.values()]
+        features = [block for blocks, _ in staged for block in blocks]
+        raw: Tensor = self.network(inputs.with_features(features))
+        for _, stage_outputs in staged:
+            if stage_outputs is not None:
+                raw = blended([raw, stage_outputs], [1 - self.share, self.share])
+        return raw
 
     def _blocks(self, rows: Rows) -> list[slice]:
         step = 2 * self.rows_per_run
         return [slice(start, start + step) for start in range(0, len(rows), step)]
 
     def _tensors(self, rows: Rows) -> tuple[Tensor, Tensor, list[Terms]]:
-        text = self.encoder.part(TextEncoder)
-        terms = [text.terms(text.characters(column)) for column in rows.texts] if text else []
+        terms = []
+        text_encoder = self.encoder.part(TextEncoder)
+        if text_encoder:
+            terms = [text_encoder.terms(text_encoder.characters(cells)) for cells in rows.texts]
         return torch.tensor(rows.numbers), torch.tensor(rows.codes), terms
 
 
-def _rows(table: Tensor, kept: list[int]) -> Tensor:
-    return table if len(kept) == table.shape[0] else table[kept] if kept else table[:0]
+def _select(table: Tensor, columns: list[int]) -> Tensor:
+    """These columns of a `[columns, N]` table. Taking all or none adds no Gather to an export."""
+    if len(columns) == table.shape[0]:
+        return table
+    return table[columns] if columns else table[:0]

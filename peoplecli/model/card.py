@@ -47,11 +47,19 @@ class Holdout(msgspec.Struct, frozen=True):
 
 
 class Card(msgspec.Struct, frozen=True, kw_only=True):
-    """A model's description, with no path and no row. `fingerprint` covers it and the weights.
+    """A model's description. It holds no file path and no training row.
 
-    `profiles` are the distributions that predictions are expected to have, each taken from
-    `profiled_rows` rows. A `preset` also reads the articles' encoded layouts. A model of
-    series has an `outlook`.
+    Attributes:
+        schema: The features and the target.
+        network: The kind of network.
+        preset: The name of a built-in task. Such a model also reads the articles' encoded layouts.
+        training_rows: How many rows the weights were fitted on.
+        calibration: The conformal scores of the held-out rows.
+        holdout: How those rows were held out.
+        outlook: What a model of series can forecast.
+        profiles: The distributions that predictions are expected to have.
+        profiled_rows: How many rows each profile was taken from.
+        fingerprint: A hash of the other fields, the architecture and the weights.
     """
 
     schema: Schema
@@ -73,21 +81,16 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
         block_bytes: int = BLOCK_BYTES,
     ) -> AbstractContextManager[Table]:
         """Open a table that should hold this model's columns, and the `extras`."""
-        check_options(options)
-        names = [name for c in self.schema.features for name in (c.name, *c.aliases)]
-        return open_table(
-            source,
-            replace(options, missing=[*self.schema.missing, *options.missing]),
-            [*names, *extras],
-            decoder=decode_layout if self.preset else None,
-            block_bytes=block_bytes,
-        )
+        is_preset = bool(self.preset)
+        return open_for_schema(self.schema, source, options, extras, is_preset, block_bytes)
 
     def cutoffs(self, coverage: float | None) -> Floats | None:
         """What the target needs to make prediction sets or intervals of this coverage."""
         if coverage is None:
             return None
-        if not 0 < (coverage := real_number(name := option("coverage"), coverage)) < 1:
+        name = option("coverage")
+        coverage = real_number(name, coverage)
+        if not 0 < coverage < 1:
             raise UsageError(f"{name} is a share between 0 and 1, such as 0.9, not {coverage}.")
         if self.outlook:
             return np.array([(1 - coverage) / 2, (1 + coverage) / 2])
@@ -106,7 +109,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
             return
         # The ranges of a series come from the backtest of the fit that ships.
         holdout = Holdout(by_time=True) if self.outlook else self.holdout
-        if doubts := holdout.doubts():
+        doubts = holdout.doubts()
+        if doubts:
             progress(Note(f"The coverage is not guaranteed: {'; '.join(doubts)}.", warning=True))
         if np.isinf(cutoffs).any():
             pairs = zip(self.schema.target.classes, cutoffs, strict=True)
@@ -115,10 +119,30 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
             progress(Note(f"{text}, so it is in every prediction set.", warning=True))
 
     def without_pooled_names(self) -> "Card":
-        """The card as a file must hold it. Only one of format 1 still names its pooled values."""
+        """The card without the names of rare category values, which format 1 stored."""
         features = [
             column.without_pooled_names() if isinstance(column, CategoryColumn) else column
             for column in self.schema.features
         ]
         schema = msgspec.structs.replace(self.schema, features=features)
         return msgspec.structs.replace(self, schema=schema)
+
+
+def open_for_schema(
+    schema: Schema,
+    source: Source | Sequence[Source],
+    options: ReadOptions,
+    extras: Sequence[str],
+    is_preset: bool,
+    block_bytes: int = BLOCK_BYTES,
+) -> AbstractContextManager[Table]:
+    """Open a table that should hold a schema's features, and the `extras`."""
+    check_options(options)
+    names = [name for column in schema.features for name in (column.name, *column.aliases)]
+    return open_table(
+        source,
+        replace(options, missing=[*schema.missing, *options.missing]),
+        [*names, *extras],
+        decoder=decode_layout if is_preset else None,
+        block_bytes=block_bytes,
+    )

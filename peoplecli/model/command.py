@@ -14,28 +14,29 @@ def settings_of(model: Model) -> dict[str, Any]:
     """The settings that differ from those of a training with no flags."""
     config = model.config
     origin = model.origin
-    found = {
-        name: value
+    settings = {
+        name: getattr(config, name)
         for name, setting in SETTINGS.items()
-        if (value := getattr(config, name)) != setting.default
+        if getattr(config, name) != setting.default
     }
     is_tested_otherwise = config.folds or config.ahead or (origin and origin.test)
     is_bundled = origin and origin.data[0].bundled  # By default, it has test rows of its own.
     if is_tested_otherwise or (config.holdout == DEFAULT_HOLDOUT and not is_bundled):
-        del found["holdout"]
+        del settings["holdout"]
     if config.network == "ensemble" and not model.card.preset:
-        del found["network"]
-    return found
+        del settings["network"]
+    return settings
 
 
 def flags_of(model: Model) -> dict[str, Any]:
     """The model's settings, and the reading options that it was given."""
     options = asdict(model.origin.options) if model.origin else {}
-    return settings_of(model) | {k: v for k, v in options.items() if v not in (None, ())}
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    return settings_of(model) | given
 
 
 def train_command(model: Model, data: Sequence[str], test: Sequence[str]) -> str:
-    """The whole command, with these words for its files. The bundled sample needs none."""
+    """The command that repeats a training. `data` and `test` are empty for the bundled sample."""
     flags = {"data": data, "test": test, "target": model.config.target} | flags_of(model)
     if "columns" in flags:
         flags["columns"] = ",".join(flags["columns"])
@@ -45,12 +46,14 @@ def train_command(model: Model, data: Sequence[str], test: Sequence[str]) -> str
 
 
 def shell_command(verb: str, name: str, flags: Mapping[str, object]) -> str:
-    """A list repeats its flag, True is a switch, and None is left out."""
+    """A quoted command line. A list repeats its flag, True is a switch, and None is left out."""
     words = ["people", verb, name]
-    for flag, given in flags.items():
-        for value in given if isinstance(given, list | tuple) else [given]:
-            if value is not None:
-                words.append(f"--{flag.replace('_', '-')}")
-            if value is not None and value is not True:
-                words.append(str(value))
+    for setting, given in flags.items():
+        flag = f"--{setting.replace('_', '-')}"
+        values = given if isinstance(given, list | tuple) else [given]
+        for value in values:
+            if value is True:
+                words.append(flag)
+            elif value is not None:
+                words += [flag, str(value)]
     return shlex.join(words)

@@ -18,11 +18,19 @@ Arrays = dict[str, Array]
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """How training went. `warnings` are those that bear on the model's figures.
+    """How training went.
 
-    `rows` counts the labelled rows of the data. `chance_repeats` is the share of test rows that
-    would equal a training row by chance alone. `tested_prior` is the target's before any refit.
-    `members` has each learner's weight in the blend.
+    Attributes:
+        loss: The name of the loss that it minimised.
+        epochs: How many the first network ran for.
+        best_epoch: The one with the least validation loss, if there were validation rows.
+        history: Evenly spaced epochs, up to the last.
+        rows: The labelled rows of the data.
+        test_rows: The rows that were tested.
+        chance_repeats: The share of test rows that would equal a training row by chance alone.
+        tested_prior: The target's prior before any refit.
+        members: Each teacher's weight in the blend.
+        warnings: Those that bear on the model's figures.
     """
 
     loss: str
@@ -56,11 +64,20 @@ class Rule:
 class Results:
     """A model's outputs on rows with known targets: all that its figures are made from.
 
-    `repeated` is 1 for a copy of a training row, 0 for any other row, and NaN where unknown.
-    `exposures`, `times` and `series` (a code for each series) are there if the model has them.
-    So are the naive forecasts of a series, `last_value`, `last_season` and `last_year`, and the
-    `mase_scale` of its errors. `relevelled` is the outputs without the error of a step in the
-    level, which the refit has since learnt.
+    Attributes:
+        targets: Class indices, or numbers in the user's units.
+        outputs: `[N, classes]` probabilities, or `[N, 2]` predictions and spreads.
+        weights: The rows' weights, if they have any.
+        groups: A code for each row's group, if rows were split by group.
+        repeated: 1 for a copy of a training row, 0 for any other row, and NaN where unknown.
+        exposures: Each row's exposure, if the model has one.
+        times: Each row's time, likewise.
+        series: A code for each row's series, likewise.
+        last_value: The naive forecast of a series that repeats its last value.
+        last_season: The one that repeats its last season.
+        last_year: The one that repeats the same weekday of its last year.
+        mase_scale: The denominator of each row's MASE.
+        relevelled: The outputs without the error of a step in the level that a refit has learnt.
     """
 
     targets: Array
@@ -149,6 +166,6 @@ class Model:
 
     def results(self, kind: Literal["test", "validation"]) -> Results | None:
         """The outputs that training kept for these rows, none of which they were fitted on."""
-        keys = {each.name: f"{kind}_{each.name}" for each in fields(Results)}
+        keys = {array.name: f"{kind}_{array.name}" for array in fields(Results)}
         stored = {name: self.extras[key] for name, key in keys.items() if key in self.extras}
         return Results(**stored) if stored else None

@@ -1,8 +1,9 @@
 """The two built-in tasks: settings for the one pipeline. Only the API knows of them."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
-from peoplecli.config import Article, Declared, LossName, NetworkName, SplitName
+from peoplecli.config import Article, Config, Declared, LossName, NetworkName, SplitName
 from peoplecli.model.origin import bundled_path
 from peoplecli.schema.infer import unknown_levels
 from peoplecli.tables.cells import blanked
@@ -23,13 +24,19 @@ COLUMNS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """`rival` is the network and loss that the task's article leaves untested against its own."""
+    """A built-in task. `rival` is the network and loss that `compare` tests it against."""
 
     target: str
     network: NetworkName
     loss: LossName
     rival: tuple[NetworkName, LossName] = ("mlp", "cross-entropy")
     article: Article
+
+    def configure(self, config: Config, chosen: Collection[str]) -> Config:
+        """The config with this task's article, and its network and loss unless `chosen`."""
+        network = config.network if "network" in chosen else self.network
+        loss = config.loss if "loss" in chosen else self.loss
+        return replace(config, network=network, loss=loss, article=self.article)
 
 
 PRESETS = {
@@ -56,14 +63,15 @@ def preset_for(name: str, target: str | None) -> Preset | None:
 
 def holds_people(table: Table, block: Block, *, check_levels: bool) -> bool:
     """Whether a table has the People columns and, if asked, only their categories."""
-    found = [(table.header.find(column.name, column.aliases), column) for column in COLUMNS]
-    if any(at is None for at, _ in found):
-        return False
-    return not check_levels or not any(
-        len(unknown_levels(column, blanked(block.cells[at], table.options.missing)))
-        for at, column in found
-        if column.levels and at in block.cells
-    )
+    for column in COLUMNS:
+        position = table.header.find(column.name, column.aliases)
+        if position is None:
+            return False
+        if check_levels and column.levels and position in block.cells:
+            cells = blanked(block.cells[position], table.options.missing)
+            if len(unknown_levels(column, cells)):
+                return False
+    return True
 
 
 def sample_path(split: SplitName) -> str:

@@ -11,9 +11,12 @@ from peoplecli.presets import COLUMNS
 from peoplecli.tables.encoded import DIVISORS, LEVELS
 from peoplecli.tables.writer import Destination, is_stdout
 
-SEXES, STATES, POLITICS = LEVELS["sex"], LEVELS["state"], LEVELS["politics"]
-_CHUNK = 100_000
-_USUAL_POLITICS = 0.75
+SEXES = LEVELS["sex"]
+STATES = LEVELS["state"]
+POLITICS = LEVELS["politics"]
+_CONSERVATIVE, _MODERATE, _LIBERAL = range(3)
+_CHUNK_ROWS = 100_000
+_USUAL_POLITICS = 0.75  # The share of people who have the usual politics of their age and sex.
 
 
 def write_sample(n_rows: int, seed: int, layout: SampleLayout, path: Path | None) -> None:
@@ -28,25 +31,26 @@ def write_sample(n_rows: int, seed: int, layout: SampleLayout, path: Path | None
 def sample_people(n_rows: int, seed: int) -> Iterator[pl.DataFrame]:
     """Chunks of made-up people. One seed gives one sequence, however much of it is asked for."""
     random = np.random.default_rng(seed)
-    for start in range(0, max(n_rows, 1), _CHUNK):
+    for start in range(0, max(n_rows, 1), _CHUNK_ROWS):
         yield _people(random).head(n_rows - start)
 
 
 def _people(random: np.random.Generator) -> pl.DataFrame:
-    female = random.integers(2, size=_CHUNK)
-    age = random.integers(18, 69, size=_CHUNK)
-    state = random.integers(3, size=_CHUNK)
+    female = random.integers(2, size=_CHUNK_ROWS)
+    age = random.integers(18, 69, size=_CHUNK_ROWS)
+    state = random.integers(3, size=_CHUNK_ROWS)
     # Moderate in mid-life. Young men and older women are conservative, the others liberal.
-    usual = np.where((age >= 30) & (age <= 52), 1, np.where((age < 30) == female, 2, 0))
-    other = (usual + random.integers(1, 3, size=_CHUNK)) % 3
-    politics = np.where(random.random(_CHUNK) < _USUAL_POLITICS, usual, other)
+    young_or_old = np.where((age < 30) == female, _LIBERAL, _CONSERVATIVE)
+    usual = np.where((age >= 30) & (age <= 52), _MODERATE, young_or_old)
+    other = (usual + random.integers(1, 3, size=_CHUNK_ROWS)) % 3
+    politics = np.where(random.random(_CHUNK_ROWS) < _USUAL_POLITICS, usual, other)
     income = (
         15_200
         + 1_000 * age
         - 4_900 * female
         - np.array([0, 200, 2_000])[state]
         - np.array([0, 2_800, 5_700])[politics]
-        + random.normal(0, 2_600, size=_CHUNK)
+        + random.normal(0, 2_600, size=_CHUNK_ROWS)
     )
     return pl.DataFrame(
         {

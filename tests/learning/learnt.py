@@ -12,14 +12,17 @@ from peoplecli.learning import recipes
 from peoplecli.learning.fit import fit
 from peoplecli.learning.loading import TorchEngine
 from peoplecli.learning.splits import Split
-from peoplecli.schema.dataset import make_dataset, read_cells
+from peoplecli.schema.cells import read_cells
+from peoplecli.schema.dataset import read_dataset
+from peoplecli.schema.infer import infer_schema
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import open_table
 
 
 def dataset_of(frame, config):
     with open_table(frame, ReadOptions(), ["y"]) as table:
-        return make_dataset(table, read_cells(table, config, silent), config, silent)
+        cells = read_cells(table, config, silent)
+        return read_dataset(cells, infer_schema(cells, config, silent), silent)
 
 
 class Learnt:

@@ -185,7 +185,7 @@ def test_a_quantile_counts_validation_rows_by_the_632_rule():
     exact = problem.data.targets[None].expand(2, -1)
     blend = SimpleNamespace(out_of_fold=exact + torch.linspace(-1, 1, 1_000))
     trained = SimpleNamespace(problem=problem, predict=lambda data: exact, blend=blend)
-    bias = calibrate_link(None, trained, problem.data).link.bias.item()
+    bias = calibrate_link(None, None, trained, problem.data).link.bias.item()
     assert bias == pytest.approx(1 - 2 * 0.1 / 0.632, abs=0.01)
 
 
@@ -198,12 +198,12 @@ def test_a_rule_is_set_on_the_scores_of_what_ships(monkeypatch):
     """Here the teachers' scores are all far too high."""
     from peoplecli.learning import fit
 
-    def inflated(*arguments, real=fit.train_pipeline):
-        trained = real(*arguments)
+    def inflated(*arguments, real=fit.train_network, **keywords):
+        trained = real(*arguments, **keywords)
         blend = SimpleNamespace(**vars(trained.blend), out_of_fold=trained.blend.out_of_fold + 2)
         return replace(trained, blend=blend)
 
-    monkeypatch.setattr(fit, "train_pipeline", inflated)
+    monkeypatch.setattr(fit, "train_network", inflated)
     model = peoplecli.train("m", stepping(4_000).select("x", "rare"), "rare", **QUICK)
     peoplecli.decide(model, top=0.1)
     assert peoplecli.predict(model, LATER).values.mean() == pytest.approx(0.1, abs=0.02)

@@ -9,7 +9,7 @@ from peoplecli.learning.cross_validation import process_pool
 
 PARENT = """
 import time
-from peoplecli.learning.pool import process_pool
+from peoplecli.learning.cross_validation import process_pool
 
 with process_pool(1) as pool:
     print(pool.submit(abs, -7).result(), flush=True)

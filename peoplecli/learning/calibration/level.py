@@ -1,8 +1,9 @@
-"""The level at which training ended, which predictions for later dates keep.
+"""The level at which training ended, which predictions for later dates keep, and steps in it.
 
-Past the training period the time is masked, and a network falls back on the period's average. The
-level is an exponentially weighted mean of what each stretch of time added to that average, since
-any clear step. It is measured by running the model on training rows with later dates.
+Past the training period the time is masked, and a network falls back on the period's average. So
+the period is cut into stretches, and each gets the shift of the raw outputs that fits it best when
+its rows are given later dates. The level is an exponentially weighted mean of those shifts, since
+any clear step. The rules at the end of this file say, from such shifts, how a level has moved.
 """
 
 from collections.abc import Callable
@@ -16,33 +17,45 @@ from peoplecli.arrays import Floats, Integers
 from peoplecli.learning.criteria import Criterion, Level
 from peoplecli.learning.encoders.dates import DateEncoder
 from peoplecli.learning.lbfgs import minimise
-from peoplecli.learning.offsets import learnt_schema
+from peoplecli.learning.pipeline import network_schema
 from peoplecli.learning.problem import TrainingSet
 from peoplecli.learning.train import Trained
+from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 
-_MOST_STRETCHES = 40
+_SECONDS_IN_52_WEEKS = 52 * 7 * 86_400
+_LATEST_SHARE = 0.2  # Of the rows, in the test of whether a date moves with the time.
+_RARELY_REACHED_QUANTILE = 0.98
+
+_MAX_STRETCHES = 40
 _ROWS_PER_STRETCH = 15
-_HALF_LIVES = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 1e6)  # In stretches.
-_AHEAD = 0.2  # How far a backtest looks, as a share of the period.
-_FEWEST_AFTER_STEP = 3
-_FEWEST_TO_BACKTEST = 10
+_SHIFT_PENALTY = 0.05  # Keeps the shift finite in a stretch that has one class only.
+_LBFGS_STEPS = 40
+
+_HALF_LIVES = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 1e6)  # In stretches. The last gives the plain mean.
+_BACKTEST_HORIZON = 0.2  # As a share of the period.
+_MIN_STRETCHES_TO_BACKTEST = 10
+
+_STRETCHES_TO_SETTLE = 3  # A level counts as settled once it has held for this many.
 _CLEAR_STEP = 13.0  # A likelihood ratio that the best of 40 cuts reaches by chance once in 100.
-_YEAR_OF_WEEKS = 52 * 7 * 86_400
+_MAX_VARIANCE_OVER_NOISE = 1.4
+_MIN_CHANGES_FOR_DRIFT = 3
 
 
 def later_shifts(schema: Schema, numbers: Floats) -> Floats:
-    """What to add to `[numbers, N]` for rows as they will come once the training period is over.
+    """What to add to `[numbers, N]` to move the dates past the training period.
 
-    A date moves by whole years of weeks, which keeps its hour and weekday. Under a split in time
+    A date moves by a multiple of 52 weeks, which keeps its hour and weekday. Under a split in time
     it moves only if it has been moving: a date of delivery does, and a date of birth does not.
     """
     shifts = np.zeros((len(numbers), 1))
     times = None if schema.time is None else numbers[schema.place(schema.time)]
-    for at, column in enumerate(schema.numbers):
-        is_moving = times is None or column.name == schema.time or _moves_with(numbers[at], times)
-        if column.is_time and is_moving:
-            shifts[at] = (2 * (column.high - column.low) // _YEAR_OF_WEEKS + 1) * _YEAR_OF_WEEKS
+    for index, column in enumerate(schema.numbers):
+        if not column.is_time:
+            continue
+        if times is None or column.name == schema.time or _moves_with(numbers[index], times):
+            n_years = 2 * (column.high - column.low) // _SECONDS_IN_52_WEEKS + 1
+            shifts[index] = n_years * _SECONDS_IN_52_WEEKS
     return shifts
 
 
@@ -50,108 +63,155 @@ def _moves_with(dates: Floats, times: Floats) -> bool:
     """Whether most of the latest rows have dates that the earlier rows had hardly reached."""
     known = ~np.isnan(dates + times)
     ordered = dates[known][np.argsort(times[known])]
-    earlier, latest = np.split(ordered, [round((1 - _AHEAD) * len(ordered))])
-    return bool(len(latest) and np.median(latest) > np.quantile(earlier, 0.98))
+    earlier, latest = np.split(ordered, [round((1 - _LATEST_SHARE) * len(ordered))])
+    if not len(latest):
+        return False
+    return bool(np.median(latest) > np.quantile(earlier, _RARELY_REACHED_QUANTILE))
 
 
-def as_later(schema: Schema, trained: Trained, data: TrainingSet) -> TrainingSet:
-    """Some of the training rows, with the dates that later rows will have."""
-    shifts = torch.from_numpy(later_shifts(schema, trained.rows.numbers))
+def with_later_dates(data: TrainingSet, schema: Schema, training_rows: Rows) -> TrainingSet:
+    """`data`, a part of the training rows, with the dates that later rows will have."""
+    shifts = torch.from_numpy(later_shifts(schema, training_rows.numbers))
     return replace(data, raw=data.raw._replace(numbers=data.raw.numbers + shifts))
 
 
-def fit_level(schema: Schema, trained: Trained, criterion: Criterion, data: TrainingSet) -> Level:
-    learnt = learnt_schema(schema)
-    name = str(schema.time)
-    outputs = trained.predict(as_later(learnt, trained, data))
-    times = data.raw.numbers[learnt.place(name)].numpy()
-    stretches = torch.from_numpy(cut_into_stretches(times, _MOST_STRETCHES, _ROWS_PER_STRETCH))
-    shifts, totals = _best_shifts(
-        lambda shift: criterion.losses((outputs + shift)[None], data.targets[None])[0],
-        outputs.new_zeros(len(outputs), int(stretches.max()) + 1),
-        stretches,
-        data.weights,
-    )
-    dates = data.encoder.part(DateEncoder)
-    assert dates is not None
-    level = Level(schema.place(name))
-    level.end = dates.end[[c.name for c in learnt.numbers if c.is_time].index(name)]
-    level.after = forecast_level(shifts, totals)
+def fit_level(
+    schema: Schema, rows: Rows, trained: Trained, criterion: Criterion, sample: TrainingSet
+) -> Level:
+    """The level for later dates, measured on a `sample` of the network's training `rows`."""
+    inputs = network_schema(schema)
+    time_name = str(schema.time)
+    outputs = trained.predict(with_later_dates(sample, inputs, rows))
+    times = sample.raw.numbers[inputs.place(time_name)].numpy()
+    stretches = torch.from_numpy(cut_into_stretches(times, _MAX_STRETCHES, _ROWS_PER_STRETCH))
+
+    def row_losses(row_shifts: Tensor) -> Tensor:
+        return criterion.losses((outputs + row_shifts)[None], sample.targets[None])[0]
+
+    no_shifts = outputs.new_zeros(len(outputs), int(stretches.max()) + 1)
+    shifts, stretch_weights = _best_shifts(row_losses, no_shifts, stretches, sample.weights)
+
+    date_encoder = sample.encoder.part(DateEncoder)
+    assert date_encoder is not None
+    date_names = [column.name for column in inputs.numbers if column.is_time]
+    level = Level(schema.place(time_name))
+    level.end = date_encoder.end[date_names.index(time_name)]
+    level.after = forecast_level(shifts, stretch_weights)
     level.within = torch.zeros_like(level.after)
     return level
 
 
-def cut_into_stretches(times: Floats, most: int, fewest_rows: int) -> Integers:
-    """Each row's stretch of time, from 0. Stretches hold about equal rows, and whole times."""
-    n_stretches = np.clip(len(times) // fewest_rows, 1, most)
+def cut_into_stretches(times: Floats, max_stretches: int, rows_per_stretch: int) -> Integers:
+    """Each row's stretch of time, from 0. Stretches are of about equal size, and split no time."""
+    n_stretches = np.clip(len(times) // rows_per_stretch, 1, max_stretches)
     ranks = np.searchsorted(np.sort(times), times)
     return np.unique(ranks * n_stretches // len(times), return_inverse=True)[1]
 
 
 def _best_shifts(
-    losses: Callable[[Tensor], Tensor], start: Tensor, stretches: Tensor, weights: Tensor
+    row_losses: Callable[[Tensor], Tensor], start: Tensor, stretches: Tensor, weights: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The `[outputs, stretches]` shifts with the least loss, and each stretch's weight."""
-    totals = weights.new_zeros(start.shape[1]).index_add_(0, stretches, weights)
-    shares = weights / totals.clamp(min=1e-9)[stretches]
-    # The penalty keeps the shift finite in a stretch that has one class only.
-    penalties = 0.05 / totals.clamp(min=1)
+    stretch_weights = weights.new_zeros(start.shape[1]).index_add_(0, stretches, weights)
+    row_shares = weights / stretch_weights.clamp(min=1e-9)[stretches]
+    penalties = _SHIFT_PENALTY / stretch_weights.clamp(min=1)
 
-    def total(shifts: Tensor) -> Tensor:
-        return losses(shifts[:, stretches]) @ shares + (shifts.square() * penalties).sum()
+    def total_loss(shifts: Tensor) -> Tensor:
+        return row_losses(shifts[:, stretches]) @ row_shares + (shifts.square() * penalties).sum()
 
-    return minimise(total, start, 40), totals
+    return minimise(total_loss, start, _LBFGS_STEPS), stretch_weights
 
 
 def forecast_level(shifts: Tensor, weights: Tensor) -> Tensor:
-    """The `[outputs, 1]` shift for later dates, from those of the stretches and their weights."""
-    start = _after_step(shifts)
+    """The `[outputs, 1]` shift for later dates, from `[outputs, stretches]` and their weights."""
+    start = _first_stretch_after_step(shifts)
     return _smoothed_level(shifts[:, start:], weights[start:])
 
 
-def _after_step(shifts: Tensor) -> int:
-    """The first stretch after the level took one clear step, or 0 if it did not.
+def _smoothed_level(shifts: Tensor, weights: Tensor) -> Tensor:
+    """The mean shift, plus as much of the latest departure from it as has lasted in a backtest.
+
+    For each half-life, later departures from the running mean are regressed on the smoothed
+    departure at each origin, with a slope from 0 to 1. The half-life that errs least is used.
+    """
+    n_stretches = len(weights)
+    weights = weights + 1e-9
+    # ages[i, j] is how many stretches i lies before j.
+    ages = torch.arange(n_stretches)[None] - torch.arange(n_stretches)[:, None]
+
+    def smoothed(half_life: float) -> Tensor:
+        """`[outputs, stretches]`: the exponentially weighted mean up to each stretch."""
+        decays = weights[:, None] * 0.5 ** (ages.clamp(min=0) / half_life) * (ages >= 0)
+        return shifts @ (decays / decays.sum(0)).float()
+
+    running_mean = smoothed(_HALF_LIVES[-1])
+    departure = shifts.new_zeros(len(shifts), 1)
+    if n_stretches < _MIN_STRETCHES_TO_BACKTEST:
+        return running_mean[:, -1:] + departure
+
+    horizon = max(round(_BACKTEST_HORIZON * n_stretches), 1)
+    later, origins = ((-ages >= 1) & (-ages <= horizon)).nonzero().T
+    actual = (shifts[:, later] - running_mean[:, origins]) * weights[later].sqrt()
+    least_error = np.inf
+    for half_life in _HALF_LIVES:
+        departures = smoothed(half_life) - running_mean
+        predicted = departures[:, origins] * weights[later].sqrt()
+        slope = ((predicted * actual).sum() / (predicted.square().sum() + 1e-12)).clamp(0, 1)
+        error = float((actual - slope * predicted).square().sum())
+        if error < least_error:
+            least_error = error
+            departure = slope * departures[:, -1:]
+    return running_mean[:, -1:] + departure
+
+
+# How a level has moved. Training rows give up to 40 stretches, which is enough to find where a step
+# lies. Test rows give up to 8, which only show where the level ended.
+
+
+def _first_stretch_after_step(shifts: Tensor) -> int:
+    """Where `[outputs, stretches]` shifts took one clear step, or 0 if they did not.
 
     The best cut is a step if it leaves nothing but noise, whose size shows in the differences of
     neighbouring stretches. A season or a wandering level leaves more.
     """
 
-    def squares(part: Tensor) -> float:
+    def sum_of_squares(part: Tensor) -> float:
         return float((part - part.mean(1, keepdim=True)).square().sum())
 
     n_stretches = shifts.shape[1]
-    cuts = range(_FEWEST_AFTER_STEP, n_stretches - _FEWEST_AFTER_STEP + 1)
-    left = {cut: squares(shifts[:, :cut]) + squares(shifts[:, cut:]) for cut in cuts}
-    if not left:
+    cuts = range(_STRETCHES_TO_SETTLE, n_stretches - _STRETCHES_TO_SETTLE + 1)
+    if not cuts:
         return 0
-    cut = min(left, key=left.__getitem__)
-    variance = left[cut] / n_stretches
-    is_clear = squares(shifts) - left[cut] > _CLEAR_STEP * variance
-    is_noise = variance < 1.4 * float(shifts.diff().square().sum(0).mean()) / 2
-    return cut if is_clear and is_noise else 0
+    residuals = {
+        cut: sum_of_squares(shifts[:, :cut]) + sum_of_squares(shifts[:, cut:]) for cut in cuts
+    }
+    best_cut = min(cuts, key=lambda cut: residuals[cut])
+    variance = residuals[best_cut] / n_stretches
+    noise_variance = float(shifts.diff().square().sum(0).mean()) / 2
+    is_clear = sum_of_squares(shifts) - residuals[best_cut] > _CLEAR_STEP * variance
+    leaves_only_noise = variance < _MAX_VARIANCE_OVER_NOISE * noise_variance
+    return best_cut if is_clear and leaves_only_noise else 0
 
 
-def _smoothed_level(shifts: Tensor, weights: Tensor) -> Tensor:
-    """The mean shift, plus as much of the latest departure from it as has lasted in a backtest."""
-    n_stretches = len(weights)
-    weights = weights + 1e-9
-    ages = torch.arange(n_stretches)[None] - torch.arange(n_stretches)[:, None]
+def ends_after_step(shifts: Floats) -> bool:
+    """Whether `[stretches, outputs]` shifts have settled away from 0.
 
-    def smoothed(half_life: float) -> Tensor:
-        decays = weights[:, None] * 0.5 ** (ages.clamp(min=0) / half_life) * (ages >= 0)
-        return shifts @ (decays / decays.sum(0)).float()
+    They have if the range of the last few is under half the size of their mean.
+    """
+    latest = shifts[-_STRETCHES_TO_SETTLE:]
+    if len(latest) < 2:
+        return False
+    return bool((np.ptp(latest, axis=0) < np.abs(latest.mean(axis=0)) / 2).any())
 
-    ahead = (-ages >= 1) & (-ages <= max(round(_AHEAD * n_stretches), 1))
-    later, origins = ahead.nonzero().T
-    mean = smoothed(_HALF_LIVES[-1])
-    wanted = (shifts[:, later] - mean[:, origins]) * weights[later].sqrt()
-    least = np.inf
-    departure = shifts.new_zeros(len(shifts), 1)
-    for half_life in _HALF_LIVES if n_stretches >= _FEWEST_TO_BACKTEST else ():
-        departures = smoothed(half_life) - mean
-        offered = departures[:, origins] * weights[later].sqrt()
-        kept = ((offered * wanted).sum() / (offered.square().sum() + 1e-12)).clamp(0, 1)
-        if (error := float((wanted - kept * offered).square().sum())) < least:
-            least = error
-            departure = kept * departures[:, -1:]
-    return mean[:, -1:] + departure
+
+def drifts_steadily(shifts: Floats) -> bool:
+    """Whether the median change in `[stretches, outputs]` shifts is two standard errors from 0.
+
+    A single step does not move the median.
+    """
+    changes = np.diff(shifts, axis=0)
+    if len(changes) < _MIN_CHANGES_FOR_DRIFT:
+        return False
+    drift = np.median(changes, axis=0)
+    standard_error = 2 * np.median(np.abs(changes - drift), axis=0) / np.sqrt(len(changes))
+    return bool((np.abs(drift) > 2 * standard_error).any())

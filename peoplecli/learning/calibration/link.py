@@ -9,29 +9,32 @@ from torch import Tensor
 from peoplecli.arrays import Floats
 from peoplecli.learning.criteria import Criterion, CrossEntropy, NumberCriterion
 from peoplecli.learning.lbfgs import minimise
+from peoplecli.learning.pipeline import Pipeline
 from peoplecli.learning.problem import TrainingSet, ValidationLoss
 from peoplecli.learning.train import Trained
+from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
-from peoplecli.tasks import Regression
 
-_HELD_OUT = 0.632
+_VALIDATION_WEIGHT = 0.632  # Efron's, beside 0.368 for the training rows.
 _SHIFT_PENALTY = 2.0  # Keeps a class's shift small where its rows leave the model in no doubt.
+_LBFGS_STEPS = 20
+_TOTAL_ITERATIONS = 20
 
 
-def calibrate_link(schema: Schema, trained: Trained, sample: TrainingSet) -> Criterion:
-    """The criterion, with a calibrated link. `sample` has the training rows, or enough of them."""
+def calibrate_link(schema: Schema, rows: Rows, trained: Trained, sample: TrainingSet) -> Criterion:
+    """The criterion with a calibrated link. `sample` is the training `rows`, or enough of them."""
     criterion = trained.problem.criterion
     if isinstance(criterion, CrossEntropy):
-        return _for_classes(criterion, trained, sample)
+        return _calibrate_classes(criterion, trained, sample)
     assert isinstance(criterion, NumberCriterion)
     if criterion.predicts_mean:
-        bias = _bias_for_total(criterion, trained, schema)
+        bias = _bias_for_total(criterion, trained, schema, rows)
     else:
         bias = _bias_for_quantile(criterion, trained, sample)
     return replace(criterion, link=criterion.link.with_bias(bias))
 
 
-def _for_classes(criterion: CrossEntropy, trained: Trained, sample: TrainingSet) -> Criterion:
+def _calibrate_classes(criterion: CrossEntropy, trained: Trained, sample: TrainingSet) -> Criterion:
     """A temperature from the validation rows, and then the shift that gives each class its share.
 
     A recipe that takes no validation rows, as the articles' do, is left as it trained.
@@ -41,8 +44,10 @@ def _for_classes(criterion: CrossEntropy, trained: Trained, sample: TrainingSet)
         return criterion
     validation_loss = ValidationLoss(problem, problem.validation_rows)
     validation_loss.calibrated(trained.blend.out_of_fold)
-    # How sure a model may be in one period says only so much about the next.
-    temperature = validation_loss.temperature ** (0.5 if problem.folds.ordered else 1)
+    temperature = validation_loss.temperature
+    if problem.folds.ordered:
+        # One period's temperature says only so much about the next, so it is shrunk towards 1.
+        temperature = temperature**0.5
     logits = trained.predict(sample) / temperature
     shift = fit_class_shift(CrossEntropy(criterion.link), logits, sample.targets, sample.weights)
     return replace(criterion, link=criterion.link.calibrated(temperature, shift))
@@ -52,41 +57,50 @@ def fit_class_shift(
     criterion: CrossEntropy, logits: Tensor, targets: Tensor, weights: Tensor
 ) -> Tensor:
     """The `[outputs, 1]` shift under which each class's probabilities add up to its rows."""
-    # Roughly the Hessian's diagonal, so that L-BFGS takes steps of the right size in rare classes.
     counts = criterion.as_columns(targets).T @ weights
-    units = (counts.minimum(weights.sum() - counts)[:, None] / 2 + _SHIFT_PENALTY).rsqrt()
-    start = criterion.losses(logits[None], targets[None])[0].double()
+    # Roughly the Hessian's diagonal, so that L-BFGS takes steps of the right size in rare classes.
+    curvatures = counts.minimum(weights.sum() - counts)[:, None] / 2 + _SHIFT_PENALTY
+    step_sizes = curvatures.rsqrt()
+    unshifted_losses = criterion.losses(logits[None], targets[None])[0].double()
 
     def loss(steps: Tensor) -> Tensor:
-        shift = steps * units
+        shift = steps * step_sizes
         losses = criterion.losses((logits.double() + shift)[None], targets[None])[0]
-        change = (losses - start) @ weights.double()
+        change = (losses - unshifted_losses) @ weights.double()
         return change + _SHIFT_PENALTY / 2 * shift.square().sum()
 
-    return minimise(loss, torch.zeros_like(units), 20) * units
+    return minimise(loss, torch.zeros_like(step_sizes), _LBFGS_STEPS) * step_sizes
 
 
-def _bias_for_total(criterion: NumberCriterion, trained: Trained, schema: Schema) -> float:
+def _bias_for_total(
+    criterion: NumberCriterion, trained: Trained, schema: Schema, rows: Rows
+) -> float:
     """The factor, or the shift, under which the predictions for all rows add up to their targets.
 
     Under an exposure these are rates, and are weighted by it, so their total is the user's too.
     """
     link = criterion.link
-    data = trained.problem.data
-    raw = trained.pipeline.raw_outputs(trained.rows, trained.problem.pool)
-    means = _floats(link.mean(raw)[0])
-    weights = _floats(data.weights)
-    wanted = np.average(_floats(data.targets), weights=weights)
-    assert isinstance(schema.target, Regression)
-    bounds = [schema.target.low, schema.target.high] if not schema.is_series else [None, None]
-    low, high = (b if b is None else float(link.standardise(torch.tensor([b]))) for b in bounds)
-    bias = float(link.positive)
-    for _ in range(20):  # Predictions are clipped to the target's bounds, which moves their total.
-        moved = means * bias if link.positive else means + bias
-        found = np.average(np.clip(moved, low, high), weights=weights)
-        bias = (
-            bias * (wanted / found if found > 0 else 1) if link.positive else bias + wanted - found
-        )
+    problem = trained.problem
+    raw = Pipeline(schema, trained.parts).raw_outputs(rows, problem.pool)
+    predictions = _floats(link.mean(raw)[0])
+    weights = _floats(problem.data.weights)
+    target_mean = np.average(_floats(problem.data.targets), weights=weights)
+
+    def standardised(bound: float | None) -> float | None:
+        if bound is None or schema.is_series:  # The target's bounds say nothing of its ratios.
+            return None
+        return float(link.standardise(torch.tensor([bound])))
+
+    low, high = map(standardised, schema.target.bounds)
+    bias = 1.0 if link.positive else 0.0
+    # Predictions are clipped to the target's bounds, which moves their total.
+    for _ in range(_TOTAL_ITERATIONS):
+        biased = predictions * bias if link.positive else predictions + bias
+        predicted_mean = np.average(np.clip(biased, low, high), weights=weights)
+        if not link.positive:
+            bias = bias + target_mean - predicted_mean
+        elif predicted_mean > 0:
+            bias = bias * (target_mean / predicted_mean)
     return float(bias)
 
 
@@ -94,26 +108,28 @@ def _bias_for_quantile(criterion: NumberCriterion, trained: Trained, sample: Tra
     """The factor, or the shift, that leaves the wanted share of new rows below the prediction.
 
     Training and validation rows count by Efron's .632 rule: one fold errs more on its test rows
-    than the whole bag will, and the bag less on its own.
+    than the whole bag will, and the bag errs less on its training rows.
     """
     problem = trained.problem
     outputs = trained.predict(sample)
     targets = sample.targets
     weights = sample.weights
     if len(problem.validation_rows) and not problem.folds.ordered:
-        held = ValidationLoss(problem, problem.validation_rows)
-        scale = weights.sum() / len(held.weights) * _HELD_OUT / (1 - _HELD_OUT)
+        validation = ValidationLoss(problem, problem.validation_rows)
+        equal_scale = weights.sum() / len(validation.weights)
+        scale = equal_scale * _VALIDATION_WEIGHT / (1 - _VALIDATION_WEIGHT)
         outputs = torch.cat([outputs, trained.blend.out_of_fold], dim=1)
-        targets = torch.cat([targets, held.targets])
-        weights = torch.cat([weights, held.weights * scale])
+        targets = torch.cat([targets, validation.targets])
+        weights = torch.cat([weights, validation.weights * scale])
     link = criterion.link
     if not weights.any():
-        return float(link.positive)
-    means = _floats(link.mean(outputs)[0])
+        return 1.0 if link.positive else 0.0
+    predictions = _floats(link.mean(outputs)[0])
+    best_constant = criterion.objective.best_constant
     if not link.positive:
-        return criterion.objective.best_constant(_floats(targets) - means, _floats(weights))
-    means = means.clip(min=1e-6 * link.centre)
-    return criterion.objective.best_constant(_floats(targets) / means, _floats(weights)) or 1.0
+        return best_constant(_floats(targets) - predictions, _floats(weights))
+    predictions = predictions.clip(min=1e-6 * link.centre)
+    return best_constant(_floats(targets) / predictions, _floats(weights)) or 1.0
 
 
 def _floats(values: Tensor) -> Floats:

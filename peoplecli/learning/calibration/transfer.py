@@ -1,11 +1,12 @@
 """What held-out rows say of the model that ships: test results, conformal scores and profiles.
 
-After folds or a refit, that model has learnt from those rows, and earlier fits were tested in its
-stead. Their results pass to it as they are. Their errors are first brought to its level and scale.
+After folds or a refit, that model has learnt from those rows, so the earlier fits were tested in
+its place. It stores their results unchanged. Its conformal scores come from their errors, once
+those are adjusted to its level and to the scale of its spreads.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import msgspec
@@ -13,192 +14,248 @@ import numpy as np
 import torch
 
 from peoplecli.arrays import Floats, Integers
-from peoplecli.forecasting import baselines
-from peoplecli.learning.calibration.level import cut_into_stretches, later_shifts
+from peoplecli.config import Config
+from peoplecli.learning.calibration.level import (
+    cut_into_stretches,
+    drifts_steadily,
+    ends_after_step,
+    later_shifts,
+)
 from peoplecli.learning.calibration.link import fit_class_shift
-from peoplecli.learning.criteria import CrossEntropy, Softmax
+from peoplecli.learning.criteria import CrossEntropy, MeanAndSpread, Softmax
 from peoplecli.learning.loading import TorchEngine
 from peoplecli.model.card import Holdout
-from peoplecli.model.model import Model, Results
+from peoplecli.model.model import Results
 from peoplecli.model.sketch import find_repeats, hash_rows
 from peoplecli.schema.columns import NumberColumn
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.rows import Examples, Rows
-from peoplecli.tasks import Regression
+from peoplecli.schema.schema import Schema
+from peoplecli.tasks import Regression, Target
+from peoplecli.tasks.conformal import Calibration
 
-_PROFILED_ROWS = 5_000
-_MOST_STRETCHES = 8
+_SAMPLE_ROWS = 5_000
+_MAX_STRETCHES = 8
 _ROWS_PER_STRETCH = 50
-_SETTLED_STRETCHES = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Trial:
-    """One fit's results on its test `rows`, and the share of them that would repeat by chance."""
+    """One fit's test.
 
-    model: Model
+    Attributes:
+        target: The target as that fit knew it.
+        multiplies: Whether its link turns a shift of the raw output into a factor.
+        rows: The numbers of the test rows.
+        results: Its results on them.
+        chance_repeats: The share of them that would equal a training row by chance alone.
+    """
+
+    target: Target
+    multiplies: bool
     rows: Integers
     results: Results
-    by_chance: float
+    chance_repeats: float
 
     @classmethod
-    def of(cls, model: Model, training: Examples, test: Examples, rows: Integers) -> Self:
-        schema = model.card.schema
-        repeated, by_chance = find_repeats(test, hash_rows(training), whole=True)
+    def of(
+        cls,
+        engine: TorchEngine,
+        training: Examples,
+        test: Examples,
+        rows: Integers,
+        naive_forecasts: Mapping[str, Floats],
+    ) -> Self:
+        schema = engine.schema
+        repeated, chance_repeats = find_repeats(test, hash_rows(training), whole=True)
         results = Results(
             test.targets,
-            _outputs(model, test.rows),
+            engine.outputs(test.rows),
             test.weights,
             test.groups,
             repeated,
             schema.exposures(test.rows),
             schema.times(test.rows),
             schema.series_keys(test.rows),
-            **baselines.forecasts(model, test.rows),
+            **naive_forecasts,
         )
-        return cls(model, rows, results, by_chance)
+        return cls(
+            target=schema.target,
+            multiplies=_multiplies(engine),
+            rows=rows,
+            results=results,
+            chance_repeats=chance_repeats,
+        )
 
 
-def transfer(trials: Sequence[Trial], shipped: Model, dataset: Dataset) -> Model:
-    """The shipped model, with the trials' results in row order and the coverage that they give."""
-    schema = shipped.card.schema
-    refitted = shipped is not trials[0].model
+@dataclass(frozen=True, kw_only=True)
+class Tested:
+    """What the trials say of the model that ships. The defaults are for one with no test rows.
+
+    Attributes:
+        results: The trials' results, in row order.
+        calibration: The conformal scores.
+        holdout: How the rows were held out.
+        chance_repeats: The mean of the trials'.
+        prior: The target's prior before a refit, on which the tested fit's baselines rest.
+    """
+
+    results: Results | None = None
+    calibration: Calibration | None = None
+    holdout: Holdout = field(default_factory=Holdout)
+    chance_repeats: float = 0.0
+    prior: list[float] | None = None
+
+
+def transfer(
+    trials: Sequence[Trial],
+    shipped: TorchEngine,
+    dataset: Dataset,
+    config: Config,
+    *,
+    refitted: bool,
+) -> Tested:
+    """Carries the trials' results over to the model that ships."""
+    if not trials:
+        return Tested()
+    schema = shipped.schema
+    by_time = config.split_time is not None
     rows = np.concatenate([trial.rows for trial in trials])
     order = np.argsort(rows)
-    results = _joined([trial.results for trial in trials])[order]
-    results = results if results.row_weights.any() else replace(results, weights=None)
+    results = _concatenate([trial.results for trial in trials])[order]
+    if not results.row_weights.any():
+        results = replace(results, weights=None)
+
     outputs = results.outputs
     if refitted:
         held_out = schema.examples(dataset, rows[order]).rows
         # Each fit numbers the series by its own levels.
         results = replace(results, series=schema.series_keys(held_out))
-    if refitted and not schema.is_series:  # A series takes its ranges from its own backtest.
-        if shipped.config.split_time is not None:
-            relevelled, stepped = zip(*map(_relevelled, trials), strict=True)
+        if by_time and not schema.is_series:  # A series takes its ranges from its own backtest.
+            relevelled, stepped = zip(*map(_relevel, trials), strict=True)
             outputs = np.concatenate(relevelled)[order]
             results = replace(results, relevelled=outputs if stepped[-1] else None)
-        outputs = _with_spread_of(shipped, held_out, outputs)
+        if not schema.is_series and not schema.target.classes:
+            outputs = _with_spread_of(shipped, held_out, outputs, by_time=by_time)
+
     n_groups = None if results.groups is None else len(np.unique(results.groups))
-    card = msgspec.structs.replace(
-        shipped.card,
+    return Tested(
+        results=results,
         calibration=schema.target.calibrate(results.targets, outputs, results.weights),
-        holdout=Holdout(shipped.config.split_time is not None, refitted, n_groups),
+        holdout=Holdout(by_time, refitted, n_groups),
+        chance_repeats=float(np.mean([trial.chance_repeats for trial in trials])),
+        prior=trials[0].target.prior if refitted and len(trials) == 1 else None,
     )
-    tested_target = trials[0].model.card.schema.target
-    run = replace(
-        shipped.run,
-        test_rows=len(results),
-        chance_repeats=float(np.mean([trial.by_chance for trial in trials])),
-        tested_prior=tested_target.prior if refitted and len(trials) == 1 else None,
-    )
-    return replace(shipped, card=card, run=run, extras=shipped.extras | results.arrays("test_"))
 
 
-def _joined(parts: Sequence[Results]) -> Results:
-    arrays = [part.arrays() for part in parts]
-    shared = [name for name in arrays[0] if all(name in each for each in arrays)]
-    return Results(**{name: np.concatenate([each[name] for each in arrays]) for name in shared})
+def prediction_profiles(
+    engine: TorchEngine, rows: Rows, validation: Results | None
+) -> tuple[list[NumberColumn], int]:
+    """The usual distributions of predictions, by which scoring detects drift, and their rows.
+
+    There is one for a sample of these rows, one for the same rows with later dates, and one for
+    the validation rows.
+    """
+    schema = engine.schema
+    sample = rows[_sampled(len(rows))]
+    output_sets = [engine.outputs(sample)]
+    if any(column.is_time for column in schema.numbers):
+        output_sets.append(engine.outputs(_with_later_dates(sample, schema)))
+    if validation:
+        output_sets.append(validation.outputs)
+    profiles = []
+    for outputs in output_sets:
+        profile = NumberColumn.fit("prediction", schema.target.summarise(outputs))
+        profiles.append(msgspec.structs.replace(profile, typical=[]))
+    return profiles, len(sample)
 
 
-def _relevelled(trial: Trial) -> tuple[Floats, bool]:
-    """A trial's outputs, less the changes of level in its test rows, which a refit has seen.
+def _concatenate(parts: Sequence[Results]) -> Results:
+    """The parts end to end, with the arrays that all of them have."""
+    by_part = [part.arrays() for part in parts]
+    names = [name for name in by_part[0] if all(name in arrays for arrays in by_part)]
+    return Results(**{name: np.concatenate([arrays[name] for arrays in by_part]) for name in names})
+
+
+def _relevel(trial: Trial) -> tuple[Floats, bool]:
+    """A trial's outputs without the changes of level in its test rows, which a refit has seen.
 
     A steady drift stays in, since later rows will drift away from the refit just as far. The flag
     says whether the level had settled at a new height by the end.
     """
     results = trial.results
     times = np.zeros(len(results)) if results.times is None else results.times
-    stretches = cut_into_stretches(times, _MOST_STRETCHES, _ROWS_PER_STRETCH)
-    parts = [results[np.flatnonzero(stretches == at)] for at in range(stretches.max() + 1)]
-    shifts = np.stack([_best_shift(trial.model, part) for part in parts])
-    if _drifts(shifts):
+    stretches = cut_into_stretches(times, _MAX_STRETCHES, _ROWS_PER_STRETCH)
+    parts = [results[np.flatnonzero(stretches == index)] for index in range(stretches.max() + 1)]
+    shifts = np.stack([_best_shift(trial, part) for part in parts])
+    if drifts_steadily(shifts):
         return results.outputs, False
-    latest = shifts[-_SETTLED_STRETCHES:]
-    stepped = len(latest) > 1 and (np.ptp(latest, axis=0) < np.abs(latest.mean(axis=0)) / 2).any()
-    return _shifted(trial.model, results, shifts[stretches]), bool(stepped)
+    return _shifted_outputs(trial, shifts[stretches]), ends_after_step(shifts)
 
 
-def _shifted(model: Model, results: Results, shifts: Floats) -> Floats:
-    if model.classes:
-        scaled = results.outputs * np.exp(shifts)
-        return np.asarray(scaled / scaled.sum(axis=1, keepdims=True))
-    if _multiplies(model):
-        return np.asarray(results.outputs * np.exp(shifts))
-    return np.asarray(results.outputs + shifts * _exposures(results)[:, None] * [1, 0])
-
-
-def _drifts(shifts: Floats) -> bool:
-    """Whether the median change between stretches is two standard errors from 0. No step is."""
-    if len(changes := np.diff(shifts, axis=0)) < 3:
-        return False
-    drift = np.median(changes, axis=0)
-    error = 2 * np.median(np.abs(changes - drift), axis=0) / np.sqrt(len(changes))
-    return bool((np.abs(drift) > 2 * error).any())
-
-
-def _best_shift(model: Model, results: Results) -> Floats:
-    """What these rows would add to each class's logit, or to a number's log or rate."""
-    target = model.card.schema.target
+def _best_shift(trial: Trial, results: Results) -> Floats:
+    """The shift that fits these rows best: of each class's logit, or of a number's log or rate."""
+    target = trial.target
     weights = results.row_weights if results.row_weights.any() else np.ones(len(results))
     if not isinstance(target, Regression):
-        link = Softmax(len(target.classes))
-        logits = torch.tensor(results.outputs.T).clamp(min=1e-12).log()
-        logits = logits[1:] - logits[:1] if link.d_out == 1 else logits
-        row_weights = torch.from_numpy(weights / weights.mean()).float()
-        classes = torch.tensor(results.targets).long()
-        shift = fit_class_shift(CrossEntropy(link), logits, classes, row_weights)
-        return link.logits(shift)[:, 0].numpy()
+        return _best_logit_shift(len(target.classes), results, weights)
     predictions = results.outputs[:, 0]
     best_constant = target.objective.best_constant
-    if _multiplies(model):
-        sizes = predictions.clip(min=1e-9 * target.scale)
-        return np.log([best_constant(results.targets / sizes, weights * sizes) or 1.0])
-    sizes = _exposures(results)
-    return np.array([best_constant((results.targets - predictions) / sizes, weights * sizes)])
+    if trial.multiplies:
+        predictions = predictions.clip(min=1e-9 * target.scale)
+        return np.log([best_constant(results.targets / predictions, weights * predictions) or 1.0])
+    exposures = _exposures(results)
+    rate_errors = (results.targets - predictions) / exposures
+    return np.array([best_constant(rate_errors, weights * exposures)])
 
 
-def _multiplies(model: Model) -> bool:
-    """Whether a number's link turns a shift into a factor."""
-    return bool(model.architecture["centre"])
+def _best_logit_shift(n_classes: int, results: Results, weights: Floats) -> Floats:
+    link = Softmax(n_classes)
+    logits = torch.tensor(results.outputs.T).clamp(min=1e-12).log()
+    if link.d_out == 1:
+        logits = logits[1:] - logits[:1]
+    row_weights = torch.from_numpy(weights / weights.mean()).float()
+    classes = torch.tensor(results.targets).long()
+    shift = fit_class_shift(CrossEntropy(link), logits, classes, row_weights)
+    return link.logits(shift)[:, 0].numpy()
+
+
+def _shifted_outputs(trial: Trial, row_shifts: Floats) -> Floats:
+    outputs = trial.results.outputs
+    if trial.target.classes:
+        scaled = outputs * np.exp(row_shifts)
+        return np.asarray(scaled / scaled.sum(axis=1, keepdims=True))
+    if trial.multiplies:
+        return np.asarray(outputs * np.exp(row_shifts))
+    only_predictions = [1, 0]
+    return np.asarray(outputs + row_shifts * _exposures(trial.results)[:, None] * only_predictions)
+
+
+def _with_spread_of(shipped: TorchEngine, rows: Rows, outputs: Floats, *, by_time: bool) -> Floats:
+    """A regression's `[N, 2]` outputs for these rows, with spreads on the shipped model's scale."""
+    sampled = _sampled(len(rows))
+    sample = _with_later_dates(rows[sampled], shipped.schema) if by_time else rows[sampled]
+    shipped_sizes = np.abs(shipped.outputs(sample)).mean(0)
+    tested_sizes = np.abs(outputs[sampled]).mean(0).clip(min=1e-300)
+    prediction_ratio, spread_ratio = shipped_sizes / tested_sizes
+    if _multiplies(shipped):  # A spread then grows with its prediction.
+        spread_ratio = spread_ratio / prediction_ratio
+    scaled: Floats = outputs * [1, spread_ratio]
+    return scaled
+
+
+def _multiplies(engine: TorchEngine) -> bool:
+    link = engine.pipeline.link
+    return isinstance(link, MeanAndSpread) and link.positive
 
 
 def _exposures(results: Results) -> Floats:
     return np.ones(len(results)) if results.exposures is None else results.exposures
 
 
-def _with_spread_of(shipped: Model, rows: Rows, outputs: Floats) -> Floats:
-    """Outputs for these rows, with any spread scaled as the shipped model will scale its own."""
-    if shipped.classes:
-        return outputs
-    kept = np.random.default_rng(0).permutation(len(rows))[:_PROFILED_ROWS]
-    is_in_time = shipped.config.split_time is not None
-    to_come = _outputs(shipped, _later(shipped, rows[kept]) if is_in_time else rows[kept])
-    means, spreads = np.abs(to_come).mean(0) / np.abs(outputs[kept]).mean(0).clip(min=1e-300)
-    scaled: Floats = outputs * [1, spreads / means if _multiplies(shipped) else spreads]
-    return scaled
+def _sampled(n_rows: int) -> Integers:
+    return np.random.default_rng(0).permutation(n_rows)[:_SAMPLE_ROWS]
 
 
-def with_profiles(model: Model, examples: Examples) -> Model:
-    """Records the distributions that predictions usually have, by which scoring detects drift.
-
-    There is one for these rows, one for them once time moves on, and one for the validation rows.
-    """
-    schema = model.card.schema
-    rows = examples.rows[np.random.default_rng(0).permutation(len(examples))[:_PROFILED_ROWS]]
-    outputs = [_outputs(model, rows)]
-    if any(column.is_time for column in schema.numbers):
-        outputs.append(_outputs(model, _later(model, rows)))
-    if validation := model.results("validation"):
-        outputs.append(validation.outputs)
-    fitted = [NumberColumn.fit("prediction", schema.target.summarise(each)) for each in outputs]
-    profiles = [msgspec.structs.replace(each, typical=[]) for each in fitted]
-    card = msgspec.structs.replace(model.card, profiles=profiles, profiled_rows=len(rows))
-    return replace(model, card=card)
-
-
-def _later(model: Model, rows: Rows) -> Rows:
-    return replace(rows, numbers=rows.numbers + later_shifts(model.card.schema, rows.numbers))
-
-
-def _outputs(model: Model, rows: Rows) -> Floats:
-    return TorchEngine(model.card.schema, model.architecture, model.weights).outputs(rows)
+def _with_later_dates(rows: Rows, schema: Schema) -> Rows:
+    return replace(rows, numbers=rows.numbers + later_shifts(schema, rows.numbers))
