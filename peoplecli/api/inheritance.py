@@ -54,7 +54,7 @@ def for_comparison(saved: Model, given: Mapping[str, Any], *, has_losses: bool) 
 
     changes = {name: value for name, value in given.items() if value}
     inherited = _inherit(earlier, changes, replaced=changes.keys() - COLUMN_LISTS)
-    lists = {name: (*earlier[name], *changes.get(name, ())) for name in COLUMN_LISTS}
+    lists = {name: (*inherited.get(name, ()), *changes.get(name, ())) for name in COLUMN_LISTS}
     return dict(given) | inherited | lists
 
 

@@ -123,3 +123,11 @@ def test_a_models_choices_hold_for_other_rows_that_have_those_columns():
     result = ok("compare", "m", "--data", save("t.csv", frame.drop("id", "w")), *quick).json
     assert max(each["accuracy"] for each in result["candidates"]) < 0.97
     assert result["warnings"] == ['The rows have no "w", so the model\'s --weight is left out.']
+
+
+def test_a_kind_that_is_given_replaces_the_models_own():
+    train_on(customers(200), "--categorical", "age")
+    quick = ["--network", "linear", "--network", "mlp", "--folds", 2, "--repeats", 1, "--json"]
+    as_categories = ok("compare", "m", *quick).json["candidates"]
+    as_numbers = ok("compare", "m", "--numeric", "age", *quick).json["candidates"]
+    assert as_numbers[0]["log_loss"] != as_categories[0]["log_loss"]
