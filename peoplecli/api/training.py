@@ -16,7 +16,7 @@ from peoplecli.errors import DataError, UsageError, installed_packages
 from peoplecli.evaluation.checks import check_test_results
 from peoplecli.events import Note, Progress, Reporter
 from peoplecli.home import PREVIOUS
-from peoplecli.inspection.diagnostics import class_notes
+from peoplecli.inspection.advice import class_notes
 from peoplecli.messages import option
 from peoplecli.model.file import check_replaceable, readable_model, save_training
 from peoplecli.model.guard import check_outputs

@@ -20,7 +20,9 @@ from peoplecli.cores import allowed_cores
 from peoplecli.errors import DataError, PeopleError
 from peoplecli.evaluation.comparison import Comparison, candidate_metrics, judge_folds
 from peoplecli.events import Advance, Note, Progress
-from peoplecli.inspection import diagnostics
+from peoplecli.inspection.advice import split_notes
+from peoplecli.inspection.diagnostics import leak_notes
+from peoplecli.inspection.duplicates import distinct_rows
 from peoplecli.learning.fit import fit
 from peoplecli.learning.splits import Split, Splitter
 from peoplecli.messages import option, percent
@@ -81,7 +83,7 @@ def cross_validate(
     """The configs are the candidates, by name. They differ only in how they train."""
     shared = next(iter(configs.values()))
     if shared.unique:
-        dataset = dataset.take(diagnostics.distinct_rows(dataset, progress))
+        dataset = dataset.take(distinct_rows(dataset, progress))
     if len(dataset) < 2 * n_folds:
         raise DataError(
             f"{len(dataset)} rows are too few for {n_folds} folds.",
@@ -89,8 +91,8 @@ def cross_validate(
         )
     rows = np.arange(len(dataset))
     schema = Schema.fit(dataset, rows)
-    leaks = diagnostics.leak_notes(schema, schema.examples(dataset, rows))
-    for note in (*leaks, *diagnostics.split_notes(dataset, shared)):
+    leaks = leak_notes(schema, schema.examples(dataset, rows))
+    for note in (*leaks, *split_notes(dataset, shared)):
         progress(note)
 
     splitter = Splitter.of(dataset)

@@ -7,7 +7,6 @@ rows if the model is to be refitted, and builds the `Model` from what those step
 import math
 import time
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -126,8 +125,7 @@ def fit(
         fit_progress = _fold_progress(index, len(splits), log) if config.folds else log
         fitted = fit_one(training, config, deadline, fit_progress)
         if len(test):
-            stored: Any = SimpleNamespace(card=training, extras=fitted.series_history)
-            naive = baselines.forecasts(stored, test.rows)
+            naive = baselines.naive_forecasts(training.schema, fitted.series_history, test.rows)
             trials.append(Trial.of(fitted.engine, training.examples, test, test_rows, naive))
 
     if refits:

@@ -9,7 +9,7 @@ from peoplecli.arrays import Integers
 from peoplecli.config import Config
 from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress
-from peoplecli.inspection import diagnostics
+from peoplecli.inspection.duplicates import distinct_rows
 from peoplecli.learning.splits import Split, Splitter, usable
 from peoplecli.messages import counted, option
 from peoplecli.model.card import open_for_schema
@@ -45,7 +45,7 @@ def holdout_splits(dataset: Dataset, config: Config, progress: Progress) -> list
     """The training and test rows of each tested fit. With `unique`, copies are in neither."""
     rows: Integers = np.arange(len(dataset))
     if config.unique:
-        rows = diagnostics.distinct_rows(dataset, progress)
+        rows = distinct_rows(dataset, progress)
     splitter = Splitter.of(dataset).take(rows)
     random = np.random.default_rng(config.seed)
     if config.ahead:
