@@ -10,7 +10,7 @@ class PeopleError(Exception):
     """Something the user can put right. As text, it is its `cause` followed by its `hint`."""
 
     def __init__(self, cause: object = "", *details: object, hint: str = "") -> None:
-        # Not yet worded for a front end, so this is the form to build another message from.
+        # Holds the marks of `messages` unexpanded, so build any other message from this form.
         self.message = with_hint(str(cause), hint)
         super().__init__(worded(self.message, "command line"), *details)
 
@@ -37,11 +37,13 @@ class RecordError(DataError):
 
     def __init__(self, message: str, position: int, column: str | None, cause: str) -> None:
         super().__init__(message)
-        self.position, self.column, self._cause = position, column, cause
+        self.position = position
+        self.column = column
+        self._cause = cause
 
     @property
     def cause(self) -> str:
-        """The message without the record's place."""
+        """The message without the record's position."""
         return worded(self._cause)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -60,7 +62,7 @@ class PeopleWarning(UserWarning):
     """Something that may make a result misleading, such as a leak or an unseen category."""
 
 
-_EXTRAS = {
+_EXTRA_BY_PACKAGE = {
     "openpyxl": "excel",
     "xlsxwriter": "excel",
     "distributed": "cluster",
@@ -69,7 +71,7 @@ _EXTRAS = {
     "uvicorn": "serve",
     "sklearn": "sklearn",
 }
-_FULL_INSTALL = {"torch", "onnx", "onnxscript", "scipy", "matplotlib", "jinja2", "lightgbm"}
+_TRAINING_PACKAGES = {"torch", "onnx", "onnxscript", "scipy", "matplotlib", "jinja2", "lightgbm"}
 
 
 @contextmanager
@@ -79,14 +81,14 @@ def installed_packages() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]
-        if package in _EXTRAS:
-            extra = _EXTRAS[package]
+        if package in _EXTRA_BY_PACKAGE:
+            extra = _EXTRA_BY_PACKAGE[package]
             raise PeopleError(
                 f"This needs the {extra} extra, peoplecli[{extra}].",
                 hint=f'Install it with: pip install ".[{extra}]" in a clone, or add [{extra}] to '
                 "what you gave pip.",
             ) from error
-        if package in _FULL_INSTALL:
+        if package in _TRAINING_PACKAGES:
             raise PeopleError(
                 f"This needs {package}, which comes with the full peoplecli package.",
                 hint=f'Install that with "pip install ." in a clone, or run: '

@@ -8,6 +8,8 @@ from dataclasses import InitVar, dataclass, field, replace
 from peoplecli.errors import PeopleWarning
 from peoplecli.messages import FRONT_END, quoted, with_hint, worded
 
+_MAX_LEFT_OUT_LISTED = 20
+
 
 @dataclass(frozen=True)
 class Event:
@@ -18,8 +20,8 @@ class Event:
 class Note(Event):
     """A sentence for the user. A `warning` bears on whether a result can be trusted.
 
-    A `hint`, which says what to do about it, becomes the end of `text`. A warning that quotes
-    single rows has a `discreet` form, for a model file to keep in its place.
+    A `hint`, which says what to do about it, is appended to `text`. If the text quotes values of
+    single rows, `discreet` is a form without them, which a model file stores instead.
     """
 
     text: str
@@ -110,13 +112,19 @@ class Reporter:
             event = ColumnsFound(
                 [replace(c, detail=worded(c.detail, self._front_end)) for c in event.columns]
             )
-            dropped = [c for c in event.columns if c.kind == "left out" and not c.asked]
-            if dropped:
-                reasons = ", ".join(f"{quoted(c.name)} ({c.detail})" for c in dropped[:20])
-                more = f" and {len(dropped) - 20:,} more" if len(dropped) > 20 else ""
-                self._warn(f"Left out {reasons}{more}.")
+            self._warn_of_left_out(event.columns)
         if self._callback:
             self._callback(event)
+
+    def _warn_of_left_out(self, columns: list[ColumnSummary]) -> None:
+        left_out = [column for column in columns if column.kind == "left out" and not column.asked]
+        if not left_out:
+            return
+        shown = left_out[:_MAX_LEFT_OUT_LISTED]
+        reasons = ", ".join(f"{quoted(column.name)} ({column.detail})" for column in shown)
+        if len(left_out) > len(shown):
+            reasons += f" and {len(left_out) - len(shown):,} more"
+        self._warn(f"Left out {reasons}.")
 
     def _warn(self, text: str) -> None:
         self.warnings.append(text)
@@ -126,7 +134,9 @@ class Reporter:
 
 def _depth_of_caller() -> int:
     """The stack level of the first frame outside this package."""
-    frame, depth = inspect.currentframe(), 0
+    frame = inspect.currentframe()
+    depth = 0
     while frame and frame.f_globals.get("__name__", "").startswith(("peoplecli.", "contextlib")):
-        frame, depth = frame.f_back, depth + 1
+        frame = frame.f_back
+        depth += 1
     return depth

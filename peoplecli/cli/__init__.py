@@ -16,11 +16,11 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if {"train", "compare"} & {*sys.argv[1:4]}:
         # LightGBM imports these wherever they are installed, which takes longer than a small
-        # table takes to train. None makes them look absent.
+        # table takes to train. A module of None makes its import fail.
         sys.modules.update(sklearn=None, pandas=None)  # type: ignore[call-overload]
     raise_on_termination()
-    # Importing makes many objects and little garbage. Searching it for cycles, on the way in and
-    # again on the way out, is a fifth of a short command's time.
+    # Imports create many objects and little garbage. Garbage collection during them, and again at
+    # exit, would take a fifth of a short command's time.
     gc.set_threshold(100_000)
     try:
         with guarded_streams():

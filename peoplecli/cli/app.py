@@ -7,17 +7,7 @@ from typing import Annotated
 import typer
 
 from peoplecli import __version__
-from peoplecli.cli import (
-    comparison,
-    decisions,
-    evaluation,
-    forecast,
-    models,
-    predict,
-    reporting,
-    scoring,
-    training,
-)
+from peoplecli.cli import effects, evaluation, forecast, models, scoring, training
 from peoplecli.cli.exits import with_exits
 from peoplecli.cli.help import Command, ExportGroup, MainGroup, stage_of
 from peoplecli.cli.options import HOME_HELP
@@ -40,7 +30,7 @@ app = typer.Typer(
         "score churn new.tsv --keep customerID -o scored.csv",
     ),
 )
-_export = typer.Typer(
+_export_app = typer.Typer(
     cls=ExportGroup,
     no_args_is_help=True,
     help="Write a model as one ONNX file: people export NAME.",
@@ -69,22 +59,24 @@ def _main(
     context.with_resource(wording_for("command line"))
 
 
-def _add(parent: typer.Typer, name: str, command: Callable[..., None], *examples: str) -> None:
+def _add_command(
+    parent: typer.Typer, name: str, command: Callable[..., None], *examples: str
+) -> None:
     register = parent.command(
         name, cls=Command, epilog=_examples(*examples), rich_help_panel=stage_of(name)
     )
     register(with_exits(command))
 
 
-_add(app, "inspect", reporting.inspect, "inspect customers.csv --target Churn")
-_add(
+_add_command(app, "inspect", training.inspect, "inspect customers.csv --target Churn")
+_add_command(
     app,
     "train",
     training.train,
     "train customers.csv --target Churn",
     "train sales --data sales.csv --target units --split-time day --ahead 28",
 )
-_add(
+_add_command(
     app,
     "eval",
     evaluation.evaluate,
@@ -94,47 +86,51 @@ _add(
     "eval churn --data may.csv --fail-if-worse",
 )
 app.command("evaluate", cls=Command, hidden=True)(with_exits(evaluation.evaluate))
-_add(
+_add_command(
     app,
     "decide",
-    decisions.decide,
+    evaluation.decide,
     "decide loans --positive bad",
     "decide loans --positive bad --top 0.05",
     "decide loans --positive bad --cost bad=10",
 )
-_add(
+_add_command(
     app,
     "predict",
-    predict.predict,
+    scoring.predict,
     "predict gender age=30 state=oklahoma income=40000 politics=moderate --explain",
 )
-_add(_export, "onnx", models.export_onnx, "export onnx", "export churn")
-app.add_typer(_export, name="export", rich_help_panel=stage_of("export"))
-_add(
+_add_command(_export_app, "onnx", models.export_onnx, "export onnx", "export churn")
+app.add_typer(_export_app, name="export", rich_help_panel=stage_of("export"))
+_add_command(
     app,
     "score",
     scoring.score,
     "score gender rows.txt -o scored.tsv",
     "score churn.onnx day1.csv day2.csv -o scored/ --skip-existing",
 )
-_add(
+_add_command(
     app,
     "forecast",
     forecast.forecast,
     "forecast sales --ahead 12 -o next_year.xlsx",
     "forecast sales.onnx --data plan.csv --total-by shop --total-by quarter",
 )
-_add(app, "serve", scoring.serve, "serve churn", "serve churn.onnx --port 9000")
-_add(
+_add_command(app, "serve", scoring.serve, "serve churn", "serve churn.onnx --port 9000")
+_add_command(
     app,
     "compare",
-    comparison.compare,
+    training.compare,
     "compare churn --network ensemble --network linear",
     "compare churn churn2 --data last_month.csv",
     "compare gender",
 )
-_add(app, "effects", reporting.effects, "effects churn", "effects price area town --data new.csv")
-_add(app, "report", reporting.report, "report churn -o churn.html")
-_add(app, "info", models.info, "info", "info churn")
-_add(app, "promote", models.promote, "promote candidate churn", "promote churn@previous churn")
-_add(app, "sample", models.sample, "sample --rows 1000 -o rows.txt")
+_add_command(
+    app, "effects", effects.effects, "effects churn", "effects price area town --data new.csv"
+)
+_add_command(app, "report", evaluation.report, "report churn -o churn.html")
+_add_command(app, "info", models.info, "info", "info churn")
+_add_command(
+    app, "promote", models.promote, "promote candidate churn", "promote churn@previous churn"
+)
+_add_command(app, "sample", models.sample, "sample --rows 1000 -o rows.txt")

@@ -14,15 +14,15 @@ from typing import Any, NoReturn
 import typer
 
 from peoplecli.errors import PeopleError, UsageError, installed_packages
-from peoplecli.files import files_placed
+from peoplecli.files.replace import files_placed
 from peoplecli.messages import printable
 
 
 class Terminated(BaseException):
     """SIGTERM or SIGHUP, raised like KeyboardInterrupt so that unfinished files are removed."""
 
-    def __init__(self, number: int) -> None:
-        self.number = number
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
 
 
 def raise_on_termination() -> None:
@@ -40,6 +40,8 @@ def _raise_terminated(number: int, frame: FrameType | None) -> NoReturn:
 
 
 def with_exits(command: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a command so that a user's error or a signal prints one message and sets the status."""
+
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         placed = files_placed()
@@ -47,18 +49,20 @@ def with_exits(command: Callable[..., None]) -> Callable[..., None]:
             with installed_packages():
                 command(**arguments)
         except PeopleError as error:
-            _leave(f"Error: {error}", 2 if isinstance(error, UsageError) else 1)
+            _exit_with(f"Error: {error}", 2 if isinstance(error, UsageError) else 1)
         except KeyboardInterrupt:
-            _leave(f"Interrupted. {_state_of_files(placed)}", 130)
+            _exit_with(f"Interrupted. {_state_of_files(placed)}", 130)
         except Terminated as stop:
-            _leave(f"Terminated. {_state_of_files(placed)}", 128 + stop.number)
+            _exit_with(f"Terminated. {_state_of_files(placed)}", 128 + stop.signal_number)
         except BrokenPipeError:
-            pass  # Rows on stdout, under `| head`. An unfinished file makes it a PeopleError.
+            # The reader of stdout has quit, as `| head` does. Had that left an output file
+            # unfinished, the error would be a PeopleError.
+            pass
         except OSError as error:
             if error.errno is None:
                 raise
             place = f"{error.filename}: " if error.filename else ""
-            _leave(f"Error: {place}{error.strerror}.", 1)
+            _exit_with(f"Error: {place}{error.strerror}.", 1)
 
     return run
 
@@ -69,13 +73,13 @@ def _state_of_files(placed_before: int) -> str:
     return "The files that were finished are in place, and no other was touched."
 
 
-def _leave(message: str, status: int) -> NoReturn:
+def _exit_with(message: str, status: int) -> NoReturn:
     print(printable(message), file=sys.stderr)
     raise typer.Exit(status)
 
 
-class _Messages(io.FileIO):
-    """stdout or stderr, as `print` reaches it: once a write fails, text is dropped."""
+class _BestEffortStream(io.FileIO):
+    """stdout or stderr, which records its first failed write and then discards all text."""
 
     failure: OSError | None = None
 
@@ -90,29 +94,37 @@ class _Messages(io.FileIO):
 
 @contextmanager
 def guarded_streams() -> Iterator[None]:
-    """Let work go on though nobody reads its messages, and fail at the end if results were lost."""
-    for descriptor in range(3):
-        try:
-            os.fstat(descriptor)
-        except OSError:
-            # Take the closed number, or the next file opened would. Any use of it still fails.
-            os.open(os.devnull, os.O_RDONLY if descriptor else os.O_WRONLY)
+    """Keep working if stdout or stderr fails, and exit with 1 at the end if results were lost."""
+    _reserve_closed_descriptors()
     sys.stdin = sys.stdin or io.TextIOWrapper(io.BufferedReader(io.FileIO(0, closefd=False)))
-    out, err = _Messages(1, "w", closefd=False), _Messages(2, "w", closefd=False)
-    sys.stdout, sys.stderr = _text_over(out, sys.stdout), _text_over(err, sys.stderr)
-    on_terminal = out.isatty()
+    raw_stdout = _BestEffortStream(1, "w", closefd=False)
+    raw_stderr = _BestEffortStream(2, "w", closefd=False)
+    sys.stdout = _text_stream(raw_stdout, sys.stdout)
+    sys.stderr = _text_stream(raw_stderr, sys.stderr)
+    on_terminal = raw_stdout.isatty()
     try:
         yield
     finally:
         sys.stdout.flush()
-        # A reader that quit, a closed stream and a terminal that hung up all want no more.
-        if out.failure and not on_terminal and out.failure.errno not in (errno.EPIPE, errno.EBADF):
-            print(f"Error: Cannot write to stdout: {out.failure.strerror}.", file=sys.stderr)
+        failure = raw_stdout.failure
+        # It is no error if the terminal hung up, the reader quit or the stream was closed.
+        if failure and not on_terminal and failure.errno not in (errno.EPIPE, errno.EBADF):
+            print(f"Error: Cannot write to stdout: {failure.strerror}.", file=sys.stderr)
             raise SystemExit(1)
 
 
-def _text_over(raw: _Messages, original: Any) -> Any:
-    if os.name == "nt" and raw.isatty():  # A Windows console takes text by calls of its own.
+def _reserve_closed_descriptors() -> None:
+    """Keep the next file that is opened from becoming a closed stdin, stdout or stderr."""
+    for descriptor in range(3):
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            # Opened in the wrong direction, so that using the stream still fails.
+            os.open(os.devnull, os.O_RDONLY if descriptor else os.O_WRONLY)
+
+
+def _text_stream(raw: _BestEffortStream, original: Any) -> Any:
+    if os.name == "nt" and raw.isatty():  # A Windows console has its own text API.
         return original
     encoding = original.encoding if original else "utf-8"
     return io.TextIOWrapper(

@@ -1,4 +1,4 @@
-"""`people info`, `people promote`, `people export onnx` and `people sample`."""
+"""The commands that manage models: `people info`, `promote` and `export onnx`; and `sample`."""
 
 import shlex
 from pathlib import Path
@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 import peoplecli
-from peoplecli import display
 from peoplecli.cli import options as shared
 from peoplecli.cli.options import one_of, option
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import columns_table, print_json, say, show, show_cells, table
 from peoplecli.config import SampleLayout
+from peoplecli.display import results as display
 from peoplecli.home import PREVIOUS
 
 _OPERATORS = {
@@ -34,26 +34,38 @@ def info(
     names = peoplecli.list_models(home=home) if name is None else [name]
     if not names:
         say("No model is trained yet. Run: people train", stderr=as_json)
-    described = [peoplecli.info(each, home=home) for each in names]
+    models = [peoplecli.info(model_name, home=home) for model_name in names]
     if as_json:
-        print_json(described)
+        print_json(models)
     elif name is not None:
-        facts = vars(described[0]) | {"operators": _OPERATORS[described[0].operators]}
-        unsaid = ("columns", "threshold", "costs", "command")
-        rows = [[key.replace("_", " "), _shown(facts[key])] for key in facts if key not in unsaid]
-        show_cells([row for row in rows if row[1]], "l")
-        show(columns_table(described[0].columns))
-        if command := described[0].command:
-            say(f"command: {command}")  # On one line, so that it can be copied.
-    elif described:
+        _show_model(models[0])
+    elif models:
         keys = ["name", "target", "network", "rows", "data", "export"]
-        show(table(keys, [[_shown(getattr(e, key)) for key in keys] for e in described], "lllrl"))
+        rows = [[_format_fact(getattr(model, key)) for key in keys] for model in models]
+        show(table(keys, rows, "lllrl"))
 
 
-def _shown(value: object) -> str:
+def _show_model(model: "peoplecli.ModelInfo") -> None:
+    facts = vars(model) | {"operators": _OPERATORS[model.operators]}
+    rows = []
+    for key, value in facts.items():
+        text = "" if key in ("columns", "threshold", "costs", "command") else _format_fact(value)
+        if text:
+            rows.append([key.replace("_", " "), text])
+    show_cells(rows, "l")
+    show(columns_table(model.columns))
+    if model.command:
+        say(f"command: {model.command}")  # On one line, so that it can be copied.
+
+
+def _format_fact(value: object) -> str:
+    if value is None:
+        return ""
     if type(value) is int:
         return f"{value:,}"
-    return ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
+    if isinstance(value, list):
+        return ", ".join(value)
+    return str(value)
 
 
 def promote(
@@ -87,18 +99,7 @@ def export_onnx(
         show_cells(display.parity_rows(export.checks), "llr")
         if export.directions:
             say(f"{export.name}: each promised column, swept in the export", "bold")
-            headings = ["column", "direction", "steps checked", "steps against", "result"]
-            sweeps = [
-                [
-                    c.column,
-                    c.direction,
-                    f"{c.steps:,}",
-                    f"{c.against:,}",
-                    "FAIL" if c.against else "pass",
-                ]
-                for c in export.directions
-            ]
-            show(table(headings, sweeps, "llr"))
+            show_cells(display.direction_rows(export.directions), "llr")
         say(f"Wrote {export.path} ({export.path.stat().st_size / 1000:,.0f} kB).", "green")
 
 

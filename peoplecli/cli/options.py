@@ -16,7 +16,7 @@ from peoplecli.cores import allowed_cores
 from peoplecli.errors import ModelError
 from peoplecli.home import Home
 
-Command = Callable[..., None]
+_CommandFunction = Callable[..., None]
 # The values of a group of flags, under the names of the API's arguments.
 Flags = dict[str, Any]
 
@@ -26,21 +26,21 @@ def one_of(choices: object) -> str:
     return "|".join(get_args(choices))
 
 
-def option(metavar: str | None, text: str, panel: str | None = None, **more: Any) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel, **more)
+def option(metavar: str | None, text: str, panel: str | None = None, **typer_options: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel, **typer_options)
 
 
 def switch(flag: str, text: str, panel: str | None = None) -> Any:
     return typer.Option(flag, help=text, rich_help_panel=panel)
 
 
-def declared(name: str, panel: str | None = None, **more: Any) -> Any:
+def setting_option(name: str, panel: str | None = None, **typer_options: Any) -> Any:
     """The option for a setting, as `Settings` declares it."""
     setting = SETTINGS[name]
     if setting.kind is bool:
         return switch(f"--{name.replace('_', '-')}", setting.flag.help, panel)
-    text = setting.flag.help + " Repeatable." * setting.is_list
-    return option(setting.flag.metavar, text, panel, **more)
+    text = f"{setting.flag.help} Repeatable." if setting.is_list else setting.flag.help
+    return option(setting.flag.metavar, text, panel, **typer_options)
 
 
 def complete_name(context: typer.Context, incomplete: str) -> list[str]:
@@ -57,26 +57,26 @@ def model_argument(metavar: str, text: str) -> Any:
     return typer.Argument(metavar=metavar, help=text, autocompletion=complete_name)
 
 
-def _home(context: typer.Context, given: Path | None) -> Path | None:
+def _given_or_global_home(context: typer.Context, given: Path | None) -> Path | None:
     return given or context.find_root().params.get("home")
 
 
-def _limit_pools(threads: int | None) -> int | None:
-    """polars and torch size their own pools once, as they are imported."""
+def _limit_thread_pools(threads: int | None) -> int | None:
+    """Set the sizes of Polars' and PyTorch's thread pools, which they read once, on import."""
     os.environ.update(POLARS_MAX_THREADS=str(allowed_cores(threads)), OMP_NUM_THREADS="1")
     return threads
 
 
 HOME_HELP = "Holds models/ and exports/; by default, this folder."
-HomeFolder = Annotated[Path | None, option("DIR", HOME_HELP, callback=_home)]
+HomeFolder = Annotated[Path | None, option("DIR", HOME_HELP, callback=_given_or_global_home)]
 Name = Annotated[str, model_argument("NAME", "A trained model.")]
 NameOrExport = Annotated[str, model_argument("NAME|FILE.onnx", "A trained model, or an export.")]
 Names = Annotated[list[str] | None, model_argument("[NAME]...", "Trained models; by default, all.")]
 Json = Annotated[bool, switch("--json", "Print JSON, and nothing else, on stdout.")]
-Seed = Annotated[int, declared("seed", min=0, show_default=False)]
-Threads = Annotated[int | None, declared("threads", min=1, callback=_limit_pools)]
-Sample = Annotated[int | None, declared("sample")]
-Positive = Annotated[str | None, declared("positive")]
+Seed = Annotated[int, setting_option("seed", min=0, show_default=False)]
+Threads = Annotated[int | None, setting_option("threads", min=1, callback=_limit_thread_pools)]
+Sample = Annotated[int | None, setting_option("sample")]
+Positive = Annotated[str | None, setting_option("positive")]
 Target = Annotated[str | None, option("COLUMN", "The column to predict.")]
 Threshold = Annotated[
     float | None, option("P", "Of two classes, predict the positive from this probability up.")
@@ -90,35 +90,43 @@ def setting_flags(declaration: type[SharedSettings]) -> dict[str, Any]:
     """A flag for each setting. All default to None, so that a command knows which were given."""
     flags: dict[str, Any] = {}
     for name, setting in settings_in(declaration).items():
-        kind = list[str] if setting.is_list else str if setting.kind is object else setting.kind
-        more = {"callback": _limit_pools, "min": 1} if name == "threads" else {}
-        flags[name] = Annotated[kind | None, declared(name, setting.flag.topic, **more)]
+        kind: Any = setting.kind
+        if setting.is_list:
+            kind = list[str]
+        elif kind is object:
+            kind = str
+        typer_options = {"callback": _limit_thread_pools, "min": 1} if name == "threads" else {}
+        flags[name] = Annotated[
+            kind | None, setting_option(name, setting.flag.topic, **typer_options)
+        ]
     return flags
 
 
-_READING = "Reading (rarely needed)"
+_READING_PANEL = "Reading (rarely needed)"
 READING_FLAGS = {
     "separator": Annotated[
-        str | None, option("CHAR", "The field separator, or tab or space.", _READING)
+        str | None, option("CHAR", "The field separator, or tab or space.", _READING_PANEL)
     ],
-    "decimal": Annotated[str | None, option("MARK", 'The decimal mark: "." or ",".', _READING)],
+    "decimal": Annotated[
+        str | None, option("MARK", 'The decimal mark: "." or ",".', _READING_PANEL)
+    ],
     "encoding": Annotated[
-        str | None, option("NAME", "The text encoding, such as cp1251.", _READING)
+        str | None, option("NAME", "The text encoding, such as cp1251.", _READING_PANEL)
     ],
     "columns": Annotated[
-        str | None, option("A,B,C", "Column names, for a file with no header.", _READING)
+        str | None, option("A,B,C", "Column names, for a file with no header.", _READING_PANEL)
     ],
     "missing": Annotated[
-        list[str] | None, option("TEXT", "Text that means missing. Repeatable.", _READING)
+        list[str] | None, option("TEXT", "Text that means missing. Repeatable.", _READING_PANEL)
     ],
     "date_order": Annotated[
-        DateOrder | None, option("dmy|mdy", "What 01/02/2024 means.", _READING)
+        DateOrder | None, option("dmy|mdy", "What 01/02/2024 means.", _READING_PANEL)
     ],
     "sheet": Annotated[
-        str | None, option("NAME", "The sheet; by default, the first that fits.", _READING)
+        str | None, option("NAME", "The sheet; by default, the first that fits.", _READING_PANEL)
     ],
     "skip_rows": Annotated[
-        int | None, option("N", "Rows under the header to pass over.", _READING)
+        int | None, option("N", "Rows under the header to pass over.", _READING_PANEL)
     ],
 }
 
@@ -131,32 +139,33 @@ _HELP_ALL = Annotated[
 ]
 
 
-def with_flags(**groups: dict[str, Any]) -> Callable[[Command], Command]:
-    """Show each named parameter to Typer as a group of flags, and give it those that were set.
+def with_flags(**groups: dict[str, Any]) -> Callable[[_CommandFunction], _CommandFunction]:
+    """Expand each named parameter of a command into a group of flags.
 
-    Groups hold flags that `--help` leaves out, so the command also gets `--help-all`.
+    With `reading=READING_FLAGS`, Typer sees one option for each flag, and the command receives a
+    dict, `reading`, of those that were given. `--help` omits most such flags, so this also adds
+    `--help-all`.
     """
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: _CommandFunction) -> _CommandFunction:
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
             del arguments["help_all"]
             for group, flags in groups.items():
-                given = {name: arguments.pop(name) for name in flags}
+                values = {name: arguments.pop(name) for name in flags}
                 arguments[group] = {
-                    name: value for name, value in given.items() if value is not None
+                    name: value for name, value in values.items() if value is not None
                 }
             command(**arguments)
 
-        parameters, keyword = [], inspect.Parameter.KEYWORD_ONLY
-        for own in inspect.signature(command).parameters.values():
-            parameters += [
-                inspect.Parameter(name, keyword, default=None, annotation=kind)
-                for name, kind in groups.get(own.name, {}).items()
-            ] or [own]
-        parameters.append(
-            inspect.Parameter("help_all", keyword, default=False, annotation=_HELP_ALL)
-        )
+        parameters = []
+        for parameter in inspect.signature(command).parameters.values():
+            if parameter.name in groups:
+                flags = groups[parameter.name]
+                parameters += [_keyword(name, annotation) for name, annotation in flags.items()]
+            else:
+                parameters.append(parameter)
+        parameters.append(_keyword("help_all", _HELP_ALL, default=False))
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
@@ -164,8 +173,14 @@ def with_flags(**groups: dict[str, Any]) -> Callable[[Command], Command]:
     return decorate
 
 
+def _keyword(name: str, annotation: Any, default: object = None) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=annotation)
+
+
 def names_or_all(names: list[str] | None, home: Path | None) -> list[str]:
-    if not (names := names or peoplecli.list_models(home=home)):
+    names = names or peoplecli.list_models(home=home)
+    if not names:
         raise ModelError(
             f"No model is trained yet in {Home.at(home).folder / 'models'}. Run: people train"
         )

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from rich import progress as bars
 from rich.console import Group, RenderableType
@@ -14,13 +15,14 @@ from peoplecli.cli.terminal import columns_table, console, say, show, table
 from peoplecli.events import Advance, ColumnsFound, Epoch, Event, Note, Progress
 from peoplecli.messages import percent, printable
 
-_TABLE_ROWS = 10
+_EPOCH_ROWS = 10
 _LOG_SECONDS = 5.0
+_MIN_SECONDS_FOR_RATE = 0.2
 
 
 @contextmanager
 def shown_progress(*, live: bool = True) -> Iterator[Progress]:
-    display = _Terminal() if live and sys.stderr.isatty() else _Log()
+    display = _LiveDisplay() if live and sys.stderr.isatty() else _LogDisplay()
     try:
         yield display
     finally:
@@ -35,56 +37,68 @@ def _title(event: Advance) -> str:
     return f"{event.task}: {event.stage}" if event.stage else event.task
 
 
-def _best(epochs: list[Epoch]) -> Epoch | None:
+def _best_epoch(epochs: list[Epoch]) -> Epoch | None:
     return next((epoch for epoch in reversed(epochs) if epoch.best), None)
 
 
-class _Log:
+class _LogDisplay:
+    """Plain lines: notes, some of the epochs, and a task's progress every few seconds."""
+
     def __init__(self) -> None:
         self._epochs: list[Epoch] = []
-        self._last_line = time.monotonic()
+        self._last_logged = time.monotonic()
 
     def __call__(self, event: Event) -> None:
         match event:
             case Note():
                 self.close()
-                self._line(_note_text(event)[0])
+                self._log(_note_text(event)[0])
             case ColumnsFound():
                 show(columns_table(event.columns), stderr=True)
             case Epoch():
                 self._epochs.append(event)
                 if _is_round(event.epoch):
-                    self._epoch(event)
-            case Advance() if time.monotonic() > self._last_line + _LOG_SECONDS:
+                    self._log_epoch(event)
+            case Advance() if time.monotonic() > self._last_logged + _LOG_SECONDS:
                 share = f" {event.done / event.total:.0%}" if event.total else ""
-                self._line(_title(event) + share + (f" {event.rows:,} rows" if event.rows else ""))
+                rows = f" {event.rows:,} rows" if event.rows else ""
+                self._log(f"{_title(event)}{share}{rows}")
 
     def close(self) -> None:
         if self._epochs and not _is_round(self._epochs[-1].epoch):
-            self._epoch(self._epochs[-1])
-        if best := _best(self._epochs):
-            self._line(f"best epoch {best.epoch}: validation loss {best.validation_loss:.4f}")
+            self._log_epoch(self._epochs[-1])
+        best = _best_epoch(self._epochs)
+        if best:
+            self._log(f"best epoch {best.epoch}: validation loss {best.validation_loss:.4f}")
         self._epochs = []
 
-    def _epoch(self, epoch: Epoch) -> None:
+    def _log_epoch(self, epoch: Epoch) -> None:
         line = f"epoch {epoch.epoch}: loss {epoch.loss:.4f}"
         if epoch.accuracy is not None:
             line += f", accuracy {percent(epoch.accuracy)}"
         if epoch.validation_loss is not None:
             line += f", validation loss {epoch.validation_loss:.4f}"
-        self._line(line)
+        self._log(line)
 
-    def _line(self, text: str) -> None:
+    def _log(self, text: str) -> None:
         say(text, stderr=True)
-        self._last_line = time.monotonic()
+        self._last_logged = time.monotonic()
 
 
 def _is_round(epoch: int) -> bool:
-    """1, 2, 5, 10, 20, 50, ...: a short log however long the training."""
+    """Whether it is 1, 2, 5, 10, 20, 50, ..., which keeps the log of a long training short."""
     return str(epoch).rstrip("0") in ("1", "2", "5")
 
 
-class _Terminal:
+class _RunningTask(NamedTuple):
+    name: str
+    bar_id: bars.TaskID
+    started: float
+
+
+class _LiveDisplay:
+    """A progress bar and a table of epochs, redrawn in place."""
+
     def __init__(self) -> None:
         self._console = console(stderr=True)
         self._epochs: list[Epoch] = []
@@ -98,7 +112,7 @@ class _Terminal:
             bars.TextColumn("{task.fields[left]}"),
             console=self._console,
         )
-        self._task: tuple[str, bars.TaskID, float] | None = None
+        self._task: _RunningTask | None = None
         self._live = Live(
             console=self._console,
             get_renderable=self._render,
@@ -126,28 +140,29 @@ class _Terminal:
         self._print_epochs()
 
     def _print_epochs(self) -> None:
-        """A note, or the end, closes the table of a fit."""
-        epochs, self._epochs = self._epochs, []
+        """Print the table of the current fit for good, and start a new one."""
+        epochs = self._epochs
+        self._epochs = []
         if epochs:
             self._console.print(_epochs_table(epochs), "")
 
     def _advance(self, event: Advance) -> None:
-        if self._task is None or self._task[0] != event.task:
+        if self._task is None or self._task.name != event.task:
             if self._task:
-                self._bar.remove_task(self._task[1])
-            task = self._bar.add_task(printable(event.task), total=event.total, rate="", left="")
-            self._task = event.task, task, time.monotonic()
-        _, task, started = self._task
-        seconds = time.monotonic() - started
-        rate = f"{event.rows / seconds:,.0f} rows/s" if event.rows and seconds > 0.2 else ""
-        left = "left" if event.total else ""
+                self._bar.remove_task(self._task.bar_id)
+            bar_id = self._bar.add_task(printable(event.task), total=event.total, rate="", left="")
+            self._task = _RunningTask(event.task, bar_id, time.monotonic())
+        seconds = time.monotonic() - self._task.started
+        rate = ""
+        if event.rows and seconds > _MIN_SECONDS_FOR_RATE:
+            rate = f"{event.rows / seconds:,.0f} rows/s"
         self._bar.update(
-            task,
+            self._task.bar_id,
             description=printable(_title(event)),
             completed=event.done,
             total=event.total,
             rate=rate,
-            left=left,
+            left="left" if event.total else "",
         )
 
     def _render(self) -> RenderableType:
@@ -156,19 +171,24 @@ class _Terminal:
 
 
 def _epochs_table(epochs: list[Epoch]) -> RenderableType:
-    best, step = _best(epochs), 1
-    while len(epochs) > step * _TABLE_ROWS or not _is_round(step):
+    """About ten evenly spaced epochs, with the first, the last and the best."""
+    step = 1
+    while len(epochs) > step * _EPOCH_ROWS or not _is_round(step):
         step += 1
-    shown = [e for e in epochs if e.epoch % step == 0 or e in (epochs[0], epochs[-1], best)]
-    accuracy = ["accuracy"] * (epochs[0].accuracy is not None)
-    headings = ["epoch", "loss", *accuracy, *(["validation loss", ""] if best else [])]
+    best = _best_epoch(epochs)
+    has_accuracy = epochs[0].accuracy is not None
+    headings = ["epoch", "loss"]
+    if has_accuracy:
+        headings.append("accuracy")
+    if best:
+        headings += ["validation loss", ""]
     rows = []
-    for epoch in shown:
-        cells = [
-            str(epoch.epoch),
-            f"{epoch.loss:.4f}",
-            *[percent(epoch.accuracy)] * len(accuracy),
-        ]
+    for epoch in epochs:
+        if epoch.epoch % step and epoch not in (epochs[0], epochs[-1], best):
+            continue
+        cells = [str(epoch.epoch), f"{epoch.loss:.4f}"]
+        if has_accuracy:
+            cells.append(percent(epoch.accuracy))
         if best:
             cells += [f"{epoch.validation_loss:.4f}", "best" if epoch is best else ""]
         rows.append([Text(cell, "bold green" if epoch is best else "") for cell in cells])

@@ -1,23 +1,27 @@
-"""`people score` and `people serve`."""
+"""The commands that apply a model: `people score`, `people serve` and `people predict`."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.text import Text
 
 import peoplecli
-from peoplecli import display
 from peoplecli.cli import options as shared
 from peoplecli.cli.exits import Terminated
 from peoplecli.cli.options import Flags, one_of, option, switch
 from peoplecli.cli.progress import shown_progress
-from peoplecli.cli.terminal import print_json, say, show, table
+from peoplecli.cli.terminal import bar, print_json, say, show, table
 from peoplecli.config import EngineName, OnError
 from peoplecli.cores import allowed_cores
+from peoplecli.display import results as display
 from peoplecli.errors import UsageError
-from peoplecli.messages import counted, percent, shortened
+from peoplecli.messages import amount, counted, percent, quoted, shortened
 
 _JOBS = "Scheduled jobs"
+_MIN_ROWS_FOR_RATE = 10_000
+_VALUE_FLAGS = {name: shared.READING_FLAGS[name] for name in ("decimal", "date_order")}
+_MAX_EXPLAINED_COLUMNS = 30
 
 
 @shared.with_flags(reading=shared.READING_FLAGS)
@@ -75,8 +79,9 @@ def score(
     """Stream tables of any length through a model, on the CPU."""
     if as_json and output in (None, "-", "/dev/stdout", "/dev/fd/1"):
         raise UsageError("--json prints on stdout, so the rows need a file: give -o OUT.")
+    rows_go_to_terminal = output is None and sys.stdout.isatty()
     try:
-        with shown_progress(live=output is not None or not sys.stdout.isatty()) as progress:
+        with shown_progress(live=not rows_go_to_terminal) as progress:
             summary = peoplecli.score(
                 model,
                 list(files),
@@ -103,15 +108,15 @@ def score(
         if as_json:
             print_json(vars(error.summary) | {"outputs": []})
         raise
-    _show(summary, output)
+    _show_summary(summary, output)
     if as_json:
         print_json(summary)
 
 
-def _show(summary: "peoplecli.ScoreSummary", output: str | None) -> None:
+def _show_summary(summary: "peoplecli.ScoreSummary", output: str | None) -> None:
     classes = [
         [shortened(label), f"{count:,}", percent(count / summary.rows)]
-        for label, count in display.leading(summary.classes).items()
+        for label, count in display.largest_classes(summary.classes).items()
         if summary.rows
     ]
     columns = [
@@ -129,7 +134,7 @@ def _show(summary: "peoplecli.ScoreSummary", output: str | None) -> None:
     line += f" in {summary.seconds:.1f} s"
     if summary.skipped:
         line += f"; skipped {counted(summary.skipped, 'output')} already up to date"
-    elif summary.rows >= 10_000:
+    elif summary.rows >= _MIN_ROWS_FOR_RATE:
         line += f" ({summary.rows / summary.seconds:,.0f} rows/s)"
     say(f"{line}: {output}" if output else f"{line}.", "green", stderr=True)
 
@@ -152,3 +157,127 @@ def serve(
             )
     except Terminated:  # The usual way to stop a service.
         say("Stopped.", stderr=True)
+
+
+@shared.with_flags(reading=_VALUE_FLAGS)
+def predict(
+    name: shared.NameOrExport,
+    values: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="COLUMN=VALUE...", help="Every column the model uses. COLUMN= means missing."
+        ),
+    ] = None,
+    *,
+    explain: Annotated[
+        bool, switch("--explain", "Show what each column, and each word, adds to the answer.")
+    ] = False,
+    coverage: shared.Coverage = None,
+    threshold: shared.Threshold = None,
+    as_json: shared.Json = False,
+    home: shared.HomeFolder = None,
+    reading: Flags,
+) -> None:
+    """Predict for one row."""
+    predictor = peoplecli.Predictor(name, home=home)
+    record = _parse_record(values or [], predictor.features)
+    with shown_progress(live=False) as progress:
+        options = peoplecli.ReadOptions(**reading)
+        arguments: Flags = {"threshold": threshold, "coverage": coverage, "strict": True}
+        if explain:
+            explanation = predictor.explain(record, options=options, progress=progress, **arguments)
+            answer = {key: value for key, value in vars(explanation).items() if value is not None}
+        else:
+            predictions = predictor.predict(record, options=options, progress=progress, **arguments)
+            answer = predictions.to_records()[0] | {"warnings": predictions.warnings}
+    if as_json:
+        print_json(answer)
+        return
+    statistic = f" ({predictor.statistic})" if predictor.statistic else ""
+    _show_answer(answer, predictor.target + statistic, coverage)
+    if explain:
+        _show_explanation(explanation)
+
+
+def _parse_record(pairs: list[str], features: list[str]) -> dict[str, str]:
+    """The values of COLUMN=VALUE arguments. A known column's name may itself contain `=`."""
+    record: dict[str, str] = {}
+    names_with_equals = [name for name in features if "=" in name]
+    for pair in pairs:
+        if "=" not in pair:
+            raise UsageError(f"{quoted(pair)} is not COLUMN=VALUE. Quote a value that has spaces.")
+        known = [name for name in names_with_equals if pair.lower().startswith(f"{name.lower()}=")]
+        name_length = max(map(len, known), default=pair.index("="))
+        column = pair[:name_length]
+        if column in record:
+            raise UsageError(f"{quoted(column)} is given twice. Give each column once.")
+        record[column] = pair[name_length + 1 :]
+    return record
+
+
+def _show_answer(answer: dict[str, Any], target: str, coverage: float | None) -> None:
+    predicted = answer["prediction"]
+    level = f"{100 * (coverage or 0):g}%"
+    if "probabilities" not in answer:
+        say(f"{target}: {amount(predicted)}", "bold")
+        if coverage:
+            say(f"{level} prediction interval: {amount(answer['low'])} to {amount(answer['high'])}")
+        return
+    say(f"{target}: {predicted}", "bold")
+    rows = [
+        (shortened(label), percent(p), bar(p, "green" if label == predicted else "cyan"))
+        for label, p in display.largest_classes(answer["probabilities"]).items()
+    ]
+    show(table(["class", "probability", ""], rows, "lrl"))
+    if coverage:
+        members = " | ".join(answer["prediction_set"]) or "empty: no class is likely enough"
+        say(f"{level} prediction set: {members}")
+
+
+def _show_explanation(explanation: "peoplecli.Explanation") -> None:
+    if explanation.probabilities is None:
+        subject = "prediction"
+        unit = "change"
+        side_headings = ["down", "up"]
+    else:
+        subject = f"probability of {quoted(str(explanation.prediction))}"
+        unit = "points"
+        side_headings = ["against", "for"]
+    if explanation.rule:
+        say(explanation.rule, wrap=True)
+    say(f"What moves the {subject}", "bold")
+    show(table(["column", "value", unit, *side_headings], _contribution_rows(explanation), "llrrl"))
+    for name, words in explanation.words.items():
+        rows = [
+            [shortened(word, 30), _format_change(explanation, change)]
+            for word, change in words.items()
+        ]
+        if rows:
+            show(table([f"word in {shortened(name, 30)}", unit], rows, "lr"))
+
+
+def _contribution_rows(explanation: "peoplecli.Explanation") -> list[list[str | Text]]:
+    """The baseline, each column's contribution with a bar to the left or right, and the total."""
+    format_level = amount if explanation.probabilities is None else percent
+    ranked = sorted(explanation.contributions.items(), key=lambda item: -abs(item[1]))
+    largest = abs(ranked[0][1]) or 1.0
+    rows: list[list[str | Text]] = [["(baseline)", "", format_level(explanation.baseline), "", ""]]
+    for name, change in ranked[:_MAX_EXPLAINED_COLUMNS]:
+        change_bar = bar(abs(change) / largest, "green" if change > 0 else "red", width=10)
+        sides: list[str | Text] = ["", change_bar] if change > 0 else [change_bar, ""]
+        value = shortened(explanation.values[name], 20) or "(missing)"
+        rows.append([shortened(name, 24), value, _format_change(explanation, change), *sides])
+    rest = [change for _, change in ranked[_MAX_EXPLAINED_COLUMNS:]]
+    if rest:
+        rows.append([f"({len(rest):,} more)", "", _format_change(explanation, sum(rest)), "", ""])
+    total = explanation.baseline + sum(explanation.contributions.values())
+    rows.append(["(total)", "", format_level(total), "", ""])
+    return rows
+
+
+def _format_change(explanation: "peoplecli.Explanation", change: float) -> str:
+    """A signed change: in percentage points for a class, and otherwise in the target's units."""
+    if explanation.probabilities is not None:
+        return f"{100 * change:+z.1f}"
+    sign = "+" if change > 0 else ""
+    return sign + amount(change, 4)

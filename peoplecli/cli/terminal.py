@@ -1,4 +1,4 @@
-"""Consoles and tables in which users' text stays text: no markup, no control characters."""
+"""Printing of lines, tables and JSON. Users' text is never read as markup or control characters."""
 
 import dataclasses
 import json
@@ -20,35 +20,37 @@ _LOG_WIDTH = 80
 _BAR_WIDTH = 30
 _GAP = 2
 # Text that must wrap still gets this much room, so that it is not set one word to a line.
-_NARROWEST_TEXT = 24
+_MIN_TEXT_WIDTH = 24
 
 
 def console(*, stderr: bool = False) -> Console:
-    plain = not (sys.stderr if stderr else sys.stdout).isatty()
-    width = _LOG_WIDTH if plain and "COLUMNS" not in os.environ else None
+    on_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if on_terminal or "COLUMNS" in os.environ else _LOG_WIDTH
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
 def say(text: str, style: str = "", *, stderr: bool = False, wrap: bool = False) -> None:
-    """One line, so that it can be copied or searched for, unless it is prose to `wrap`."""
-    out, line = console(stderr=stderr), Text(printable(worded(text)), style)
-    out.print(_wrapped(line, out, out.width) if wrap else line, soft_wrap=True)
+    """Print text on one line, so that it can be copied or searched for. Prose may `wrap`."""
+    out = console(stderr=stderr)
+    line = Text(printable(worded(text)), style)
+    if wrap:
+        line = _wrapped(line, out, out.width)
+    out.print(line, soft_wrap=True)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], align: str) -> Table:
-    """`align` has `l` or `r` for each column; its last letter serves any further ones."""
-    cells = [[_text(cell) for cell in row] for row in rows]
+    """A table that fits the terminal. `align` has `l` or `r` for each column; the last repeats."""
+    text_rows = [[_text(cell) for cell in row] for row in rows]
     sides = align.ljust(len(headings), align[-1])
-    return _FittedTable(
-        [
-            _Column(_text(heading), [row[at] if at < len(row) else Text() for row in cells], side)
-            for at, (heading, side) in enumerate(zip(headings, sides, strict=False))
-        ]
-    )
+    columns = []
+    for index, heading in enumerate(headings):
+        cells = [row[index] if index < len(row) else Text() for row in text_rows]
+        columns.append(_TableColumn(_text(heading), cells, sides[index]))
+    return _FittedTable(columns)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Column:
+class _TableColumn:
     heading: Text
     cells: list[Text]
     side: str
@@ -58,58 +60,68 @@ class _Column:
         return max(cell.cell_len for cell in [self.heading, *self.cells])
 
     @property
-    def least_width(self) -> int:
+    def min_width(self) -> int:
         """The width at which every word is whole, and every short cell on one line."""
         words = [word for cell in [self.heading, *self.cells] for word in cell.plain.split(" ")]
-        unwrapped = (min(cell.cell_len, _NARROWEST_TEXT) for cell in self.cells)
+        unwrapped = (min(cell.cell_len, _MIN_TEXT_WIDTH) for cell in self.cells)
         return max(*map(cell_len, words), *unwrapped, 1)
 
 
 class _FittedTable(Table):
     """A table that wraps between words, and is split or stacked where that is not enough."""
 
-    def __init__(self, columns: list[_Column]) -> None:
+    def __init__(self, columns: list[_TableColumn]) -> None:
         super().__init__()
         self._first, *self._others = columns
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         parts = list(self._parts(options.max_width))
-        if any(_spare(part, options.max_width) < 0 for part in parts):
+        if any(_spare_width(part, options.max_width) < 0 for part in parts):
             yield from self._stacked()
             return
-        for at, part in enumerate(parts):
-            if at:
+        for index, part in enumerate(parts):
+            if index:
                 yield Text()
             yield _grid(part, console, options.max_width)
 
-    def _parts(self, width: int) -> Iterator[list[_Column]]:
-        """As many columns at a time as fit, each time after the first, which names the rows."""
+    def _parts(self, width: int) -> Iterator[list[_TableColumn]]:
+        """Groups of columns that fit. Each starts with the first column, which names the rows."""
         part = [self._first]
         for column in self._others:
-            if len(part) > 1 and _spare([*part, column], width) < 0:
+            if len(part) > 1 and _spare_width([*part, column], width) < 0:
                 yield part
                 part = [self._first]
             part.append(column)
         yield part
 
     def _stacked(self) -> Iterator[Text]:
-        for at, name in enumerate(self._first.cells):
+        """Each row as its name, followed by a `heading: cell` line for each other column."""
+        for index, name in enumerate(self._first.cells):
             yield Text.assemble(name, style="bold")
             for column in self._others:
-                if cell := column.cells[at]:
+                cell = column.cells[index]
+                if cell:
                     yield Text.assemble("  ", column.heading, ": " if column.heading else "", cell)
 
 
-def _spare(columns: list[_Column], width: int) -> int:
-    return width + _GAP - sum(column.least_width + _GAP for column in columns)
+def _spare_width(columns: list[_TableColumn], width: int) -> int:
+    return width + _GAP - sum(column.min_width + _GAP for column in columns)
 
 
-def _grid(columns: list[_Column], console: Console, width: int) -> Table:
-    widths, spare = [column.least_width for column in columns], _spare(columns, width)
-    # Room goes first to the columns that need least of it, so that few of them wrap.
-    for wanted, at in sorted((c.full_width - c.least_width, at) for at, c in enumerate(columns)):
-        widths[at] += (given := min(max(wanted, 0), spare))
-        spare -= given
+def _column_widths(columns: list[_TableColumn], width: int) -> list[int]:
+    """Spare width goes first to the columns that lack least, so that few of them wrap."""
+    widths = [column.min_width for column in columns]
+    shortfalls = [column.full_width - column.min_width for column in columns]
+    spare = _spare_width(columns, width)
+    for index in sorted(range(len(columns)), key=lambda index: shortfalls[index]):
+        extra = min(max(shortfalls[index], 0), spare)
+        widths[index] += extra
+        spare -= extra
+    return widths
+
+
+def _grid(columns: list[_TableColumn], console: Console, width: int) -> Table:
+    widths = _column_widths(columns, width)
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for column, room in zip(columns, widths, strict=True):
         heading = _wrapped(column.heading, console, room)
@@ -137,7 +149,7 @@ def show(grid: Table, *, stderr: bool = False) -> None:
 
 
 def show_cells(cells: Sequence[Sequence[str]], align: str) -> None:
-    """The first row holds the headings."""
+    """Print a table whose first row holds the headings."""
     show(table(cells[0], cells[1:], align))
 
 
@@ -146,18 +158,11 @@ def _text(cell: str | Text) -> Text:
 
 
 def columns_table(columns: Sequence[ColumnSummary]) -> Table:
-    rows = (
-        [
-            Text(printable(worded(cell)), "dim" if column.kind == "left out" else "")
-            for cell in (
-                column.name or "(no name)",
-                column.kind,
-                percent(column.missing),
-                column.detail,
-            )
-        ]
-        for column in columns
-    )
+    rows = []
+    for column in columns:
+        cells = [column.name or "(no name)", column.kind, percent(column.missing), column.detail]
+        style = "dim" if column.kind == "left out" else ""
+        rows.append([Text(printable(worded(cell)), style) for cell in cells])
     return table(["column", "kind", "missing", "values, or why it is left out"], rows, "llrl")
 
 
@@ -168,11 +173,11 @@ def bar(share: float, style: str, width: int = _BAR_WIDTH) -> Text:
 
 def print_json(result: object) -> None:
     """Strict JSON, in which a number that is not finite is null."""
-    plain = json.loads(json.dumps(result, default=_plain), parse_constant=lambda name: None)
+    plain = json.loads(json.dumps(result, default=_to_json), parse_constant=lambda name: None)
     print(json.dumps(plain, indent=2))
 
 
-def _plain(value: object) -> object:
+def _to_json(value: object) -> object:
     if isinstance(value, PurePath):
         return str(value)
     if dataclasses.is_dataclass(value):

@@ -1,8 +1,10 @@
-"""`people train`."""
+"""The commands that learn from a table: `people train`, `people compare` and `people inspect`."""
 
+import itertools
 import shlex
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast, get_args
 
 import typer
 
@@ -11,9 +13,20 @@ from peoplecli.cli import options as shared
 from peoplecli.cli.evaluation import show_headline
 from peoplecli.cli.options import Flags, option
 from peoplecli.cli.progress import shown_progress
-from peoplecli.cli.terminal import print_json, say
-from peoplecli.config import RUNNING, SPLITS, Settings
+from peoplecli.cli.terminal import columns_table, print_json, say, show, table
+from peoplecli.config import RUNNING, SPLITS, LossName, NetworkName, Settings, SharedSettings
 from peoplecli.errors import UsageError
+from peoplecli.messages import counted, format_metric, metric_title
+
+if TYPE_CHECKING:
+    _Network = StrEnum
+    _Loss = StrEnum
+else:
+    # Typer takes a list of an Enum, but not of a Literal.
+    _Network = StrEnum("Choice", get_args(NetworkName))
+    _Loss = StrEnum("Choice", get_args(LossName))
+
+_DIFFERENCE_FORMATS = {"accuracy": "{:+.1%}", "log_loss": "{:+.4f}"}
 
 
 @shared.with_flags(settings=shared.setting_flags(Settings), reading=shared.READING_FLAGS)
@@ -46,17 +59,21 @@ def train(
     reading: Flags,
 ) -> None:
     """Train a model of classes or of a number, and save it in models/."""
-    if name is None and (target is not None or like is not None or "-" in (*(data or ()), test)):
+    reads_stdin = "-" in (data or ()) or test == "-"
+    if name is None and (target is not None or like is not None or reads_stdin):
         if data is None or len(data) > 1 or data == ["-"]:
             raise UsageError(
                 "Give the model a name: people train NAME --data FILE --target COLUMN."
             )
-        name, data = data[0], None
+        # A file in place of the name is the table, and the model is named after it.
+        name = data[0]
+        data = None
+    names = ["gender", "politics"] if name is None else [name]
     results = []
-    for each in ("gender", "politics") if name is None else [name]:
+    for model_name in names:
         with shown_progress() as progress:
             model = peoplecli.train(
-                each,
+                model_name,
                 list(data) if data else None,
                 target,
                 like=like,
@@ -67,18 +84,18 @@ def train(
                 progress=progress,
                 **settings,
             )
-        facts = peoplecli.info(model)
-        results.append(vars(facts) | {"seconds": model.fit_seconds, "warnings": model.warnings})
+        info = peoplecli.info(model)
+        results.append(vars(info) | {"seconds": model.fit_seconds, "warnings": model.warnings})
         if not as_json:
-            _show_training(model, facts)
+            _show_training(model, info)
     if as_json:
         print_json(results)
     else:
-        _show_next_commands(model, facts, home)
+        _show_next_commands(model, info, home)
 
 
-def _show_training(model: "peoplecli.Model", facts: "peoplecli.ModelInfo") -> None:
-    if facts.test_rows:
+def _show_training(model: "peoplecli.Model", info: "peoplecli.ModelInfo") -> None:
+    if info.test_rows:
         # Training has just given the warnings that go with these figures.
         show_headline(peoplecli.evaluate(model, segments=False, progress=lambda event: None))
     else:
@@ -87,10 +104,148 @@ def _show_training(model: "peoplecli.Model", facts: "peoplecli.ModelInfo") -> No
 
 
 def _show_next_commands(
-    model: "peoplecli.Model", facts: "peoplecli.ModelInfo", home: Path | None
+    model: "peoplecli.Model", info: "peoplecli.ModelInfo", home: Path | None
 ) -> None:
-    judge = "eval" if facts.test_rows else "effects"
-    verbs = ("forecast", judge) if model.card.outlook else (judge, "export")
-    where = [] if home is None else ["--home", str(home)]
+    judging_verb = "eval" if info.test_rows else "effects"
+    verbs = ("forecast", judging_verb) if model.card.outlook else (judging_verb, "export")
+    home_flag = [] if home is None else ["--home", str(home)]
     for label, verb in zip(("Next:", "  or:"), verbs, strict=True):
-        say(f"{label} {shlex.join(['people', verb, facts.name, *where])}")
+        say(f"{label} {shlex.join(['people', verb, info.name, *home_flag])}")
+
+
+@shared.with_flags(settings=shared.setting_flags(SharedSettings), reading=shared.READING_FLAGS)
+def compare(
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="A built-in task, a trained model, or any name with --data and --target.",
+            autocompletion=shared.complete_task,
+        ),
+    ],
+    other: Annotated[
+        str | None, shared.model_argument("[OTHER]", "A second model, to compare both on --data.")
+    ] = None,
+    *,
+    data: Annotated[
+        list[str] | None,
+        option("FILE", "The rows to use; by default, the model's training rows. Repeatable."),
+    ] = None,
+    target: shared.Target = None,
+    network: Annotated[
+        list[_Network] | None,
+        option("NETWORK", "A candidate: ensemble, mlp, linear or transformer. Repeatable."),
+    ] = None,
+    loss: Annotated[
+        list[_Loss] | None,
+        option("LOSS", f"A candidate: {', '.join(get_args(LossName))}. Repeatable."),
+    ] = None,
+    folds: Annotated[int, option("K", "Folds in each repeat.", min=2)] = 5,
+    repeats: Annotated[int | None, option("R", "By default, 5; past 2,000 rows, 2.", min=1)] = None,
+    settings: Flags,
+    as_json: shared.Json = False,
+    home: shared.HomeFolder = None,
+    reading: Flags,
+) -> None:
+    """Say whether rows can tell networks and losses apart, or two trained models."""
+    with shown_progress() as progress:
+        result = peoplecli.compare(
+            name,
+            other,
+            data=list(data) if data else None,
+            target=target,
+            networks=[cast(NetworkName, str(choice)) for choice in network or ()],
+            losses=[cast(LossName, str(choice)) for choice in loss or ()],
+            folds=folds,
+            repeats=repeats,
+            options=peoplecli.ReadOptions(**reading),
+            home=home,
+            progress=progress,
+            **settings,
+        )
+    if as_json:
+        print_json(result)
+    else:
+        _show_comparison(result)
+
+
+def _show_comparison(result: "peoplecli.Comparison") -> None:
+    titles = {pair.metric: metric_title(pair.metric, result.loss_title) for pair in result.pairs}
+    if result.folds:
+        method = f"{result.repeats} x {result.folds}-fold cross-validation"
+        test = "Corrected resampled t-test"
+        time_heading = "time per fit"
+        time_decimals = 1
+    else:
+        method = "Both models"
+        test = "Paired t-test"
+        time_heading = "time to score"
+        time_decimals = 3
+    say(f"{method} on {result.rows:,} rows", "bold")
+    rows = []
+    for candidate in result.candidates:
+        values = [format_metric(metric, getattr(candidate, metric)) for metric in titles]
+        rows.append([candidate.name, *values, f"{candidate.seconds:.{time_decimals}f} s"])
+    show(table(["candidate", *titles.values(), time_heading], rows, "lr"))
+    _show_differences(result, titles)
+    say(f"{test}, adjusted for {counted(len(result.pairs), 'test')}.", "dim")
+
+
+def _show_differences(result: "peoplecli.Comparison", titles: dict[str, str]) -> None:
+    """A table for each two candidates, with a row for each metric."""
+    for (a, b), pairs in itertools.groupby(result.pairs, lambda pair: (pair.a, pair.b)):
+        rows = []
+        wins = []
+        for pair in pairs:
+            title = titles[pair.metric]
+            template = _DIFFERENCE_FORMATS.get(pair.metric, "{:+,.4g}")
+            interval = " to ".join(template.format(end) for end in pair.interval)
+            rows.append([title, template.format(pair.difference), interval, f"{pair.p_value:.3f}"])
+            if pair.winner:
+                wins.append(f"{pair.winner} wins on {title}.")
+        say(f"{a} minus {b}", "bold")
+        show(table(["metric", "difference", "95% interval", "p"], rows, "lr"))
+        if wins:
+            say(" ".join(wins), "green")
+        else:
+            say("These rows cannot tell them apart.", "yellow")
+        say("")
+
+
+@shared.with_flags(reading=shared.READING_FLAGS)
+def inspect(
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="The parts of one table; - is stdin.")
+    ],
+    *,
+    target: Annotated[
+        str | None, option("COLUMN", "The column to predict, to check the others for leaks.")
+    ] = None,
+    sample: shared.Sample = None,
+    as_json: shared.Json = False,
+    reading: Flags,
+    home: Annotated[str | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Check a table before training: bad cells, sentinels, outliers, typos, copies and leaks."""
+    options = peoplecli.ReadOptions(**reading)
+    with shown_progress() as progress:
+        inspection = peoplecli.inspect(
+            [*files], target, sample=sample, options=options, progress=progress
+        )
+    if as_json:
+        print_json(inspection.to_dict())
+        return
+    show(columns_table(inspection.columns))
+    size = f"{counted(inspection.rows, 'row')} and {counted(len(inspection.columns), 'column')}"
+    if not inspection.findings:
+        say(f"No findings in {size}.", "green")
+    else:
+        say(f"{counted(len(inspection.findings), 'finding')} in {size}.", "bold")
+    for number, finding in enumerate(inspection.findings, 1):
+        say("")
+        say(f"{number}. {finding.kind.replace('_', ' ').capitalize()}", "yellow")
+        say(finding.cause, wrap=True)
+        say(f"Next: {finding.hint}", wrap=True)
+    if target is None:
+        say("")
+        say("To check for leaks too, give --target COLUMN.", "dim")

@@ -1,4 +1,4 @@
-"""What the terminal and the report both take from an effect: its curves, bars and words."""
+"""Partial dependence as curves, rows and sentences, for a plot in characters or on a page."""
 
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,11 +10,12 @@ if TYPE_CHECKING:
 
 MISSING = "(missing)"
 NO_VALUES = "These rows hold no value that is common enough to try."
-_ROUNDING = 2e-6
-_NOTABLE_SHARE = 0.3
+# A curve whose range is at most this share of its size differs only by float32 rounding.
+_FLAT_TOLERANCE = 2e-6
+_MIN_WEEKDAY_IMPORTANCE_SHARE = 0.3
 
 
-class Level(NamedTuple):
+class LevelEffect(NamedTuple):
     """One value of a column, with its rows and its prediction in each of the `curves`."""
 
     label: str
@@ -22,38 +23,41 @@ class Level(NamedTuple):
     predictions: list[float]
 
 
-def outcome(effects: "Effects") -> str:
+def describe_outcome(effects: "Effects") -> str:
     if not effects.classes:
         return f"mean prediction of {quoted(effects.target)}"
-    of = "each class" if effects.positive is None else quoted(effects.positive)
-    return f"mean probability of {of}"
+    subject = "each class" if effects.positive is None else quoted(effects.positive)
+    return f"mean probability of {subject}"
 
 
-def source(effects: "Effects") -> str:
+def describe_rows(effects: "Effects") -> str:
+    """The rows that were averaged over, such as "500 of 8,000 training rows"."""
     rows = f"{effects.rows:,} {effects.source}"
     if effects.rows == 1:
         return rows.replace("rows", "row", 1)
     return rows if effects.sampled_rows == effects.rows else f"{effects.sampled_rows:,} of {rows}"
 
 
-def written(effects: "Effects", prediction: float) -> str:
+def format_prediction(effects: "Effects", prediction: float) -> str:
     if not effects.classes:
         return amount(prediction, 4)
     return f"{prediction:.2%}" if prediction < 0.01 else percent(prediction)
 
 
-def strength(effects: "Effects", effect: "Effect") -> str:
+def describe_strength(effects: "Effects", effect: "Effect") -> str:
     size = effect.importance
-    moved = f"{amount(100 * size, 2)} points" if effects.classes else amount(size, 3)
-    return f"moves a prediction by {moved} on average"
+    change = f"{amount(100 * size, 2)} points" if effects.classes else amount(size, 3)
+    return f"moves a prediction by {change} on average"
 
 
-def parts(name: str, effect: "Effect") -> dict[str, "Effect"]:
-    """What to plot of a column, by title: its effect, and that of its weekday if that matters."""
+def plots_by_title(name: str, effect: "Effect") -> dict[str, "Effect"]:
+    """What to plot of a column: its effect, and that of its weekday if that matters."""
     title = shortened(name) or "(no name)"
-    if effect.weekdays and effect.weekdays.importance > _NOTABLE_SHARE * effect.importance:
-        return {title: effect, f"{title}, by weekday": effect.weekdays}
-    return {title: effect}
+    plots = {title: effect}
+    weekdays = effect.weekdays
+    if weekdays and weekdays.importance > _MIN_WEEKDAY_IMPORTANCE_SHARE * effect.importance:
+        plots[f"{title}, by weekday"] = weekdays
+    return plots
 
 
 def is_curve(effect: "Effect") -> bool:
@@ -71,44 +75,56 @@ def positions(effect: "Effect") -> list[float]:
     ]
 
 
-def label(value: float | str) -> str:
+def format_value(value: float | str) -> str:
     return value if isinstance(value, str) else amount(value)
 
 
-def curves(effect: "Effect", most: int) -> dict[str, list[float]]:
-    """The one curve, which has no name; or those of the classes that move most, in their order."""
-    if not isinstance(by_class := effect.predictions, dict):
-        return {"": _without_rounding(by_class)}
-    reach = {
-        name: max(curve, default=0) - min(curve, default=0) for name, curve in by_class.items()
+def curves(effect: "Effect", max_curves: int) -> dict[str, list[float]]:
+    """The curves of the classes that vary most, in class order; or one curve, named ""."""
+    predictions = effect.predictions
+    if not isinstance(predictions, dict):
+        return {"": _without_rounding(predictions)}
+    ranges = {
+        name: max(curve, default=0) - min(curve, default=0) for name, curve in predictions.items()
     }
-    kept = sorted(reach, key=lambda name: -reach[name])[:most]
-    return {name: _without_rounding(curve) for name, curve in by_class.items() if name in kept}
+    kept = sorted(ranges, key=lambda name: -ranges[name])[:max_curves]
+    return {name: _without_rounding(curve) for name, curve in predictions.items() if name in kept}
 
 
 def _without_rounding(curve: list[float]) -> list[float]:
-    """On a scale to itself, the rounding errors of a flat curve would look like a shape."""
-    flat = curve and max(curve) - min(curve) <= _ROUNDING * max(map(abs, curve))
-    return [curve[0]] * len(curve) if flat else curve
+    """A nearly flat curve made constant, as its own scale would magnify its rounding errors."""
+    is_flat = curve and max(curve) - min(curve) <= _FLAT_TOLERANCE * max(map(abs, curve))
+    return [curve[0]] * len(curve) if is_flat else curve
 
 
-def levels(effect: "Effect", most_curves: int, most: int) -> list[Level]:
-    """The `most` commonest values in their order, and then the missing one."""
-    shown = curves(effect, most_curves)
-    commonest = sorted(range(len(effect.rows)), key=lambda at: -effect.rows[at])[:most]
-    found = [
-        Level(label(effect.values[at]), effect.rows[at], [curve[at] for curve in shown.values()])
-        for at in sorted(commonest)
-    ]
-    if isinstance(empty := effect.missing, dict):
-        return [*found, Level(MISSING, effect.missing_rows, [empty[name] for name in shown])]
-    return found if empty is None else [*found, Level(MISSING, effect.missing_rows, [empty])]
+def levels(effect: "Effect", max_curves: int, max_levels: int) -> list[LevelEffect]:
+    """The commonest values in their original order, and then the missing value if it occurs."""
+    shown = curves(effect, max_curves)
+    by_frequency = sorted(range(len(effect.rows)), key=lambda index: -effect.rows[index])
+    rows = []
+    for index in sorted(by_frequency[:max_levels]):
+        label = format_value(effect.values[index])
+        predictions = [curve[index] for curve in shown.values()]
+        rows.append(LevelEffect(label, effect.rows[index], predictions))
+    if effect.missing is not None:
+        predictions = list(_predictions_if_missing(effect, max_curves).values())
+        rows.append(LevelEffect(MISSING, effect.missing_rows, predictions))
+    return rows
 
 
-def when_missing(effects: "Effects", effect: "Effect", most_curves: int) -> str:
-    """A sentence for the rows that a curve has no place for. Empty if there are none."""
+def describe_missing(effects: "Effects", effect: "Effect", max_curves: int) -> str:
+    """A sentence that gives the prediction for a missing value. Empty if no row lacks one."""
     if effect.missing is None:
         return ""
-    pairs = zip(curves(effect, most_curves), levels(effect, most_curves, 0)[0][2], strict=True)
-    values = ", ".join(f"{name} {written(effects, p)}".strip() for name, p in pairs)
-    return f"When missing, as in {counted(effect.missing_rows, 'row')}: {values}."
+    predictions = ", ".join(
+        f"{name} {format_prediction(effects, prediction)}".strip()
+        for name, prediction in _predictions_if_missing(effect, max_curves).items()
+    )
+    return f"When missing, as in {counted(effect.missing_rows, 'row')}: {predictions}."
+
+
+def _predictions_if_missing(effect: "Effect", max_curves: int) -> dict[str, float]:
+    """The prediction for a missing value, under the name of each of the `curves`."""
+    if isinstance(effect.missing, dict):
+        return {name: effect.missing[name] for name in curves(effect, max_curves)}
+    return {} if effect.missing is None else {"": effect.missing}

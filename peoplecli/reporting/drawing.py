@@ -1,4 +1,4 @@
-"""What every plot shares. A plot holds no text from the data: the page writes its legend."""
+"""What the report's plots share. An image holds no text from the data: the page writes that."""
 
 import base64
 import io
@@ -18,7 +18,7 @@ from peoplecli.messages import amount
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c00")
 GUIDE = "#888888"
 # Matplotlib draws dates of the years 1 to 9999, and needs room for its margins.
-_DRAWN_DAYS = (-500_000, 2_500_000)
+_DRAWABLE_DAYS = (-500_000, 2_500_000)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def new_axes(x_label: str, y_label: str, height: float = 3.3) -> Axes:
 
 
 def with_amounts(axes: Axes) -> Axes:
-    """Few ticks, written in full, for quantities in the user's own units."""
+    """Give both axes a few ticks that are written in full, for quantities in the user's units."""
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axis.set_major_formatter(FuncFormatter(lambda value, _: amount(value)))
@@ -53,14 +53,15 @@ def with_amounts(axes: Axes) -> Axes:
 
 
 def along_time(axes: Axes, seconds: Floats) -> Floats:
-    """Labels the horizontal axis with dates, and gives these times' places on it."""
+    """Label the x axis with dates, and return the x coordinates of these times."""
     locator = AutoDateLocator(minticks=3, maxticks=7)
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    return (seconds / DAY).clip(*_DRAWN_DAYS)
+    return (seconds / DAY).clip(*_DRAWABLE_DAYS)
 
 
 def source_of(axes: Axes) -> str:
+    """The figure as an SVG data URL. The same figure always gives the same bytes."""
     svg = io.BytesIO()
     figure = axes.get_figure(root=True)
     assert figure is not None

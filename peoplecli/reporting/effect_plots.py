@@ -1,4 +1,4 @@
-"""Effects for the page: a curve over a histogram of the rows, or a list of values with dots."""
+"""The report's charts of partial dependence: a curve over a histogram, or a table of values."""
 
 from dataclasses import dataclass
 
@@ -12,26 +12,34 @@ from peoplecli.evaluation.effects import Effect, Effects
 from peoplecli.messages import amount, shortened
 from peoplecli.reporting.drawing import COLOURS, Plot, along_time, new_axes, source_of, with_amounts
 
-_MOST_CLASSES = 4
-_MOST_LEVELS = 12
-_ROWS_COLOUR = "#c5ccd6"
-# The histogram takes this share of a plot's height.
-_ROWS_HEIGHT = 0.16
+_MAX_CLASSES = 4
+_MAX_LEVELS = 12
+_HISTOGRAM_COLOUR = "#c5ccd6"
+_HISTOGRAM_BINS = 60
+# The histogram's share of a plot's height, and the shortest bar's share of the histogram's.
+_HISTOGRAM_HEIGHT = 0.16
+_MIN_BAR_HEIGHT = 0.06
 
 
 @dataclass(frozen=True)
 class LevelRow:
-    """A value, its rows as a share of the commonest's, and each dot's prediction and place."""
+    """One value of a column, with a prediction for each curve.
+
+    `share` is its rows over those of the commonest value. `positions` place the predictions from 0,
+    the chart's lowest, to 1, its highest.
+    """
 
     label: str
     rows: int
     share: float
     predictions: list[str]
-    places: list[float]
+    positions: list[float]
 
 
 @dataclass(frozen=True)
 class LevelChart:
+    """The effect of a column of few values, which the page draws as a table."""
+
     title: str
     heading: str
     rows: list[LevelRow]
@@ -40,67 +48,72 @@ class LevelChart:
 
 
 def effect_chart(effects: Effects, title: str, effect: Effect, promise: str) -> Plot | LevelChart:
-    names = views.curves(effect, _MOST_CLASSES)
-    legend = [(c, shortened(name, 30)) for c, name in zip(COLOURS, names, strict=False) if name]
-    text = f"It {views.strength(effects, effect)}. {promise}".strip()
+    curves = views.curves(effect, _MAX_CLASSES)
+    legend = [
+        (colour, shortened(name, 30)) for colour, name in zip(COLOURS, curves, strict=False) if name
+    ]
+    text = f"It {views.describe_strength(effects, effect)}. {promise}".strip()
     if not views.is_curve(effect):
         return _level_chart(effects, effect, title, text, legend)
-    caption = f"{text} {views.when_missing(effects, effect, _MOST_CLASSES)}".strip()
-    ends = "; ".join(
-        f"{name} {views.written(effects, curve[0])} at {views.label(effect.values[0])}, and "
-        f"{views.written(effects, curve[-1])} at {views.label(effect.values[-1])}".strip()
-        for name, curve in names.items()
-    )
-    return Plot(title, source_of(_curves(effects, effect)), f"{ends}. {caption}", legend, caption)
+    caption = f"{text} {views.describe_missing(effects, effect, _MAX_CLASSES)}".strip()
+    first_x = views.format_value(effect.values[0])
+    last_x = views.format_value(effect.values[-1])
+    ends = []
+    for name, curve in curves.items():
+        first_y = views.format_prediction(effects, curve[0])
+        last_y = views.format_prediction(effects, curve[-1])
+        ends.append(f"{name} {first_y} at {first_x}, and {last_y} at {last_x}".strip())
+    axes = _draw_curves(effects, effect)
+    return Plot(title, source_of(axes), f"{'; '.join(ends)}. {caption}", legend, caption)
 
 
-def _curves(effects: Effects, effect: Effect) -> Axes:
+def _draw_curves(effects: Effects, effect: Effect) -> Axes:
     axes = with_amounts(new_axes("", "probability" if effects.classes else "prediction", 2.5))
-    places = np.array(views.positions(effect))
+    x = np.array(views.positions(effect))
     if effect.kind == "date":
-        places = along_time(axes, places)
-    elif not (places % 1).any():
+        x = along_time(axes, x)
+    elif not (x % 1).any():
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    for colour, curve in zip(COLOURS, views.curves(effect, _MOST_CLASSES).values(), strict=False):
-        axes.plot(places, curve, color=colour, marker="o", markersize=2.5)
+    for colour, curve in zip(COLOURS, views.curves(effect, _MAX_CLASSES).values(), strict=False):
+        axes.plot(x, curve, color=colour, marker="o", markersize=2.5)
+    # Extend the y axis downwards for the histogram, with no ticks beside it.
     low, high = axes.get_ylim()
     axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= high])
-    axes.set_ylim(low - 1.3 * _ROWS_HEIGHT * (high - low), high)
+    axes.set_ylim(low - 1.3 * _HISTOGRAM_HEIGHT * (high - low), high)
     if effects.classes:
         axes.yaxis.set_major_formatter(lambda share, _: f"{amount(100 * share)}%")
-    _mark_rows(axes, places, np.array(effect.rows))
+    _draw_histogram(axes, x, np.array(effect.rows))
     return axes
 
 
-def _mark_rows(axes: Axes, places: Floats, rows: Floats) -> None:
-    """Values that are too close to draw apart share a bar."""
-    width = np.ptp(places) / 60
-    slots, slot_of = np.unique(np.round((places - places[0]) / width), return_inverse=True)
-    heights = np.bincount(slot_of, rows)
-    heights = np.maximum(heights / heights.max(), 0.06) * _ROWS_HEIGHT
+def _draw_histogram(axes: Axes, x: Floats, rows: Floats) -> None:
+    bin_width = np.ptp(x) / _HISTOGRAM_BINS
+    bins, bin_of_value = np.unique(np.round((x - x[0]) / bin_width), return_inverse=True)
+    counts = np.bincount(bin_of_value, rows)
+    heights = np.maximum(counts / counts.max(), _MIN_BAR_HEIGHT) * _HISTOGRAM_HEIGHT
     transform = axes.get_xaxis_transform()
-    axes.vlines(places[0] + slots * width, 0, heights, _ROWS_COLOUR, lw=3, transform=transform)
+    axes.vlines(x[0] + bins * bin_width, 0, heights, _HISTOGRAM_COLOUR, lw=3, transform=transform)
 
 
 def _level_chart(
     effects: Effects, effect: Effect, title: str, text: str, legend: list[tuple[str, str]]
 ) -> LevelChart:
-    levels = views.levels(effect, _MOST_CLASSES, _MOST_LEVELS)
-    predictions = [each for level in levels for each in level.predictions] or [0]
+    levels = views.levels(effect, _MAX_CLASSES, _MAX_LEVELS)
+    predictions = [value for level in levels for value in level.predictions] or [0]
     low = min(predictions)
-    reach = max(predictions) - low
-    most = max((level.rows for level in levels), default=0)
+    span = max(predictions) - low
+    max_rows = max((level.rows for level in levels), default=0)
     rows = [
         LevelRow(
-            shortened(level.label, 30),
-            level.rows,
-            level.rows / max(most, 1),
-            [views.written(effects, each) for each in level.predictions],
-            [(each - low) / reach if reach else 0.5 for each in level.predictions],
+            label=shortened(level.label, 30),
+            rows=level.rows,
+            share=level.rows / max(max_rows, 1),
+            predictions=[views.format_prediction(effects, value) for value in level.predictions],
+            positions=[(value - low) / span if span else 0.5 for value in level.predictions],
         )
         for level in levels
     ]
-    if len(effect.values) > _MOST_LEVELS:
-        text += f" Its {_MOST_LEVELS} commonest values are shown."
+    if len(effect.values) > _MAX_LEVELS:
+        text += f" Its {_MAX_LEVELS} commonest values are shown."
     heading = "word added" if effect.kind == "text" else "value"
     return LevelChart(title, heading, rows, text if rows else views.NO_VALUES, legend)

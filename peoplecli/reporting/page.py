@@ -1,4 +1,4 @@
-"""Gathers a model's evidence and fills the page."""
+"""Computes the content of each section of the report, and renders `page.html` with it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,11 +6,10 @@ from typing import Any
 
 import jinja2
 
-from peoplecli import __version__, display
+from peoplecli import __version__
 from peoplecli.config import SplitName
 from peoplecli.display import effects as effect_views
-from peoplecli.display import groups as group_views
-from peoplecli.evaluation import importance
+from peoplecli.display import results as display
 from peoplecli.evaluation.decisions import Cuts
 from peoplecli.evaluation.effects import FEWEST_NAMED, find_columns, partial_dependence
 from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence
@@ -23,7 +22,12 @@ from peoplecli.evaluation.groups import (
     measure_groups,
     results_by,
 )
-from peoplecli.evaluation.importance import Importance
+from peoplecli.evaluation.importance import (
+    SHUFFLES,
+    Importance,
+    permutation_importance,
+    strongest_words,
+)
 from peoplecli.evaluation.sources import Evidence, Population, gather_evidence, training_population
 from peoplecli.events import Advance, Event, Note, Progress
 from peoplecli.exporting.export import build_export
@@ -47,10 +51,11 @@ from peoplecli.tables.reader import Source, path_of
 from peoplecli.tables.sampling import Sample
 from peoplecli.tasks import Classification, Target
 
-_DEFAULT_GROUPINGS = 3
-_GAPS_OF_A_GROUPING = 3
+_COLUMNS_IN_SUMMARY = 3
 _CHARTED_COLUMNS = 8
-_MOST_DEFAULT_LEVELS = 20
+_DEFAULT_GROUPINGS = 3
+_MAX_LEVELS_OF_DEFAULT_GROUPING = 20
+_GAPS_PER_CHOSEN_GROUPING = 3
 
 
 def render_report(
@@ -70,12 +75,14 @@ def render_report(
     privacy = Privacy(model.card)
     warnings = list(model.run.warnings)
 
-    def noting(event: Event) -> None:
+    def record_warnings(event: Event) -> None:
         if isinstance(event, Note) and event.warning:
             warnings.append(event.text)
         progress(event)
 
-    split: SplitName | None = None if data else "test" if model.run.test_rows else "train"
+    split: SplitName | None = None
+    if not data:
+        split = "test" if model.run.test_rows else "train"
     evidence = gather_evidence(
         predictor,
         data,
@@ -84,38 +91,48 @@ def render_report(
         with_rows=True,
         sample=sample,
         options=options,
-        progress=noting,
+        progress=record_warnings,
     )
-    result = evaluate_evidence(model.name, schema, target, replace(evidence, groupings={}), noting)
-    importances, words = _reliance(predictor, evidence, progress)
-    effects = _effects(model, predictor, evidence, importances, sample, privacy, noting)
+    result = evaluate_evidence(
+        model.name, schema, target, replace(evidence, groupings={}), record_warnings
+    )
+    importances = _column_importances(predictor, evidence, progress)
+    words = _word_tables(predictor, evidence)
+    effects = _effects_section(
+        model, predictor, evidence, importances, sample, privacy, record_warnings
+    )
     progress(Advance("Writing the report", 0, None))
+    # A choice of the positive class alone is no rule.
     has_rule = threshold is not None or replace(model.rule or Rule(), positive=None) != Rule()
-    found = verdict.judge(target, result, evidence.results, has_rule=has_rule)
-    seen = bool(data and model.origin and are_same(data, model.origin.data))
+    judgement = verdict.judge(target, result, evidence.results, has_rule=has_rule)
+    if split == "train" or (data and model.origin and are_same(data, model.origin.data)):
+        judgement = replace(judgement, standing="untested")
+    clear_columns = [importance.column for importance in importances if importance.is_clear]
     return _template().render(
         model=model,
         result=result,
         split=evidence.split,
-        verdict=replace(found, standing="untested") if split == "train" or seen else found,
-        leading=[each.column for each in importances if each.is_clear][:3],
-        warnings=_shareable(warnings, model, data, privacy),
-        columns=privacy.schema().describe(),
+        verdict=judgement,
+        leading_columns=clear_columns[:_COLUMNS_IN_SUMMARY],
+        warnings=_shareable_warnings(warnings, model, data, privacy),
+        columns=privacy.redacted_schema().describe(),
         notes=notes,
         importances=importances,
         words=words,
-        **_results(model, target, result, evidence.results),
-        **_groupings(model, target, evidence, importances, privacy),
+        **_metrics_sections(model, target, result, evidence.results),
+        **_groups_section(model, target, evidence, importances, privacy),
         **effects,
-        **_parity(model),
+        **_parity_section(model),
     )
 
 
-def _results(model: Model, target: Target, result: Evaluation, results: Results) -> dict[str, Any]:
-    ranked = _ranked_class(target, result.baseline_class, result.baseline_accuracy)
+def _metrics_sections(
+    model: Model, target: Target, result: Evaluation, results: Results
+) -> dict[str, Any]:
+    ranked = _ranking_target(target, result)
     return {
-        "ranked": ranked,
-        "lift": ranked and display.choice_rows(Cuts(ranked, results).choices()),
+        "ranked_class": ranked.positive if ranked else None,
+        "lift": display.choice_rows(Cuts(ranked, results).choices()) if ranked else None,
         "plots": [
             *plots.result_plots(ranked or target, result, results),
             *plots.loss_plots(model.run),
@@ -125,7 +142,7 @@ def _results(model: Model, target: Target, result: Evaluation, results: Results)
     }
 
 
-def _effects(
+def _effects_section(
     model: Model,
     predictor: Predictor,
     evidence: Evidence,
@@ -140,73 +157,81 @@ def _effects(
     else:
         population = training_population(predictor, sample, progress)
     promises = provenance.promises(model)
-    leading = [each.column for each in importances[:_CHARTED_COLUMNS]]
+    leading = [importance.column for importance in importances[:_CHARTED_COLUMNS]]
+    # Without importances, compute the effect of every column, and chart the strongest.
     chosen = find_columns(predictor.schema, [*leading, *promises]) if leading else []
     effects = partial_dependence(predictor, population, chosen, progress)
-    shown = [*(leading or list(effects)[:_CHARTED_COLUMNS]), *(c for c in promises if c in effects)]
-    charts = [
-        effect_chart(effects, title, part, promises.get(name, ""))
-        for name in dict.fromkeys(shown)
-        for title, part in effect_views.parts(name, privacy.effect(name, effects[name])).items()
-    ]
-    return {"effects": effects, "charts": charts, "n_charted": len(set(shown))}
+    charted = leading or list(effects)[:_CHARTED_COLUMNS]
+    charted += [name for name in promises if name in effects and name not in charted]
+    charts = []
+    for name in charted:
+        redacted = privacy.redact_effect(name, effects[name])
+        for title, effect in effect_views.plots_by_title(name, redacted).items():
+            charts.append(effect_chart(effects, title, effect, promises.get(name, "")))
+    return {"effects": effects, "charts": charts, "n_charted": len(charted)}
 
 
-def _ranked_class(
-    target: Target, commonest: str | None, share: float | None
-) -> Classification | None:
-    """The target of the curves and the lift table. Of two classes, a rare one is positive."""
-    if not isinstance(target, Classification) or target.positive is None:
+def _ranking_target(target: Target, result: Evaluation) -> Classification | None:
+    """The two-class target of the curves and the lift table, with a rare class made positive."""
+    if target.positive is None:
         return None
-    if target.positive == commonest and (share or 0) > 1 - verdict.RARE_SHARE:
-        other = next(label for label in target.classes if label != commonest)
-        return target.with_positive(other).with_threshold(1 - target.threshold)
+    target = target.require_classes("Ranking")
+    commonest = result.baseline_class
+    if target.positive == commonest and (result.baseline_accuracy or 0) > 1 - verdict.RARE_SHARE:
+        rare = next(label for label in target.classes if label != commonest)
+        return target.with_positive(rare).with_threshold(1 - target.threshold)
     return target
 
 
-def _reliance(
+def _column_importances(
     predictor: Predictor, evidence: Evidence, progress: Progress
-) -> tuple[list[Importance], dict[str, display.Cells]]:
-    """The importance of columns and of words. Empty if the rows cannot be read again."""
+) -> list[Importance]:
+    """Empty if the rows cannot be read again."""
+    if evidence.examples is None:
+        return []
+    return permutation_importance(predictor.outputs, predictor.schema, evidence.examples, progress)
+
+
+def _word_tables(predictor: Predictor, evidence: Evidence) -> dict[str, display.Cells]:
+    """The strongest words of each text column. Empty if the rows cannot be read again."""
+    if evidence.examples is None:
+        return {}
     schema = predictor.schema
-    examples = evidence.examples
-    if examples is None:
-        return [], {}
-    importances = importance.permutation_importance(predictor.outputs, schema, examples, progress)
-    words = {}
-    for at, column in enumerate(schema.texts):
-        effects = importance.strongest_words(predictor.engine, schema, examples.rows, at)
-        words[column.name] = [["word", "rows", "effect"]] + [
-            [
-                each.word,
-                f"{each.rows:,}",
-                amount(each.effect, 3)
-                if each.label is None
-                else f"{100 * each.effect:+.1f} points for {each.label}",
-            ]
-            for each in effects
-        ]
-    return importances, words
+    tables = {}
+    for index, column in enumerate(schema.texts):
+        cells = [["word", "rows", "effect"]]
+        for word in strongest_words(predictor.engine, schema, evidence.examples.rows, index):
+            if word.label is None:
+                effect = amount(word.effect, 3)
+            else:
+                effect = f"{100 * word.effect:+.1f} points for {word.label}"
+            cells.append([word.word, f"{word.rows:,}", effect])
+        tables[column.name] = cells
+    return tables
 
 
 def _important_groupings(
     schema: Schema, rows: Rows, importances: list[Importance]
 ) -> dict[str, Groups]:
-    columns = {
-        c.name: (c, values) for c, values in zip(schema.in_row_order, rows.columns, strict=True)
-    }
+    """Groups by the most important columns that are numbers or have few categories."""
+    pairs = zip(schema.in_row_order, rows.columns, strict=True)
+    by_name = {column.name: (column, values) for column, values in pairs}
     groupings = {}
-    for column, values in (columns[each.column] for each in importances):
+    for importance in importances:
+        column, values = by_name[importance.column]
         if isinstance(column, NumberColumn):
             groupings[column.name] = groups_of_numbers(column, values)
-        elif isinstance(column, CategoryColumn) and len(column.levels) <= _MOST_DEFAULT_LEVELS:
+        elif (
+            isinstance(column, CategoryColumn)
+            and len(column.levels) <= _MAX_LEVELS_OF_DEFAULT_GROUPING
+        ):
             groupings[column.name] = groups_of_codes(values, column.levels)
         if len(groupings) == _DEFAULT_GROUPINGS:
             break
     return groupings
 
 
-def _groupings(
+def _groups_section(
     model: Model,
     target: Target,
     evidence: Evidence,
@@ -214,18 +239,21 @@ def _groupings(
     privacy: Privacy,
 ) -> dict[str, Any]:
     groupings = evidence.groupings
-    measured = {}
     if not groupings and evidence.examples:
         groupings = _important_groupings(model.card.schema, evidence.examples.rows, importances)
+    max_gaps = _GAPS_PER_CHOSEN_GROUPING if evidence.groupings else 1
+    measured = {}
+    gaps = []
     for by, groups in groupings.items():
         results = results_by(by, model.card.schema, evidence.results)
-        measured[by] = measure_groups(model.name, target, results, privacy.groups(by, groups))
-    most = _GAPS_OF_A_GROUPING if evidence.groupings else 1
-    gaps = [gap for pair in measured.items() for gap in verdict.large_gaps(*pair)[:most]]
+        measured[by] = measure_groups(
+            model.name, target, results, privacy.redact_groups(by, groups)
+        )
+        gaps += verdict.large_gaps(by, measured[by])[:max_gaps]
     return {"groupings": measured, "large_gaps": gaps, "chose_groups": bool(evidence.groupings)}
 
 
-def _parity(model: Model) -> dict[str, Any]:
+def _parity_section(model: Model) -> dict[str, Any]:
     state, saved = saved_export(model)
     cells = real_cells(model)
     engine = saved if isinstance(saved, OnnxEngine) else build_export(model, cells)
@@ -239,19 +267,24 @@ def _parity(model: Model) -> dict[str, Any]:
     }
 
 
-def _shareable(
+def _shareable_warnings(
     warnings: list[str], model: Model, data: Sequence[Source], privacy: Privacy
 ) -> list[str]:
-    """The warnings for a page that is passed around: with no folder, and no rare value."""
+    """The distinct warnings, without the folders of files and without rare values."""
     files = [*model.origin.data, *model.origin.test] if model.origin else []
     labels = {file.places[-1]: file.label for file in files if file.places}
-    labels |= {path: label_of([source]) for source in data if (path := path_of(source))}
+    for source in data:
+        path = path_of(source)
+        if path:
+            labels[path] = label_of([source])
     for path, label in labels.items():
         warnings = [
             text.replace(f"{path}:", f"{label}:").replace(f"{path} ", f"{label} ")
             for text in warnings
         ]
-    texts = (privacy.message(worded(text, "command line"), [model.name]) for text in warnings)
+    texts = (
+        privacy.redact_message(worded(text, "command line"), [model.name]) for text in warnings
+    )
     return list(dict.fromkeys(texts))
 
 
@@ -268,13 +301,12 @@ def _template() -> jinja2.Template:
     environment.globals |= {
         "display": display,
         "effect_views": effect_views,
-        "group_views": group_views,
         "fewest_named": FEWEST_NAMED,
         "provenance": provenance,
         "largest_gaps": largest_gaps,
         "worded": worded,
         "colours": COLOURS,
-        "shuffles": importance.SHUFFLES,
+        "shuffles": SHUFFLES,
         "small_group": SMALL_GROUP,
         "version": __version__,
     }

@@ -1,5 +1,6 @@
 """The plots of a model's results on labelled rows, and of its training."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,27 @@ from peoplecli.reporting.drawing import COLOURS, GUIDE, Plot, new_axes, source_o
 from peoplecli.tasks import Classification, Target
 from peoplecli.tasks.metrics import Ranking
 
-_CURVE_POINTS = 300
-_SCATTERED = 1_500
+_MAX_CURVE_POINTS = 300
+_MAX_SCATTER_POINTS = 1_500
+_UNIT_LIMITS = (-0.02, 1.02)
+# Below this recall, precision swings between 0 and 1, so it does not set the axis's scale.
+_MIN_RECALL_FOR_SCALE = 0.05
+_ROWS_PER_BIN = 20
+_MIN_BINS = 3
+_MAX_BINS = 10
+_MAX_CLASSES_IN_CAPTION = 3
 
 
 def loss_plots(run: Run) -> list[Plot]:
-    """One plot of whatever the history holds, or none if it is empty."""
+    """The plot of training and validation loss by epoch, or none if there were no epochs."""
     if not run.history:
         return []
     axes = new_axes("epoch", "loss")
     first = run.history[0]
     last = run.history[-1]
     marker = "o" if len(run.history) < 3 else None
-    epochs, losses = zip(*((e.epoch, e.loss) for e in run.history), strict=True)
+    epochs = [epoch.epoch for epoch in run.history]
+    losses = [epoch.loss for epoch in run.history]
     axes.plot(epochs, losses, color=COLOURS[0], marker=marker)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     legend = [(COLOURS[0], "training")]
@@ -48,74 +57,126 @@ def loss_plots(run: Run) -> list[Plot]:
 def result_plots(target: Target, metrics: Evaluation, results: Results) -> list[Plot]:
     if isinstance(target, Classification):
         return [*_ranking_plots(target, metrics, results), _calibration_plot(target, results)]
-    # Rows scattered round the diagonal say little of a quantile, or of a target that is mostly 0.
-    scattered = target.quantile is None and np.mean(results.targets == 0) < 0.5
-    return [_decile_plot(metrics), *(_scatter_plots(metrics, results) if scattered else ())]
+    plots = [_decile_plot(metrics)]
+    # A scatter plot says little of a quantile, or of a target that is mostly 0.
+    if target.quantile is None and np.mean(results.targets == 0) < 0.5:
+        plots += _scatter_plots(metrics, results)
+    return plots
+
+
+@dataclass(frozen=True)
+class _ClassCurve:
+    """One class against the rest. The arrays have an entry for each threshold, highest first."""
+
+    colour: str
+    roc_legend: str
+    precision_legend: str
+    thresholds: Floats
+    false_positive_rate: Floats
+    recall: Floats
+    precision: Floats
 
 
 def _ranking_plots(target: Classification, metrics: Evaluation, results: Results) -> list[Plot]:
     """ROC and precision-recall curves of the positive class, or of each against the rest."""
-    defined = [at for at, each in enumerate(metrics.per_class) if each.roc_auc is not None]
-    defined = [at for at in defined if target.positive_index in (None, at)]
-    shown = sorted(sorted(defined, key=lambda at: -metrics.per_class[at].rows)[: len(COLOURS)])
-    if not shown:
+    per_class = metrics.per_class
+    classes = range(len(per_class)) if target.positive_index is None else [target.positive_index]
+    defined = [index for index in classes if per_class[index].roc_auc is not None]
+    commonest = sorted(defined, key=lambda index: -per_class[index].rows)[: len(COLOURS)]
+    if not commonest:
         return []
-    roc = new_axes("false positive rate", "true positive rate")
-    roc.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    roc.plot([0, 1], [0, 1], color=GUIDE, linestyle=":")
-    by_recall = new_axes("recall", "precision")
-    roc_legend = []
-    recall_legend = []
-    highest = 0.0
-    for colour, at in zip(COLOURS, shown, strict=False):
-        ranking = Ranking(results.targets == at, results.outputs[:, at])
-        hits, false = ranking.counts(results.row_weights)
-        recall = hits / hits[-1]
-        precision = hits / np.maximum(hits + false, 1e-300)
-        roc.plot(*_thinned(np.append(0, false / false[-1]), np.append(0, recall)), color=colour)
-        by_recall.plot(*_thinned(recall, precision), color=colour, drawstyle="steps-pre")
-        # The first few rows swing between 0 and 1, and should not set the scale.
-        highest = max(highest, precision[recall >= 0.05].max())
-        label = shortened(target.classes[at], 30)
-        roc_legend.append((colour, f"{label} {decimal(metrics.per_class[at].roc_auc)}"))
-        recall_legend.append(
-            (colour, f"{label} {decimal(metrics.per_class[at].average_precision)}")
-        )
-    by_recall.set(xlim=(-0.02, 1.02), ylim=(0, min(1.4 * highest, 1.02)))
-    roc_text = "Area under the curve, where 0.5 is chance and 1 is perfect"
-    recall_text = "Average precision, where 1 is perfect"
-    chance = ""
-    more = f" The {len(shown)} commonest classes are shown." if len(shown) < len(defined) else ""
+    curves = [
+        _class_curve(metrics, results, index, colour)
+        for colour, index in zip(COLOURS, sorted(commonest), strict=False)
+    ]
+    roc_axes = _draw_roc(curves)
+    precision_axes = _draw_precision_recall(curves)
+    chance_note = ""
+    note = f" The {len(curves)} commonest classes are shown." if len(curves) < len(defined) else ""
     if target.positive is not None:
-        by_recall.axhline(precision[-1], color=GUIDE, linestyle=":")
-        chance = f" The dotted line is chance, {decimal(precision[-1])}."
-        if (cut := np.count_nonzero(ranking.thresholds >= target.threshold) - 1) >= 0:
-            roc.plot(false[cut] / false[-1], recall[cut], "o", color=COLOURS[1])
-            by_recall.plot(recall[cut], precision[cut], "o", color=COLOURS[1])
-            more = " The dot is the rule in force."
+        (curve,) = curves
+        precision_axes.axhline(curve.precision[-1], color=GUIDE, linestyle=":")
+        chance_note = f" The dotted line is chance, {decimal(curve.precision[-1])}."
+        cut = np.count_nonzero(curve.thresholds >= target.threshold) - 1
+        if cut >= 0:
+            roc_axes.plot(curve.false_positive_rate[cut], curve.recall[cut], "o", color=COLOURS[1])
+            precision_axes.plot(curve.recall[cut], curve.precision[cut], "o", color=COLOURS[1])
+            note = " The dot is the rule in force."
+    roc_measure = "Area under the curve, where 0.5 is chance and 1 is perfect"
+    roc_legend = [(curve.colour, curve.roc_legend) for curve in curves]
+    measure = "Average precision, where 1 is perfect"
+    legend = [(curve.colour, curve.precision_legend) for curve in curves]
     return [
-        _by_class("ROC curve", roc, roc_text, roc_legend, more),
-        _by_class("Precision and recall", by_recall, recall_text, recall_legend, chance + more),
+        _class_plot("ROC curve", roc_axes, roc_measure, roc_legend, note),
+        _class_plot("Precision and recall", precision_axes, measure, legend, chance_note + note),
     ]
 
 
+def _class_curve(metrics: Evaluation, results: Results, index: int, colour: str) -> _ClassCurve:
+    ranking = Ranking(results.targets == index, results.outputs[:, index])
+    true_positives, false_positives = ranking.counts(results.row_weights)
+    class_metrics = metrics.per_class[index]
+    label = shortened(class_metrics.label, 30)
+    return _ClassCurve(
+        colour=colour,
+        roc_legend=f"{label} {decimal(class_metrics.roc_auc)}",
+        precision_legend=f"{label} {decimal(class_metrics.average_precision)}",
+        thresholds=ranking.thresholds,
+        false_positive_rate=false_positives / false_positives[-1],
+        recall=true_positives / true_positives[-1],
+        precision=true_positives / np.maximum(true_positives + false_positives, 1e-300),
+    )
+
+
+def _draw_roc(curves: list[_ClassCurve]) -> Axes:
+    axes = new_axes("false positive rate", "true positive rate")
+    axes.set(xlim=_UNIT_LIMITS, ylim=_UNIT_LIMITS)
+    axes.plot([0, 1], [0, 1], color=GUIDE, linestyle=":")
+    for curve in curves:
+        x, y = _thinned(np.append(0, curve.false_positive_rate), np.append(0, curve.recall))
+        axes.plot(x, y, color=curve.colour)
+    return axes
+
+
+def _draw_precision_recall(curves: list[_ClassCurve]) -> Axes:
+    axes = new_axes("recall", "precision")
+    highest = 0.0
+    for curve in curves:
+        x, y = _thinned(curve.recall, curve.precision)
+        axes.plot(x, y, color=curve.colour, drawstyle="steps-pre")
+        highest = max(highest, curve.precision[curve.recall >= _MIN_RECALL_FOR_SCALE].max())
+    axes.set(xlim=_UNIT_LIMITS, ylim=(0, min(1.4 * highest, _UNIT_LIMITS[1])))
+    return axes
+
+
+def _class_plot(
+    title: str, axes: Axes, measure: str, legend: list[tuple[str, str]], note: str
+) -> Plot:
+    """A plot whose legend gives each class's `measure`. A short legend is repeated in the text."""
+    text = f"{measure}: {'; '.join(entry for _, entry in legend)}.{note}"
+    caption = None
+    if len(legend) > _MAX_CLASSES_IN_CAPTION:
+        caption = f"{measure}, is beside each class.{note}"
+    return Plot(title, source_of(axes), text, legend, caption)
+
+
 def _calibration_plot(target: Classification, results: Results) -> Plot:
-    labels = results.targets
-    probabilities = results.outputs
-    if (at := target.positive_index) is None:
-        stated = probabilities.max(axis=1)
-        happened = probabilities.argmax(axis=1) == labels
+    positive = target.positive_index
+    if positive is None:
+        stated = results.outputs.max(axis=1)
+        happened = results.outputs.argmax(axis=1) == results.targets
         subject = "the likeliest class"
     else:
-        stated = probabilities[:, at]
-        happened = labels == at
-        subject = f'"{shortened(target.classes[at], 30)}"'
+        stated = results.outputs[:, positive]
+        happened = results.targets == positive
+        subject = f'"{shortened(target.classes[positive], 30)}"'
     x, y = _binned_means(stated, happened, results.row_weights)
     axes = new_axes("stated probability", "how often it was true")
-    reach = 0.08 * max(np.ptp([x, y]), 0.01)
-    ends = max(min(*x, *y) - reach, -0.01), min(max(*x, *y) + reach, 1.02)
-    axes.set(xlim=ends, ylim=ends)
-    axes.plot(ends, ends, color=GUIDE, linestyle=":")
+    padding = 0.08 * max(np.ptp([x, y]), 0.01)
+    low = max(min(*x, *y) - padding, -0.01)
+    high = min(max(*x, *y) + padding, 1.02)
+    axes.set(xlim=(low, high), ylim=(low, high))
+    axes.plot([low, high], [low, high], color=GUIDE, linestyle=":")
     axes.plot(x, y, color=COLOURS[0], marker="o")
     text = (
         f"Across {len(x)} equal groups of rows, the stated and the observed frequency of {subject} "
@@ -127,28 +188,30 @@ def _calibration_plot(target: Classification, results: Results) -> Plot:
 
 def _decile_plot(metrics: Evaluation) -> Plot:
     deciles = metrics.deciles or []
-    rate = "rate" if metrics.exposure else "mean"
-    places = range(1, len(deciles) + 1)
-    axes = with_amounts(new_axes("tenth of the rows, by rising prediction", rate))
+    statistic = "rate" if metrics.exposure else "mean"
+    x = range(1, len(deciles) + 1)
+    axes = with_amounts(new_axes("tenth of the rows, by rising prediction", statistic))
     if metrics.quantile is None:
-        axes.plot(places, [each.predicted for each in deciles], color=COLOURS[0])
-        axes.plot(places, [each.actual for each in deciles], "o", color=COLOURS[1])
+        axes.plot(x, [decile.predicted for decile in deciles], color=COLOURS[0])
+        axes.plot(x, [decile.actual for decile in deciles], "o", color=COLOURS[1])
         legend = [(COLOURS[0], "predicted"), (COLOURS[1], "actual")]
-        text = f"The actual {rate} in each tenth of the rows should lie near the predicted one."
+        text = (
+            f"The actual {statistic} in each tenth of the rows should lie near the predicted one."
+        )
     else:
         axes.axhline(metrics.quantile, color=COLOURS[0])
-        axes.plot(places, [each.share_below or 0 for each in deciles], "o", color=COLOURS[1])
+        axes.plot(x, [decile.share_below or 0 for decile in deciles], "o", color=COLOURS[1])
         axes.set(ylim=(-0.03, 1.03), ylabel="share at or below the prediction")
         legend = [(COLOURS[0], "intended"), (COLOURS[1], "actual")]
         text = f"In each tenth of the rows, that share should be near {metrics.quantile:g}."
-    axes.set_xticks(places)
+    axes.set_xticks(x)
     return Plot("Actual against predicted, by decile", source_of(axes), text, legend)
 
 
 def _scatter_plots(metrics: Evaluation, results: Results) -> list[Plot]:
     actual = results.targets
     predicted = results.outputs[:, 0]
-    shown = np.random.default_rng(0).permutation(len(actual))[:_SCATTERED]
+    shown = np.random.default_rng(0).permutation(len(actual))[:_MAX_SCATTER_POINTS]
     dots: dict[str, Any] = {"s": 9, "alpha": 0.35, "color": COLOURS[0], "linewidths": 0}
     fit = new_axes("predicted", "actual")
     fit.scatter(predicted[shown], actual[shown], **dots)
@@ -176,22 +239,16 @@ def _scatter_plots(metrics: Evaluation, results: Results) -> list[Plot]:
 
 
 def _binned_means(x: Array, y: Array, weights: Floats) -> tuple[Floats, Floats]:
-    """The means of both, in up to ten equal groups of rows along `x`."""
+    """The weighted means of `x` and of `y`, in equal groups of rows along `x`."""
     order = np.argsort(x)
     order = order[weights[order] > 0]
-    bins = np.array_split(order, min(max(len(order) // 20, 3), 10, len(order)))
-    means = np.array(
-        [[np.average(v[rows], weights=weights[rows]) for rows in bins] for v in (x, y)]
-    )
-    return means[0], means[1]
-
-
-def _by_class(title: str, axes: Axes, what: str, legend: list[tuple[str, str]], more: str) -> Plot:
-    text = f"{what}: {'; '.join(words for _, words in legend)}.{more}"
-    caption = f"{what}, is beside each class.{more}" if len(legend) > 3 else None
-    return Plot(title, source_of(axes), text, legend, caption)
+    n_bins = min(max(len(order) // _ROWS_PER_BIN, _MIN_BINS), _MAX_BINS, len(order))
+    bins = np.array_split(order, n_bins)
+    x_means = np.array([np.average(x[rows], weights=weights[rows]) for rows in bins])
+    y_means = np.array([np.average(y[rows], weights=weights[rows]) for rows in bins])
+    return x_means, y_means
 
 
 def _thinned(x: Floats, y: Floats) -> tuple[Floats, Floats]:
-    kept = np.unique(np.linspace(0, len(x) - 1, _CURVE_POINTS).astype(int))
+    kept = np.unique(np.linspace(0, len(x) - 1, _MAX_CURVE_POINTS).astype(int))
     return x[kept], y[kept]

@@ -10,45 +10,57 @@ from peoplecli.model.model import Model
 from peoplecli.model.origin import DataFile, label_of
 from peoplecli.tables.text import TextReader, open_stream
 
-MOST_BYTES = 1 << 20
-_DOCUMENTS = (b"PK\x03\x04", b"%PDF", b"{\\rtf", b"\xd0\xcf\x11\xe0")
-_AS_TEXT = "Save the notes as plain text in UTF-8."
+MAX_NOTES_BYTES = 1 << 20
+# The first bytes of .docx, .pdf, .rtf and .doc files.
+_DOCUMENT_SIGNATURES = (b"PK\x03\x04", b"%PDF", b"{\\rtf", b"\xd0\xcf\x11\xe0")
+_SAVE_AS_TEXT = "Save the notes as plain text in UTF-8."
+_MIN_MEMBER_SHARE = 0.005  # A smaller one would print as 0%.
 
 
 def purpose(model: Model) -> str:
     target = model.card.schema.target
-    what = quoted(model.target)
+    outcome = quoted(model.target)
     if model.classes:
-        what += f" ({listed(model.classes)})"
+        outcome += f" ({listed(model.classes)})"
     elif target.quantile is not None:
-        what = f"the {target.quantile:g} quantile of {what}"
-    return f"This model predicts {what} from {counted(len(model.features), 'column')}."
+        outcome = f"the {target.quantile:g} quantile of {outcome}"
+    return f"This model predicts {outcome} from {counted(len(model.features), 'column')}."
 
 
 def facts(model: Model) -> dict[str, str]:
-    card = model.card
-    schema = card.schema
-    data = label_of(model.origin.data) if model.origin else "a table"
-    if model.origin and model.origin.sampled_from:
-        data += f", sampled from its {model.origin.sampled_from:,}"
-    when = "Unknown: the model's file is too old to say."
+    """The entries of "About this model" that apply to it, by heading."""
+    schema = model.card.schema
+    trained = "Unknown: the model's file is too old to say."
     if model.trained:
-        when = f"{datetime.fromisoformat(model.trained):%Y-%m-%d %H:%M} UTC"
-    periods = [
-        f"{quoted(c.name)} from {c.describe()}" for c in schema.numbers if c.name == schema.time
+        trained = f"{datetime.fromisoformat(model.trained):%Y-%m-%d %H:%M} UTC"
+    members = [
+        f"{name} {share:.0%}"
+        for name, share in model.run.members.items()
+        if share >= _MIN_MEMBER_SHARE
     ]
-    blend = [f"{name} {share:.0%}" for name, share in model.run.members.items() if share >= 0.005]
-    found = {
-        "Trained": when,
-        "Trained on": ", with ".join([f"{card.training_rows:,} rows of {data}", *periods]),
+    entries = {
+        "Trained": trained,
+        "Trained on": _trained_on(model),
         "Tested on": _tested_on(model),
         "Network and loss": f"{model.network}, {model.run.loss}",
-        "Blend learnt from": ", ".join(blend) if len(blend) > 1 else None,
+        "Blend learnt from": ", ".join(members) if len(members) > 1 else None,
         "Series": listed(schema.series),
         "Decision rule": schema.target.describe_rule(),
-        "Fingerprint": card.fingerprint,
+        "Fingerprint": model.card.fingerprint,
     }
-    return {name: text for name, text in found.items() if text}
+    return {heading: text for heading, text in entries.items() if text}
+
+
+def _trained_on(model: Model) -> str:
+    schema = model.card.schema
+    source = label_of(model.origin.data) if model.origin else "a table"
+    text = f"{model.card.training_rows:,} rows of {source}"
+    if model.origin and model.origin.sampled_from:
+        text += f", sampled from its {model.origin.sampled_from:,}"
+    for column in schema.numbers:
+        if column.name == schema.time:
+            text += f", with {quoted(column.name)} from {column.describe()}"
+    return text
 
 
 def _tested_on(model: Model) -> str:
@@ -60,84 +72,90 @@ def _tested_on(model: Model) -> str:
         return f"{rows} of {label_of(model.origin.test)}"
     how = "at random"
     if config.split_time is not None:
-        how = f"as the latest by {quoted(config.split_time)}"
+        order = "in order of time," if config.folds else "as the latest"
+        how = f"{order} by {quoted(config.split_time)}"
     elif config.split_group is not None:
         how = f"in whole groups of {quoted(config.split_group)}"
     if config.folds:
-        how = how.replace("as the latest", "in order of time,")
         return f"{rows}, in {config.folds} folds that were cut {how}"
     return f"{rows} ({percent(config.holdout)}), held out {how}"
 
 
 def refit_notice(model: Model) -> str | None:
-    """What the test metrics describe, where that is not the saved weights."""
+    """A notice if the test metrics come from another fit than the saved one."""
     if not model.card.holdout.refitted or (model.origin and model.origin.test):
         return None
-    seen = "Importance, effects, words and parity describe the saved model, which has seen them."
+    saved_model_note = (
+        "Importance, effects, words and parity describe the saved model, which has seen them."
+    )
     if model.config.folds:
         return (
             "These metrics come from out-of-fold predictions: each row was predicted by a fit "
-            f"that had not seen it. The saved model then learnt from all the rows. {seen}"
+            f"that had not seen it. The saved model then learnt from all the rows. "
+            f"{saved_model_note}"
         )
     return (
         "The model was trained again on all rows. These metrics are those of the fit before the "
-        f"refit, which had not seen the test rows. {seen}"
+        f"refit, which had not seen the test rows. {saved_model_note}"
     )
 
 
 def promises(model: Model) -> dict[str, str]:
-    """What holds by construction, for each column that has a promise."""
+    """A sentence for each column that has a monotone constraint or is the exposure."""
     schema = model.card.schema
-    what = "the prediction"
-    if (target := schema.target).positive is not None:
-        # A rule may have changed the positive class since.
+    target = schema.target
+    outcome = "the prediction"
+    if target.positive is not None:
+        # The constraints are on training's positive class, which a later rule may have changed.
         positive = target.with_positive(model.config.positive or target.classes[-1]).positive
-        what = f"the probability of {quoted(positive or '')}"
-    found = {
-        name: f"All else equal, a larger {quoted(name)} never {verb} {what}."
-        for verb, names in {"lowers": schema.increasing, "raises": schema.decreasing}.items()
-        for name in names
-    }
+        outcome = f"the probability of {quoted(positive or '')}"
+    sentences = {}
+    for verb, names in [("lowers", schema.increasing), ("raises", schema.decreasing)]:
+        for name in names:
+            sentences[name] = f"All else equal, a larger {quoted(name)} never {verb} {outcome}."
     if schema.exposure is not None:
-        found[schema.exposure] = f"The prediction is proportional to {quoted(schema.exposure)}."
-    return found
+        sentences[schema.exposure] = f"The prediction is proportional to {quoted(schema.exposure)}."
+    return sentences
 
 
 def commands(model: Model) -> list[str]:
-    """Training, and then the decision if one is stored."""
-    origin = model.origin
-    data, test = (_labels(origin.data), _labels(origin.test)) if origin else (["FILE"], [])
+    """The commands that reproduce the model: `train`, and `decide` if a rule is stored."""
+    data = _file_arguments(model.origin.data) if model.origin else ["FILE"]
+    test = _file_arguments(model.origin.test) if model.origin else []
     lines = [train_command(model, data, test)]
-    if rule := model.rule:
+    rule = model.rule
+    if rule:
         costs = [f"{label}={cost:g}" for label, cost in (rule.costs or {}).items()]
         flags = vars(rule) | {"costs": None, "cost": costs}
         lines.append(shell_command("decide", model.card.preset or model.name, flags))
     return lines
 
 
-def _labels(files: list[DataFile]) -> list[str]:
+def _file_arguments(files: list[DataFile]) -> list[str]:
     return [file.label if file.digest else "FILE" for file in files if not file.bundled]
 
 
 def read_notes(path: str, progress: Progress) -> list[str]:
-    """The file's lines, without the blank ones at either end."""
+    """The lines of the owner's notes, without the blank ones at either end."""
     content = b""
     with open_stream(path) as stream:
-        if stream.start.startswith(_DOCUMENTS):
-            raise DataError(f"{stream.name} is a formatted document, not text.", hint=_AS_TEXT)
+        if stream.start.startswith(_DOCUMENT_SIGNATURES):
+            raise DataError(f"{stream.name} is a formatted document, not text.", hint=_SAVE_AS_TEXT)
         try:
-            reader = TextReader(stream, None, MOST_BYTES)
+            reader = TextReader(stream, None, MAX_NOTES_BYTES)
             for lines in reader:
-                if len(content := content + lines.data) > MOST_BYTES:
+                content += lines.data
+                if len(content) > MAX_NOTES_BYTES:
                     break
         except DataError as error:
-            raise DataError(f"{stream.name} cannot be read as text.", hint=_AS_TEXT) from error
-    if len(content) > MOST_BYTES:
-        cause = f"{stream.name} is past the limit of {MOST_BYTES >> 20} MB for notes."
+            raise DataError(f"{stream.name} cannot be read as text.", hint=_SAVE_AS_TEXT) from error
+    if len(content) > MAX_NOTES_BYTES:
+        cause = f"{stream.name} is past the limit of {MAX_NOTES_BYTES >> 20} MB for notes."
         raise DataError(cause, hint="Check that it is the right file.")
     if reader.notes():
         hint = "If its letters look wrong, save it as UTF-8."
         progress(Note(f"{stream.name} was read as Windows-1252.", hint=hint))
-    if not (text := content.decode().rstrip().lstrip("\n")):
+    text = content.decode().rstrip().lstrip("\n")
+    if not text:
         progress(Note(f"{stream.name} is empty, so the report has no notes.", warning=True))
     return text.expandtabs(4).splitlines()

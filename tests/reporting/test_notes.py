@@ -2,7 +2,7 @@ import pytest
 
 import peoplecli
 from peoplecli.events import silent
-from peoplecli.reporting.provenance import MOST_BYTES, read_notes
+from peoplecli.reporting.provenance import MAX_NOTES_BYTES, read_notes
 from tests.support import save
 
 LINES = ["# Owner: Zoë, “Risk”", "", '    Not for pricing; see "limits", p. 2 €']
@@ -21,7 +21,7 @@ def test_notes_are_read_as_editors_save_them(encoding, newline):
         (b"PK\x03\x04word/document.xml", "formatted document"),
         (b"{\\rtf1\\ansi Owner}", "formatted document"),
         (bytes(range(256)) * 4, "cannot be read as text"),
-        (b"Owner\n" * (MOST_BYTES // 5), "limit of 1 MB"),
+        (b"Owner\n" * (MAX_NOTES_BYTES // 5), "limit of 1 MB"),
     ],
     ids=["docx", "rtf", "binary", "huge"],
 )

@@ -40,7 +40,7 @@ onload = () => {
 def no_export(monkeypatch):
     """Saves building an export, for a test that does not read the section on parity."""
     parity = {"export_state": "absent", "parity": [], "directions": [], "tolerance": ""}
-    monkeypatch.setattr("peoplecli.reporting.page._parity", lambda model: parity)
+    monkeypatch.setattr("peoplecli.reporting.page._parity_section", lambda model: parity)
 
 
 @pytest.fixture

@@ -1,0 +1,341 @@
+"""Evaluations, decisions and export checks as sentences and tables."""
+
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from typing import TYPE_CHECKING, cast
+
+from peoplecli.messages import (
+    METRICS,
+    UNDEFINED,
+    amount,
+    decimal,
+    format_metric,
+    metric_title,
+    percent,
+    quoted,
+    shortened,
+)
+
+if TYPE_CHECKING:
+    from peoplecli.evaluation.decisions import Choice
+    from peoplecli.evaluation.evaluate import Evaluation
+    from peoplecli.evaluation.groups import Gap, GroupMetrics
+    from peoplecli.evaluation.intervals import Interval
+    from peoplecli.evaluation.metrics import Metrics
+    from peoplecli.evaluation.segments import Segment
+    from peoplecli.exporting.results import DirectionCheck, ParityCheck
+
+# A table as rows of text. The first row holds the headings.
+Cells = list[list[str]]
+
+# A regression's table shows only the metrics that suit its loss: a median is not judged by RMSE.
+_METRICS_BY_LOSS = {
+    "mse": ("mae", "rmse", "r2", "bias"),
+    "mae": ("loss_value", "bias"),
+    "quantile": ("loss_value", "share_below"),
+}
+_DEVIANCE_METRICS = ("loss_value", "rmse", "r2", "bias")
+_SERIES_METRICS = ("wape", "mase")
+_MACRO_AVERAGED = ("precision", "recall", "f1", "roc_auc", "average_precision")
+_COMMON_CLASS_SHARE = 0.6
+_MAX_CONFUSIONS = 10
+MAX_CLASSES = 30
+
+RATIOS_CAPTION = (
+    "The ratios divide a group's shares, flagged and not, by those of the largest group."
+)
+_RATE_TITLES = {
+    "accuracy": "accuracy",
+    "positive_rate": "share predicted positive",
+    "false_positive_rate": "false positive rate",
+    "false_negative_rate": "false negative rate",
+}
+
+
+def headline_rows(result: "Evaluation") -> Cells:
+    """The metrics that suit the model, each beside its held-out value if these are new rows."""
+    at_training = result.at_training or {}
+    rows = []
+    for metric in _shown_metrics(result):
+        title = metric_title(metric, result.loss_title)
+        if result.positive is None and metric in _MACRO_AVERAGED:
+            title += " (macro)"
+        rows.append(
+            [
+                title,
+                format_metric(metric, getattr(result, metric)),
+                _format_interval(metric, result.intervals[metric]),
+                format_metric(metric, at_training.get(metric)),
+                format_metric(metric, result.baselines[metric]),
+            ]
+        )
+    rows += _rare_class_rows(result)
+    headings = ["metric", "model", "95% interval", "at training", "baseline"]
+    has_intervals = any(row[2] for row in rows)
+    is_column_shown = [True, True, has_intervals, bool(at_training), True]
+    return [list(compress(row, is_column_shown)) for row in [headings, *rows]]
+
+
+def _shown_metrics(result: "Metrics") -> Sequence[str]:
+    if result.loss is None:
+        return [metric for metric in METRICS if metric in result.baselines]
+    metrics = _METRICS_BY_LOSS.get(result.loss, _DEVIANCE_METRICS)
+    if result.main_metric == "rmse" and result.loss != "mse":
+        metrics = (*_METRICS_BY_LOSS["mse"], "loss_value")
+    return [*metrics, *(metric for metric in _SERIES_METRICS if metric in result.baselines)]
+
+
+def _format_interval(metric: str, interval: "Interval | None") -> str:
+    return " to ".join(format_metric(metric, end) for end in interval or ())
+
+
+def _rare_class_rows(result: "Metrics") -> Cells:
+    """The other class's precision and recall, if the positive class is the common one."""
+    common_share = result.baseline_accuracy or 0
+    if result.positive is None or result.positive != result.baseline_class:
+        return []
+    if common_share < _COMMON_CLASS_SHARE:
+        return []
+    (rare,) = (metrics for metrics in result.per_class if metrics.label != result.positive)
+    rows = []
+    for metric, value, interval, chance in [
+        ("precision", rare.precision, rare.precision_interval, 1 - common_share),
+        ("recall", rare.recall, rare.recall_interval, 1 - (result.baselines["recall"] or 0)),
+    ]:
+        title = f"{metric} of {shortened(rare.label, 20)}"
+        interval_text = _format_interval(metric, interval)
+        rows.append([title, percent(value), interval_text, "", percent(chance)])
+    return rows
+
+
+def forecast_rows(result: "Metrics") -> Cells:
+    """The MAE of a model of series and of the naive forecasts. Empty for any other model."""
+    if not result.naive_forecasts:
+        return []
+    errors = {"this model": result.mae} | result.naive_forecasts
+    return [["forecast", "MAE"], *([name, amount(mae, 4)] for name, mae in errors.items())]
+
+
+def decile_rows(result: "Evaluation") -> Cells:
+    suffix = " rate" if result.exposure else ""
+    headings = ["decile", "rows", f"predicted{suffix}", f"actual{suffix}"]
+    if result.quantile is not None:
+        headings.append("at or below")
+    rows = []
+    for number, decile in enumerate(result.deciles or (), 1):
+        means = [amount(decile.predicted, 4), amount(decile.actual, 4)]
+        row = [str(number), f"{decile.rows:,}", *means]
+        if result.quantile is not None:
+            row.append(percent(decile.share_below))
+        rows.append(row)
+    return [headings, *rows]
+
+
+def segment_sentence(result: "Metrics", segment: "Segment") -> str:
+    metric = "log_loss" if result.classes else "loss_value"
+    reason = "It errs more than it expects to"
+    if segment.reason == "unexplained":
+        reason = "It hardly beats a constant"
+    return (
+        f"Where {quoted(segment.column)} is {quoted(segment.value)} ({segment.rows:,} rows), "
+        f"{metric_title(metric, result.loss_title)} is {format_metric(metric, segment.loss)}, "
+        f"against {format_metric(metric, segment.loss_elsewhere)} elsewhere. {reason} there."
+    )
+
+
+def baseline_sentence(result: "Metrics") -> str:
+    if result.baseline_class is None:
+        guess = amount(result.baseline_prediction)
+        if result.exposure:
+            return f"The baseline is the exposure times {guess}, one rate for all of training."
+        statistic = "median" if result.loss == "mae" else "mean"
+        if result.quantile is not None:
+            statistic = f"rows' {result.quantile:g} quantile"
+        return f"The baseline is always guessing {guess}, the training {statistic}."
+    costs = "" if result.expected_cost is None else " For cost, it is the best single class."
+    return (
+        f"The baseline is always guessing {shortened(result.baseline_class, 30)} for accuracy, the "
+        f"training shares for log loss, and chance for the rest.{costs}"
+    )
+
+
+def largest_classes(by_class: Mapping[str, float]) -> Mapping[str, float]:
+    """All the classes in their order, or if there are too many to show, the largest."""
+    if len(by_class) <= MAX_CLASSES:
+        return by_class
+    ranked = sorted(by_class.items(), key=lambda pair: -pair[1])
+    return dict(ranked[:MAX_CLASSES])
+
+
+def confusion_cell(count: float) -> str:
+    """A number of rows, or their weight."""
+    return f"{count:,.0f}" if count % 1 == 0 and count < 1e15 else amount(count, 4)
+
+
+def confusion_rows(result: "Evaluation") -> Cells:
+    """The commonest confusions, each with its share of the true class. Empty if there is none."""
+    mistakes = [
+        (count, true, predicted)
+        for true, counts in enumerate(result.confusion)
+        for predicted, count in enumerate(counts)
+        if count and predicted != true
+    ]
+    if not mistakes:
+        return []
+    mistakes.sort(key=lambda mistake: -mistake[0])
+    rows = [
+        [
+            shortened(result.classes[true], 40),
+            shortened(result.classes[predicted], 40),
+            confusion_cell(count),
+            f"{count / sum(result.confusion[true]):.0%}",
+        ]
+        for count, true, predicted in mistakes[:_MAX_CONFUSIONS]
+    ]
+    unit = "rows" if result.weight is None else "weight"
+    return [["true", "predicted", unit, "of the true class"], *rows]
+
+
+def class_rows(result: "Metrics") -> Cells:
+    rows = [
+        [
+            shortened(metrics.label),
+            f"{metrics.rows:,}",
+            _share_with_interval(metrics.precision, metrics.precision_interval),
+            _share_with_interval(metrics.recall, metrics.recall_interval),
+            decimal(metrics.f1),
+            decimal(metrics.roc_auc),
+        ]
+        for metrics in result.per_class
+    ]
+    return [["class", "rows", "precision", "recall", "F1", "ROC AUC"], *rows]
+
+
+def choice_rows(choices: Sequence["Choice"]) -> Cells:
+    rows = [
+        [
+            amount(choice.threshold, 3),
+            percent(choice.flagged),
+            percent(choice.precision),
+            percent(choice.recall),
+            UNDEFINED if choice.lift is None else f"{choice.lift:.1f}",
+        ]
+        for choice in choices
+    ]
+    return [["threshold", "flagged", "precision", "recall", "lift"], *rows]
+
+
+def _share_with_interval(share: float | None, interval: "Interval | None") -> str:
+    if share is None:
+        return UNDEFINED
+    if interval is None:
+        return f"{share:.0%}"
+    return f"{share:.0%} ({100 * interval[0]:.0f}-{100 * interval[1]:.0f})"
+
+
+def group_outcome_rows(by: str, groups: Sequence["GroupMetrics"]) -> Cells:
+    """What happened in each group, beside what the model predicts and flags there."""
+    return _group_table(by, groups, [_outcome_cells(group) for group in groups])
+
+
+def group_metric_rows(by: str, groups: Sequence["GroupMetrics"]) -> Cells:
+    """How well the model does in each group."""
+    metrics = _shown_metrics(groups[0])
+    return _group_table(by, groups, [_metric_cells(group, metrics) for group in groups])
+
+
+def _group_table(by: str, groups: Sequence["GroupMetrics"], cells: list[dict[str, str]]) -> Cells:
+    """A row for each group, from its `cells` by heading. A star marks a small group."""
+    rows = []
+    for group, by_heading in zip(groups, cells, strict=True):
+        star = " *" if group.small else ""
+        rows.append([shortened(group.group) + star, f"{group.rows:,}", *by_heading.values()])
+    return [[shortened(by), "rows", *cells[0]], *rows]
+
+
+def _outcome_cells(group: "GroupMetrics") -> dict[str, str]:
+    if len(group.classes) > 2:
+        actual_shares = cast(list[float], group.actual)
+        predicted_shares = cast(list[float], group.mean_predicted)
+        cells = {}
+        for index, label in enumerate(group.classes[:MAX_CLASSES]):
+            heading = f"{shortened(label)}: actual / predicted"
+            cells[heading] = f"{actual_shares[index]:.0%} / {predicted_shares[index]:.0%}"
+        return cells
+    actual = cast(float, group.actual)
+    predicted = cast(float, group.mean_predicted)
+    if not group.classes:
+        return {"actual": amount(actual, 4), "mean predicted": amount(predicted, 4)}
+    return {
+        "actual": percent(actual),
+        "mean predicted": percent(predicted),
+        "flagged": _group_rate(group, "positive_rate"),
+        "ratio": _format_ratio(group.flagged_ratio),
+        "unflagged ratio": _format_ratio(group.unflagged_ratio),
+    }
+
+
+def _metric_cells(group: "GroupMetrics", regression_metrics: Sequence[str]) -> dict[str, str]:
+    if not group.classes:
+        return {
+            metric_title(metric, group.loss_title): format_metric(metric, getattr(group, metric))
+            for metric in regression_metrics
+        }
+    cells = {"accuracy": _group_rate(group, "accuracy")}
+    if group.positive is not None:
+        cells["false positive"] = _group_rate(group, "false_positive_rate")
+        cells["false negative"] = _group_rate(group, "false_negative_rate")
+    cells["log loss"] = format_metric("log_loss", group.log_loss)
+    return cells
+
+
+def _group_rate(group: "GroupMetrics", metric: str) -> str:
+    return _share_with_interval(getattr(group, metric), group.intervals[metric])
+
+
+def _format_ratio(ratio: float | None) -> str:
+    return UNDEFINED if ratio is None else f"{ratio:.2f}"
+
+
+def gap_sentence(gap: "Gap") -> str:
+    values = (gap.difference, *gap.interval)
+    if gap.metric in _RATE_TITLES:
+        size, low, high = (f"{100 * value:z.1f}" for value in values)
+        subject = f"{_RATE_TITLES[gap.metric]}: {size} points"
+    else:
+        size, low, high = (amount(value, 4) for value in values)
+        subject = f"{metric_title(gap.metric)}: {size}"
+    caveat = ", with a small group" if gap.small else ""
+    return (
+        f"Largest gap in {subject} ({low} to {high}), "
+        f"{quoted(gap.highest)} over {quoted(gap.lowest)}{caveat}."
+    )
+
+
+def parity_rows(checks: Sequence["ParityCheck"]) -> Cells:
+    rows = [
+        [
+            check.kind,
+            check.through,
+            f"{check.rows:,}",
+            f"{check.max_abs_diff:.1e}",
+            str(check.label_mismatches),
+            "pass" if check.passed else "FAIL",
+        ]
+        for check in checks
+    ]
+    return [["rows", "through", "checked", "max difference", "label mismatches", "result"], *rows]
+
+
+def direction_rows(checks: Sequence["DirectionCheck"]) -> Cells:
+    rows = [
+        [
+            check.column,
+            check.direction,
+            f"{check.steps:,}",
+            f"{check.against:,}",
+            "FAIL" if check.against else "pass",
+        ]
+        for check in checks
+    ]
+    return [["column", "direction", "steps checked", "steps against", "result"], *rows]
