@@ -11,8 +11,9 @@ from peoplecli.events import Note
 from peoplecli.inspection.profile import Numbers, Profile
 from peoplecli.messages import counted, listed, option, percent, quoted
 from peoplecli.model.model import Results
+from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.dataset import Dataset
-from peoplecli.schema.kinds import RawColumn, has_identifier_name
+from peoplecli.schema.kinds import has_identifier_name
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.series import find_panel_key

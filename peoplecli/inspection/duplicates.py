@@ -13,9 +13,9 @@ from peoplecli.inspection.findings import MOST_EXAMPLES, Finding
 from peoplecli.inspection.profile import Categories, Numbers, Profile, sample_rows
 from peoplecli.inspection.suspect_values import without_sentinels_or_outliers
 from peoplecli.messages import amount, counted, listed, option, percent, quoted
+from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.dataset import Dataset
-from peoplecli.schema.kinds import RawColumn, is_identifier
-from peoplecli.schema.roles import IGNORED
+from peoplecli.schema.kinds import is_identifier
 from peoplecli.schema.text import is_text
 from peoplecli.tables.equal_rows import first_rows
 
@@ -198,7 +198,7 @@ def _is_one_to_one(left: Array, right: Array) -> bool:
 def find_duplicate_rows(table: Profile) -> Iterator[Finding]:
     """Exact copies of rows, if there are more than chance explains."""
     columns = [pl.Series(column.values) for column in table.columns]
-    columns += [column.values for column in table.others if column.unusable != IGNORED]
+    columns += [column.values for column in table.others if not column.is_ignored]
     row_hashes = np.zeros(table.n_rows, dtype=np.uint64)
     for index, column in enumerate(columns):
         row_hashes += _cell_hashes(column, index)
@@ -254,7 +254,7 @@ def _copies_by_chance(columns: list[pl.Series], row_hashes: Array) -> float:
 
 def distinct_rows(dataset: Dataset, progress: Progress) -> Integers:
     """The first row of each set of exact copies. Ignored columns are not compared."""
-    columns = [column for column in dataset.columns if column.unusable != IGNORED]
+    columns = [column for column in dataset.columns if not column.is_ignored]
     rows = _first_occurrences(dataset, columns)
     text = f"Dropped {counted(len(dataset) - len(rows), 'copy', 'copies')} of other rows."
     identifiers = [column.name for column in columns if _is_row_identifier(column)]

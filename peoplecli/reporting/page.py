@@ -11,8 +11,9 @@ from peoplecli.config import SplitName
 from peoplecli.display import effects as effect_views
 from peoplecli.display import results as display
 from peoplecli.evaluation.decisions import Cuts
-from peoplecli.evaluation.effects import FEWEST_NAMED, find_columns, partial_dependence
+from peoplecli.evaluation.effects import find_columns, partial_dependence
 from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence
+from peoplecli.evaluation.grids import FEWEST_NAMED
 from peoplecli.evaluation.groups import (
     SMALL_GROUP,
     Groups,

@@ -8,7 +8,8 @@ from itertools import compress
 import msgspec
 import numpy as np
 
-from peoplecli.evaluation.effects import FEWEST_NAMED, Effect
+from peoplecli.evaluation.effects import Effect
+from peoplecli.evaluation.grids import FEWEST_NAMED
 from peoplecli.evaluation.groups import EMPTY, OTHER, Groups
 from peoplecli.messages import quoted
 from peoplecli.model.card import Card

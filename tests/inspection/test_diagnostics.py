@@ -9,7 +9,9 @@ from peoplecli.config import Config
 from peoplecli.events import silent
 from peoplecli.inspection.diagnostics import training_notes
 from peoplecli.messages import worded
-from peoplecli.schema.dataset import make_dataset, read_cells
+from peoplecli.schema.cells import read_cells
+from peoplecli.schema.dataset import read_dataset
+from peoplecli.schema.infer import infer_schema
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import open_table
@@ -22,7 +24,8 @@ def said(frame, target="y", **settings):
     """The notes as a log shows them, with no network trained."""
     config = Config(target=target, **settings)
     with open_table(save("t.csv", frame), ReadOptions(), [target]) as table:
-        dataset = make_dataset(table, read_cells(table, config, silent), config, silent)
+        cells = read_cells(table, config, silent)
+        dataset = read_dataset(cells, infer_schema(cells, config, silent), silent)
     schema = Schema.fit(dataset, rows := np.arange(len(dataset)))
     examples = schema.examples(dataset, rows)
     notes = training_notes(dataset, schema, examples, examples[:0], config)
