@@ -11,7 +11,7 @@ from peoplecli.errors import UsageError, installed_packages
 from peoplecli.evaluation.effects import Effects, find_columns, partial_dependence
 from peoplecli.evaluation.sources import given_population, sample_for, training_population
 from peoplecli.events import Progress, Reporter
-from peoplecli.files import write_bytes
+from peoplecli.files.replace import write_bytes
 from peoplecli.home import StrPath
 from peoplecli.inference.predictor import Predictor
 from peoplecli.model.file import open_model

@@ -276,6 +276,7 @@ def _read_labelled(
 
 def _results_on(predictor: Predictor, examples: Examples) -> Results:
     schema = predictor.schema
+    model = predictor.model
     rows = examples.rows
     return Results(
         examples.targets,
@@ -285,7 +286,7 @@ def _results_on(predictor: Predictor, examples: Examples) -> Results:
         exposures=schema.exposures(rows),
         times=schema.times(rows),
         series=schema.series_keys(rows),
-        **(baselines.forecasts(predictor.model, rows) if predictor.model else {}),
+        **(baselines.naive_forecasts(schema, model.extras, rows) if model else {}),
     )
 
 

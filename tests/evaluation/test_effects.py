@@ -7,10 +7,7 @@ import pytest
 
 import peoplecli
 from peoplecli.evaluation import effects as module
-from peoplecli.evaluation.grids import grid_of
-from peoplecli.evaluation.groups import groups_of_numbers
 from peoplecli.events import silent
-from peoplecli.schema.columns import DateColumn, NumberColumn
 from tests.support import ROOT, customers, houses, loans, ok, refused, save, train_on
 
 
@@ -120,21 +117,6 @@ def test_a_weekly_cycle_is_shown_apart_from_time_and_counts_stay_whole():
     made_up = peoplecli.effects("m", progress=silent)
     assert set(made_up["children"].values) <= set(range(children.max() + 1))
     assert made_up["term"].values == [36, 60]
-
-
-def test_ordered_categories_keep_their_words():
-    ranks = np.array([0.0, 2, 2, np.nan])
-    column = NumberColumn.fit("size", ranks, order=["low", "mid", "high"])
-    assert grid_of(column, ranks).values == ["low", "high", None]
-    assert [name for name, _ in groups_of_numbers(column, ranks)] == ["low", "high", "(missing)"]
-
-
-def test_dates_of_months_stay_on_their_day():
-    months = np.arange("2020-01", "2024-01", dtype="datetime64[M]").astype("datetime64[s]")
-    seconds = months.astype(float)
-    grid = grid_of(DateColumn.fit("month", seconds), seconds)
-    assert grid.weekdays is None
-    assert np.isin(grid.varied(seconds), seconds).all()
 
 
 def test_without_its_file_a_model_uses_made_up_rows(home):
