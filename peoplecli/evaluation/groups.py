@@ -12,8 +12,8 @@ from peoplecli.arrays import Floats, Integers
 from peoplecli.evaluation.intervals import TAIL, Z_95, Interval, Proportions, hull, newcombe
 from peoplecli.evaluation.metrics import Metrics, measure
 from peoplecli.model.model import Results
+from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.columns import DateColumn, NumberColumn
-from peoplecli.schema.kinds import RawColumn
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import (
     FIRST_LEVEL,
