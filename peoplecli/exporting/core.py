@@ -45,7 +45,8 @@ def core_graph(engine: TorchEngine) -> onnx.ModelProto:
     ]
     names = [f"terms_{at}/{part}" for at in range(len(texts)) for part in Terms._fields]
     with float32_default():
-        pipeline.add_module("network", for_export(pipeline.network))
+        if pipeline.network is not None:
+            pipeline.add_module("network", for_export(pipeline.network))
         if (
             (encoder := pipeline.encoder.part(NumberEncoder))
             and encoder.bins
