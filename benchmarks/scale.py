@@ -17,7 +17,9 @@ from rows import fifteen_columns
 from peoplecli import ReadOptions
 from peoplecli.config import Config
 from peoplecli.events import silent
-from peoplecli.schema.dataset import make_dataset, read_cells
+from peoplecli.schema.cells import read_cells
+from peoplecli.schema.dataset import read_dataset
+from peoplecli.schema.infer import infer_schema
 from peoplecli.tables.reader import open_table
 
 SIZES = (100_000, 1_000_000)
@@ -29,7 +31,8 @@ def seconds_to_read(path: str) -> tuple[float, float]:
     started = time.perf_counter()
     config = Config(target="y")
     with open_table(path, ReadOptions(), ["y"]) as table:
-        make_dataset(table, read_cells(table, config, silent), config, silent)
+        cells = read_cells(table, config, silent)
+        read_dataset(cells, infer_schema(cells, config, silent), silent)
     between = time.perf_counter()
     pl.read_csv(path)
     return between - started, time.perf_counter() - between
