@@ -11,134 +11,157 @@ from peoplecli.arrays import Integers
 from peoplecli.tables.cells import MISSING_WORDS, Parsed, as_text, is_missing
 from peoplecli.tables.names import normalize
 
-# A category's code. Level `i` has the code FIRST_LEVEL + i.
-UNSEEN, MISSING, RARE, FIRST_LEVEL = -1, 0, 1, 2
+# Category codes. Level `i` has the code FIRST_LEVEL + i.
+UNSEEN = -1
+MISSING = 0
+RARE = 1
+FIRST_LEVEL = 2
 
-_TRUTHS = ({"true", "false"}, {"yes", "no"}, {"t", "f"}, {"y", "n"})
-_AS_DIGIT = dict.fromkeys(("true", "yes", "t", "y"), "1") | dict.fromkeys(
-    ("false", "no", "f", "n"), "0"
-)
+_TRUTH_PAIRS = (("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))
+_TRUTH_DIGITS = {word: str(digit) for pair in _TRUTH_PAIRS for digit, word in enumerate(pair)}
 _NUMBER = re.compile(r"[-+]?(?:[0-9]{1,40}(?:[.,][0-9]{0,40})?|\.[0-9]{1,40})(?:e[-+]?[0-9]{1,3})?")
-_RANKED = re.compile(
-    r"[^\w-]*(?P<start>-?(?:\d+(?:\.\d+)?|inf))(?:(?:[\W\d]|to|inf)*$| ?[-.:)_=] ?[^\W\d])"
+_THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}\b)")
+_STARTS_WITH_RANK = re.compile(
+    r"[^\w-]*(?P<start>-?(?:\d+(?:\.\d+)?|inf))"  # The first number, after any `(`, `<` or `$`.
+    r"(?:(?:[\W\d]|to|inf)*$"  # Then the rest of a band, as in `18-24` or `5 to 9`,
+    r"| ?[-.:)_=] ?[^\W\d])"  # or a label, as in `1. low`.
 )
 
 
 def category_key(text: str) -> str:
-    """Spellings with one key are one category: `Male` and ` male`, or `1` and `1.0`."""
+    """A key that the spellings of a category share: `Male` and ` male`, or `1` and `1.0`."""
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", normalize(text))
 
 
 def as_number(text: str) -> Decimal | None:
+    """The exact value of a plain number with either decimal mark, or None for other text."""
     key = normalize(text)
     return Decimal(key.replace(",", ".")) if _NUMBER.fullmatch(key) else None
 
 
 def are_truth_values(values: Iterable[str]) -> bool:
+    """Whether the values all come from one pair, such as `yes` and `no`."""
     keys = {normalize(value) for value in values}
-    return any(keys <= words for words in _TRUTHS)
+    return any(keys.issubset(pair) for pair in _TRUTH_PAIRS)
 
 
 class Lookup:
-    """Maps cells to the codes of known spellings, to MISSING if empty, and else to UNSEEN."""
+    """Maps cells to the codes of known spellings, to MISSING if empty, and else to UNSEEN.
+
+    A cell is matched by its exact spelling, then by `category_key`, then by its numeric value.
+    """
 
     def __init__(self, codes: Mapping[str, int]) -> None:
-        self._exact = pl.Enum(list(codes))
+        self._spellings = pl.Enum(list(codes))
         self._codes = np.array([*codes.values(), MISSING], dtype=np.int32)
-        keyed = [(category_key(text), code) for text, code in codes.items()]
-        self._by_key = dict(keyed)
-        # Series such as `aB1` and `Ab1` share a key, and only their own spellings name them.
-        self._apart = {key for key, code in keyed if self._by_key[key] != code}
-        self._spelt = dict(codes) if self._apart else {}
-        self._two_valued = are_truth_values(codes) or self._by_key.keys() == {"0", "1"}
-        by_value: dict[Decimal | None, set[int]] = {}
+
+        keys_and_codes = [(category_key(text), code) for text, code in codes.items()]
+        self._by_key = dict(keys_and_codes)
+        # Two series such as `aB1` and `Ab1` share a key, so they match only by exact spelling.
+        self._shared_keys = {key for key, code in keys_and_codes if self._by_key[key] != code}
+        self._by_spelling = dict(codes) if self._shared_keys else {}
+
+        self._is_boolean = are_truth_values(codes) or self._by_key.keys() == {"0", "1"}
+        codes_by_value: dict[Decimal | None, set[int]] = {}
         for text, code in codes.items():
-            by_value.setdefault(self._value(text), set()).add(code)
-        # Where every category is a number or a truth value, `NA` can only mean missing.
-        self._typed = by_value.pop(None, None) is None
-        self._by_value = {value: min(found) for value, found in by_value.items() if len(found) == 1}
+            codes_by_value.setdefault(self._numeric_value(text), set()).add(code)
+        self._is_numeric = None not in codes_by_value
+        self._by_value: dict[Decimal | None, int] = {
+            value: min(matching)
+            for value, matching in codes_by_value.items()
+            if value is not None and len(matching) == 1
+        }
 
     def __call__(self, cells: pl.Series) -> Integers:
         if isinstance(cells.dtype, pl.Enum):
-            levels = [*map(self.code, cells.dtype.categories), MISSING]
-            return np.array(levels, dtype=np.int32).take(_positions(cells, len(levels) - 1))
+            level_codes = [*map(self.code, cells.dtype.categories), MISSING]
+            return _take_by_level(np.array(level_codes, dtype=np.int32), cells)
         text = as_text(cells)
-        exact = text.cast(self._exact, strict=False)
-        codes = self._codes.take(_positions(exact, len(self._codes) - 1))
+        exact = text.cast(self._spellings, strict=False)
+        codes = _take_by_level(self._codes, exact)
         if exact.null_count() > text.null_count():
-            others = (exact.is_null() & text.is_not_null()).arg_true()
-            spellings = text.gather(others)
-            distinct = spellings.unique()
-            found = spellings.replace_strict(distinct, [self.code(each) for each in distinct])
-            codes[others.to_numpy()] = found.to_numpy()
+            inexact_rows = (exact.is_null() & text.is_not_null()).arg_true()
+            inexact = text.gather(inexact_rows)
+            distinct = inexact.unique()
+            inexact_codes = inexact.replace_strict(distinct, [self.code(cell) for cell in distinct])
+            codes[inexact_rows.to_numpy()] = inexact_codes.to_numpy()
         return codes
 
     def code(self, text: str) -> int:
+        """The code of one cell."""
         key = category_key(text)
-        if key in self._apart:
-            return self._spelt.get(text, self._spelt.get(text.strip(), UNSEEN))
+        if key in self._shared_keys:
+            return self._by_spelling.get(text, self._by_spelling.get(text.strip(), UNSEEN))
         if key in self._by_key:
             return self._by_key[key]
-        if not key or (self._typed and key in MISSING_WORDS):
+        # Where every category is a number or a truth value, `NA` can only mean missing.
+        if not key or (self._is_numeric and key in MISSING_WORDS):
             return MISSING
-        return self._by_value.get(self._value(key), UNSEEN)
+        return self._by_value.get(self._numeric_value(key), UNSEEN)
 
     def is_folded(self, text: str) -> bool:
-        """Whether this text's case does not matter."""
-        return not self._apart or category_key(text) not in self._apart
+        """Whether this text is matched regardless of its case."""
+        return not self._shared_keys or category_key(text) not in self._shared_keys
 
-    def _value(self, text: str) -> Decimal | None:
-        return as_number(_AS_DIGIT.get(normalize(text), text) if self._two_valued else text)
+    def _numeric_value(self, text: str) -> Decimal | None:
+        if self._is_boolean:
+            text = _TRUTH_DIGITS.get(normalize(text), text)
+        return as_number(text)
+
+
+def _take_by_level(codes: Integers, cells: pl.Series) -> Integers:
+    """`codes[i]` for each cell at level `i` of an Enum column, and `codes[-1]` for a null."""
+    levels = cells.to_physical()
+    if levels.has_nulls():
+        levels = levels.cast(pl.Int64).fill_null(len(codes) - 1)
+    return codes.take(levels.to_numpy())
 
 
 def read_ranks(cells: pl.Series, order: Sequence[str]) -> Parsed:
-    """Ordered categories as their places in the `order`, from 0."""
+    """Parse ordered categories as their indices in `order`."""
     codes = Lookup({level: code for code, level in enumerate(order, FIRST_LEVEL)})(cells)
     ranks = np.where(codes >= FIRST_LEVEL, codes - FIRST_LEVEL, np.nan)
     bad = (codes == UNSEEN) & ~is_missing(as_text(cells))
-    return Parsed(ranks, bad, np.zeros(len(cells), dtype=bool))
-
-
-def _positions(cells: pl.Series, if_null: int) -> Integers:
-    positions = cells.to_physical()
-    if positions.has_nulls():
-        positions = positions.cast(pl.Int64).fill_null(if_null)
-    return positions.to_numpy()
+    return Parsed(ranks, bad, doubtful=np.zeros(len(cells), dtype=bool))
 
 
 def grouped_spellings(text: pl.Series, apart: Collection[str] = ()) -> list[dict[str, int]]:
-    """Each category's spellings with their counts. Commonest first, within and between.
+    """Each category's spellings with their counts. Both are sorted with the commonest first.
 
-    A spelling that is kept `apart` is a category of its own.
+    A spelling listed in `apart` is a category by itself.
     """
-    groups: dict[tuple[str, str], dict[str, int]] = {}
     counts = text.drop_nulls().rename("text").value_counts(name="rows").cast({"text": pl.String})
+    groups: dict[tuple[str, str], dict[str, int]] = {}
     for spelling, count in counts.sort("rows", "text", descending=[True, False]).iter_rows():
         if key := category_key(spelling):
-            bare = spelling.strip()
-            group = groups.setdefault((key, bare if bare in apart else ""), {})
-            group[bare] = group.get(bare, 0) + count
+            stripped = spelling.strip()
+            group = groups.setdefault((key, stripped if stripped in apart else ""), {})
+            group[stripped] = group.get(stripped, 0) + count
     return sorted(groups.values(), key=lambda group: -sum(group.values()))
 
 
 def natural_order(values: Collection[str]) -> list[str]:
-    """Categories whose spelling orders them, in that order, and else nothing.
+    """The categories in the order that their spelling implies, or an empty list if it has none.
 
-    They are truth values, bands such as `18-24` and `(0, 10]`, or ranks such as `1. low`.
+    Truth values have one, as do bands such as `18-24` or `(0, 10]`, and ranks such as `1. low`.
     """
     if are_truth_values(values):
-        return sorted(values, key=lambda value: _AS_DIGIT[normalize(value)])
-    ranks = {}
+        return sorted(values, key=lambda value: _TRUTH_DIGITS[normalize(value)])
+    sort_keys = {}
     for value in values:
-        text = value if value[0] in "([" else re.sub(r"(?<=\d),(?=\d{3}\b)", "", value)
-        if not (found := _RANKED.match(text)):
+        is_interval = value[0] in "(["  # Its comma separates its two ends.
+        text = value if is_interval else _THOUSANDS_COMMA.sub("", value)
+        match = _STARTS_WITH_RANK.match(text)
+        if not match:
             return []
-        ranks[value] = float(found["start"]), (">" in text) - ("<" in text)
-    return sorted(ranks, key=ranks.__getitem__) if len({*ranks.values()}) == len(ranks) else []
+        side = int(">" in text) - int("<" in text)  # `<18` comes before `18-24`.
+        sort_keys[value] = (float(match["start"]), side)
+    has_ties = len(set(sort_keys.values())) < len(sort_keys)
+    return [] if has_ties else sorted(sort_keys, key=lambda value: sort_keys[value])
 
 
 def in_order(values: Iterable[str]) -> list[str]:
-    """Sorted, and by value if all are numbers."""
+    """The values sorted as numbers if they all are numbers, and else as text."""
     numbers = {value: as_number(value) for value in values}
     if None in numbers.values():
         return sorted(numbers)

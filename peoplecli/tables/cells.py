@@ -1,4 +1,4 @@
-"""Cells as text, missing values, and spellings with two meanings."""
+"""Cells as text, missing values, and the result of parsing a column as numbers or dates."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import polars as pl
 
 from peoplecli.arrays import Flags, Floats
 
-# Missing where a number or date belongs. Among categories these are values like any other.
+# These mean "missing" in a column of numbers or dates. Among categories they are ordinary values.
 MISSING_WORDS = (
     "",
     "na",
@@ -26,84 +26,104 @@ MISSING_WORDS = (
     "0000-00-00",
     "0000-00-00 00:00:00",
 )
-_DEEPEST_NESTING = 100
+# Lists and objects inside a cell are followed no deeper than this.
+MAX_NESTING = 100
 
 
 @dataclass(frozen=True)
 class Parsed:
-    """A column as float64. Missing, bad and doubtful cells are NaN."""
+    """A column parsed as float64.
+
+    Attributes:
+        values: NaN for missing and doubtful cells, and for text that does not parse.
+        bad: Cells that are neither missing nor valid.
+        doubtful: Cells with two different readings, such as `1,234` or `01/02/2024`.
+    """
 
     values: Floats
     bad: Flags
     doubtful: Flags
 
-    def mended(self, unread: Flags, values: Floats) -> "Parsed":
-        """With these `values` for the `unread` cells, wherever they are not NaN."""
-        read = unread & ~np.isnan(values)
-        return Parsed(np.where(read, values, self.values), self.bad & ~read, self.doubtful & ~read)
+    def mended(self, rows: Flags, values: Floats) -> "Parsed":
+        """A copy in which the flagged `rows` take `values`, unless those are NaN."""
+        replaced = rows & ~np.isnan(values)
+        return Parsed(
+            values=np.where(replaced, values, self.values),
+            bad=self.bad & ~replaced,
+            doubtful=self.doubtful & ~replaced,
+        )
 
 
 @dataclass(frozen=True)
 class Readings:
-    """A column read under each of two conventions, with NaN where one does not apply."""
+    """A column parsed under two conventions, with NaN where a cell is invalid under one.
+
+    The conventions are decimal point and decimal comma, or day first and month first. A `choice`
+    is 0 for the first, 1 for the second, or None if it is not known.
+    """
 
     first: Floats
     second: Floats
 
-    def votes(self) -> tuple[int, int]:
-        """How many cells make sense only under the first, and only under the second."""
-        first, second = ~np.isnan(self.first), ~np.isnan(self.second)
-        return int((first & ~second).sum()), int((second & ~first).sum())
+    def majority(self) -> int | None:
+        """The choice that most unambiguous cells need, or None if there are no such cells."""
+        fits_first = ~np.isnan(self.first)
+        fits_second = ~np.isnan(self.second)
+        n_only_first = int((fits_first & ~fits_second).sum())
+        n_only_second = int((fits_second & ~fits_first).sum())
+        if n_only_first == n_only_second == 0:
+            return None
+        return 1 if n_only_second > n_only_first else 0
 
-    def verdict(self) -> int | None:
-        first, second = self.votes()
-        return None if first == second == 0 else int(second > first)
+    def choose_for_column(self, choice: int | None, missing: Flags) -> Parsed:
+        """Use one convention for every cell: `choice`, or else that of the majority."""
+        if choice is None:
+            choice = self.majority()
+        values = self.second if choice == 1 else self.first
+        return self._parsed(values, missing, is_settled=choice is not None)
 
-    def differ(self) -> Flags:
-        differ: Flags = np.abs(self.first - self.second) > 0
-        return differ
+    def choose_per_cell(self, choice: int | None, missing: Flags) -> Parsed:
+        """Use whichever convention fits each cell, and `choice` where both do."""
+        preferred = self.second if choice == 1 else self.first
+        fallback = self.first if choice == 1 else self.second
+        values = np.where(np.isnan(preferred), fallback, preferred)
+        return self._parsed(values, missing, is_settled=choice is not None)
 
-    def parsed(self, choice: int | None, missing: Flags) -> Parsed:
-        choice = self.verdict() if choice is None else choice
-        values = self.second if choice else self.first
-        doubtful = self.differ() & (choice is None)
-        return Parsed(np.where(doubtful, np.nan, values), np.isnan(values) & ~missing, doubtful)
-
-    def one_by_one(self, choice: int | None, missing: Flags) -> Parsed:
-        """No cell bears on another. `choice` settles only those that make sense both ways."""
-        liked, other = (self.second, self.first) if choice else (self.first, self.second)
-        values, doubtful = np.where(np.isnan(liked), other, liked), self.differ() & (choice is None)
-        return Parsed(np.where(doubtful, np.nan, values), np.isnan(values) & ~missing, doubtful)
+    def _parsed(self, values: Floats, missing: Flags, *, is_settled: bool) -> Parsed:
+        readings_differ = np.abs(self.first - self.second) > 0  # False where either is NaN.
+        doubtful = readings_differ & (not is_settled)
+        bad = np.isnan(values) & ~missing
+        return Parsed(np.where(doubtful, np.nan, values), bad, doubtful)
 
 
 def as_text(cells: pl.Series) -> pl.Series:
+    """A column of any type as strings, with NaN as null."""
     if cells.dtype.is_float():
         cells = cells.fill_nan(None)
     return cells.cast(pl.String)
 
 
 def typed_cells(values: Sequence[object]) -> tuple[pl.Series, Floats | None]:
-    """Python values as text, and the floats of those that are fractions, if any is.
+    """Python values as a column of text and, if any is a float, as `Block.floats`.
 
-    A fraction is a `float`, or the `bytes` that JSON wrote for one.
+    A `bytes` value counts as a float: it is a JSON number, in the spelling that the file gave it.
     """
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds <= {str}:
+    types = set(map(type, values)) - {type(None)}
+    if types <= {str}:
         text = pl.Series(values, dtype=pl.String)
-    elif kinds == {bytes}:
+    elif types == {bytes}:
         text = pl.Series(values, dtype=pl.Binary).cast(pl.String)
     else:
-        write = str if kinds <= {int, float, str} else cell_text
-        text = pl.Series(
-            [None if each is None else write(each) for each in values], dtype=pl.String
-        )
-    if not kinds & {float, bytes}:
+        to_text = str if types <= {int, float, str} else cell_text
+        strings = [None if value is None else to_text(value) for value in values]
+        text = pl.Series(strings, dtype=pl.String)
+    if not types & {float, bytes}:
         return text, None
     floats = text.cast(pl.Float64, strict=False).to_numpy()
-    known = np.isfinite(floats)
-    if not kinds <= {float, bytes, int}:
-        known &= [type(value) in (float, bytes) for value in values]
-    return text, np.where(known, floats, np.nan)
+    is_number = np.isfinite(floats)
+    if not types <= {float, bytes, int}:
+        is_number &= [type(value) in (float, bytes) for value in values]
+    return text, np.where(is_number, floats, np.nan)
 
 
 def cell_text(value: object) -> str:
@@ -118,42 +138,46 @@ def cell_text(value: object) -> str:
         case dt.datetime():
             return str(value).removesuffix(" 00:00:00")
         case dt.timedelta():
+            sign = "-" if value.days < 0 else ""
             minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
-            return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+            return f"{sign}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
         case list() | dict():
             return _nested_text(value)
     return str(value)
 
 
 def _nested_text(value: object, depth: int = 0) -> str:
-    if depth > _DEEPEST_NESTING:
+    if depth > MAX_NESTING:
         return "..."
     if isinstance(value, dict):
-        pairs = [f"{key!r}: {_nested_text(each, depth + 1)}" for key, each in value.items()]
+        pairs = [f"{key!r}: {_nested_text(item, depth + 1)}" for key, item in value.items()]
         return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join([_nested_text(each, depth + 1) for each in value]) + "]"
+        items = [_nested_text(item, depth + 1) for item in value]
+        return "[" + ", ".join(items) + "]"
     return cell_text(value) if isinstance(value, bytes) else repr(value)
 
 
 def blanked(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
-    """Empty the cells that `--missing` names, in any case."""
+    """Set to null the cells that `--missing` names, ignoring case and padding."""
     if not missing:
         return cells
     words = pl.Series([word.strip().lower() for word in missing])
     text = as_text(cells).str.strip_chars().str.to_lowercase()
-    named = text.is_in(words.to_list())
-    if sentinels := words.cast(pl.Float64, strict=False).drop_nulls().to_list():
-        named |= text.cast(pl.Float64, strict=False).is_in(sentinels)  # -999 is also -999.0.
-    return cells.set(named.fill_null(False), None)
+    is_named = text.is_in(words.to_list())
+    numbers = words.cast(pl.Float64, strict=False).drop_nulls().to_list()
+    if numbers:  # -999 also names -999.0.
+        is_named |= text.cast(pl.Float64, strict=False).is_in(numbers)
+    return cells.set(is_named.fill_null(False), None)
 
 
 def sample_of(cells: pl.Series, most: int = 5_000) -> pl.Series:
-    """The cells that are not empty, or a fixed sample of them."""
+    """The cells that are not null, or a seeded sample of `most` of them."""
     present = cells.drop_nulls()
     return present if len(present) <= most else present.sample(most, seed=0)
 
 
 def is_missing(text: pl.Series) -> Flags:
+    """Which cells are null or one of the `MISSING_WORDS`."""
     words = text.str.strip_chars().str.to_lowercase()
     return words.is_in(MISSING_WORDS).fill_null(True).to_numpy()

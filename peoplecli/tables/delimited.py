@@ -1,7 +1,8 @@
-"""Delimited text. Every row's shape is checked here, because polars pads short rows in silence.
+"""Delimited text, such as CSV and TSV.
 
-A uniform block (one well-quoted row of the right width on every line) is proved so by a few
-passes over its bytes and then parsed by polars. Any other block is read record by record.
+Every row's shape is checked here, because polars pads short rows in silence. A block is *uniform*
+if each of its lines is one well-quoted row of the right width. A few passes over its bytes show
+that, and polars then parses it. Any other block is read record by record.
 """
 
 import io
@@ -16,6 +17,7 @@ import polars as pl
 from peoplecli import limits
 from peoplecli.errors import DataError
 from peoplecli.messages import counted, with_hint
+from peoplecli.tables.faults import Fault
 from peoplecli.tables.layout import TOTALS, find_layout, totals_note
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import (
@@ -24,14 +26,14 @@ from peoplecli.tables.records import (
     SPACES,
     delimiter_of,
     is_blank,
+    is_clear_comment,
     is_commented,
     is_decoration,
-    is_remark,
     records,
     split_lines,
     with_tabs,
 )
-from peoplecli.tables.table import Block, Fault, Piece, Table, ready
+from peoplecli.tables.table import Block, Piece, Table, ready
 from peoplecli.tables.text import Lines, TextReader
 
 _STRAY_QUOTE = with_hint(
@@ -42,29 +44,39 @@ _LONG_QUOTE = with_hint(
     f'a quote (") opens here and does not close within the limit of {limits.LINE_BYTES >> 20} MB.',
     "Shorten the value, or remove the quote if it is a stray one.",
 )
+# How much of a block's end is searched for a row of totals.
+_TAIL_BYTES = 4096
 
 
 class DelimitedTable(Table):
+    """A file of delimited text. `expected` and `numeric` are as for `find_layout`."""
+
     def __init__(
         self, text: TextReader, options: ReadOptions, expected: Collection[str], *, numeric: bool
     ) -> None:
-        self._text, name, top = text, text.stream.name, text.top
-        self.layout = layout = find_layout(name, top.data, options, expected, numeric=numeric)
-        super().__init__(name, layout.column_names(), options)
-        self.points_may_group, self.first_line = layout.decimal_commas, layout.skip + 1
+        top = text.top
+        layout = find_layout(text.stream.name, top.data, options, expected, numeric=numeric)
+        super().__init__(text.stream.name, layout.column_names(), options)
+        self.layout = layout
+        self.points_may_group = layout.decimal_commas
+        self.first_line = layout.n_lines_above + 1
         self.has_header = bool(layout.names)
         self.skipped.update(layout.skipped)
+
+        self._text = text
         self._delimiter = delimiter_of(layout.separator)
-        self._header_line = b""
+        self._header_line = b""  # Kept to recognise a header that is repeated further down.
         if layout.header_line and layout.width > 1 and not options.columns:
             header = top.after(layout.header_line - 1).data.partition(b"\n")[0] + b"\n"
             self._header_line = with_tabs(header, layout.separator)
         self._blocks = map(self._normalize, text)
-        self._ahead: deque[Lines] = deque()  # Read to find where a quoted value ends.
-        self._bytes_ahead = 0  # How far the latest such search went.
-        self._n_to_skip = options.skip_rows or 0
+        # Blocks that were read early to find a closing quote, and the size of the latest search.
+        self._lookahead: deque[Lines] = deque()
+        self._lookahead_bytes = 0
+        self._n_rows_to_skip = options.skip_rows or 0
         self._totals_line: int | None = None
-        self._n_long_rows = self._first_long_row = 0
+        self._n_multiline_rows = 0
+        self._first_multiline_row = 0
 
     def share_read(self) -> float | None:
         return self._text.stream.share_read()
@@ -75,40 +87,49 @@ class DelimitedTable(Table):
             notes.append(
                 f"{self.name}: the header is one short, so each row's first field is its name."
             )
-        if self._n_long_rows:
+        if self._n_multiline_rows:
             notes.append(
                 f"{self.name}: quoted values span several lines in "
-                f"{counted(self._n_long_rows, 'row')}, "
-                f"the first at {self.unit} {self._first_long_row}."
+                f"{counted(self._n_multiline_rows, 'row')}, "
+                f"the first at {self.unit} {self._first_multiline_row}."
             )
         return notes + totals_note(self, self._totals_line)
 
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
-        self.last_line = self.layout.skip
-        while lines := self._ahead.popleft() if self._ahead else next(self._blocks, None):
-            if (n_read := self.last_line + 1 - lines.first) >= lines.count:
+        self.last_line = self.layout.n_lines_above
+        while lines := self._next_block():
+            # The header, or a quoted value from the block before, may have used some lines.
+            n_used = self.last_line + 1 - lines.first
+            if n_used >= lines.count:
                 continue
-            lines = lines.after(n_read) if n_read else lines
+            if n_used:
+                lines = lines.after(n_used)
             self._watch_for_totals(lines)
-            if not self._n_to_skip and self._is_uniform(lines):
+            if not self._n_rows_to_skip and self._is_uniform(lines):
                 self.last_line += lines.count
-                yield partial(self._parse, lines, columns)
+                yield partial(self._parse_uniform, lines, columns)
             else:
-                yield ready(self._read_records(lines, columns))
+                yield ready(self._parse_records(lines, columns))
 
-    def _lines_ahead(self) -> Iterator[str]:
-        """The lines after the block in hand, which are kept to be read in their turn."""
-        at = 0
-        while self._bytes_ahead <= limits.LINE_BYTES:
-            if at == len(self._ahead):
-                if (lines := next(self._blocks, None)) is None:
+    def _next_block(self) -> Lines | None:
+        return self._lookahead.popleft() if self._lookahead else next(self._blocks, None)
+
+    def _later_lines(self) -> Iterator[str]:
+        """The lines after the current block. Their blocks are queued, to be parsed later."""
+        index = 0
+        while self._lookahead_bytes <= limits.LINE_BYTES:
+            if index == len(self._lookahead):
+                lines = next(self._blocks, None)
+                if lines is None:
                     return
-                self._ahead.append(lines)
-            self._bytes_ahead += len(self._ahead[at].data)
-            yield from map(bytes.decode, io.BytesIO(self._ahead[at].data))
-            at += 1
+                self._lookahead.append(lines)
+            data = self._lookahead[index].data
+            self._lookahead_bytes += len(data)
+            yield from map(bytes.decode, io.BytesIO(data))
+            index += 1
 
     def _normalize(self, lines: Lines) -> Lines:
+        """Replace runs of blanks by tabs, or drop the space after each delimiter."""
         data = with_tabs(lines.data, self.layout.separator)
         if self.layout.padded and b'"' not in data:
             delimiter = self._delimiter.encode()
@@ -116,41 +137,59 @@ class DelimitedTable(Table):
         return lines if data is lines.data else Lines(data, lines.first)
 
     def _watch_for_totals(self, lines: Lines) -> None:
-        tail = lines.data[-4096:]
+        """Record whether the last filled line so far looks like a row of totals."""
+        tail = lines.data[-_TAIL_BYTES:]
         filled = tail.rstrip(b'\n\t ,;|"')
-        if filled:
-            is_totals = TOTALS.match(filled.rpartition(b"\n")[2].decode(errors="replace"))
-            last = lines.first + lines.count - tail.count(b"\n", len(filled))
-            self._totals_line = last if is_totals else None
+        if not filled:
+            return
+        last_filled_line = filled.rpartition(b"\n")[2].decode(errors="replace")
+        if TOTALS.match(last_filled_line):
+            self._totals_line = lines.first + lines.count - tail.count(b"\n", len(filled))
+        else:
+            self._totals_line = None
 
     def _is_uniform(self, lines: Lines) -> bool:
-        data, delimiter = lines.data, self._delimiter.encode()
-        escaped = f"\\x{delimiter[0]:02x}"
-        others = rf'\n(?: *#|(?:[ \t"{escaped}]*|{DECORATION})\n)'
-        suspect = any(byte in lines.starts for byte in b'# \t\n"' + DECORATION_STARTS + delimiter)
-        if suspect and _holds(b"\n" + data, others):
-            return False
-        if self._header_line and self._header_line in data:
+        """Whether each line is one well-quoted row of the right width."""
+        data = lines.data
+        delimiter = self._delimiter.encode()
+        if self._may_have_other_lines(lines):
             return False
         if self.layout.trailing and data.count(delimiter + b"\n") != lines.count:
             return False
-        # What is left of a block once everything but its punctuation is removed.
-        skeleton = data.translate(None, bytes(set(range(256)) - {*delimiter, *b'"\n'}))
-        if b'"' in skeleton:
-            field = rf'(?:"(?:[^"\n]|"")*"|[^"\n{escaped}]*)'
-            if not _holds(data, rf"\A(?:{field}[\n{escaped}])*\z"):
+        # Delete all but the delimiters, quotes and line feeds, and compare what is left.
+        other_bytes = bytes(set(range(256)) - {*delimiter, *b'"\n'})
+        punctuation = data.translate(None, other_bytes)
+        if b'"' in punctuation:
+            if not _is_well_quoted(data, self._delimiter):
                 return False
-            skeleton = b"".join(skeleton.replace(b'""', b"").split(b'"')[::2])
-        return skeleton == (delimiter * (self.layout.width - 1) + b"\n") * lines.count
+            outside_quotes = punctuation.replace(b'""', b"").split(b'"')[::2]
+            punctuation = b"".join(outside_quotes)
+        row_punctuation = delimiter * (self.layout.width - 1) + b"\n"
+        return punctuation == row_punctuation * lines.count
 
-    def _parse(self, lines: Lines, columns: Sequence[int], numbers: Collection[int]) -> Block:
-        if numbers and not self.options.missing:
-            # On any spelling but the plainest, the caller gets text and looks closer.
+    def _may_have_other_lines(self, lines: Lines) -> bool:
+        """Whether some line looks like a comment, a blank row, a decoration or the header."""
+        # The search is needed only if some line starts with one of these bytes.
+        first_bytes = b'# \t\n"' + DECORATION_STARTS + self._delimiter.encode()
+        if any(byte in lines.starts for byte in first_bytes):
+            comment = " *#"
+            blank_row = rf'[ \t"{_escaped(self._delimiter)}]*'
+            if _contains(b"\n" + lines.data, rf"\n(?:{comment}|(?:{blank_row}|{DECORATION})\n)"):
+                return True
+        return bool(self._header_line) and self._header_line in lines.data
+
+    def _parse_uniform(
+        self, lines: Lines, columns: Sequence[int], number_columns: Collection[int]
+    ) -> Block:
+        if number_columns and not self.options.missing:
+            # If a cell is not a plain number, return text, which the caller parses more slowly.
             with suppress(pl.exceptions.ComputeError):
-                return self._parse_as(lines, columns, numbers)
-        return self._parse_as(lines, columns, ())
+                return self._read_csv(lines, columns, number_columns)
+        return self._read_csv(lines, columns, ())
 
-    def _parse_as(self, lines: Lines, columns: Sequence[int], numbers: Collection[int]) -> Block:
+    def _read_csv(
+        self, lines: Lines, columns: Sequence[int], number_columns: Collection[int]
+    ) -> Block:
         frame = pl.read_csv(
             # The extra line keeps polars from taking a row that starts `x^` for zlib data.
             b"\n" + lines.data,
@@ -159,8 +198,8 @@ class DelimitedTable(Table):
             separator=self._delimiter,
             quote_char='"' if b'"' in lines.data else None,
             schema={
-                str(at): pl.Float64 if at in numbers else pl.String
-                for at in range(self.layout.width)
+                str(position): pl.Float64 if position in number_columns else pl.String
+                for position in range(self.layout.width)
             },
             columns=sorted(columns),
         )
@@ -169,77 +208,104 @@ class DelimitedTable(Table):
         cells = {int(column.name): column for column in frame.get_columns()}
         return Block(cells, np.arange(lines.first, lines.first + lines.count))
 
-    def _read_records(self, lines: Lines, columns: Sequence[int]) -> Block:
+    def _parse_records(self, lines: Lines, columns: Sequence[int]) -> Block:
         texts = split_lines(lines.data)
         header = self._header_line.decode().rstrip("\n")
-        rows, numbers, faults = [], [], []
+        rows = []
+        line_numbers = []
+        faults = []
         for start, end, fields in records(
-            texts, self._delimiter, padded=self.layout.padded, ahead=self._lines_ahead
+            texts, self._delimiter, padded=self.layout.padded, later_lines=self._later_lines
         ):
-            line, self.last_line = lines.first + start, lines.first + end - 1
-            searched, self._bytes_ahead = self._bytes_ahead, 0
-            if self._n_to_skip:
-                self._n_to_skip -= 1
+            line = lines.first + start
+            self.last_line = lines.first + end - 1
+            is_multiline = end - start > 1
+            bytes_searched = len(lines.data) + self._lookahead_bytes
+            self._lookahead_bytes = 0
+            if self._n_rows_to_skip:
+                self._n_rows_to_skip -= 1
                 self.skipped["row under the header"] += 1
                 continue
-            if kind := self._not_a_row(texts[start], fields, header):
+            if kind := self._reason_to_skip(texts[start], fields, header):
                 self.skipped[kind] += 1
-                if end - start == 1:
+                if not is_multiline:
                     continue
-                fields = []
-            if cause := self._shape_fault(fields):
-                is_long = not fields and searched + len(lines.data) > limits.LINE_BYTES
-                faults.append(Fault.at(line, None, _LONG_QUOTE if is_long else cause))
+                fields = []  # A quote in the skipped line took in later lines: report it as stray.
+            if cause := self._shape_fault(fields, bytes_searched):
+                faults.append(Fault.at(line, None, cause))
                 continue
             rows.append(fields)
-            numbers.append(line)
-            if end - start > 1:
-                self._n_long_rows += 1
-                self._first_long_row = self._first_long_row or line
-        cells = {at: pl.Series([row[at] for row in rows], dtype=pl.String) for at in columns}
-        return Block(cells, np.array(numbers, dtype=np.int64), faults)
+            line_numbers.append(line)
+            if is_multiline:
+                self._n_multiline_rows += 1
+                self._first_multiline_row = self._first_multiline_row or line
+        cells = {
+            position: pl.Series([row[position] for row in rows], dtype=pl.String)
+            for position in columns
+        }
+        return Block(cells, np.array(line_numbers, dtype=np.int64), faults)
 
-    def _not_a_row(self, text: str, fields: list[str], header: str) -> str | None:
+    def _reason_to_skip(self, text: str, fields: list[str], header: str) -> str | None:
+        """What a line is if it is not a row, as a key of `skipped`."""
+        # In a table of one column, `""` is a row with a missing value.
         if fields and is_blank(fields) and (self.layout.width > 1 or '"' not in text):
             return "blank row"
         if is_decoration(text):
             return "decorative line"
         if header and text.removeprefix("\ufeff") == header:
             return "repeated header"
-        return "comment line" if is_commented(text) and self._is_comment(text, fields) else None
+        if is_commented(text) and self._is_comment(text, fields):
+            return "comment line"
+        return None
 
     def _is_comment(self, text: str, fields: list[str]) -> bool:
         """Whether a line that starts with `#` is a comment, and not a row whose value does."""
-        width, remark = self.layout.width, is_remark(text)
-        first, *rest = fields or text.split(self._delimiter)
         if not self.layout.names:
             return True
+        width = self.layout.width
+        fields = fields or text.split(self._delimiter)
+        is_clear = is_clear_comment(text)
+        is_short = 2 * len(fields) <= width
         if self.layout.separator == SPACES:
-            return remark or first == "#" or 2 * (1 + len(rest)) <= width
-        if 1 + len(rest) == width:
+            return is_clear or fields[0] == "#" or is_short
+        if len(fields) == width:
             # A spreadsheet pads a comment to full width; anything else that wide is data.
-            return remark and width > 2 and is_blank(rest)
-        in_words = not rest or " " in first.strip()
-        return remark or (in_words and 2 * (1 + len(rest)) <= width)
+            return is_clear and width > 2 and is_blank(fields[1:])
+        is_prose = len(fields) == 1 or " " in fields[0].strip()
+        return is_clear or (is_prose and is_short)
 
-    def _shape_fault(self, fields: list[str]) -> str | None:
+    def _shape_fault(self, fields: list[str], bytes_searched: int) -> str | None:
+        """Why a record is not a row of this table, or None if it is one."""
         if not fields:
-            return _STRAY_QUOTE
+            return _LONG_QUOTE if bytes_searched > limits.LINE_BYTES else _STRAY_QUOTE
         layout = self.layout
-        if len(fields) == layout.width and not (layout.trailing and fields[-1].strip()):
+        ends_with_separator = layout.trailing and not fields[-1].strip()
+        if len(fields) == layout.width and ends_with_separator == layout.trailing:
             return None
-        found = len(fields) - (layout.trailing and not fields[-1].strip())
-        expected = layout.width - layout.trailing
-        if found == expected:
+        n_values = len(fields) - 1 if ends_with_separator else len(fields)
+        if n_values == layout.n_columns:
             return with_hint(
                 "the row lacks the separator that ends every other row.", "Check for a lost field."
             )
         return with_hint(
-            f"found {counted(found, 'field')}, expected {expected}.",
+            f"found {counted(n_values, 'field')}, expected {layout.n_columns}.",
             "Correct the row, and quote any value that holds the separator.",
         )
 
 
-def _holds(data: bytes, pattern: str) -> bool:
-    """Searches with polars' engine, which is far faster than `re` here and frees the GIL."""
+def _is_well_quoted(data: bytes, delimiter: str) -> bool:
+    """Whether every field is either free of quotes, or quoted whole within one line."""
+    quoted_field = r'"(?:[^"\n]|"")*"'
+    plain_field = rf'[^"\n{_escaped(delimiter)}]*'
+    field_end = rf"[\n{_escaped(delimiter)}]"
+    return _contains(data, rf"\A(?:(?:{quoted_field}|{plain_field}){field_end})*\z")
+
+
+def _escaped(character: str) -> str:
+    """An ASCII character as a hexadecimal escape, which is safe anywhere in a pattern."""
+    return f"\\x{ord(character):02x}"
+
+
+def _contains(data: bytes, pattern: str) -> bool:
+    """Search with polars' engine, which is far faster than `re` here and releases the GIL."""
     return bool(pl.Series([data]).cast(pl.String).str.contains(pattern)[0])

@@ -2,11 +2,12 @@
 
 import io
 import itertools
+import re
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 from xml.etree.ElementTree import iterparse
 
 import numpy as np
@@ -19,21 +20,23 @@ from peoplecli import limits
 from peoplecli.errors import DataError, PeopleError
 from peoplecli.messages import listed, option, quoted, suggestion, with_hint
 from peoplecli.tables.cells import cell_text, typed_cells
-from peoplecli.tables.layout import TOTALS, Layout, sheet_layout, totals_note
+from peoplecli.tables.faults import Fault
+from peoplecli.tables.layout import TOTALS, sheet_layout, totals_note
 from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
-from peoplecli.tables.records import Record, is_decoration, is_remark
-from peoplecli.tables.table import Block, Fault, Piece, Table, ready, too_many_columns
+from peoplecli.tables.records import Record, is_clear_comment, is_decoration
+from peoplecli.tables.table import Block, Piece, Table, ready, too_many_columns
 from peoplecli.tables.text import TOP_LINES, Stream
 
-# The public reader fills in every empty cell, and hides a formula that has no stored result.
-
+_BYTES_PER_CELL = 32
+_MIN_BLOCK_ROWS = 16
+_STRICT_NAMESPACE = b"http://purl.oclc.org/ooxml/"
+_TRANSITIONAL_NAMESPACE = b"http://schemas.openxmlformats.org/"
+# Text that could have been stored as a number, a date or a truth value.
+_LOOKS_TYPED = re.compile(r"(?i)\W*\d[\det\W]*|true|false")
 
 # A row's number, and its filled cells by column number. Both count from 1.
 _Row = tuple[int, dict[int, Any]]
-
-_BYTES_PER_CELL = 32
-_STRICT, _TRANSITIONAL = b"http://purl.oclc.org/ooxml/", b"http://schemas.openxmlformats.org/"
 
 
 class _Uncomputed(str):
@@ -41,6 +44,8 @@ class _Uncomputed(str):
 
 
 class SheetTable(Table):
+    """One sheet of a workbook. `expected` and `numeric` are as for `find_layout`."""
+
     unit = "row"
 
     def __init__(
@@ -52,27 +57,31 @@ class SheetTable(Table):
         numeric: bool,
         block_bytes: int,
     ) -> None:
-        self.name, self._stream, self._block_bytes = stream.name, stream, block_bytes
+        self.name = stream.name
+        self._stream = stream
+        self._block_bytes = block_bytes
         with self._reading():
-            book = _open_book(stream.name, stream.seekable())
-            sheet, self._others = _choose_sheet(stream.name, book, options, expected)
-            self._title, self._height = sheet.title, sheet.max_row
-            self._rest = _rows(stream.name, sheet)
-            self._top = list(itertools.islice(self._rest, TOP_LINES))
-        self._span, records = _records(self._top)
-        self.layout: Layout = sheet_layout(stream.name, records, options, expected, numeric=numeric)
-        layout = self.layout
-        if len(self._span) > layout.width:
+            book = _open_book(self.name, stream.seekable())
+            sheet, self._other_sheets = _choose_sheet(self.name, book, options, expected)
+            self._title = sheet.title
+            self._height = sheet.max_row
+            self._later_rows = _rows(self.name, sheet)
+            self._top_rows = list(itertools.islice(self._later_rows, TOP_LINES))
+        span, records = _as_records(self._top_rows)
+        layout = sheet_layout(self.name, records, options, expected, numeric=numeric)
+        if len(span) > layout.width:
             raise DataError(
-                f"{self.name} has {len(self._span)} columns, and {option('columns')} names "
+                f"{self.name} has {len(span)} columns, and {option('columns')} names "
                 f"{layout.width}."
             )
-        super().__init__(stream.name, layout.column_names(), options)
-        self._span = range(self._span.start, self._span.start + layout.width)
-        self.points_may_group, self.first_line = layout.decimal_commas, layout.skip + 1
+        super().__init__(self.name, layout.column_names(), options)
+        self.layout = layout
+        self.points_may_group = layout.decimal_commas
+        self.first_line = layout.n_lines_above + 1
         self.has_header = bool(layout.names)
         self.skipped.update(layout.skipped)
-        self._header = dict(self._top).get(layout.header_line or 0)
+        self._sheet_columns = range(span.start, span.start + layout.width)  # By position.
+        self._header_cells = dict(self._top_rows).get(layout.header_line or 0)
         self._totals_line: int | None = None
 
     def share_read(self) -> float | None:
@@ -80,70 +89,79 @@ class SheetTable(Table):
 
     def notes(self) -> list[str]:
         notes = super().notes() + totals_note(self, self._totals_line)
-        if self._others:
+        if self._other_sheets:
             notes.insert(
                 0,
                 f"{self.name}: read sheet {quoted(self._title)}; "
-                f"{option('sheet')} chooses {listed(self._others)}.",
+                f"{option('sheet')} chooses {listed(self._other_sheets)}.",
             )
         return notes
 
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
-        size = max(self._block_bytes // (_BYTES_PER_CELL * len(self._span)), 16)
-        rows = filter(self._is_data, itertools.chain(self._top, self._rest))
+        row_bytes = _BYTES_PER_CELL * len(self._sheet_columns)
+        block_rows = max(self._block_bytes // row_bytes, _MIN_BLOCK_ROWS)
+        data_rows = self._data_rows()
         while True:
             with self._reading():
-                batch = list(itertools.islice(rows, size))
-            if not batch:
+                rows = list(itertools.islice(data_rows, block_rows))
+            if not rows:
                 return
-            self.last_line, last = batch[-1]
-            self._totals_line = self.last_line if TOTALS.match(cell_text(last[min(last)])) else None
-            yield ready(self._block(batch, columns))
+            self.last_line, last_cells = rows[-1]
+            leftmost = cell_text(last_cells[min(last_cells)])
+            self._totals_line = self.last_line if TOTALS.match(leftmost) else None
+            yield ready(self._block(rows, columns))
 
-    def _is_data(self, row: _Row) -> bool:
-        number, cells = row
-        if number <= self.layout.skip:
-            return False
-        for column in [column for column in cells if column not in self._span]:
-            self.skipped["cell under no header"] += 1
-            del cells[column]
-        if not cells:
-            return False
-        first = cells.get(self._span.start)
-        alone = isinstance(first, str) and len(cells) == 1 and len(self._span) > 2
-        if number <= self.layout.skip + (self.options.skip_rows or 0):
-            self.skipped["row under the header"] += 1
-        elif cells == self._header and len(cells) > 1:
-            self.skipped["repeated header"] += 1
-        elif alone and (is_remark(str(first)) or is_decoration(str(first))):
-            self.skipped["comment line"] += 1
-        else:
-            return True
-        return False
+    def _data_rows(self) -> Iterator[_Row]:
+        """The rows of the table, without the cells beside it. Counts what it leaves out."""
+        for number, cells in itertools.chain(self._top_rows, self._later_rows):
+            if number <= self.layout.n_lines_above:
+                continue
+            outside = [column for column in cells if column not in self._sheet_columns]
+            for column in outside:
+                self.skipped["cell under no header"] += 1
+                del cells[column]
+            if not cells:
+                continue
+            if kind := self._reason_to_skip(number, cells):
+                self.skipped[kind] += 1
+            else:
+                yield number, cells
+
+    def _reason_to_skip(self, number: int, cells: dict[int, Any]) -> str | None:
+        """What a row is if it is not data, as a key of `skipped`."""
+        if number <= self.layout.n_lines_above + (self.options.skip_rows or 0):
+            return "row under the header"
+        if len(cells) > 1:
+            return "repeated header" if cells == self._header_cells else None
+        first = cells.get(self._sheet_columns.start)
+        is_comment = isinstance(first, str) and (is_clear_comment(first) or is_decoration(first))
+        return "comment line" if is_comment and len(self._sheet_columns) > 2 else None
 
     def _block(self, rows: list[_Row], columns: Sequence[int]) -> Block:
-        block, faults = Block({}, np.array([number for number, _ in rows])), []
-        for at in columns:
-            column = self._span[at]
-            values = [cells.get(column) for _, cells in rows]
-            self.note_texts(at, values)
-            block.cells[at], floats = typed_cells(values)
-            if floats is not None:
-                block.floats[at] = floats
+        block = Block({}, np.array([number for number, _ in rows]))
+        faults = []
+        for position in columns:
+            sheet_column = self._sheet_columns[position]
+            values = [cells.get(sheet_column) for _, cells in rows]
+            strings = (value for value in values if type(value) is str)
+            if position not in self.texts and any(map(_LOOKS_TYPED.fullmatch, strings)):
+                self.texts.add(position)
+            block.add_column(position, *typed_cells(values))
             for (number, _), value in zip(rows, values, strict=True):
                 if isinstance(value, _Uncomputed):
+                    address = f"{get_column_letter(sheet_column)}{number}"
                     cause = with_hint(
-                        f"holds a formula with no stored result in {get_column_letter(column)}"
-                        f"{number}, {quoted(value)}.",
+                        f"holds a formula with no stored result in {address}, {quoted(value)}.",
                         "Open the workbook and save it again.",
                     )
-                    faults.append(Fault.at(number, self.header.names[at], cause))
+                    faults.append(Fault.at(number, self.header.names[position], cause))
         return block.without(faults)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
+        """Turn the errors of a malformed workbook into `DataError`."""
         with self._stream.reading(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # Of styles that it would drop.
+            warnings.filterwarnings("ignore", module="openpyxl")  # About unsupported styles.
             try:
                 yield
             except (PeopleError, MemoryError):
@@ -164,31 +182,29 @@ def _open_book(name: str, file: BinaryIO) -> Any:
             )
         if sum(part.file_size for part in parts) > limits.WORKBOOK_BYTES:
             raise _too_large(name, f"{limits.WORKBOOK_BYTES >> 30} GB unpacked")
-        books = (part for part in parts if part.filename == "xl/workbook.xml")
-        if any(_STRICT + b"spreadsheetml" in archive.read(part) for part in books):
+        books = (archive.read(part) for part in parts if part.filename == "xl/workbook.xml")
+        if any(_STRICT_NAMESPACE + b"spreadsheetml" in content for content in books):
             file = _from_strict(archive)
     return openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
 
 
 def _from_strict(archive: zipfile.ZipFile) -> BinaryIO:
-    """Excel's "Strict Open XML" holds the same cells, under namespaces that openpyxl lacks."""
+    """A copy of a "Strict Open XML" workbook, with the namespaces that openpyxl knows."""
     file = io.BytesIO()
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as usual:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as copy:
         for name in archive.namelist():
             content = archive.read(name).replace(b' conformance="strict"', b"")
             for kind in (b"spreadsheetml/", b"officeDocument/"):
-                content = content.replace(_STRICT + kind, _TRANSITIONAL + kind + b"2006/")
-            usual.writestr(name, content)
+                transitional = _TRANSITIONAL_NAMESPACE + kind + b"2006/"
+                content = content.replace(_STRICT_NAMESPACE + kind, transitional)
+            copy.writestr(name, content)
     return file
 
 
 def _choose_sheet(
     name: str, book: Any, options: ReadOptions, expected: Collection[str]
 ) -> tuple[Any, list[str]]:
-    """The sheet asked for, or the first whose header best names the columns, visible ones first.
-
-    Also gives the names of the other sheets, if the choice was ours.
-    """
+    """The sheet to read and, unless `--sheet` chose it, the titles of the other sheets."""
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if options.sheet is not None:
         if options.sheet not in sheets:
@@ -197,38 +213,58 @@ def _choose_sheet(
                 hint=suggestion(options.sheet, sheets),
             )
         return sheets[options.sheet], []
-    chosen = next(iter(sheets))
-    if len(sheets) > 1:
-        tops = {title: _top_of(name, sheet, options, expected) for title, sheet in sheets.items()}
-        wanted = set(map(normalize, expected))
-
-        def rank(title: str) -> tuple[bool, bool, bool, int, bool]:
-            names, columns = tops[title]
-            others = (theirs for other, (theirs, _) in tops.items() if other != title)
-            # A data dictionary lists another sheet's header down one of its columns.
-            describes = any(2 * len(a & b) > max(len(a), 2) for a in others for b in columns)
-            matches, visible = len(names & wanted), sheets[title].sheet_state == "visible"
-            return not describes, matches > 0, visible, matches, bool(columns)
-
-        chosen = max(sheets, key=rank)
+    chosen = _best_sheet(name, sheets, options, expected) if len(sheets) > 1 else next(iter(sheets))
     return sheets[chosen], [title for title in sheets if title != chosen]
 
 
-def _top_of(
-    name: str, sheet: Any, options: ReadOptions, expected: Collection[str]
-) -> tuple[set[str], list[set[str]]]:
-    """The names in a sheet's header, and the first cells of each of its columns."""
+class _SheetTop(NamedTuple):
+    """The normalized names in a sheet's header, and the first cells of each of its columns."""
+
+    names: set[str]
+    columns: list[set[str]]
+
+    def describes(self, other: "_SheetTop") -> bool:
+        """Whether a column here lists most of the other's names, as a data dictionary does."""
+        n_names = max(len(other.names), 2)
+        return any(2 * len(other.names & cells) > n_names for cells in self.columns)
+
+
+def _best_sheet(
+    name: str, sheets: dict[str, Any], options: ReadOptions, expected: Collection[str]
+) -> str:
+    """The title of the first sheet that best matches the `expected` names, visible ones first."""
+    tops = {title: _read_top(name, sheet, options, expected) for title, sheet in sheets.items()}
+    expected_names = set(map(normalize, expected))
+
+    def score(title: str) -> tuple[bool, bool, bool, int, bool]:
+        top = tops[title]
+        is_dictionary = any(top.describes(tops[other]) for other in tops if other != title)
+        n_matches = len(top.names & expected_names)
+        is_visible = sheets[title].sheet_state == "visible"
+        return not is_dictionary, n_matches > 0, is_visible, n_matches, bool(top.columns)
+
+    return max(sheets, key=score)
+
+
+def _read_top(name: str, sheet: Any, options: ReadOptions, expected: Collection[str]) -> _SheetTop:
     try:
-        _, records = _records(list(itertools.islice(_rows(name, sheet), TOP_LINES)))
+        _, records = _as_records(list(itertools.islice(_rows(name, sheet), TOP_LINES)))
         names = sheet_layout(name, records, options, expected, numeric=False).names or []
     except DataError:
-        return set(), []
+        return _SheetTop(set(), [])
     columns = zip(*(record.fields for record in records), strict=True)
-    return set(map(normalize, names)) - {""}, [set(map(normalize, cells)) for cells in columns]
+    return _SheetTop(
+        names=set(map(normalize, names)) - {""},
+        columns=[set(map(normalize, cells)) for cells in columns],
+    )
 
 
 def _rows(name: str, sheet: Any) -> Iterator[_Row]:
-    """The rows that hold anything."""
+    """The rows that are not empty.
+
+    This uses openpyxl's private parser, because its public reader fills in every empty cell, and
+    hides a formula that has no stored result.
+    """
     book = sheet.parent
     with sheet._get_source() as source:
         parser = WorkSheetParser(
@@ -244,7 +280,7 @@ def _rows(name: str, sheet: Any) -> Iterator[_Row]:
             if element.tag != ROW_TAG:
                 continue
             number, parsed = parser.parse_row(element)
-            values = zip(parsed, map(_value, parsed, element), strict=True)
+            values = zip(parsed, map(_cell_value, parsed, element), strict=True)
             cells = {cell["column"]: value for cell, value in values if value is not None}
             element.clear()
             parser.row_dimensions.clear()
@@ -257,10 +293,11 @@ def _rows(name: str, sheet: Any) -> Iterator[_Row]:
                 yield number, cells
 
 
-def _value(cell: dict[str, Any], element: Any) -> Any:
+def _cell_value(cell: dict[str, Any], element: Any) -> Any:
+    """The value of a parsed cell, or None if it is blank. `element` is the cell's XML."""
     value = cell["value"]
     if isinstance(value, str):
-        if "_x" in value:
+        if "_x" in value:  # Escapes such as `_x000D_`, each of which is one UTF-16 unit.
             value = unescape(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return value.replace("\r\n", "\n") if value.strip() else None
     if isinstance(value, float):
@@ -272,7 +309,7 @@ def _value(cell: dict[str, Any], element: Any) -> Any:
     return value
 
 
-def _records(rows: list[_Row]) -> tuple[range, list[Record]]:
+def _as_records(rows: list[_Row]) -> tuple[range, list[Record]]:
     """The columns that the rows span, and the rows as text."""
     columns = {column for _, cells in rows for column in cells} or {1}
     span = range(min(columns), max(columns) + 1)

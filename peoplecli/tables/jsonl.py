@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,179 +14,223 @@ from peoplecli import limits
 from peoplecli.errors import DataError
 from peoplecli.messages import listed, quoted, with_hint
 from peoplecli.tables.cells import typed_cells
+from peoplecli.tables.faults import Fault
 from peoplecli.tables.names import normalize
-from peoplecli.tables.nested import MOST_MEMBERS, Members, Path, paths_in, value_at
+from peoplecli.tables.nested import MAX_MEMBERS, KeyPath, Members, paths_in, value_at
 from peoplecli.tables.options import ReadOptions
-from peoplecli.tables.table import Block, Fault, Piece, Table, too_many_columns
+from peoplecli.tables.table import Block, Piece, Table, too_many_columns
 from peoplecli.tables.text import Lines, TextReader
 
 _Object = dict[str, Any]
 
+# `{}`, `{"key":`, or Python's `{'key':`, which then gets the error for invalid JSON.
 _OBJECT_START = re.compile(rb"""\s*\{\s*(?:\}|"[^"\n]*"\s*:|'[^'\n]*'\s*:)""")
 _WHOLE_OBJECT = re.compile(rb'\s*\{\s*".*\}\s*')
-_DOCUMENT_START = re.compile(rb'\s*(?:\[\s*(?:\{\s*["}]|\[\s*[-"\d]|\]\s*\Z)|\{[ \t]*\n\s*")')
-# Fractions are kept as written, in bytes, which tells them from strings.
-_VALUES = msgspec.json.Decoder(_Object, float_hook=str.encode)
-_KEYS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_DOCUMENT_START = re.compile(
+    rb'\s*(?:\[\s*(?:\{\s*["}]|\[\s*[-"\d]|\]\s*\Z)'  # An array of objects, of arrays, or empty,
+    rb'|\{[ \t]*\n\s*")'  # or an object that is printed over several lines.
+)
+_LINES_TO_DETECT = 10
+# How many of a block's values are searched for digits stored as a string.
+_VALUES_TO_CHECK = 100
+
+# A number with a fraction or exponent is kept as written, as bytes, to tell it from a string.
+_VALUE_DECODER = msgspec.json.Decoder(_Object, float_hook=str.encode)
+_KEY_DECODER = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 def is_json(text: TextReader) -> bool:
+    """Whether the text is JSON Lines. Any other JSON raises."""
     top = text.top.data
     if _DOCUMENT_START.match(top):
         raise DataError(
             f"{text.stream.name} is a JSON array or document, not JSON Lines.",
             hint="Write one object on each line, as jq -c '.[]' does for an array.",
         )
-    lines = top.split(b"\n", 10)[:-1]
-    whole = sum(bool(_WHOLE_OBJECT.fullmatch(line)) for line in lines)
-    return bool(_OBJECT_START.match(top)) or 2 * whole > len(lines)
+    lines = top.split(b"\n", _LINES_TO_DETECT)[:-1]
+    n_objects = sum(bool(_WHOLE_OBJECT.fullmatch(line)) for line in lines)
+    return bool(_OBJECT_START.match(top)) or 2 * n_objects > len(lines)
 
 
 class JsonLinesTable(Table):
-    """A file is read once for its keys and once for its values. A pipe's keys are its top's."""
+    """A file is read twice: for its keys, then its values. A pipe has the keys at its top."""
 
     def __init__(self, text: TextReader, options: ReadOptions) -> None:
-        self.name, self._text = text.stream.name, text
-        self._keys: list[list[str]] = []  # Each column's spellings.
-        self._positions: dict[str, int] = {}
-        self._similar: dict[str, int] = {}
-        self._late: dict[str, None] = {}
-        inner: dict[int, dict[Path, None]] = defaultdict(dict)
-        for lines in text if text.stream.status else [text.top]:
-            self._add_keys(_keys_in(lines))
-            for key, value in _inner_objects(lines):
-                if key in self._positions and len(inner[self._positions[key]]) <= MOST_MEMBERS:
-                    inner[self._positions[key]].update(dict.fromkeys(paths_in(value)))
-        self._text = text.reopened() if text.stream.status else text
-        if not self._keys:
-            fault = _decode(self._text.top)[2][:1]
-            cause = f", line {fault[0].line}: {fault[0]}" if fault else " has no keys."
-            raise DataError(self.name + cause)
-        names = [keys[0] for keys in self._keys]
-        self._members = Members(names, inner)
-        super().__init__(self.name, names + self._members.names, options, self._members.places)
+        self.name = text.stream.name
+        self._spellings: list[list[str]] = []  # For each column, the keys that name it.
+        self._positions: dict[str, int] = {}  # By key.
+        self._normalized_positions: dict[str, int] = {}
+        self._late_keys: dict[str, None] = {}  # Those of a pipe that were not at its top.
+        is_file = text.stream.status is not None
+        paths = self._find_keys(text if is_file else [text.top])
+        self._text = text.reopened() if is_file else text
+        if not self._spellings:
+            faults = _decode(self._text.top).faults
+            if faults:
+                raise DataError(f"{self.name}, line {faults[0].line}: {faults[0]}")
+            raise DataError(f"{self.name} has no keys.")
+        names = [keys[0] for keys in self._spellings]
+        self._members = Members(names, paths)
+        super().__init__(self.name, names + self._members.names, options, self._members.locations)
         self.members = self._members.of_column
 
-    def _add_keys(self, objects: Iterable[Collection[str]]) -> None:
-        """`Age` and `age` are one column, unless one object holds both."""
-        for keys in objects:
-            for key in keys:
-                if key in self._positions:
-                    continue
-                at = self._similar.setdefault(normalize(key), len(self._keys))
-                if at == len(self._keys) or any(other in keys for other in self._keys[at]):
-                    at = len(self._keys)
-                    self._keys.append([])
-                self._keys[at].append(key)
-                self._positions[key] = at
-            if len(self._keys) > limits.COLUMNS:
-                raise too_many_columns(self.name)
+    def _find_keys(self, blocks: Iterable[Lines]) -> dict[int, dict[KeyPath, None]]:
+        """Add a column for each key. Returns the paths inside each column of objects."""
+        paths: dict[int, dict[KeyPath, None]] = defaultdict(dict)
+        for lines in blocks:
+            for keys in _distinct_key_lists(lines):
+                self._add_keys(keys)
+            for key, value in _inner_objects(lines):
+                position = self._positions.get(key)
+                if position is not None and len(paths[position]) <= MAX_MEMBERS:
+                    paths[position].update(dict.fromkeys(paths_in(value)))
+        return paths
+
+    def _add_keys(self, keys: Collection[str]) -> None:
+        """Add one object's keys. `Age` and `age` are one column, unless one object holds both."""
+        for key in keys:
+            if key in self._positions:
+                continue
+            new_position = len(self._spellings)
+            position = self._normalized_positions.setdefault(normalize(key), new_position)
+            if position == new_position or any(
+                other in keys for other in self._spellings[position]
+            ):
+                position = new_position
+                self._spellings.append([])
+            self._spellings[position].append(key)
+            self._positions[key] = position
+        if len(self._spellings) > limits.COLUMNS:
+            raise too_many_columns(self.name)
 
     def share_read(self) -> float | None:
         return self._text.stream.share_read()
 
     def notes(self) -> list[str]:
         notes = super().notes() + self._text.notes()
-        if self._late:
+        if self._late_keys:
             notes.append(
-                f"{self.name}: left out {listed(self._late)}, first seen far down. A pipe's "
+                f"{self.name}: left out {listed(self._late_keys)}, first seen far down. A pipe's "
                 "columns are the keys at its top; give a file to have them all."
             )
         return notes
 
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
-        n_skipped = self.options.skip_rows or 0
+        n_lines_to_skip = self.options.skip_rows or 0
         for lines in self._text:
             self.last_line = lines.first + lines.count - 1
-            if lines.first <= n_skipped:
-                self.skipped["line"] = min(n_skipped, self.last_line)
-                lines = lines.after(self.skipped["line"] - lines.first + 1)
+            if lines.first <= n_lines_to_skip:
+                last_skipped = min(n_lines_to_skip, self.last_line)
+                self.skipped["line"] = last_skipped
+                lines = lines.after(last_skipped - lines.first + 1)
             yield partial(self._parse, lines, columns)
 
-    def _parse(self, lines: Lines, columns: Sequence[int], numbers: Collection[int]) -> Block:
-        objects, found, faults = _decode(lines)
-        places = {at: self._members.places.get(at, (at, ())) for at in columns}
-        spellings = {at: list(self._keys[at]) for at, _ in places.values()}
-        for key in sorted(set().union(*objects) - self._positions.keys()):
-            if (at := self._similar.get(normalize(key))) is not None:
-                spellings.get(at, []).append(key)
-            elif len(self._late) < limits.COLUMNS:
-                self._late[key] = None
-        block = Block({}, np.array(found, dtype=np.int64), faults)
-        for at, (outer, path) in places.items():
-            key, *others = spellings[outer]
-            values = [each.get(key) for each in objects]
-            for other in others:
-                values = [each.get(other, old) for each, old in zip(objects, values, strict=True)]
-            values = [value_at(each, path) for each in values] if path else values
-            if any(type(value) is str and value.isdigit() for value in values[:100]):
-                self.texts.add(at)
-            block.cells[at], floats = typed_cells(values)
-            if floats is not None:
-                block.floats[at] = floats
+    def _parse(
+        self, lines: Lines, columns: Sequence[int], number_columns: Collection[int]
+    ) -> Block:
+        objects, line_numbers, faults = _decode(lines)
+        late_spellings = self._match_late_keys(objects)
+        block = Block({}, np.array(line_numbers, dtype=np.int64), faults)
+        for position, (outer, path) in self._members.locate(columns).items():
+            values = _values_of(objects, self._spellings[outer] + late_spellings.get(outer, []))
+            if path:
+                values = [value_at(value, path) for value in values]
+            if any(type(value) is str and value.isdigit() for value in values[:_VALUES_TO_CHECK]):
+                self.texts.add(position)
+            block.add_column(position, *typed_cells(values))
         return block
 
+    def _match_late_keys(self, objects: list[_Object]) -> dict[int, list[str]]:
+        """New spellings of known columns, by position. Other new keys are noted, and left out."""
+        spellings: dict[int, list[str]] = {}
+        for key in sorted(set().union(*objects) - self._positions.keys()):
+            position = self._normalized_positions.get(normalize(key))
+            if position is not None:
+                spellings.setdefault(position, []).append(key)
+            elif len(self._late_keys) < limits.COLUMNS:
+                self._late_keys[key] = None
+        return spellings
 
-def _keys_in(lines: Lines) -> Iterable[Collection[str]]:
+
+def _values_of(objects: list[_Object], keys: list[str]) -> list[Any]:
+    """Each object's value for the last of the `keys` that it has, or None."""
+    first, *others = keys
+    values = [row.get(first) for row in objects]
+    for key in others:
+        values = [row.get(key, value) for row, value in zip(objects, values, strict=True)]
+    return values
+
+
+def _distinct_key_lists(lines: Lines) -> Iterable[tuple[str, ...]]:
     try:
-        objects: Sequence[_Object] = _KEYS.decode_lines(lines.data)
+        objects: Sequence[_Object] = _KEY_DECODER.decode_lines(lines.data)
     except (ValueError, RecursionError):
-        objects = _decode(lines)[0]
+        objects = _decode(lines).objects
     return dict.fromkeys(map(tuple, objects))
 
 
 def _inner_objects(lines: Lines) -> Iterator[tuple[str, _Object]]:
-    if lines.data.count(b"{") > lines.data.count(b"\n{") + 1:
-        for found in _decode(lines)[0]:
-            yield from ((key, value) for key, value in found.items() if type(value) is dict)
+    """Each value that is itself an object, with its key."""
+    if lines.data.count(b"{") <= lines.data.count(b"\n{") + 1:  # Every brace starts a line.
+        return
+    for row in _decode(lines).objects:
+        yield from ((key, value) for key, value in row.items() if type(value) is dict)
 
 
-def _decode(lines: Lines) -> tuple[list[_Object], list[int], list[Fault]]:
-    """The objects, their line numbers, and a fault for each other line that is not blank."""
-    objects, numbers, faults = [], [], []
+class _Decoded(NamedTuple):
+    objects: list[_Object]
+    line_numbers: list[int]
+    faults: list[Fault]  # One for each other line that is not blank.
+
+
+def _decode(lines: Lines) -> _Decoded:
+    objects = []
+    line_numbers = []
+    faults = []
     for number, line in enumerate(lines.data.split(b"\n"), lines.first):
         try:
-            found = _VALUES.decode(line)
+            row = _VALUE_DECODER.decode(line)
         except (ValueError, RecursionError):
-            found = None
-        if found is None or line.count(b'":') != len(found):
+            row = None
+        # If the line seems to have more keys than were decoded, one of them may be repeated.
+        if row is None or line.count(b'":') != len(row):
             if not line.strip():
                 continue
             try:
-                found = _decode_closely(line)
+                row = _decode_carefully(line)
             except (ValueError, RecursionError) as error:
                 cause = f"the line is not one JSON object ({error})."
                 faults.append(Fault.at(number, None, with_hint(cause, "Correct or remove it.")))
                 continue
-        objects.append(found)
-        numbers.append(number)
-    return objects, numbers, faults
+        objects.append(row)
+        line_numbers.append(number)
+    return _Decoded(objects, line_numbers, faults)
 
 
-def _decode_closely(line: bytes) -> _Object:
-    """Slower, but sees a key given twice, and reads the `NaN` that Python itself writes."""
+def _decode_carefully(line: bytes) -> _Object:
+    """Slower than msgspec, but detects a repeated key, and reads the `NaN` that Python writes."""
     try:
-        found = _CLOSE.decode(line.decode())
+        row = _CAREFUL_DECODER.decode(line.decode())
     except json.JSONDecodeError as error:
         raise ValueError(f"{error.msg.removesuffix(' at')} at character {error.colno}") from None
-    if not isinstance(found, dict):
+    if not isinstance(row, dict):
         raise ValueError("it does not start with {")
     if b"\\u" in line:
-        msgspec.json.encode(found)  # Refuses half of a surrogate pair.
-    return found
+        msgspec.json.encode(row)  # Raises for half of a surrogate pair.
+    return row
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> _Object:
-    found = dict(pairs)
-    if len(found) < len(pairs):
+def _refuse_conflicting_keys(pairs: list[tuple[str, Any]]) -> _Object:
+    row = dict(pairs)
+    if len(row) < len(pairs):
         for key, value in pairs:
-            if value != found[key]:
+            if value != row[key]:
                 raise ValueError(f"the key {quoted(key)} is repeated")
-    return found
+    return row
 
 
-_CLOSE = json.JSONDecoder(
-    object_pairs_hook=_without_repeats,
+_CAREFUL_DECODER = json.JSONDecoder(
+    object_pairs_hook=_refuse_conflicting_keys,
     parse_float=str.encode,
     parse_constant=lambda word: None if word == "NaN" else word,
 )

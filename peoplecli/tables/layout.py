@@ -1,10 +1,14 @@
-"""Finds the separator, the header and the first row from the top of a text file or a sheet."""
+"""Finds the separator, the header and the first row from the top of a text file or a sheet.
+
+The top is split once with each possible separator, and the best of these candidates is kept.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from peoplecli import limits
 from peoplecli.errors import DataError
@@ -26,51 +30,76 @@ from peoplecli.tables.records import (
 from peoplecli.tables.table import Table, too_many_columns
 from peoplecli.tables.text import TOP_LINES
 
-TOTALS = re.compile(r'[\s",;|]*(grand )?(totals?|sum)\b', re.IGNORECASE)
-_SAMPLE_BYTES = 1 << 18
-_ROWS_COMPARED = 50
-# A quoted field, which may run on past the top of the file.
-_QUOTED = re.compile(rb'(?<=[\n\t;|, ])"([^"]*+(?:""[^"]*+)*+)(?:"(?=[\n\t;|,])|\Z)')
-_LONG_VALUE_LINES = 10
 # In order of preference: commas and spaces also turn up inside values.
 _SEPARATORS: tuple[str, ...] = ("\t", ";", "|", ",", GAPS, SPACES)
-_DECIMAL_COMMA = re.compile(r"\s*-?\d+,\d\d?\s*")
+
+_SAMPLE_BYTES = 1 << 18
+_MIN_SAMPLE_LINES = 5
+# A quoted value with this many line breaks is left out of the sample.
+_LONG_VALUE_LINES = 10
+# A possible header is compared with at most this many of the rows under it.
+_ROWS_COMPARED = 50
+# With fewer rows than this, a pattern in a column may be chance.
+_MIN_ROWS_OF_EVIDENCE = 5
+_MIN_WORDS_IN_QUESTION = 5
+_MAX_ROW_NUMBER_DIGITS = 18
+
+# What one field of a possible header looks like. A row's votes are summed.
+_LIKE_DATA = 1
+_UNCLEAR = 0
+_LIKE_NAME = -1
+
+# The start of a row of totals: `Total`, `Grand total` or `Sum`, after any empty fields.
+TOTALS = re.compile(r'[\s",;|]*(grand )?(totals?|sum)\b', re.IGNORECASE)
+# A quoted field between separators, or one that runs past the end. Group 1 is its content.
+_QUOTED_FIELD = re.compile(rb'(?<=[\n\t;|, ])"([^"]*+(?:""[^"]*+)*+)(?:"(?=[\n\t;|,])|\Z)')
+_DECIMAL_COMMA = re.compile(r"\s*-?\d+,\d\d?\s*")  # 41,5 or 41,50
+# Roughly any number, amount, date or time in digits: -1.5e3, $4,000, (12), 5%, 2024-01-31 09:30.
 _NUMERIC = re.compile(r"\s*[-+$(]*\.?\d[\d.,:/ -]*(e[-+]?\d+)?[%)]?\s*", re.IGNORECASE)
 _YEAR = re.compile(r"(19|20)\d\d")
-_IMPORT_TAG = re.compile(r"""\s*\{\s*["']ImportId["']""")
-_ANSWER_LABELS = ("response", "open-ended response")
+_QUALTRICS_TAG = re.compile(r"""\s*\{\s*["']ImportId["']""")  # {"ImportId":"QID1"}
+_SURVEYMONKEY_LABELS = ("response", "open-ended response")
 
 
 @dataclass(frozen=True)
 class Layout:
+    """How a table lies in a text file or a sheet."""
+
     separator: str
-    names: list[str] | None  # None: the file has no header.
-    width: int  # Fields in a row, counting a row name and a trailing separator.
+    names: list[str] | None  # None if the file has no header.
+    width: int  # Fields in a row, counting a row name and the one after a trailing separator.
     header_line: int | None
-    skip: int  # Lines before the first row.
-    skipped: dict[str, int]  # How many of those the user should hear of, by kind.
+    n_lines_above: int  # Lines before the first row of data.
+    skipped: dict[str, int]  # Counts of those that are reported to the user, by kind.
     trailing: bool  # Every row ends with a separator.
     row_names: bool  # Every row starts with a name that has no header.
-    decimal_commas: bool  # The file may well write 41.5 as 41,5.
+    decimal_commas: bool  # The file is likely to write 41.5 as 41,5.
     padded: bool  # A space follows each separator.
 
+    @property
+    def n_columns(self) -> int:
+        return self.width - 1 if self.trailing else self.width
+
     def column_names(self) -> list[str]:
-        return self.names or [f"field {at + 1}" for at in range(self.width - self.trailing)]
+        return self.names or [f"field {number}" for number in range(1, self.n_columns + 1)]
 
 
 def find_layout(
     name: str, top: bytes, options: ReadOptions, expected: Collection[str], *, numeric: bool
 ) -> Layout:
-    """Choose the reading under which the `expected` column names head consistent rows.
+    """Choose the layout in which the `expected` column names stand above rows of equal width.
 
     `numeric` says that a file with no header would hold numbers alone, so that any line of words
     above them is a title or a comment.
     """
     sample = _sample(top)
-    separators = _SEPARATORS if options.separator is None else (options.separator,)
-    if options.separator == SPACES:
+    if options.separator is None:
+        separators = _SEPARATORS
+    elif options.separator == SPACES:
         separators = (GAPS, SPACES)
-    readings = []
+    else:
+        separators = (options.separator,)
+    candidates = []
     for separator in separators:
         lines = split_lines(with_tabs(sample, separator))
         rows = [
@@ -78,15 +107,15 @@ def find_layout(
             for row in records(lines, delimiter_of(separator), padded=True)
             if not is_blank(row.fields) and not is_decoration(lines[row.start])
         ]
-        readings.append(_Reading(rows, lines, separator, options, expected, numeric))
-    return _choose(name, readings)
+        candidates.append(_Candidate(rows, lines, separator, options, expected, numeric))
+    return _best_layout(name, candidates)
 
 
 def sheet_layout(
     name: str, rows: list[Record], options: ReadOptions, expected: Collection[str], *, numeric: bool
 ) -> Layout:
-    """As `find_layout`, for rows that come in cells."""
-    return _choose(name, [_Reading(rows, [], "\t", options, expected, numeric)])
+    """As `find_layout`, for rows that are already split into cells."""
+    return _best_layout(name, [_Candidate(rows, [], "\t", options, expected, numeric)])
 
 
 def totals_note(table: Table, line: int | None) -> list[str]:
@@ -98,14 +127,14 @@ def totals_note(table: Table, line: int | None) -> list[str]:
     ]
 
 
-def _choose(name: str, readings: list["_Reading"]) -> Layout:
-    readings = [reading for reading in readings if reading.rows]
-    if not readings:
+def _best_layout(name: str, candidates: list["_Candidate"]) -> Layout:
+    candidates = [candidate for candidate in candidates if candidate.rows]
+    if not candidates:
         raise DataError(f"{name} is empty.", hint="Give a file with a header and rows.")
-    best = max(readings, key=_Reading.rank)
-    if best.width > limits.COLUMNS + 1:
+    best = max(candidates, key=_Candidate.score)
+    if best.is_too_wide:
         raise too_many_columns(name)
-    if best.starts_with_other_names():
+    if best.has_unexpected_header():
         raise DataError(
             f"{name} starts with what looks like a header, and {option('columns')} is for a file "
             "with none.",
@@ -115,29 +144,35 @@ def _choose(name: str, readings: list["_Reading"]) -> Layout:
 
 
 def _sample(top: bytes) -> bytes:
-    """The first lines. A long quoted value keeps only its line breaks, as it is no guide."""
-    parts, start, n_lines, n_emptied = [], 0, 0, 0
-    for found in _QUOTED.finditer(top):
-        parts.append(top[start : found.start(1)])
+    """The first lines. Long quoted values are emptied, as their text may hold any separator."""
+    parts = []
+    copied_to = 0
+    n_lines = 0
+    n_emptied_lines = 0
+    for field in _QUOTED_FIELD.finditer(top):
+        parts.append(top[copied_to : field.start(1)])
+        copied_to = field.start(1)
         n_lines += parts[-1].count(b"\n")
-        start = found.start(1)
         if n_lines > TOP_LINES:
             break
-        if (n_breaks := found[1].count(b"\n")) >= _LONG_VALUE_LINES:
-            parts.append(b"\n" * n_breaks)
-            start, n_emptied = found.end(1), n_emptied + n_breaks
-    lines = b"".join([*parts, top[start:]]).split(b"\n", TOP_LINES + n_emptied)[:-1]
-    size = 0
+        n_breaks = field[1].count(b"\n")
+        if n_breaks >= _LONG_VALUE_LINES:
+            parts.append(b"\n" * n_breaks)  # Later lines keep their numbers.
+            copied_to = field.end(1)
+            n_emptied_lines += n_breaks
+    parts.append(top[copied_to:])
+    lines = b"".join(parts).split(b"\n", TOP_LINES + n_emptied_lines)[:-1]
+    n_bytes = 0
     for count, line in enumerate(lines, 1):
-        size += len(line)
-        if size > _SAMPLE_BYTES and count >= 5:
+        n_bytes += len(line)
+        if n_bytes > _SAMPLE_BYTES and count >= _MIN_SAMPLE_LINES:
             del lines[count:]
             break
     return b"\n".join(lines) + b"\n"
 
 
-class _Reading:
-    """The top of a file as it looks under one separator."""
+class _Candidate:
+    """The top of a file split with one separator, and the header that it then seems to have."""
 
     def __init__(
         self,
@@ -148,272 +183,336 @@ class _Reading:
         expected: Collection[str],
         numeric: bool,
     ) -> None:
-        self.rows, self.lines, self.separator = rows, lines, separator
-        self.options, self.given, self.numeric = options, options.columns, numeric
-        self.wanted = set(map(normalize, options.columns or expected))
-        plain = [row for row in self.rows if not row.commented] or self.rows
-        widths = Counter(len(row.fields) for row in plain if row.filled > 1)
-        self.width = widths.most_common(1)[0][0] if widths else 1
-        if self.rows and self.width <= limits.COLUMNS + 1:
-            self.header = self._named_header() or self._first_words()
-        else:
-            self.header = None
+        self.rows = rows
+        self.lines = lines
+        self.separator = separator
+        self.options = options
+        self.numeric = numeric
+        self.given_names = options.columns
+        self.expected_names = set(map(normalize, options.columns or expected))
+        uncommented = [row for row in rows if not row.is_commented] or rows
+        self.width = _commonest_width([row for row in uncommented if row.n_filled > 1], default=1)
+        self.is_too_wide = self.width > limits.COLUMNS + 1
+        self.header: Record | None = None
+        if rows and not self.is_too_wide:
+            self.header = self._header_by_names() or self._header_by_position()
 
-    def rank(self) -> tuple[bool, int, bool]:
-        matches = self._matches(self.header) if self.header else 0
+    def score(self) -> tuple[bool, int, bool]:
+        """Highest for rows of equal width under expected names; then names; then equal width."""
         if self.header:
-            fits = self._fits(self.header)
+            n_matches = self._count_expected(self.header)
+            is_consistent = self._fits_rows_below(self.header)
         else:
-            widths = [len(row.fields) for row in self.rows if not row.commented]
-            fits = self.width > 1 and 2 * widths.count(self.width) >= len(widths)
-            matches = int(self.given is not None and self.width - len(self.given) in (0, 1))
-        return fits and matches > 0, matches, fits
+            widths = [len(row.fields) for row in self.rows if not row.is_commented]
+            is_consistent = self.width > 1 and 2 * widths.count(self.width) >= len(widths)
+            given = self.given_names
+            n_matches = 1 if given is not None and self.width - len(given) in (0, 1) else 0
+        return is_consistent and n_matches > 0, n_matches, is_consistent
 
     def layout(self) -> Layout:
         top = self.header or self._first_row()
-        skip = top.end if self.header else top.start
-        body = [row for row in self.rows if row.start >= skip and not row.commented]
-        named = self._names(self.header) if self.header else list(self.given or ())
-        n_labels = 0
+        n_lines_above = top.end if self.header else top.start
+        names = self._names(self.header) if self.header else list(self.given_names or ())
+        body = [row for row in self.rows if row.start >= n_lines_above and not row.is_commented]
+        n_survey_rows = 0
         if self.options.skip_rows is not None:
             body = body[self.options.skip_rows :]
-        elif self.header and (n_labels := _count_survey_rows(named, body, self.options.missing)):
-            skip, body = body[n_labels - 1].end, body[n_labels:]
-        delimiter = delimiter_of(self.separator)
-        first = self.lines[(body[0] if body else top).start] if self.lines else ""
-        may_be_split = self.separator in (",", SPACES) and not first.startswith('"')
-        row_names = bool(self.header) and _has_row_names(named, body, may_be_split=may_be_split)
-        names, width, trailing = _shape([""] * row_names + named or None, body, self.width)
+        elif self.header:
+            n_survey_rows = _count_survey_rows(names, body, self.options.missing)
+        if n_survey_rows:
+            n_lines_above = body[n_survey_rows - 1].end
+            body = body[n_survey_rows:]
+
+        first_row = body[0] if body else top
+        first_text = self.lines[first_row.start] if self.lines else ""
+        may_be_split = self.separator in (",", SPACES) and not first_text.startswith('"')
+        row_names = bool(self.header) and _has_row_names(names, body, may_be_split=may_be_split)
+        if row_names:
+            names = ["", *names]
+        names, width, trailing = _fit_names_to_rows(names, body, self.width)
+        n_inner_separators = width - 2 if trailing else width - 1
+        n_padded_separators = first_text.count(delimiter_of(self.separator) + " ")
+        n_titles = sum(row.start < top.start and not row.is_commented for row in self.rows)
         cells = (field for row in body for field in row.fields)
         return Layout(
             separator=self.separator,
-            names=names,
+            names=names or None,
             width=width,
             header_line=self.header.end if self.header else None,
-            skip=skip,
-            skipped={
-                "title line": sum(row.start < top.start and not row.commented for row in self.rows),
-                "survey row under the header": n_labels,
-            },
+            n_lines_above=n_lines_above,
+            skipped={"title line": n_titles, "survey row under the header": n_survey_rows},
             trailing=trailing,
             row_names=row_names,
             decimal_commas=self.separator == ";" or any(map(_DECIMAL_COMMA.fullmatch, cells)),
-            padded=width > 1 and first.count(delimiter + " ") >= width - 1 - trailing > 0,
+            padded=n_padded_separators >= n_inner_separators > 0,
         )
 
+    def has_unexpected_header(self) -> bool:
+        """Whether `--columns` was given for a file whose first row is a header of other names."""
+        if not self.given_names or self.header:
+            return False
+        first = self._first_row()
+        below = self._rows_below(first)
+        votes = _votes(first.fields, below)
+        is_half_names = 2 * votes.count(_LIKE_NAME) >= len(votes)
+        return len(below) >= _MIN_ROWS_OF_EVIDENCE and _LIKE_DATA not in votes and is_half_names
+
     def _names(self, row: Record) -> list[str]:
-        """The row's fields, less the `# ` that NumPy puts before a header."""
+        """The row's fields, without the `# ` that NumPy puts before a header."""
         first, *rest = row.fields
         if first == "#" and self.separator == SPACES:
             return rest
-        if first.startswith("# ") and normalize(first) not in self.wanted:
-            # `# visits` is a name of its own, unless the rows are NumPy's: all numbers.
-            below = (field for other in self._below(row)[:3] for field in other.fields)
-            if normalize(first[2:]) in self.wanted or all(map(is_numeric, below)):
+        if first.startswith("# ") and not self._is_expected(first):
+            # `# visits` is a column's whole name, unless the rows are all numbers, as NumPy's are.
+            below = (field for other in self._rows_below(row)[:3] for field in other.fields)
+            if self._is_expected(first[2:]) or all(map(_is_numeric, below)):
                 return [first[2:], *rest]
         return row.fields
 
-    def _matches(self, row: Record) -> int:
-        return len(self.wanted.intersection(map(normalize, self._names(row))))
+    def _is_expected(self, name: str) -> bool:
+        return normalize(name) in self.expected_names
 
-    def _below(self, row: Record) -> list[Record]:
-        return [other for other in self.rows if other.start > row.start and not other.commented]
+    def _count_expected(self, row: Record) -> int:
+        return len(self.expected_names.intersection(map(normalize, self._names(row))))
 
-    def _fits(self, header: Record) -> bool:
+    def _rows_below(self, row: Record) -> list[Record]:
+        return [other for other in self.rows if other.start > row.start and not other.is_commented]
+
+    def _fits_rows_below(self, header: Record) -> bool:
+        """Whether half the rows are as wide as the header, give or take a separator at one end."""
         names = self._names(header)
-        shortest = len(names) - (not names[-1].strip())
-        fitting = [shortest <= len(row.fields) <= len(names) + 1 for row in self._below(header)]
-        return len(names) > 1 and 2 * sum(fitting) >= len(fitting)
+        min_width = len(names) if names[-1].strip() else len(names) - 1
+        fits = [min_width <= len(row.fields) <= len(names) + 1 for row in self._rows_below(header)]
+        return len(names) > 1 and 2 * sum(fits) >= len(fits)
 
-    def _named_header(self) -> Record | None:
-        """The row that holds the most wanted names, unless those are values in a data row."""
-        candidates = [
-            row
-            for row in self.rows
-            if self._matches(row)
-            and not (row.commented and (self.numeric or not self._fits(row)))
-            and (self.given is None or self._matches(row) == len(self.wanted))
-        ]
-        if not candidates:
+    def _header_by_names(self) -> Record | None:
+        """The row with the most expected names, unless it is a data row that happens to match."""
+        rows = [row for row in self.rows if self._may_be_header(row)]
+        if not rows:
             return None
-        best = max(
-            candidates,
-            key=lambda row: (
-                self._matches(row),
-                self._fits(row),
-                2 * row.filled >= len(row.fields) and row.filled > 1,
-                not row.commented,
-            ),
-        )
-        votes = _data_votes(best.fields, self._below(best))
-        named = [v for v, f in zip(votes, best.fields, strict=True) if normalize(f) in self.wanted]
-        is_data = self._matches(best) == 1 and sum(votes) > 0 and all(v > 0 for v in named)
-        return None if is_data or self._has_data_above(best) else best
+        best = max(rows, key=self._header_score)
+        if self._matches_by_chance(best) or self._has_data_above(best):
+            return None
+        return best
+
+    def _may_be_header(self, row: Record) -> bool:
+        n_matches = self._count_expected(row)
+        if not n_matches:
+            return False
+        if row.is_commented and (self.numeric or not self._fits_rows_below(row)):
+            return False
+        return self.given_names is None or n_matches == len(self.expected_names)
+
+    def _header_score(self, row: Record) -> tuple[int, bool, bool, bool]:
+        is_filled = row.n_filled > 1 and 2 * row.n_filled >= len(row.fields)
+        fits = self._fits_rows_below(row)
+        return self._count_expected(row), fits, is_filled, not row.is_commented
+
+    def _matches_by_chance(self, row: Record) -> bool:
+        """Whether a row looks like data, and so does the one expected name in it."""
+        votes = _votes(row.fields, self._rows_below(row))
+        if self._count_expected(row) != 1 or sum(votes) <= 0:
+            return False
+        pairs = zip(row.fields, votes, strict=True)
+        return all(vote == _LIKE_DATA for field, vote in pairs if self._is_expected(field))
 
     def _has_data_above(self, header: Record) -> bool:
-        """Rows above a header, as in a file that was sorted whole, must not pass for a title."""
+        """Whether data precedes the header, as in a file that was sorted with its header."""
+        below = self._rows_below(header)
         return any(
-            2 * sum(_data_votes(row.fields, self._below(header))) > len(header.fields) > 2
+            2 * sum(_votes(row.fields, below)) > len(header.fields) > 2
             for row in self.rows
-            if row.start < header.start and not row.commented and len(row.fields) == self.width
+            if row.start < header.start and not row.is_commented and len(row.fields) == self.width
         )
 
-    def starts_with_other_names(self) -> bool:
-        """Whether `--columns` was given for a file whose first row is a header all the same."""
-        if not self.given or self.header:
-            return False
-        first = self._first_row()
-        votes = _data_votes(first.fields, below := self._below(first))
-        return len(below) > 4 and max(votes) <= 0 and 2 * votes.count(-1) >= len(votes)
-
-    def _first_words(self) -> Record | None:
-        """The first full row, if it reads as names and not as data."""
-        if self.given is not None:
+    def _header_by_position(self) -> Record | None:
+        """The first row after any titles and comments, unless it looks like data."""
+        if self.given_names is not None:
             return None
         first = self._first_row()
-        if self.numeric and any(is_numeric(field) for field in first.fields):
+        if self.numeric and any(map(_is_numeric, first.fields)):
             return None
-        return first if sum(_data_votes(first.fields, self._below(first))) <= 0 else None
+        looks_like_data = sum(_votes(first.fields, self._rows_below(first))) > 0
+        return None if looks_like_data else first
 
     def _first_row(self) -> Record:
-        return next((row for row in self.rows if not self._is_preamble(row)), self.rows[0])
+        return next((row for row in self.rows if not self._is_title_or_comment(row)), self.rows[0])
 
-    def _is_preamble(self, row: Record) -> bool:
-        if row.commented:
-            return self.numeric or len(row.fields) != self.width or row.fields[0][1:2] in " #"
-        if self.numeric and len(row.fields) != self.width:
-            return 2 * sum(is_numeric(field) for field in row.fields) < row.filled
-        if self.given and len(row.fields) == len(self.given):
+    def _is_title_or_comment(self, row: Record) -> bool:
+        first = row.fields[0]
+        has_usual_width = len(row.fields) == self.width
+        if row.is_commented:
+            return self.numeric or not has_usual_width or first[1:2] in ("", " ", "#")
+        if self.numeric and not has_usual_width:
+            return 2 * sum(map(_is_numeric, row.fields)) < row.n_filled
+        if self.given_names and len(row.fields) == len(self.given_names):
             return False
-        is_title = row.filled == 1 and bool(row.fields[0].strip())
-        return is_title and self.width > 2 and not is_numeric(row.fields[0])
+        fills_only_first = row.n_filled == 1 and bool(first.strip())
+        return fills_only_first and self.width > 2 and not _is_numeric(first)
 
 
-def is_numeric(field: str) -> bool:
+def _is_numeric(field: str) -> bool:
     return bool(_NUMERIC.fullmatch(field))
 
 
-def _columns_under(fields: list[str], below: Sequence[Record]) -> list[list[str]]:
-    """For each field, the filled cells under it."""
-    rows = [row.fields for row in below if len(row.fields) == len(fields) and row.fields != fields]
-    return [[cell for row in rows if (cell := row[at].strip())] for at in range(len(fields))]
+class _Field(NamedTuple):
+    """One field of a row that may be a header, with the non-empty cells under it."""
+
+    text: str
+    below: list[str]
+
+    @property
+    def is_numeric(self) -> bool:
+        return _is_numeric(self.text)
+
+    @property
+    def recurs_below(self) -> bool:
+        return self.text in self.below
+
+    @property
+    def is_above_numbers(self) -> bool:
+        return 2 * sum(map(_is_numeric, self.below)) > len(self.below)
+
+    @property
+    def is_above_categories(self) -> bool:
+        return 0 < 2 * len(set(self.below)) <= len(self.below)
+
+    def vote(self) -> int:
+        if self.is_numeric or self.recurs_below:
+            return _LIKE_DATA
+        if self.text and (self.is_above_numbers or self.is_above_categories):
+            return _LIKE_NAME
+        return _UNCLEAR
 
 
-def _of_numbers(column: list[str]) -> bool:
-    return 2 * sum(map(is_numeric, column)) > len(column)
+def _with_cells_below(texts: list[str], below: Sequence[Record]) -> list[_Field]:
+    rows = [row.fields for row in below if len(row.fields) == len(texts) and row.fields != texts]
+    fields = []
+    for position, text in enumerate(texts):
+        cells = [row[position].strip() for row in rows]
+        fields.append(_Field(text.strip(), [cell for cell in cells if cell]))
+    return fields
 
 
-def _of_categories(column: list[str]) -> bool:
-    return 0 < 2 * len(set(column)) <= len(column)
+def _votes(texts: list[str], below: Sequence[Record]) -> list[int]:
+    """For each field of a row, whether it looks like the data under it or like a column's name."""
+    if texts == _numerals(0, len(texts)):  # The names that pandas gives to unnamed columns.
+        return [_LIKE_NAME] * len(texts)
+    fields = _with_cells_below(texts, below[:_ROWS_COMPARED])
+    if _numbers_are_names(fields):
+        return [_LIKE_NAME if field.text else _UNCLEAR for field in fields]
+    return [field.vote() for field in fields]
 
 
-def _data_votes(fields: list[str], below: Sequence[Record]) -> list[int]:
-    """For each field: 1 if it is like the values under it, -1 if like a name, 0 if unclear."""
-    if fields == [str(number) for number in range(len(fields))]:
-        return [-1] * len(fields)  # The names that pandas gives to unnamed columns.
-    columns = _columns_under(fields, below[:_ROWS_COMPARED])
-    pairs = list(zip(map(str.strip, fields), columns, strict=True))
-    if _are_numbered_names(pairs):
-        return [-bool(field) for field, _ in pairs]
-    votes = []
-    for field, column in pairs:
-        if is_numeric(field) or field in column:
-            votes.append(1)
-        else:
-            votes.append(-(bool(field) and (_of_numbers(column) or _of_categories(column))))
-    return votes
+def _numerals(start: int, count: int) -> list[str]:
+    return [str(number) for number in range(start, start + count)]
 
 
-def _are_numbered_names(pairs: list[tuple[str, list[str]]]) -> bool:
-    """Whether a row's numbers are years over other values, or count the columns from 0 or 1."""
-    numbers = [(field, column) for field, column in pairs if is_numeric(field)]
-    if not numbers or any(field in column for field, column in pairs if not is_numeric(field)):
+def _numbers_are_names(fields: list[_Field]) -> bool:
+    """Whether a row's numbers are years above other values, or count the columns from 0 or 1."""
+    numbers = [field for field in fields if field.is_numeric]
+    if not numbers or any(field.recurs_below for field in fields if not field.is_numeric):
         return False
-    if all(_YEAR.fullmatch(field) for field, _ in numbers):
-        return all(column and not any(map(_YEAR.match, column)) for _, column in numbers)
-    fields = [field for field, _ in numbers]
-    counts = any(fields == [str(n + start) for n in range(len(fields))] for start in (0, 1))
-    return counts and len(fields) > 2 and any(field not in column for field, column in numbers[1:])
+    texts = [field.text for field in numbers]
+    if all(map(_YEAR.fullmatch, texts)):
+        return all(field.below and not any(map(_YEAR.match, field.below)) for field in numbers)
+    is_count = len(texts) > 2 and texts in (_numerals(0, len(texts)), _numerals(1, len(texts)))
+    return is_count and not all(field.recurs_below for field in numbers[1:])
 
 
 def _count_survey_rows(names: list[str], body: Sequence[Record], missing: Sequence[str]) -> int:
     """How many rows under the header describe the columns, as survey tools write them."""
     for count, row in enumerate(body[:2], 1):
-        if 2 * sum(bool(_IMPORT_TAG.match(field)) for field in row.fields) > row.filled:
-            # Qualtrics puts the questions before its tags, and never a respondent.
-            return count
+        n_tags = sum(bool(_QUALTRICS_TAG.match(field)) for field in row.fields)
+        if 2 * n_tags > row.n_filled:
+            return count  # A row between the header and the tags always holds the questions.
     if len(body) < 2 or len(body[0].fields) != len(names):
         return 0
-    columns = _columns_under(body[0].fields, body[1:])
-    cells = list(zip(names, map(str.strip, body[0].fields), columns, strict=True))
-    return int(_are_answer_labels(cells) or _are_questions(cells, missing))
+    fields = _with_cells_below(body[0].fields, body[1:])
+    return 1 if _are_answer_labels(names, fields) or _are_questions(names, fields, missing) else 0
 
 
-def _are_answer_labels(cells: list[tuple[str, str, list[str]]]) -> bool:
-    """SurveyMonkey writes `Response` or a choice under a question, and nothing under its IDs."""
-    ids = [_letters(name) for name, field, _ in cells[:2] if not field]
-    if ids == ["respondentid", "collectorid"]:
+def _are_answer_labels(names: list[str], fields: list[_Field]) -> bool:
+    """Whether a row is SurveyMonkey's: `Response` or a choice under questions, no IDs under IDs."""
+    first_two = zip(names[:2], fields[:2], strict=True)
+    empty_columns = [_alphanumeric(name) for name, field in first_two if not field.text]
+    if empty_columns == ["respondentid", "collectorid"]:
         return True
-    labels = [column for _, field, column in cells if field.lower() in _ANSWER_LABELS]
-    if not labels or any(cell.lower() in _ANSWER_LABELS for column in labels for cell in column):
+    labels = [field for field in fields if field.text.lower() in _SURVEYMONKEY_LABELS]
+    cells_below = [cell.lower() for field in labels for cell in field.below]
+    if not labels or any(cell in _SURVEYMONKEY_LABELS for cell in cells_below):
         return False
-    if any(is_numeric(field) and _of_numbers(column) for _, field, column in cells):
-        return ids[:1] == ["respondentid"]
-    return len(labels) > 1 or not cells[0][1]
+    if any(field.is_numeric and field.is_above_numbers for field in fields):
+        return empty_columns[:1] == ["respondentid"]
+    return len(labels) > 1 or not fields[0].text
 
 
-def _are_questions(cells: list[tuple[str, str, list[str]]], missing: Sequence[str]) -> bool:
-    """Whether a row holds no value of its columns, and words where none of them could."""
-    if any(is_numeric(field) or field in column for _, field, column in cells):
+def _are_questions(names: list[str], fields: list[_Field], missing: Sequence[str]) -> bool:
+    """Whether a row holds no data, and has two texts that could not be values of their columns.
+
+    One of them must also repeat its column's name, have a question mark, or be a sentence.
+    """
+    if any(field.is_numeric or field.recurs_below for field in fields):
         return False
-    no_value = {*MISSING_WORDS, *map(normalize, missing)}
-    misfits, sure = set(), False
-    for name, field, column in cells:
-        if normalize(field) in no_value:
+    missing_words = {*MISSING_WORDS, *map(normalize, missing)}
+    misfits = set()
+    has_clear_question = False
+    for name, field in zip(names, fields, strict=True):
+        if normalize(field.text) in missing_words:
             continue
-        restated = _letters(field) in {_letters(name), "responseid", "startdate"} - {""}
-        asks = "?" in field and not any("?" in cell for cell in column)
-        if restated or _of_numbers(column) or (asks and _of_categories(column)):
-            misfits.add(field)
-            sure = sure or restated or asks or len(field.split()) > 4
-    return sure and len(misfits) > 1
+        column_names = {_alphanumeric(name), "responseid", "startdate"} - {""}
+        repeats_name = _alphanumeric(field.text) in column_names
+        asks = "?" in field.text and not any("?" in cell for cell in field.below)
+        if repeats_name or field.is_above_numbers or (asks and field.is_above_categories):
+            misfits.add(field.text)
+            if repeats_name or asks or len(field.text.split()) >= _MIN_WORDS_IN_QUESTION:
+                has_clear_question = True
+    return has_clear_question and len(misfits) > 1
 
 
-def _letters(text: str) -> str:
+def _alphanumeric(text: str) -> str:
     return "".join(filter(str.isalnum, text.casefold()))
 
 
 def _has_row_names(names: list[str], body: Sequence[Record], *, may_be_split: bool) -> bool:
-    """Whether each row starts with a name that the header has no cell for, as R writes them.
+    """Whether each row starts with a unique name that the header has no cell for, as R writes.
 
-    `may_be_split` says that the extra field could instead be half of an unquoted `40,000`.
+    `may_be_split` says that the extra field could instead be half of an unquoted `40,000`. Then
+    numbers count as row names only if they rise, as row numbers do.
     """
     firsts = [row.fields[0] for row in body if len(row.fields) == len(names) + 1]
-    if not firsts or len(set(firsts)) < len(body) or _all_empty([r.fields for r in body], -1):
+    if not firsts or len(set(firsts)) < len(body) or _is_empty_column(body, -1):
         return False
-    if not may_be_split or not all(map(is_numeric, firsts)):
+    if not may_be_split or not all(map(_is_numeric, firsts)):
         return True
-    numbers = [int(first) for first in firsts if first.isdecimal() and len(first) < 19]
-    rising = len(numbers) == len(firsts) and all(a < b for a, b in pairwise(numbers))
-    return rising and (numbers[0] <= 1 or len(numbers) >= 5)
+    if not all(first.isdecimal() and len(first) <= _MAX_ROW_NUMBER_DIGITS for first in firsts):
+        return False
+    numbers = [int(first) for first in firsts]
+    is_rising = all(earlier < later for earlier, later in pairwise(numbers))
+    return is_rising and (numbers[0] <= 1 or len(numbers) >= _MIN_ROWS_OF_EVIDENCE)
 
 
-def _shape(
-    names: list[str] | None, body: Sequence[Record], usual_width: int
-) -> tuple[list[str] | None, int, bool]:
-    """The names, the fields in a row, and whether the last of those is a trailing separator."""
-    if names is None:
-        rows = [row.fields for row in body if len(row.fields) == usual_width > 1]
-        return None, usual_width, _all_empty(rows, -1) and not _all_empty(rows, -2)
-    widths = Counter(len(row.fields) for row in body)
-    width = widths.most_common(1)[0][0] if widths else len(names)
-    rows = [row.fields for row in body if len(row.fields) == width]
-    if width == len(names) + 1 and _all_empty(rows, -1):
+def _fit_names_to_rows(
+    names: list[str], body: Sequence[Record], usual_width: int
+) -> tuple[list[str], int, bool]:
+    """`Layout.names`, `width` and `trailing`. The header or the rows may end with a separator."""
+    if not names:
+        rows = [row for row in body if len(row.fields) == usual_width > 1]
+        trailing = _is_empty_column(rows, -1) and not _is_empty_column(rows, -2)
+        return names, usual_width, trailing
+    width = _commonest_width(body, default=len(names))
+    rows = [row for row in body if len(row.fields) == width]
+    if width == len(names) + 1 and _is_empty_column(rows, -1):
         return names, width, True
     if width == len(names) - 1 and not names[-1].strip():
         return names[:-1], width, False
     return names, len(names), False
 
 
-def _all_empty(rows: Sequence[Sequence[str]], position: int) -> bool:
-    return bool(rows) and not any(row[position].strip() for row in rows)
+def _commonest_width(rows: Sequence[Record], default: int) -> int:
+    widths = Counter(len(row.fields) for row in rows)
+    return widths.most_common(1)[0][0] if widths else default
+
+
+def _is_empty_column(rows: Sequence[Record], position: int) -> bool:
+    return bool(rows) and not any(row.fields[position].strip() for row in rows)

@@ -1,4 +1,7 @@
-"""Objects inside cells. The `area` of `{"home": {"area": 81.5}}` is the column `home.area`."""
+"""Python objects in cells: their text, and the columns inside them.
+
+The `area` of `{"home": {"area": 81.5}}` is the column `home.area`, a *member* of `home`.
+"""
 
 import datetime as dt
 import math
@@ -10,10 +13,15 @@ import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Floats
-from peoplecli.tables.cells import cell_text, typed_cells
+from peoplecli.tables.cells import MAX_NESTING, cell_text, typed_cells
 from peoplecli.tables.names import normalize
 
-_DEEPEST = 100
+# The keys that lead from a cell to a value inside it.
+KeyPath = tuple[str, ...]
+
+# A column of objects with more keys than this is taken for a dictionary of data, and stays text.
+MAX_MEMBERS = 200
+_MAX_PATH_LENGTH = 5
 
 
 def object_column(values: Sequence[Any]) -> pl.Series:
@@ -22,107 +30,115 @@ def object_column(values: Sequence[Any]) -> pl.Series:
 
 
 def object_cells(values: Sequence[Any]) -> tuple[pl.Series, Floats | None]:
-    """The values as text, and the floats of those that came as fractions, if any did."""
-    cells = [value if type(value) is str else _cell(value) for value in values]
+    """As `typed_cells`, for values of any type."""
+    cells = [value if type(value) is str else _typed_cell(value) for value in values]
     try:
         return typed_cells(cells)
-    except UnicodeEncodeError:  # Bytes that `surrogateescape` let into a string.
-        return typed_cells([_encodable(cell) for cell in cells])
+    except UnicodeEncodeError:  # A string holds raw bytes, from `errors="surrogateescape"`.
+        return typed_cells([_without_surrogates(cell) for cell in cells])
 
 
-def _cell(value: Any) -> Any:
+def _typed_cell(value: Any) -> Any:
     if isinstance(value, Decimal) and value.is_finite():
-        return str(value).encode()  # A fraction as it was written.
+        return str(value).encode()  # `typed_cells` takes bytes for a number, and keeps its digits.
     return plain_value(value)
 
 
+def _without_surrogates(cell: Any) -> Any:
+    return cell.encode(errors="backslashreplace").decode() if isinstance(cell, str) else cell
+
+
 def plain_value(value: Any, depth: int = 0) -> Any:
-    """A value of NumPy's or pandas' as Python's own: None for a gap, a list for a sequence."""
+    """A NumPy or pandas value as a built-in one: None if missing, and a list for a collection."""
     match value:
         case None | bool() | int():
             return value
         case str():
-            return str.__str__(value)
+            return str.__str__(value)  # A subclass may override `__str__`, as an enum does.
         case bytes():
             return cell_text(value)
         case float() | np.floating() | Decimal():
-            return None if math.isnan(value) else value if type(value) is Decimal else float(value)
+            if math.isnan(value):
+                return None
+            return value if type(value) is Decimal else float(value)
         case np.datetime64() | np.timedelta64():
             return value.astype(f"{value.dtype.kind}8[us]").tolist()
         case np.generic() | np.ndarray() | pl.Series():
             return plain_value(np.asarray(value).tolist(), depth)
-        case Mapping() if depth <= _DEEPEST:
-            return {key: plain_value(inner, depth + 1) for key, inner in value.items()}
-        case list() | tuple() | set() | frozenset() if depth <= _DEEPEST:
-            members = value if isinstance(value, Sequence) else sorted(value, key=str)
-            return [plain_value(inner, depth + 1) for inner in members]
+        case Mapping() if depth <= MAX_NESTING:
+            return {key: plain_value(item, depth + 1) for key, item in value.items()}
+        case list() | tuple() | set() | frozenset() if depth <= MAX_NESTING:
+            items = value if isinstance(value, Sequence) else sorted(value, key=str)
+            return [plain_value(item, depth + 1) for item in items]
     return None if type(value).__name__ in ("NAType", "NaTType") else value
 
 
 def seconds_in(value: Any) -> float | None:
     """The length of a duration, or None for any other value."""
-    value = plain_value(value) if isinstance(value, np.timedelta64) else value
+    if isinstance(value, np.timedelta64):
+        value = plain_value(value)
     return value.total_seconds() if isinstance(value, dt.timedelta) else None
 
 
-def _encodable(cell: Any) -> Any:
-    return cell.encode(errors="backslashreplace").decode() if isinstance(cell, str) else cell
-
-
-# The keys that lead from a cell to a value inside it.
-Path = tuple[str, ...]
-
-# An object with more is a map from names to values, and stays text.
-MOST_MEMBERS = 200
-_DEEPEST_NESTED = 5
-
-
 class Members:
-    """The columns inside a table's objects, numbered on from its own.
+    """The columns inside a table's objects. Their positions follow those of its other columns.
 
-    `places` gives each one's outer column and path, and `of_column` an outer column's members.
+    Attributes:
+        names: The members' names, such as `home.area`.
+        locations: From a member's position to its outer column's position and its path.
+        of_column: From an outer column's position to those of its members.
     """
 
-    def __init__(self, names: Sequence[str], paths: Mapping[int, Collection[Path]]) -> None:
+    def __init__(self, names: Sequence[str], paths: Mapping[int, Collection[KeyPath]]) -> None:
         self.names: list[str] = []
-        self.places: dict[int, tuple[int, Path]] = {}
+        self.locations: dict[int, tuple[int, KeyPath]] = {}
         self.of_column: dict[int, list[int]] = {}
-        taken = set(map(normalize, names)) if paths else set()
-        for outer, own in paths.items():
-            holders = {path[:depth] for path in own for depth in range(1, len(path))}
-            for path in own if len(own) <= MOST_MEMBERS else ():
-                name, at = ".".join([names[outer], *map(str, path)]), len(names) + len(self.names)
-                if path not in holders and normalize(name) not in taken:
-                    taken.add(normalize(name))
-                    self.names.append(name)
-                    self.places[at] = outer, path
-                    self.of_column.setdefault(outer, []).append(at)
+        taken_names = set(map(normalize, names)) if paths else set()
+        for outer, column_paths in paths.items():
+            if len(column_paths) > MAX_MEMBERS:
+                continue
+            parents = {path[:length] for path in column_paths for length in range(1, len(path))}
+            for path in column_paths:
+                name = ".".join([names[outer], *map(str, path)])
+                if path in parents or normalize(name) in taken_names:
+                    continue
+                position = len(names) + len(self.names)
+                taken_names.add(normalize(name))
+                self.names.append(name)
+                self.locations[position] = (outer, path)
+                self.of_column.setdefault(outer, []).append(position)
+
+    def locate(self, columns: Sequence[int]) -> dict[int, tuple[int, KeyPath]]:
+        """Each column's outer column and path. One that is no member has itself and no keys."""
+        return {position: self.locations.get(position, (position, ())) for position in columns}
 
 
-def paths_in(value: Mapping[str, Any], above: Path = ()) -> Iterator[Path]:
-    for key, inner in value.items():
-        if isinstance(inner, Mapping) and len(above) + 1 < _DEEPEST_NESTED:
-            yield from paths_in(inner, (*above, key))
+def paths_in(value: Mapping[str, Any], prefix: KeyPath = ()) -> Iterator[KeyPath]:
+    """The path to each leaf of an object."""
+    for key, item in value.items():
+        path = (*prefix, key)
+        if isinstance(item, Mapping) and len(path) < _MAX_PATH_LENGTH:
+            yield from paths_in(item, path)
         else:
-            yield (*above, key)
+            yield path
 
 
-def paths_among(values: Iterable[Any]) -> list[Path]:
-    """The members of a column's objects, or more than `MOST_MEMBERS` of them."""
-    paths: dict[Path, None] = {}
+def paths_among(values: Iterable[Any]) -> list[KeyPath]:
+    """The distinct paths in a column's objects. It stops adding them once past `MAX_MEMBERS`."""
+    paths: dict[KeyPath, None] = {}
     for value in values:
-        if isinstance(value, dict) and len(paths) <= MOST_MEMBERS:
+        if isinstance(value, dict) and len(paths) <= MAX_MEMBERS:
             paths.update(dict.fromkeys(paths_in(value)))
     return list(paths)
 
 
-def value_at(value: Any, path: Path) -> Any:
-    """None where a key is absent. Keys match as a header's names do."""
+def value_at(value: Any, path: KeyPath) -> Any:
+    """The value that a path leads to, or None if a key is absent. Keys match as names do."""
     for key in path:
         if not isinstance(value, Mapping):
-            return value  # Where an object belongs, anything else is for the reader to refuse.
+            return value  # Kept, so that a value of the wrong shape is not taken for a missing one.
         if key not in value:
-            key = next((k for k in value if normalize(str(k)) == normalize(key)), key)
+            key = next((other for other in value if normalize(str(other)) == normalize(key)), key)
         value = value.get(key)
     return value
 
@@ -139,5 +155,6 @@ def flattened(record: Mapping[Any, Any], names: Sequence[str]) -> Mapping[Any, A
         elif value is None:
             flat = dict.fromkeys(members) | flat
         else:
-            flat |= flattened({f"{key}.{inner}": own for inner, own in value.items()}, members)
+            items = {f"{key}.{inner_key}": item for inner_key, item in value.items()}
+            flat |= flattened(items, members)
     return flat

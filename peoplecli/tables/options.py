@@ -1,4 +1,4 @@
-"""The flags that settle what a file leaves in doubt."""
+"""The options for reading a table, for what cannot be detected from the file."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -37,49 +37,66 @@ class ReadOptions:
     skip_rows: int | None = None
 
     def __post_init__(self) -> None:
+        """Check each option, and store it in one standard type."""
         for name in ("separator", "decimal", "encoding", "date_order", "sheet"):
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, str(value))
+            if getattr(self, name) is not None:
+                self._set(name, str(getattr(self, name)))
         if self.separator is not None:
-            separator = _NAMED_SEPARATORS.get(self.separator.lower(), self.separator)
-            if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
-                raise UsageError(
-                    f"{option('separator')} cannot be {quoted(separator)}.",
-                    hint="Give one character, tab or space.",
-                )
-            object.__setattr__(self, "separator", separator)
+            self._set("separator", _separator_character(self.separator))
         if self.decimal not in (None, ".", ","):
             raise UsageError(f"{option('decimal')} is {quoted('.')} or {quoted(',')}.")
         if self.encoding is not None:
-            try:
-                "".encode(self.encoding)
-            except LookupError:
-                raise UsageError(
-                    f"{option('encoding')} {quoted(self.encoding)} is unknown.",
-                    hint="Try utf-8, utf-16 or cp1252.",
-                ) from None
-        object.__setattr__(self, "missing", _words(self.missing))
+            _check_encoding(self.encoding)
+        self._set("missing", _as_strings(self.missing))
         if isinstance(self.columns, str):
-            object.__setattr__(self, "columns", [name.strip() for name in self.columns.split(",")])
+            self._set("columns", [name.strip() for name in self.columns.split(",")])
         if self.columns is not None:
-            object.__setattr__(self, "columns", _words(self.columns))
+            self._set("columns", _as_strings(self.columns))
         if self.skip_rows is not None:
-            rows: object = self.skip_rows
-            if not isinstance(rows, Integral) or int(rows) < 0:
-                raise UsageError(f"{option('skip_rows')} is a whole number from 0 up, not {rows}.")
-            object.__setattr__(self, "skip_rows", int(rows))
+            self._set("skip_rows", _row_count(self.skip_rows))
         check_choice(option("date_order"), self.date_order, DateOrder)
 
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)  # The dataclass is frozen.
+
     def overlaid(self, other: "ReadOptions") -> "ReadOptions":
-        """These options, except where `other` gives its own."""
-        given = {name: value for name, value in vars(other).items() if value or value == 0}
-        return replace(self, **given)
+        """These options, overridden by those that are set in `other`."""
+        overrides = {name: value for name, value in vars(other).items() if value or value == 0}
+        return replace(self, **overrides)
 
 
-def _words(values: object) -> tuple[str, ...]:
-    """One value or several, of any type, as text."""
+def _separator_character(given: str) -> str:
+    separator = _NAMED_SEPARATORS.get(given.lower(), given)
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
+        raise UsageError(
+            f"{option('separator')} cannot be {quoted(separator)}.",
+            hint="Give one character, tab or space.",
+        )
+    return separator
+
+
+def _check_encoding(encoding: str) -> None:
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise UsageError(
+            f"{option('encoding')} {quoted(encoding)} is unknown.",
+            hint="Try utf-8, utf-16 or cp1252.",
+        ) from None
+
+
+def _row_count(given: object) -> int:
+    if not isinstance(given, Integral) or int(given) < 0:
+        raise UsageError(f"{option('skip_rows')} is a whole number from 0 up, not {given}.")
+    return int(given)
+
+
+def _as_strings(values: object) -> tuple[str, ...]:
+    """None, one value or several values, of any type, as a tuple of strings."""
+    if values is None:
+        return ()
     if isinstance(values, str) or not isinstance(values, Iterable):
-        return () if values is None else (str(values),)
+        return (str(values),)
     return tuple(map(str, values))
 
 

@@ -1,8 +1,8 @@
-"""An even sample of a table's rows, drawn in one pass so that memory follows the sample.
+"""A uniform sample of a table's rows, drawn in one pass with memory in proportion to the sample.
 
 Each row gets a random rank, which the rows of a group share, and those of lowest rank are kept.
-Ranks depend only on the seed and on a row's place or group, so a saved model finds its rows again
-from its settings, whatever the table's format and however it is cut into blocks.
+Ranks depend only on the seed and on a row's position or group. So a saved model can find its rows
+again from its settings, whatever the table's format and however it is cut into blocks.
 """
 
 import hashlib
@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,30 +22,37 @@ from peoplecli.events import Advance, Note, Progress
 from peoplecli.messages import counted, listed, option
 from peoplecli.tables.categories import category_key
 from peoplecli.tables.cells import as_text, blanked
-from peoplecli.tables.faults import Fault, Places
+from peoplecli.tables.faults import Fault
 from peoplecli.tables.table import Block, Piece, Table, ready
+from peoplecli.tables.table import StandIn as StandIn  # TRANSITION
 
-# What training takes at its peak, in bytes. benchmarks/scale.py holds these to a real limit.
+# An estimate of the peak memory of training. benchmarks/scale.py tests it under a real limit.
 _FIXED_BYTES = 950e6
-_CORE_BYTES = 40e6
-_ROW_BYTES = 400
-_CELL_BYTES = 110
-_CLASS_BYTES = 40
-_TEXT_BYTE_COPIES = 4
-# A target with more different numbers than this is a quantity.
-_MOST_NUMBERED_CLASSES = 100
+_BYTES_PER_CORE = 40e6
+_BYTES_PER_ROW = 400
+_BYTES_PER_CELL = 110
+_BYTES_PER_ROW_AND_CLASS = 40
+_COPIES_OF_TEXT = 4
 # However little memory there is, a table that needs less than this is never sampled.
-_LEAST_BYTES = 100e6
-# Rows are held until there are this many times too many, so that few passes thin them out.
-_SLACK = 1.25
+_MIN_BUDGET_BYTES = 100e6
+# A target with more distinct numbers than this is taken for a regression's.
+_MAX_NUMERIC_CLASSES = 100
+# Kept rows may grow by this factor before they are thinned out again, so that it happens seldom.
+_GROWTH_BEFORE_THINNING = 1.25
+_MAX_RANK = np.uint64(2**64 - 1)
 
 
 class Sample:
-    """Draws about `size` rows, or as many as fit in memory, with the groups of `keys` whole.
+    """Draws about `size` rows, or as many as fit in memory, and keeps groups whole.
 
-    A `strict` one stops at a row of the wrong shape, for which its reader will raise. Once a table
-    is read, `size` is settled, `n_read` counts its rows and `n_kept` those drawn. Many classes in
-    the `target` leave room for fewer rows.
+    Attributes:
+        size: The rows wanted. If None, it is set from the memory at hand once reading starts.
+        keys: The columns whose values define the groups.
+        target: The target column. The more classes it has, the fewer rows fit in memory.
+        strict: Stop at the first block with a bad row, for which the caller will raise.
+        n_read: The rows of the table, once it is read.
+        n_kept: The rows of the sample.
+        on_block: Called with every block of a table that turns out larger than the sample.
     """
 
     def __init__(
@@ -62,8 +70,8 @@ class Sample:
         self.target = target
         self.strict = strict
         self.is_automatic = size is None
-        self.n_read = self.n_kept = 0
-        # Receives every block of a table that turns out larger than the sample.
+        self.n_read = 0
+        self.n_kept = 0
         self.on_block: Callable[[Block], None] | None = None
 
     @classmethod
@@ -76,24 +84,25 @@ class Sample:
         return self.n_kept < self.n_read
 
     def of(self, table: Table, progress: Progress) -> Table:
-        """The table as if it held only the sample's rows, on their own lines."""
+        """A table of only the sample's rows, which keep their line numbers."""
         return _SampledTable(table, self, progress)
 
     def note(self, label: str) -> Note:
-        whole = f", in whole groups of {listed(self.keys)}" if self.keys else ""
-        drawn = f"{self.n_kept:,} of the {counted(self.n_read, 'row')} of {label}{whole}"
+        groups = f", in whole groups of {listed(self.keys)}" if self.keys else ""
+        drawn = f"{self.n_kept:,} of the {counted(self.n_read, 'row')} of {label}{groups}"
         if not self.is_automatic:
             return Note(f"Sampled {drawn}.")
         text = f"To fit in {allowed_memory() / 1e9:.1f} GB of memory, sampled {drawn}."
         return Note(f"{text} {option('sample', self.size)} repeats this.", warning=True)
 
     def among(self, n_rows: int, groups: Integers | None, progress: Progress) -> Integers:
-        """The sample's rows, of a model's own that are in memory already."""
+        """The indices of a sample of a model's rows, which are already in memory."""
         if self.size is None or n_rows <= self.size:
             return np.arange(n_rows)
         groups = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
-        ranks = np.random.default_rng(self.seed).permutation(groups.max() + 1)[groups]
-        rows = np.flatnonzero(ranks <= np.partition(ranks, self.size - 1)[self.size - 1])
+        group_ranks = np.random.default_rng(self.seed).permutation(groups.max() + 1)
+        ranks = group_ranks[groups]
+        rows = np.flatnonzero(ranks <= _nth_lowest(ranks, self.size))
         progress(Note(f"Sampled {len(rows):,} of the model's {counted(n_rows, 'row')}."))
         return rows
 
@@ -101,18 +110,19 @@ class Sample:
         """The blocks of the sample, with the faults of the whole table."""
         self.n_read = 0
         self.keys = [name for name in self.keys if table.header.has(name)]
-        keys = [table.header.require(name) for name in self.keys]
-        blocks = self._read(table, list(dict.fromkeys([*columns, *keys])), progress)
-        head = []
+        key_columns = [table.header.require(name) for name in self.keys]
+        blocks = self._read(table, list(dict.fromkeys([*columns, *key_columns])), progress)
+        kept = []
         for block in blocks:
-            head.append(block)
+            kept.append(block)
             if self.size is None and len(block.lines):
-                self.size = rows_that_fit(block, table.header.find(self.target))
+                self.size = _rows_that_fit(block, table.header.find(self.target))
             if self.size is not None and self.n_read > self.size:
-                ranks = _Ranks(self.seed, keys, table.options.missing)
-                head = self._lowest(chain(_drained(head), blocks), ranks, self.size)
-        self.n_kept = sum(len(block.lines) for block in head)
-        return head
+                ranker = _Ranker(self.seed, key_columns, table.options.missing)
+                kept = self._keep_lowest(chain(_drained(kept), blocks), ranker, self.size)
+                break
+        self.n_kept = sum(len(block.lines) for block in kept)
+        return kept
 
     def _read(self, table: Table, columns: Sequence[int], progress: Progress) -> Iterator[Block]:
         for piece in table.pieces(columns):
@@ -123,130 +133,26 @@ class Sample:
             if block.faults and self.strict:
                 return
 
-    def _lowest(self, blocks: Iterator[Block], ranks: "_Ranks", size: int) -> list[Block]:
-        """The rows whose rank is among the `size` lowest, in their own order."""
-        held: list[tuple[Block, Array]] = []
+    def _keep_lowest(self, blocks: Iterator[Block], ranker: "_Ranker", size: int) -> list[Block]:
+        """The rows whose rank is among the `size` lowest, in the table's order."""
+        kept: list[_RankedBlock] = []
         faults: list[Fault] = []
-        ceiling, n_held, room = np.uint64(2**64 - 1), 0, size * _SLACK
+        max_rank = _MAX_RANK
+        n_kept = 0
+        capacity = size * _GROWTH_BEFORE_THINNING
         for block in blocks:
             if self.on_block:
                 self.on_block(block)
             faults += block.faults
-            held.append(_up_to(ceiling, block, ranks.of(block)))
-            n_held += len(held[-1][1])
-            if n_held > room:
-                ceiling = _thin_out(held, size)
-                n_held = sum(len(own) for _, own in held)
-                room = n_held * _SLACK
-        _thin_out(held, size)
-        first, *others = _merged([block for block, _ in held if len(block.lines)])
+            kept.append(_RankedBlock(block, ranker.next_ranks(block)).up_to(max_rank))
+            n_kept += len(kept[-1].ranks)
+            if n_kept > capacity:
+                max_rank = _thin_out(kept, size)
+                n_kept = sum(len(ranked.ranks) for ranked in kept)
+                capacity = n_kept * _GROWTH_BEFORE_THINNING
+        _thin_out(kept, size)
+        first, *others = _merged([ranked.block for ranked in kept if len(ranked.ranks)])
         return [replace(first, faults=faults), *others]
-
-
-def rows_that_fit(block: Block, target: int | None) -> int:
-    """How many rows like these can be trained on in the memory at hand, to two figures."""
-    texts = (cells for cells in block.cells.values() if cells.dtype == pl.String)
-    text_bytes = sum(int(cells.str.len_bytes().sum()) for cells in texts) / len(block.lines)
-    row_bytes = _ROW_BYTES + _CELL_BYTES * len(block.cells) + _TEXT_BYTE_COPIES * text_bytes
-    if target is not None and target in block.cells:
-        row_bytes += _CLASS_BYTES * _count_outputs(as_text(block.cells[target]))
-    spare = allowed_memory() - _FIXED_BYTES - _CORE_BYTES * allowed_cores()
-    rows = max(spare, _LEAST_BYTES) / row_bytes
-    step = 10 ** max(int(math.log10(rows)) - 1, 0)
-    return max(int(rows // step * step), 1)
-
-
-def _count_outputs(targets: pl.Series) -> int:
-    """A guess at the classes, or 1 for a quantity, from cells that are not yet typed."""
-    n_values = targets.n_unique()
-    are_numbers = targets.str.contains(r"^\W*\d").sum() > targets.count() / 2
-    return 1 if are_numbers and n_values > _MOST_NUMBERED_CLASSES else n_values
-
-
-class _Ranks:
-    """Ranks the rows of successive blocks. A row with no key is a group of its own."""
-
-    def __init__(self, seed: int, keys: Sequence[int], missing: Sequence[str]) -> None:
-        self._salt, self._keys, self._missing = seed.to_bytes(8), keys, missing
-        # NumPy promises the same raw stream in every release, which polars' hashes do not.
-        self._random = np.random.PCG64([seed, 1])
-
-    def of(self, block: Block) -> Array:
-        ranks = self._random.random_raw(len(block.lines))
-        if not self._keys or not len(ranks):
-            return ranks
-        cells = {str(at): as_text(blanked(block.cells[at], self._missing)) for at in self._keys}
-        keys = pl.DataFrame(cells).fill_null("")
-        groups = keys.unique()
-        group_ranks = pl.Series(list(map(self._of_group, groups.iter_rows())), dtype=pl.UInt64)
-        joined = keys.join(
-            groups.with_columns(rank=group_ranks), keys.columns, "left", maintain_order="left"
-        )
-        return joined["rank"].fill_null(pl.Series(ranks)).to_numpy()
-
-    def _of_group(self, cells: Sequence[str]) -> int | None:
-        if not any(words := [category_key(cell) for cell in cells]):
-            return None
-        key = "\0".join(words).encode()
-        return int.from_bytes(hashlib.blake2b(key, digest_size=8, salt=self._salt).digest())
-
-
-def _drained(blocks: list[Block]) -> Iterator[Block]:
-    """The blocks, each let go as it is passed on."""
-    while blocks:
-        yield blocks.pop(0)
-
-
-def _thin_out(held: list[tuple[Block, Array]], size: int) -> np.uint64:
-    """Drops the rows that rank above the lowest `size`, and returns the highest rank left."""
-    ceiling: np.uint64 = np.partition(np.concatenate([own for _, own in held]), size - 1)[size - 1]
-    for at, (block, ranks) in enumerate(held):
-        held[at] = _up_to(ceiling, block, ranks)
-    return ceiling
-
-
-def _up_to(ceiling: np.uint64, block: Block, ranks: Array) -> tuple[Block, Array]:
-    rows: Integers = np.flatnonzero(ranks <= ceiling)
-    cells = {at: column.gather(rows) for at, column in block.cells.items()}
-    floats = {at: column[rows] for at, column in block.floats.items()}
-    return Block(cells, block.lines[rows], [], floats), ranks[rows]
-
-
-def _merged(blocks: Sequence[Block]) -> Iterator[Block]:
-    """Joins neighbours of the same types, since readers judge a column by their first block."""
-
-    def types(block: Block) -> object:
-        return [column.dtype for column in block.cells.values()], set(block.floats)
-
-    for _, group in groupby(blocks, types):
-        alike = list(group)
-        yield Block(
-            {at: pl.concat([b.cells[at] for b in alike], rechunk=True) for at in alike[0].cells},
-            np.concatenate([b.lines for b in alike]),
-            [],
-            {at: np.concatenate([b.floats[at] for b in alike]) for at in alike[0].floats},
-        )
-
-
-class StandIn(Table):
-    """Has another table's header, properties and places, and cuts its rows in its own way."""
-
-    def __init__(self, table: Table) -> None:
-        vars(self).update(vars(table), unit=table.unit, points_may_group=table.points_may_group)
-        self.source = table
-
-    def pieces(self, columns: Sequence[int]) -> Iterator[Piece]:
-        return self._cut(columns)  # The source checks its own columns.
-
-    def share_read(self) -> float | None:
-        return self.source.share_read()
-
-    def notes(self) -> list[str]:
-        return self.source.notes()
-
-    @property
-    def places(self) -> Places:
-        return self.source.places
 
 
 class _SampledTable(StandIn):
@@ -256,7 +162,115 @@ class _SampledTable(StandIn):
         self._progress = progress
 
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
-        blocks = self._sample.draw(self.source, columns, self._progress)
-        if self._sample.is_partial and not (self._sample.strict and blocks[0].faults):
-            self._progress(self._sample.note(self.name))
+        sample = self._sample
+        blocks = sample.draw(self.source, columns, self._progress)
+        if sample.is_partial and not (sample.strict and blocks[0].faults):
+            self._progress(sample.note(self.name))
         return map(ready, _drained(blocks))
+
+
+def _rows_that_fit(block: Block, target: int | None) -> int:
+    """How many rows like these can be trained on in the memory at hand, to two figures."""
+    texts = (cells for cells in block.cells.values() if cells.dtype == pl.String)
+    text_bytes = sum(int(cells.str.len_bytes().sum()) for cells in texts) / len(block.lines)
+    row_bytes = _BYTES_PER_ROW + _BYTES_PER_CELL * len(block.cells) + _COPIES_OF_TEXT * text_bytes
+    if target is not None and target in block.cells:
+        row_bytes += _BYTES_PER_ROW_AND_CLASS * _guess_n_outputs(as_text(block.cells[target]))
+    budget = allowed_memory() - _FIXED_BYTES - _BYTES_PER_CORE * allowed_cores()
+    n_rows = max(budget, _MIN_BUDGET_BYTES) / row_bytes
+    step = 10 ** max(int(math.log10(n_rows)) - 1, 0)
+    return max(int(n_rows // step * step), 1)
+
+
+def _guess_n_outputs(targets: pl.Series) -> int:
+    """The number of classes, or 1 for a regression, guessed from cells that are not yet parsed."""
+    n_values = targets.n_unique()
+    are_numbers = targets.str.contains(r"^\W*\d").sum() > targets.count() / 2
+    return 1 if are_numbers and n_values > _MAX_NUMERIC_CLASSES else n_values
+
+
+class _Ranker:
+    """Ranks the rows of successive blocks. A row whose keys are all empty is a group by itself.
+
+    Saved models depend on these ranks, so they must never change.
+    """
+
+    def __init__(self, seed: int, key_columns: Sequence[int], missing: Sequence[str]) -> None:
+        self._salt = seed.to_bytes(8)
+        self._key_columns = key_columns
+        self._missing = missing
+        # NumPy promises the same raw stream in every release, which polars' hashes do not.
+        self._random = np.random.PCG64([seed, 1])
+
+    def next_ranks(self, block: Block) -> Array:
+        row_ranks = self._random.random_raw(len(block.lines))
+        if not self._key_columns or not len(row_ranks):
+            return row_ranks
+        cells = {
+            str(position): as_text(blanked(block.cells[position], self._missing))
+            for position in self._key_columns
+        }
+        keys = pl.DataFrame(cells).fill_null("")
+        groups = keys.unique()
+        group_ranks = pl.Series(list(map(self._group_rank, groups.iter_rows())), dtype=pl.UInt64)
+        groups = groups.with_columns(rank=group_ranks)
+        rows = keys.join(groups, on=keys.columns, how="left", maintain_order="left")
+        return rows["rank"].fill_null(pl.Series(row_ranks)).to_numpy()
+
+    def _group_rank(self, cells: Sequence[str]) -> int | None:
+        keys = [category_key(cell) for cell in cells]
+        if not any(keys):
+            return None
+        digest = hashlib.blake2b("\0".join(keys).encode(), digest_size=8, salt=self._salt).digest()
+        return int.from_bytes(digest)
+
+
+class _RankedBlock(NamedTuple):
+    block: Block
+    ranks: Array
+
+    def up_to(self, max_rank: np.uint64) -> "_RankedBlock":
+        """The rows whose rank is at most `max_rank`, without the block's faults."""
+        rows = np.flatnonzero(self.ranks <= max_rank)
+        block = Block(
+            cells={position: cells.gather(rows) for position, cells in self.block.cells.items()},
+            lines=self.block.lines[rows],
+            floats={position: floats[rows] for position, floats in self.block.floats.items()},
+        )
+        return _RankedBlock(block, self.ranks[rows])
+
+
+def _thin_out(kept: list[_RankedBlock], size: int) -> np.uint64:
+    """Drop, in place, the rows that rank above the lowest `size`. Returns the highest rank left."""
+    max_rank = _nth_lowest(np.concatenate([ranked.ranks for ranked in kept]), size)
+    for index, ranked in enumerate(kept):
+        kept[index] = ranked.up_to(max_rank)
+    return max_rank
+
+
+def _nth_lowest(ranks: Array, n: int) -> np.uint64:
+    rank: np.uint64 = np.partition(ranks, n - 1)[n - 1]
+    return rank
+
+
+def _drained(blocks: list[Block]) -> Iterator[Block]:
+    """Yield the blocks and remove each from the list, so that its memory can be freed."""
+    while blocks:
+        yield blocks.pop(0)
+
+
+def _merged(blocks: Sequence[Block]) -> Iterator[Block]:
+    """Join consecutive blocks of the same types, as notation is inferred from the first block."""
+
+    def types(block: Block) -> object:
+        return [cells.dtype for cells in block.cells.values()], set(block.floats)
+
+    for _, group in groupby(blocks, types):
+        run = list(group)
+        merged = Block({}, np.concatenate([block.lines for block in run]))
+        for position in run[0].cells:
+            parts = [block.cells[position] for block in run]
+            merged.cells[position] = pl.concat(parts, rechunk=True)
+        for position in run[0].floats:
+            merged.floats[position] = np.concatenate([block.floats[position] for block in run])
+        yield merged

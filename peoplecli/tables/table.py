@@ -1,6 +1,8 @@
-"""What every kind of source offers: a header, and blocks of cells with their line numbers."""
+"""The interface of every source: a header, and blocks of cells with their line numbers.
 
-import re
+A column is identified by its position in the header.
+"""
+
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -16,22 +18,23 @@ from peoplecli.errors import DataError
 from peoplecli.events import Advance, Progress
 from peoplecli.messages import counted, option, quoted
 from peoplecli.tables.cells import as_text
-from peoplecli.tables.faults import Fault, Part, Places, first_fault_per_row
-from peoplecli.tables.names import Header
+from peoplecli.tables.faults import Fault as Fault  # TRANSITION
+from peoplecli.tables.faults import Part, Places, first_fault_per_row
+from peoplecli.tables.names import Header as Header
 from peoplecli.tables.numbers import with_exact_numbers
 from peoplecli.tables.options import ReadOptions
-
-__all__ = ["Block", "Fault", "Piece", "Table", "ready", "too_many_columns", "unreadable_column"]
-
-_LIKE_TYPED = re.compile(r"(?i)\W*\d[\det\W]*|true|false")
 
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows. `cells` maps a column's position to text, or to values already typed.
+    """Consecutive rows of a table.
 
-    `floats` has the values of the cells that are known to be numbers, and NaN for the others. A
-    workbook or JSON knows some from the start, and a `ValueReader` reads the rest.
+    Attributes:
+        cells: For each column's position, its text, or its values if the source has types.
+        lines: Each row's line number.
+        faults: One for each bad row that was left out.
+        floats: For some columns, the value of each cell that is known to be a number, and NaN for
+            the other cells. Workbooks and JSON supply these for the cells they store as numbers.
     """
 
     cells: dict[int, pl.Series]
@@ -39,39 +42,57 @@ class Block:
     faults: list[Fault] = field(default_factory=list)
     floats: dict[int, Floats] = field(default_factory=dict)
 
+    def add_column(self, position: int, cells: pl.Series, floats: Floats | None) -> None:
+        self.cells[position] = cells
+        if floats is not None:
+            self.floats[position] = floats
+
     def without(self, faults: Sequence[Fault]) -> "Block":
         """Drop the rows that `faults` name, and keep one fault for each, in line order."""
         if not faults:
             return self
         bad_rows = first_fault_per_row([*self.faults, *faults])
-        good = ~np.isin(self.lines, [fault.line for fault in bad_rows])
+        is_good = ~np.isin(self.lines, [fault.line for fault in bad_rows])
         return Block(
-            {at: column.filter(good) for at, column in self.cells.items()},
-            self.lines[good],
-            bad_rows,
-            {at: column[good] for at, column in self.floats.items()},
+            cells={position: cells.filter(is_good) for position, cells in self.cells.items()},
+            lines=self.lines[is_good],
+            faults=bad_rows,
+            floats={position: floats[is_good] for position, floats in self.floats.items()},
         )
 
 
-# Cutting a file into pieces is serial; turning a piece into a block may happen on any thread.
-# The argument names the columns that may come back as numbers if they are plainly written.
+# A block that has yet to be parsed. Pieces are cut from a file in order, and each can then be
+# called on any thread. Its argument lists the columns that it may return as floats, not text, if
+# all their cells are plain numbers.
 Piece = Callable[[Collection[int]], Block]
 
 
 def ready(block: Block) -> Piece:
-    return lambda numbers: block
+    """A piece for a block that is already parsed."""
+    return lambda number_columns: block
 
 
 class Table(ABC):
-    """An open source that can be read once."""
+    """An open source that can be read once.
+
+    Attributes:
+        unit: What messages call a line: "line" or "row".
+        points_may_group: The source may use decimal commas, so `1.234` could mean 1234.
+        first_line: The line after the header, in a source whose header may span several rows.
+        last_line: The last line that has been cut into a piece.
+        categorical: Columns that the source declares as categories.
+        orders: The order of the levels, for those of them that it declares as ordered.
+        durations: Columns that it declares as durations. Their cells are in seconds.
+        texts: Columns that it stores as text by choice, as far as it has been read.
+        members: For a column of objects, the columns inside it, such as `home.area`.
+        unreadable: Columns of a type that cannot be read, with the reason.
+        skipped: How many lines or cells of each kind were passed over, such as "blank row".
+    """
 
     unit = "line"
     has_header = True
-    # True where `1.234` is as likely to be a thousand as one.
     points_may_group = False
-    # The line after the header, in a source where a header may run to several rows.
     first_line: int | None = None
-    # The last line that has been cut into a piece.
     last_line = 0
 
     def __init__(
@@ -82,99 +103,103 @@ class Table(ABC):
         self.name = name
         self.header = Header(name, columns, index)
         self.options = options
-        self.categorical: set[int] = set()  # The columns that the source declares as categories.
-        self.orders: dict[int, list[str]] = {}  # The order that it declares for some of those.
-        self.durations: set[int] = set()  # Those that it declares as durations, given in seconds.
-        self.texts: set[int] = set()  # Those in which it has stored numerals as text, so far.
-        # For a column of objects, the columns such as `home.area` that are found only by name.
+        self.categorical: set[int] = set()
+        self.orders: dict[int, list[str]] = {}
+        self.durations: set[int] = set()
+        self.texts: set[int] = set()
         self.members: dict[int, list[int]] = {}
-        self.unreadable: dict[int, str] = {}  # Those of a type that is not read, and why.
+        self.unreadable: dict[int, str] = {}
         self.skipped: Counter[str] = Counter()
 
     @abstractmethod
-    def _cut(self, columns: Sequence[int]) -> Iterator[Piece]: ...
+    def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
+        """As `pieces`, without its checks of the columns."""
 
     @abstractmethod
     def share_read(self) -> float | None:
-        """How far reading has come, from 0 to 1, or None for a stream of unknown length."""
+        """The share of the source read so far, or None for a stream of unknown length."""
 
     def pieces(self, columns: Sequence[int]) -> Iterator[Piece]:
         """Cut the rows into pieces that hold the columns at these positions."""
-        for at in self.unreadable.keys() & columns:
-            raise unreadable_column(self.name, self.header.names[at], self.unreadable[at])
-        copies = {copy: at for at in columns for copy in self.header.copies.get(at, ())}
-        pieces = self._cut(list(dict.fromkeys([*columns, *copies])))
-        if not copies:
+        for position in self.unreadable.keys() & columns:
+            name = self.header.names[position]
+            raise unreadable_column(self.name, name, self.unreadable[position])
+        originals = {
+            copy: position for position in columns for copy in self.header.copies.get(position, ())
+        }
+        pieces = self._cut(list(dict.fromkeys([*columns, *originals])))
+        if not originals:
             return pieces
-        return (partial(self._compare_copies, piece, copies) for piece in pieces)
+        return (partial(self._check_copies, piece, originals) for piece in pieces)
 
-    def _compare_copies(
-        self, piece: Piece, copies: dict[int, int], numbers: Collection[int]
+    def _check_copies(
+        self, piece: Piece, originals: dict[int, int], number_columns: Collection[int]
     ) -> Block:
-        block = piece(set(numbers) - set(copies.values()))
-        for copy, at in copies.items():
-            one, other = (as_text(block.cells[each]).fill_null("") for each in (at, copy))
-            if len(rows := (one.str.strip_chars() != other.str.strip_chars()).arg_true()):
+        """Parse a piece, and raise if columns with the same name hold different text."""
+        block = piece(set(number_columns) - set(originals.values()))
+
+        def stripped(position: int) -> pl.Series:
+            return as_text(block.cells[position]).fill_null("").str.strip_chars()
+
+        for copy, original in originals.items():
+            differing_rows = (stripped(original) != stripped(copy)).arg_true()
+            if len(differing_rows):
                 raise DataError(
-                    f"{self.name} has a repeated column, {quoted(self.header.names[at])}, and the "
-                    f"copies differ at {self.unit} {block.lines[rows[0]]}.",
+                    f"{self.name} has a repeated column, {quoted(self.header.names[original])}, "
+                    f"and the copies differ at {self.unit} {block.lines[differing_rows[0]]}.",
                     hint=f"Rename or remove one, or train with {option('ignore')} for that name.",
                 )
         return block
 
     def read_all(self, columns: Sequence[int], progress: Progress, *, strict: bool = True) -> Block:
-        """Every row. One of the wrong shape is an error if `strict`, and else a fault."""
+        """Every row, as one block. A bad row raises if `strict`, and else goes in its `faults`."""
         blocks = []
         for piece in self.pieces(columns):
-            blocks.append(piece(()))
-            self.raise_first(blocks[-1].faults if strict else ())
+            block = piece(())
+            if strict:
+                self.raise_first(block.faults)
+            blocks.append(block)
             progress(Advance("Reading", self.share_read() or 0, 1))
         faults = [fault for block in blocks for fault in block.faults]
-        if not sum(len(block.lines) for block in blocks):
+        if not any(len(block.lines) for block in blocks):
             self.raise_first(faults)
             raise self.no_rows()
-        cells = {at: self._concatenate(blocks, at) for at in columns}
+        cells = {position: self._concatenate(blocks, position) for position in columns}
         return Block(cells, np.concatenate([block.lines for block in blocks]), faults)
 
-    def _concatenate(self, blocks: Sequence[Block], at: int) -> pl.Series:
+    def _concatenate(self, blocks: Sequence[Block], position: int) -> pl.Series:
         """One column of all the blocks, which need not agree on its type."""
-        parts = [block.cells[at] for block in blocks]
-        types = {part.dtype for part in parts if part.count()} or {parts[0].dtype}
-        if len(types) == 1 and not any(at in block.floats for block in blocks):
-            (shared,) = types
-            return pl.concat([part.cast(shared) for part in parts])
-        floats = [
-            part.cast(pl.Float64).to_numpy()
-            if part.dtype.is_float() or part.dtype.is_decimal()
-            else block.floats.get(at, np.full(len(part), np.nan))
-            for part, block in zip(parts, blocks, strict=True)
-        ]
+        parts = [block.cells[position] for block in blocks]
+        dtypes = {part.dtype for part in parts if part.count()} or {parts[0].dtype}
+        if len(dtypes) == 1 and not any(position in block.floats for block in blocks):
+            dtype = dtypes.pop()
+            return pl.concat([part.cast(dtype) for part in parts])
+        floats = np.concatenate([_known_floats(block, position) for block in blocks])
         text = pl.concat([as_text(part) for part in parts])
-        return with_exact_numbers(text, np.concatenate(floats), self.options)
-
-    def note_texts(self, at: int, values: Sequence[object]) -> None:
-        """For a source that types each cell: remember a column whose text looks typed."""
-        texts = (value for value in values if type(value) is str)
-        if at not in self.texts and any(map(_LIKE_TYPED.fullmatch, texts)):
-            self.texts.add(at)
+        return with_exact_numbers(text, floats, self.options)
 
     def notes(self) -> list[str]:
         """What was passed over or assumed so far, for the user to see."""
-        skipped = []
+        phrases = []
         for kind, count in self.skipped.items():
-            noun, under, place = kind.partition(" under ")
-            skipped += [counted(count, noun) + under + place] if count else []
-        return [f"{self.name}: passed over {', '.join(skipped)}."] if skipped else []
+            if count:
+                # In "row under the header", the plural falls on the first word.
+                noun, under, place = kind.partition(" under ")
+                phrases.append(counted(count, noun) + under + place)
+        if not phrases:
+            return []
+        return [f"{self.name}: passed over {', '.join(phrases)}."]
 
     @property
     def places(self) -> Places:
-        """Where each of a block's `lines` came from."""
+        """The file and line that each of a block's `lines` came from."""
         return Places((Part(self.name, self.unit, self.first_line),))
 
     def error(self, fault: Fault) -> DataError:
         return self.places.error(fault)
 
     def raise_first(self, faults: Sequence[Fault]) -> None:
+        """Raise for the earliest of the faults, if there is one."""
         if faults:
             raise self.error(min(faults, key=lambda fault: fault.line))
 
@@ -182,6 +207,38 @@ class Table(ABC):
         return DataError(
             f"{self.name} has a header but no rows.", hint="Give a file with data in it."
         )
+
+
+class StandIn(Table):
+    """A table with the header, attributes and places of `source`. Subclasses supply its rows."""
+
+    def __init__(self, table: Table) -> None:
+        vars(self).update(vars(table))
+        # These two may be class attributes, which `vars` leaves out.
+        self.unit = table.unit
+        self.points_may_group = table.points_may_group
+        self.source = table
+
+    def pieces(self, columns: Sequence[int]) -> Iterator[Piece]:
+        return self._cut(columns)  # The source checks the columns when it is read.
+
+    def share_read(self) -> float | None:
+        return self.source.share_read()
+
+    def notes(self) -> list[str]:
+        return self.source.notes()
+
+    @property
+    def places(self) -> Places:
+        return self.source.places
+
+
+def _known_floats(block: Block, position: int) -> Floats:
+    """The values of a column's cells that the source stored as floats, and NaN for the rest."""
+    cells = block.cells[position]
+    if cells.dtype.is_float() or cells.dtype.is_decimal():
+        return cells.cast(pl.Float64).to_numpy()
+    return block.floats.get(position, np.full(len(cells), np.nan))
 
 
 def too_many_columns(name: str) -> DataError:

@@ -1,4 +1,4 @@
-"""Bytes to blocks of whole UTF-8 lines."""
+"""Opens files and pipes, and reads their bytes as blocks of whole UTF-8 lines."""
 
 import codecs
 import gzip
@@ -25,25 +25,51 @@ from peoplecli.errors import DataError
 from peoplecli.messages import option
 
 STDIN = "-"
+BLOCK_BYTES = 1 << 22
+# How many lines are read to detect the format and the header.
+TOP_LINES = 200
+PARQUET_MAGIC = b"PAR1"
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_N_FIRST_BYTES = 8
 _NO_WAIT = getattr(os, "O_NONBLOCK", 0)
+_PIPE_BUFFER_BYTES = 1 << 16
+_PIPE_POLL_SECONDS = 0.1
+
+# Left to choose among all encodings, chardet mistakes about one Windows-1252 table in seven.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_WINDOWS_1252 = "Windows-1252"  # chardet's name for cp1252.
+# chardet calls a file binary if its cells hold a few escape sequences, or if it starts like a
+# bitmap, as a column named `BMI` does. These bytes say nothing about the encoding, so each is
+# replaced by `a` before detection.
+_MASKED_BYTES = b"\x1b\x07\x08" + (string.ascii_letters + string.digits).encode()
+_MASK = bytes.maketrans(_MASKED_BYTES, b"a" * len(_MASKED_BYTES))
+_REPLACEMENT_CHARACTER = "\ufffd"
 
 
 class Stream:
-    """An open source. `status` is that of a regular file when it was opened, and else None."""
+    """An open file or pipe, decompressed if it is gzipped.
+
+    Attributes:
+        status: A regular file's `stat` when it was opened. None for a pipe.
+        first_bytes: The start of the content, which tells its format.
+        ended: Whether the latest `read` reached the end.
+    """
 
     def __init__(
         self, name: str, file: io.BufferedReader, status: os.stat_result | None = None
     ) -> None:
-        self.name, self.status = name, status
+        self.name = name
+        self.status = status
         self.ended = False
         self._file = file
         with self.reading():
-            self.zipped = file.peek(2).startswith(b"\x1f\x8b")
-            self._content = gzip.GzipFile(fileobj=file) if self.zipped else file
-            self.start = self._content.peek(8)[:8]
+            self._is_gzipped = file.peek(len(_GZIP_MAGIC)).startswith(_GZIP_MAGIC)
+            self._content = gzip.GzipFile(fileobj=file) if self._is_gzipped else file
+            self.first_bytes = self._content.peek(_N_FIRST_BYTES)[:_N_FIRST_BYTES]
 
     def read(self, size: int) -> bytes:
-        """About `size` bytes, ending with a line where one ends soon enough."""
+        """`size` bytes, and then the rest of the current line, up to `size` bytes more."""
         with self.reading():
             block = self._content.read(size)
             self.ended = len(block) < size
@@ -54,11 +80,11 @@ class Stream:
             self._content.seek(0)
 
     def seekable(self) -> BinaryIO:
-        """Parquet and .xlsx keep their index at the end, so a pipe of either is read whole."""
-        if self.status and not self.zipped:
+        """The content as a seekable file, for Parquet and .xlsx. A pipe is read into memory."""
+        if self.status and not self._is_gzipped:
             return self._file
         content = io.BytesIO()
-        while block := self.read(1 << 22):
+        while block := self.read(BLOCK_BYTES):
             content.write(block)
             if content.tell() > limits.WORKBOOK_BYTES:
                 raise DataError(
@@ -75,7 +101,7 @@ class Stream:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Word the errors of a read, and refuse what it gave if the file was written meanwhile."""
+        """Turn read errors into `DataError`, and raise one if the file changes meanwhile."""
         self._check_unchanged()
         try:
             yield
@@ -99,7 +125,7 @@ def check_unchanged(name: str, before: os.stat_result, now: os.stat_result) -> N
 
 
 class _Pipe(io.RawIOBase):
-    """Waits in short turns: once polars is loaded, a blocked read no longer ends on a signal."""
+    """A pipe that polls for input: with polars loaded, Ctrl-C does not end a blocked read."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = cast(io.BufferedIOBase, file)
@@ -110,7 +136,7 @@ class _Pipe(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         # Windows cannot wait on a pipe, and a replaced stdin has no descriptor.
         with suppress(OSError, ValueError):
-            while not select.select([self._file], [], [], 0.1)[0]:
+            while not select.select([self._file], [], [], _PIPE_POLL_SECONDS)[0]:
                 pass
         data = self._file.read1(len(buffer))
         buffer[: len(data)] = data
@@ -137,12 +163,15 @@ def files_at(path: str) -> list[str]:
                 f"{path} is a folder, and not one of Parquet parts alone.",
                 hint="Name a file in it.",
             )
-    return sorted(
-        map(str, parts), key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), part)
-    )
+    return sorted(map(str, parts), key=_with_padded_numbers)
+
+
+def _with_padded_numbers(path: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)
 
 
 def _parts(folder: Path) -> Iterator[Path]:
+    """The files in a folder and in its `key=value` subfolders, without hidden ones."""
     for path in folder.iterdir():
         if path.name in ("_delta_log", ".hoodie"):
             raise DataError(
@@ -160,11 +189,12 @@ def _is_parquet(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
+        return file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC
 
 
 @contextmanager
 def _opening(path: str) -> Iterator[None]:
+    """Turn the errors of opening `path` into `DataError`."""
     try:
         yield
     except FileNotFoundError as error:
@@ -176,11 +206,11 @@ def _opening(path: str) -> Iterator[None]:
 @contextmanager
 def open_stream(path: str) -> Iterator[Stream]:
     if path == STDIN:
-        yield Stream("stdin", io.BufferedReader(_Pipe(sys.stdin.buffer), 1 << 16))
+        yield Stream("stdin", io.BufferedReader(_Pipe(sys.stdin.buffer), _PIPE_BUFFER_BYTES))
         return
     with ExitStack() as stack:
         with _opening(path):
-            # Opening a named pipe would wait for its writer, deaf to Ctrl-C.
+            # A blocking open of a named pipe waits for its writer, and ignores Ctrl-C.
             file = stack.enter_context(
                 open(path, "rb", opener=lambda name, flags: os.open(name, flags | _NO_WAIT))
             )
@@ -190,19 +220,7 @@ def open_stream(path: str) -> Iterator[Stream]:
         if stat.S_ISREG(status.st_mode):
             yield Stream(path, file, status)
         else:
-            yield Stream(path, io.BufferedReader(_Pipe(file), 1 << 16))
-
-
-BLOCK_BYTES = 1 << 22
-TOP_LINES = 200
-
-# Left to choose among all encodings, chardet mistakes about one Windows-1252 table in seven.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-# chardet calls a file binary for a few escape sequences in its cells, or for starting as `BMI`
-# does, like a bitmap. ASCII says nothing of the encoding, so it is shown one letter for all.
-_MASKED = b"\x1b\x07\x08" + (string.ascii_letters + string.digits).encode()
-_MASK = bytes.maketrans(_MASKED, b"a" * len(_MASKED))
-_WINDOWS = "Windows-1252"
+            yield Stream(path, io.BufferedReader(_Pipe(file), _PIPE_BUFFER_BYTES))
 
 
 @dataclass(frozen=True)
@@ -216,91 +234,100 @@ class Lines:
     def starts(self) -> bytes:
         """Each line's first byte."""
         data = np.frombuffer(self.data, np.uint8)
-        return self.data[:1] + data[1:].take(np.flatnonzero(data[:-1] == ord("\n"))).tobytes()
+        line_feeds = np.flatnonzero(data[:-1] == ord("\n"))
+        return self.data[:1] + data[1:].take(line_feeds).tobytes()
 
     @property
     def count(self) -> int:
         return len(self.starts)
 
-    def __add__(self, later: "Lines") -> "Lines":
-        return Lines(self.data + later.data, self.first)
-
     def after(self, count: int) -> "Lines":
+        """These lines without the first `count`."""
         return Lines(self.data.split(b"\n", count)[-1], self.first + count)
 
 
 class TextReader:
-    """Gives a stream's lines once. `top` has the first of them, to tell the format and header."""
+    """Iterates once over a stream's blocks of lines, and detects its encoding if none is given."""
 
     def __init__(self, stream: Stream, encoding: str | None, block_bytes: int) -> None:
         self.stream = stream
-        self._given = self.encoding = encoding
+        self.encoding = encoding
+        self._given_encoding = encoding
         self._block_bytes = block_bytes
-        self._line = 1
-        self._n_utf8 = self._n_stray = self._stray_line = 0
-        self._rest = self._blocks()
-        self._ahead: list[Lines] = []
-        for lines in self._rest:
-            self._ahead.append(lines)
-            if self._line > TOP_LINES or sum(len(a.data) for a in self._ahead) > limits.LINE_BYTES:
+        self._next_line = 1
+        # Counts of the non-ASCII characters that are valid UTF-8, and of those that are not.
+        self._n_valid_utf8 = 0
+        self._n_invalid_utf8 = 0
+        self._first_invalid_line = 0
+        self._later_blocks = self._line_blocks()
+        self._top_blocks: list[Lines] = []
+        for lines in self._later_blocks:
+            self._top_blocks.append(lines)
+            top_bytes = sum(len(block.data) for block in self._top_blocks)
+            if self._next_line > TOP_LINES or top_bytes > limits.LINE_BYTES:
                 break
 
     @property
     def top(self) -> Lines:
-        return Lines(b"".join(lines.data for lines in self._ahead), 1)
+        """The first lines, for detecting the format and header before iteration starts."""
+        return Lines(b"".join(lines.data for lines in self._top_blocks), 1)
 
     def __iter__(self) -> Iterator[Lines]:
-        while self._ahead:
-            yield self._ahead.pop(0)
-        yield from self._rest
+        while self._top_blocks:
+            yield self._top_blocks.pop(0)
+        yield from self._later_blocks
 
     def reopened(self) -> "TextReader":
         """A reader of the same regular file from its start."""
         self.stream.rewind()
-        return TextReader(self.stream, self._given, self._block_bytes)
+        return TextReader(self.stream, self._given_encoding, self._block_bytes)
 
     def notes(self) -> list[str]:
-        if self._given or self.encoding != _WINDOWS:
+        if not self._guessed_windows_1252:
             return []
         return [f"{self.stream.name} was read as Windows-1252; {option('encoding')} names another."]
 
-    def _blocks(self) -> Iterator[Lines]:
-        pending = b""
-        for block in self._utf8():
-            data = pending + block
+    @property
+    def _guessed_windows_1252(self) -> bool:
+        return not self._given_encoding and self.encoding == _WINDOWS_1252
+
+    def _line_blocks(self) -> Iterator[Lines]:
+        unfinished_line = b""
+        for block in self._utf8_blocks():
+            data = unfinished_line + block
             if self.stream.ended and data and not data.endswith(b"\n"):
                 data += b"\n"
-            # A carriage return at the very end may be half of a CRLF, so it waits.
-            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
-            if len(data) > limits.LINE_BYTES and not 0 < _first_end(data) <= limits.LINE_BYTES:
+            if len(data) > limits.LINE_BYTES and _first_line_length(data) > limits.LINE_BYTES:
                 raise DataError(
-                    f"{self.stream.name}, line {self._line}: the line is longer than the limit of "
-                    f"{limits.LINE_BYTES >> 20} MB.",
+                    f"{self.stream.name}, line {self._next_line}: the line is longer than the "
+                    f"limit of {limits.LINE_BYTES >> 20} MB.",
                     hint="Check that the file is a table.",
                 )
-            pending = data[end:]
+            # A carriage return at the very end may be half of a CRLF, so it ends no line yet.
+            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+            unfinished_line = data[end:]
             if end:
                 yield self._numbered(data[:end])
-        if pending:
-            yield self._numbered(pending + b"\n")
+        if unfinished_line:
+            yield self._numbered(unfinished_line + b"\n")
 
     def _numbered(self, data: bytes) -> Lines:
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        lines = Lines(data.removeprefix(codecs.BOM_UTF8), self._line)
-        self._line += lines.count
+        lines = Lines(data.removeprefix(codecs.BOM_UTF8), self._next_line)
+        self._next_line += lines.count
         return lines
 
-    def _utf8(self) -> Iterator[bytes]:
+    def _utf8_blocks(self) -> Iterator[bytes]:
         decoder = None
         while block := self.stream.read(self._block_bytes):
-            # An ASCII start says nothing of what follows: the first other block settles it.
-            if decoder is None and not self.encoding and block.isascii() and b"\0" not in block:
+            # ASCII fits several encodings, so detection waits for the first block that is not.
+            if not self.encoding and block.isascii() and b"\0" not in block:
                 yield block
                 continue
             self.encoding = self.encoding or self._detect(block)
-            if not self._given and self.encoding == _WINDOWS:
-                self._refuse_stray_bytes(block)
+            if self._guessed_windows_1252:
+                self._refuse_damaged_utf8(block)
             if decoder is None and self.encoding:
                 decoder = codecs.getincrementaldecoder(self.encoding)()
             yield self._decode(decoder, block) if decoder else block
@@ -308,29 +335,32 @@ class TextReader:
             yield self._decode(decoder, b"")
 
     def _detect(self, block: bytes) -> str | None:
+        """The block's encoding, or None for ASCII."""
         encoding = chardet.detect(
             block.translate(_MASK), max_bytes=len(block), include_encodings=_ENCODINGS
         )["encoding"]
         if encoding is None:
-            self._refuse_stray_bytes(block)
+            self._refuse_damaged_utf8(block)
             raise DataError(
                 f"{self.stream.name} holds binary bytes, not a table.",
                 hint="Give delimited text, .gz, Parquet or .xlsx.",
             )
         return None if encoding == "ascii" else encoding
 
-    def _refuse_stray_bytes(self, block: bytes) -> None:
-        """Text that is mostly UTF-8 is damaged, and would be garbled by any other encoding."""
+    def _refuse_damaged_utf8(self, block: bytes) -> None:
+        """Raise if the text is mostly UTF-8 but not all. Another encoding would garble it."""
         text = block.decode(errors="replace")
-        n_stray = text.count("\ufffd")
-        if n_stray and not self._stray_line:
-            self._stray_line = self._line + text.count("\n", 0, text.index("\ufffd"))
-        self._n_stray += n_stray
-        self._n_utf8 += len(text) - len(text.encode("ascii", "ignore")) - n_stray
-        if self._n_utf8 >= self._n_stray > 0:
+        n_invalid = text.count(_REPLACEMENT_CHARACTER)
+        if n_invalid and not self._first_invalid_line:
+            n_lines_before = text.count("\n", 0, text.index(_REPLACEMENT_CHARACTER))
+            self._first_invalid_line = self._next_line + n_lines_before
+        n_non_ascii = len(text) - len(text.encode("ascii", "ignore"))
+        self._n_invalid_utf8 += n_invalid
+        self._n_valid_utf8 += n_non_ascii - n_invalid
+        if self._n_valid_utf8 >= self._n_invalid_utf8 > 0:
             raise DataError(
-                f"{self.stream.name}, line {self._stray_line}: a byte here is not UTF-8, though "
-                "other text in the file is.",
+                f"{self.stream.name}, line {self._first_invalid_line}: a byte here is not UTF-8, "
+                "though other text in the file is.",
                 hint=f"Correct it, or give the encoding with {option('encoding')}.",
             )
 
@@ -338,12 +368,14 @@ class TextReader:
         try:
             return decoder.decode(block, final=not block).encode()
         except UnicodeError as error:
-            line = self._line + block.count(b"\n", 0, getattr(error, "start", 0))
+            line = self._next_line + block.count(b"\n", 0, getattr(error, "start", 0))
             raise DataError(
                 f"{self.stream.name}, line {line}: these bytes are not {self.encoding} text.",
                 hint=f"Give the file's encoding with {option('encoding')}, or save it as UTF-8.",
             ) from error
 
 
-def _first_end(data: bytes) -> int:
-    return min((at + 1 for at in (data.find(b"\n"), data.find(b"\r")) if at >= 0), default=0)
+def _first_line_length(data: bytes) -> int:
+    """The bytes up to and including the first line break, or all of them if there is none."""
+    breaks = (data.find(b"\n"), data.find(b"\r"))
+    return min((index + 1 for index in breaks if index >= 0), default=len(data))

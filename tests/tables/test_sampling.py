@@ -105,7 +105,7 @@ def test_a_table_that_does_not_fit_is_sampled_and_says_how_to_repeat_that(monkey
     train_on(customers(1_000), name="whole")
     assert peoplecli.info("whole").sample is None
     monkeypatch.setattr(sampling, "allowed_memory", lambda: 10**8)
-    monkeypatch.setattr(sampling, "_LEAST_BYTES", 300_000)
+    monkeypatch.setattr(sampling, "_MIN_BUDGET_BYTES", 300_000)
     (size,) = re.findall(r"--sample (\d+) repeats this", train_on(customers(1_000)).err)
     assert f"--sample {size}" in peoplecli.info("m").command
     assert "To fit in 0.1 GB" in ok("eval", "m", "--data", save("t.csv", customers(1_000, 1))).err
