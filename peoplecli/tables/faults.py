@@ -93,6 +93,8 @@ class Fault:
 
     def by_row(self, limit: int | None = None) -> list["Fault"]:
         """A fault for each of the first `limit` rows, with the row's cell written into `cause`."""
+        if len(self.lines) == 1 and self.cells.is_empty():
+            return [self]
         lines = self.lines[:limit]
         if self.cells.is_empty():
             causes = [self.cause] * len(lines)

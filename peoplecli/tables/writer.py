@@ -26,7 +26,8 @@ import polars as pl
 from peoplecli import limits
 from peoplecli.arrays import Floats
 from peoplecli.errors import DataError, UsageError, installed_packages
-from peoplecli.files import check_destination, partial_path, replacing, standard_output
+from peoplecli.files.check import check_destination
+from peoplecli.files.replace import partial_path, replacing, standard_output
 from peoplecli.messages import printable, quoted
 from peoplecli.tables.cells import as_text, is_missing
 from peoplecli.tables.dates import read_dates
