@@ -42,10 +42,6 @@ class Fault:
     cells: pl.Series = field(default_factory=lambda: _NO_CELLS)
     in_doubt: bool = False
 
-    def __post_init__(self) -> None:  # TRANSITION
-        if isinstance(self.lines, int):
-            object.__setattr__(self, "lines", np.array([self.lines]))
-
     @classmethod
     def at(cls, line: int, column: str | None, cause: str) -> "Fault":
         """A fault of one row."""
@@ -104,19 +100,10 @@ class Fault:
             ]
         return [Fault(lines[row : row + 1], self.column, cause) for row, cause in enumerate(causes)]
 
-    faults = by_row  # TRANSITION
-
     def __str__(self) -> str:
         """The message for the first row, without its place."""
         cause = self.by_row(1)[0].cause
         return cause if self.column is None else f"{quoted(self.column)} {cause}"
-
-
-BadCells = Fault  # TRANSITION
-
-
-def faults_of(found: Sequence[Fault], most: int | None = None) -> list[Fault]:  # TRANSITION
-    return sorted((f for each in found for f in each.by_row(most)), key=lambda fault: fault.line)
 
 
 def first_fault_per_row(faults: Sequence[Fault]) -> list[Fault]:

@@ -21,8 +21,8 @@ from peoplecli.tables.jsonl import JsonLinesTable, is_json
 from peoplecli.tables.numbers import read_numbers, settle_marks
 from peoplecli.tables.options import ReadOptions, check_options
 from peoplecli.tables.table import Block, Piece, Table
-from peoplecli.tables.text import BLOCK_BYTES as BLOCK_BYTES  # TRANSITION
 from peoplecli.tables.text import (
+    BLOCK_BYTES,
     PARQUET_MAGIC,
     Stream,
     TextReader,
@@ -30,8 +30,7 @@ from peoplecli.tables.text import (
     files_at,
     open_stream,
 )
-from peoplecli.tables.text import STDIN as STDIN  # TRANSITION
-from peoplecli.tables.text import check_readable as check_readable  # TRANSITION
+from peoplecli.tables.text import STDIN as STDIN
 from peoplecli.tables.values import unread_cells
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ from peoplecli.tables.categories import category_key
 from peoplecli.tables.cells import as_text, blanked
 from peoplecli.tables.faults import Fault
 from peoplecli.tables.table import Block, Piece, Table, ready
-from peoplecli.tables.table import StandIn as StandIn  # TRANSITION
+from peoplecli.tables.table import StandIn as StandIn
 
 # An estimate of the peak memory of training. benchmarks/scale.py tests it under a real limit.
 _FIXED_BYTES = 950e6

@@ -5,7 +5,8 @@ import numpy as np
 from peoplecli.events import silent
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.options import ReadOptions
-from peoplecli.tables.reader import BLOCK_BYTES, open_table
+from peoplecli.tables.reader import open_table
+from peoplecli.tables.text import BLOCK_BYTES
 from peoplecli.tables.values import ValueReader
 
 

@@ -8,7 +8,7 @@ import pytest
 from peoplecli.errors import DataError, UsageError
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import open_table
-from peoplecli.tables.values import Known, ValueReader
+from peoplecli.tables.values import Notation, ValueReader
 from tests.support import delimited, ok, refused, save
 from tests.tables.reading import floats, notes, texts
 
@@ -86,7 +86,7 @@ def test_a_repeated_column_is_read_if_its_copies_agree():
 def test_truth_words_are_numbers_only_where_asked():
     path = save("t.csv", "a,b\nTrue,1\n no ,1\n1,1\nmaybe,1\n0,true\n")
     with open_table(path, ReadOptions(), ["a"]) as table:
-        (piece,) = ValueReader(table, numbers=[0, 1], known={0: Known(truths=True)}).pieces()
+        (piece,) = ValueReader(table, numbers=[0, 1], known={0: Notation(truths=True)}).pieces()
         block = piece()
     assert block.floats[0].tolist() == [1, 0, 1]
     assert [(fault.line, fault.column) for fault in block.faults] == [(5, "a"), (6, "b")]
