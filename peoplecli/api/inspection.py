@@ -1,6 +1,6 @@
 """`inspect`: what is wrong with a table, before anything is trained on it."""
 
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -38,21 +38,26 @@ def inspect(
         options: How to read the data, if that is in doubt.
         progress: Receives events. Without it, the reader's warnings go to `warnings.warn`.
     """
-    reporter, name = Reporter(progress), None if target is None else str(target)
-    expected = [] if name is None else [name]
+    reporter = Reporter(progress)
+    target_name = None if target is None else str(target)
+    expected_columns = [] if target_name is None else [target_name]
     sources = sources_of(data)
-    drawn = Sample(optional_count("sample", sample), target=name or "", strict=False)
-    reopen = partial(open_table, sources, options or ReadOptions(), expected)
-    with reopen() as table, ExitStack() as stack:
-        if not any(map(is_pipe, sources)):
-            found = inspect_table(table, name, drawn, reopen, reporter)
+    sampler = Sample(optional_count("sample", sample), target=target_name or "", strict=False)
+    open_sources = partial(open_table, sources, options or ReadOptions(), expected_columns)
+    with open_sources() as table:
+        if any(map(is_pipe, sources)):
+            # A pipe cannot be opened again, so its blocks are kept on disk for the second pass.
+            with TemporaryDirectory() as folder:
+                spool = Spool(table, Path(folder))
+                sampler.on_block = spool.add
+                inspection = inspect_table(
+                    table, target_name, sampler, lambda: nullcontext(spool), reporter
+                )
         else:
-            spool = Spool(table, Path(stack.enter_context(TemporaryDirectory())))
-            drawn.on_block = spool.add
-            found = inspect_table(table, name, drawn, lambda: nullcontext(spool), reporter)
-    return replace(
-        found,
-        columns=[replace(each, detail=worded(each.detail)) for each in found.columns],
-        findings=[replace(f, cause=worded(f.cause), hint=worded(f.hint)) for f in found.findings],
-        warnings=reporter.warnings,
-    )
+            inspection = inspect_table(table, target_name, sampler, open_sources, reporter)
+    columns = [replace(column, detail=worded(column.detail)) for column in inspection.columns]
+    findings = [
+        replace(finding, cause=worded(finding.cause), hint=worded(finding.hint))
+        for finding in inspection.findings
+    ]
+    return replace(inspection, columns=columns, findings=findings, warnings=reporter.warnings)

@@ -15,8 +15,10 @@ from peoplecli.tables.faults import Fault, Places
 
 # Among fewer numbers than this, a word is a level like them: 0, 1, 2 and `3+`.
 _MANY_NUMBERS = 20
-_STRAY_SHARE = 0.01
-_SKIP = f"train with {option('on_error', choice='skip')} to leave those rows out"
+# Even there, words in so few cells are likely mistakes.
+_MAX_STRAY_CELLS = 2
+_MAX_STRAY_SHARE = 0.01
+_SKIP_ADVICE = f"train with {option('on_error', choice='skip')} to leave those rows out"
 
 
 def find_ragged_rows(faults: Sequence[Fault], places: Places) -> Iterator[Finding]:
@@ -30,7 +32,7 @@ def find_ragged_rows(faults: Sequence[Fault], places: Places) -> Iterator[Findin
             examples=[places.describe(fault.line) for fault in shown],
             cause=f"{counted(len(faults), 'row')} cannot be read. "
             f"The first is {places.describe(shown[0].line)}: {split_hint(str(shown[0]))[0]}",
-            hint=f"Correct each, or {_SKIP}.",
+            hint=f"Correct each, or {_SKIP_ADVICE}.",
         )
 
 
@@ -43,7 +45,7 @@ def find_bad_cells(column: RawColumn, lines: Integers, places: Places) -> Iterat
             yield _finding(bad, places, "can be read in two ways", split_hint(fault.cause)[1])
         else:
             missing = option("missing", _commonest(bad.cells)[0])
-            hint = f"Correct each, name any that means unknown ({missing}), or {_SKIP}."
+            hint = f"Correct each, name any that means unknown ({missing}), or {_SKIP_ADVICE}."
             yield _finding(bad, places, f"cannot be read as {kind}", hint)
     for bad in _words_among_numbers(column, lines):
         hint = "If it holds numbers, correct or empty those cells. If it holds codes, all is well."
@@ -51,26 +53,29 @@ def find_bad_cells(column: RawColumn, lines: Integers, places: Places) -> Iterat
 
 
 def _words_among_numbers(column: RawColumn, lines: Integers) -> Sequence[Fault]:
-    """The cells that made categories of a column of numbers, with no error from a training."""
+    """The words that turned a column of numbers into categories. Training raises no error."""
     if column.kind not in ("string", "category") or column.forced or column.unusable:
         return []
     cells = as_text(column.values)
     if has_identifier_name(column.name) or not looks_numeric(cells):
         return []
     numbers = ColumnCells(column.name, cells, lines).read(ColumnSchema(column.name, "number"))
-    many = numbers.present().n_unique() > _MANY_NUMBERS
-    found = [bad for bad in numbers.bad if not bad.in_doubt]
-    return [bad for bad in found if many or len(bad.lines) <= max(2, _STRAY_SHARE * len(lines))]
+    words = [bad for bad in numbers.bad if not bad.in_doubt]
+    if numbers.present().n_unique() > _MANY_NUMBERS:
+        return words
+    max_cells = max(_MAX_STRAY_CELLS, _MAX_STRAY_SHARE * len(lines))
+    return [bad for bad in words if len(bad.lines) <= max_cells]
 
 
-def _finding(bad: Fault, places: Places, trouble: str, hint: str) -> Finding:
+def _finding(bad: Fault, places: Places, problem: str, hint: str) -> Finding:
     examples = _commonest(bad.cells)
+    name = quoted(str(bad.column))
     return Finding(
         column=bad.column,
         kind="bad_cells",
         rows=len(bad.lines),
         examples=examples,
-        cause=f"In {quoted(bad.column)}, {counted(len(bad.lines), 'cell')} {trouble}, first at "
+        cause=f"In {name}, {counted(len(bad.lines), 'cell')} {problem}, first at "
         f"{places.describe(int(bad.lines[0]))}: {listed(examples)}.",
         hint=hint,
     )

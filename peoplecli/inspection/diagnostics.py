@@ -5,34 +5,40 @@ from itertools import groupby
 
 import numpy as np
 
-from peoplecli.arrays import Array
 from peoplecli.config import Config
 from peoplecli.events import Note
-from peoplecli.inspection.checks import run_checks
-from peoplecli.inspection.checks.duplicate_rows import distinct_rows
-from peoplecli.inspection.checks.leaks import find_leaks
+from peoplecli.inspection.advice import (
+    absence_notes,
+    class_notes,
+    folds_notes,
+    loss_notes,
+    series_note,
+    split_notes,
+    variance_note,
+    weight_note,
+)
+from peoplecli.inspection.checks import find_leaks, run_checks
 from peoplecli.inspection.directions import direction_notes
+from peoplecli.inspection.duplicates import distinct_rows
 from peoplecli.inspection.findings import Finding
-from peoplecli.inspection.influence import variance_note, weight_note
-from peoplecli.inspection.profile import Categories, Numbers, Profile
-from peoplecli.inspection.splits import folds_notes, series_note, split_notes
-from peoplecli.inspection.targets import absence_notes, class_notes, loss_notes
+from peoplecli.inspection.profile import Categories, Numbers, Profile, target_column
 from peoplecli.messages import counted, listed, quoted, with_hint
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
-from peoplecli.tasks import Target
 
 __all__ = ["class_notes", "distinct_rows", "leak_notes", "split_notes", "training_notes"]
 
-_MOST_OF_A_KIND = 3
-_NOTED_COPIES, _WARNED_COPIES = 0.002, 0.01
-# The findings that quote rare values, as a model file words them.
-_DISCREET = {
+_MAX_NOTES_OF_A_KIND = 3
+# The shares of duplicate rows from which they get a note, and a warning.
+_DUPLICATE_NOTE_SHARE = 0.002
+_DUPLICATE_WARNING_SHARE = 0.01
+# These findings quote rare values, which may be personal. A model file stores this wording instead.
+_WORDING_WITHOUT_VALUES = {
     "outlier": "a value far from the others",
     "near_duplicate_levels": "what may be a misspelling of a common value",
 }
-_INSPECT = "To see each, run: people inspect"
+_INSPECT_HINT = "To see each, run: people inspect"
 
 
 def training_notes(
@@ -46,8 +52,11 @@ def training_notes(
     yield from direction_notes(schema, training)
     yield from absence_notes(schema, training, test)
     yield from loss_notes(dataset, config)
-    panel = series_note(dataset, config)
-    yield from [panel] if panel else split_notes(dataset, config)
+    series_advice = series_note(dataset, config)
+    if series_advice:
+        yield series_advice
+    else:
+        yield from split_notes(dataset, config)
     yield from folds_notes(len(test), config)
 
 
@@ -59,51 +68,58 @@ def leak_notes(schema: Schema, examples: Examples) -> Iterator[Note]:
         for column, values in columns
         if column.array != "texts"
     ]
-    target = _target_column(schema.target, examples.targets)
-    table = Profile(len(examples), features, [], target, str)
-    return _as_notes(find_leaks(table), len(examples))
+    target = target_column(schema.target, examples.targets)
+    profile = Profile(len(examples), features, others=[], target=target, place=str)
+    return _as_notes(find_leaks(profile), len(examples))
 
 
 def _value_notes(dataset: Dataset, schema: Schema, config: Config) -> Iterator[Note]:
     """What `inspect` would find, and the rows whose target or weight outweighs all others."""
-    target = _target_column(dataset.target, dataset.targets)
-    table = Profile.of(dataset.columns, schema.features, target, len(dataset), dataset.place)
-    findings, dominant = run_checks(table), None
+    profile = Profile.of_dataset(dataset, schema.features)
+    findings = run_checks(profile)
     if config.unique:
-        findings = [each for each in findings if each.kind != "duplicate_rows"]
+        findings = [finding for finding in findings if finding.kind != "duplicate_rows"]
+    weight_warning = None
     if config.weight is not None and dataset.weights is not None:
-        dominant = weight_note(table, Numbers(config.weight, dataset.weights))
+        weight_warning = weight_note(profile, Numbers(config.weight, dataset.weights))
+    target = profile.target
     if isinstance(target, Numbers):
-        # A weight that dwarfs the others would bring its row's share of the variance with it.
-        wild = variance_note(table, target, None if dominant else dataset.weights)
-        if wild:
-            findings = [f for f in findings if (f.kind, f.column) != ("outlier", target.name)]
-            yield wild
-    yield from [dominant] if dominant else []
+        # A dominant weight would also make its row dominate the weighted variance.
+        weights = None if weight_warning else dataset.weights
+        variance_warning = variance_note(profile, target, weights)
+        if variance_warning:
+            yield variance_warning
+            findings = [
+                finding
+                for finding in findings
+                if not (finding.kind == "outlier" and finding.column == target.name)
+            ]
+    if weight_warning:
+        yield weight_warning
     yield from _as_notes(findings, len(dataset))
-
-
-def _target_column(target: Target, values: Array) -> Numbers | Categories:
-    if target.classes:
-        return Categories(target.name, values, target.classes)
-    return Numbers(target.name, values)
 
 
 def _as_notes(findings: Iterable[Finding], n_rows: int) -> Iterator[Note]:
     """A warning for each of the first few findings of a kind, and one for all the rest."""
     for kind, group in groupby(findings, key=lambda finding: finding.kind):
-        own = list(group)
-        for each in own[:_MOST_OF_A_KIND]:
-            # One wild value can ruin a fit, but copies only count by their share.
-            share = each.rows / n_rows if kind == "duplicate_rows" else 1
-            if share >= _NOTED_COPIES:
-                yield Note(each.cause, share >= _WARNED_COPIES, each.hint, _discreet(each))
-        if others := [str(each.column) for each in own[_MOST_OF_A_KIND:]]:
-            yield Note(f"The same goes for {listed(others)}.", warning=True, hint=_INSPECT)
+        of_kind = list(group)
+        for finding in of_kind[:_MAX_NOTES_OF_A_KIND]:
+            # One outlier can ruin a fit, but duplicates matter only by their share.
+            share = finding.rows / n_rows if kind == "duplicate_rows" else 1
+            if share >= _DUPLICATE_NOTE_SHARE:
+                is_warning = share >= _DUPLICATE_WARNING_SHARE
+                yield Note(finding.cause, is_warning, finding.hint, _without_values(finding))
+        other_columns = [str(finding.column) for finding in of_kind[_MAX_NOTES_OF_A_KIND:]]
+        if other_columns:
+            text = f"The same goes for {listed(other_columns)}."
+            yield Note(text, warning=True, hint=_INSPECT_HINT)
 
 
-def _discreet(finding: Finding) -> str:
-    if finding.kind not in _DISCREET:
+def _without_values(finding: Finding) -> str:
+    """The finding as a model file stores it, or "" if its own words will do."""
+    if finding.kind not in _WORDING_WITHOUT_VALUES:
         return ""
-    name, rows = quoted(str(finding.column)), counted(finding.rows, "row")
-    return with_hint(f"{name} holds {_DISCREET[finding.kind]} in {rows}.", _INSPECT)
+    name = quoted(str(finding.column))
+    rows = counted(finding.rows, "row")
+    cause = f"{name} holds {_WORDING_WITHOUT_VALUES[finding.kind]} in {rows}."
+    return with_hint(cause, _INSPECT_HINT)

@@ -15,6 +15,8 @@ FindingKind = Literal[
     "leak",
 ]
 MOST_EXAMPLES = 5
+_COLUMN_KEYS = ("name", "kind", "missing")
+_FINDING_KEYS = ("column", "kind", "rows", "examples", "hint")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,10 +63,10 @@ class Inspection:
         return {
             "rows": self.rows,
             "sample": self.sample,
-            "columns": [_fields(each, "name kind missing") for each in self.columns],
-            "findings": [_fields(each, "column kind rows examples hint") for each in self.findings],
+            "columns": [_fields(column, _COLUMN_KEYS) for column in self.columns],
+            "findings": [_fields(finding, _FINDING_KEYS) for finding in self.findings],
         }
 
 
-def _fields(source: object, names: str) -> dict[str, Any]:
-    return {name: getattr(source, name) for name in names.split()}
+def _fields(source: object, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}

@@ -1,4 +1,4 @@
-"""A typed table as the checks see it. Each column's values are counted once, for all of them."""
+"""A table as the checks see it, with each column's values counted once for all the checks."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from peoplecli.arrays import Flags, Floats, Integers
+from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.columns import CategoryColumn, DateColumn, NumberColumn
+from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.schema import Feature
 from peoplecli.tables.categories import category_key, grouped_spellings
 from peoplecli.tables.cells import as_text
+from peoplecli.tasks import Target
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,12 @@ class Numbers:
     def present(self) -> Flags:
         return np.isfinite(self.values)
 
-    def without(self, dirt: Floats | list[float]) -> "Numbers":
+    def without(self, values: Floats | list[float]) -> "Numbers":
         """The column with these values missing."""
-        if not len(dirt):
+        if not len(values):
             return self
-        return replace(self, values=np.where(np.isin(self.values, dirt), np.nan, self.values))
+        is_removed = np.isin(self.values, values)
+        return replace(self, values=np.where(is_removed, np.nan, self.values))
 
     def cell(self, row: int) -> str:
         return "empty" if np.isnan(self.values[row]) else self.spell(self.values[row])
@@ -58,9 +61,10 @@ class Categories:
     def of(cls, name: str, cells: pl.Series) -> "Categories":
         """Spellings that training reads as one, such as `Male` and `male`, are one level."""
         levels = [next(iter(group)) for group in grouped_spellings(cells)]
-        known = {category_key(level): code for code, level in enumerate(levels)}
+        code_of_key = {category_key(level): code for code, level in enumerate(levels)}
         spellings = as_text(cells.drop_nulls().unique())
-        codes = np.array([*(known.get(category_key(each), -1) for each in spellings), -1])
+        spelling_codes = [code_of_key.get(category_key(spelling), -1) for spelling in spellings]
+        codes = np.array([*spelling_codes, -1])  # The last is for a null cell.
         positions = as_text(cells).cast(pl.Enum(spellings)).to_physical().cast(pl.Int64)
         return cls(name, codes[positions.fill_null(-1).to_numpy()], levels)
 
@@ -91,6 +95,11 @@ class Profile:
     place: Callable[[int], str]
 
     @classmethod
+    def of_dataset(cls, dataset: Dataset, features: Iterable[Feature]) -> "Profile":
+        target = target_column(dataset.target, dataset.targets)
+        return cls.of(dataset.columns, features, target, len(dataset), dataset.place)
+
+    @classmethod
     def of(
         cls,
         columns: list[RawColumn],
@@ -99,15 +108,15 @@ class Profile:
         n_rows: int,
         place: Callable[[int], str],
     ) -> "Profile":
-        kinds = {column.name: column for column in fitted}
+        fitted_by_name = {column.name: column for column in fitted}
         features: list[Numbers | Categories] = []
         others = []
         for column in columns:
-            kind = kinds.get(column.name)
-            if isinstance(kind, NumberColumn):
+            feature = fitted_by_name.get(column.name)
+            if isinstance(feature, NumberColumn):
                 values = column.values.to_numpy()
-                features.append(Numbers(column.name, values, isinstance(kind, DateColumn)))
-            elif isinstance(kind, CategoryColumn):
+                features.append(Numbers(column.name, values, isinstance(feature, DateColumn)))
+            elif isinstance(feature, CategoryColumn):
                 features.append(Categories.of(column.name, column.values))
             else:
                 others.append(column)
@@ -121,6 +130,13 @@ class Profile:
     @property
     def numbers(self) -> list[Numbers]:
         return [column for column in self.columns if isinstance(column, Numbers)]
+
+
+def target_column(target: Target, values: Array) -> Numbers | Categories:
+    """Encoded targets as a column for the checks."""
+    if target.classes:
+        return Categories(target.name, values, target.classes)
+    return Numbers(target.name, values)
 
 
 def sample_rows(n_rows: int, most: int) -> Integers:

@@ -1,4 +1,4 @@
-"""The kinds of column. Each one fits itself, reads a value, counts, and makes up edge cases."""
+"""Fitted features: how each kind is fitted, encoded and compared with its training values."""
 
 import dataclasses
 import math
@@ -33,18 +33,33 @@ from peoplecli.tables.dates import YearPart
 from peoplecli.tables.numbers import Unit
 from peoplecli.tables.values import Notation
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_YEAR = 366 * DAY
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,2}|\.[0-9]{4,20})?")
+_PLAIN_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?Z?)?", re.ASCII)
+
 _DRIFT_BINS = 10
+# The sorted values of a number column are summarised by the means of equal slices.
+_MAX_SLICES = 50
+_MIN_ROWS_PER_SLICE = 4
+# A number that rows were split by is far off past so many training ranges, and late past so many.
+_FAR_OFF_TIME_SPANS = 100
+_HORIZON_SPANS = 0.6
+
+_MAX_LEVELS = 10_000
+# A level needs two rows in a column with up to this many, and else three.
+_FEW_LEVELS = 32
 
 
 class NotPlainError(Exception):
-    """A value that needs the table reader's closer look."""
+    """A record's value that `encode_value` cannot read, so that the table reader must."""
 
 
 class Column(msgspec.Struct, frozen=True, kw_only=True, dict=True, tag_field="kind"):
     """A fitted feature.
 
-    `shares` is the training rows' distribution over the bins of `histogram`, and `usually_strange`
-    the `unseen_rate` of the held-out rows.
+    `shares` is the training rows' distribution over the bins of `histogram`. `usually_strange` is
+    the `unseen_rate` of the training or the held-out rows, whichever is larger.
     """
 
     name: str
@@ -68,11 +83,11 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, dict=True, tag_field="ki
         raise NotImplementedError
 
     def encode(self, cells: pl.Series) -> Array:
-        """Cells, already floats for a number or date, as `Rows` holds them."""
+        """The column as `Rows` holds it. Numbers and dates must already be floats."""
         raise NotImplementedError
 
     def encode_value(self, value: object) -> Any:
-        """The same for one value of a record, if it is written plainly. None is missing."""
+        """Encode one value of a record, where None is missing. May raise `NotPlainError`."""
         raise NotImplementedError
 
     def histogram(self, values: Array) -> Integers:
@@ -82,23 +97,23 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, dict=True, tag_field="ki
         raise NotImplementedError
 
     def is_novel(self, values: Array) -> Flags:
-        """Which values lie beyond what training met."""
+        """Which values are unseen categories, or numbers outside the training range."""
         return np.zeros(len(values), dtype=bool)
 
     def unseen_rate(self, values: Array) -> float:
-        """The share of these values that are unseen, or far from any that training met."""
+        """The share of these values that are unseen, or far outside the training range."""
         return float(self.is_novel(values).sum()) / max(len(values), 1)
 
     def expected_unseen_rate(self, training_rows: int) -> float:
         """The `unseen_rate` of new rows that are like the training rows."""
         return self.usually_strange
 
-    def drift_bins(self, seen: Floats) -> tuple[Floats, Floats]:
+    def drift_bins(self, counts: Floats) -> tuple[Floats, Floats]:
         """A histogram of new rows and the training shares, in the bins that drift is judged on."""
-        return seen, np.array(self.shares)
+        return counts, np.array(self.shares)
 
-    def background(self, points: Floats) -> Array:
-        """Made-up values at these quantiles of the training distribution: nobody's own."""
+    def background(self, quantiles: Floats) -> Array:
+        """Synthetic values at these quantiles of the training distribution."""
         raise NotImplementedError
 
     def edge_cells(self, random: np.random.Generator, n_rows: int) -> Array:
@@ -117,20 +132,19 @@ def bin_counts(values: Floats, edges: list[float]) -> Integers:
     return np.bincount(bins, minlength=len(edges) + 2)
 
 
-_SLICES, _ROWS_PER_SLICE = 50, 4
-_YEAR = 366 * DAY
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,2}|\.[0-9]{4,20})?")
-_PLAIN_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?Z?)?", re.ASCII)
-
-
 class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
-    """A column of numbers. Its bins lie between the `edges`, and the last counts missing values.
+    """A column of numbers.
 
-    `typical` holds the means of equal slices of the sorted training values. `is_time` marks a
-    date, or the number that rows were split by: new rows are expected to lie beyond it.
-    Past the `horizon`, they lie so far beyond that their scores get a warning.
-    Categories that were given a direction are numbers too: their places in the `order`, from 0.
+    The fields from `date_order` to `order` are the stored form of `notation`.
+
+    Attributes:
+        low: The lowest training value.
+        high: The highest.
+        edges: The edges of the histogram's bins. One more bin, the last, counts missing values.
+        typical: The means of equal slices of the sorted training values, with None for missing.
+        order: If it is a category with a monotone constraint, its levels. A value is an index.
+        is_time: Whether it is a date or splits the rows, so that new rows may lie beyond `high`.
+        horizon: A time past this is so far beyond `high` that its score gets a warning.
     """
 
     low: float
@@ -151,16 +165,17 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
     def fit(cls, name: str, values: Floats, **fields: Any) -> Self:
         present = np.sort(values[~np.isnan(values)])
         edges = deciles(present)
-        n_slices = int(np.clip(len(values) // _ROWS_PER_SLICE, 1, _SLICES))
-        filled = max(round(n_slices * len(present) / len(values)), 1)
-        means = [float((part / len(part)).sum()) for part in np.array_split(present, filled)]
+        n_slices = int(np.clip(len(values) // _MIN_ROWS_PER_SLICE, 1, _MAX_SLICES))
+        n_filled = max(round(n_slices * len(present) / len(values)), 1)
+        means = [float((part / len(part)).sum()) for part in np.array_split(present, n_filled)]
+        empty_slices = [None] * (n_slices - n_filled)
         return cls(
             name=name,
             low=float(present[0]),
             high=float(present[-1]),
             edges=edges,
             shares=(bin_counts(values, edges) / len(values)).tolist(),
-            typical=[*means, *[None] * (n_slices - filled)],
+            typical=[*means, *empty_slices],
             **fields,
         )
 
@@ -227,41 +242,45 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
 
     def _is_far_off(self, values: Array) -> Flags:
         span = self.high - self.low
-        ahead = 100 * span if self.is_time else span
-        far: Flags = (values < self.low - span) | (values > self.high + ahead)
+        margin_above = _FAR_OFF_TIME_SPANS * span if self.is_time else span
+        far: Flags = (values < self.low - span) | (values > self.high + margin_above)
         return far
 
     def with_horizon(self) -> Self:
-        return replace(self, horizon=self.high + 0.6 * (self.high - self.low))
+        return replace(self, horizon=self.high + _HORIZON_SPANS * (self.high - self.low))
 
-    def drift_bins(self, seen: Floats) -> tuple[Floats, Floats]:
+    def drift_bins(self, counts: Floats) -> tuple[Floats, Floats]:
         if not self.is_time:
-            return seen, np.array(self.shares)
+            return counts, np.array(self.shares)
         # Time moves on by itself, so only the share that is missing can drift.
-        return np.array([seen[:-1].sum(), seen[-1]]), np.array([1 - self.missing, self.missing])
+        present_and_missing = np.array([counts[:-1].sum(), counts[-1]])
+        return present_and_missing, np.array([1 - self.missing, self.missing])
 
-    def background(self, points: Floats) -> Floats:
+    def background(self, quantiles: Floats) -> Floats:
         if self.typical:
-            return np.array(self.typical, float).take((points * len(self.typical)).astype(int))
+            return np.array(self.typical, float).take((quantiles * len(self.typical)).astype(int))
         # An export of format 1 has only the bins.
-        levels = np.cumsum([0, *self.shares[:-1]])
-        return np.interp(points, levels, [self.low, *self.edges, self.high], right=np.nan)
+        cumulative = np.cumsum([0, *self.shares[:-1]])
+        return np.interp(quantiles, cumulative, [self.low, *self.edges, self.high], right=np.nan)
 
     def edge_cells(self, random: np.random.Generator, n_rows: int) -> Floats:
         special = [np.nan, 0.0, 1e300, -1e300, np.inf, -np.inf, self.low, self.high, *self.edges]
-        across = random.uniform(-0.2, 1.2, n_rows)
+        fractions = random.uniform(-0.2, 1.2, n_rows)
         with np.errstate(over="ignore", invalid="ignore"):
-            ordinary = (1 - across) * self.low + across * self.high
+            ordinary = (1 - fractions) * self.low + fractions * self.high
         values = np.where(random.random(n_rows) < 0.4, random.choice(special, n_rows), ordinary)
         values[:4] = np.nan, np.nan, 1e300, -1e300
         return values
 
 
 class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
-    """Points in time, as seconds since 1970 on the clock `as_written`, or before format 4 in UTC.
+    """A column of dates or times, as seconds since 1970.
 
-    `year_part` is what the 05 of `202305` counted in training, and `offsets` are those that its
-    times stated, in minutes. Dates `by_month` lay a month or more apart.
+    Attributes:
+        as_written: Whether a time's UTC offset is disregarded. Before format 4 it was applied.
+        year_part: What the 05 of `202305` counted in training.
+        offsets: The UTC offsets that the training times stated, in minutes.
+        by_month: Whether the training dates were all at least 28 days apart.
     """
 
     is_time: bool = True
@@ -328,19 +347,21 @@ class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
             value = datetime(value.year, value.month, value.day)
         if type(value) is not datetime:
             raise NotPlainError
-        has_offset = value.tzinfo and not self.as_written
-        return (value if has_offset else value.replace(tzinfo=UTC)).timestamp()
-
-
-MOST_LEVELS = 10_000
-_FEW_LEVELS = 32
+        if self.as_written or not value.tzinfo:
+            value = value.replace(tzinfo=UTC)
+        return value.timestamp()
 
 
 class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
-    """A column of categories. Those too rare to learn from are `pooled`, unless they name series.
+    """A column of categories.
 
-    `spellings` are other ways in which training spelt a level, and `blanks` a missing value.
-    `rare` lists only those pooled values that would otherwise be read as one of these.
+    Attributes:
+        levels: The categories that have a code of their own.
+        pooled: How many values were too rare to learn from, and share one code.
+        rare: Those of the pooled values that would otherwise be read as a level or as missing.
+        spellings: The level that each other spelling in the training table stands for.
+        blanks: The spellings of a missing value in the training table.
+        is_series: Whether its values name series, in which case none is pooled.
     """
 
     levels: list[str]
@@ -362,16 +383,20 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
         apart: Collection[str] = (),
     ) -> "CategoryColumn":
         if declared and declared.levels:
-            levels, spellings, rare = list(declared.levels), dict(declared.spellings), []
+            levels = list(declared.levels)
+            spellings = dict(declared.spellings)
+            rare = []
         else:
             groups = grouped_spellings(values, apart)
-            enough = _rows_to_learn(len(groups))
-            common = [group for group in groups[:MOST_LEVELS] if sum(group.values()) >= enough]
-            common = groups if is_series else common
+            min_rows = _min_rows_per_level(len(groups))
+            common = [group for group in groups[:_MAX_LEVELS] if sum(group.values()) >= min_rows]
+            if is_series:
+                common = groups
             levels = in_order(next(iter(group)) for group in common)
             spellings = {other: first for first, *others in common for other in others}
             rare = sorted(spelling for group in groups[len(common) :] for spelling in group)
-        draft = (BooleanColumn if are_truth_values([*levels, *rare]) else CategoryColumn)(
+        column_type = BooleanColumn if are_truth_values([*levels, *rare]) else CategoryColumn
+        column = column_type(
             name=name,
             levels=levels,
             shares=[],
@@ -381,27 +406,32 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
             is_series=is_series,
             aliases=list(declared.aliases) if declared else [],
         )
-        counts = np.bincount(draft.encode(values), minlength=FIRST_LEVEL + len(levels))
-        return replace(draft, shares=(counts / len(values)).tolist()).without_pooled_names()
+        counts = np.bincount(column.encode(values), minlength=FIRST_LEVEL + len(levels))
+        return replace(column, shares=(counts / len(values)).tolist()).without_pooled_names()
 
     def without_pooled_names(self) -> Self:
-        """The network takes an unknown value for a rare one, so no score changes."""
+        """Forget the names of the pooled values. They become unseen, which scores the same."""
         if not self.rare:
             return self
         lookup = replace(self, rare=[]).lookup
         needed = [text for text in self.rare if lookup.code(text) != UNSEEN]
-        # One word among numbers is what makes `NA` a value there, and not a gap.
+        # Among numbered levels, `NA` is missing unless some known value is a word. Keep one.
         if lookup.code("NA") != self.lookup.code("NA") and "NA" not in needed:
             needed.append("NA")
         return replace(self, rare=needed)
 
     def with_spellings(self, cells: Iterable[str], missing: Sequence[str]) -> Self:
-        """Learn raw cells, padding and all: the exported graph compares strings exactly."""
+        """Record these exact spellings, with padding, as the exported graph matches exactly."""
         texts = pl.Series(sorted(set(cells) - self.codes().keys()), dtype=pl.String)
-        found = dict(zip(texts, self.encode(blanked(texts, missing)).tolist(), strict=True))
-        levels = {t: self.levels[c - FIRST_LEVEL] for t, c in found.items() if c >= FIRST_LEVEL}
-        empty = {*self.blanks, *(t for t, code in found.items() if code == MISSING)}
-        return replace(self, spellings=self.spellings | levels, blanks=sorted(empty - {""}))
+        codes = self.encode(blanked(texts, missing)).tolist()
+        spellings = dict(self.spellings)
+        blanks = set(self.blanks)
+        for text, code in zip(texts, codes, strict=True):
+            if code >= FIRST_LEVEL:
+                spellings[text] = self.levels[code - FIRST_LEVEL]
+            elif code == MISSING:
+                blanks.add(text)
+        return replace(self, spellings=spellings, blanks=sorted(blanks - {""}))
 
     @property
     def missing(self) -> float:
@@ -423,7 +453,7 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
 
     @cached_property
     def graph_codes(self) -> dict[str, int]:
-        """What the graph looks up. Cases are listed, as ONNX needs a locale to fold them."""
+        """The exported graph's lookup table. It lists each case, as ONNX folds case by locale."""
         known = {text: code for text, code in self.codes().items() if code >= FIRST_LEVEL}
         others = {"true", "false", "1", "0"} | {category_key(text) for text in known}
         others |= {f"{text}.0" for text in others} | {f" {level}" for level in self.levels}
@@ -431,8 +461,9 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
         folded = filter(self.lookup.is_folded, known)
         cased = {case(text): known[text] for text in folded for case in cases}
         variants = sorted({case(text) for text in others | known.keys() for case in cases})
-        same = {text: code for text in variants if (code := self.lookup.code(text)) >= FIRST_LEVEL}
-        return cased | same | dict.fromkeys(["", *self.blanks], MISSING) | known
+        variant_codes = {text: self.lookup.code(text) for text in variants}
+        matched = {text: code for text, code in variant_codes.items() if code >= FIRST_LEVEL}
+        return cased | matched | dict.fromkeys(["", *self.blanks], MISSING) | known
 
     def describe(self) -> str:
         levels = zip(self.levels, self.shares[FIRST_LEVEL:], strict=True)
@@ -451,15 +482,18 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
         return self.lookup(cells)
 
     @cached_property
-    def _exact(self) -> dict[object, int]:
+    def _exact_codes(self) -> dict[object, int]:
         return {None: MISSING, **self.codes()}  # type: ignore[dict-item]
 
     def encode_value(self, value: object) -> int:
         if value is not None and not isinstance(value, str | int):
             raise NotPlainError
-        return self._exact[value] if value in self._exact else self.lookup.code(str(value))
+        if value in self._exact_codes:
+            return self._exact_codes[value]
+        return self.lookup.code(str(value))
 
     def histogram(self, values: Array) -> Integers:
+        """The count of each code. Unseen values count as rare."""
         counts = np.bincount(values - UNSEEN, minlength=len(self.shares) + 1)
         counts[RARE - UNSEEN] += counts[0]
         return counts[1:]
@@ -473,29 +507,31 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
         return unseen
 
     def expected_unseen_rate(self, training_rows: int) -> float:
-        """A level that only just had enough rows would be unseen to a model without one of them."""
-        enough = 1 if self.is_series else _rows_to_learn(len(self.levels) + self.pooled)
+        """A leave-one-out estimate: the share of rows in levels that one row fewer would pool."""
+        min_rows = 1 if self.is_series else _min_rows_per_level(len(self.levels) + self.pooled)
         shares = np.array(self.shares[FIRST_LEVEL:])
-        barely = float(shares[shares * training_rows < enough + 0.5].sum())
-        return max(self.usually_strange, self.pooled_share + barely)
+        borderline_share = float(shares[shares * training_rows < min_rows + 0.5].sum())
+        return max(self.usually_strange, self.pooled_share + borderline_share)
 
-    def drift_bins(self, seen: Floats) -> tuple[Floats, Floats]:
+    def drift_bins(self, counts: Floats) -> tuple[Floats, Floats]:
         """The ten commonest codes, and the rest together with the rare and the unseen."""
         expected = np.array(self.shares)
-        kept = [code for code in np.argsort(-expected)[:10] if code != RARE]
+        kept = [code for code in np.argsort(-expected)[:_DRIFT_BINS] if code != RARE]
         return (
-            np.append(seen[kept], seen.sum() - seen[kept].sum()),
+            np.append(counts[kept], counts.sum() - counts[kept].sum()),
             np.append(expected[kept], max(1 - expected[kept].sum(), 0)),
         )
 
-    def background(self, points: Floats) -> Integers:
-        return np.searchsorted(np.cumsum(self.shares), points)
+    def background(self, quantiles: Floats) -> Integers:
+        return np.searchsorted(np.cumsum(self.shares), quantiles)
 
     def edge_cells(self, random: np.random.Generator, n_rows: int) -> Array:
         unseen = "a value that no training row held"
-        # The reader alone tells a Turkish dotless i in capitals from a dotted one.
+        # Skip spellings on which the graph and the reader differ, as with a Turkish dotless i.
         known = [
-            t for t, code in self.graph_codes.items() if code in (MISSING, self.lookup.code(t))
+            text
+            for text, code in self.graph_codes.items()
+            if code in (MISSING, self.lookup.code(text))
         ]
         others = random.permutation(np.array(known, dtype=object))
         cells = np.resize(np.array([*self.levels, unseen, *others], dtype=object), n_rows - 4)
@@ -508,17 +544,5 @@ class BooleanColumn(CategoryColumn, frozen=True, kw_only=True, tag="boolean"):
     """Yes and no, in any of their usual spellings."""
 
 
-def _rows_to_learn(n_levels: int) -> int:
+def _min_rows_per_level(n_levels: int) -> int:
     return 2 if n_levels <= _FEW_LEVELS else 3
-
-
-__all__ = [
-    "BooleanColumn",
-    "CategoryColumn",
-    "Column",
-    "DateColumn",
-    "NotPlainError",
-    "NumberColumn",
-    "bin_counts",
-    "deciles",
-]

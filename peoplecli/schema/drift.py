@@ -12,15 +12,20 @@ from peoplecli.messages import counted, listed, option, quoted
 from peoplecli.schema.columns import CategoryColumn, Column, NumberColumn
 from peoplecli.tables.cells import MISSING_WORDS, as_text
 
-_BINNED_PER_BLOCK = 1_024
-_DRIFTED = 0.25
-_FEWEST_FOR_DRIFT = 100
-_POOLED = "A new series has no history, so it takes the pooled level."
+_BLOCK_SAMPLE_SIZE = 1_024
+# A population stability index above this is a large shift, by the usual rule of thumb.
+_LARGE_INDEX = 0.25
+_NOISE_MULTIPLE = 3
+_MIN_ROWS_FOR_DRIFT = 100
+# Novel values get a warning past this share of rows, or this multiple of the pooled share.
+_EXPECTED_OUT_OF_RANGE_SHARE = 0.01
+_SURPRISING_UNSEEN_MULTIPLE = 1.5
+_NEW_SERIES_NOTE = "A new series has no history, so it takes the pooled level."
 
 
 @dataclass(frozen=True)
 class ColumnCounts:
-    """One column's odd values in a scoring run, and its `drift`: a population stability index."""
+    """One column's counts in a scoring run. `drift` is a population stability index."""
 
     name: str
     missing: int
@@ -32,11 +37,15 @@ class ColumnCounts:
 
 @dataclass
 class Tally:
-    """Sums for some columns, which add up across blocks, files and machines.
+    """Counts of a model's input values, which add up across blocks, files and machines.
 
-    `counts` is `[columns, 3]`: missing values, novel ones, and those past the horizon.
-    `histograms`, and the `strange` values that are unseen or far off, are estimated from a sample
-    of each block. `examples` holds the first unseen category of a column, by its name.
+    Attributes:
+        rows: How many rows were counted.
+        counts: `[columns, 3]`: missing values, novel ones, and those past the horizon.
+        strange: `[columns]`: unseen or far-off values, estimated from a sample of each block.
+        histograms: Each column's histogram, estimated from the same samples.
+        examples: The first unseen category of a column, by the column's name.
+        new_pairings: The rows of a new series whose key has only known parts.
     """
 
     rows: int
@@ -56,16 +65,21 @@ class Tally:
     def of(
         cls, columns: Sequence[Column], values: Sequence[Array], cells: Sequence[pl.Series]
     ) -> "Tally":
-        tally, n_rows = cls.empty(columns), len(values[0])
-        tally.rows, sample = n_rows, sample_of_block(n_rows)
-        for at, (column, own) in enumerate(zip(columns, values, strict=True)):
-            novel, some = column.is_novel(own), own[sample]
-            flags = column.is_missing(own), novel, is_late(column, own)
-            tally.counts[at] = [np.count_nonzero(each) for each in flags]
-            tally.histograms[at] = column.histogram(some) * (n_rows / max(len(sample), 1))
-            tally.strange[at] = column.unseen_rate(some) * n_rows
-            if tally.counts[at, 1] and isinstance(column, CategoryColumn):
-                first = cells[at].gather([int(novel.argmax())])
+        """The tally of one block, from each column's encoded `values` and its typed `cells`."""
+        n_rows = len(values[0])
+        sample_rows = sample_of_block(n_rows)
+        rows_per_sampled_row = n_rows / max(len(sample_rows), 1)
+        tally = cls.empty(columns)
+        tally.rows = n_rows
+        for index, (column, encoded) in enumerate(zip(columns, values, strict=True)):
+            is_novel = column.is_novel(encoded)
+            masks = column.is_missing(encoded), is_novel, is_late(column, encoded)
+            tally.counts[index] = [np.count_nonzero(mask) for mask in masks]
+            sample = encoded[sample_rows]
+            tally.histograms[index] = column.histogram(sample) * rows_per_sampled_row
+            tally.strange[index] = column.unseen_rate(sample) * n_rows
+            if isinstance(column, CategoryColumn) and is_novel.any():
+                first = cells[index].gather([int(is_novel.argmax())])
                 tally.examples[column.name] = as_text(first)[0].strip()
         return tally
 
@@ -80,13 +94,14 @@ class Tally:
         )
 
     def summary(self, columns: Sequence[Column], training_rows: int) -> list[ColumnCounts]:
-        found = []
-        for at, column in enumerate(columns):
-            missing, novel, _ = self.counts[at].tolist()
+        summaries = []
+        for index, column in enumerate(columns):
+            missing, novel, _ = self.counts[index].tolist()
             unseen = novel if isinstance(column, CategoryColumn) else 0
-            drift = measure_drift(column, self.histograms[at], training_rows, self.strange[at])
-            found.append(ColumnCounts(column.name, missing, unseen, novel - unseen, *drift))
-        return found
+            histogram = self.histograms[index]
+            drift = measure_drift(column, histogram, training_rows, self.strange[index])
+            summaries.append(ColumnCounts(column.name, missing, unseen, novel - unseen, *drift))
+        return summaries
 
     def notes(self, columns: Sequence[Column], only: Collection[str] | None = None) -> list[Note]:
         """Notes on novel values and new series, or `only` on the values of the columns so named."""
@@ -101,14 +116,15 @@ class Tally:
 
 
 def is_late(column: Column, values: Array) -> Flags:
-    """Which times lie far past the end of training. No flags at all for any other column."""
+    """Which times lie past the column's horizon. An empty array if it has none."""
     horizon = column.horizon if isinstance(column, NumberColumn) else None
     return np.zeros(0, dtype=bool) if horizon is None else values > horizon
 
 
 def novelty_note(column: Column, count: int, example: str, n_rows: int, late: int = 0) -> Note:
-    """A warning, unless such values are to be expected in so many rows."""
-    name, values = quoted(column.name), counted(count, "value")
+    """A note on a column's novel values. It is a warning if there are more than expected."""
+    name = quoted(column.name)
+    values = counted(count, "value")
     if isinstance(column, NumberColumn):
         if late and column.horizon is not None:
             return Note(
@@ -117,52 +133,70 @@ def novelty_note(column: Column, count: int, example: str, n_rows: int, late: in
                 warning=True,
                 hint="Such scores assume that little has changed since. Retrain on newer rows.",
             )
-        expected = column.is_time or count <= 0.01 * n_rows
+        expected = column.is_time or count <= _EXPECTED_OUT_OF_RANGE_SHARE * n_rows
         return Note(f"{name} has {values} outside the training range.", warning=not expected)
     assert isinstance(column, CategoryColumn)
     rare = "rare or " if column.pooled else ""
     text = f"{name} has {values} {rare}unseen in training, such as {quoted(example)}."
     if column.is_series:
-        return Note(f"{text} {_POOLED}", warning=True)
-    hint = f"If that means missing, give {option('missing', example)}."
-    is_surprising = count > 1.5 * column.pooled_share * n_rows
-    return Note(text, is_surprising, hint * (example.lower() in MISSING_WORDS))
+        return Note(f"{text} {_NEW_SERIES_NOTE}", warning=True)
+    hint = ""
+    if example.lower() in MISSING_WORDS:
+        hint = f"If that means missing, give {option('missing', example)}."
+    is_surprising = count > _SURPRISING_UNSEEN_MULTIPLE * column.pooled_share * n_rows
+    return Note(text, warning=is_surprising, hint=hint)
 
 
 def pairings_note(columns: Sequence[Column], count: int) -> Note:
-    names = listed(c.name for c in columns if isinstance(c, CategoryColumn) and c.is_series)
+    categories = [column for column in columns if isinstance(column, CategoryColumn)]
+    names = listed(column.name for column in categories if column.is_series)
     text = f"In {counted(count, 'row')}, {names} are combined in a way unseen in training."
-    return Note(f"{text} {_POOLED}", warning=True)
+    return Note(f"{text} {_NEW_SERIES_NOTE}", warning=True)
 
 
 def sample_of_block(n_rows: int) -> Integers:
-    if n_rows <= _BINNED_PER_BLOCK:
+    """The rows of a block from which its histograms are estimated."""
+    if n_rows <= _BLOCK_SAMPLE_SIZE:
         return np.arange(n_rows)
-    return np.random.default_rng(0).integers(n_rows, size=_BINNED_PER_BLOCK)
+    return np.random.default_rng(0).integers(n_rows, size=_BLOCK_SAMPLE_SIZE)
 
 
 def measure_drift(
-    column: Column, seen: Floats, reference_rows: int, strange: float = 0.0
+    column: Column, histogram: Floats, reference_rows: int, n_unseen: float = 0.0
 ) -> tuple[float | None, bool]:
     """The population stability index of a histogram, and whether it is large and beyond chance.
 
-    Where more values are `strange` than is usual, the index of that share counts too.
+    If more values are unseen than expected, the index of that share is used where it is worse.
     """
-    if (n_rows := round(seen.sum())) < _FEWEST_FOR_DRIFT:
+    n_rows = round(histogram.sum())
+    if n_rows < _MIN_ROWS_FOR_DRIFT:
         return None, False
-    found = [_stability(*column.drift_bins(seen), reference_rows)]
-    if strange > (usual := min(column.expected_unseen_rate(reference_rows), 1)) * n_rows:
-        counts = np.array([strange, max(n_rows - strange, 0)])
-        found.append(_stability(counts, np.array([usual, 1 - usual]), reference_rows))
-    return max(found, key=lambda pair: pair[::-1])
+    index, has_drifted = _stability_index(*column.drift_bins(histogram), reference_rows)
+    expected_rate = min(column.expected_unseen_rate(reference_rows), 1)
+    if n_unseen > expected_rate * n_rows:
+        counts = np.array([n_unseen, max(n_rows - n_unseen, 0)])
+        shares = np.array([expected_rate, 1 - expected_rate])
+        unseen_index, unseen_has_drifted = _stability_index(counts, shares, reference_rows)
+        if (unseen_has_drifted, unseen_index) > (has_drifted, index):
+            return unseen_index, unseen_has_drifted
+    return index, has_drifted
 
 
-def _stability(seen: Floats, shares: Floats, reference_rows: int) -> tuple[float, bool]:
-    used = (seen > 0) | (shares * reference_rows > 1e-6)
-    # Half a row in each bin keeps an empty one finite.
-    p, q = (counts[used] + 0.5 for counts in (seen, shares * reference_rows))
-    p, q = p / p.sum(), q / q.sum()
+def _stability_index(counts: Floats, shares: Floats, reference_rows: int) -> tuple[float, bool]:
+    """The sum of (p - q) log(p / q) over the bins, and whether it is large and beyond chance."""
+    reference_counts = shares * reference_rows
+    is_used = (counts > 0) | (reference_counts > 1e-6)
+    p = _smoothed_shares(counts[is_used])
+    q = _smoothed_shares(reference_counts[is_used])
     index = float(((p - q) * np.log(p / q)).sum())
-    # Two samples of one population differ by about bins * (1/n + 1/m); allow thrice that.
-    noise = 3 * np.count_nonzero(shares) * (1 / round(seen.sum()) + 1 / reference_rows)
-    return index, bool(index > max(_DRIFTED, noise))
+    # Samples of n and m rows from one population have an index of about bins * (1/n + 1/m).
+    inverse_sizes = 1 / round(counts.sum()) + 1 / reference_rows
+    noise = _NOISE_MULTIPLE * np.count_nonzero(shares) * inverse_sizes
+    return index, bool(index > max(_LARGE_INDEX, noise))
+
+
+def _smoothed_shares(counts: Floats) -> Floats:
+    """Half a row is added to each bin, so that an empty one has a finite logarithm."""
+    smoothed = counts + 0.5
+    shares: Floats = smoothed / smoothed.sum()
+    return shares

@@ -94,7 +94,7 @@ class RowReader:
         return self.table.notes() + self._values.notes
 
     def rows(self, block: Block) -> Rows:
-        columns = []
+        columns: list[Array] = []
         for column, position in zip(self.schema.in_row_order, self.positions, strict=True):
             if column.array == "numbers":
                 columns.append(block.floats[position])

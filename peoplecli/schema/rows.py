@@ -11,7 +11,7 @@ from peoplecli.arrays import Array, Floats, Integers, Strings
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows run along the last axis, so that each column is one run of memory.
+    """Encoded features. Rows run along the last axis, so that each column is contiguous.
 
     numbers: float64 `[number and date columns, N]`, in the user's units, NaN for missing.
     codes: int32 `[category columns, N]`.
@@ -72,5 +72,6 @@ class Examples:
         return len(self.targets)
 
     def __getitem__(self, rows: slice | Integers) -> "Examples":
-        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
-        return Examples(self.rows[rows], self.targets[rows], weights, groups)  # type: ignore[arg-type]
+        weights = None if self.weights is None else self.weights[rows]
+        groups = None if self.groups is None else self.groups[rows]
+        return Examples(self.rows[rows], self.targets[rows], weights, groups)

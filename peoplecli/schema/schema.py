@@ -139,7 +139,10 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     # The contract.
 
     def without_statistics(self) -> TableSchema:
-        """The kinds, roles and notations alone, to read another training table by."""
+        """The kinds, roles and notations alone, to read another training table by.
+
+        A `--split-time` column that was not a feature is not stored, so it gives no `time`.
+        """
         features = {column.name: self._feature_schema(column) for column in self.features}
         left_out = [
             ColumnSchema(
@@ -153,9 +156,8 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         ]
         time = None if self.time is None else features[self.time]
         if time and any(time.notation.offsets) and not self.series:
-            time = dataclasses.replace(
-                time, notation=dataclasses.replace(time.notation, in_utc=True)
-            )
+            in_utc = dataclasses.replace(time.notation, in_utc=True)
+            time = dataclasses.replace(time, notation=in_utc)
         return TableSchema(
             columns=[*features.values(), *left_out],
             target=_unfitted(self.target),
@@ -293,11 +295,6 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     @property
     def is_series(self) -> bool:
         return bool(self.series or self.frequency)
-
-    @property
-    def key_digits(self) -> list[tuple[int, int]]:
-        """The digits of `series_keys`: each one's place in `Rows.codes`, and its base."""
-        return list(zip(self._key_format.places, self._key_format.bases, strict=True))
 
     def series_keys(self, rows: Rows) -> Integers | None:
         """The integer that stands for each row's series."""

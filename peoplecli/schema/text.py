@@ -22,20 +22,36 @@ MOST_CHARACTERS = 2_000
 _REAL_WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]{2}|\b[\p{L}\p{M}]{3,}\b"
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{5}"
 _SURROGATE = re.compile("[\ud800-\udfff]")  # A byte of a command line that is not UTF-8.
-_MANY_VALUES = 64
 _PLAIN_TEXT = re.compile(r"(?!\s)[\n -~]*(?<!\s)")
-_HASHED_WORDS, _JUDGED_CHARACTERS = 1_000, 100
+# Drift is judged on the start of each cell, against hashes of the commonest training words.
+_DRIFT_CHARACTERS = 100
+_HASHED_WORDS = 1_000
 _TAG = r"[^|;,/+#<>\[\]{}]+"
-# For made-up cells, as a column keeps none of its own words.
+# For synthetic cells, as a column stores none of its own words.
 _EDGE_WORDS = "a the and of to in is it for not no on with very good bad new de la 1 2 10 unheard"
+
+# A column is text only if it has enough values, and enough of its rows hold rare ones.
+_MIN_VALUES = 8
+_MANY_VALUES = 64
+_MIN_RARE_SHARE = 0.3
+_MIN_RARE_SHARE_OF_MANY_VALUES = 0.01
+# Its cells must also be phrases or lists of tags.
+_MIN_MULTIPART_SHARE = 0.2
+_MIN_MEAN_REAL_WORDS = 1.3
+_MIN_MEAN_TOKENS = 5
+_MIN_RECURRING_TAG_SHARE = 0.75
 
 
 class TextColumn(Column, frozen=True, kw_only=True, tag="text"):
-    """A column of text or tags. It names no word: `common` has hashes of the commonest.
+    """A column of text or tags. It stores none of its words.
 
-    Its bins are of a cell's length, and the last counts empty cells. `blanks` are the cells that
-    `--missing` emptied in training, as they were spelt. A `tidy` column composes its cells (NFC),
-    strips them and ends their lines alike; files of formats 1 and 2 learnt from them as typed.
+    Attributes:
+        edges: The edges of the histogram of cell lengths. One more bin counts empty cells.
+        n_words: How many words were common enough to learn from.
+        common: The sorted hashes of the commonest words.
+        blanks: The spellings that `--missing` emptied in training.
+        tidy: Whether cells are normalised to NFC, stripped, and given Unix line ends. Files of
+            formats 1 and 2 learnt from them as typed.
     """
 
     edges: list[float]
@@ -57,11 +73,11 @@ class TextColumn(Column, frozen=True, kw_only=True, tag="text"):
     def fit(cls, name: str, values: pl.Series) -> Self | None:
         """None if no word is common enough to learn from."""
         text = _tidied(as_text(values).fill_null(""))
-        read = text.str.head(MOST_CHARACTERS).str.to_lowercase()
-        words = read.str.extract_all(WORD).list.unique().explode().drop_nulls()
+        lowered = text.str.head(MOST_CHARACTERS).str.to_lowercase()
+        words = lowered.str.extract_all(WORD).list.unique().explode().drop_nulls()
         counts = words.rename("word").value_counts(name="rows").sort("rows", "word")
         learnt = counts.filter(pl.col("rows") >= FEWEST_ROWS)
-        if learnt.is_empty() and read.str.contains(_UNSPACED).sum() < FEWEST_ROWS:
+        if learnt.is_empty() and lowered.str.contains(_UNSPACED).sum() < FEWEST_ROWS:
             return None
         lengths = _lengths(text.to_numpy())
         edges = deciles(lengths[~np.isnan(lengths)])
@@ -96,12 +112,13 @@ class TextColumn(Column, frozen=True, kw_only=True, tag="text"):
         """The share of a cell's words that are not among the common ones, on average."""
         if not self.common or not len(values):
             return 0.0
-        starts = pl.Series([cell[:_JUDGED_CHARACTERS] for cell in values], dtype=pl.String)
+        starts = pl.Series([cell[:_DRIFT_CHARACTERS] for cell in values], dtype=pl.String)
         words = starts.str.to_lowercase().str.extract_all(WORD).to_frame("word").with_row_index()
         words = words.explode("word").drop_nulls()
         distinct = words["word"].unique()
-        new = distinct.filter(~np.isin(list(map(_hash, distinct)), self.common))
-        shares = words.group_by("index").agg(pl.col("word").is_in(new.implode()).mean())
+        uncommon = distinct.filter(~np.isin(list(map(_hash, distinct)), self.common))
+        shares = words.group_by("index").agg(pl.col("word").is_in(uncommon.implode()).mean())
+        # Groups come in any order. Sorting makes the sum repeatable.
         return float(np.sort(shares["word"].to_numpy()).sum()) / len(values)
 
     def histogram(self, values: Array) -> Integers:
@@ -111,9 +128,9 @@ class TextColumn(Column, frozen=True, kw_only=True, tag="text"):
         missing: Flags = values == ""
         return missing
 
-    def background(self, points: Floats) -> Strings:
-        """No typical text can be made up, so a text is explained against an empty one."""
-        return np.full(len(points), "", dtype=object)
+    def background(self, quantiles: Floats) -> Strings:
+        """Empty cells, as no typical text can be synthesised."""
+        return np.full(len(quantiles), "", dtype=object)
 
     def edge_cells(self, random: np.random.Generator, n_rows: int) -> Strings:
         words = np.array(_EDGE_WORDS.split(), dtype=object)
@@ -129,15 +146,23 @@ class TextColumn(Column, frozen=True, kw_only=True, tag="text"):
 def is_text(present: pl.Series) -> bool:
     """Whether a column's values are better known by their words than as categories."""
     counts = present.rename("value").value_counts(name="rows")["rows"]
-    rare = counts.filter(counts < FEWEST_ROWS).sum() / len(present)
-    if len(counts) < 8 or rare < (0.01 if len(counts) > _MANY_VALUES else 0.3):
+    rare_share = counts.filter(counts < FEWEST_ROWS).sum() / len(present)
+    has_many_values = len(counts) > _MANY_VALUES
+    min_rare_share = _MIN_RARE_SHARE_OF_MANY_VALUES if has_many_values else _MIN_RARE_SHARE
+    if len(counts) < _MIN_VALUES or rare_share < min_rare_share:
         return False
-    # E-mail addresses, paths and codes have no spaces, or few real words.
     sample = _tidied(present.sample(min(len(present), 5_000), seed=0).str.head(200))
-    several = sample.str.contains(rf"\S\s+\S|{_UNSPACED}").sum() >= 0.2 * len(sample)
-    wordy = sample.str.count_matches(_REAL_WORD).sum() >= 1.3 * len(sample)
-    long = sample.str.count_matches(r"\S*\p{L}\S*").sum() >= 5 * len(sample)
-    return (several and (wordy or long)) or _are_tags(sample)
+    return _are_phrases(sample) or _are_tags(sample)
+
+
+def _are_phrases(sample: pl.Series) -> bool:
+    """False for e-mail addresses, paths and codes, which have no spaces or few real words."""
+    n_cells = len(sample)
+    if sample.str.contains(rf"\S\s+\S|{_UNSPACED}").sum() < _MIN_MULTIPART_SHARE * n_cells:
+        return False
+    n_real_words = sample.str.count_matches(_REAL_WORD).sum()
+    n_tokens = sample.str.count_matches(r"\S*\p{L}\S*").sum()
+    return n_real_words >= _MIN_MEAN_REAL_WORDS * n_cells or n_tokens >= _MIN_MEAN_TOKENS * n_cells
 
 
 def are_lists_of_numbers(present: pl.Series) -> bool:
@@ -156,8 +181,10 @@ def _are_tags(sample: pl.Series) -> bool:
     """Whether cells such as `Cedar|Jade` or `<ash><elm>` are lists of parts that mostly recur."""
     tags = sample.str.extract_all(_TAG)
     counts = tags.explode().drop_nulls().str.strip_chars().rename("tag").value_counts(name="n")["n"]
-    recurring = counts.filter(counts >= FEWEST_ROWS).sum() >= 0.75 * int(counts.sum())
-    return (tags.list.len() > 1).sum() >= 0.2 * len(sample) and recurring
+    n_recurring = counts.filter(counts >= FEWEST_ROWS).sum()
+    if n_recurring < _MIN_RECURRING_TAG_SHARE * int(counts.sum()):
+        return False
+    return (tags.list.len() > 1).sum() >= _MIN_MULTIPART_SHARE * len(sample)
 
 
 def _tidied(text: pl.Series) -> pl.Series:

@@ -6,6 +6,8 @@ import pytest
 
 import peoplecli
 from peoplecli.errors import DataError
+from peoplecli.events import silent
+from peoplecli.home import Home
 from peoplecli.model.file import load_model
 from peoplecli.model.stored import to_json
 from peoplecli.schema import schema as schema_module
@@ -39,8 +41,8 @@ def may():
 
 def test_a_saved_models_schema_reads_the_next_training_table():
     source = save("may.csv", pl.DataFrame(may()))
-    peoplecli.train("m", source, "y", weight="w", network="linear", epochs=1, progress=print)
-    earlier = load_model(peoplecli.home.Home.at(None).new_model_path("m")).card.schema
+    peoplecli.train("m", source, "y", weight="w", network="linear", epochs=1, progress=silent)
+    earlier = load_model(Home.at(None).new_model_path("m")).card.schema
 
     june = fitted(JUNE, like=earlier)
     kinds = {column.name: column.kind for column in june.schema.features}
@@ -70,7 +72,7 @@ def test_inference_alone_would_read_that_table_otherwise():
         {"exposure": "w", "increasing": ["mass"]},
         {"split_group": "w"},
         {"series": ["zone"], "split_time": "day"},
-        {"target": "zone", "positive": None},
+        {"target": "zone"},
     ],
 )
 def test_a_table_reads_alike_through_its_own_fitted_schema(settings):
