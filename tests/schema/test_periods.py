@@ -127,6 +127,6 @@ def test_the_calendar_agrees_with_numpy_and_takes_tensors():
     assert (month_number(times) == months + 12 * 1970).all()
     for dates, _ in REGULAR.values():
         found, year = frequency(dates), Cycle(52, year=True)
-        index = found.count(torch.tensor(times))
-        assert (index.numpy() == found.count(times)).all()
+        index = found.index_of_seconds(torch.tensor(times))
+        assert (index.numpy() == found.index_of_seconds(times)).all()
         assert (found.slots(year, index).numpy() == found.slots(year, index.numpy())).all()
