@@ -124,9 +124,10 @@ class Forecaster:
         if np.count_nonzero(weights) < _MIN_VALIDATION_ROWS or not regression_error:
             return self
         network_error = weights @ abs(self.ratios[rows] - outputs[:, 0])
-        error_ratio = min(network_error / regression_error, _MAX_ERROR_RATIO)
+        error_ratio = min(float(network_error / regression_error), _MAX_ERROR_RATIO)
         variance_ratio = 1 + _NOISE_VARIANCE_SHARE * (error_ratio**2 - 1)
         layer = copy.deepcopy(self.layer)
+        assert isinstance(layer.tables, ForecastTables)
         layer.tables.spreads = layer.tables.spreads * math.sqrt(variance_ratio)
         return replace(self, layer=layer)
 

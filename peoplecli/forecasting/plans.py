@@ -81,9 +81,8 @@ def _read_plan(
         schema = replace(card.schema, features=features, series=[], known_series=[])
         rows, _, tally = RowReader(table, schema).read_all(progress)
     # Its dates are meant to be new, and its rows of other series are ignored, so neither is noted.
-    for note in tally.notes(schema.in_row_order):
-        if note.text.startswith(tuple(map(quoted, needed))):
-            progress(note)
+    for note in tally.notes(schema.in_row_order, only=needed):
+        progress(note)
     names = [column.name for column in schema.in_row_order]
     for column in schema.features:
         n_empty = tally.counts[names.index(column.name), 0]

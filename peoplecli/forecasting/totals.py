@@ -190,7 +190,8 @@ def _number_groups(columns: Columns, n_rows: int) -> Integers:
         return np.zeros(n_rows, dtype=np.int64)
     codes = row_codes(columns.values())
     _, first_rows = np.unique(codes, return_index=True)
-    return np.argsort(np.argsort(first_rows))[codes]
+    groups: Integers = np.argsort(np.argsort(first_rows))[codes]
+    return groups
 
 
 def _deviations_of_sums(deviations: Floats, groups: Integers, correlations: Floats) -> Floats:
@@ -205,7 +206,6 @@ def _range_of_totals(
 ) -> Floats:
     """`[2, N]` normal quantiles or, for a target never below 0, a gamma's (Wilson-Hilferty)."""
     scores = NormalDist().inv_cdf((1 + coverage) / 2) * np.array([[-1], [1]])
-    ends: Floats
     if target.low == 0:
         means = np.maximum(sums, deviations / _MAX_VARIATION).clip(np.finfo(float).tiny)
         cube_root_deviations = deviations / means / 3
@@ -215,4 +215,4 @@ def _range_of_totals(
         ends = sums + scores * deviations
     if target.ranges and target.ranges.whole:
         ends = ends.round() + 0.0  # Adding 0 turns -0 into 0.
-    return ends
+    return np.asarray(ends)

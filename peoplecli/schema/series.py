@@ -9,8 +9,8 @@ from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.errors import DataError
 from peoplecli.forecasting.calendar import Frequency, fill_their_steps
 from peoplecli.messages import option
+from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.dataset import Dataset
-from peoplecli.schema.kinds import RawColumn
 from peoplecli.schema.series_keys import time_column
 from peoplecli.tables.equal_rows import first_rows, row_codes
 

@@ -9,8 +9,8 @@ import polars as pl
 
 from peoplecli.arrays import Integers
 from peoplecli.forecasting.calendar import Frequency
+from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.columns import CategoryColumn
-from peoplecli.schema.kinds import RawColumn
 from peoplecli.schema.rows import Rows
 from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN, category_key
 from peoplecli.tables.cells import as_text

@@ -9,7 +9,9 @@ from peoplecli import ReadOptions
 from peoplecli.config import Config
 from peoplecli.events import silent
 from peoplecli.forecasting.forecaster import Forecaster
-from peoplecli.schema.dataset import make_dataset, read_cells
+from peoplecli.schema.cells import read_cells
+from peoplecli.schema.dataset import read_dataset
+from peoplecli.schema.infer import infer_schema
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.reader import open_table
 
@@ -53,7 +55,8 @@ def read(frame, schema=None, **options):
     """The schema and the examples of a frame, as training has them."""
     config = Config(target="sales", **SERIES | options)
     with open_table(frame, ReadOptions(), ["sales"]) as table:
-        dataset = make_dataset(table, read_cells(table, config, silent), config, silent)
+        cells = read_cells(table, config, silent)
+        dataset = read_dataset(cells, infer_schema(cells, config, silent), silent)
     rows = np.arange(len(dataset))
     schema = schema or Schema.fit(dataset, rows)
     return schema, schema.examples(dataset, rows)

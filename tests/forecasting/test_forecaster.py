@@ -23,12 +23,12 @@ from tests.forecasting.panels import (
 )
 
 
-def offsets(history, ahead, **options):
+def forecast_and_spread(history, ahead, **options):
     return LayerAlone(history, **options).outputs(ahead).T
 
 
 def forecast(history, ahead, **options):
-    return offsets(history, ahead, **options)[0]
+    return forecast_and_spread(history, ahead, **options)[0]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_the_level_is_the_latest_and_earlier_dates_get_their_own():
 def test_a_short_series_borrows_the_season_and_an_ended_one_keeps_its_level():
     history, ahead = cut(shops(n_shops=16).filter((SHOP != "s3") | (T >= 45)), 12)
     history = history.filter((SHOP != "s4") | (pl.col("date") < datetime(2016, 6, 1)))
-    values, errors = offsets(history, ahead)
+    values, errors = forecast_and_spread(history, ahead)
     ahead = ahead.with_columns(forecast=values, error=errors / values)
     late, ended, whole = (ahead.filter(shop=name) for name in ("s3", "s4", "s12"))
     assert miss(late["forecast"], late["usual"]) < 0.08
@@ -149,7 +149,7 @@ def test_a_compound_key_names_each_pair_and_a_new_pair_is_pooled():
     history, ahead = cut(shops().with_columns(shop=number // 3, item=number % 3), 12)
     options = {"series": ["shop", "item"]}
     assert miss(forecast(history, ahead, **options), ahead["usual"]) < 0.03
-    values, errors = offsets(history, ahead.with_columns(shop=2, item=2), **options)
+    values, errors = forecast_and_spread(history, ahead.with_columns(shop=2, item=2), **options)
     assert values.mean() == pytest.approx(ahead["usual"].mean(), rel=0.03)
     assert (errors / values).min() > 0.5
 
@@ -160,7 +160,9 @@ def test_missing_and_extreme_cells_score_and_stray_dates_do_not_end_the_history(
     history = pl.concat([history, history.head(3).with_columns(date=pl.Series(strays), sales=1e6)])
     assert miss(forecast(history, ahead), ahead["usual"]) < 0.03
     dates = [None, 1e300, -1e300, np.inf, -np.inf, 0.0]
-    values, errors = offsets(history, pl.DataFrame({"shop": ["s0"] * 5 + [None], "date": dates}))
+    values, errors = forecast_and_spread(
+        history, pl.DataFrame({"shop": ["s0"] * 5 + [None], "date": dates})
+    )
     assert values[0] == pytest.approx(10, rel=0.05)
     assert ((values[:5] > 5) & (values[:5] < 15)).all()
     assert np.isfinite([values, errors]).all()
@@ -175,7 +177,7 @@ def test_a_promotion_at_the_end_does_not_pass_for_a_new_level():
 
 def test_a_random_walk_gets_its_last_value_and_a_growing_spread():
     history, ahead = cut(wandering(40, 0.03, season=1e9, noise=0), 12)
-    values, errors = offsets(history, ahead)
+    values, errors = forecast_and_spread(history, ahead)
     last = history.tail(40)["sales"].to_numpy()
     assert miss(values, ahead["sales"]) < 1.03 * miss(np.tile(last, 12), ahead["sales"])
     by_month = (errors / values).reshape(12, 40).mean(axis=1)
