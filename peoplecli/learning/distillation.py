@@ -1,15 +1,16 @@
 """Knowledge distillation: one small network learns what a blend of teachers would answer.
 
-The student trains on made-up rows, as many as it can use, so the teacher may be as large and as
-unlike a network as the time allows. No target is read here.
+The student trains on synthetic rows, as many as it can use, so the teacher may be as large and as
+unlike a network as the time allows. It never trains on a true target.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 
@@ -20,23 +21,34 @@ from peoplecli.learning.networks.base import Network
 from peoplecli.learning.optimiser import Recipe
 from peoplecli.learning.problem import FittedStage, Problem, TrainingSet, ValidationLoss
 from peoplecli.learning.splits import Folds, Split
-from peoplecli.learning.trainer import FittedNetwork, Neural
+from peoplecli.learning.trainer import FittedNetwork, NetworkLearner
 
-_CANDIDATES = 512
-_BLOCK = 4_096
-_MOST_COMPARED = 64  # Inputs by which neighbours are found. More are projected to so many.
-_NEAR_SHARE = 0.85
-_COPIED_SHARE = 0.7
-_MOST_SWAPPED_NEAR = 0.7
-_MOST_SWAPPED_FAR = 0.25
-_LABELLING_SHARE = 0.3
-# A student is too small if a network of its size has this much more validation loss than the blend,
-# and after its first round it still diverges from the blend by as much.
-_LARGE_GAP = 0.06
+# A student is too small if the first network, which has its size, has this much more validation
+# loss than the blend, and after one round the student still diverges from the blend by as much.
+_TOO_SMALL_GAP = 0.06
+_WIDE_ROW_COST = 3  # The time of a wide student's row, in rows of a small one.
+_TIME_MARGIN = 0.9  # Under a time limit, the share of the time left that a round may plan to use.
+_LABELLING_SHARE = 0.3  # Of a round's progress bar, for the teacher to label the rows.
+
+# A synthetic row is a base row with some cells from a donor row.
+_NEAR_DONOR_SHARE = 0.85
+_MAX_SWAP_RATE_NEAR = 0.7  # A row's chance of swapping each cell is uniform, from 0 up to this.
+_MAX_SWAP_RATE_FAR = 0.25
+_INTERPOLATED_SHARE = 0.5  # Of the rows with a near donor, those whose numbers move towards it.
+_COPIED_SHARE = 0.7  # Times the share of training rows that repeat: the rows left unchanged.
+_MAX_DISCRETE_VALUES = 20  # A number with no more distinct values is swapped, never interpolated.
+_DISCRETE_SAMPLE_ROWS = 2_000
+
+# A near donor is the nearest of some random candidates.
+_N_CANDIDATES = 512
+_N_LOCAL_CANDIDATES = 2_048
+_MAX_DISTANCE_DIMENSIONS = 64  # More inputs are randomly projected down to this many.
+_MAX_STANDARD_SCORE = 3
+_BLOCK_ROWS = 4_096
 
 
 class Round(NamedTuple):
-    """How many rows to make up, and how to train on them."""
+    """How many synthetic rows to make, and how to train on them."""
 
     n_rows: int
     recipe: Recipe
@@ -44,11 +56,14 @@ class Round(NamedTuple):
 
 @dataclass(frozen=True)
 class Student:
-    """The network that ships. It starts as one fold of the first network, and trains in `rounds`.
+    """The network that ships. It starts as one fold of the first network, and trains in rounds.
 
-    It stops once its divergence from the blend is within this `tolerance`, as a share of the
-    blend's loss. One round is enough where the target is noisy. Where it is so local that a small
-    network cannot remember it, a `wide` one takes the place of the later rounds.
+    Attributes:
+        rounds: The most that it trains. One round is enough where the target is noisy.
+        tolerance: It stops once its divergence from the blend is below this share of the blend's
+            validation loss.
+        wide: A larger network, trained from scratch in place of the later rounds where the target
+            has more local detail than a small one can hold.
     """
 
     rounds: Sequence[Round]
@@ -66,54 +81,72 @@ class Student:
         random: np.random.Generator,
     ) -> FittedNetwork:
         validation_loss = ValidationLoss(problem, problem.validation_rows)
-        loss = validation_loss(teacher.out_of_fold).item() + 1e-12
-        gap = validation_loss(network.out_of_fold).item() / loss - 1
-        n_planned = sum(each.n_rows for each in self.rounds)
+        teacher_loss = validation_loss(teacher.out_of_fold).item() + 1e-12
+        network_gap = validation_loss(network.out_of_fold).item() / teacher_loss - 1
+        n_planned = sum(planned.n_rows for planned in self.rounds)
         student = network
         n_done = 0
         for n_rows, recipe in self.rounds:
-            start: Network | None = student.network
-            divergence = student.history[-1].loss / loss if n_done else math.inf
-            if divergence < self.tolerance:
-                break
-            used = problem.deadline.used()
-            # The pace so far tells what else fits in a time limit.
-            n_affordable = int(0.9 * n_done * (1 - used) / used) if n_done and used else math.inf
-            is_too_small = n_done and min(gap, divergence) > _LARGE_GAP
-            if self.wide and is_too_small and n_affordable > 3 * self.wide.n_rows:
-                n_rows, recipe = self.wide
-                start = None
-            if (n_rows := int(min(n_rows, n_affordable))) < n_done:
-                break
-
-            def advance(share: float, done: float = n_done / n_planned, rows: int = n_rows) -> None:
-                problem.advance(done + share * min(rows / n_planned, 1 - done))
+            warm_start: Network | None = student.network
+            if n_done:
+                divergence = student.history[-1].loss / teacher_loss
+                if divergence < self.tolerance:
+                    break
+                n_affordable = _affordable_rows(n_done, problem.deadline.used())
+                is_too_small = min(network_gap, divergence) > _TOO_SMALL_GAP
+                if self.wide and is_too_small and n_affordable > _WIDE_ROW_COST * self.wide.n_rows:
+                    n_rows, recipe = self.wide
+                    warm_start = None
+                n_rows = int(min(n_rows, n_affordable))
+                if n_rows < n_done:
+                    break
 
             generator = torch.Generator().manual_seed(int(random.integers(1 << 62)))
-            data = made_up_rows(problem.data, stages, n_rows, generator, local=start is None)
-            imitation = _imitation(replace(problem, advance=advance), data, teacher)
-            student = Neural(self.name, recipe, start=start).fit(imitation, random)
+            data = synthetic_rows(problem.data, stages, n_rows, generator, local=warm_start is None)
+            advance = _round_progress(problem, n_done / n_planned, n_rows / n_planned)
+            imitation = _imitation_problem(problem, data, teacher, advance)
+            learner = NetworkLearner(self.name, recipe, warm_start=warm_start)
+            student = learner.fit(imitation, random)
             n_done += n_rows
         problem.advance(1)
         return student
 
 
-def _imitation(problem: Problem, data: TrainingSet, teacher: Blend) -> Problem:
-    """The problem of giving the teacher's answers on these rows."""
+def _affordable_rows(n_done: int, time_used: float) -> float:
+    """How many more rows fit in a time limit at the pace so far. `time_used` is a share of it."""
+    if not time_used:
+        return math.inf
+    return int(_TIME_MARGIN * n_done * (1 - time_used) / time_used)
+
+
+def _round_progress(problem: Problem, start: float, length: float) -> Callable[[float], None]:
+    """An `advance` for the training of a round, which takes this part of the student's bar."""
+
+    def advance(share_trained: float) -> None:
+        share_of_round = _LABELLING_SHARE + share_trained * (1 - _LABELLING_SHARE)
+        problem.advance(start + share_of_round * min(length, 1 - start))
+
+    return advance
+
+
+def _imitation_problem(
+    problem: Problem, data: TrainingSet, teacher: Blend, advance: Callable[[float], None]
+) -> Problem:
+    """The problem of giving the teacher's raw outputs on these rows, with none held out."""
     targets = teacher.predict(data).T.contiguous()
-    everything = np.arange(len(data))
+    all_rows = np.arange(len(data))
     return replace(
         problem,
         data=replace(data, targets=targets),
         criterion=Imitation(problem.criterion),
-        folds=Folds([], [Split(everything, everything[:0])]),
-        shuffled=torch.from_numpy(everything),
+        folds=Folds(cross_fitting=[], bagging=[Split(all_rows, all_rows[:0])]),
+        shuffled=torch.from_numpy(all_rows),
         deadline=problem.deadline.remainder(1),
-        advance=lambda done: problem.advance(_LABELLING_SHARE + done * (1 - _LABELLING_SHARE)),
+        advance=advance,
     )
 
 
-def made_up_rows(
+def synthetic_rows(
     data: TrainingSet,
     stages: Sequence[FittedStage],
     n_rows: int,
@@ -121,91 +154,114 @@ def made_up_rows(
     *,
     local: bool = False,
 ) -> TrainingSet:
-    """Training rows with some cells taken from a donor, or moved towards it.
+    """Unlabelled rows: training rows with some cells taken from a donor row, or moved towards it.
 
-    Most donors are near, which keeps related columns, such as a length and a weight, in step. Rows
-    that are `local` all have a nearer one, and lie between the two. Where training rows repeat, so
-    will new ones, so some are left as they are.
+    Most donors are near their base row, which keeps related columns, such as a length and a weight,
+    consistent. With `local`, every donor is nearer still, and every row lies between the two.
     """
 
-    def draws(*shape: int) -> Tensor:
+    def uniform(*shape: int) -> Tensor:
         return torch.rand(shape, generator=generator, dtype=torch.float32)
 
-    chances = data.weights.double().cumsum(0) / data.weights.double().sum()
-    evenly = (torch.randperm(n_rows, generator=generator).double() + 0.5) / n_rows
-    bases = torch.searchsorted(chances, evenly).clamp(max=len(data) - 1)
-    is_near = draws(n_rows) < (1 if local else _NEAR_SHARE)
-    donors = bases[torch.randperm(n_rows, generator=generator)]
-    n_candidates = min(_CANDIDATES * (4 if local else 1), max(len(data) // 8, 2))
-    donors[is_near] = _neighbours(data, bases[is_near], n_candidates, generator)
-    donors = torch.where(draws(n_rows) < _COPIED_SHARE * _repeated_share(data.raw), bases, donors)
-    rates = draws(n_rows) * torch.where(is_near, _MOST_SWAPPED_NEAR, _MOST_SWAPPED_FAR)
-    base = data.raw.take(bases)
-    donor = data.raw.take(donors)
+    base_rows = _systematic_sample(data.weights, n_rows, generator)
+    is_near = uniform(n_rows) < (1 if local else _NEAR_DONOR_SHARE)
+    donor_rows = base_rows[torch.randperm(n_rows, generator=generator)]
+    n_candidates = _N_LOCAL_CANDIDATES if local else _N_CANDIDATES
+    donor_rows[is_near] = _near_rows(data, base_rows[is_near], n_candidates, generator)
+    # Where training rows repeat, new rows will repeat them too.
+    is_copy = uniform(n_rows) < _COPIED_SHARE * _repeated_share(data.raw)
+    donor_rows = torch.where(is_copy, base_rows, donor_rows)
+    swap_rates = uniform(n_rows) * torch.where(is_near, _MAX_SWAP_RATE_NEAR, _MAX_SWAP_RATE_FAR)
+    base = data.raw.take(base_rows)
+    donor = data.raw.take(donor_rows)
 
-    def swapped(kept: Tensor, given: Tensor) -> Tensor:
-        return torch.where(draws(*kept.shape) < rates, given, kept)
+    def swap_cells(base_cells: Tensor, donor_cells: Tensor) -> Tensor:
+        return torch.where(uniform(*base_cells.shape) < swap_rates, donor_cells, base_cells)
 
-    between = torch.lerp(base.numbers, donor.numbers, draws(n_rows).double() / 2)
-    is_continuous = [len(column[:2_000].unique()) > 20 for column in base.numbers]
-    is_moved = is_near & (draws(n_rows) < (1 if local else 0.5)) & between.isfinite()
-    is_moved &= torch.tensor(is_continuous, dtype=torch.bool)[:, None]
-    numbers = torch.where(is_moved, between, swapped(base.numbers, donor.numbers))
+    interpolated = torch.lerp(base.numbers, donor.numbers, uniform(n_rows).double() / 2)
+    is_interpolated = is_near & (uniform(n_rows) < (1 if local else _INTERPOLATED_SHARE))
+    is_interpolated = is_interpolated & interpolated.isfinite() & _is_continuous(base.numbers)
+    numbers = torch.where(is_interpolated, interpolated, swap_cells(base.numbers, donor.numbers))
     masked = None
     if data.masks:
-        masked = data.masks.dates[:, bases] & (draws(n_rows) < 2 * data.masks.chances[bases])
-    # A text stays with its row, as the score of its terms does.
-    raw = Raw(numbers, swapped(base.codes, donor.codes), base.cells, masked)
-    made = TrainingSet(
-        data.encoder, raw, (), bases, torch.ones(n_rows).float(), torch.zeros(n_rows, 0).float()
+        is_masked = uniform(n_rows) < 2 * data.masks.chances[base_rows]
+        masked = data.masks.dates[:, base_rows] & is_masked
+    codes = swap_cells(base.codes, donor.codes)
+
+    synthetic = TrainingSet(
+        encoder=data.encoder,
+        # A text stays with its base row, as the ridge's score of its terms does.
+        raw=Raw(numbers, codes, base.cells, masked),
+        texts=(),
+        targets=base_rows,  # A placeholder of the right length, until the teacher labels them.
+        weights=torch.ones(n_rows, dtype=torch.float32),
+        features=torch.zeros(n_rows, 0, dtype=torch.float32),
     )
-    return replace(made, features=_features(data, stages, made, bases))
+    return replace(synthetic, features=_stage_features(data, stages, synthetic, base_rows))
+
+
+def _systematic_sample(weights: Tensor, n_rows: int, generator: torch.Generator) -> Tensor:
+    """Shuffled row numbers, in which each row appears in proportion to its weight."""
+    cumulative = weights.double().cumsum(0) / weights.double().sum()
+    quantiles = (torch.randperm(n_rows, generator=generator).double() + 0.5) / n_rows
+    return torch.searchsorted(cumulative, quantiles).clamp(max=len(weights) - 1)
+
+
+def _is_continuous(numbers: Tensor) -> Tensor:
+    """`[columns, 1]` flags for `[columns, N]` numbers."""
+    n_values = [len(column[:_DISCRETE_SAMPLE_ROWS].unique()) for column in numbers]
+    return torch.tensor(n_values, dtype=torch.int64)[:, None] > _MAX_DISCRETE_VALUES
 
 
 def _repeated_share(raw: Raw) -> float:
-    """The share of the rows that have a copy, found by a random sum of their cells."""
+    """The share of the rows that equal another row, with a missing number read as 0."""
     columns = [*raw.numbers, *raw.codes, *raw.cells]
-    factors = np.random.default_rng(0).random(len(columns))
-    sums = sum(f * np.nan_to_num(c.numpy()) for f, c in zip(factors, columns, strict=True))
-    counts = np.unique(sums, return_counts=True)[1]
-    return float(counts[counts > 1].sum() / counts.sum())
+    rows = pl.DataFrame([np.nan_to_num(column.numpy()) for column in columns], orient="col")
+    return rows.is_duplicated().sum() / rows.height
 
 
-def _neighbours(
-    data: TrainingSet, rows: Tensor, n_candidates: int, generator: torch.Generator
+def _near_rows(
+    data: TrainingSet, rows: Tensor, max_candidates: int, generator: torch.Generator
 ) -> Tensor:
-    """For each row, the nearest other among random candidates, which change from block to block."""
+    """For each row, the nearest other among random candidates, which are drawn for each block."""
+    n_candidates = min(max_candidates, max(len(data) // 8, 2))
     width = len(_coordinates(data, rows[:1]))
     projection = None
-    if width > _MOST_COMPARED:
-        projection = torch.randn(_MOST_COMPARED, width, generator=generator, dtype=torch.float32)
-    found = []
-    for block in rows.split(_BLOCK):
+    if width > _MAX_DISTANCE_DIMENSIONS:
+        shape = (_MAX_DISTANCE_DIMENSIONS, width)
+        projection = torch.randn(shape, generator=generator, dtype=torch.float32)
+    nearest = []
+    for block in rows.split(_BLOCK_ROWS):
         candidates = torch.randint(len(data), (n_candidates,), generator=generator)
-        mine, theirs = (_coordinates(data, each) for each in (block, candidates))
+        x = _coordinates(data, block)
+        y = _coordinates(data, candidates)
         if projection is not None:
-            mine = projection @ mine
-            theirs = projection @ theirs
-        distances = torch.addmm(theirs.square().sum(0), mine.T, theirs, alpha=-2)
+            x = projection @ x
+            y = projection @ y
+        # [block, candidates] of |y|^2 - 2 x.y, which ranks candidates as |x - y|^2 does.
+        distances = torch.addmm(y.square().sum(0), x.T, y, alpha=-2)
         distances.masked_fill_(block[:, None] == candidates, torch.inf)
-        found.append(candidates[torch.from_numpy(distances.numpy().argmin(1))])
-    return torch.cat(found)
+        nearest.append(candidates[torch.from_numpy(distances.numpy().argmin(1))])
+    return torch.cat(nearest)
 
 
 def _coordinates(data: TrainingSet, rows: Tensor) -> Tensor:
+    """The `[width, N]` inputs in which distances are measured."""
     inputs = data.batch(rows[None]).inputs
-    return torch.cat([inputs.scaled[0].clamp(-3, 3), inputs.indicators[0]])
+    numbers = inputs.scaled[0].clamp(-_MAX_STANDARD_SCORE, _MAX_STANDARD_SCORE)
+    return torch.cat([numbers, inputs.indicators[0]])
 
 
-def _features(
-    data: TrainingSet, stages: Sequence[FittedStage], made: TrainingSet, bases: Tensor
+def _stage_features(
+    data: TrainingSet, stages: Sequence[FittedStage], synthetic: TrainingSet, base_rows: Tensor
 ) -> Tensor:
-    """What the stages would give as features to rows that were `made` from these `bases`."""
+    """The stages' `[N, features]` for synthetic rows that were made from these base rows."""
     if not data.features.shape[1]:
-        return made.features
+        return synthetic.features
     blocks = []
-    for rows in torch.arange(len(made)).split(_BLOCK):
-        before = data.inputs(bases[rows])
-        after = made.inputs(rows)
-        blocks.append(torch.cat([each.perturbed(bases[rows], before, after) for each in stages], 1))
+    for rows in torch.arange(len(synthetic)).split(_BLOCK_ROWS):
+        before = data.inputs(base_rows[rows])
+        after = synthetic.inputs(rows)
+        by_stage = [stage.perturbed(base_rows[rows], before, after) for stage in stages]
+        blocks.append(torch.cat(by_stage, dim=1))
     return torch.cat(blocks)

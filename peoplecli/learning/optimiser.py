@@ -16,23 +16,33 @@ from torch.optim.adamw import adamw
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.networks.base import Network
 
-MUON_RATE = 1.3  # Times the recipe's rate.
-NEWTON_SCHULZ_STEPS = 3
-_LARGE_MATRIX = 128 * 128
-ScheduleName = Literal["constant", "one-cycle", "linear"]
+_WARM_UP_STEPS = 20  # Of the linear schedule.
+_ONE_CYCLE_RISING_SHARE = 0.3
 
-_RISING_SHARE = 0.3
-_WARM_UP_STEPS = 20
+MUON_RATE = 1.3  # Times the recipe's learning rate.
+_NEWTON_SCHULZ_STEPS = 3
+_NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.775, 2.0315)  # Those of Muon's authors.
+_MIN_BFLOAT16_MATRIX_SIZE = 128 * 128
+
+ScheduleName = Literal["constant", "one-cycle", "linear"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """The settings of one network's training.
 
-    With `patience`, each fold validates on a share of the rows: weights are averaged, training
-    stops after that many epochs without gain, and a temperature is fitted. Without it, training
-    runs for all of its `epochs`. `dropout` is the rate for a table of pure noise. The folds train
-    side by side in `n_packs` threads whatever the cores, so that one seed gives one model.
+    Attributes:
+        lr: The peak learning rate.
+        plain_sgd: Use SGD in place of AdamW and Muon.
+        weight_decay: AdamW's. Muon's is `muon_decay`, which is up to doubled on noisy data.
+        noise: The standard deviation of Gaussian noise added to the inputs.
+        sparsity: The strength of the network's own `penalty`.
+        dropout: The rate for a table of pure noise. It is scaled down for others.
+        validation: The share of the rows that each fold validates on, given `patience`.
+        patience: Training stops after this many epochs without gain. Weights are then also
+            averaged, and a temperature is fitted. With 0, every epoch runs.
+        n_packs: The folds train in this many threads on any machine, so that one seed gives one
+            model.
     """
 
     architecture: Architecture
@@ -51,60 +61,65 @@ class Recipe:
     n_packs: int = 2
 
 
-def rate(schedule: ScheduleName, step: int, done: float) -> float:
-    """The share of the peak rate at this step, from 1, with this share of the training done."""
+def rate(schedule: ScheduleName, step: int, share_done: float) -> float:
+    """The learning rate as a share of its peak. Steps count from 1."""
     match schedule:
         case "constant":
             return 1.0
         case "linear":
-            return min(step / _WARM_UP_STEPS, 1) * max(1 - done, 0.0)
-        case "one-cycle" if done < _RISING_SHARE:
-            return done / _RISING_SHARE
+            return min(step / _WARM_UP_STEPS, 1) * max(1 - share_done, 0.0)
         case "one-cycle":
-            return math.cos(math.pi / 2 * (done - _RISING_SHARE) / (1 - _RISING_SHARE)) ** 2
+            peak = _ONE_CYCLE_RISING_SHARE
+            if share_done < peak:
+                return share_done / peak
+            return math.cos(math.pi / 2 * (share_done - peak) / (1 - peak)) ** 2
 
 
 def fast_precision(network: Network) -> torch.dtype:
-    """bfloat16 where the processor multiplies it, and the matrices repay the cost of converting."""
-    is_large = any(matrix[0].numel() >= _LARGE_MATRIX for matrix in network.matrices())
+    """bfloat16 if the processor supports it and the matrices repay converting; else float32."""
+    is_large = any(matrix[0].numel() >= _MIN_BFLOAT16_MATRIX_SIZE for matrix in network.matrices())
     has_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16")
     return torch.bfloat16 if is_large and has_bfloat16 else torch.float32
 
 
 class Optimiser:
-    """SGD or AdamW, and Muon (Jordan et al., 2024) for the matrices that a network offers to it."""
+    """Muon (Jordan et al., 2024) for a network's `matrices`, and AdamW or SGD for the rest."""
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         self._recipe = recipe
         self._precision = fast_precision(network)
         self.muon_decay = recipe.muon_decay
         self._matrices = network.matrices()
-        taken = {id(matrix) for matrix in self._matrices}
-        self._others = [p for p in network.parameters() if p.numel() and id(p) not in taken]
         self._momenta = [torch.zeros_like(matrix) for matrix in self._matrices]
-        self._means, self._squares = ([torch.zeros_like(p) for p in self._others] for _ in range(2))
-        self._counts = [torch.zeros((), dtype=torch.float32) for _ in self._others]
+
+        matrix_ids = {id(matrix) for matrix in self._matrices}
+        self._others = [p for p in network.parameters() if p.numel() and id(p) not in matrix_ids]
+        self._first_moments = [torch.zeros_like(parameter) for parameter in self._others]
+        self._second_moments = [torch.zeros_like(parameter) for parameter in self._others]
+        self._step_counts = [torch.zeros((), dtype=torch.float32) for _ in self._others]
 
     def step(self, loss: Tensor, lr: float) -> None:
         gradients = torch.autograd.grad(loss, [*self._others, *self._matrices])
-        split = len(self._others)
         with torch.no_grad():
             if self._recipe.plain_sgd:
                 for parameter, gradient in zip(self._others, gradients, strict=True):
                     parameter.sub_(gradient, alpha=lr)
                 return
-            self._adamw([gradient.contiguous() for gradient in gradients[:split]], lr)
-            for parts in zip(self._matrices, gradients[split:], self._momenta, strict=True):
-                self._muon(*parts, lr * MUON_RATE)
+            n_others = len(self._others)
+            self._adamw([gradient.contiguous() for gradient in gradients[:n_others]], lr)
+            for matrices, gradient, momentum in zip(
+                self._matrices, gradients[n_others:], self._momenta, strict=True
+            ):
+                self._muon(matrices, gradient, momentum, lr * MUON_RATE)
 
     def _adamw(self, gradients: list[Tensor], lr: float) -> None:
         adamw(
-            list(self._others),
-            gradients,
-            self._means,
-            self._squares,
-            [],
-            self._counts,
+            params=list(self._others),
+            grads=gradients,
+            exp_avgs=self._first_moments,
+            exp_avg_sqs=self._second_moments,
+            max_exp_avg_sqs=[],
+            state_steps=self._step_counts,
             fused=True,
             amsgrad=False,
             beta1=0.9,
@@ -116,19 +131,29 @@ class Optimiser:
         )
 
     def _muon(self, matrices: Tensor, gradient: Tensor, momentum: Tensor, lr: float) -> None:
-        """Step along the momentum with its singular values pushed towards one.
+        """Updates `[folds, d_out, d_in]` matrices. `torch.optim.Muon` takes only single ones."""
+        momentum.lerp_(gradient, 0.1)  # Nesterov momentum of 0.9.
+        update = gradient.lerp(momentum, 0.9)
+        update = _orthogonalise(update, self._precision)
+        matrices.mul_(1 - lr * self.muon_decay).sub_(update, alpha=lr)
 
-        `torch.optim.Muon` takes single matrices only, and these are stacked by fold.
-        """
-        step = gradient.lerp(momentum.lerp_(gradient, 0.1), 0.9)
-        step = step.div_(step.flatten(1).norm(dim=1)[:, None, None] + 1e-12).to(self._precision)
-        tall = step.shape[1] > step.shape[2]
-        step = step.mT if tall else step
-        for _ in range(NEWTON_SCHULZ_STEPS):  # With the coefficients of Muon's authors.
-            gram = step @ step.mT
-            polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-            step = torch.baddbmm(step, polynomial, step, beta=3.4445)
-        matrices.mul_(1 - lr * self.muon_decay).sub_(step.mT if tall else step, alpha=lr)
+
+def _orthogonalise(matrices: Tensor, precision: torch.dtype) -> Tensor:
+    """Pushes each matrix's singular values towards 1, by Newton-Schulz iteration.
+
+    Each step is `X = a X + (b G + c G G) X`, where `G = X X'`.
+    """
+    a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
+    norms = matrices.flatten(1).norm(dim=1)[:, None, None]
+    x = (matrices / (norms + 1e-12)).to(precision)
+    is_tall = x.shape[1] > x.shape[2]
+    if is_tall:  # The transpose has the smaller Gram matrix.
+        x = x.mT
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = x @ x.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.baddbmm(x, polynomial, x, beta=a)
+    return x.mT if is_tall else x
 
 
 class EMA:
@@ -138,10 +163,12 @@ class EMA:
         self.network = copy.deepcopy(network).eval().requires_grad_(False)
         self._pairs = list(zip(self.network.parameters(), network.parameters(), strict=True))
         self._horizon = horizon
-        self._steps = 0
+        self._n_steps = 0
 
     @torch.no_grad()
     def update(self) -> None:
-        self._steps += 1
+        self._n_steps += 1
+        # Early steps count for more, so that the initial weights are soon forgotten.
+        step_weight = max(1 / self._horizon, 2 / (self._n_steps + 1))
         for average, current in self._pairs:
-            average.lerp_(current, max(1 / self._horizon, 2 / (self._steps + 1)))
+            average.lerp_(current, step_weight)

@@ -20,7 +20,7 @@ from peoplecli.learning.optimiser import Recipe
 from peoplecli.learning.problem import Learner
 from peoplecli.learning.teachers.kernel import KernelRidge
 from peoplecli.learning.teachers.trees import Trees
-from peoplecli.learning.trainer import Neural
+from peoplecli.learning.trainer import NetworkLearner
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks.regression import Regression, is_long_tailed
@@ -97,7 +97,7 @@ class Plan:
     and the `teachers` teach it. Without one, the `network` itself ships.
     """
 
-    network: Neural
+    network: NetworkLearner
     has_stages: bool = False
     teachers: Sequence[Learner] = ()
     student: Student | None = None
@@ -155,14 +155,14 @@ def plan_for(config: Config, schema: Schema, examples: Examples, texts: Sequence
     if not schema.features:  # The offsets have taken every column.
         single = replace(architecture, n_folds=1)
         recipe = replace(recipe, architecture=single, epochs=0, patience=0)
-        return Plan(network=Neural("constant", recipe))
+        return Plan(network=NetworkLearner("constant", recipe))
     recipe = replace(recipe, architecture=architecture)
     is_default = config.network == "ensemble"
     affords_ridge = size.n_rows * (size.d_dense + 10 * size.n_outputs) <= _MOST_RIDGE_FLOATS
     # A network alone takes its seed as it is given, as the articles' figures were made.
     seed = config.seed if architecture.n_folds == 1 else None
     plan = Plan(
-        network=Neural("network", recipe, seed=seed, reports=True),
+        network=NetworkLearner("network", recipe, seed=seed, reports_epochs=True),
         has_stages=bool(texts or (is_default and affords_ridge and recipe.patience)),
     )
     # After a forecaster, teachers gain about 1%, which is worth their time on few rows only. With
@@ -301,7 +301,8 @@ def _teachers(size: Size, network: Recipe, effort: float) -> list[Learner]:
         KernelRidge(cost=0.15, prior_weight=0.8): size.n_rows <= _MOST_KERNEL_ROWS,
         boosted: size.tree_work <= 6e6,
         forest: size.tree_work <= 1.5e6 and size.n_outputs == 1,
-        Neural("periodic network", periodic, cost=0.9, prior_weight=0.6): size.n_rows >= _SMALL
+        NetworkLearner("periodic network", periodic, cost=0.9, prior_weight=0.6): size.n_rows
+        >= _SMALL
         and network_work <= 12e6,
     }
     return [learner for learner in pays if pays[learner]]

@@ -1,152 +1,43 @@
-"""The learner that trains a network on each bagged fold, until their validation loss stalls."""
+"""Trains a bag of networks, one for each fold, until their joint validation loss stalls.
+
+`NetworkLearner.fit` runs the epochs. A `Trainer` takes the steps of one pack: some of the folds,
+stacked along a first axis so that they train in one pass. Each pack has a thread.
+"""
 
 import copy
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from peoplecli.errors import ModelError
-from peoplecli.events import Epoch, silent
+from peoplecli.events import Epoch
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.encoders.base import Inputs
 from peoplecli.learning.networks import build_network
 from peoplecli.learning.networks.base import Network
 from peoplecli.learning.networks.ensemble import Ensemble
 from peoplecli.learning.optimiser import EMA, Optimiser, Recipe, fast_precision, rate
-from peoplecli.learning.problem import Batch, Deadline, Problem, Teacher, ValidationLoss
+from peoplecli.learning.problem import Problem, Teacher, TrainingBatch, ValidationLoss
 from peoplecli.learning.splits import Split
 from peoplecli.messages import option
 
-_LONGEST_AVERAGE = 250
-_MOST_UNEXPLAINED = 0.75
+# Early stopping.
+_MIN_RELATIVE_GAIN = 0.001  # A smaller gain in validation loss does not renew the patience.
+_SPREAD_LOSS_WEIGHT = 0.1  # Without it, training could stop before the spread is learnt.
+# Regularisation follows the noise share: the validation loss over that of the best constant.
+_INITIAL_NOISE_SHARE = 0.25
+_MAX_NOISE_SHARE_FOR_DROPOUT = 0.75
+_MAX_EMA_STEPS = 250  # Weights are averaged over one epoch, or this many steps if fewer.
 
-
-class Trainer:
-    """Trains some folds of a network in one pass. Smaller folds repeat some rows in an epoch."""
-
-    def __init__(
-        self,
-        network: Network,
-        splits: list[Split],
-        problem: Problem,
-        recipe: Recipe,
-        *,
-        steps_per_epoch: int,
-        generator: torch.Generator,
-    ) -> None:
-        self._network = network
-        self._problem = problem
-        self._recipe = recipe
-        self._data = problem.data
-        self._criterion = problem.criterion
-        self._splits = splits
-        self._steps_per_epoch = steps_per_epoch
-        self._generator = generator
-        self._n_rows = max(steps_per_epoch, *(len(split.train) for split in splits))
-        self._batches: list[Tensor] = []
-        self._step = 0
-        if isinstance(network, Ensemble):
-            network.precision = fast_precision(network)
-        self._optimiser = Optimiser(network, recipe)
-        horizon = min(steps_per_epoch, _LONGEST_AVERAGE)
-        self._ema = EMA(network, horizon) if recipe.patience else None
-        # The network that is validated and kept.
-        self.result = self._ema.network if self._ema else network
-        self.regularise(0.25)
-
-    def regularise(self, unexplained: float) -> None:
-        """Hold an ensemble back in step with the share of the loss that it cannot explain.
-
-        Noisy tables need dropout and decay that would blur a sharp rule or a precise regression.
-        """
-        dropout = self._recipe.dropout * min(unexplained, _MOST_UNEXPLAINED)
-        self._network.regularise(dropout, self._generator)
-        self._optimiser.muon_decay = self._recipe.muon_decay * (1 + min(unexplained, 1.0))
-
-    def train(self, n_steps: int, deadline: Deadline) -> list[tuple[float, float]]:
-        """The loss and accuracy of each step. It takes at least one, and stops at the deadline."""
-        metrics = []
-        recipe = self._recipe
-        for _ in range(n_steps):
-            self._step += 1
-            done = max(self._step / (self._steps_per_epoch * recipe.epochs + 1), deadline.used())
-            lr = recipe.lr * rate(recipe.schedule, self._step, min(done, 1.0))
-            metrics.append(self._take_step(self._next_batch(), lr))
-            if deadline.used() >= 1 or not math.isfinite(metrics[-1][0]):
-                break
-        return metrics
-
-    @torch.no_grad()
-    def validate(self) -> list[Tensor]:
-        """Each fold's raw outputs on its test rows."""
-        sizes = [len(split.test) for split in self._splits]
-        parts = []
-        if not any(sizes):
-            return []
-        padded, masked = self._validation
-        step = max((1 << 19) // self.result.d_widest, 16)
-        for start in range(0, max(sizes), step):
-            block_mask = None if masked is None else masked[:, :, start : start + step].flatten(1)
-            batch = self._data.batch(padded[:, start : start + step], block_mask)
-            parts.append(self.result.by_fold(batch.inputs))
-        return [fold[:, :size] for fold, size in zip(torch.cat(parts, dim=2), sizes, strict=True)]
-
-    @cached_property
-    def _validation(self) -> tuple[Tensor, Tensor | None]:
-        """The `[folds, N]` test rows, padded to one length, and any `[dates, folds, N]` to mask."""
-        tests = [torch.from_numpy(split.test).long() for split in self._splits]
-        padded = torch.nn.utils.rnn.pad_sequence(tests, batch_first=True)
-        masks = map(self._problem.masked_in_validation, self._splits, padded)
-        masked = [mask for mask in masks if mask is not None]
-        return padded, torch.stack(masked, dim=1) if masked else None
-
-    def _next_batch(self) -> Batch:
-        if not self._batches:
-            folds = []
-            for split in self._splits:
-                order = torch.randperm(len(split.train), generator=self._generator)
-                rows = torch.from_numpy(split.train).long()[order]
-                folds.append(rows.repeat(-(-self._n_rows // len(rows)))[: self._n_rows])
-            shuffled = self._data.sample_masking(torch.stack(folds), self._generator)
-            # Batches of nearly equal size: a last one of a row or two would be all noise.
-            self._batches = list(reversed(shuffled.tensor_split(self._steps_per_epoch, dim=1)))
-        return self._data.batch(self._batches.pop())
-
-    def _take_step(self, batch: Batch, lr: float) -> tuple[float, float]:
-        (inputs, targets, weights) = batch
-        recipe = self._recipe
-        if recipe.noise:
-            inputs = inputs._replace(
-                scaled=self._noisy(inputs.scaled), indicators=self._noisy(inputs.indicators)
-            )
-        outputs = self._network.by_fold(inputs)
-        objective = self._criterion(outputs, targets, weights)
-        loss = objective.item()
-        accuracy = self._criterion.accuracy(outputs, targets)
-        if (auxiliary := self._criterion.auxiliary(outputs, targets, weights)) is not None:
-            objective = objective + loss * auxiliary
-        objective = objective * len(self._splits)
-        if recipe.sparsity:
-            # In step with the loss, so that the penalty fades on a table with little noise.
-            objective = objective + recipe.sparsity * loss / self._n_rows * self._network.penalty()
-        self._optimiser.step(objective, lr)
-        if self._ema:
-            self._ema.update()
-        return loss, accuracy
-
-    def _noisy(self, values: Tensor) -> Tensor:
-        noise = torch.randn(values.shape, generator=self._generator, dtype=torch.float32)
-        return values + self._recipe.noise * noise
-
-
-_SAMPLE_ROWS = 4_000
-_STEPS_AT_ONCE = 16
-_WORTHWHILE_GAIN = 0.001
-_SPREAD_SHARE = 0.1
+_INITIALISATION_ROWS = 4_000
+_DIVERGENCE_CHECK_ROWS = 200
+_STEPS_PER_TASK = 16  # Between tasks, progress is reported and an interrupt can end the fit.
+_FLOATS_PER_BLOCK = 1 << 19  # In the widest layer, when predicting.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -159,10 +50,13 @@ class FittedNetwork(Teacher):
 
 
 @dataclass(frozen=True)
-class Neural:
-    """A bag of networks, trained by a recipe. The epochs of one that `reports` are shown.
+class NetworkLearner:
+    """Fits a bag of networks by a recipe.
 
-    A bag of one may take its first weights from the last fold of a `start` of the same shape.
+    Attributes:
+        seed: The seed of a single pack. By default, each pack draws one from the fit's generator.
+        reports_epochs: Whether each epoch is sent to the problem's `progress`.
+        warm_start: A bag of the same shape, whose last fold gives a bag of one its first weights.
     """
 
     name: str
@@ -170,140 +64,284 @@ class Neural:
     cost: float = 1.0
     prior_weight: float = 1.0
     seed: int | None = None
-    reports: bool = False
-    start: nn.Module | None = None
+    reports_epochs: bool = False
+    warm_start: nn.Module | None = None
 
     def fit(self, problem: Problem, random: np.random.Generator) -> FittedNetwork:
-        n_packs = min(len(problem.folds.bagging), self.recipe.n_packs)
-        seeds = (
-            random.integers(1 << 62, size=n_packs).tolist() if self.seed is None else [self.seed]
-        )
-        problem = problem if self.reports else replace(problem, progress=silent)
-        loop = _Loop(problem, self.recipe, seeds, self.start)
-        network, out_of_fold = loop.run()
-        block_rows = max((1 << 19) // network.d_widest, 64)
+        trainers = self._make_trainers(problem, random)
+        stopping = _EarlyStopping(problem, self.recipe, trainers)
+        history: list[Epoch] = []
+        while len(history) < stopping.last_epoch:
+            epoch = len(history) + 1
+            loss, accuracy = self._train_epoch(problem, trainers, epoch, stopping.last_epoch)
+            validation_loss, is_best = stopping.validate(epoch)
+            history.append(Epoch(epoch, loss, accuracy, validation_loss, is_best))
+            if self.reports_epochs:
+                problem.progress(history[-1])
+            if problem.deadline.used() >= 1:
+                break
+
+        network = _merge_packs(stopping.best_networks, problem, self.recipe)
+        sample = problem.data.inputs(problem.shuffled[:_DIVERGENCE_CHECK_ROWS])
+        _check_finite(float(network(sample).sum()), len(history), self.recipe)
+        block_rows = max(_FLOATS_PER_BLOCK // network.d_widest, 64)
         return FittedNetwork(
             name=self.name,
             network=network,
             architecture=self.recipe.architecture,
             predict=problem.in_blocks(lambda data, rows: network(data.inputs(rows)), block_rows),
-            out_of_fold=out_of_fold,
+            out_of_fold=stopping.best_out_of_fold,
             prior_weight=self.prior_weight,
-            history=loop.history,
+            history=history,
         )
 
-
-class _Loop:
-    """The epochs of one bag, whose packs of folds step side by side and stop together."""
-
-    def __init__(
-        self, problem: Problem, recipe: Recipe, seeds: list[int], start: nn.Module | None
-    ) -> None:
-        self._problem = problem
-        self._recipe = recipe
+    def _make_trainers(self, problem: Problem, random: np.random.Generator) -> list["Trainer"]:
+        """A trainer for each pack, with its network initialised."""
         splits = problem.folds.bagging
-        self._steps = math.ceil(max(len(split.train) for split in splits) / recipe.batch_size)
-        self.history: list[Epoch] = []
-        self._trainers = []
-        sample = Inputs(
-            *(p[0] for p in problem.data.batch(problem.shuffled[None, :_SAMPLE_ROWS])[0])
-        )
-        for pack, seed in zip(
-            np.array_split(np.arange(len(splits)), len(seeds)), seeds, strict=True
-        ):
+        if self.seed is None:
+            n_packs = min(len(splits), self.recipe.n_packs)
+            seeds = random.integers(1 << 62, size=n_packs).tolist()
+        else:
+            seeds = [self.seed]
+        batch = problem.data.batch(problem.shuffled[None, :_INITIALISATION_ROWS])
+        sample = Inputs(*(part[0] for part in batch.inputs))
+
+        trainers = []
+        packs = np.array_split(np.arange(len(splits)), len(seeds))
+        for folds, seed in zip(packs, seeds, strict=True):
             generator = torch.Generator().manual_seed(seed)
-            network = self._build(len(pack), generator)
+            network = _new_network(problem, self.recipe, len(folds), generator)
             network.prepare(sample, problem.prior)
-            if start is not None:
-                last = {name: weight[-1:] for name, weight in start.named_parameters()}
-                network.load_state_dict(start.state_dict() | last)
-            folds = [splits[at] for at in pack]
-            self._trainers.append(
-                Trainer(
-                    network,
-                    folds,
-                    problem,
-                    recipe,
-                    steps_per_epoch=self._steps,
-                    generator=generator,
-                )
-            )
+            if self.warm_start is not None:
+                parameters = self.warm_start.named_parameters()
+                last_fold = {name: weight[-1:] for name, weight in parameters}
+                network.load_state_dict(self.warm_start.state_dict() | last_fold)
+            pack_splits = [splits[fold] for fold in folds]
+            trainers.append(Trainer(network, pack_splits, problem, self.recipe, generator))
+        return trainers
 
-    def run(self) -> tuple[Network, Tensor]:
-        """The folds at their best epoch, as one network, and their out-of-fold outputs."""
-        problem = self._problem
-        recipe = self._recipe
-        trainers = self._trainers
-        rows = torch.from_numpy(np.concatenate([s.test for s in problem.folds.bagging])).long()
-        networks = [each.result for each in trainers]
-        least = math.inf
-        outputs = torch.zeros(problem.criterion.link.d_out, 0, dtype=torch.float32)
-        loss_of = ValidationLoss(problem, rows)
-        last = min(recipe.patience, recipe.epochs) if len(rows) else recipe.epochs
-        while (epoch := len(self.history) + 1) <= last:
-            loss, accuracy = self._epoch(last)
-            validation_loss = None
-            is_best = False
-            if len(rows):
-                packs = problem.pool.map(Trainer.validate, trainers)
-                found = torch.cat([fold for pack in packs for fold in pack], dim=1)
-                validation_loss = self._check_finite(loss_of.calibrated(found))
-                # The spread counts a little, or training could stop before it is learnt.
-                monitored = validation_loss * math.exp(_SPREAD_SHARE * loss_of.auxiliary(found))
-                if monitored < least * (1 - _WORTHWHILE_GAIN):
-                    last = min(epoch + recipe.patience, recipe.epochs)
-                if is_best := monitored < least:
-                    networks = [copy.deepcopy(each.result) for each in trainers]
-                    least = monitored
-                    outputs = problem.out_of_fold(found)
-                    constant = loss_of(problem.prior.expand(-1, len(rows))).item()
-                    for trainer in trainers:
-                        trainer.regularise(validation_loss / max(constant, 1e-9))
-            self.history.append(Epoch(epoch, loss, accuracy, validation_loss, is_best))
-            problem.progress(self.history[-1])
+    def _train_epoch(
+        self, problem: Problem, trainers: list["Trainer"], epoch: int, last_epoch: int
+    ) -> tuple[float, float | None]:
+        """Trains all packs side by side. Returns the mean loss and, for classes, the accuracy."""
+        # For the progress bar, guess the end as halfway between early stopping and the limit.
+        expected_epochs = (last_epoch + self.recipe.epochs) / 2
+        steps_per_epoch = trainers[0].steps_per_epoch
+        metrics: list[StepMetrics] = []
+        for start in range(0, steps_per_epoch, _STEPS_PER_TASK):
+            n_steps = min(_STEPS_PER_TASK, steps_per_epoch - start)
+            for pack_metrics in problem.pool.map(partial(Trainer.train, n_steps=n_steps), trainers):
+                _check_finite(pack_metrics[-1].loss, epoch, self.recipe)
+                metrics += pack_metrics
+            epochs_done = epoch - 1 + (start + n_steps) / steps_per_epoch
+            problem.advance(epochs_done / expected_epochs)
             if problem.deadline.used() >= 1:
-                break
-        network = self._joined(networks)
-        self._check_finite(float(network(problem.data.inputs(problem.shuffled[:200])).sum()), 0)
-        return network, outputs
-
-    def _epoch(self, last: int) -> tuple[float, float | None]:
-        # The end recedes while the loss falls, so it is put between the soonest and the latest.
-        likely = (last + self._recipe.epochs) / 2
-        metrics = []
-        steps = self._steps
-        deadline = self._problem.deadline
-        for start in range(0, steps, _STEPS_AT_ONCE):
-            n_steps = min(_STEPS_AT_ONCE, steps - start)
-            train = partial(Trainer.train, n_steps=n_steps, deadline=deadline)
-            for of_pack in self._problem.pool.map(train, self._trainers):
-                self._check_finite(of_pack[-1][0])
-                metrics += of_pack
-            self._problem.advance((len(self.history) + (start + n_steps) / steps) / likely)
-            if deadline.used() >= 1:
                 break
         loss, accuracy = np.mean(metrics, axis=0).tolist()
         return loss, None if math.isnan(accuracy) else accuracy
 
-    def _build(self, n_folds: int, generator: torch.Generator) -> Network:
-        data = self._problem.data
-        d_out = self._problem.criterion.link.d_out
-        architecture = replace(self._recipe.architecture, n_folds=n_folds)
-        return build_network(data.encoder, data.features.shape[1], d_out, architecture, generator)
 
-    def _joined(self, packs: list[Network]) -> Network:
-        state = packs[0].state_dict()
-        for name, _ in packs[0].named_parameters():
-            state[name] = torch.cat([pack.get_parameter(name).data for pack in packs])
-        network = self._build(len(self._problem.folds.bagging), torch.Generator())
-        network.load_state_dict(state)
-        return network.eval().requires_grad_(False)
+class _EarlyStopping:
+    """Validates all packs together, and keeps their networks from the best epoch.
 
-    def _check_finite(self, value: float, running: int = 1) -> float:
-        if not math.isfinite(value):
-            raise ModelError(
-                f"Training diverged: the loss became NaN in epoch {len(self.history) + running}.",
-                hint=f"Lower {option('lr')} from {self._recipe.lr:g}. Nothing was saved, and any "
-                "earlier model is unchanged.",
-            )
-        return value
+    Without validation rows, every epoch runs and `best_networks` are those still in training.
+    """
+
+    def __init__(self, problem: Problem, recipe: Recipe, trainers: list["Trainer"]) -> None:
+        self._problem = problem
+        self._recipe = recipe
+        self._trainers = trainers
+        rows = problem.test_rows_by_fold
+        self._n_rows = len(rows)
+        self._loss = ValidationLoss(problem, rows)
+        self._best_score = math.inf
+        self.best_networks = [trainer.result for trainer in trainers]
+        self.best_out_of_fold = torch.zeros(problem.criterion.link.d_out, 0, dtype=torch.float32)
+        self.last_epoch = min(recipe.patience, recipe.epochs) if len(rows) else recipe.epochs
+
+    def validate(self, epoch: int) -> tuple[float | None, bool]:
+        """The validation loss after this epoch, and whether the epoch is the best so far."""
+        if not self._n_rows:
+            return None, False
+        packs = self._problem.pool.map(Trainer.validate, self._trainers)
+        outputs = torch.cat([fold for pack in packs for fold in pack], dim=1)
+        loss = self._loss.calibrated(outputs)
+        _check_finite(loss, epoch, self._recipe)
+
+        score = loss * math.exp(_SPREAD_LOSS_WEIGHT * self._loss.auxiliary(outputs))
+        if score < self._best_score * (1 - _MIN_RELATIVE_GAIN):
+            self.last_epoch = min(epoch + self._recipe.patience, self._recipe.epochs)
+        is_best = score < self._best_score
+        if is_best:
+            self._best_score = score
+            self.best_networks = [copy.deepcopy(trainer.result) for trainer in self._trainers]
+            self.best_out_of_fold = self._problem.out_of_fold(outputs)
+            constant_loss = self._loss(self._problem.prior.expand(-1, self._n_rows)).item()
+            for trainer in self._trainers:
+                trainer.regularise(noise_share=loss / max(constant_loss, 1e-9))
+        return loss, is_best
+
+
+class StepMetrics(NamedTuple):
+    loss: float
+    accuracy: float  # NaN for a regression
+
+
+class Trainer:
+    """Takes the training steps of one pack. Its smaller folds repeat some rows in an epoch.
+
+    Attributes:
+        result: The network that is validated and kept. With early stopping, it is a moving
+            average of the one that trains.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        splits: list[Split],
+        problem: Problem,
+        recipe: Recipe,
+        generator: torch.Generator,
+    ) -> None:
+        self._network = network
+        self._splits = splits
+        self._problem = problem
+        self._recipe = recipe
+        self._generator = generator
+        largest_fold = max(len(split.train) for split in problem.folds.bagging)
+        self.steps_per_epoch = math.ceil(largest_fold / recipe.batch_size)
+        self._rows_per_epoch = max(self.steps_per_epoch, *(len(split.train) for split in splits))
+        self._pending_batches: list[Tensor] = []
+        self._step = 0
+        if isinstance(network, Ensemble):
+            network.precision = fast_precision(network)
+        self._optimiser = Optimiser(network, recipe)
+        horizon = min(self.steps_per_epoch, _MAX_EMA_STEPS)
+        self._ema = EMA(network, horizon) if recipe.patience else None
+        self.result = self._ema.network if self._ema else network
+        self.regularise(_INITIAL_NOISE_SHARE)
+
+    def regularise(self, noise_share: float) -> None:
+        """Raises dropout and weight decay on noisy data.
+
+        The amounts that a noisy table needs would blur a sharp rule or a precise regression.
+        """
+        dropout = self._recipe.dropout * min(noise_share, _MAX_NOISE_SHARE_FOR_DROPOUT)
+        self._network.regularise(dropout, self._generator)
+        self._optimiser.muon_decay = self._recipe.muon_decay * (1 + min(noise_share, 1.0))
+
+    def train(self, n_steps: int) -> list[StepMetrics]:
+        """Takes at least one step, and stops early at the deadline or if the loss diverges."""
+        recipe = self._recipe
+        deadline = self._problem.deadline
+        total_steps = self.steps_per_epoch * recipe.epochs
+        metrics = []
+        for _ in range(n_steps):
+            self._step += 1
+            share_done = max(self._step / (total_steps + 1), deadline.used())
+            lr = recipe.lr * rate(recipe.schedule, self._step, min(share_done, 1.0))
+            metrics.append(self._take_step(self._next_batch(), lr))
+            if deadline.used() >= 1 or not math.isfinite(metrics[-1].loss):
+                break
+        return metrics
+
+    def _next_batch(self) -> TrainingBatch:
+        if not self._pending_batches:
+            # Batches of nearly equal size: a last one of a row or two would be all noise.
+            batches = self._shuffle_epoch().tensor_split(self.steps_per_epoch, dim=1)
+            self._pending_batches = list(reversed(batches))
+        return self._problem.data.batch(self._pending_batches.pop())
+
+    def _shuffle_epoch(self) -> Tensor:
+        """The `[folds, rows per epoch]` row numbers of one epoch."""
+        folds = []
+        for split in self._splits:
+            order = torch.randperm(len(split.train), generator=self._generator)
+            rows = torch.from_numpy(split.train).long()[order]
+            n_repeats = math.ceil(self._rows_per_epoch / len(rows))
+            folds.append(rows.repeat(n_repeats)[: self._rows_per_epoch])
+        return self._problem.data.sample_masking(torch.stack(folds), self._generator)
+
+    def _take_step(self, batch: TrainingBatch, lr: float) -> StepMetrics:
+        inputs, targets, weights = batch
+        recipe = self._recipe
+        criterion = self._problem.criterion
+        if recipe.noise:
+            scaled = self._add_noise(inputs.scaled)
+            indicators = self._add_noise(inputs.indicators)
+            inputs = inputs._replace(scaled=scaled, indicators=indicators)
+        outputs = self._network.by_fold(inputs)
+        objective = criterion(outputs, targets, weights)
+        loss = objective.item()
+        accuracy = criterion.accuracy(outputs, targets)
+
+        auxiliary = criterion.auxiliary(outputs, targets, weights)
+        if auxiliary is not None:
+            objective = objective + loss * auxiliary
+        objective = objective * len(self._splits)  # The sum over the folds, not their mean.
+        if recipe.sparsity:
+            # Proportional to the loss, so that the penalty fades on a table with little noise.
+            strength = recipe.sparsity * loss / self._rows_per_epoch
+            objective = objective + strength * self._network.penalty()
+        self._optimiser.step(objective, lr)
+        if self._ema:
+            self._ema.update()
+        return StepMetrics(loss, accuracy)
+
+    def _add_noise(self, values: Tensor) -> Tensor:
+        noise = torch.randn(values.shape, generator=self._generator, dtype=torch.float32)
+        return values + self._recipe.noise * noise
+
+    @torch.no_grad()
+    def validate(self) -> list[Tensor]:
+        """Each fold's raw `[outputs, N]` on its test rows."""
+        sizes = [len(split.test) for split in self._splits]
+        if not any(sizes):
+            return []
+        rows, masked = self._validation_rows
+        block_rows = max(_FLOATS_PER_BLOCK // self.result.d_widest, 16)
+        blocks = []
+        for start in range(0, max(sizes), block_rows):
+            block = slice(start, start + block_rows)
+            block_mask = None if masked is None else masked[:, :, block].flatten(1)
+            batch = self._problem.data.batch(rows[:, block], block_mask)
+            blocks.append(self.result.by_fold(batch.inputs))
+        padded_outputs = torch.cat(blocks, dim=2)
+        return [fold[:, :size] for fold, size in zip(padded_outputs, sizes, strict=True)]
+
+    @cached_property
+    def _validation_rows(self) -> tuple[Tensor, Tensor | None]:
+        """The `[folds, N]` test rows, padded to one length, and any `[dates, folds, N]` to mask."""
+        tests = [torch.from_numpy(split.test).long() for split in self._splits]
+        rows = nn.utils.rnn.pad_sequence(tests, batch_first=True)
+        by_fold = map(self._problem.masked_in_validation, self._splits, rows)
+        masks = [mask for mask in by_fold if mask is not None]
+        return rows, torch.stack(masks, dim=1) if masks else None
+
+
+def _new_network(
+    problem: Problem, recipe: Recipe, n_folds: int, generator: torch.Generator
+) -> Network:
+    n_features = problem.data.features.shape[1]
+    d_out = problem.criterion.link.d_out
+    architecture = replace(recipe.architecture, n_folds=n_folds)
+    return build_network(problem.data.encoder, n_features, d_out, architecture, generator)
+
+
+def _merge_packs(packs: list[Network], problem: Problem, recipe: Recipe) -> Network:
+    """One frozen network with the folds of all packs."""
+    state = packs[0].state_dict()
+    for name, _ in packs[0].named_parameters():
+        state[name] = torch.cat([pack.get_parameter(name).data for pack in packs])
+    network = _new_network(problem, recipe, len(problem.folds.bagging), torch.Generator())
+    network.load_state_dict(state)
+    return network.eval().requires_grad_(False)
+
+
+def _check_finite(value: float, epoch: int, recipe: Recipe) -> None:
+    if not math.isfinite(value):
+        raise ModelError(
+            f"Training diverged: the loss became NaN in epoch {epoch}.",
+            hint=f"Lower {option('lr')} from {recipe.lr:g}. Nothing was saved, and any "
+            "earlier model is unchanged.",
+        )

@@ -8,7 +8,7 @@ import torch
 import peoplecli
 from peoplecli.events import Advance
 from peoplecli.learning import recipes
-from peoplecli.learning.distillation import made_up_rows
+from peoplecli.learning.distillation import synthetic_rows
 from tests.learning.learnt import Learnt
 from tests.learning.problems import problem_of
 from tests.support import houses, loans
@@ -68,7 +68,7 @@ def test_made_up_rows_are_new_and_keep_related_columns_in_step(local):
     length, noise = np.random.default_rng(0).normal(size=(2, 1_000))
     frame = pl.DataFrame({"length": length, "weight": length + noise / 10, "y": noise})
     data = problem_of(frame)[0].data
-    made = made_up_rows(data, [], 3_000, torch.Generator().manual_seed(0), local=local).raw.numbers
+    made = synthetic_rows(data, [], 3_000, torch.Generator().manual_seed(0), local=local).raw.numbers
     known = set(map(tuple, data.raw.numbers.T.tolist()))
     assert np.mean([tuple(row) not in known for row in made.T.tolist()]) > (0.95 if local else 0.5)
     assert np.corrcoef(made)[0, 1] > (0.99 if local else 0.9)
@@ -77,7 +77,7 @@ def test_made_up_rows_are_new_and_keep_related_columns_in_step(local):
 def test_where_rows_repeat_most_made_up_rows_are_copies():
     rows = pl.DataFrame(np.random.default_rng(0).normal(size=(200, 9)), schema=[*"abcdefghy"])
     data = problem_of(pl.concat([rows] * 2))[0].data
-    made = made_up_rows(data, [], 1_000, torch.Generator().manual_seed(0)).raw.numbers
+    made = synthetic_rows(data, [], 1_000, torch.Generator().manual_seed(0)).raw.numbers
     known = set(map(tuple, data.raw.numbers.T.tolist()))
     assert 0.7 < np.mean([tuple(row) in known for row in made.T.tolist()]) < 0.9
 
