@@ -22,6 +22,7 @@ from peoplecli.learning.optimiser import Recipe
 from peoplecli.learning.problem import FittedStage, Problem, TrainingSet, ValidationLoss
 from peoplecli.learning.splits import Folds, Split
 from peoplecli.learning.trainer import FittedNetwork, NetworkLearner
+from peoplecli.tables.equal_rows import row_codes
 
 # A student is too small if the first network, which has its size, has this much more validation
 # loss than the blend, and after one round the student still diverges from the blend by as much.
@@ -216,8 +217,9 @@ def _is_continuous(numbers: Tensor) -> Tensor:
 def _repeated_share(raw: Raw) -> float:
     """The share of the rows that equal another row, with a missing number read as 0."""
     columns = [*raw.numbers, *raw.codes, *raw.cells]
-    rows = pl.DataFrame([np.nan_to_num(column.numpy()) for column in columns], orient="col")
-    return rows.is_duplicated().sum() / rows.height
+    codes = row_codes(pl.Series(np.nan_to_num(column.numpy())) for column in columns)
+    counts = np.bincount(codes)
+    return float(counts[counts > 1].sum() / len(codes))
 
 
 def _near_rows(
