@@ -1,6 +1,7 @@
-"""An objective as learners meet it: a loss on raw outputs, through a link.
+"""Links and losses: what a raw output means, and how far it is from a target.
 
-Outputs are `[folds, outputs, N]`, and targets and weights `[folds, N]`.
+A link is a module that ships, and maps raw `[outputs, N]` to probabilities or numbers. A
+`Criterion` is a link with a loss, and is all that a learner knows of the task.
 """
 
 import math
@@ -16,12 +17,161 @@ from peoplecli.learning.architecture import Architecture
 from peoplecli.tasks.losses import Objective
 from peoplecli.tensors import EXPORTING
 
+# Saved models depend on these three. They are in units of the target's scale.
+_KNEE = 2.0  # How far above the mean the softplus link turns from exponential to linear.
+SPREAD_SHIFT = 0.5
 _LEAST_SPREAD = 1e-3
-_KNEE = 2.0
+
+_SPREAD_LOSS_WEIGHT = 0.7
+_SPREAD_IMITATION_WEIGHT = 0.1  # The spread's loss for a student, as a share of the mean's.
+_CLASS_PSEUDO_COUNT = 0.5
+_MIN_PROBABILITY = 1e-6
+
+
+# Links.
+
+
+class Softmax(nn.Module):
+    """The link of classes: `softmax(outputs / temperature + bias)`.
+
+    If `exact`, it works in float64, so that rounding cannot undo a monotone constraint.
+    """
+
+    temperature: Tensor
+    bias: Tensor  # [d_out, 1]
+
+    def __init__(self, n_classes: int, *, exact: bool = False) -> None:
+        super().__init__()
+        self.n_classes = n_classes
+        self.d_out = 1 if n_classes == 2 else n_classes
+        self.n_linear = self.d_out
+        self.exact = exact
+        self.register_buffer("temperature", torch.ones((), dtype=torch.float32))
+        self.register_buffer("bias", torch.zeros(self.d_out, 1, dtype=torch.float32))
+
+    def calibrated(self, temperature: float, bias: Tensor) -> Self:
+        """A copy with this temperature and bias."""
+        link = type(self)(self.n_classes, exact=self.exact)
+        link.temperature.fill_(temperature)
+        link.bias.copy_(bias)
+        return link
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """`[..., outputs, N]` to `[..., classes, N]`.
+
+        Two classes need one output: a sigmoid is a softmax with the first logit held at zero.
+        """
+        logits = outputs / self.temperature + self.bias
+        if logits.shape[-2] == 1:
+            return torch.cat([logits * 0, logits], dim=-2)
+        return logits
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        """Raw `[outputs, N]` to `[classes, N]` probabilities."""
+        logits = self.logits(outputs)
+        if self.exact:
+            logits = logits.double()
+        if not EXPORTING.get():
+            return logits.softmax(dim=0).float()
+        # onnxruntime's Softmax would transpose twice, and then work row by row.
+        weights = (logits - logits.amax(0, keepdim=True)).exp()
+        return (weights / weights.sum(0, keepdim=True)).float()
+
+
+class MeanAndSpread(nn.Module):
+    """The link of a number. Its two raw outputs give a prediction and the size of its error.
+
+    A raw output of 0 predicts the training mean. In units of the target's scale, the prediction is
+
+        raw + bias                                       from the mean, or if `positive`,
+        knee * softplus(gain * raw + start) * bias       from 0.
+
+    Under the softplus, inputs act as factors on small predictions, as under a log link, but a large
+    prediction grows only linearly.
+
+    Attributes:
+        centre: The target's mean over its scale if the link is `positive`, and otherwise 0.
+        n_linear: The raw outputs other than the spread, which are all that a linear model has.
+    """
+
+    d_out = 2
+    n_linear = 1
+    units: Tensor  # [2, 1]: the origin and the scale
+    bias: Tensor
+
+    def __init__(
+        self, origin: float, scale: float, architecture: Architecture, bias: float | None = None
+    ) -> None:
+        super().__init__()
+        self._architecture = architecture
+        self.centre = architecture.centre
+        self.positive = self.centre > 0
+        self._knee = self.centre + _KNEE
+        if self.positive:
+            origin = 0.0
+            self._start = math.log(math.expm1(self.centre / self._knee))
+            self._gain = min(1 / self.centre, 1.0)
+        if bias is None:
+            bias = 1.0 if self.positive else 0.0
+        self.register_buffer("units", torch.tensor([[origin], [scale]], dtype=torch.float64))
+        self.register_buffer("bias", torch.tensor(bias).float())
+
+    def with_bias(self, bias: float) -> Self:
+        origin, scale = self.units[:, 0].tolist()
+        return type(self)(origin, scale, self._architecture, bias)
+
+    def standardise(self, targets: Tensor) -> Tensor:
+        origin, scale = self.units
+        return ((targets - origin) / scale).float()
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        """Raw `[..., outputs, N]` to `[..., 1, N]` predictions, on the scale of `standardise`."""
+        raw = outputs[..., :1, :]
+        if not self.positive:
+            return raw + self.bias
+        raw = self._gain * raw + self._start
+        if EXPORTING.get() and self._architecture.monotone:  # Softplus has no float64 kernel.
+            exact = raw.double()
+            return self._knee * (raw.relu() + (1 + (-exact.abs()).exp()).log()).float() * self.bias
+        return self._knee * nn.functional.softplus(raw) * self.bias
+
+    def inverse(self, means: Tensor) -> Tensor:
+        """The raw outputs that give these predictions, before any bias."""
+        if not self.positive:
+            return means
+        y = means.clamp(min=1e-3 * self.centre) / self._knee
+        inverse_softplus = y + (-(-y).expm1()).log()  # log(exp(y) - 1), without overflow.
+        return (inverse_softplus - self._start) / self._gain
+
+    def spread(self, outputs: Tensor) -> Tensor:
+        """Raw `[..., 2, N]` to the `[..., 1, N]` expected absolute error, on the same scale."""
+        return nn.functional.softplus(outputs[..., 1:, :] - SPREAD_SHIFT) + _LEAST_SPREAD
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        """Raw `[2, N]` to the prediction and the spread, in the user's units."""
+        origin = self.units[:1]
+        scale = self.units[1:]
+        mean = self.mean(outputs).double()
+        spread = self.spread(outputs).double()
+        return torch.cat([origin + scale * mean, scale * spread])
+
+
+Link = Softmax | MeanAndSpread
+
+
+def mean_and_scale(targets: Floats, weights: Floats | None) -> tuple[float, float]:
+    """The weighted mean and standard deviation. The scale of a constant target is not 0."""
+    mean = float(np.average(targets, weights=weights))
+    unit = np.abs(targets - mean).max() or abs(mean) or 1.0  # Squares of tiny values would vanish.
+    deviation = math.sqrt(np.average(np.square((targets - mean) / unit), weights=weights))
+    return mean, float(unit * (deviation or 1.0))
 
 
 class Level(nn.Module):
-    """Shifts raw outputs by `within` up to the `end` of training, and by `after` from then on."""
+    """Shifts raw outputs by `within` up to the `end` of the training period, and then by `after`.
+
+    `place` is the time column's index among the numbers.
+    """
 
     end: Tensor
     within: Tensor
@@ -34,178 +184,84 @@ class Level(nn.Module):
             self.register_buffer(name, torch.zeros(0))
 
     def forward(self, outputs: Tensor, numbers: Tensor) -> Tensor:
-        return outputs + torch.where(numbers[self._place] > self.end, self.after, self.within)
+        is_later = numbers[self._place] > self.end
+        return outputs + torch.where(is_later, self.after, self.within)
 
 
-class Softmax(nn.Module):
-    """The link of classes. It is `exact` where rounding must not undo a monotone constraint."""
-
-    temperature: Tensor
-    bias: Tensor
-
-    def __init__(self, n_classes: int, *, exact: bool = False) -> None:
-        super().__init__()
-        self.d_out = self.n_linear = 1 if n_classes == 2 else n_classes
-        self.n_classes = n_classes
-        self.exact = exact
-        self.register_buffer("temperature", torch.ones((), dtype=torch.float32))
-        self.register_buffer("bias", torch.zeros(self.d_out, 1, dtype=torch.float32))
-
-    def calibrated(self, temperature: float, bias: Tensor) -> Self:
-        link = type(self)(self.n_classes, exact=self.exact)
-        link.temperature.fill_(temperature)
-        link.bias.copy_(bias)
-        return link
-
-    def logits(self, outputs: Tensor) -> Tensor:
-        """`[..., outputs, N]` to `[..., classes, N]`.
-
-        Two classes need one output: a sigmoid is a softmax with the first logit held at zero.
-        """
-        outputs = outputs / self.temperature + self.bias
-        return torch.cat([outputs * 0, outputs], dim=-2) if outputs.shape[-2] == 1 else outputs
-
-    def forward(self, outputs: Tensor) -> Tensor:
-        logits = self.logits(outputs).double() if self.exact else self.logits(outputs)
-        if not EXPORTING.get():
-            return logits.softmax(dim=0).float()
-        # onnxruntime's Softmax would transpose twice, and then work row by row.
-        weights = (logits - logits.amax(0, keepdim=True)).exp()
-        return (weights / weights.sum(0, keepdim=True)).float()
-
-
-class MeanAndSpread(nn.Module):
-    """The link of a number: raw outputs of 0 stand for the mean, in units of the `scale`.
-
-    With a `centre`, which is the mean over the scale, the link is a softplus: inputs act as
-    factors on small predictions, as under a log link, but a large one grows only linearly. `bias`
-    is then a factor, and otherwise a shift.
-    """
-
-    d_out = 2
-    n_linear = 1
-    units: Tensor
-    bias: Tensor
-
-    def __init__(
-        self, origin: float, scale: float, architecture: Architecture, bias: float | None = None
-    ) -> None:
-        super().__init__()
-        self._architecture = architecture
-        self.centre = architecture.centre
-        self.positive = self.centre > 0
-        self._knee = self.centre + _KNEE
-        if self.positive:
-            self._start = math.log(math.expm1(self.centre / self._knee))
-            self._gain = min(1 / self.centre, 1.0)
-        units = torch.tensor([[0.0 if self.positive else origin], [scale]], dtype=torch.float64)
-        self.register_buffer("units", units)
-        neutral = float(self.positive)
-        self.register_buffer("bias", torch.tensor(neutral if bias is None else bias).float())
-
-    def with_bias(self, bias: float) -> Self:
-        origin, scale = self.units[:, 0].tolist()
-        return type(self)(origin, scale, self._architecture, bias)
-
-    def standardise(self, targets: Tensor) -> Tensor:
-        return ((targets - self.units[0]) / self.units[1]).float()
-
-    def mean(self, outputs: Tensor) -> Tensor:
-        """`[..., outputs, N]` to `[..., 1, N]`, on the scale of `standardise`."""
-        raw = outputs[..., :1, :]
-        if not self.positive:
-            return raw + self.bias
-        raw = self._gain * raw + self._start
-        if EXPORTING.get() and self._architecture.monotone:  # Softplus has no float64 kernel.
-            exact = raw.double()
-            return self._knee * (raw.relu() + (1 + (-exact.abs()).exp()).log()).float() * self.bias
-        return self._knee * nn.functional.softplus(raw) * self.bias
-
-    def inverse(self, means: Tensor) -> Tensor:
-        """The raw outputs that give these means, before any bias."""
-        if not self.positive:
-            return means
-        ratios = means.clamp(min=1e-3 * self.centre) / self._knee
-        return (ratios + (-(-ratios).expm1()).log() - self._start) / self._gain
-
-    def spread(self, outputs: Tensor) -> Tensor:
-        return nn.functional.softplus(outputs[..., 1:, :] - 0.5) + _LEAST_SPREAD
-
-    def forward(self, outputs: Tensor) -> Tensor:
-        origin = self.units[:1]
-        scale = self.units[1:]
-        mean = self.mean(outputs).double()
-        spread = self.spread(outputs).double()
-        return torch.cat([origin + scale * mean, scale * spread])
-
-
-Link = Softmax | MeanAndSpread
-
-
-def mean_and_scale(targets: Floats, weights: Floats | None) -> tuple[float, float]:
-    mean = float(np.average(targets, weights=weights))
-    size = np.abs(targets - mean).max() or abs(mean) or 1.0  # Squares of tiny values would vanish.
-    spread = math.sqrt(np.average(np.square((targets - mean) / size), weights=weights))
-    return mean, float(size * (spread or 1.0))
-
-
-_SPREAD_WEIGHT = 0.7
+# Losses.
 
 
 class Criterion:
-    """The objective, as all that a learner may ask of it."""
+    """A loss on raw outputs, through a link.
+
+    Unless a method says otherwise, outputs are `[folds, outputs, N]`, and targets and weights are
+    `[folds, N]`.
+
+    Attributes:
+        predicts_mean: False for a median or another quantile.
+        has_temperature: Whether temperature scaling applies.
+    """
 
     link: Link
+    predicts_classes = False
     predicts_mean = True
     has_temperature = False
+
+    def __call__(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """The mean of the rows' losses times their weights."""
+        return (self.losses(outputs, targets) * weights).mean()
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Each row's loss, as `[folds, N]`."""
         raise NotImplementedError
-
-    def __call__(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        return (self.losses(outputs, targets) * weights).mean()
 
     def divergences(self, outputs: Tensor, teacher: Tensor) -> Tensor:
         """Each row's loss against a teacher's raw outputs, which is 0 where they are equal."""
         raise NotImplementedError
 
     def auxiliary(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor | None:
-        """The loss of any further output that a network has, relative to the main loss."""
+        """The loss of a regression's spread. Training adds it, times the main loss's value."""
         return None
 
     def accuracy(self, outputs: Tensor, targets: Tensor) -> float:
+        """The share of rows whose class is predicted, or NaN if there are no classes."""
         return math.nan
 
     def best_constant(self, targets: Tensor, weights: Tensor) -> Tensor:
-        """Raw `[linear outputs, 1]`, for targets and weights of `[N]`."""
+        """The raw `[linear outputs, 1]` with the least loss, for `[N]` targets and weights."""
         raise NotImplementedError
 
     def as_columns(self, targets: Tensor) -> Tensor:
-        """`[N, linear outputs]` values whose means are what is predicted."""
+        """`[N]` targets as `[N, linear outputs]` for least squares: one-hot, or the number."""
         return targets[:, None].float()
 
     def from_means(self, means: Tensor) -> Tensor:
-        """Raw `[linear outputs, N]` for predictions of those values."""
+        """Raw outputs for `[linear outputs, N]` predictions of `as_columns`."""
         raise NotImplementedError
 
     @property
     def boosting(self) -> dict[str, Any] | None:
-        """LightGBM's settings for the same loss, if it has that."""
+        """LightGBM's settings for the same loss, or None if it has no such loss."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class CrossEntropy(Criterion):
+    """The log loss of classes."""
+
     link: Softmax
+    predicts_classes = True
     has_temperature = True
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return -self.link.logits(outputs).log_softmax(1).gather(1, targets[:, None])[:, 0]
+        log_probabilities = self.link.logits(outputs).log_softmax(1)
+        return -log_probabilities.gather(1, targets[:, None])[:, 0]
 
     def divergences(self, outputs: Tensor, teacher: Tensor) -> Tensor:
-        student, wanted = (self.link.logits(each).log_softmax(1) for each in (outputs, teacher))
-        return (wanted.exp() * (wanted - student)).sum(1)
+        """The Kullback-Leibler divergence KL(teacher || student)."""
+        log_student = self.link.logits(outputs).log_softmax(1)
+        log_teacher = self.link.logits(teacher).log_softmax(1)
+        return (log_teacher.exp() * (log_teacher - log_student)).sum(1)
 
     def accuracy(self, outputs: Tensor, targets: Tensor) -> float:
         predicted = self.link.logits(outputs.detach()).numpy().argmax(axis=1)
@@ -213,16 +269,19 @@ class CrossEntropy(Criterion):
 
     def best_constant(self, targets: Tensor, weights: Tensor) -> Tensor:
         counts = torch.bincount(targets, weights, minlength=self.link.n_classes).float()
-        logits = (counts + 0.5).log()[:, None]
-        return logits[1:] - logits[:1] if self.link.d_out == 1 else logits - logits.mean()
+        logits = (counts + _CLASS_PSEUDO_COUNT).log()[:, None]
+        if self.link.d_out == 1:
+            return logits[1:] - logits[:1]
+        return logits - logits.mean()
 
     def as_columns(self, targets: Tensor) -> Tensor:
-        return nn.functional.one_hot(targets, self.link.n_classes)[:, -self.link.d_out :].float()
+        one_hot = nn.functional.one_hot(targets, self.link.n_classes)
+        return one_hot[:, -self.link.d_out :].float()  # Of two classes, only the second.
 
     def from_means(self, means: Tensor) -> Tensor:
         if self.link.d_out == 1:
-            return means.logit(1e-6)
-        logits = means.clamp(min=1e-6).log()
+            return means.logit(_MIN_PROBABILITY)
+        logits = means.clamp(min=_MIN_PROBABILITY).log()
         return logits - logits.mean(0)
 
     @property
@@ -238,12 +297,13 @@ class Brier(CrossEntropy):
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         logits = self.link.logits(outputs)
-        truth = torch.zeros_like(logits).scatter_(1, targets[:, None], 1.0)
-        return (logits.softmax(1) - truth).square().mean(1)
+        one_hot = torch.zeros_like(logits).scatter_(1, targets[:, None], 1.0)
+        return (logits.softmax(1) - one_hot).square().mean(1)
 
     def divergences(self, outputs: Tensor, teacher: Tensor) -> Tensor:
-        student, wanted = (self.link.logits(each).softmax(1) for each in (outputs, teacher))
-        return (student - wanted).square().mean(1)
+        student_probabilities = self.link.logits(outputs).softmax(1)
+        teacher_probabilities = self.link.logits(teacher).softmax(1)
+        return (student_probabilities - teacher_probabilities).square().mean(1)
 
     @property
     def boosting(self) -> None:
@@ -252,7 +312,7 @@ class Brier(CrossEntropy):
 
 @dataclass(frozen=True)
 class NumberCriterion(Criterion):
-    """An `Objective`, in a `unit` that gives the best constant a loss of about 1."""
+    """A regression's `objective`, divided by `unit`."""
 
     link: MeanAndSpread
     objective: Objective
@@ -263,18 +323,27 @@ class NumberCriterion(Criterion):
         return self.objective.predicts_mean
 
     def normalised(self, targets: Tensor, weights: Tensor) -> Self:
+        """A copy whose unit gives the best constant a loss of 1 on these `[N]` rows."""
         constant = self.best_constant(targets, weights).expand(1, -1, len(targets))
-        return replace(self, unit=self(constant, targets[None], weights[None]).item() or 1.0)
+        constant_loss = self(constant, targets[None], weights[None]).item()
+        return replace(self, unit=constant_loss or 1.0)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return self._losses(targets, self.link.mean(outputs)[:, 0])
 
     def divergences(self, outputs: Tensor, teacher: Tensor) -> Tensor:
-        student, wanted = (self.link.mean(each)[:, 0] for each in (outputs, teacher))
-        # A quantile's loss would teach a quantile of the teacher's answers, not the answers.
-        main = self._losses(wanted, student) if self.predicts_mean else (student - wanted).square()
-        spreads = (self.link.spread(outputs) / self.link.spread(teacher)).log()[:, 0].square()
-        return main + 0.1 * main.detach().mean() / (spreads.detach().mean() + 1e-3) * spreads
+        """The loss against the teacher's prediction, plus the squared log ratio of the spreads."""
+        student_means = self.link.mean(outputs)[:, 0]
+        teacher_means = self.link.mean(teacher)[:, 0]
+        if self.predicts_mean:
+            mean_losses = self._losses(teacher_means, student_means)
+        else:  # A quantile's loss would teach a quantile of the teacher's predictions.
+            mean_losses = (student_means - teacher_means).square()
+        spread_ratios = self.link.spread(outputs) / self.link.spread(teacher)
+        spread_losses = spread_ratios.log()[:, 0].square()
+        wanted_size = _SPREAD_IMITATION_WEIGHT * mean_losses.detach().mean()
+        spread_weight = wanted_size / (spread_losses.detach().mean() + 1e-3)
+        return mean_losses + spread_weight * spread_losses
 
     def _losses(self, targets: Tensor, means: Tensor) -> Tensor:
         floor = 1e-6 * self.link.centre  # Keeps the gradient of a deviance finite.
@@ -282,10 +351,10 @@ class NumberCriterion(Criterion):
         return losses / self.unit
 
     def auxiliary(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        """A Laplace log loss, which draws the spread to the size of the error."""
+        """A Laplace log loss, `|error| / spread + log(spread)`, which trains only the spread."""
         errors = (self.link.mean(outputs.detach())[:, 0] - targets).abs()
         spread = self.link.spread(outputs)[:, 0]
-        return _SPREAD_WEIGHT * ((errors / spread + spread.log()) * weights).mean()
+        return _SPREAD_LOSS_WEIGHT * ((errors / spread + spread.log()) * weights).mean()
 
     def best_constant(self, targets: Tensor, weights: Tensor) -> Tensor:
         constant = self.objective.best_constant(targets.numpy(), weights.double().numpy())
@@ -303,14 +372,14 @@ class NumberCriterion(Criterion):
 class Imitation(Criterion):
     """A student's loss, whose targets are a teacher's raw outputs as `[folds, N, outputs]`."""
 
-    taught: Criterion
+    original: Criterion
 
     @property
     def link(self) -> Link:  # type: ignore[override]
-        return self.taught.link
+        return self.original.link
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.taught.divergences(outputs, targets.mT)
+        return self.original.divergences(outputs, targets.mT)
 
     def best_constant(self, targets: Tensor, weights: Tensor) -> Tensor:
         return targets.mean(0)[:, None]

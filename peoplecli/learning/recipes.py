@@ -1,9 +1,12 @@
-"""Which learners a table gets, and their settings. They depend on its size, never on its name."""
+"""Which learners a table gets, and their settings. They depend on its size, never on its name.
+
+`plan_for` is the entry. docs/network.md describes the outcome, and docs/benchmarks.md measures it.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec import structs
@@ -23,70 +26,84 @@ from peoplecli.learning.teachers.trees import Trees
 from peoplecli.learning.trainer import NetworkLearner
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
-from peoplecli.tasks.regression import Regression, is_long_tailed
+from peoplecli.tasks.regression import is_long_tailed
 
-
-def classic(config: Config, article: Article | None) -> Recipe:
-    """The task's own article; for a user's table, the article that has this kind of network."""
-    is_transformer = config.network == "transformer"
-    lr, epochs = (0.05, 2_500) if is_transformer else (0.01, 4_000)
-    architecture = Architecture(
-        network=config.network,
-        scaling="decimal",
-        d_hidden=article.d_hidden if article else 10,
-        dropout=0.1 if is_transformer else 0.0,
-        embedding_scale=0.01,
-    )
-    return Recipe(
-        architecture=architecture,
-        epochs=article.epochs if article else epochs,
-        batch_size=10,
-        lr=article.lr if article else lr,
-        plain_sgd=True,
-    )
-
-
-# Steps, peak rate, weight decay and input noise, as cross-validated on 200 People training rows.
-_CYCLES = {
-    "transformer": (150, 0.02, 1.0, 0.1),
-    "mlp": (400, 0.02, 0.5, 0.1),
-    "linear": (400, 0.05, 0.03, 0.1),
-}
-
-
-def short_cycle(config: Config, article: Article, n_rows: int) -> Recipe:
-    """An article's network on so few rows that none can be spared for validation."""
-    steps, lr, weight_decay, noise = _CYCLES[config.network]
-    batch_size = min(n_rows, 512)
-    return Recipe(
-        architecture=Architecture(network=config.network, d_hidden=article.d_hidden),
-        epochs=max(math.ceil(steps / math.ceil(n_rows / batch_size)), 5),
-        batch_size=batch_size,
-        lr=lr,
-        weight_decay=weight_decay,
-        schedule="one-cycle",
-        noise=noise,
-    )
-
-
+# Sizes of table, in training rows.
 _FEWEST_TO_VALIDATE = 10
 _FEWEST_TO_TEACH = 60
-# Training rows.
 _SMALL = 2_000
 _MEDIUM = 5_000
 _LARGE = 8_000
 _HUGE = 100_000
-_LARGEST_LR = 1e30  # Diverges as surely as a larger rate, and still fits in a float32.
+
+# Every network.
+_MAX_LR = 1e30  # Diverges as surely as a larger rate, and still fits in a float32.
+_EPOCHS_WITHOUT_VALIDATION = 30
+
+
+class _EnsembleSize(NamedTuple):
+    d_hidden: int
+    n_layers: int
+    steps_per_epoch: int
+    max_epochs: int
+    lr: float
+
+
+# The default network. A step costs about the same at any batch size, so few rows take few steps.
 _D_HIDDEN = 96
-_D_WIDE_STUDENT = 224
-_ROWS_SEEN = 1_500_000
+_SMALL_ENSEMBLE = _EnsembleSize(64, n_layers=2, steps_per_epoch=4, max_epochs=40, lr=0.06)
+_MEDIUM_ENSEMBLE = _EnsembleSize(_D_HIDDEN, n_layers=3, steps_per_epoch=7, max_epochs=50, lr=0.035)
+_LARGE_ENSEMBLE = _EnsembleSize(_D_HIDDEN, n_layers=3, steps_per_epoch=10, max_epochs=80, lr=0.02)
+_ROWS_SEEN = 1_500_000  # The budget of rows times epochs, for a narrow table.
 _ROWS_SEEN_IN_SERIES = 300_000
-_MOST_RIDGE_FLOATS = 25_000_000
-_MOST_GRAMS = 8_000_000
-_GRAMS_FOR_ANY_CLASSES = 750_000
-_MOST_TREE_ROWS = 100_000
-_MOST_KERNEL_ROWS = 40_000
-_MOST_TAUGHT_TEXT_CLASSES = 20
+_FOLD_TRAINING_SHARE = 0.85  # Roughly, for sizing batches.
+_MAX_BINS = 128
+
+
+class _OneCycle(NamedTuple):
+    steps: int
+    lr: float
+    weight_decay: float
+    input_noise: float
+
+
+# The articles' networks. These were chosen by cross-validation on the 200 People training rows.
+_ONE_CYCLES = {
+    "transformer": _OneCycle(steps=150, lr=0.02, weight_decay=1.0, input_noise=0.1),
+    "mlp": _OneCycle(steps=400, lr=0.02, weight_decay=0.5, input_noise=0.1),
+    "linear": _OneCycle(steps=400, lr=0.05, weight_decay=0.03, input_noise=0.1),
+}
+
+# The ridge and its character n-grams.
+_MAX_RIDGE_FLOATS = 25_000_000
+_GRAM_PREFIX_LENGTHS = (192, 96, 48, 24)
+_MAX_GRAMS = 8_000_000  # With up to three outputs. More outputs divide it.
+_MAX_GRAMS_FOR_MANY_OUTPUTS = 750_000  # The floor of that division.
+
+# The teachers. Each runs only on tables where it repays its time.
+_MAX_TAUGHT_TEXT_OUTPUTS = 20
+_MAX_TAUGHT_ROWS = 400_000
+_MAX_KERNEL_ROWS = 40_000
+_MAX_TREE_ROWS = 100_000  # A larger fold is sampled.
+_MAX_BOOSTING_WORK = 6e6  # In units of `TableSize.tree_work`.
+_MAX_FOREST_WORK = 1.5e6
+_MAX_PERIODIC_WORK = 12e6  # In units of `TableSize.network_work`.
+_OVERHEAD_ROWS = 2_000  # The fixed cost of a round or an epoch, in rows.
+_N_FREQUENCIES = 16
+_FOREST_ROUNDS = 40
+_BOOSTING_LENGTH = 30  # Rounds times the learning rate.
+_BOOSTING_PATIENCE = 1.2  # Likewise.
+_TREE_SETTINGS = {"colsample_bynode": 0.3}
+_BOOSTING_SETTINGS = {"num_leaves": 40, "min_data": 8, "reg_lambda": 10, "subsample": 0.8}
+_FOREST_SETTINGS = {"num_leaves": 512, "min_data": 4, "subsample": 0.6}
+
+# The student's synthetic rows, in one round.
+_SYNTHETIC_ROWS_PER_ROW = 30
+_MIN_SYNTHETIC_ROWS = 3_000
+_MAX_SYNTHETIC_ROWS_IF_SMALL = 14_000
+_MAX_SYNTHETIC_ROWS = 200_000
+_MAX_SYNTHETIC_FLOATS = 36e6
+_D_WIDE_STUDENT = 224
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,8 +125,14 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Size:
-    """A table's rows, its columns, the inputs that they make, and the outputs to predict."""
+class TableSize:
+    """The sizes of a table that the cost of a learner depends on.
+
+    Attributes:
+        d_dense: The inputs that the columns make, with one for each number.
+        d_embedded: The same once the numbers are embedded.
+        n_outputs: One fewer than the classes, or 1 for a number.
+    """
 
     n_rows: int
     n_columns: int
@@ -119,166 +142,132 @@ class Size:
 
     @classmethod
     def of(cls, schema: Schema, n_rows: int) -> Self:
-        levels = [len(column.levels) for column in schema.categories]
-        d_dense = len(schema.numbers) + sum(n if n <= MOST_INDICATORS else 1 for n in levels)
-        d_embedded = d_dense + (D_NUMBER - 1) * len(schema.numbers)
-        n_outputs = max(len(schema.target.classes) - 1, 1)
-        return cls(n_rows, len(schema.features), d_dense, d_embedded, n_outputs)
+        level_counts = [len(column.levels) for column in schema.categories]
+        d_categories = sum(count if count <= MOST_INDICATORS else 1 for count in level_counts)
+        return cls(
+            n_rows=n_rows,
+            n_columns=len(schema.features),
+            d_dense=len(schema.numbers) + d_categories,
+            d_embedded=D_NUMBER * len(schema.numbers) + d_categories,
+            n_outputs=max(len(schema.target.classes) - 1, 1),
+        )
+
+    @property
+    def ridge_floats(self) -> int:
+        """Roughly the floats that fitting the ridge holds in memory."""
+        return self.n_rows * (self.d_dense + 10 * self.n_outputs)
 
     @property
     def tree_work(self) -> int:
-        """About proportional to the time of a round of boosting."""
-        return min(self.n_rows + 2_000, _MOST_TREE_ROWS) * (self.n_columns + 10) * self.n_outputs
+        """Roughly proportional to the time of a round of boosting."""
+        n_rows = min(self.n_rows + _OVERHEAD_ROWS, _MAX_TREE_ROWS)
+        return n_rows * (self.n_columns + 10) * self.n_outputs
+
+    @property
+    def network_work(self) -> int:
+        """Roughly proportional to the time of an epoch of the default network."""
+        return (self.n_rows + _OVERHEAD_ROWS) * (self.d_embedded + 2 * _D_HIDDEN)
 
 
 def with_default_loss(schema: Schema, examples: Examples, config: Config) -> Schema:
-    """The default model chooses the loss of a number, unless the user or an offset has."""
-    target = schema.target
-    is_open = config.network == "ensemble" and not (config.loss or schema.is_series)
-    if not (is_open and isinstance(target, Regression)):
+    """Lets the default model choose a regression's loss, unless the user or an offset has."""
+    if config.network != "ensemble" or config.loss or schema.is_series:
         return schema
-    return structs.replace(
-        schema, target=target.with_suited_loss(examples.targets, examples.weights)
-    )
+    target = schema.target.with_suited_loss(examples.targets, examples.weights)
+    return structs.replace(schema, target=target)
 
 
 def plan_for(config: Config, schema: Schema, examples: Examples, texts: Sequence[Cells]) -> Plan:
-    size = Size.of(schema, len(examples))
-    default = _network(config, schema, size)
-    recipe = _as_asked(default, config, size)
+    """The learners for these training rows."""
+    size = TableSize.of(schema, len(examples))
+    default_recipe = _default_recipe(config, schema, size)
+    recipe = _with_overrides(default_recipe, config, size)
     architecture = replace(
         recipe.architecture,
-        centre=_centre(schema, examples, config),
-        monotone=_monotone(schema),
-        n_gram_characters=_gram_characters(texts, size.n_outputs),
+        centre=_softplus_centre(schema, examples, config),
+        monotone=_monotone_sign(schema),
+        n_gram_characters=_gram_prefix_length(texts, size.n_outputs),
     )
     if not schema.features:  # The offsets have taken every column.
-        single = replace(architecture, n_folds=1)
-        recipe = replace(recipe, architecture=single, epochs=0, patience=0)
+        one_fold = replace(architecture, n_folds=1)
+        recipe = replace(recipe, architecture=one_fold, epochs=0, patience=0)
         return Plan(network=NetworkLearner("constant", recipe))
+
     recipe = replace(recipe, architecture=architecture)
-    is_default = config.network == "ensemble"
-    affords_ridge = size.n_rows * (size.d_dense + 10 * size.n_outputs) <= _MOST_RIDGE_FLOATS
-    # A network alone takes its seed as it is given, as the articles' figures were made.
+    # A single network takes the user's seed directly, as it did for the articles' figures.
     seed = config.seed if architecture.n_folds == 1 else None
-    plan = Plan(
-        network=NetworkLearner("network", recipe, seed=seed, reports_epochs=True),
-        has_stages=bool(texts or (is_default and affords_ridge and recipe.patience)),
-    )
-    # After a forecaster, teachers gain about 1%, which is worth their time on few rows only. With
-    # text of many classes they add nothing to the ridge and the network.
-    is_large_panel = schema.frequency and size.n_rows >= _MEDIUM
-    has_many_topics = texts and size.n_outputs > _MOST_TAUGHT_TEXT_CLASSES
-    if is_large_panel or has_many_topics or not is_default or size.n_rows < _FEWEST_TO_TEACH:
-        return plan
+    network = NetworkLearner("network", recipe, seed=seed, reports_epochs=True)
+    is_default = config.network == "ensemble"
+    affords_ridge = size.ridge_floats <= _MAX_RIDGE_FLOATS
+    has_stages = bool(texts) or (is_default and affords_ridge and recipe.patience > 0)
+    if not (is_default and _is_worth_teaching(schema, size, has_text=bool(texts))):
+        return Plan(network=network, has_stages=has_stages)
+
     # Fewer epochs than the default's ask for a quicker fit, from every learner.
-    effort = min(recipe.epochs / default.epochs, 1.0)
-    teachers = _teachers(size, recipe, effort)
-    return replace(plan, teachers=teachers, student=_student(size, architecture, effort))
+    effort = min(recipe.epochs / default_recipe.epochs, 1.0)
+    return Plan(
+        network=network,
+        has_stages=has_stages,
+        teachers=_teachers(size, recipe, effort),
+        student=_student(size, architecture, effort),
+    )
 
 
-def _network(config: Config, schema: Schema, size: Size) -> Recipe:
+# The first network's recipe.
+
+
+def _default_recipe(config: Config, schema: Schema, size: TableSize) -> Recipe:
     if config.recipe == "classic":
-        return classic(config, config.article)
+        return _classic_recipe(config)
     if config.network == "ensemble":
-        return _ensemble(size, _ROWS_SEEN_IN_SERIES if schema.frequency else _ROWS_SEEN)
+        return _ensemble_recipe(size, _ROWS_SEEN_IN_SERIES if schema.frequency else _ROWS_SEEN)
     if config.article:
-        return short_cycle(config, config.article, size.n_rows)
-    return _stopped_early(config, size.n_rows)
+        return _one_cycle_recipe(config, config.article, size.n_rows)
+    return _single_network_recipe(config, size.n_rows)
 
 
-def _as_asked(recipe: Recipe, config: Config, size: Size) -> Recipe:
+def _with_overrides(recipe: Recipe, config: Config, size: TableSize) -> Recipe:
+    """Applies the user's settings, and drops validation from a table too small for it."""
     if recipe.patience and size.n_rows < _FEWEST_TO_VALIDATE:
-        single = replace(recipe.architecture, n_folds=1)
-        recipe = replace(recipe, architecture=single, patience=0, epochs=30)
+        one_fold = replace(recipe.architecture, n_folds=1)
+        recipe = replace(
+            recipe, architecture=one_fold, patience=0, epochs=_EPOCHS_WITHOUT_VALIDATION
+        )
     return replace(
         recipe,
         epochs=config.epochs or recipe.epochs,
         batch_size=config.batch_size or recipe.batch_size,
-        lr=min(config.lr or recipe.lr, _LARGEST_LR),
+        lr=min(config.lr or recipe.lr, _MAX_LR),
     )
 
 
-def _monotone(schema: Schema) -> int:
-    if not any(c.name in (*schema.increasing, *schema.decreasing) for c in schema.numbers):
-        return 0
-    classes = schema.target.classes
-    return -1 if classes and schema.target.positive == classes[0] else 1
-
-
-def _centre(schema: Schema, examples: Examples, config: Config) -> float:
-    """The `centre` of a softplus link where the loss needs one, or the target suits it; else 0."""
-    rows = examples.targets, examples.weights
-    if not isinstance(schema.target, Regression) or examples.targets.min() < 0:
-        return 0.0
-    objective = schema.target.objective
-    suits = is_long_tailed(*rows) and objective.best_constant(*rows) > 0
-    if not (objective.positive or (suits and config.network == "ensemble")):
-        return 0.0
-    mean, scale = mean_and_scale(*rows)
-    return max(mean / scale, 1e-6)
-
-
-def _gram_characters(texts: Sequence[Cells], n_outputs: int) -> int:
-    """How much of each text's start can be read as character n-grams, within a fixed cost."""
-    lengths = np.array([len(cell) + 2 for cells in texts for cell in cells.distinct])
-    most = max(_MOST_GRAMS / max(n_outputs / 3, 1), _GRAMS_FOR_ANY_CLASSES) / LONGEST_GRAM
-    fitting = (n for n in (192, 96, 48, 24) if texts and lengths.clip(max=n).sum() <= most)
-    return next(fitting, 0)
-
-
-def _stopped_early(config: Config, n_rows: int) -> Recipe:
-    """A linear model, a perceptron or a Transformer, by itself."""
-    largest_batch = 128 if config.network == "transformer" else 1_024
-    epochs, patience = (200, 12) if n_rows < _LARGE else (60, 5) if n_rows < _HUGE else (15, 2)
-    return Recipe(
-        architecture=Architecture(network=config.network),
-        epochs=epochs,
-        batch_size=min(max(n_rows // 40, 16), largest_batch),
-        lr=0.02 if config.network == "linear" else 0.005,
-        weight_decay=0.01,
-        validation=min(0.2, 40_000 / n_rows),
-        patience=patience,
-    )
-
-
-def _ensemble(size: Size, rows_seen: int) -> Recipe:
-    """The default network. A step costs about the same at any batch, so few rows take few steps."""
+def _ensemble_recipe(size: TableSize, rows_seen: int) -> Recipe:
+    """The default network."""
     n_rows = size.n_rows
     if n_rows < _SMALL:
-        d_hidden = 64
-        n_layers = 2
-        steps_per_epoch = 4
-        most_epochs = 40
-        lr = 0.06
+        ensemble = _SMALL_ENSEMBLE
     elif n_rows < _MEDIUM:
-        d_hidden = _D_HIDDEN
-        n_layers = 3
-        steps_per_epoch = 7
-        most_epochs = 50
-        lr = 0.035
+        ensemble = _MEDIUM_ENSEMBLE
     else:
-        d_hidden = _D_HIDDEN
-        n_layers = 3
-        steps_per_epoch = 10
-        most_epochs = 80
-        lr = 0.02
+        ensemble = _LARGE_ENSEMBLE
     n_folds = 6 if n_rows < _LARGE else 4
     architecture = Architecture(
         network="ensemble",
         n_folds=n_folds,
-        d_hidden=d_hidden,
-        n_layers=n_layers,
-        n_bins=min(max(math.isqrt(n_rows), 4), 128),
+        d_hidden=ensemble.d_hidden,
+        n_layers=ensemble.n_layers,
+        n_bins=min(max(math.isqrt(n_rows), 4), _MAX_BINS),
         embedding_scale=2.0,
     )
-    epochs = int(np.clip(rows_seen / (n_rows * (1 + size.d_embedded / 1_000)), 3, most_epochs))
-    batch_size = math.ceil(n_rows * 0.85 / steps_per_epoch)
+    epoch_cost = n_rows * (1 + size.d_embedded / 1_000)
+    epochs = int(np.clip(rows_seen / epoch_cost, 3, ensemble.max_epochs))
+    batch_size = math.ceil(n_rows * _FOLD_TRAINING_SHARE / ensemble.steps_per_epoch)
+    max_batch_size = min(max(n_rows // 100, 512), 2_048)
     return Recipe(
         architecture=architecture,
         epochs=epochs,
-        batch_size=min(batch_size, max(n_rows // 100, 512), 2_048),
-        lr=lr,
+        batch_size=min(batch_size, max_batch_size),
+        lr=ensemble.lr,
         schedule="linear",
         weight_decay=min(0.15, 750 / n_rows),
         sparsity=16.0,
@@ -289,57 +278,179 @@ def _ensemble(size: Size, rows_seen: int) -> Recipe:
     )
 
 
-def _teachers(size: Size, network: Recipe, effort: float) -> list[Learner]:
-    """Those that pay for their time on a table of this size."""
-    if size.n_rows > 4 * _MOST_TREE_ROWS:
-        return []
-    boosted, forest = _trees(size, effort)
-    cosines = replace(network.architecture, n_frequencies=16)
-    periodic = replace(network, architecture=cosines)
-    network_work = (size.n_rows + 2_000) * (size.d_embedded + 2 * _D_HIDDEN)
-    pays: dict[Learner, bool] = {
-        KernelRidge(cost=0.15, prior_weight=0.8): size.n_rows <= _MOST_KERNEL_ROWS,
-        boosted: size.tree_work <= 6e6,
-        forest: size.tree_work <= 1.5e6 and size.n_outputs == 1,
-        NetworkLearner("periodic network", periodic, cost=0.9, prior_weight=0.6): size.n_rows
-        >= _SMALL
-        and network_work <= 12e6,
-    }
-    return [learner for learner in pays if pays[learner]]
+def _single_network_recipe(config: Config, n_rows: int) -> Recipe:
+    """A linear model, a perceptron or a Transformer, with early stopping."""
+    if n_rows < _LARGE:
+        epochs = 200
+        patience = 12
+    elif n_rows < _HUGE:
+        epochs = 60
+        patience = 5
+    else:
+        epochs = 15
+        patience = 2
+    max_batch_size = 128 if config.network == "transformer" else 1_024
+    return Recipe(
+        architecture=Architecture(network=config.network),
+        epochs=epochs,
+        batch_size=min(max(n_rows // 40, 16), max_batch_size),
+        lr=0.02 if config.network == "linear" else 0.005,
+        weight_decay=0.01,
+        validation=min(0.2, 40_000 / n_rows),
+        patience=patience,
+    )
 
 
-def _trees(size: Size, effort: float) -> tuple[Trees, Trees]:
-    """Boosted trees, which take longer steps on a larger table, and a random forest."""
-    rate = float(np.clip(0.05 * (size.tree_work / 400_000) ** 0.4, 0.05, 0.15))
-    shared = {"learning_rate": rate, "colsample_bynode": 0.3}
-    boosted = Trees(
+def _one_cycle_recipe(config: Config, article: Article, n_rows: int) -> Recipe:
+    """An article's network, on so few rows that none can be spared for validation."""
+    cycle = _ONE_CYCLES[config.network]
+    batch_size = min(n_rows, 512)
+    steps_per_epoch = math.ceil(n_rows / batch_size)
+    return Recipe(
+        architecture=Architecture(network=config.network, d_hidden=article.d_hidden),
+        epochs=max(math.ceil(cycle.steps / steps_per_epoch), 5),
+        batch_size=batch_size,
+        lr=cycle.lr,
+        weight_decay=cycle.weight_decay,
+        schedule="one-cycle",
+        noise=cycle.input_noise,
+    )
+
+
+def _classic_recipe(config: Config) -> Recipe:
+    """A preset's own article's; for a user's table, that of the article with this network."""
+    is_transformer = config.network == "transformer"
+    if config.article:
+        d_hidden = config.article.d_hidden
+        epochs = config.article.epochs
+        lr = config.article.lr
+    else:
+        d_hidden = 10
+        epochs = 2_500 if is_transformer else 4_000
+        lr = 0.05 if is_transformer else 0.01
+    architecture = Architecture(
+        network=config.network,
+        scaling="decimal",
+        d_hidden=d_hidden,
+        dropout=0.1 if is_transformer else 0.0,
+        embedding_scale=0.01,
+    )
+    return Recipe(architecture=architecture, epochs=epochs, batch_size=10, lr=lr, plain_sgd=True)
+
+
+# The fields of the architecture that depend on the rows.
+
+
+def _softplus_centre(schema: Schema, examples: Examples, config: Config) -> float:
+    """The target's mean over its scale if it takes a softplus link, and otherwise 0.
+
+    A deviance needs that link. The default model also uses it for a long-tailed target.
+    """
+    targets = examples.targets
+    weights = examples.weights
+    objective = schema.target.objective
+    if objective is None or targets.min() < 0:
+        return 0.0
+    suits_target = (
+        is_long_tailed(targets, weights) and objective.best_constant(targets, weights) > 0
+    )
+    if not (objective.positive or (suits_target and config.network == "ensemble")):
+        return 0.0
+    mean, scale = mean_and_scale(targets, weights)
+    return max(mean / scale, 1e-6)
+
+
+def _monotone_sign(schema: Schema) -> int:
+    """0 with no constraint; -1 if the raw output is the logit of the negative class; else 1."""
+    constrained = {*schema.increasing, *schema.decreasing}
+    if not any(column.name in constrained for column in schema.numbers):
+        return 0
+    classes = schema.target.classes
+    return -1 if classes and schema.target.positive == classes[0] else 1
+
+
+def _gram_prefix_length(texts: Sequence[Cells], n_outputs: int) -> int:
+    """How many characters of each text can be read as n-grams within the budget. It may be 0."""
+    if not texts:
+        return 0
+    # Each text gains a start mark and an end mark.
+    lengths = np.array([len(cell) + 2 for cells in texts for cell in cells.distinct])
+    max_grams = max(_MAX_GRAMS / max(n_outputs / 3, 1), _MAX_GRAMS_FOR_MANY_OUTPUTS)
+    max_characters = max_grams / LONGEST_GRAM
+    for prefix_length in _GRAM_PREFIX_LENGTHS:
+        if lengths.clip(max=prefix_length).sum() <= max_characters:
+            return prefix_length
+    return 0
+
+
+# The teachers and the student. `effort`, from 0 to 1, shortens their training.
+
+
+def _is_worth_teaching(schema: Schema, size: TableSize, *, has_text: bool) -> bool:
+    if schema.frequency and size.n_rows >= _MEDIUM:
+        return False  # After a forecaster teachers gain about 1%, too little for their time here.
+    if has_text and size.n_outputs > _MAX_TAUGHT_TEXT_OUTPUTS:
+        return False  # They add nothing to the ridge and the network.
+    return size.n_rows >= _FEWEST_TO_TEACH
+
+
+def _teachers(size: TableSize, network: Recipe, effort: float) -> list[Learner]:
+    """The learners that repay their time on a table of this size."""
+    teachers: list[Learner] = []
+    if size.n_rows > _MAX_TAUGHT_ROWS:
+        return teachers
+    if size.n_rows <= _MAX_KERNEL_ROWS:
+        teachers.append(KernelRidge(cost=0.15, prior_weight=0.8))
+    if size.tree_work <= _MAX_BOOSTING_WORK:
+        teachers.append(_boosted_trees(size, effort))
+    if size.tree_work <= _MAX_FOREST_WORK and size.n_outputs == 1:
+        teachers.append(_random_forest(size, effort))
+    if size.n_rows >= _SMALL and size.network_work <= _MAX_PERIODIC_WORK:
+        periodic = replace(network.architecture, n_frequencies=_N_FREQUENCIES)
+        recipe = replace(network, architecture=periodic)
+        teachers.append(NetworkLearner("periodic network", recipe, cost=0.9, prior_weight=0.6))
+    return teachers
+
+
+def _tree_learning_rate(size: TableSize) -> float:
+    """A larger table takes longer steps, and so fewer rounds."""
+    return float(np.clip(0.05 * (size.tree_work / 400_000) ** 0.4, 0.05, 0.15))
+
+
+def _boosted_trees(size: TableSize, effort: float) -> Trees:
+    learning_rate = _tree_learning_rate(size)
+    return Trees(
         name="boosted trees",
         cost=0.4,
         prior_weight=0.4,
-        settings=shared | {"num_leaves": 40, "min_data": 8, "reg_lambda": 10, "subsample": 0.8},
-        rounds=math.ceil(effort * 30 / rate),
-        patience=round(1.2 / rate),
-        most_rows=_MOST_TREE_ROWS,
+        settings={"learning_rate": learning_rate, **_TREE_SETTINGS, **_BOOSTING_SETTINGS},
+        rounds=math.ceil(effort * _BOOSTING_LENGTH / learning_rate),
+        patience=round(_BOOSTING_PATIENCE / learning_rate),
+        max_rows=_MAX_TREE_ROWS,
     )
-    forest = Trees(
+
+
+def _random_forest(size: TableSize, effort: float) -> Trees:
+    return Trees(
         name="random forest",
         cost=0.3,
         prior_weight=0.25,
-        settings=shared | {"num_leaves": 512, "min_data": 4, "subsample": 0.6},
-        rounds=math.ceil(effort * 40),
-        most_rows=_MOST_TREE_ROWS,
+        settings={"learning_rate": _tree_learning_rate(size), **_TREE_SETTINGS, **_FOREST_SETTINGS},
+        rounds=math.ceil(effort * _FOREST_ROUNDS),
+        max_rows=_MAX_TREE_ROWS,
     )
-    return boosted, forest
 
 
-def _student(size: Size, teacher: Architecture, effort: float) -> Student:
-    """It has the size of one fold of the first network, unless that is too small to remember."""
-    architecture = replace(teacher, n_folds=1)
+def _student(size: TableSize, network: Architecture, effort: float) -> Student:
+    """A student the size of one fold of the first network. A large table also has a wide one."""
 
-    def training(n_rows: float, epochs: int, lr: float, d_hidden: int = teacher.d_hidden) -> Round:
-        n_rows = max(int(effort * min(n_rows, 36e6 / max(size.d_embedded, 1))), 3_000)
+    def round_of(
+        n_rows: float, *, epochs: int, lr: float, d_hidden: int = network.d_hidden
+    ) -> Round:
+        rows_in_memory = _MAX_SYNTHETIC_FLOATS / max(size.d_embedded, 1)
+        n_rows = max(int(effort * min(n_rows, rows_in_memory)), _MIN_SYNTHETIC_ROWS)
         recipe = Recipe(
-            architecture=replace(architecture, d_hidden=d_hidden),
+            architecture=replace(network, n_folds=1, d_hidden=d_hidden),
             epochs=max(round(epochs * effort), 2),
             batch_size=int(np.clip(n_rows // 60, 128, 1_024)),
             lr=lr,
@@ -348,10 +459,14 @@ def _student(size: Size, teacher: Architecture, effort: float) -> Student:
         return Round(n_rows, recipe)
 
     if size.n_rows < _SMALL:
-        n_rows = min(30 * size.n_rows, 14_000)
-        return Student([training(n_rows, 4, 0.03), training(n_rows, 6, 0.03)], tolerance=0.006)
-    most = min(30 * size.n_rows, 200_000)
-    rounds = [training(max(most / 5, 20_000), 5, 0.02), training(most, 6, 0.015)]
+        n_rows = min(_SYNTHETIC_ROWS_PER_ROW * size.n_rows, _MAX_SYNTHETIC_ROWS_IF_SMALL)
+        rounds = [round_of(n_rows, epochs=4, lr=0.03), round_of(n_rows, epochs=6, lr=0.03)]
+        return Student(rounds, tolerance=0.006)
+
+    n_rows = min(_SYNTHETIC_ROWS_PER_ROW * size.n_rows, _MAX_SYNTHETIC_ROWS)
+    short_round = round_of(max(n_rows / 5, 20_000), epochs=5, lr=0.02)
+    rounds = [short_round, round_of(n_rows, epochs=6, lr=0.015)]
     if size.n_rows < _MEDIUM:
         return Student(rounds, tolerance=0.01)
-    return Student(rounds, tolerance=0.0015, wide=training(1.5 * most, 8, 0.02, _D_WIDE_STUDENT))
+    wide = round_of(1.5 * n_rows, epochs=8, lr=0.02, d_hidden=_D_WIDE_STUDENT)
+    return Student(rounds, tolerance=0.0015, wide=wide)

@@ -76,7 +76,7 @@ def test_the_kernel_stays_out_where_it_would_mislead(settings):
 def test_a_trees_target_encoding_never_holds_the_rows_own_target():
     levels = [f"level {at % 60}" for at in range(240)]
     problem, _ = problem_of(noise(240, 1).select("y", kind=pl.Series(levels)))
-    encoded = TreeInputs(problem).of_training(torch.arange(240))[:, -2]
+    encoded = TreeInputs(problem).for_training_rows(torch.arange(240))[:, -2]
     assert abs(np.corrcoef(encoded, problem.data.targets)[0, 1]) < 0.2
 
 

@@ -1,5 +1,10 @@
-"""Target encoding of crosses of high-cardinality categories: smoothed means, cross-fitted."""
+"""Target encoding of crosses of high-cardinality categories: smoothed means, cross-fitted.
 
+A cross is a set of columns, and a combination is one value of each. A combination's key is a hash:
+the sum of its tokens, each times its column's multiplier.
+"""
+
+import math
 from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
@@ -17,22 +22,24 @@ from peoplecli.messages import counted, option
 from peoplecli.schema.text import FEWEST_ROWS
 from peoplecli.tensors import KeyLookup
 
-_MOST_PAIRED = 4
-_MOST_ROWS = 100_000
-_MOST_CLASSES = 16
-_CLEAR_OF_NOISE = 5.0
+_MAX_PAIRED_COLUMNS = 4
+_MAX_OUTPUTS = 16
+_MAX_COUNTED_ROWS = 100_000  # Bounds the number of combinations, and so the size of the file.
+_PRIOR_ROWS = 1.0
+_MIN_STANDARD_ERRORS = 5.0  # By which a cross must predict the ridge's residuals.
+_BLOCK_ROWS = 8_192
 
 
 class TargetStatistics(Stage):
-    """The fitted means. A row of `crosses` has a hash multiplier for each column in a cross."""
+    """The stage that ships: each combination's mean target, and how reliable that mean is."""
 
-    crosses: Tensor
-    statistics: Tensor
+    crosses: Tensor  # [crosses, columns] hash multipliers, 0 for a column outside the cross
+    statistics: Tensor  # [combinations + 1, outputs + 1], with zeros in row 0 for an unseen one
 
     def __init__(self, encoder: Encoder, architecture: Architecture) -> None:
         super().__init__(encoder, architecture)
-        for name in ("crosses", "statistics"):
-            self.register_buffer(name, torch.zeros(0, 0))
+        self.register_buffer("crosses", torch.zeros(0, 0))
+        self.register_buffer("statistics", torch.zeros(0, 0))
         self.combinations = KeyLookup()
 
     @property
@@ -40,129 +47,168 @@ class TargetStatistics(Stage):
         return len(self.crosses) * self.statistics.shape[1]
 
     def forward(self, inputs: Inputs, texts: Sequence[Terms]) -> tuple[list[Tensor], None]:
-        places = self.combinations(_keys(self.crosses, inputs.tokens))
-        return [nn.functional.embedding(places, self.statistics).mT.flatten(0, 1)], None
+        return [self.features(inputs.tokens)], None
+
+    def features(self, tokens: Tensor) -> Tensor:
+        """`[columns, N]` tokens to `[n_features, N]`."""
+        indices = self.combinations(_combination_keys(self.crosses, tokens))
+        return nn.functional.embedding(indices, self.statistics).mT.flatten(0, 1)
+
+
+def _combination_keys(crosses: Tensor, tokens: Tensor) -> Tensor:
+    """`[crosses, N]` keys. The tokens of categories come before those of time slots."""
+    return (crosses[:, :, None] * (tokens[: crosses.shape[1]] + 1)).sum(1)
 
 
 def fit_crosses(
     problem: Problem, architecture: Architecture, out_of_fold: Tensor
 ) -> FittedStage | None:
-    """Keeps the crosses whose means clearly foretell the errors of these raw outputs."""
+    """Keeps the crosses that predict the residuals of these raw `[outputs, N]`, if any do."""
     data = problem.data
-    if len(data.encoder.level_counts) < 2 or len(problem.prior) > _MOST_CLASSES:
+    if len(data.encoder.level_counts) < 2 or problem.n_outputs > _MAX_OUTPUTS:
         return None
-    blocks = torch.arange(len(data)).split(8_192)
+    blocks = torch.arange(len(data)).split(_BLOCK_ROWS)
     tokens = torch.cat([data.inputs(rows).tokens for rows in blocks], dim=1)
-    sums = _sums(problem)
-    errors = _gradients(problem, out_of_fold)
-    crosses = _candidates(data.encoder.level_counts)
-    tried = [_try(problem, keys, sums, errors) for keys in _keys(crosses, tokens)]
-    if not (kept := {at: each for at, each in enumerate(tried) if each}):
+    weighted = _weighted_standard_targets(problem)
+    residuals = _loss_gradients(problem, out_of_fold)
+    candidates = _candidate_crosses(data.encoder.level_counts)
+    kept = {}
+    for index, keys in enumerate(_combination_keys(candidates, tokens)):
+        cross = _fit_cross(problem, keys, weighted, residuals)
+        if cross:
+            kept[index] = cross
+    if not kept:
         return None
+
+    crosses = kept.values()
+    n_statistics = weighted.shape[1]
     model = TargetStatistics(data.encoder, architecture)
-    model.crosses = crosses[[*kept]]
-    keys = torch.cat([each.keys for each in kept.values()])
+    model.crosses = candidates[list(kept)]
+    keys = torch.cat([cross.keys for cross in crosses])
     model.combinations.fit(keys.numpy())
-    model.statistics = sums.new_zeros(model.combinations.size, sums.shape[1])
-    model.statistics[model.combinations(keys)] = torch.cat([e.means for e in kept.values()])
-    if n_rare := sum(each.n_rare for each in kept.values()):
-        text = (
-            f"The model and its export hold {counted(n_rare, 'mean')} of the target that rest "
-            f"on fewer than {FEWEST_ROWS} rows, as combinations of categories foretell it. "
-            "Someone who knows a row's categories could read its target from either file."
-        )
-        hint = f"If that matters, {option('ignore')} one of the columns with many levels."
-        problem.progress(Note(text, warning=True, hint=hint))
-    features = torch.cat([each.held_out for each in kept.values()], dim=1)
+    model.statistics = weighted.new_zeros(model.combinations.size, n_statistics)
+    model.statistics[model.combinations(keys)] = torch.cat([cross.statistics for cross in crosses])
+    n_rare = sum(cross.n_rare for cross in crosses)
+    if n_rare:
+        problem.progress(_privacy_warning(n_rare))
+    features = torch.cat([cross.out_of_fold for cross in crosses], dim=1)
 
     def perturbed(rows: Tensor, before: Inputs, after: Inputs) -> Tensor:
-        same = _keys(model.crosses, before.tokens) == _keys(model.crosses, after.tokens)
-        same = same.repeat_interleave(sums.shape[1], dim=0).T
-        return torch.where(same, features[rows], model(after, ())[0][0].T)
+        keys_before = _combination_keys(model.crosses, before.tokens)
+        keys_after = _combination_keys(model.crosses, after.tokens)
+        is_unchanged = (keys_before == keys_after).repeat_interleave(n_statistics, dim=0).T
+        return torch.where(is_unchanged, features[rows], model.features(after.tokens).T)
 
     return FittedStage(module=model, features=features, perturbed=perturbed)
 
 
-class _Cross(NamedTuple):
-    """A cross's keys, their means and how many are rare; and each row's out-of-fold mean."""
-
-    keys: Tensor
-    means: Tensor
-    n_rare: int
-    held_out: Tensor
-
-
-def _try(problem: Problem, keys: Tensor, sums: Tensor, errors: Tensor) -> _Cross | None:
-    """Means of a row or two give their targets away, so they too must prove their worth."""
-    distinct, places = keys.unique(return_inverse=True)
-    held_out = torch.zeros_like(sums)
-    rests_on = torch.zeros_like(places)
-    for train, test in problem.folds.covering(len(keys))[0]:
-        means, counts = _smoothed(sums[train], places[train], len(distinct))
-        held_out[test] = means[places[test]]
-        rests_on[test] = counts[places[test]]
-    products = (held_out[:, :-1] * errors).sum(1)
-    is_rare = rests_on < FEWEST_ROWS
-    fewest = 1 if _is_clear(products[is_rare]) else FEWEST_ROWS
-    if not _is_clear(products[rests_on >= fewest]):
-        return None
-    means, counts = _smoothed(sums, places, len(distinct))
-    kept = counts >= fewest
-    held_out = held_out * (rests_on >= fewest)[:, None]
-    return _Cross(distinct[kept], means[kept], int((counts[kept] < FEWEST_ROWS).sum()), held_out)
+def _privacy_warning(n_rare: int) -> Note:
+    text = (
+        f"The model and its export hold {counted(n_rare, 'mean')} of the target that rest "
+        f"on fewer than {FEWEST_ROWS} rows, as combinations of categories foretell it. "
+        "Someone who knows a row's categories could read its target from either file."
+    )
+    hint = f"If that matters, {option('ignore')} one of the columns with many levels."
+    return Note(text, warning=True, hint=hint)
 
 
-def _is_clear(products: Tensor) -> bool:
-    return bool(products.sum().abs() > _CLEAR_OF_NOISE * products.norm())
-
-
-def _keys(crosses: Tensor, tokens: Tensor) -> Tensor:
-    return (crosses[:, :, None] * (tokens[: crosses.shape[1]] + 1)).sum(1)
-
-
-def _candidates(level_counts: list[int]) -> Tensor:
-    """Pairs among the widest columns, and all columns together."""
-    widest = np.argsort(level_counts)[::-1].tolist()
-    candidates = {*combinations(widest[:_MOST_PAIRED], 2), tuple(widest)}
-    crosses = hash_multipliers(len(candidates), len(widest))
-    for cross, columns in zip(crosses, sorted(candidates), strict=True):
-        cross[[at for at in widest if at not in columns]] = 0
+def _candidate_crosses(level_counts: list[int]) -> Tensor:
+    """The multipliers of each pair among the columns with most levels, and of all together."""
+    by_levels = np.argsort(level_counts)[::-1].tolist()
+    column_sets = {*combinations(by_levels[:_MAX_PAIRED_COLUMNS], 2), tuple(by_levels)}
+    crosses = hash_multipliers(len(column_sets), len(by_levels))
+    for multipliers, members in zip(crosses, sorted(column_sets), strict=True):
+        multipliers[[column for column in by_levels if column not in members]] = 0
     return crosses
 
 
-def _gradients(problem: Problem, outputs: Tensor) -> Tensor:
-    """`[N, outputs]` gradients of the loss, at these raw outputs of every row."""
+def _loss_gradients(problem: Problem, outputs: Tensor) -> Tensor:
+    """`[N, outputs]` gradients of the loss at raw `[outputs, N]`. They serve as residuals."""
     data = problem.data
     outputs = outputs[None].clone().requires_grad_()
-    total = problem.criterion(outputs, data.targets[None], data.weights[None])
-    return torch.autograd.grad(total * len(data), outputs)[0][0].T
+    mean_loss = problem.criterion(outputs, data.targets[None], data.weights[None])
+    (gradients,) = torch.autograd.grad(mean_loss * len(data), outputs)
+    return gradients[0].T
 
 
-def _sums(problem: Problem) -> Tensor:
-    """Each row's weighted, standardised targets, and last its weight."""
+def _weighted_standard_targets(problem: Problem) -> Tensor:
+    """The `weighted_targets` of standardised targets. In a large table, most rows weigh 0."""
     data = problem.data
-    n_rows = len(problem.data)
     targets = problem.criterion.as_columns(data.targets)
-    targets = (targets - data.weights @ targets / n_rows) / targets.std(0).clamp(min=0.1)
-    # The counts, and so the size of the file, come from a bounded number of rows.
-    weights = data.weights * (torch.arange(n_rows) % -(-n_rows // _MOST_ROWS) == 0)
-    return torch.cat([targets, torch.ones_like(targets[:, :1])], dim=1) * weights[:, None]
+    mean = data.weights @ targets / len(data)
+    standardised = (targets - mean) / targets.std(0).clamp(min=0.1)
+    stride = math.ceil(len(data) / _MAX_COUNTED_ROWS)
+    is_counted = torch.arange(len(data)) % stride == 0
+    return weighted_targets(standardised, data.weights * is_counted)
+
+
+class _FittedCross(NamedTuple):
+    keys: Tensor  # [combinations]
+    statistics: Tensor  # [combinations, outputs + 1]
+    n_rare: int  # the combinations with fewer than FEWEST_ROWS rows
+    out_of_fold: Tensor  # [N, outputs + 1]
+
+
+def _fit_cross(
+    problem: Problem, keys: Tensor, weighted: Tensor, residuals: Tensor
+) -> _FittedCross | None:
+    """The cross with these `[N]` keys, or None if it does not predict the residuals.
+
+    A mean of one or two rows reveals their targets, so such means must pass the test by themselves.
+    """
+    distinct_keys, codes = keys.unique(return_inverse=True)
+    out_of_fold = torch.zeros_like(weighted)
+    out_of_fold_counts = torch.zeros_like(codes)
+    splits, _ = problem.folds.covering(len(keys))
+    for train, test in splits:
+        statistics, counts = _statistics(weighted[train], codes[train], len(distinct_keys))
+        out_of_fold[test] = statistics[codes[test]]
+        out_of_fold_counts[test] = counts[codes[test]]
+
+    products = (out_of_fold[:, :-1] * residuals).sum(1)
+    rare_means_help = _is_significant(products[out_of_fold_counts < FEWEST_ROWS])
+    min_count = 1 if rare_means_help else FEWEST_ROWS
+    has_mean = out_of_fold_counts >= min_count
+    if not _is_significant(products[has_mean]):
+        return None
+    statistics, counts = _statistics(weighted, codes, len(distinct_keys))
+    is_kept = counts >= min_count
+    return _FittedCross(
+        keys=distinct_keys[is_kept],
+        statistics=statistics[is_kept],
+        n_rare=int((counts[is_kept] < FEWEST_ROWS).sum()),
+        out_of_fold=out_of_fold * has_mean[:, None],
+    )
+
+
+def _is_significant(products: Tensor) -> bool:
+    """Whether their sum is far from 0. If its mean were 0, its standard error would be the norm."""
+    return bool(products.sum().abs() > _MIN_STANDARD_ERRORS * products.norm())
+
+
+def _statistics(weighted: Tensor, codes: Tensor, n_codes: int) -> tuple[Tensor, Tensor]:
+    """`target_means`, with the last column, the reliability, scaled to run from 0 to 2."""
+    means, counts = target_means(weighted, codes, n_codes, _PRIOR_ROWS)
+    means[:, -1] *= 2
+    return means, counts
+
+
+# Target encoding, which the trees also use.
+
+
+def weighted_targets(centred: Tensor, weights: Tensor) -> Tensor:
+    """`[N, outputs + 1]`: each row's centred targets times its weight, and last that weight."""
+    return torch.cat([centred, torch.ones_like(centred[:, :1])], dim=1) * weights[:, None]
 
 
 def target_means(
-    sums: Tensor, codes: Tensor, size: int, prior_weight: float
+    weighted: Tensor, codes: Tensor, n_codes: int, prior_weight: float
 ) -> tuple[Tensor, Tensor]:
-    """Each code's weighted means, shrunk to 0, and its count of rows.
+    """Each code's means, shrunk to 0, and its count of rows with weight.
 
-    `sums` has a line for each row: its centred targets times its weight, and last that weight.
+    For `weighted_targets`, a mean is `sum(w * y) / (sum(w) + prior_weight)`. So the last of the
+    `[codes, outputs + 1]` is a reliability, from 0 to 1.
     """
-    totals = sums.new_zeros(size, sums.shape[1]).index_add_(0, codes, sums)
-    counts = codes[sums[:, -1] > 0].bincount(minlength=size)
+    totals = weighted.new_zeros(n_codes, weighted.shape[1]).index_add_(0, codes, weighted)
+    counts = codes[weighted[:, -1] > 0].bincount(minlength=n_codes)
     return totals / (totals[:, -1:] + prior_weight), counts
-
-
-def _smoothed(sums: Tensor, codes: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """Each combination's mean target, and last how far to trust it, from 0 to 2; and its rows."""
-    means, counts = target_means(sums, codes, size, 1.0)
-    means[:, -1] *= 2
-    return means, counts

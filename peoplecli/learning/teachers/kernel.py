@@ -1,8 +1,9 @@
 """Kernel ridge regression with a Laplace kernel. It teaches, and never ships, as it holds the rows.
 
-Each input is scaled by the size of the fitted function's gradient along it, as in recursive feature
-machines (Radhakrishnan et al., 2024). A large table is cut into leaves, each with its own model, so
-the time grows as the rows do. It is strong where rows nearly repeat or the target is sharply local.
+The kernel is `K(x, z) = exp(-|(x - z) M|)`. The metric M scales each input by the size of the
+fitted function's gradient along it, as in recursive feature machines (Radhakrishnan et al., 2024).
+A large table is cut into leaves, each with its own model, so the time is linear in the rows. It is
+strong where rows nearly repeat or the target is sharply local.
 """
 
 import math
@@ -20,23 +21,34 @@ from peoplecli.learning.lbfgs import minimise
 from peoplecli.learning.networks.ensemble import soft_clip
 from peoplecli.learning.problem import Problem, Teacher, TrainingSet
 
+# The ridge.
 _PENALTIES = (0.02, 0.2, 1.5)
-_TUNING_ROWS = 800
+_JITTER = 2e-3  # Added to the diagonal whatever a row's weight.
+_MIN_ROW_WEIGHT = 1e-4
 _LEAF_ROWS = 1_500
-_SHARP_GROWTH = 1.8
-_BLOCK = 2_048
-_N_RESCALINGS = 2
-_MOST_GRADIENTS = 8
-_WHITENING = 0.25  # The power of the variances. Full whitening's is 0.5.
-_CLEAR_GAIN = 0.99
-_MEAN_SHARE = 0.06  # Of the classes' shares in a predicted probability, to keep it off 0 and 1.
+# A target with little noise gains most from each row's neighbours, which a cut takes away.
+_LOW_NOISE_LEAF_FACTOR = 1.8
 
-Function = Callable[[Tensor], Tensor]
+# The metric.
+_TUNING_ROWS = 800
+_N_RESCALINGS = 2
+_MAX_GRADIENT_OUTPUTS = 8
+_MIN_DISTANCE = 0.01  # Closer pairs are left out of a gradient, as the kernel has a cusp at 0.
+_WHITENING_POWER = 0.25  # Of the variances. Full whitening's is 0.5.
+_WHITENING_FLOOR = 0.003  # Times the mean variance, added to each.
+_MAX_WHITENED_ERROR = 0.99  # Whitening is kept if it leaves less than this share of the error.
+
+_PROBABILITY_SHRINKAGE = 0.06  # The mean's share in a probability, to keep it off 0 and 1.
+_LINK_STEPS = 10  # Of L-BFGS.
+_RANK_SAMPLE_ROWS = 5_000
+_BLOCK_ROWS = 2_048
+
+_Function = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class KernelRidge:
-    """The learner. The scales behind an out-of-fold output are chosen without that fold."""
+    """The learner. The metric behind a fold's out-of-fold outputs is tuned without that fold."""
 
     cost: float
     prior_weight: float
@@ -46,181 +58,247 @@ class KernelRidge:
         data = problem.data
         if any(data.encoder.directions) or not problem.criterion.predicts_mean:
             return None
-        if problem.folds.ordered:  # It would lean on the rows just before, which later ones lack.
+        if problem.folds.ordered:  # It would rely on rows close in time, which later rows lack.
             return None
         generator = torch.Generator().manual_seed(int(random.integers(1 << 62)))
         inputs = data.inputs(data.sample_masking(torch.arange(len(data)), generator))
-        coordinates = partial(_coordinates, like=inputs.positions[:, :5_000])
+        sample_positions = inputs.positions[:, :_RANK_SAMPLE_ROWS]
         targets = problem.criterion.as_columns(data.targets)
         mean = data.weights @ targets / len(data)
-        rows = _Rows(coordinates(inputs), targets - mean, data.weights.clamp(min=1e-4))
-        tests = [torch.from_numpy(split.test) for split in problem.folds.bagging]
-        halves = [tests[: len(tests) // 2], tests[len(tests) // 2 :]]
-        # In a small table, half of the rows would choose worse scales than all of them.
-        parts = halves if len(data) > _LEAF_ROWS else [*halves, []]
-        models, held_out = zip(
-            *problem.pool.map(partial(_fit_without, rows, problem.shuffled), parts), strict=True
+        points = _Points(
+            x=_coordinates(inputs, sample_positions),
+            y=targets - mean,
+            weights=data.weights.clamp(min=_MIN_ROW_WEIGHT),
         )
-        out_of_fold = problem.out_of_fold(torch.cat(held_out).T)
-        link = _fit_link(problem, out_of_fold, mean[:, None])
+        models, test_outputs = _fit_models(problem, points)
+        out_of_fold = problem.out_of_fold(test_outputs.T)
+        to_raw = _fit_link(problem, out_of_fold, mean[:, None])
 
-        def predict(rows_of: TrainingSet, block: Tensor) -> Tensor:
-            x = coordinates(rows_of.inputs(block))
-            return link(torch.stack([model(x) for model in models[2:] or models]).mean(0).T)
+        def predict(new_data: TrainingSet, rows: Tensor) -> Tensor:
+            x = _coordinates(new_data.inputs(rows), sample_positions)
+            return to_raw(torch.stack([model(x) for model in models]).mean(0).T)
 
         return Teacher(
             name=self.name,
-            predict=problem.in_blocks(predict, _BLOCK),
-            out_of_fold=link(out_of_fold),
+            predict=problem.in_blocks(predict, _BLOCK_ROWS),
+            out_of_fold=to_raw(out_of_fold),
             prior_weight=self.prior_weight,
         )
 
 
 @dataclass(frozen=True)
-class _Rows:
-    """`[N, inputs]` coordinates, centred `[N, outputs]` targets, and weights."""
+class _Points:
+    """`[N, inputs]` coordinates, centred `[N, outputs]` targets, and `[N]` weights."""
 
     x: Tensor
     y: Tensor
     weights: Tensor
 
-    def __getitem__(self, rows: Tensor) -> "_Rows":
-        return _Rows(self.x[rows], self.y[rows], self.weights[rows])
+    def __getitem__(self, rows: Tensor) -> "_Points":
+        return _Points(self.x[rows], self.y[rows], self.weights[rows])
 
-    def under(self, metric: Tensor) -> "_Rows":
-        return _Rows(self.x @ metric, self.y, self.weights)
+    def transformed(self, metric: Tensor) -> "_Points":
+        return _Points(self.x @ metric, self.y, self.weights)
 
     def distances(self) -> Tensor:
         return torch.cdist(self.x, self.x).fill_diagonal_(0)
 
-    def inverse(self, kernel: Tensor, penalty: float) -> Tensor:
-        """The inverse of the kernel matrix with the penalty on its diagonal."""
-        factor = torch.linalg.cholesky_ex(kernel + (penalty / self.weights + 2e-3).diag())[0]
+    def penalised_inverse(self, kernel: Tensor, penalty: float) -> Tensor:
+        """The inverse of `kernel + diag(penalty / weights)`."""
+        diagonal = penalty / self.weights + _JITTER
+        factor, _ = torch.linalg.cholesky_ex(kernel + diagonal.diag())
         return torch.cholesky_inverse(factor)
 
 
-def _coordinates(inputs: Inputs, like: Tensor) -> Tensor:
-    """`[N, inputs]`, with each number halfway between its standardised value and its rank."""
-    if not len(like):
+def _coordinates(inputs: Inputs, sample_positions: Tensor) -> Tensor:
+    """`[N, inputs]`, with each number halfway between its standardised value and rank."""
+    if not len(sample_positions):
         return inputs.indicators.T
-    ranks = (inputs.positions - like.mean(1, keepdim=True)) / (like.std(1, keepdim=True) + 0.1)
-    return torch.cat([(soft_clip(inputs.scaled) + ranks) / 2, inputs.indicators]).T
+    mean = sample_positions.mean(1, keepdim=True)
+    ranks = (inputs.positions - mean) / (sample_positions.std(1, keepdim=True) + 0.1)
+    numbers = (soft_clip(inputs.scaled) + ranks) / 2
+    return torch.cat([numbers, inputs.indicators]).T
 
 
-def _fit_without(rows: _Rows, shuffled: Tensor, tests: Sequence[Tensor]) -> tuple[Function, Tensor]:
-    """A model tuned without the `tests`, and its outputs on each of them had that been left out."""
+# Fitting.
+
+
+def _fit_models(problem: Problem, points: _Points) -> tuple[Sequence[_Function], Tensor]:
+    """The models to average for new rows, and `[test_rows_by_fold, outputs]` out-of-fold outputs.
+
+    Each half of the folds gets a model whose metric was tuned without them.
+    """
+    tests = [torch.from_numpy(split.test) for split in problem.folds.bagging]
+    middle = len(tests) // 2
+    fold_groups = [tests[:middle], tests[middle:]]
+    is_small = len(problem.data) <= _LEAF_ROWS
+    if is_small:  # Half of so few rows would tune a worse metric, so new rows get a third model.
+        fold_groups.append([])
+    fits = problem.pool.map(partial(_fit_model, points, problem.shuffled), fold_groups)
+    models, test_outputs = zip(*fits, strict=True)
+    return models[-1:] if is_small else models, torch.cat(test_outputs)
+
+
+def _fit_model(
+    points: _Points, shuffled: Tensor, tests: Sequence[Tensor]
+) -> tuple[_Function, Tensor]:
+    """A model of all rows, tuned without the `tests`; and each test's outputs, were it left out."""
     is_tested = torch.zeros(len(tests), len(shuffled), dtype=torch.bool)
-    for flags, test in zip(is_tested, tests, strict=True):
-        flags[test] = True
-    tuned = _tune(rows[shuffled[~is_tested.any(0)[shuffled]][:_TUNING_ROWS]])
-    # A target with little noise gains most from each row's neighbours, which a cut takes away.
-    leaf_rows = _LEAF_ROWS * (_SHARP_GROWTH if tuned.penalty == _PENALTIES[0] else 1)
+    for fold, test in enumerate(tests):
+        is_tested[fold, test] = True
+    untested_rows = shuffled[~is_tested.any(0)[shuffled]]
+    tuned = _tune(points[untested_rows[:_TUNING_ROWS]])
+
+    has_low_noise = tuned.penalty == min(_PENALTIES)
+    leaf_rows = _LEAF_ROWS * _LOW_NOISE_LEAF_FACTOR if has_low_noise else _LEAF_ROWS
     n_leaves = math.ceil(len(shuffled) / leaf_rows)
-    model, held_out = _fit_leaves(rows.under(tuned.metric), tuned.penalty, is_tested, n_leaves)
+    transformed = points.transformed(tuned.metric)
+    model, held_out = _fit_leaves(transformed, tuned.penalty, is_tested, n_leaves)
     return lambda x: model(x @ tuned.metric), held_out[is_tested]
 
 
-class _Trial(NamedTuple):
-    """A `metric`, by which the inputs are multiplied, with its best penalty and that fit."""
-
-    error: float
-    metric: Tensor
-    penalty: float
-    duals: Tensor
-
-
-def _tune(rows: _Rows) -> _Trial:
-    """The trial with the least leave-one-out error."""
-    trials = [_try(rows, torch.ones_like(rows.x[0]).diag())]
-    for _ in range(_N_RESCALINGS):
-        trials.append(_try(rows, _gradient_sizes(rows, trials[-1]).diag()))
-    best = min(trials, key=lambda trial: trial.error)
-    # Among inputs that move together, the target may lie in their small differences.
-    variances, axes = _principal_axes(rows.x @ best.metric)
-    stretches = (variances.clamp(min=0) + 0.003 * variances.mean() + 1e-12) ** -_WHITENING
-    whitened = _try(rows, best.metric @ axes * stretches)
-    return whitened if whitened.error < _CLEAR_GAIN * best.error else best
-
-
-def _try(rows: _Rows, metric: Tensor) -> _Trial:
-    distances = rows.under(metric).distances()
-    bandwidth = distances.mean().clamp(min=1e-6)
-    kernel = (-distances / bandwidth).exp()
-    trials = []
-    for penalty in _PENALTIES:
-        inverse = rows.inverse(kernel, penalty)
-        duals = inverse @ rows.y
-        errors = (duals / inverse.diagonal()[:, None]).square().sum(1)
-        trials.append(_Trial(float(errors @ rows.weights), metric / bandwidth, penalty, duals))
-    return min(trials, key=lambda trial: trial.error)
-
-
-def _gradient_sizes(rows: _Rows, trial: _Trial) -> Tensor:
-    """The root mean square of the fitted function's gradient along each input, at most 1."""
-    distances = rows.under(trial.metric).distances()
-    slopes = (-distances).exp() / distances.clamp(min=0.01) * (distances > 0.01)
-    # The gradients of a few mixtures of many classes say as much as those of every class.
-    duals = trial.duals @ torch.linalg.svd(rows.y, full_matrices=False).Vh[:_MOST_GRADIENTS].T
-    gradients = slopes @ (duals.T[:, :, None] * rows.x) - (slopes @ duals).T[:, :, None] * rows.x
-    squares = trial.metric.diagonal() ** 4 * gradients.square().mean((0, 1))
-    sizes: Tensor = (squares / squares.max().clamp(min=1e-30)).sqrt()
-    return sizes
-
-
-def _principal_axes(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The variances in rising order, and their axes as columns."""
-    centred = x - x.mean(0)
-    variances, axes = torch.linalg.eigh((centred.T @ centred).double() / len(x))
-    return variances.float(), axes.float()
-
-
 def _fit_leaves(
-    rows: _Rows, penalty: float, is_tested: Tensor, n_leaves: int
-) -> tuple[Function, Tensor]:
-    """The model, and `[folds, N, outputs]` with each fold's outputs on the rows that it tests."""
-    held_out = rows.y.new_zeros(*is_tested.shape, rows.y.shape[1])
+    points: _Points, penalty: float, is_tested: Tensor, n_leaves: int
+) -> tuple[_Function, Tensor]:
+    """Cuts the points in two along their first principal axis, until each part is a leaf.
+
+    `is_tested` is `[folds, N]`. Returns the model, and `[folds, N, outputs]` in which each fold has
+    its out-of-fold outputs on the rows that it tests.
+    """
     if n_leaves == 1:
-        inverse = rows.inverse(rows.distances().neg_().exp_(), penalty)
-        duals = inverse @ rows.y
-        for outputs, test in zip(held_out, is_tested, strict=True):
-            outputs[test] = rows.y[test] - torch.linalg.solve(inverse[test][:, test], duals[test])
-        return lambda x: torch.cdist(x, rows.x).neg_().exp_() @ duals, held_out
-    axis = _principal_axes(rows.x)[1][:, -1]
-    positions, order = (rows.x @ axis).sort()
-    n_low = n_leaves // 2
-    cut = len(order) * n_low // n_leaves
-    sides = []
-    for side, n_own in ((order[:cut], n_low), (order[cut:], n_leaves - n_low)):
-        model, held_out[:, side] = _fit_leaves(rows[side], penalty, is_tested[:, side], n_own)
-        sides.append(model)
+        return _fit_leaf(points, penalty, is_tested)
+    _, axes = _principal_axes(points.x)
+    axis = axes[:, -1]
+    projections, order = (points.x @ axis).sort()
+    n_low_leaves = n_leaves // 2
+    n_high_leaves = n_leaves - n_low_leaves
+    cut = len(order) * n_low_leaves // n_leaves
+    low = order[:cut]
+    high = order[cut:]
+    low_model, low_outputs = _fit_leaves(points[low], penalty, is_tested[:, low], n_low_leaves)
+    high_model, high_outputs = _fit_leaves(points[high], penalty, is_tested[:, high], n_high_leaves)
+    held_out = points.y.new_zeros(*is_tested.shape, points.y.shape[1])
+    held_out[:, low] = low_outputs
+    held_out[:, high] = high_outputs
 
     def predict(x: Tensor) -> Tensor:
-        outputs = x.new_empty(len(x), rows.y.shape[1])
-        is_low = x @ axis < positions[cut]
-        outputs[is_low] = sides[0](x[is_low])
-        outputs[~is_low] = sides[1](x[~is_low])
+        outputs = x.new_empty(len(x), points.y.shape[1])
+        is_low = x @ axis < projections[cut]
+        outputs[is_low] = low_model(x[is_low])
+        outputs[~is_low] = high_model(x[~is_low])
         return outputs
 
     return predict, held_out
 
 
-def _fit_link(problem: Problem, out_of_fold: Tensor, mean: Tensor) -> Function:
-    """From centred `[outputs, N]` predictions to raw outputs.
+def _fit_leaf(points: _Points, penalty: float, is_tested: Tensor) -> tuple[_Function, Tensor]:
+    """One exact kernel ridge.
+
+    With A the penalised inverse, leaving out rows T gives them `y[T] - solve(A[T, T], (A y)[T])`.
+    """
+    kernel = points.distances().neg_().exp_()
+    inverse = points.penalised_inverse(kernel, penalty)
+    duals = inverse @ points.y
+    held_out = points.y.new_zeros(*is_tested.shape, points.y.shape[1])
+    for outputs, test in zip(held_out, is_tested, strict=True):
+        outputs[test] = points.y[test] - torch.linalg.solve(inverse[test][:, test], duals[test])
+
+    def predict(x: Tensor) -> Tensor:
+        return torch.cdist(x, points.x).neg_().exp_() @ duals
+
+    return predict, held_out
+
+
+def _fit_link(problem: Problem, out_of_fold: Tensor, mean: Tensor) -> _Function:
+    """The map from centred `[outputs, N]` predictions to raw outputs.
 
     Least squares gives no probabilities. So a class's logit is fitted as a sum of two terms: the
     logit of the clipped prediction, and the prediction itself.
     """
     criterion = problem.criterion
-    if problem.data.targets.is_floating_point():
+    if not criterion.predicts_classes:
         return lambda centred: criterion.from_means(centred + mean)
 
-    def link(centred: Tensor, slopes: Tensor) -> Tensor:
-        logits = criterion.from_means((centred + mean).clamp(0, 1).lerp(mean, _MEAN_SHARE))
+    def to_logits(centred: Tensor, slopes: Tensor) -> Tensor:
+        probabilities = (centred + mean).clamp(0, 1).lerp(mean, _PROBABILITY_SHRINKAGE)
+        logits = criterion.from_means(probabilities)
+        # 4 is the logit's slope at one half, which puts both slopes on one scale.
         return problem.prior + slopes[0] * (logits - problem.prior) + 4 * slopes[1] * centred
 
-    data = problem.data.take(problem.validation_rows)
+    validation = problem.data.take(problem.validation_rows)
 
     def loss(slopes: Tensor) -> Tensor:
-        return criterion(link(out_of_fold, slopes)[None], data.targets[None], data.weights[None])
+        logits = to_logits(out_of_fold, slopes)
+        return criterion(logits[None], validation.targets[None], validation.weights[None])
 
-    return partial(link, slopes=minimise(loss, torch.tensor([1.0, 0.0], dtype=torch.float32), 10))
+    start = torch.tensor([1.0, 0.0], dtype=torch.float32)
+    return partial(to_logits, slopes=minimise(loss, start, _LINK_STEPS))
+
+
+# Tuning the metric and the penalty.
+
+
+class _Trial(NamedTuple):
+    """An `[inputs, inputs]` metric with its best penalty, and that fit's dual coefficients."""
+
+    error: float  # the weighted sum of squared leave-one-out errors
+    metric: Tensor
+    penalty: float
+    duals: Tensor
+
+
+def _tune(points: _Points) -> _Trial:
+    """The best of the identity, its rescalings by gradient, and a partial whitening."""
+    identity = torch.ones_like(points.x[0]).diag()
+    trials = [_try_metric(points, identity)]
+    for _ in range(_N_RESCALINGS):
+        scales = _gradient_sizes(points, trials[-1])
+        trials.append(_try_metric(points, scales.diag()))
+    best = min(trials, key=lambda trial: trial.error)
+
+    # Among correlated inputs, the target may depend on their small differences.
+    variances, axes = _principal_axes(points.x @ best.metric)
+    floored = variances.clamp(min=0) + _WHITENING_FLOOR * variances.mean() + 1e-12
+    whitened = _try_metric(points, best.metric @ axes * floored**-_WHITENING_POWER)
+    return whitened if whitened.error < _MAX_WHITENED_ERROR * best.error else best
+
+
+def _try_metric(points: _Points, metric: Tensor) -> _Trial:
+    """Scales the metric to a mean distance of 1, and finds its best penalty."""
+    distances = points.transformed(metric).distances()
+    bandwidth = distances.mean().clamp(min=1e-6)
+    kernel = (-distances / bandwidth).exp()
+    trials = []
+    for penalty in _PENALTIES:
+        inverse = points.penalised_inverse(kernel, penalty)
+        duals = inverse @ points.y
+        leave_one_out_errors = duals / inverse.diagonal()[:, None]
+        error = float(leave_one_out_errors.square().sum(1) @ points.weights)
+        trials.append(_Trial(error, metric / bandwidth, penalty, duals))
+    return min(trials, key=lambda trial: trial.error)
+
+
+def _gradient_sizes(points: _Points, trial: _Trial) -> Tensor:
+    """The root mean square of the fit's gradient along each input, scaled to a largest of 1.
+
+    For a diagonal metric M and distances d, the gradient at x_i is
+    `M^2 * sum_j duals_j * exp(-d_ij) / d_ij * (x_j - x_i)`.
+    """
+    distances = points.transformed(trial.metric).distances()
+    slopes = (-distances).exp() / distances.clamp(min=_MIN_DISTANCE) * (distances > _MIN_DISTANCE)
+    # With many classes, the targets' first principal components stand in for them all.
+    components = torch.linalg.svd(points.y, full_matrices=False).Vh[:_MAX_GRADIENT_OUTPUTS]
+    duals = trial.duals @ components.T
+    x_j_terms = slopes @ (duals.T[:, :, None] * points.x)
+    x_i_terms = (slopes @ duals).T[:, :, None] * points.x
+    gradients = x_j_terms - x_i_terms  # [outputs, N, inputs]
+    mean_squares = trial.metric.diagonal() ** 4 * gradients.square().mean((0, 1))
+    sizes: Tensor = (mean_squares / mean_squares.max().clamp(min=1e-30)).sqrt()
+    return sizes
+
+
+def _principal_axes(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The principal variances of `[N, inputs]` in ascending order, and their axes as columns."""
+    centred = x - x.mean(0)
+    variances, axes = torch.linalg.eigh((centred.T @ centred).double() / len(x))
+    return variances.float(), axes.float()

@@ -1,7 +1,12 @@
-"""A ridge model of every input but dates, and the one reader of a text's terms.
+"""A ridge model of every input but dates, and the only model that reads a text's terms.
 
 A network overfits thousands of words or levels long before it has learnt from them, where a ridge
 model does not. So later learners take its score as a feature, and its outputs join the blend.
+
+    outputs = bias + dense weights @ (numbers, indicators) + score
+    score   = the weights of the row's levels + term weights @ its TF-IDF vectors
+
+It minimises the problem's own loss, plus `penalty / 2 * |weights|^2`.
 """
 
 import math
@@ -22,84 +27,49 @@ from peoplecli.learning.lbfgs import lbfgs
 from peoplecli.learning.problem import FittedStage, Problem, Stage, Teacher, TrainingSet
 from peoplecli.learning.teachers.tf_idf import TermWeights, Vocabulary, fit_vocabulary
 
+# Each input's scale beside a text's, whose TF-IDF vector has length 1. Larger is less penalised.
+_BIAS_SCALE = 10.0
+_NUMBER_SCALE = 0.25
+_INDICATOR_SCALE = 0.4
+_LEVEL_SCALE = 0.5
 
-class _Sparse:
-    """A sparse matrix that multiplies dense ones as an embedding bag, torch's fastest way."""
-
-    def __init__(self, matrix: Any) -> None:
-        matrix = matrix.tocsr()
-        self._columns, self._starts = (
-            torch.from_numpy(each.astype(np.int32, copy=False))
-            for each in (matrix.indices, matrix.indptr[:-1])
-        )
-        self._values = torch.from_numpy(matrix.data.astype(np.float32, copy=False))
-
-    def __matmul__(self, dense: Tensor) -> Tensor:
-        return nn.functional.embedding_bag(
-            self._columns, dense, self._starts, mode="sum", per_sample_weights=self._values
-        )
-
-
-class Block:
-    """Some columns of the design matrix, as a product of `factors`.
-
-    A text is its rows' cells times its cells' terms, so that a repeated cell costs little.
-    """
-
-    def __init__(self, *factors: Any) -> None:
-        self.width = factors[-1].shape[1]
-        self.squares = np.ones(factors[0].shape[0], dtype=np.float32)
-        for factor in factors:
-            self.squares = self.squares @ (factor * factor)
-        self.is_sparse = not isinstance(factors[0], np.ndarray)
-        self._forward = [_multiplier(factor) for factor in reversed(factors)]
-        self._backward = [_multiplier(factor.T) for factor in factors]
-
-    def times(self, dense: Tensor, *, transposed: bool = False) -> Tensor:
-        for factor in self._backward if transposed else self._forward:
-            dense = factor @ dense
-        return dense
-
-
-def _multiplier(factor: Any) -> Tensor | _Sparse:
-    return torch.from_numpy(factor) if isinstance(factor, np.ndarray) else _Sparse(factor)
-
-
-def one_hot(codes: Integers, width: int) -> Any:
-    """`[columns, N]` codes to a sparse `[N, width]` matrix."""
-    from scipy import sparse  # Slow to import, and a saved model has no need of it.
-
-    starts = np.arange(0, codes.size + 1, len(codes))
-    ones = np.ones(codes.size, dtype=np.float32)
-    return sparse.csr_array((ones, codes.T.ravel(), starts), shape=(codes.shape[1], width))
-
-
-# Each input's size against a text's, whose TF-IDF vector has length 1. Larger is less penalised.
-_BIAS = 10.0
-_NUMBER = 0.25
-_INDICATOR = 0.4
-_LEVEL = 0.5
 _PENALTIES = [256 / 4**power for power in range(9)]
-_STEPS = 15
+_PENALTY_WITHOUT_FOLDS = 1
+_STEPS_PER_PENALTY = 15  # Of L-BFGS.
+_LOSS_CURVATURE = 0.1  # A rough second derivative of the loss, for preconditioning.
+
+_PRIOR_WEIGHT = 0.15  # In the blend.
+_PRIOR_WEIGHT_WITH_TEXT = 1.0
+
+# With at most this many distinct texts, they are fitted in their principal axes.
 _ROTATED_TEXTS_PER_CLASS = 50
+_MAX_ROTATED_TEXTS = 4_000
+
+_ENCODING_BLOCK_ROWS = 8_192
+_PREDICTION_BLOCK_ROWS = 4_096
 
 
 class RidgeModel(Stage):
-    """The fitted model. Its score is the part of its outputs that comes from texts and levels.
+    """The stage that ships. Its features are its score.
 
-    `readings` has a text's column, and whether it is read as n-grams, for each of the `terms`.
+    Attributes:
+        readings: For each of the `terms`, its text column, and whether it reads n-grams or words.
     """
 
-    bias: Tensor
-    dense: Tensor
-    levels: Tensor
+    bias: Tensor  # [outputs, 1]
+    dense: Tensor  # [outputs, numbers + indicators]
+    levels: Tensor  # [tokens, outputs]
 
     def __init__(self, encoder: Encoder, architecture: Architecture) -> None:
         super().__init__(encoder, architecture)
-        text = encoder.part(TextEncoder)
-        kinds = sorted({False, architecture.n_gram_characters > 0})
         self._n_embedded = len(encoder.level_counts)
-        self.readings = [(at, n) for at in range(len(text.lookups) if text else 0) for n in kinds]
+        text_encoder = encoder.part(TextEncoder)
+        n_texts = len(text_encoder.lookups) if text_encoder else 0
+        self.readings: list[tuple[int, bool]] = []
+        for column in range(n_texts):
+            self.readings.append((column, False))
+            if architecture.n_gram_characters:
+                self.readings.append((column, True))
         for name in ("bias", "dense", "levels"):
             self.register_buffer(name, torch.zeros(0, 0))
         self.terms = nn.ModuleList(TermWeights() for _ in self.readings)
@@ -110,23 +80,26 @@ class RidgeModel(Stage):
 
     def forward(self, inputs: Inputs, texts: Sequence[Terms]) -> tuple[list[Tensor], Tensor]:
         if not self._n_embedded:
-            return [], self.of_dense(inputs)
-        score = self.of_levels(inputs.tokens)
-        for (column, of_grams), weights in zip(self.readings, self.terms, strict=True):
-            score = score + weights(texts[column].grams if of_grams else texts[column].words)
-        return [score], self.of_dense(inputs) + score
+            return [], self.dense_outputs(inputs)
+        score = self.level_score(inputs.tokens)
+        for (column, use_grams), term_weights in zip(self.readings, self.terms, strict=True):
+            keys = texts[column].grams if use_grams else texts[column].words
+            score = score + term_weights(keys)
+        return [score], self.dense_outputs(inputs) + score
 
-    def of_dense(self, inputs: Inputs) -> Tensor:
+    def dense_outputs(self, inputs: Inputs) -> Tensor:
+        """The `[outputs, N or 1]` less the score."""
         if not self.dense.shape[1]:
             return self.bias
         return self.bias + self.dense @ joined([inputs.scaled, inputs.indicators])
 
-    def of_levels(self, tokens: Tensor) -> Tensor:
+    def level_score(self, tokens: Tensor) -> Tensor:
+        """The `[outputs, N]` part of the score that comes from levels."""
         return nn.functional.embedding(tokens[: self._n_embedded], self.levels).sum(0).T
 
 
 class FittedRidge(NamedTuple):
-    """The ridge in its two roles, and its raw outputs on every row, each from the other folds."""
+    """The ridge in its two roles, and its out-of-fold raw `[outputs, N]` on every training row."""
 
     stage: FittedStage
     teacher: Teacher
@@ -136,180 +109,285 @@ class FittedRidge(NamedTuple):
 def fit_ridge(problem: Problem, architecture: Architecture) -> FittedRidge:
     """Cross-fits the ridge, and chooses its penalty on the same folds."""
     data = problem.data
-    n_levels = sum(data.encoder.level_counts)
-    model = RidgeModel(data.encoder, architecture)
-    timeless = _timeless_inputs(data)
-    blocks = [Block(np.full((len(data), 1), _BIAS, np.float32)), Block(timeless.dense.numpy())]
-    blocks += [Block(one_hot(timeless.tokens.numpy(), n_levels) * _LEVEL)] if n_levels else []
-    texts = list(problem.pool.map(lambda reading: _text_block(problem, *reading), model.readings))
-    blocks += [text.block for text in texts]
-
-    weights, (dense_part, scores) = _cross_fit(blocks, problem)
-    bias, of_dense, *of_sparse = weights.split([block.width for block in blocks])
-    model.dense = (of_dense * timeless.scales[:, None]).T.contiguous()
-    model.bias = problem.prior + _BIAS * bias.T - model.dense @ timeless.centres[:, None]
-    if n_levels:
-        model.levels = of_sparse.pop(0) * _LEVEL
-    for at, (text, of_block) in enumerate(zip(texts, of_sparse, strict=True)):
-        model.terms[at] = text.module(of_block)
+    model, dense_outputs, scores = _fit_model(problem, architecture)
+    has_score = model.n_features > 0
     features = scores.T[:, : model.n_features]
+    out_of_fold = problem.prior + dense_outputs + scores
 
-    def predict(rows_of: TrainingSet, rows: Tensor) -> Tensor:
-        linear: Tensor = model.of_dense(data.encoder(rows_of.raw.take(rows))).expand(-1, len(rows))
-        return linear + rows_of.features[rows, : model.n_features].T if n_levels else linear
+    def predict(new_data: TrainingSet, rows: Tensor) -> Tensor:
+        inputs = data.encoder(new_data.raw.take(rows))
+        outputs = model.dense_outputs(inputs).expand(-1, len(rows))
+        if not has_score:
+            return outputs
+        return outputs + new_data.features[rows, : model.n_features].T
 
     def perturbed(rows: Tensor, before: Inputs, after: Inputs) -> Tensor:
-        moved: Tensor = features[rows]
-        if n_levels:
-            moved += (model.of_levels(after.tokens) - model.of_levels(before.tokens)).T
-        return moved
+        score = features[rows]
+        if has_score:
+            score += (model.level_score(after.tokens) - model.level_score(before.tokens)).T
+        return score
 
-    out_of_fold = problem.prior + dense_part + scores
     teacher = Teacher(
         name="ridge",
-        predict=problem.in_blocks(predict, 4_096),
+        predict=problem.in_blocks(predict, _PREDICTION_BLOCK_ROWS),
         out_of_fold=out_of_fold[:, problem.validation_rows],
-        prior_weight=1.0 if data.texts else 0.15,
+        prior_weight=_PRIOR_WEIGHT_WITH_TEXT if data.texts else _PRIOR_WEIGHT,
     )
     stage = FittedStage(module=model, features=features, perturbed=perturbed)
     return FittedRidge(stage, teacher, out_of_fold)
 
 
-class _Timeless(NamedTuple):
-    """`[N, inputs]` centred and scaled, their scales and centres, and the levels' tokens."""
+def _fit_model(problem: Problem, architecture: Architecture) -> tuple[RidgeModel, Tensor, Tensor]:
+    """The model of all rows, and the dense part and the score of its out-of-fold outputs."""
+    data = problem.data
+    model = RidgeModel(data.encoder, architecture)
+    inputs = _inputs_without_dates(data)
+    blocks = [
+        DesignBlock(np.full((len(data), 1), _BIAS_SCALE, np.float32)),
+        DesignBlock(inputs.dense.numpy()),
+    ]
+    n_levels = sum(data.encoder.level_counts)
+    if n_levels:
+        blocks.append(DesignBlock(_one_hot(inputs.tokens.numpy(), n_levels) * _LEVEL_SCALE))
+    texts = list(problem.pool.map(lambda reading: _text_design(problem, *reading), model.readings))
+    blocks += [text.block for text in texts]
 
-    dense: Tensor
-    scales: Tensor
-    centres: Tensor
-    tokens: Tensor
+    weights, (dense_outputs, scores) = _cross_fit(blocks, problem)
+
+    # Undo the scaling and centring, so that the model reads the encoder's own inputs.
+    bias, dense_weights, *sparse_weights = weights.split([block.width for block in blocks])
+    model.dense = (dense_weights * inputs.scales[:, None]).T.contiguous()
+    model.bias = problem.prior + _BIAS_SCALE * bias.T - model.dense @ inputs.centres[:, None]
+    if n_levels:
+        model.levels = sparse_weights.pop(0) * _LEVEL_SCALE
+    for index, (text, text_weights) in enumerate(zip(texts, sparse_weights, strict=True)):
+        model.terms[index] = text.to_module(text_weights)
+    return model, dense_outputs, scores
 
 
-def _timeless_inputs(data: TrainingSet) -> _Timeless:
-    """Every date is made the same, so that no weight rests on a time that may later be masked."""
-    dense = []
-    tokens = []
-    dates = data.encoder.part(DateEncoder)
-    for rows in torch.arange(len(data)).split(8_192):
-        raw = data.raw.take(rows)
-        if dates:
-            raw.numbers[dates.dates] = math.nan
-        inputs = data.encoder(raw)
-        dense.append(torch.cat([inputs.scaled, inputs.indicators]).T)
-        tokens.append(inputs.tokens[: len(data.encoder.level_counts)])
-    matrix = torch.cat(dense)
-    scales = torch.full(matrix.shape[1:], _INDICATOR, dtype=torch.float32)
-    scales[: len(inputs.scaled)] = _NUMBER
-    scales *= (matrix != matrix[0]).any(0)
-    centres = matrix.mean(0)
-    return _Timeless(matrix.sub_(centres).mul_(scales), scales, centres, torch.cat(tokens, dim=1))
+# The design matrix.
 
 
-def _text_block(problem: Problem, column: int, of_grams: bool) -> "_Text":
-    """A text's vectors. With few texts and many classes, they are put in their principal axes.
+class DesignBlock:
+    """Some columns of the design matrix, as a product of dense or sparse `factors`.
 
-    The fit is the same, since the best weights lie in the span of the rows, but far smaller.
+    A text is `[N, cells] @ [cells, terms]`, so that a repeated cell costs little.
+
+    Attributes:
+        column_squares: Each column's sum of squares.
     """
-    text = problem.data.encoder.part(TextEncoder)
-    assert text is not None
-    cells = problem.data.texts[column]
-    vocabulary = fit_vocabulary(text, cells, of_grams, len(problem.prior))
-    vectors = vocabulary.vectors
-    of_rows = one_hot(cells.of_row[None], len(cells.distinct))
-    if vectors.shape[0] > min(
-        vectors.shape[1], _ROTATED_TEXTS_PER_CLASS * len(problem.prior), 4_000
-    ):
-        return _Text(vocabulary, Block(of_rows, vectors), lambda weights: weights)
-    variances, axes = torch.linalg.eigh(torch.from_numpy((vectors @ vectors.T).toarray()))
-    sizes = variances.clamp(min=1e-4).sqrt()
 
-    def of_terms(weights: Tensor) -> Tensor:
-        return torch.from_numpy(vectors.T @ (axes / sizes @ weights).numpy())
+    def __init__(self, *factors: Any) -> None:
+        self.width = factors[-1].shape[1]
+        self.is_sparse = not isinstance(factors[0], np.ndarray)
+        self.column_squares = np.ones(factors[0].shape[0], dtype=np.float32)
+        for factor in factors:
+            self.column_squares = self.column_squares @ (factor * factor)
+        self._factors = [_to_torch(factor) for factor in factors]
+        self._transposes = [_to_torch(factor.T) for factor in factors]
 
-    return _Text(vocabulary, Block(of_rows, (axes * sizes).numpy()), of_terms)
+    def times(self, matrix: Tensor) -> Tensor:
+        """`[width, k]` to `[N, k]`."""
+        for factor in reversed(self._factors):
+            matrix = factor @ matrix
+        return matrix
+
+    def transpose_times(self, matrix: Tensor) -> Tensor:
+        """`[N, k]` to `[width, k]`."""
+        for transpose in self._transposes:
+            matrix = transpose @ matrix
+        return matrix
 
 
-class _Text(NamedTuple):
-    """A text's vocabulary and block, and the map from the block's weights to those of the terms."""
+class _SparseMatrix:
+    """A sparse matrix that multiplies dense ones as an embedding bag, torch's fastest way."""
+
+    def __init__(self, matrix: Any) -> None:
+        matrix = matrix.tocsr()
+        self._columns = torch.from_numpy(matrix.indices.astype(np.int32, copy=False))
+        self._row_starts = torch.from_numpy(matrix.indptr[:-1].astype(np.int32, copy=False))
+        self._values = torch.from_numpy(matrix.data.astype(np.float32, copy=False))
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return nn.functional.embedding_bag(
+            self._columns, dense, self._row_starts, mode="sum", per_sample_weights=self._values
+        )
+
+
+def _to_torch(matrix: Any) -> Tensor | _SparseMatrix:
+    return torch.from_numpy(matrix) if isinstance(matrix, np.ndarray) else _SparseMatrix(matrix)
+
+
+def _one_hot(codes: Integers, width: int) -> Any:
+    """`[columns, N]` codes to a sparse `[N, width]` matrix."""
+    from scipy import sparse  # Slow to import, and a saved model has no need of it.
+
+    n_columns, n_rows = codes.shape
+    row_starts = np.arange(0, codes.size + 1, n_columns)
+    ones = np.ones(codes.size, dtype=np.float32)
+    return sparse.csr_array((ones, codes.T.ravel(), row_starts), shape=(n_rows, width))
+
+
+class _RidgeInputs(NamedTuple):
+    dense: Tensor  # [N, inputs], as (input - centre) * scale
+    scales: Tensor  # [inputs], 0 for a constant one
+    centres: Tensor  # [inputs]
+    tokens: Tensor  # [high-cardinality columns, N]
+
+
+def _inputs_without_dates(data: TrainingSet) -> _RidgeInputs:
+    """Encodes every date as missing, so that no weight depends on a time that may be masked."""
+    dense_blocks = []
+    token_blocks = []
+    date_encoder = data.encoder.part(DateEncoder)
+    for rows in torch.arange(len(data)).split(_ENCODING_BLOCK_ROWS):
+        raw = data.raw.take(rows)
+        if date_encoder:
+            raw.numbers[date_encoder.dates] = math.nan
+        inputs = data.encoder(raw)
+        dense_blocks.append(torch.cat([inputs.scaled, inputs.indicators]).T)
+        token_blocks.append(inputs.tokens[: len(data.encoder.level_counts)])
+    dense = torch.cat(dense_blocks)
+
+    scales = torch.full(dense.shape[1:], _INDICATOR_SCALE, dtype=torch.float32)
+    scales[: len(inputs.scaled)] = _NUMBER_SCALE
+    scales[(dense == dense[0]).all(0)] = 0
+    centres = dense.mean(0)
+    dense.sub_(centres).mul_(scales)
+    return _RidgeInputs(dense, scales, centres, torch.cat(token_blocks, dim=1))
+
+
+class _TextDesign(NamedTuple):
+    """A text's vocabulary and block, and the map from the block's weights to the terms'."""
 
     vocabulary: Vocabulary
-    block: Block
-    of_terms: Callable[[Tensor], Tensor]
+    block: DesignBlock
+    to_term_weights: Callable[[Tensor], Tensor]
 
-    def module(self, weights: Tensor) -> TermWeights:
+    def to_module(self, weights: Tensor) -> TermWeights:
+        """The model that ships, for the block's fitted `[width, outputs]` weights."""
         module = TermWeights()
         module.vocabulary.fit(self.vocabulary.keys)
         idf = torch.from_numpy(self.vocabulary.idf)[:, None]
-        module.table = torch.cat([self.of_terms(weights), idf], dim=1) * idf
+        module.table = torch.cat([self.to_term_weights(weights), idf], dim=1) * idf
         outputs = self.block.times(weights.contiguous())
         outputs = nn.functional.pad(outputs, (0, 0, 0, 1))  # 0 for a text with no known term.
         module.bounds = torch.stack([outputs.amin(0), outputs.amax(0)])[:, :, None]
         return module
 
 
-def _cross_fit(blocks: list[Block], problem: Problem) -> tuple[Tensor, Tensor]:
-    """The weights for all rows and the out-of-fold `parts`, at the best penalty."""
+def _text_design(problem: Problem, column: int, use_grams: bool) -> _TextDesign:
+    """A text's TF-IDF vectors. With few texts and many classes, they are in their principal axes.
+
+    That gives the same fit, since the best weights lie in the span of the rows, with fewer weights.
+    """
+    text_encoder = problem.data.encoder.part(TextEncoder)
+    assert text_encoder is not None
+    cells = problem.data.texts[column]
+    vocabulary = fit_vocabulary(text_encoder, cells, use_grams, problem.n_outputs)
+    vectors = vocabulary.vectors
+    n_cells, n_terms = vectors.shape
+    cell_of_row = _one_hot(cells.of_row[None], n_cells)
+    if n_cells > min(n_terms, _ROTATED_TEXTS_PER_CLASS * problem.n_outputs, _MAX_ROTATED_TEXTS):
+        return _TextDesign(vocabulary, DesignBlock(cell_of_row, vectors), lambda weights: weights)
+
+    # With vectors = U S V', the block is U S, and the terms' weights are V w = vectors' U w / S.
+    gram = torch.from_numpy((vectors @ vectors.T).toarray())
+    eigenvalues, left_vectors = torch.linalg.eigh(gram)
+    singular_values = eigenvalues.clamp(min=1e-4).sqrt()
+
+    def to_term_weights(weights: Tensor) -> Tensor:
+        return torch.from_numpy(vectors.T @ (left_vectors / singular_values @ weights).numpy())
+
+    block = DesignBlock(cell_of_row, (left_vectors * singular_values).numpy())
+    return _TextDesign(vocabulary, block, to_term_weights)
+
+
+# The solver.
+
+
+def _cross_fit(blocks: list[DesignBlock], problem: Problem) -> tuple[Tensor, Tensor]:
+    """Lowers the penalty until the out-of-fold loss rises.
+
+    Returns the `[width, outputs]` weights of all rows at the best penalty, and the out-of-fold
+    `[2, outputs, N]` that the dense and the sparse blocks add to the outputs.
+    """
     data = problem.data
-    (splits, tested) = problem.folds.covering(len(problem.data))
-    sets = [*(split.train for split in splits), np.arange(len(data))]
-    halves = [sets[: len(sets) // 2], sets[len(sets) // 2 :]]
-    paths = [_Path(blocks, problem, half) for half in halves if half]
-    scored = data.weights * torch.from_numpy(tested)
-    best = math.inf
+    splits, is_scored = problem.folds.covering(len(data))
+    row_sets = [*(split.train for split in splits), np.arange(len(data))]
+    middle = len(row_sets) // 2
+    halves = [row_sets[:middle], row_sets[middle:]]  # One for each of two threads.
+    paths = [_PenaltyPath(blocks, problem, half) for half in halves if half]
+    scoring_weights = data.weights * torch.from_numpy(is_scored)
+    best_loss = math.inf
     for penalty in _PENALTIES:
-        parts = torch.cat(list(problem.pool.map(_Path.fit, paths, [penalty] * len(paths))), dim=1)
-        held_out = parts[:, -1].clone()
-        for at, split in enumerate(splits):
-            held_out[:, :, split.test] = parts[:, at][:, :, split.test]
-        outputs = problem.prior + held_out.sum(0, keepdim=True)
-        value = problem.criterion(outputs, data.targets[None], scored[None]).item()
-        if not value < best and best < math.inf:
+        by_path = problem.pool.map(_PenaltyPath.fit, paths, [penalty] * len(paths))
+        parts = torch.cat(list(by_path), dim=1)  # [2, row sets, outputs, N]
+        out_of_fold = parts[:, -1].clone()
+        for fold, split in enumerate(splits):
+            out_of_fold[:, :, split.test] = parts[:, fold][:, :, split.test]
+        outputs = problem.prior + out_of_fold.sum(0, keepdim=True)
+        loss = problem.criterion(outputs, data.targets[None], scoring_weights[None]).item()
+        if best_loss < math.inf and not loss < best_loss:
             break
-        best = value
-        result = (paths[-1].weights[:, -len(problem.prior) :], held_out)
-        if problem.deadline.used() >= 1 or (not splits and penalty <= 1):
+        best_loss = loss
+        best_weights = paths[-1].weights[:, -problem.n_outputs :]
+        best_out_of_fold = out_of_fold
+        if problem.deadline.used() >= 1 or (not splits and penalty <= _PENALTY_WITHOUT_FOLDS):
             break
-    return result
+    return best_weights, best_out_of_fold
 
 
-class _Path:
-    """Ridge models of several sets of rows, along a path of falling penalties."""
+class _PenaltyPath:
+    """Ridge models of several sets of rows, solved together at one penalty after another.
 
-    def __init__(self, blocks: list[Block], problem: Problem, sets: list[Integers]) -> None:
-        self._blocks = blocks
-        self._n_sets = len(sets)
+    Attributes:
+        weights: `[width, sets * outputs]`, at the latest penalty.
+    """
+
+    def __init__(
+        self, blocks: list[DesignBlock], problem: Problem, row_sets: list[Integers]
+    ) -> None:
         data = problem.data
-        self._criterion = problem.criterion
-        self._prior = problem.prior
-        self._targets = data.targets.expand(len(sets), -1)
-        self._row_weights = torch.zeros(len(sets), len(data), dtype=torch.float32)
-        for of_set, rows in zip(self._row_weights, sets, strict=True):
-            of_set[rows] = data.weights[rows]
-        self._squares = torch.from_numpy(np.concatenate([b.squares for b in blocks])).float()
-        self.weights = torch.zeros(len(self._squares), len(sets) * len(self._prior)).float()
+        self._blocks = blocks
+        self._problem = problem
+        self._n_sets = len(row_sets)
+        self._targets = data.targets.expand(self._n_sets, -1)
+        self._row_weights = torch.zeros(self._n_sets, len(data), dtype=torch.float32)
+        for index, rows in enumerate(row_sets):
+            self._row_weights[index, rows] = data.weights[rows]
+        squares = np.concatenate([block.column_squares for block in blocks])
+        self._column_squares = torch.from_numpy(squares).float()
+        n_models = self._n_sets * problem.n_outputs
+        self.weights = torch.zeros(len(squares), n_models, dtype=torch.float32)
 
-    def parts(self, weights: Tensor) -> Tensor:
+    def fit(self, penalty: float) -> Tensor:
+        """Solves from the last penalty's weights, and returns the new `_output_parts`."""
+        problem = self._problem
+        # L-BFGS works on x = weights / scales, whose Hessian has a diagonal of roughly 1.
+        curvatures = self._column_squares[:, None] * _LOSS_CURVATURE / math.sqrt(problem.n_outputs)
+        scales = (curvatures + penalty).rsqrt()
+
+        def objective(x: Tensor) -> tuple[float, Tensor]:
+            weights = x * scales
+            outputs = self._output_parts(weights).sum(0).contiguous() + problem.prior
+            outputs.requires_grad_()
+            mean_loss = problem.criterion(outputs, self._targets, self._row_weights)
+            total_loss = mean_loss * self._targets.numel()
+            (output_gradient,) = torch.autograd.grad(total_loss, outputs)
+            by_row = output_gradient.flatten(0, 1).T.contiguous()
+            gradient = torch.cat([block.transpose_times(by_row) for block in self._blocks])
+            gradient.add_(weights, alpha=penalty).mul_(scales)
+            squared_norm = float(weights.flatten().dot(weights.flatten()))
+            return total_loss.item() + penalty / 2 * squared_norm, gradient
+
+        self.weights = lbfgs(objective, self.weights / scales, _STEPS_PER_PENALTY) * scales
+        return self._output_parts(self.weights)
+
+    def _output_parts(self, weights: Tensor) -> Tensor:
         """What the dense and the sparse blocks add to the outputs, as `[2, sets, outputs, N]`."""
         by_row = weights.new_zeros(2, self._targets.shape[1], weights.shape[1])
         widths = [block.width for block in self._blocks]
-        for block, of_block in zip(self._blocks, weights.split(widths), strict=True):
-            by_row[int(block.is_sparse)].add_(block.times(of_block))
+        for block, block_weights in zip(self._blocks, weights.split(widths), strict=True):
+            by_row[int(block.is_sparse)].add_(block.times(block_weights))
         return torch.unflatten(by_row.mT, 1, (self._n_sets, -1))
-
-    def fit(self, penalty: float) -> Tensor:
-        """Moves on from the last penalty's weights, and gives the `parts`."""
-        # Preconditioning by the Hessian's diagonal, roughly.
-        units = (self._squares[:, None] * 0.1 / math.sqrt(len(self._prior)) + penalty).rsqrt()
-
-        def objective(x: Tensor) -> tuple[float, Tensor]:
-            weights = x * units
-            outputs = (self.parts(weights).sum(0).contiguous() + self._prior).requires_grad_()
-            total = self._criterion(outputs, self._targets, self._row_weights)
-            total = total * self._targets.numel()
-            by_row = torch.autograd.grad(total, outputs)[0].flatten(0, 1).T.contiguous()
-            gradient = torch.cat([block.times(by_row, transposed=True) for block in self._blocks])
-            size = float(weights.flatten().dot(weights.flatten()))
-            gradient.add_(weights, alpha=penalty).mul_(units)
-            return total.item() + penalty / 2 * size, gradient
-
-        self.weights = lbfgs(objective, self.weights / units, _STEPS) * units
-        return self.parts(self.weights)

@@ -1,4 +1,8 @@
-"""A text as a TF-IDF vector: its vocabulary in training, and its linear model in a pipeline."""
+"""A text as a TF-IDF vector: its vocabulary in training, and its linear model in a pipeline.
+
+A term's entry is `count * idf / sqrt(sum(count * idf^2) + NORM_EPS)`, where the sum is over the
+text's terms and `idf = 1 + log(rows / rows with the term)`.
+"""
 
 from typing import Any, NamedTuple
 
@@ -13,18 +17,18 @@ from peoplecli.schema.text import FEWEST_ROWS
 from peoplecli.tensors import EXPORTING, KeyLookup
 
 NORM_EPS = 1.0
-_MOST_TERM_WEIGHTS = 2_000_000
-_MOST_TERMS = 100_000
+_MAX_TERMS = 100_000
+_MAX_TERM_WEIGHTS = 2_000_000  # Terms times outputs.
 
 
 class TermWeights(nn.Module):
-    """A linear model of TF-IDF vectors. `table` holds weight times IDF, and last, IDF squared.
+    """A linear model of TF-IDF vectors.
 
-    Outputs are held within the `bounds` met in training, or repeating a word would move them far.
+    Its outputs are clipped to the range met in training, or repeating a word would move them far.
     """
 
-    table: Tensor
-    bounds: Tensor
+    table: Tensor  # [terms + 1, outputs + 1]: weight times IDF, and last IDF squared
+    bounds: Tensor  # [2, outputs, 1]: the lowest and highest output
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,43 +38,58 @@ class TermWeights(nn.Module):
 
     def forward(self, keys: Tensor) -> Tensor:
         """`[N, terms]` keys to `[outputs, N]`."""
-        places = self.vocabulary(keys)
+        indices = self.vocabulary(keys)
         if EXPORTING.get():
-            sums = nn.functional.embedding(places, self.table).sum(1).T
+            sums = nn.functional.embedding(indices, self.table).sum(1).T
         else:
-            sums = nn.functional.embedding_bag(places, self.table, mode="sum").T
+            sums = nn.functional.embedding_bag(indices, self.table, mode="sum").T
         outputs = sums[:-1] / (sums[-1:] + NORM_EPS).sqrt()
         return outputs.maximum(self.bounds[0]).minimum(self.bounds[1])
 
 
 class Vocabulary(NamedTuple):
-    """The terms that are kept, and each distinct cell's vector. Place 0 is for any other term."""
+    """The terms that are kept. In `idf` and `vectors`, index 0 is any other term, and holds 0."""
 
-    keys: Integers
-    idf: Floats
-    vectors: Any
+    keys: Integers  # [terms]
+    idf: Floats  # [terms + 1]
+    vectors: Any  # sparse [distinct cells, terms + 1]
 
 
-def fit_vocabulary(text: TextEncoder, cells: Cells, of_grams: bool, n_outputs: int) -> Vocabulary:
+def fit_vocabulary(
+    encoder: TextEncoder, cells: Cells, use_grams: bool, n_outputs: int
+) -> Vocabulary:
+    """The commonest words and word pairs of a column, or its commonest character n-grams."""
+    keys, counts = _count_terms(encoder, cells, use_grams)
+    rows_with_term = cells.counts @ counts.sign()
+    max_terms = min(_MAX_TERMS, _MAX_TERM_WEIGHTS // n_outputs)
+    commonest = np.argsort(-rows_with_term, kind="stable")[:max_terms]
+    terms = np.sort(commonest[rows_with_term[commonest] >= FEWEST_ROWS])
+    columns = np.append(0, terms)
+
+    idf = 1 + np.log(len(cells.of_row) / rows_with_term[columns].clip(min=1))
+    idf = idf.astype(np.float32)
+    idf[0] = 0
+    vectors = counts[:, columns]
+    norms = np.sqrt(vectors @ idf**2 + NORM_EPS)
+    vectors.data *= idf[vectors.indices] / np.repeat(norms, np.diff(vectors.indptr))
+    return Vocabulary(keys[terms - 1], idf, vectors)
+
+
+def _count_terms(encoder: TextEncoder, cells: Cells, use_grams: bool) -> tuple[Integers, Any]:
+    """The sorted keys of all terms, and their sparse `[distinct cells, terms + 1]` counts."""
     from scipy import sparse  # Slow to import, and a saved model has no need of it.
 
-    keys = []
-    lengths = [np.zeros(1, dtype=np.int64)]
-    for characters in text.blocks(cells.distinct):
-        padded = (text.gram_keys if of_grams else text.word_keys)(characters).numpy()
-        keys.append(padded[padded != 0])
-        lengths.append(np.count_nonzero(padded, axis=1))
-    terms, places = np.unique(np.concatenate(keys), return_inverse=True)
-    ones = np.ones(len(places), dtype=np.float32)
-    starts = np.concatenate(lengths).cumsum()
-    counts = sparse.csr_array((ones, places + 1, starts), shape=(len(starts) - 1, len(terms) + 1))
+    term_keys = encoder.gram_keys if use_grams else encoder.word_keys
+    occurrences = []
+    terms_per_cell = []
+    for characters in encoder.blocks(cells.distinct):
+        padded = term_keys(characters).numpy()
+        occurrences.append(padded[padded != 0])
+        terms_per_cell.append(np.count_nonzero(padded, axis=1))
+    keys, indices = np.unique(np.concatenate(occurrences), return_inverse=True)
+    ones = np.ones(len(indices), dtype=np.float32)
+    row_starts = np.append(0, np.concatenate(terms_per_cell).cumsum())
+    shape = (len(cells.distinct), len(keys) + 1)
+    counts = sparse.csr_array((ones, indices + 1, row_starts), shape=shape)
     counts.sum_duplicates()
-    n_rows = cells.counts @ counts.sign()
-    kept = np.argsort(-n_rows, kind="stable")[: min(_MOST_TERMS, _MOST_TERM_WEIGHTS // n_outputs)]
-    kept = np.append(0, np.sort(kept[n_rows[kept] >= FEWEST_ROWS]))
-    idf = (1 + np.log(len(cells.of_row) / n_rows[kept].clip(min=1))) * (kept > 0)
-    idf = idf.astype(np.float32)
-    counts = counts[:, kept]
-    norms = np.sqrt(counts @ idf**2 + NORM_EPS)
-    counts.data *= idf[counts.indices] / np.repeat(norms, np.diff(counts.indptr))
-    return Vocabulary(terms[kept[1:] - 1], idf, counts)
+    return keys, counts

@@ -15,86 +15,23 @@ from peoplecli.learning.encoders.base import Inputs, Raw
 from peoplecli.learning.encoders.categories import CategoryEncoder
 from peoplecli.learning.problem import Problem, Teacher, TrainingSet
 from peoplecli.learning.splits import Split
-from peoplecli.learning.teachers.crosses import target_means
+from peoplecli.learning.teachers.crosses import target_means, weighted_targets
 from peoplecli.tables.categories import UNSEEN
 
-_MOST_PLAIN_CODES = 9  # So few that a tree can tell them apart by their numbers.
-_PRIOR_ROWS = 5.0
-
-
-class TreeInputs:
-    """Makes `[N, inputs]` matrices. A training row's target encodings leave its own fold out."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._data = data = problem.data
-        categories = data.encoder.part(CategoryEncoder)
-        n_indicators = data.encoder.n_indicators
-        n_kept = n_indicators - (categories.n_indicators if categories else 0)
-        n_all = n_indicators + data.features.shape[1]
-        self._indicators = [*range(n_kept), *range(n_indicators, n_all)]
-        targets = problem.criterion.as_columns(data.targets)
-        targets = targets - data.weights @ targets / len(data)
-        sums = torch.cat([targets, torch.ones(len(data), 1).float()], 1) * data.weights[:, None]
-        codes = _codes(data.raw)
-        splits = problem.folds.covering(len(data))[0]
-        self._tables: dict[int, Tensor] = {}
-        encoded = [torch.zeros(len(data), 0, dtype=torch.float32)]
-        for at, column in enumerate(codes):
-            if (size := int(column.max()) + 1) > _MOST_PLAIN_CODES:
-                self._tables[at] = _encodings(column, sums, size)
-                held_out = self._tables[at][column]
-                held_out[:, -1] -= (data.weights > 0).float()
-                for train, test in splits:
-                    held_out[test, :-1] = _encodings(column[train], sums[train], size)[
-                        column[test], :-1
-                    ]
-                encoded.append(held_out)
-        self._encoded = torch.cat(encoded, dim=1)
-        self._plain = [at for at in range(len(codes)) if at not in self._tables]
-        width = self.of_training(torch.arange(1)).shape[1]
-        known = data.encoder.directions
-        self.directions = [*known, *[0] * (width - len(known))]
-
-    def of_training(self, rows: Tensor, masked: Tensor | None = None) -> Floats:
-        originals = rows % len(self._data)
-        codes = _codes(self._data.raw.take(originals))
-        return self._matrix(self._data.inputs(rows, masked), codes, [self._encoded[originals]])
-
-    def of_new(self, data: TrainingSet, rows: Tensor) -> Floats:
-        codes = _codes(data.raw.take(rows))
-        encoded = [table[codes[at]] for at, table in self._tables.items()]
-        return self._matrix(data.inputs(rows), codes, encoded)
-
-    def _matrix(self, inputs: Inputs, codes: Tensor, encoded: list[Tensor]) -> Floats:
-        parts = inputs.scaled, inputs.indicators[self._indicators], codes[self._plain].float()
-        return torch.cat([*(part.T for part in parts), *encoded], dim=1).numpy()
-
-
-def _codes(raw: Raw) -> Tensor:
-    return torch.cat([raw.codes.long() - UNSEEN, raw.cells])
-
-
-def _encodings(codes: Tensor, sums: Tensor, size: int) -> Tensor:
-    """Each code's mean target, shrunk to 0, and last its count of rows.
-
-    A total weight, less a training row's own, would tell the trees that row's weight.
-    """
-    means, counts = target_means(sums, codes, size, _PRIOR_ROWS)
-    return torch.cat([means[:, :-1], counts[:, None].float()], dim=1)
-
-
+_MAX_ORDINAL_CODES = 9  # A tree can split so few by their numbers. More are target-encoded.
+_ENCODING_PRIOR_ROWS = 5.0
+_FOREST_SHRINKAGE = 0.02  # The mean's share in a forest's probability, to keep it off 0 and 1.
+_ROUNDS_PER_TASK = 8
+_BLOCK_ROWS = 1_024
+# Past this many passes of a row through a tree, each block is predicted by only some of the folds.
+_MAX_TRAVERSALS = 1_500_000
 # With one thread, LightGBM starts no OpenMP team, which on macOS can clash with torch's own.
-_SHARED = {"verbose": -1, "num_threads": 1, "force_col_wise": True, "bagging_freq": 1}
-_FOREST_PRIOR = 0.02  # The share of the mean in a forest's answer, which keeps it off 0 and 1.
-_ROUNDS_AT_ONCE = 8
-_BLOCK = 1_024
-# Past this many passes of a row through a tree, a made-up row is labelled by some of the folds.
-_MOST_TRAVERSALS = 1_500_000
+_BASE_SETTINGS = {"verbose": -1, "num_threads": 1, "force_col_wise": True, "bagging_freq": 1}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Trees:
-    """One model for each bagged fold, under LightGBM's `settings`.
+    """Fits one model for each bagged fold, under LightGBM's `settings`.
 
     Boosting stops after `patience` rounds without gain. Without patience it is a forest. The folds
     stop together: one that stopped on its own test rows would seem better on them than it is.
@@ -106,10 +43,14 @@ class Trees:
     settings: Mapping[str, Any]
     rounds: int
     patience: int = 0
-    most_rows: int
+    max_rows: int
+
+    @property
+    def is_forest(self) -> bool:
+        return not self.patience
 
     def fit(self, problem: Problem, random: np.random.Generator) -> Teacher | None:
-        if not (self._suits(problem) and _lightgbm_loads(problem)):
+        if not (self._supports(problem) and _lightgbm_loads(problem)):
             return None
         from lightgbm.basic import LightGBMError
 
@@ -119,49 +60,56 @@ class Trees:
         inputs = TreeInputs(problem)
         seeds = random.integers(1 << 31, size=len(splits)).tolist()
         try:
-            folds = list(problem.pool.map(partial(_Fold, self, problem, inputs), splits, seeds))
-            rounds = self._grow(folds, problem)
+            folds = list(problem.pool.map(partial(_TreeFold, self, problem, inputs), splits, seeds))
+            n_rounds = self._grow(folds, problem)
         except LightGBMError:  # The other teachers can do without it.
             return None
-        held_out = problem.pool.map(lambda fold: fold.means(fold.x_test, rounds), folds)
+        test_means = list(problem.pool.map(lambda fold: fold.means(fold.x_test, n_rounds), folds))
 
         def predict(data: TrainingSet, rows: Tensor) -> Tensor:
-            n_traversals = len(data) * rounds * len(problem.prior)
-            n_used = int(np.clip(_MOST_TRAVERSALS / n_traversals, 1, len(folds)))
-            used = (int(rows[0]) // _BLOCK + np.arange(n_used)) % len(folds)
-            x = inputs.of_new(data, rows)
-            return _raw(problem, np.mean([folds[at].means(x, rounds) for at in used], axis=0))
+            n_traversals = len(data) * n_rounds * problem.n_outputs
+            n_folds = int(np.clip(_MAX_TRAVERSALS / n_traversals, 1, len(folds)))
+            block_number = int(rows[0]) // _BLOCK_ROWS
+            chosen = [folds[(block_number + step) % len(folds)] for step in range(n_folds)]
+            x = inputs.for_new_rows(data, rows)
+            means = np.mean([fold.means(x, n_rounds) for fold in chosen], axis=0)
+            return _raw_outputs(problem, means)
 
         return Teacher(
             name=self.name,
-            predict=problem.in_blocks(predict, _BLOCK),
-            out_of_fold=problem.out_of_fold(_raw(problem, np.concatenate(list(held_out)))),
+            predict=problem.in_blocks(predict, _BLOCK_ROWS),
+            out_of_fold=problem.out_of_fold(_raw_outputs(problem, np.concatenate(test_means))),
             prior_weight=self.prior_weight,
         )
 
-    def _suits(self, problem: Problem) -> bool:
-        """A forest predicts means, and LightGBM takes no monotone constraints under a quantile."""
-        needs_mean = not self.patience or any(problem.data.encoder.directions)
+    def _supports(self, problem: Problem) -> bool:
         criterion = problem.criterion
-        return criterion.boosting is not None and (criterion.predicts_mean or not needs_mean)
+        if criterion.boosting is None:
+            return False
+        # A forest predicts means, and LightGBM takes no monotone constraint under a quantile.
+        needs_mean = self.is_forest or any(problem.data.encoder.directions)
+        return criterion.predicts_mean or not needs_mean
 
-    def _grow(self, folds: list["_Fold"], problem: Problem) -> int:
-        """Grows the folds side by side, and gives the number of rounds that did best."""
-        least = np.inf
-        best = done = 0
-        while done < min(self.rounds, best + (self.patience or self.rounds)):
-            loss = sum(problem.pool.map(_Fold.grow, folds))
-            done += _ROUNDS_AT_ONCE
-            if loss < least or not self.patience or not best:
-                least = loss
-                best = done
-            problem.advance(min(done / self.rounds, 1))
+    def _grow(self, folds: list["_TreeFold"], problem: Problem) -> int:
+        """Grows the folds side by side. Returns the number of rounds with the least loss."""
+        patience = self.patience or self.rounds
+        best_loss = np.inf
+        best_rounds = 0
+        n_rounds = 0
+        while n_rounds < min(self.rounds, best_rounds + patience):
+            loss = sum(problem.pool.map(_TreeFold.grow, folds))
+            n_rounds += _ROUNDS_PER_TASK
+            if loss < best_loss or self.is_forest or not best_rounds:
+                best_loss = loss
+                best_rounds = n_rounds
+            problem.advance(min(n_rounds / self.rounds, 1))
             if problem.deadline.used() >= 1:
                 break
-        return best
+        return best_rounds
 
 
 def _lightgbm_loads(problem: Problem) -> bool:
+    """Imports LightGBM, or warns that it cannot."""
     try:
         import lightgbm  # noqa: F401  Slow to import, and only training needs it.
     except OSError:
@@ -172,57 +120,150 @@ def _lightgbm_loads(problem: Problem) -> bool:
     return True
 
 
-class _Fold:
-    """The trees of one split. A forest has a booster for each output."""
+def _raw_outputs(problem: Problem, means: Floats) -> Tensor:
+    """`[N, outputs]` predictions to raw `[outputs, N]`."""
+    return problem.criterion.from_means(torch.from_numpy(means.T).float())
+
+
+class _TreeFold:
+    """The trees of one split. Boosting has one booster, and a forest has one for each output."""
 
     def __init__(
-        self, recipe: Trees, problem: Problem, inputs: TreeInputs, split: Split, seed: int
+        self, trees: Trees, problem: Problem, inputs: "TreeInputs", split: Split, seed: int
     ) -> None:
         import lightgbm
 
         data = problem.data
-        settings = {**_SHARED, **recipe.settings, "seed": seed}
-        self._shrinkage = 0.0
-        if recipe.patience:
-            settings |= problem.criterion.boosting or {}
-            labels = data.targets[:, None].numpy()
-        else:
+        settings = {**_BASE_SETTINGS, **trees.settings, "seed": seed}
+        if trees.is_forest:
             settings |= {"boosting": "rf", "objective": "l2"}
             labels = problem.criterion.as_columns(data.targets).numpy()
-            self._shrinkage = 0.0 if data.targets.is_floating_point() else _FOREST_PRIOR
+        else:
+            settings |= problem.criterion.boosting or {}
+            labels = data.targets[:, None].numpy()
         if any(inputs.directions):
             settings["monotone_constraints"] = inputs.directions
+        self._shrinks = trees.is_forest and problem.criterion.predicts_classes
+        self._mean_label = labels.mean(axis=0)
+        self._n_outputs = problem.n_outputs
+
         generator = torch.Generator().manual_seed(seed)
         order = torch.randperm(len(split.train), generator=generator)
-        train = torch.from_numpy(split.train)[order[: recipe.most_rows]]
+        train = torch.from_numpy(split.train)[order[: trees.max_rows]]
         test = torch.from_numpy(split.test)
-        x = inputs.of_training(data.sample_masking(train, generator))
+        x_train = inputs.for_training_rows(data.sample_masking(train, generator))
+        self.x_test = inputs.for_training_rows(test, problem.masked_in_validation(split, test))
         weights = data.weights.numpy() + 1e-9
-        self.x_test = inputs.of_training(test, problem.masked_in_validation(split, test))
-        self._mean = labels.mean(axis=0)
-        self._n_outputs = len(problem.prior)
         self._boosters = []
         for y in labels.T:
-            rows = lightgbm.Dataset(x, y[train.numpy()], weight=weights[train], params=settings)
-            self._boosters.append(booster := lightgbm.Booster(settings, rows))
-            if recipe.patience and len(test):
+            training = lightgbm.Dataset(
+                x_train, y[train.numpy()], weight=weights[train], params=settings
+            )
+            booster = lightgbm.Booster(settings, training)
+            if not trees.is_forest and len(test):
                 # Without `params`, this would reset the count of threads for the whole process.
-                held = y[split.test], weights[split.test]
-                booster.add_valid(rows.create_valid(self.x_test, *held, params=settings), "test")
+                validation = training.create_valid(
+                    self.x_test, y[split.test], weights[split.test], params=settings
+                )
+                booster.add_valid(validation, "test")
+            self._boosters.append(booster)
 
     def grow(self) -> float:
-        """Adds some rounds, and gives the total loss on any test rows."""
-        for booster in self._boosters * _ROUNDS_AT_ONCE:
-            booster.update()
-        return float(sum(result[2] for result in booster.eval_valid())) * len(self.x_test)
+        """Adds some rounds. Returns the total loss on the test rows, which is 0 for a forest."""
+        for _ in range(_ROUNDS_PER_TASK):
+            for booster in self._boosters:
+                booster.update()
+        mean_loss = sum(result[2] for result in self._boosters[-1].eval_valid())
+        return float(mean_loss) * len(self.x_test)
 
-    def means(self, x: Floats, rounds: int) -> Floats:
+    def means(self, x: Floats, n_rounds: int) -> Floats:
+        """The `[N, outputs]` probabilities or numbers that the first rounds predict."""
         if not len(x):
             return np.zeros((0, self._n_outputs))
-        answers = [each.predict(x, num_iteration=rounds, num_threads=1) for each in self._boosters]
-        means: Floats = (1 - self._shrinkage) * np.column_stack(answers)
-        return means + self._shrinkage * self._mean if self._shrinkage else means
+        means: Floats = np.column_stack(
+            [
+                booster.predict(x, num_iteration=n_rounds, num_threads=1)
+                for booster in self._boosters
+            ]
+        )
+        if self._shrinks:
+            return (1 - _FOREST_SHRINKAGE) * means + _FOREST_SHRINKAGE * self._mean_label
+        return means
 
 
-def _raw(problem: Problem, means: Floats) -> Tensor:
-    return problem.criterion.from_means(torch.from_numpy(means.T).float())
+class TreeInputs:
+    """Makes the `[N, inputs]` matrices that trees read.
+
+    They are the network's inputs, but with each category as its code or its target encoding in
+    place of one-hot indicators. A training row's encodings leave its own fold out.
+
+    Attributes:
+        directions: Each input's monotone constraint: 1, -1, or 0 for none.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        data = problem.data
+        self._data = data
+        categories = data.encoder.part(CategoryEncoder)
+        n_one_hot = categories.n_indicators if categories else 0
+        # The indicators are flags, then one-hot levels, then the stages' features.
+        first_feature = data.encoder.n_indicators
+        self._kept_indicators = [
+            *range(first_feature - n_one_hot),
+            *range(first_feature, first_feature + data.features.shape[1]),
+        ]
+
+        targets = problem.criterion.as_columns(data.targets)
+        centred = targets - data.weights @ targets / len(data)
+        weighted = weighted_targets(centred, data.weights)
+        splits, _ = problem.folds.covering(len(data))
+        self._ordinal_columns = []
+        self._encodings: dict[int, Tensor] = {}
+        out_of_fold = [torch.zeros(len(data), 0, dtype=torch.float32)]
+        for column, codes in enumerate(_category_codes(data.raw)):
+            n_codes = int(codes.max()) + 1
+            if n_codes <= _MAX_ORDINAL_CODES:
+                self._ordinal_columns.append(column)
+                continue
+            self._encodings[column] = _target_encoding(codes, weighted, n_codes)
+            encoded = self._encodings[column][codes]
+            encoded[:, -1] -= (data.weights > 0).float()  # A row does not count itself.
+            for train, test in splits:
+                encoding = _target_encoding(codes[train], weighted[train], n_codes)
+                encoded[test, :-1] = encoding[codes[test], :-1]
+            out_of_fold.append(encoded)
+        self._out_of_fold_encodings = torch.cat(out_of_fold, dim=1)
+
+        n_inputs = self.for_training_rows(torch.arange(1)).shape[1]
+        n_free = n_inputs - len(data.encoder.directions)
+        self.directions = data.encoder.directions + [0] * n_free
+
+    def for_training_rows(self, rows: Tensor, masked: Tensor | None = None) -> Floats:
+        original_rows = rows % len(self._data)
+        codes = _category_codes(self._data.raw.take(original_rows))
+        encoded = [self._out_of_fold_encodings[original_rows]]
+        return self._matrix(self._data.inputs(rows, masked), codes, encoded)
+
+    def for_new_rows(self, data: TrainingSet, rows: Tensor) -> Floats:
+        codes = _category_codes(data.raw.take(rows))
+        encoded = [encoding[codes[column]] for column, encoding in self._encodings.items()]
+        return self._matrix(data.inputs(rows), codes, encoded)
+
+    def _matrix(self, inputs: Inputs, codes: Tensor, encoded: list[Tensor]) -> Floats:
+        indicators = inputs.indicators[self._kept_indicators]
+        ordinals = codes[self._ordinal_columns].float()
+        return torch.cat([inputs.scaled.T, indicators.T, ordinals.T, *encoded], dim=1).numpy()
+
+
+def _category_codes(raw: Raw) -> Tensor:
+    """The `[columns, N]` codes of categories and whole texts, counted from 0."""
+    return torch.cat([raw.codes.long() - UNSEEN, raw.cells])
+
+
+def _target_encoding(codes: Tensor, weighted: Tensor, n_codes: int) -> Tensor:
+    """`[codes, outputs + 1]`: each code's mean target, shrunk to 0, and last its count of rows.
+
+    It is a count because a total weight, less a training row's own, would leak that row's weight.
+    """
+    means, counts = target_means(weighted, codes, n_codes, _ENCODING_PRIOR_ROWS)
+    return torch.cat([means[:, :-1], counts[:, None].float()], dim=1)
