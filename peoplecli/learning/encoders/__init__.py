@@ -1,4 +1,4 @@
-"""The one definition of how raw columns become a learner's inputs, with a file for each kind."""
+"""How raw columns become a learner's inputs. There is a file for each kind of column."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -16,7 +16,7 @@ from peoplecli.schema.schema import Schema
 
 _Kind = TypeVar("_Kind", bound=ColumnEncoder)
 
-# Saved weights depend on these names and their order. One that derives numbers precedes "numbers".
+# Saved weights depend on these names and their order. Dates derive numbers, so they come first.
 ENCODERS: dict[str, type[ColumnEncoder]] = {
     "dates": DateEncoder,
     "numbers": NumberEncoder,
@@ -26,15 +26,15 @@ ENCODERS: dict[str, type[ColumnEncoder]] = {
 
 
 class Encoder(nn.Module):
-    """The encoders that a schema needs, with their outputs joined."""
+    """The encoders that a schema needs, with their outputs concatenated."""
 
-    token_starts: Tensor
+    token_starts: Tensor  # [embedded columns, 1]: each one's first row in the embedding table
 
     def __init__(self, schema: Schema, architecture: Architecture) -> None:
         super().__init__()
-        needed = {name: kind for name, kind in ENCODERS.items() if kind.is_needed(schema)}
-        for name, kind in needed.items():
-            self.add_module(name, kind(schema, architecture))
+        for name, kind in ENCODERS.items():
+            if kind.is_needed(schema):
+                self.add_module(name, kind(schema, architecture))
         self.register_buffer("token_starts", torch.zeros(0, 1, dtype=torch.int64))
 
     @property
@@ -42,10 +42,12 @@ class Encoder(nn.Module):
         return [part for part in self.children() if isinstance(part, ColumnEncoder)]
 
     def part(self, kind: type[_Kind]) -> _Kind | None:
+        """The encoder of this class, if the schema needs one."""
         return next((part for part in self.parts if isinstance(part, kind)), None)
 
     @property
     def directions(self) -> list[int]:
+        """The monotone constraint of each row of `Inputs.scaled`: 1, -1, or 0 for none."""
         return [sign for part in self.parts for sign in part.directions]
 
     @property
@@ -54,6 +56,7 @@ class Encoder(nn.Module):
 
     @property
     def level_counts(self) -> list[int]:
+        """How many tokens each high-cardinality category and each text has."""
         return [count for part in self.parts for count in part.level_counts]
 
     @property
@@ -69,17 +72,25 @@ class Encoder(nn.Module):
         self.token_starts = torch.tensor([0, *self.token_counts]).cumsum(0)[:-1, None]
 
     def forward(self, raw: Raw) -> Inputs:
-        found = Encoded()
+        scaled: list[Tensor] = []
+        positions: list[Tensor] = []
+        indicators: list[Tensor] = []
+        levels: list[Tensor] = []
+        slots: list[Tensor] = []
+        derived: list[Tensor] = []
         for part in self.parts:
-            found = Encoded(
-                *((*a, *b) for a, b in zip(found, part(raw, found.derived), strict=True))
-            )
-        used = next((part for part in raw[:3] if part is not None and part.shape[0]), raw.numbers)
-        none = torch.zeros(0, used.shape[1], dtype=torch.float32)
-        tokens = [*found.levels, *found.slots]
+            encoded: Encoded = part(raw, derived)
+            scaled += encoded.scaled
+            positions += encoded.positions
+            indicators += encoded.indicators
+            levels += encoded.levels
+            slots += encoded.slots
+            derived += encoded.derived
+        empty = torch.zeros(0, raw.n_rows, dtype=torch.float32)
+        codes = levels + slots
         return Inputs(
-            joined([none, *found.scaled]),
-            joined([none, *found.positions]),
-            joined([none, *found.indicators]),
-            joined(tokens) + self.token_starts if tokens else none.long(),
+            scaled=joined([empty, *scaled]),
+            positions=joined([empty, *positions]),
+            indicators=joined([empty, *indicators]),
+            tokens=joined(codes) + self.token_starts if codes else empty.long(),
         )

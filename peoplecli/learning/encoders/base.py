@@ -1,4 +1,4 @@
-"""The interface of an encoder, and the tensors on either side of it."""
+"""The interface of an encoder, and the tensors that it reads and returns. N is the rows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,16 +21,25 @@ class Raw(NamedTuple):
     cells: Tensor  # int64 codes of whole texts
     masked: Tensor | None = None  # the dates to treat as if they lay outside the training period
 
+    @property
+    def n_rows(self) -> int:
+        """N, from a tensor that has columns. One without any may have no rows either."""
+        for part in (self.numbers, self.codes, self.cells):
+            if part.shape[0]:
+                return part.shape[1]
+        return self.numbers.shape[1]
+
     def take(self, rows: Tensor) -> "Raw":
-        return Raw(*(None if part is None else part[:, rows] for part in self))  # type: ignore[arg-type]
+        masked = None if self.masked is None else self.masked[:, rows]
+        return Raw(self.numbers[:, rows], self.codes[:, rows], self.cells[:, rows], masked)
 
 
 class Terms(NamedTuple):
-    """One text column as integer keys: `[N]` of whole cells, and `[N, terms]` padded with 0."""
+    """One text column as integer keys, which are hashes."""
 
-    cell: Tensor
-    words: Tensor
-    grams: Tensor
+    cell: Tensor  # [N], of the whole text
+    words: Tensor  # [N, terms], of words and word pairs, padded with 0
+    grams: Tensor  # [N, terms], of character n-grams, padded with 0
 
 
 class Encoded(NamedTuple):
@@ -39,16 +48,16 @@ class Encoded(NamedTuple):
     scaled: Sequence[Tensor] = ()
     positions: Sequence[Tensor] = ()
     indicators: Sequence[Tensor] = ()
-    levels: Sequence[Tensor] = ()  # codes to embed
-    slots: Sequence[Tensor] = ()  # codes to embed that stand for a time, and so do not last
+    levels: Sequence[Tensor] = ()  # codes of categories and whole texts, to embed
+    slots: Sequence[Tensor] = ()  # codes of spans of time, to embed; later rows have none
     derived: Sequence[Tensor] = ()  # float64 numbers, for a later encoder to scale
 
 
 class Inputs(NamedTuple):
     """Rows as learners take them, along the last axis. A first axis may hold the folds."""
 
-    scaled: Tensor  # [numbers, N]
-    positions: Tensor  # [numbers, N] among the bins, or [0, N] without bins
+    scaled: Tensor  # [numbers, N], standardised
+    positions: Tensor  # [numbers, N], bin index plus the fraction of it; [0, N] without bins
     indicators: Tensor  # [one-hot levels, flags and the stages' features, N]
     tokens: Tensor  # [high-cardinality columns, N], rows of one embedding table
 
@@ -57,7 +66,7 @@ class Inputs(NamedTuple):
 
 
 class Cells(NamedTuple):
-    """A text column as its distinct cells, shortest first, and each row's place among them."""
+    """A text column as its distinct cells, shortest first, and each row's index among them."""
 
     distinct: list[str]
     of_row: Integers
@@ -65,11 +74,13 @@ class Cells(NamedTuple):
     @classmethod
     def of(cls, column: Array) -> "Cells":
         cells = [cell[:MOST_CHARACTERS] for cell in column]
-        places = {cell: at for at, cell in enumerate(sorted(dict.fromkeys(cells), key=len))}
-        return cls(list(places), np.array([places[cell] for cell in cells], dtype=np.int64))
+        distinct = sorted(dict.fromkeys(cells), key=len)  # Blocks of them then need little padding.
+        index_of = {cell: index for index, cell in enumerate(distinct)}
+        return cls(distinct, np.array([index_of[cell] for cell in cells], dtype=np.int64))
 
     @property
     def counts(self) -> Integers:
+        """How many rows hold each distinct cell."""
         return np.bincount(self.of_row)
 
 
@@ -87,7 +98,7 @@ class ColumnEncoder(nn.Module):
         raise NotImplementedError
 
     def fit(self, raw: Raw, derived: Sequence[Tensor], texts: Sequence[Cells]) -> None:
-        """Take statistics from the training rows."""
+        """Learns its buffers from the training rows."""
 
     def derive(self, raw: Raw) -> Sequence[Tensor]:
         """The `derived` numbers alone, for later encoders to be fitted on."""
@@ -109,15 +120,18 @@ class ColumnEncoder(nn.Module):
 
     @property
     def slot_counts(self) -> list[int]:
+        """How many codes each row of `slots` has."""
         return []
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:
     """`torch.cat`, less the empty tensors, on which ONNX runtimes disagree."""
-    present = [part for part in parts if part.shape[0]]
-    return torch.cat(present) if len(present) > 1 else (present or parts)[0]
+    nonempty = [part for part in parts if part.shape[0]]
+    if len(nonempty) > 1:
+        return torch.cat(nonempty)
+    return nonempty[0] if nonempty else parts[0]
 
 
 def hash_multipliers(*shape: int) -> Tensor:
-    """Random 30-bit numbers. Sums of their products with codes stay exact in a float64 too."""
+    """Fixed random 30-bit numbers. Sums of their products with codes are exact in a float64."""
     return torch.from_numpy(np.random.default_rng(0).integers(1 << 29, 1 << 30, shape))

@@ -11,40 +11,55 @@ from peoplecli.schema.columns import CategoryColumn
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import FIRST_LEVEL, MISSING, RARE, UNSEEN
 
-MOST_INDICATORS = 64
+MOST_INDICATORS = 64  # A column with more levels is embedded.
 
 
 class CategoryEncoder(ColumnEncoder):
-    """Encodes categories. One that training never met counts as rare, or else as the average."""
+    """Encodes categories.
 
-    slot_columns: Tensor
-    slot_codes: Tensor
-    slot_shares: Tensor
-    has_missing: Tensor
-    has_rare: Tensor
-    two_valued: Tensor
-    wide_columns: Tensor
+    An unseen level counts as rare. If a column had no rare or no missing cells in training, such a
+    cell gets the mean of each indicator. In the names of the buffers, a slot is one indicator.
+    """
+
+    slot_columns: Tensor  # [indicators]: the column that each reads
+    slot_codes: Tensor  # [indicators, 1]: the code that sets it
+    slot_shares: Tensor  # [indicators, 1]: its mean in training
+    two_valued: Tensor  # [indicators, 1]: 1 if it is its column's only indicator
+    has_missing: Tensor  # [columns, 1]
+    has_rare: Tensor  # [columns, 1]
+    wide_columns: Tensor  # the indices of the high-cardinality columns
 
     def __init__(self, schema: Schema, architecture: Architecture) -> None:
         super().__init__(schema, architecture)
         columns = schema.categories
         self._signed = architecture.scaling == "decimal"
-        codes = [_indicated_codes(column) for column in columns]
-        slots = [(at, code) for at, indicated in enumerate(codes) for code in indicated]
-        wide = [at for at, column in enumerate(columns) if len(column.levels) > MOST_INDICATORS]
-        self._wide_sizes = [len(columns[at].shares) for at in wide]
+        self._wide_sizes: list[int] = []
+        wide_columns = []
+        slot_columns = []
+        slot_codes = []
+        slot_shares = []
+        two_valued = []
+        for index, column in enumerate(columns):
+            if len(column.levels) > MOST_INDICATORS:
+                wide_columns.append(index)
+                self._wide_sizes.append(len(column.shares))
+                continue
+            codes = _indicated_codes(column)
+            for code in codes:
+                slot_columns.append(index)
+                slot_codes.append(code)
+                slot_shares.append(column.shares[code])
+                two_valued.append(len(codes) == 1)
+        has_missing = [column.shares[MISSING] > 0 for column in columns]
+        has_rare = [column.shares[RARE] > 0 for column in columns]
 
-        def keep(name: str, values: object, dtype: torch.dtype, *, per_row: bool = True) -> None:
-            tensor = torch.tensor(values, dtype=dtype)
-            self.register_buffer(name, tensor[:, None] if per_row else tensor)
-
-        keep("slot_columns", [at for at, _ in slots], torch.int64, per_row=False)
-        keep("slot_codes", [code for _, code in slots], torch.int32)
-        keep("slot_shares", [columns[at].shares[code] for at, code in slots], torch.float32)
-        keep("has_missing", [column.shares[MISSING] > 0 for column in columns], torch.bool)
-        keep("has_rare", [column.shares[RARE] > 0 for column in columns], torch.bool)
-        keep("two_valued", [len(codes[at]) == 1 for at, _ in slots], torch.float32)
-        keep("wide_columns", wide, torch.int64, per_row=False)
+        self.register_buffer("slot_columns", torch.tensor(slot_columns, dtype=torch.int64))
+        self.register_buffer("slot_codes", torch.tensor(slot_codes, dtype=torch.int32)[:, None])
+        self.register_buffer("slot_shares", torch.tensor(slot_shares, dtype=torch.float32)[:, None])
+        self.register_buffer("has_missing", torch.tensor(has_missing, dtype=torch.bool)[:, None])
+        self.register_buffer("has_rare", torch.tensor(has_rare, dtype=torch.bool)[:, None])
+        self.register_buffer("two_valued", torch.tensor(two_valued, dtype=torch.float32)[:, None])
+        self.register_buffer("wide_columns", torch.tensor(wide_columns, dtype=torch.int64))
 
     @staticmethod
     def is_needed(schema: Schema) -> bool:
@@ -59,23 +74,27 @@ class CategoryEncoder(ColumnEncoder):
         return self._wide_sizes
 
     def forward(self, raw: Raw, derived: Sequence[Tensor]) -> Encoded:
-        codes = raw.codes + (raw.codes == UNSEEN).int() * (RARE - UNSEEN)
+        codes = raw.codes + (raw.codes == UNSEEN).int() * (RARE - UNSEEN)  # Unseen becomes rare.
         return Encoded(
             indicators=[self._one_hot(codes)] if self.n_indicators else [],
             levels=[codes.index_select(0, self.wide_columns).long()] if self._wide_sizes else [],
         )
 
     def _one_hot(self, codes: Tensor) -> Tensor:
-        unmet = ((codes == MISSING) & ~self.has_missing) | ((codes == RARE) & ~self.has_rare)
-        hits = codes.index_select(0, self.slot_columns) == self.slot_codes
-        one_hot = hits.float() + unmet.float().index_select(0, self.slot_columns) * self.slot_shares
-        return one_hot + self.two_valued * (one_hot - 1) if self._signed else one_hot
+        """`[columns, N]` codes to `[indicators, N]`."""
+        is_new = ((codes == MISSING) & ~self.has_missing) | ((codes == RARE) & ~self.has_rare)
+        matches = codes.index_select(0, self.slot_columns) == self.slot_codes
+        means = is_new.float().index_select(0, self.slot_columns) * self.slot_shares
+        one_hot = matches.float() + means
+        if self._signed:  # The articles encode two levels as -1 and +1.
+            return one_hot + self.two_valued * (one_hot - 1)
+        return one_hot
 
 
 def _indicated_codes(column: CategoryColumn) -> list[int]:
     """The codes that get an indicator. Of exactly two levels, the second is enough."""
-    if len(column.levels) > MOST_INDICATORS:
-        return []
     levels = list(range(FIRST_LEVEL, len(column.shares)))
-    others = [code for code in (MISSING, RARE) if column.shares[code]]
-    return levels[1:] if len(levels) == 2 and not others else levels + others
+    missing_and_rare = [code for code in (MISSING, RARE) if column.shares[code]]
+    if len(levels) == 2 and not missing_and_rare:
+        return levels[1:]
+    return levels + missing_and_rare

@@ -26,27 +26,31 @@ from peoplecli.schema.schema import Schema
 from peoplecli.schema.text import FEWEST_ROWS, MOST_CHARACTERS
 from peoplecli.tensors import KeyLookup
 
+# A character is held as its index in the alphabet, counted from FIRST_CHARACTER.
 PADDING = 0
 UNKNOWN = 1
 FIRST_CHARACTER = 2
-LONGEST_GRAM = 5
 # What onnxruntime's Tokenizer puts around a string. Both count as spaces.
 _START = "\x02"
 _END = "\x03"
-_MOST_LETTERS = 2_000
-_MOST_CELLS = 10_000
-_BLOCK = 512
+_WORD_CATEGORIES = "LMN"  # Unicode's letters, marks and numbers.
+
+LONGEST_GRAM = 5
 _PAIR_MULTIPLIER = 1_021
+_MAX_ALPHABET = 2_000  # Before ASCII and upper case are added.
+_MAX_WHOLE_CELLS = 10_000
+_BLOCK_CELLS = 512
 
 
 class TextEncoder(ColumnEncoder):
     """Encodes a text that many rows share as a level, and gives any text's terms to the ridge.
 
-    `alphabet` holds code points. `codes` folds their case, and is negative outside words.
+    A term's key is a hash: the sum of its characters' codes, each times the multiplier of its
+    position in the term.
     """
 
-    alphabet: Tensor
-    codes: Tensor
+    alphabet: Tensor  # the known characters' code points, in ascending order
+    codes: Tensor  # by a character's index, that of its lower case; negated outside words
     multipliers: Tensor
 
     def __init__(self, schema: Schema, architecture: Architecture) -> None:
@@ -65,56 +69,59 @@ class TextEncoder(ColumnEncoder):
     def level_counts(self) -> list[int]:
         return [lookup.size for lookup in self.lookups]
 
-    def forward(self, raw: Raw, derived: Sequence[Tensor]) -> Encoded:
-        return Encoded(levels=[raw.cells])
+    @property
+    def lookups(self) -> list[KeyLookup]:
+        """For each text column, the map from a whole cell's key to its level."""
+        return [lookup for lookup in self.whole_cells if isinstance(lookup, KeyLookup)]
 
     def fit(self, raw: Raw, derived: Sequence[Tensor], texts: Sequence[Cells]) -> None:
         self._fit_alphabet(texts)
         for lookup, cells in zip(self.lookups, texts, strict=True):
             counts = cells.counts
-            common = np.argsort(-counts, kind="stable")[:_MOST_CELLS]
-            kept = [cells.distinct[at] for at in np.sort(common[counts[common] >= FEWEST_ROWS])]
-            if kept:
-                lookup.fit(torch.cat([self.cell_keys(each) for each in self.blocks(kept)]).numpy())
+            commonest = np.argsort(-counts, kind="stable")[:_MAX_WHOLE_CELLS]
+            kept = np.sort(commonest[counts[commonest] >= FEWEST_ROWS])
+            if len(kept):
+                blocks = self.blocks([cells.distinct[index] for index in kept])
+                lookup.fit(torch.cat([self.cell_keys(block) for block in blocks]).numpy())
 
     def _fit_alphabet(self, columns: Sequence[Cells]) -> None:
-        rows: Counter[str] = Counter()
-        for cells in columns:
-            for cell, count in zip(cells.distinct, cells.counts.tolist(), strict=True):
-                rows.update([*set(cell.lower())] * min(count, FEWEST_ROWS))
-        by_rows = sorted(rows, key=lambda letter: (-rows[letter], letter))[:_MOST_LETTERS]
-        common = {letter for letter in by_rows if rows[letter] >= FEWEST_ROWS}
-        common |= {*map(chr, range(1, 128)), "\N{NO-BREAK SPACE}"}
-        letters = sorted(common | {each.upper() for each in common if len(each.upper()) == 1})
-        places = {letter: at for at, letter in enumerate(letters, FIRST_CHARACTER)}
+        characters = _common_characters(columns)
+        characters |= {chr(point) for point in range(1, 128)}
+        characters.add("\N{NO-BREAK SPACE}")
+        characters |= {lower.upper() for lower in characters if len(lower.upper()) == 1}
+        alphabet = sorted(characters)
+        index_of = {character: index for index, character in enumerate(alphabet, FIRST_CHARACTER)}
 
-        def code(letter: str) -> int:
-            plain = " " if letter.isspace() or letter in (_START, _END) else letter.lower()
-            return places.get(plain, places[letter]) * (
-                1 if unicodedata.category(letter)[0] in "LMN" else -1
-            )
+        codes = [PADDING, UNKNOWN]
+        for character in alphabet:
+            is_space = character.isspace() or character in (_START, _END)
+            folded = " " if is_space else character.lower()
+            code = index_of.get(folded, index_of[character])
+            is_in_words = unicodedata.category(character)[0] in _WORD_CATEGORIES
+            codes.append(code if is_in_words else -code)
+        self.alphabet = torch.tensor([ord(character) for character in alphabet])
+        self.codes = torch.tensor(codes)
 
-        self.alphabet = torch.tensor([ord(letter) for letter in letters])
-        self.codes = torch.tensor([PADDING, UNKNOWN, *map(code, letters)])
-
-    @property
-    def lookups(self) -> list[KeyLookup]:
-        return [each for each in self.whole_cells if isinstance(each, KeyLookup)]
+    def forward(self, raw: Raw, derived: Sequence[Tensor]) -> Encoded:
+        return Encoded(levels=[raw.cells])
 
     def characters(self, cells: Sequence[str] | Array) -> Tensor:
-        """`[N, longest + 2]` places in the alphabet: what an export gets from its Tokenizer."""
+        """`[N, longest + 2]` indices in the alphabet: what an export gets from its Tokenizer."""
         marked = [_START + cell[:MOST_CHARACTERS] + _END for cell in cells]
         points = np.frombuffer("".join(marked).encode("utf-32-le", "replace"), dtype=np.int32)
         alphabet = self.alphabet.numpy()
+        nearest = np.searchsorted(alphabet, points).clip(max=len(alphabet) - 1)
+        indices = np.where(alphabet[nearest] == points, nearest + FIRST_CHARACTER, UNKNOWN)
+
         lengths = np.array([len(cell) for cell in marked])
-        at = np.searchsorted(alphabet, points).clip(max=len(alphabet) - 1)
-        places = np.full((len(marked), lengths.max()), PADDING, dtype=np.int64)
-        filled = np.arange(places.shape[1]) < lengths[:, None]
-        places[filled] = np.where(alphabet[at] == points, at + FIRST_CHARACTER, UNKNOWN)
-        return torch.from_numpy(places)
+        padded = np.full((len(marked), lengths.max()), PADDING, dtype=np.int64)
+        padded[np.arange(lengths.max()) < lengths[:, None]] = indices
+        return torch.from_numpy(padded)
 
     def blocks(self, cells: Sequence[str]) -> Iterator[Tensor]:
-        return (self.characters(cells[at : at + _BLOCK]) for at in range(0, len(cells), _BLOCK))
+        """The `characters` of a few cells at a time."""
+        for start in range(0, len(cells), _BLOCK_CELLS):
+            yield self.characters(cells[start : start + _BLOCK_CELLS])
 
     def terms(self, characters: Tensor) -> Terms:
         words = self.word_keys(characters)
@@ -122,33 +129,56 @@ class TextEncoder(ColumnEncoder):
         return Terms(self.cell_keys(characters), words, grams)
 
     def cell_keys(self, characters: Tensor) -> Tensor:
+        """`[N]` keys of the whole cells. Unlike other keys, they depend on case."""
         return (characters * self.multipliers[: characters.shape[1]]).sum(1)
 
     def word_keys(self, characters: Tensor) -> Tensor:
         """`[N, terms]` keys of the words and of neighbouring pairs of them, padded with 0."""
+        # These are [N, characters]. `letters` is 0 outside words, which are numbered from 1.
         letters = _take(self.codes, nn.functional.pad(characters, (0, 2))).clamp(min=0)
-        inside = letters.clamp(max=1)
-        first = inside * (1 - nn.functional.pad(inside[:, :-1], (1, 0)))
-        word = first.cumsum(1)
-        place = inside.cumsum(1)
-        # At most every second character starts a word, and the words count from 1.
-        empty = letters[:, ::2] * 0
-        in_word = place - empty.scatter_add(1, word, place * first).gather(1, word)
-        words = empty.scatter_add(1, word, letters * _take(self.multipliers, in_word))
-        before = words[:, :-1]
-        words = words[:, 1:]
-        both = before.sign() * words.sign()
-        return torch.cat([words, (before * _PAIR_MULTIPLIER + words) * both], dim=1)
+        is_letter = letters.clamp(max=1)
+        starts_word = is_letter * (1 - nn.functional.pad(is_letter[:, :-1], (1, 0)))
+        word_number = starts_word.cumsum(1)
+        letter_number = is_letter.cumsum(1)
+
+        # [N, words], as at most every second character starts a word.
+        zeros = letters[:, ::2] * 0
+        first_letter_number = zeros.scatter_add(1, word_number, letter_number * starts_word)
+        position_in_word = letter_number - first_letter_number.gather(1, word_number)
+        products = letters * _take(self.multipliers, position_in_word)
+        keys = zeros.scatter_add(1, word_number, products)
+
+        previous_words = keys[:, :-1]
+        words = keys[:, 1:]
+        is_pair = previous_words.sign() * words.sign()
+        pairs = (previous_words * _PAIR_MULTIPLIER + words) * is_pair
+        return torch.cat([words, pairs], dim=1)
 
     def gram_keys(self, characters: Tensor) -> Tensor:
         """`[N, terms]` keys of the n-grams among the first characters, padded with 0."""
         codes = _take(self.codes, characters[:, : self.n_gram_characters])
-        keys = [codes * self.multipliers[0]]
-        for length in range(1, LONGEST_GRAM):
-            codes = nn.functional.pad(codes[:, 1:], (0, 1))
-            keys.append((keys[-1] + codes * self.multipliers[length]) * codes.abs().sign())
-        return torch.cat(keys, dim=1)
+        keys_by_length = [codes * self.multipliers[0]]
+        for position in range(1, LONGEST_GRAM):
+            codes = nn.functional.pad(codes[:, 1:], (0, 1))  # Each n-gram's next character.
+            extended = keys_by_length[-1] + codes * self.multipliers[position]
+            is_within_text = codes.abs().sign()
+            keys_by_length.append(extended * is_within_text)
+        return torch.cat(keys_by_length, dim=1)
 
 
-def _take(table: Tensor, at: Tensor) -> Tensor:
-    return table.index_select(0, at.flatten()).view_as(at)
+def _common_characters(columns: Sequence[Cells]) -> set[str]:
+    """The commonest lower-case characters among those in at least `FEWEST_ROWS` rows."""
+    n_rows: Counter[str] = Counter()
+    for cells in columns:
+        for cell, count in zip(cells.distinct, cells.counts.tolist(), strict=True):
+            characters = list(set(cell.lower()))
+            n_rows.update(characters * min(count, FEWEST_ROWS))
+    commonest = sorted(n_rows, key=lambda character: (-n_rows[character], character))
+    return {
+        character for character in commonest[:_MAX_ALPHABET] if n_rows[character] >= FEWEST_ROWS
+    }
+
+
+def _take(table: Tensor, indices: Tensor) -> Tensor:
+    """`table[indices]`, for indices of any shape."""
+    return table.index_select(0, indices.flatten()).view_as(indices)

@@ -1,4 +1,7 @@
-"""The networks that `--network` names."""
+"""The networks that `--network` names.
+
+`base.py` has the interface and the perceptron, and `ensemble.py` the default network.
+"""
 
 from collections.abc import Callable
 
@@ -30,7 +33,10 @@ def build_network(
     generator: torch.Generator,
     kind: NetworkKind | None = None,
 ) -> Network:
-    """A new network for a fitted encoder's inputs, and `n_features` from the stages."""
+    """A new network for a fitted encoder's inputs, and `n_features` more from the stages.
+
+    The architecture chooses its class, unless a `kind` is given, as it is for format 1.
+    """
     widths = Widths(
         n_numbers=len(encoder.directions),
         n_indicators=encoder.n_indicators + n_features,
@@ -39,6 +45,9 @@ def build_network(
         d_out=d_out,
         directions=tuple(encoder.directions),
     )
-    kind = kind or (MonotoneEnsemble if architecture.monotone else NETWORKS[architecture.network])
+    if not encoder.parts:
+        kind = Constant
+    elif kind is None:
+        kind = MonotoneEnsemble if architecture.monotone else NETWORKS[architecture.network]
     with float32_default():
-        return (kind if encoder.parts else Constant)(widths, architecture, generator)
+        return kind(widths, architecture, generator)

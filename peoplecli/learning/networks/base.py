@@ -1,4 +1,4 @@
-"""What training and export expect of a network, and the plainest ones."""
+"""What training and export expect of a network, and the simplest networks."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,22 +9,22 @@ from torch import Tensor, nn
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.encoders.base import Inputs, joined
 
-D_TOKEN = 8
+D_TOKEN = 8  # The width of the embedding of a high-cardinality column.
 
 
 class Widths(NamedTuple):
-    """The heights of the parts of `Inputs`, the embedding table's length, and the outputs."""
+    """The sizes of a network's `Inputs` and outputs."""
 
     n_numbers: int
     n_indicators: int
-    n_wide: int
-    n_tokens: int
+    n_wide: int  # the embedded columns
+    n_tokens: int  # the rows of the embedding table, which those columns share
     d_out: int
-    directions: tuple[int, ...] = ()
+    directions: tuple[int, ...] = ()  # each number's monotone constraint: 1, -1, or 0 for none
 
 
 class Network(nn.Module):
-    """A network, whose `forward` maps `Inputs` to `[d_out, N]`.
+    """A network, whose `forward` maps `[width, N]` inputs to raw `[d_out, N]`.
 
     `d_widest` is the most floats that one row needs at any layer. It sizes blocks of rows.
     """
@@ -32,15 +32,15 @@ class Network(nn.Module):
     d_widest: int
 
     def by_fold(self, inputs: Inputs) -> Tensor:
-        """Inputs with a first axis of folds to `[folds, d_out, N]`, for training."""
+        """`[folds, width, N]` inputs to `[folds, d_out, N]`. By default there is one fold."""
         outputs: Tensor = self(Inputs(*(part[0] for part in inputs)))
         return outputs[None]
 
     def prepare(self, sample: Inputs, prior: Tensor) -> None:
-        """Look at some training rows, and the best constant outputs, before the first step."""
+        """Initialises from a sample of training rows and the best constant outputs."""
 
     def regularise(self, dropout: float, generator: torch.Generator) -> None:
-        """Take the rate of dropout that suits the table so far, if this network adapts to it."""
+        """Sets the dropout rate during training, in a network whose rate follows the noise."""
 
     def penalty(self) -> Tensor:
         """What a recipe with `sparsity` adds to the loss."""
@@ -56,7 +56,7 @@ class Network(nn.Module):
 
 
 class Constant(Network):
-    """The network of a model whose offsets have left it no column."""
+    """A bias alone, for a model whose offsets use all of its columns."""
 
     d_widest = 1
 
@@ -72,7 +72,7 @@ class Constant(Network):
 
 
 class Features(nn.Module):
-    """All inputs as one `[d_out, N]` matrix. A many-level column takes a small learnt embedding."""
+    """All inputs as one `[d_out, N]` matrix. Each token becomes a learnt embedding."""
 
     def __init__(self, widths: Widths) -> None:
         super().__init__()
@@ -83,24 +83,27 @@ class Features(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         parts = [inputs.scaled, inputs.indicators]
         if len(self.tokens):
-            parts.append(nn.functional.embedding(inputs.tokens, self.tokens).mT.flatten(0, 1))
+            embedded = nn.functional.embedding(inputs.tokens, self.tokens)  # [columns, N, D_TOKEN]
+            parts.append(embedded.mT.flatten(0, 1))
         return joined(parts)
 
 
 def uniform(*shape: int, bound: float, generator: torch.Generator) -> nn.Parameter:
+    """A parameter drawn uniformly from -bound to bound."""
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound, generator=generator))
 
 
 class MLP(Network):
-    """Tanh layers with Xavier-uniform weights and zero biases."""
+    """Tanh layers with Xavier-uniform weights and zero biases. The linear model has none."""
 
     def __init__(
         self, widths: Widths, architecture: Architecture, generator: torch.Generator
     ) -> None:
         super().__init__()
-        d_hidden = [architecture.d_hidden] * architecture.n_layers * (architecture.network == "mlp")
+        n_hidden_layers = architecture.n_layers if architecture.network == "mlp" else 0
+        hidden_sizes = [architecture.d_hidden] * n_hidden_layers
         self.features = Features(widths)
-        sizes = [self.features.d_out, *d_hidden, widths.d_out]
+        sizes = [self.features.d_out, *hidden_sizes, widths.d_out]
         self.d_widest = max(sizes)
         self.weights = nn.ParameterList(
             nn.init.xavier_uniform_(torch.empty(d_out, d_in), generator=generator)
@@ -111,5 +114,7 @@ class MLP(Network):
     def forward(self, inputs: Inputs) -> Tensor:
         x: Tensor = self.features(inputs)
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            x = weight @ (x.tanh() if depth else x) + bias
+            if depth:
+                x = x.tanh()
+            x = weight @ x + bias
         return x

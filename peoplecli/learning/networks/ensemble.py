@@ -1,6 +1,6 @@
 """The default network: one small perceptron for each validation fold, with their outputs averaged.
 
-The folds are packed along a first axis and train in one pass, so the rows that stop and calibrate
+The folds are stacked along a first axis and train in one pass, so the rows that stop and calibrate
 one fold are still learnt from by the others. Numbers enter through piecewise-linear embeddings
 (Gorishniy et al., 2022).
 """
@@ -12,23 +12,38 @@ from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.encoders.base import Inputs
 from peoplecli.learning.networks.base import D_TOKEN, Network, Widths, uniform
 
+# Saved models depend on these four.
 D_NUMBER = 4
-_GATE_GAIN = 5.0
-SOFT_CLIP = 3.0
-_SCALE_PENALTY = 0.3
-_TOKEN_PENALTY = 2.0
+SOFT_CLIP = 3.0  # In standard deviations.
+_GATE_GAIN = 5.0  # Lets a gate switch its column off, or up, within a short training.
+_COSINE_GAIN = 0.5
+
+# Penalties, relative to the group lasso on the numbers' embeddings.
+_INDICATOR_LASSO = 0.3
+_TOKEN_RIDGE = 2.0
+_PERIODIC_LASSO = 1 / 16  # The periodic network is there for fine detail, so it keeps weak inputs.
+
+# Initial weights.
+_TOKEN_BOUND = 0.05
+_BIAS_BOUND = 0.1
+_MIXING_BOUND = 0.1
+_LOG10_MAX_FREQUENCY_SCALE = 1.3
 
 
 def soft_clip(scaled: Tensor) -> Tensor:
-    """Squeezes numbers to within `SOFT_CLIP`, so that no outlier drags an output along a line."""
+    """`x / sqrt(1 + (x / SOFT_CLIP)^2)`, which keeps an outlier from extrapolating linearly."""
     return scaled * (1 + (scaled / SOFT_CLIP).square()).rsqrt()
 
 
 class NumberEmbedding(nn.Module):
-    """Each number to `D_NUMBER` piecewise-linear functions of it, which start as straight lines."""
+    """Maps each number to `D_NUMBER` piecewise-linear functions, which start as straight lines.
 
-    centre: Tensor
-    gain: Tensor
+    Each is `gate * (slope * x + gain * sum over bins of rise * (ramp - centre))`. A bin's ramp goes
+    from 0 to 1 as x crosses the bin.
+    """
+
+    centre: Tensor  # [columns, 1, bins]
+    gain: Tensor  # [columns, 1, 1]
     lasso = 1.0
 
     def __init__(
@@ -44,13 +59,22 @@ class NumberEmbedding(nn.Module):
         self.register_buffer("gain", torch.ones(n_columns, 1, 1))
 
     def prepare(self, positions: Tensor, gain: float) -> None:
-        """Centre each bin's ramp, and make a step change every column by about as much."""
-        for centre, column in zip(self.centre, positions, strict=True):
-            centre[0] = (column[:, None] - torch.arange(centre.shape[1])).clamp(0, 1).mean(0)
-        self.gain[:, 0, 0] = gain * positions.amax(1).ceil().clamp(min=1).rsqrt()
+        """Centres each ramp on a `[columns, N]` sample, and divides the gain by sqrt(bins in use).
+
+        A training step then changes every column by about as much.
+        """
+        bins = torch.arange(self.centre.shape[2])
+        for column, column_positions in enumerate(positions):
+            ramps = (column_positions[:, None] - bins).clamp(0, 1)
+            self.centre[column, 0] = ramps.mean(0)
+        n_bins_in_use = positions.amax(1).ceil().clamp(min=1)
+        self.gain[:, 0, 0] = gain * n_bins_in_use.rsqrt()
 
     def segments(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each bin's first value and rise, and the slope of the straight line added to them."""
+        """Each bin's first value and its rise, and the slope of the straight line added to them.
+
+        All are `[folds, columns, D_NUMBER, bins or 1]`.
+        """
         gates = 1 + _GATE_GAIN * self.gates
         rises = self.rises * (self.gain * gates)
         starts = rises.cumsum(3) - rises - (rises * self.centre).sum(3, keepdim=True)
@@ -59,62 +83,69 @@ class NumberEmbedding(nn.Module):
     def forward(self, scaled: Tensor, positions: Tensor) -> Tensor:
         """`[folds or 1, columns, N]` to `[folds, columns * D_NUMBER, N]`."""
         starts, rises, slopes = self.segments()
-        bins = positions.floor().clamp(max=rises.shape[3] - 1)
-        at = bins.long()[:, :, None].expand(len(rises), -1, D_NUMBER, -1)
-        curves = starts.gather(3, at).addcmul(rises.gather(3, at), (positions - bins)[:, :, None])
+        n_folds, _, _, n_bins = rises.shape
+        bins = positions.floor().clamp(max=n_bins - 1)
+        fractions = (positions - bins)[:, :, None]
+        index = bins.long()[:, :, None].expand(n_folds, -1, D_NUMBER, -1)
+        curves = starts.gather(3, index).addcmul(rises.gather(3, index), fractions)
         return curves.addcmul(slopes, scaled[:, :, None]).flatten(1, 2)
 
     def penalty(self) -> Tensor:
-        """A group lasso, which lets a column of noise go."""
-        return (
-            (self.slopes.square().sum((2, 3)) + self.rises.square().sum((2, 3)) + 1e-8).sqrt().sum()
-        )
+        """A group lasso with a group for each column, which drops columns of noise."""
+        squared_norms = self.slopes.square().sum((2, 3)) + self.rises.square().sum((2, 3))
+        return (squared_norms + 1e-8).sqrt().sum()
 
 
 class PeriodicEmbedding(nn.Module):
-    """Each number to itself and to learnt mixtures of cosines of it (Holzmüller et al., 2024)."""
+    """Maps each number to itself and to learnt mixtures of cosines (Holzmüller et al., 2024)."""
 
-    lasso = 1 / 16  # Its network is there for fine detail, so it keeps weak inputs too.
+    lasso = _PERIODIC_LASSO
 
     def __init__(
         self, *, n_folds: int, n_columns: int, n_frequencies: int, generator: torch.Generator
     ) -> None:
         super().__init__()
-        shape = n_folds, n_columns, n_frequencies, 1
-        # From the slow to the fast, so that a column may be smooth or have fine detail.
-        spreads = torch.logspace(0, 1.3, n_frequencies)[:, None]
-        self.frequencies = nn.Parameter(torch.randn(shape, generator=generator) * spreads)
+        shape = (n_folds, n_columns, n_frequencies, 1)
+        # Both low and high frequencies, as a column may be smooth or have fine detail.
+        scales = torch.logspace(0, _LOG10_MAX_FREQUENCY_SCALE, n_frequencies)[:, None]
+        self.frequencies = nn.Parameter(torch.randn(shape, generator=generator) * scales)
         self.phases = uniform(*shape, bound=torch.pi, generator=generator)
-        self.mixing = uniform(
-            *shape[:2], D_NUMBER - 1, n_frequencies, bound=0.1, generator=generator
-        )
+        mixing_shape = (n_folds, n_columns, D_NUMBER - 1, n_frequencies)
+        self.mixing = uniform(*mixing_shape, bound=_MIXING_BOUND, generator=generator)
 
     def prepare(self, positions: Tensor, gain: float) -> None:
-        """Nothing depends on the bins."""
+        """Does nothing, as this embedding has no bins."""
 
     def forward(self, scaled: Tensor, positions: Tensor) -> Tensor:
-        waves = torch.addcmul(self.phases, self.frequencies, scaled[:, :, None]).cos()
-        plain = scaled[:, :, None].expand(len(waves), -1, -1, -1)
-        return torch.cat([plain, self.mixing @ waves * 0.5], dim=2).flatten(1, 2)
+        """`[folds or 1, columns, N]` to `[folds, columns * D_NUMBER, N]`."""
+        cosines = torch.addcmul(self.phases, self.frequencies, scaled[:, :, None]).cos()
+        identity = scaled[:, :, None].expand(len(cosines), -1, -1, -1)
+        mixtures = self.mixing @ cosines * _COSINE_GAIN
+        return torch.cat([identity, mixtures], dim=2).flatten(1, 2)
 
     def penalty(self) -> Tensor:
+        """A group lasso with a group for each column."""
         return (self.mixing.square().sum((2, 3)) + 1e-8).sqrt().sum()
 
 
 class PooledDropout(nn.Module):
-    """Dropout that cuts its masks from one long draw; a new draw each step would dominate it."""
+    """Dropout whose masks are random slices of one long mask.
+
+    Drawing a new mask would take most of a step's time.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self._rate = 0.0
-        self._pool = torch.empty(0)
         self._generator = torch.Generator()
-        self._draws = self._pool
+        self._draws = torch.empty(0)
+        self._mask = torch.empty(0)
 
     def reset(self, rate: float, generator: torch.Generator) -> None:
+        """Changes the rate. The mask is then made again from the same draws."""
         self._rate = rate
-        self._pool = torch.empty(0)
         self._generator = generator
+        self._mask = torch.empty(0)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self._rate:
@@ -122,14 +153,16 @@ class PooledDropout(nn.Module):
         if len(self._draws) < 2 * x.numel():
             size = 2 * x.numel() + (1 << 16)
             self._draws = torch.rand(size, generator=self._generator, dtype=torch.float32)
-        if len(self._pool) != len(self._draws):
-            self._pool = (self._draws >= self._rate).to(x.dtype) / (1 - self._rate)
-        start = int(torch.randint(len(self._pool) - x.numel(), (), generator=self._generator))
-        return x * self._pool[start : start + x.numel()].view_as(x)
+        if len(self._mask) != len(self._draws):
+            self._mask = (self._draws >= self._rate).to(x.dtype) / (1 - self._rate)
+        start = int(torch.randint(len(self._mask) - x.numel(), (), generator=self._generator))
+        return x * self._mask[start : start + x.numel()].view_as(x)
 
 
 class EmbeddingNetwork(Network):
-    """A network of several folds, each of which embeds the numbers and the tokens."""
+    """The base of networks with several folds, each of which embeds the numbers and the tokens."""
+
+    numbers: NumberEmbedding | PeriodicEmbedding
 
     def __init__(
         self, widths: Widths, architecture: Architecture, generator: torch.Generator
@@ -138,57 +171,73 @@ class EmbeddingNetwork(Network):
         self.n_folds = architecture.n_folds
         self._d_numbers = D_NUMBER * widths.n_numbers
         self.d_in = self._d_numbers + widths.n_indicators + D_TOKEN * widths.n_wide
-        sizes = {"n_folds": self.n_folds, "n_columns": widths.n_numbers}
-        self.numbers: NumberEmbedding | PeriodicEmbedding = (
-            PeriodicEmbedding(
-                **sizes, n_frequencies=architecture.n_frequencies, generator=generator
+        if architecture.n_frequencies:
+            self.numbers = PeriodicEmbedding(
+                n_folds=self.n_folds,
+                n_columns=widths.n_numbers,
+                n_frequencies=architecture.n_frequencies,
+                generator=generator,
             )
-            if architecture.n_frequencies
-            else NumberEmbedding(**sizes, n_bins=architecture.n_bins, generator=generator)
-        )
+        else:
+            self.numbers = NumberEmbedding(
+                n_folds=self.n_folds,
+                n_columns=widths.n_numbers,
+                n_bins=architecture.n_bins,
+                generator=generator,
+            )
         self.tokens = uniform(
-            self.n_folds, D_TOKEN, widths.n_tokens, bound=0.05, generator=generator
+            self.n_folds, D_TOKEN, widths.n_tokens, bound=_TOKEN_BOUND, generator=generator
         )
 
     def forward(self, inputs: Inputs) -> Tensor:
-        return self.by_fold(Inputs(*(part[None] for part in inputs))).mean(0)
+        """`[width, N]` inputs to the mean of the folds' `[d_out, N]`."""
+        shared_by_folds = Inputs(*(part[None] for part in inputs))
+        return self.by_fold(shared_by_folds).mean(0)
 
     def embed(self, inputs: Inputs) -> Tensor:
-        parts = [self.numbers(inputs.scaled, inputs.positions)] if self._d_numbers else []
+        """`[folds or 1, width, N]` inputs to `[folds, d_in, N]`: numbers, indicators, tokens."""
+        parts = []
+        if self._d_numbers:
+            parts.append(self.numbers(inputs.scaled, inputs.positions))
         if inputs.indicators.shape[1]:
             parts.append(inputs.indicators.expand(self.n_folds, -1, -1))
         for column in inputs.tokens.unbind(1):
-            parts.append(self.tokens.gather(2, column[:, None].expand(self.n_folds, D_TOKEN, -1)))
+            index = column[:, None].expand(self.n_folds, D_TOKEN, -1)
+            parts.append(self.tokens.gather(2, index))
         return torch.cat(parts, dim=1)
 
 
 class Ensemble(EmbeddingNetwork):
     """A ReLU perceptron for each fold. Activations are `[folds, d_hidden, N]`.
 
-    Training may lower `precision`, in which the hidden layers are computed.
+    Attributes:
+        scales: A learnt factor for each input, by which the lasso can drop an indicator.
+        precision: The type in which hidden layers are computed. Training may lower it.
     """
 
     def __init__(
         self, widths: Widths, architecture: Architecture, generator: torch.Generator
     ) -> None:
         super().__init__(widths, architecture, generator)
-        folds = self.n_folds
-        d = architecture.d_hidden
+        n_folds = self.n_folds
+        d_hidden = architecture.d_hidden
         d_out = widths.d_out
-        sizes = [self.d_in] + [d] * (architecture.n_layers - 1)
-        self.d_widest = folds * max(self.d_in, d, d_out)
+        layer_inputs = [self.d_in] + [d_hidden] * (architecture.n_layers - 1)
+        self.d_widest = n_folds * max(self.d_in, d_hidden, d_out)
         self.precision = torch.float32
         self._gain = architecture.embedding_scale
         self._indicators = slice(self._d_numbers, self._d_numbers + widths.n_indicators)
-        self.scales = nn.Parameter(torch.ones(folds, 1, self.d_in))
+        self.scales = nn.Parameter(torch.ones(n_folds, 1, self.d_in))
         self.weights = nn.ParameterList(
-            uniform(folds, d, m, bound=m**-0.5, generator=generator) for m in sizes
+            uniform(n_folds, d_hidden, d_in, bound=d_in**-0.5, generator=generator)
+            for d_in in layer_inputs
         )
         self.biases = nn.ParameterList(
-            uniform(folds, d, 1, bound=0.1, generator=generator) for _ in sizes
+            uniform(n_folds, d_hidden, 1, bound=_BIAS_BOUND, generator=generator)
+            for _ in layer_inputs
         )
-        self.head = uniform(folds, d_out, d, bound=d**-0.5, generator=generator)
-        self.head_bias = nn.Parameter(torch.zeros(folds, d_out, 1))
+        self.head = uniform(n_folds, d_out, d_hidden, bound=d_hidden**-0.5, generator=generator)
+        self.head_bias = nn.Parameter(torch.zeros(n_folds, d_out, 1))
         self.dropout = PooledDropout()
 
     def prepare(self, sample: Inputs, prior: Tensor) -> None:
@@ -201,25 +250,27 @@ class Ensemble(EmbeddingNetwork):
         x = self.embed(inputs)
         dtype = self.precision
         for weight, bias in zip(self.hidden_weights(), self.biases, strict=True):
-            x = self.dropout(torch.baddbmm(bias.to(dtype), weight.to(dtype), x.to(dtype)).relu_())
+            x = torch.baddbmm(bias.to(dtype), weight.to(dtype), x.to(dtype))
+            x = self.dropout(x.relu_())
         return torch.baddbmm(self.head_bias, self.head, x.float())
+
+    def hidden_weights(self) -> list[Tensor]:
+        """Each layer's `[folds, d_hidden, d_in]`, with the inputs' scales folded into the first."""
+        first, *others = self.weights
+        return [first * self.scales, *others]
 
     def regularise(self, dropout: float, generator: torch.Generator) -> None:
         self.dropout.reset(dropout, generator)
 
-    def hidden_weights(self) -> list[Tensor]:
-        first, *others = self.weights
-        return [first * self.scales, *others]
-
     def penalty(self) -> Tensor:
-        """A lasso on the inputs, and a ridge penalty on the tokens.
+        """A lasso on the inputs, and a ridge penalty on the tokens' embeddings.
 
-        A token that remembered its level's mean target would, beside the cross-fitted means, give
-        away the targets of the validation rows.
+        An embedding that memorised its level's mean target would, beside the cross-fitted means,
+        leak the targets of the validation rows.
         """
-        scales = self.scales[..., self._indicators]
-        lasso = self.numbers.penalty() + _SCALE_PENALTY * scales.abs().sum()
-        return self.numbers.lasso * lasso + _TOKEN_PENALTY * self.tokens.square().sum()
+        indicator_scales = self.scales[..., self._indicators]
+        lasso = self.numbers.penalty() + _INDICATOR_LASSO * indicator_scales.abs().sum()
+        return self.numbers.lasso * lasso + _TOKEN_RIDGE * self.tokens.square().sum()
 
     def matrices(self) -> list[nn.Parameter]:
         return list(self.weights)
