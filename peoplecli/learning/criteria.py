@@ -121,7 +121,8 @@ class MeanAndSpread(nn.Module):
         return type(self)(origin, scale, self._architecture, bias)
 
     def standardise(self, targets: Tensor) -> Tensor:
-        origin, scale = self.units
+        origin = self.units[0]
+        scale = self.units[1]
         return ((targets - origin) / scale).float()
 
     def mean(self, outputs: Tensor) -> Tensor:

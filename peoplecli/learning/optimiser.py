@@ -145,7 +145,7 @@ def _orthogonalise(matrices: Tensor, precision: torch.dtype) -> Tensor:
     """
     a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
     norms = matrices.flatten(1).norm(dim=1)[:, None, None]
-    x = (matrices / (norms + 1e-12)).to(precision)
+    x: Tensor = (matrices / (norms + 1e-12)).to(precision)
     is_tall = x.shape[1] > x.shape[2]
     if is_tall:  # The transpose has the smaller Gram matrix.
         x = x.mT

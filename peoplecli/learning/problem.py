@@ -120,8 +120,8 @@ class TrainingSet:
     def dates(self, rows: Tensor) -> Tensor:
         """The `[dates, N]` raw values of the date columns."""
         encoder = self.encoder.part(DateEncoder)
-        date_columns = encoder.dates if encoder else []
-        return self.raw.numbers[date_columns][:, rows]
+        dates = self.raw.numbers[encoder.dates] if encoder else self.raw.numbers[:0]
+        return dates[:, rows]
 
     def inputs(self, rows: Tensor, masked: Tensor | None = None) -> Inputs:
         """`[width, N]` inputs. A `[dates, N]` mask, if given, replaces the set's own `masks`."""
@@ -241,7 +241,7 @@ class Problem:
     @cached_property
     def validation_rows(self) -> Tensor:
         """The rows that any bagged fold leaves out, in ascending order."""
-        return self.test_rows_by_fold.unique()
+        return torch.from_numpy(np.unique(self.test_rows_by_fold.numpy()))
 
     def out_of_fold(self, outputs: Tensor) -> Tensor:
         """Averages `[outputs, test_rows_by_fold]` by row, to `[outputs, validation_rows]`."""

@@ -101,7 +101,7 @@ class MonotoneEnsemble(Ensemble):
         positive_weights = nn.functional.softplus(_GAIN * self.mixing) * curves.shape[1] ** -0.5
         convex, concave = (positive_weights @ curves + biases).chunk(2, dim=1)
         units = torch.cat([convex.relu(), -(-concave).relu(), curves], dim=1)
-        monotone = base + (units * (gates + GATE_SHIFT).abs()).sum(1, keepdim=True)
+        monotone: Tensor = base + (units * (gates + GATE_SHIFT).abs()).sum(1, keepdim=True)
         if not unconstrained.shape[1]:
             return monotone
         return torch.cat([monotone, unconstrained], dim=1)

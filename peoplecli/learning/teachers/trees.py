@@ -187,7 +187,7 @@ class _TreeFold:
             ]
         )
         if self._shrinks:
-            return (1 - _FOREST_SHRINKAGE) * means + _FOREST_SHRINKAGE * self._mean_label
+            means = (1 - _FOREST_SHRINKAGE) * means + _FOREST_SHRINKAGE * self._mean_label
         return means
 
 
