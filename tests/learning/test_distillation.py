@@ -68,7 +68,9 @@ def test_made_up_rows_are_new_and_keep_related_columns_in_step(local):
     length, noise = np.random.default_rng(0).normal(size=(2, 1_000))
     frame = pl.DataFrame({"length": length, "weight": length + noise / 10, "y": noise})
     data = problem_of(frame)[0].data
-    made = synthetic_rows(data, [], 3_000, torch.Generator().manual_seed(0), local=local).raw.numbers
+    made = synthetic_rows(
+        data, [], 3_000, torch.Generator().manual_seed(0), local=local
+    ).raw.numbers
     known = set(map(tuple, data.raw.numbers.T.tolist()))
     assert np.mean([tuple(row) not in known for row in made.T.tolist()]) > (0.95 if local else 0.5)
     assert np.corrcoef(made)[0, 1] > (0.99 if local else 0.9)

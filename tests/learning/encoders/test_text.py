@@ -3,7 +3,8 @@ import polars as pl
 import pytest
 
 from peoplecli.learning.architecture import Architecture
-from peoplecli.learning.encoders.text import Cells, TextEncoder
+from peoplecli.learning.encoders.base import Cells
+from peoplecli.learning.encoders.text import TextEncoder
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.text import MOST_CHARACTERS, is_text
 from peoplecli.tasks import Regression
