@@ -83,9 +83,9 @@ class CategoryEncoder(ColumnEncoder):
     def _one_hot(self, codes: Tensor) -> Tensor:
         """`[columns, N]` codes to `[indicators, N]`."""
         is_new = ((codes == MISSING) & ~self.has_missing) | ((codes == RARE) & ~self.has_rare)
-        matches = codes.index_select(0, self.slot_columns) == self.slot_codes
+        matches = (codes.index_select(0, self.slot_columns) == self.slot_codes).float()
         means = is_new.float().index_select(0, self.slot_columns) * self.slot_shares
-        one_hot = matches.float() + means
+        one_hot = matches + means
         if self._signed:  # The articles encode two levels as -1 and +1.
             return one_hot + self.two_valued * (one_hot - 1)
         return one_hot

@@ -135,11 +135,11 @@ class DateEncoder(ColumnEncoder):
         """Derives two numbers from each date, its time and its time of day, or NaN if masked."""
         dates = raw.numbers.index_select(0, self.dates)
         missing = dates.isnan()
+        # `nan` and `limit` are made from a buffer, so that an export keeps them in float64.
+        nan = self.start * math.nan
         inside = (dates >= self.start) & (dates <= self.end)
         if raw.masked is not None:
             inside = inside & ~raw.masked
-        # These two constants are made from a buffer, so that an export keeps them in float64.
-        nan = self.start * math.nan
         limit = self.start * 0 + _FARTHEST
         seconds = torch.where(missing, limit, dates).maximum(-limit).minimum(limit).long()
         seconds = seconds + _FARTHEST
@@ -175,14 +175,15 @@ class DateEncoder(ColumnEncoder):
 
 def _cycles(seconds: Tensor) -> Tensor:
     """`[dates, N]` to `[15, dates, N]`: the day's harmonics, the weekday, the year's harmonics."""
+    day_angle = (seconds % DAY).float() * (2 * math.pi / DAY)
+    year_angle = (seconds % YEAR).float() * (2 * math.pi / YEAR)
     weekday = (seconds % WEEK).div(DAY, rounding_mode="floor")
     one_hot = (weekday == torch.arange(7)[:, None, None]).float()
-    return torch.cat([_harmonics(seconds, DAY), one_hot, _harmonics(seconds, YEAR)])
+    return torch.cat([_harmonics(day_angle), one_hot, _harmonics(year_angle)])
 
 
-def _harmonics(seconds: Tensor, period: int) -> Tensor:
+def _harmonics(angle: Tensor) -> Tensor:
     """The sine and cosine of the first two harmonics, along a new first axis."""
-    angle = (seconds % period).float() * (2 * math.pi / period)
     waves = [angle.sin(), angle.cos(), (2 * angle).sin(), (2 * angle).cos()]
     return torch.stack(waves) * HARMONIC_SCALE
 
