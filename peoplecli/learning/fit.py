@@ -6,7 +6,8 @@ rows if the model is to be refitted, and builds the `Model` from what those step
 
 import math
 import time
-from dataclasses import dataclass, replace
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -21,12 +22,13 @@ from peoplecli.forecasting import baselines
 from peoplecli.forecasting.outlook import Outlook
 from peoplecli.forecasting.panel import calendar_note
 from peoplecli.inspection import diagnostics
+from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.calibration import calibrate
 from peoplecli.learning.calibration.transfer import Tested, Trial, prediction_profiles, transfer
 from peoplecli.learning.exposure import Exposure
 from peoplecli.learning.holdout import HoldoutTable, holdout_splits
 from peoplecli.learning.loading import TorchEngine, stored_architecture, stored_weights
-from peoplecli.learning.pipeline import Pipeline, network_schema
+from peoplecli.learning.pipeline import NetworkParts, Pipeline, needs_network, network_schema
 from peoplecli.learning.problem import Deadline
 from peoplecli.learning.recipes import with_default_loss
 from peoplecli.learning.splits import Split, Splitter
@@ -169,41 +171,74 @@ def fit_one(
     exposure = None if exposures is None else Exposure.fit(schema, exposures)
     with training_threads(allowed_cores(config.threads)) as pool:
         forecaster = _fit_forecaster(schema, examples, config) if schema.frequency else None
-        remainder = _left_to_network(schema, examples, forecaster)
-        trained = train_network(
-            network_schema(schema),
-            remainder,
-            training.splitter,
-            config,
-            pool=pool,
-            deadline=deadline,
-            progress=progress,
-        )
-        parts, validation_outputs = calibrate(schema, remainder.rows, trained)
+        network = _NetworkFit(architecture=Architecture(network=config.network))
+        if needs_network(schema):
+            remainder = _left_to_network(schema, examples, forecaster)
+            network = _fit_network(training, remainder, config, pool, deadline, progress)
 
-    validation_rows = trained.problem.validation_rows.numpy()
+    if forecaster and len(network.validation_rows):
+        forecaster = forecaster.with_network_errors(
+            network.validation_rows, network.validation_outputs
+        )
     if forecaster:
-        forecaster = forecaster.with_network_errors(validation_rows, validation_outputs)
         schema = _with_ranges(schema, forecaster)
     validation = None
-    if schema.target.classes and len(validation_rows):
-        validation = _stored_results(examples[validation_rows], validation_outputs)
+    if schema.target.classes and len(network.validation_rows):
+        validation = _stored_results(examples[network.validation_rows], network.validation_outputs)
 
-    pipeline = Pipeline(schema, parts, forecaster.layer if forecaster else None, exposure)
+    pipeline = Pipeline(schema, network.parts, forecaster.layer if forecaster else None, exposure)
     weights = stored_weights(pipeline)
-    architecture = stored_architecture(
-        replace(trained.architecture, keeps_level=parts.level is not None)
-    )
+    architecture = stored_architecture(network.architecture)
     return Fitted(
         architecture=architecture,
         weights=weights,
         engine=TorchEngine(schema, architecture, weights),
         validation=validation,
-        history=trained.history,
-        members={teacher.name: weight for teacher, weight in trained.blend.weights.items()},
+        history=network.history,
+        members=network.members,
         outlook=forecaster.outlook if forecaster else None,
         series_history=baselines.history_arrays(schema, examples),
         notes=forecaster.notes if forecaster else [],
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _NetworkFit:
+    """A calibrated network, without its teachers. The defaults stand for no network."""
+
+    architecture: Architecture
+    parts: NetworkParts | None = None
+    validation_rows: Integers = field(default_factory=lambda: np.arange(0))
+    validation_outputs: Floats = field(default_factory=lambda: np.zeros((0, 2)))
+    history: list[Epoch] = field(default_factory=list)
+    members: dict[str, float] = field(default_factory=dict)
+
+
+def _fit_network(
+    training: TrainingRows,
+    remainder: Examples,
+    config: Config,
+    pool: Executor,
+    deadline: Deadline,
+    progress: Progress,
+) -> _NetworkFit:
+    trained = train_network(
+        network_schema(training.schema),
+        remainder,
+        training.splitter,
+        config,
+        pool=pool,
+        deadline=deadline,
+        progress=progress,
+    )
+    parts, validation_outputs = calibrate(training.schema, remainder.rows, trained)
+    return _NetworkFit(
+        architecture=replace(trained.architecture, keeps_level=parts.level is not None),
+        parts=parts,
+        validation_rows=trained.problem.validation_rows.numpy(),
+        validation_outputs=validation_outputs,
+        history=trained.history,
+        members={teacher.name: weight for teacher, weight in trained.blend.weights.items()},
     )
 
 

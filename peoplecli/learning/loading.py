@@ -15,7 +15,7 @@ from peoplecli.learning.criteria import Level, Link, MeanAndSpread, Softmax
 from peoplecli.learning.encoders import Encoder
 from peoplecli.learning.exposure import Exposure
 from peoplecli.learning.networks import build_network, format1
-from peoplecli.learning.pipeline import NetworkParts, Pipeline, network_schema
+from peoplecli.learning.pipeline import NetworkParts, Pipeline, needs_network, network_schema
 from peoplecli.learning.problem import Stage
 from peoplecli.learning.teachers.crosses import TargetStatistics
 from peoplecli.learning.teachers.ridge import RidgeModel
@@ -90,7 +90,8 @@ def load_pipeline(schema: Schema, stored: dict[str, Any], weights: Mapping[str, 
     if version == 1:
         schema = format1.with_dates_as_numbers(schema)
 
-    parts = _network_parts(schema, stored, state)
+    # An older file of a forecast with no other column holds a constant network, which is unused.
+    parts = _network_parts(schema, stored, state) if needs_network(schema) else None
     forecast = None
     if schema.is_series:
         forecast = _filled(ForecastLayer(schema), state, "forecast.")

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from peoplecli.arrays import Floats
-from peoplecli.forecasting.layer import ForecastLayer, network_target
+from peoplecli.forecasting.layer import ForecastLayer, has_other_columns, network_target
+from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.blend import blended
 from peoplecli.learning.criteria import Level, Link
 from peoplecli.learning.encoders import Encoder
@@ -32,6 +33,11 @@ _MAX_FLOATS = 1 << 22
 _MIN_ROWS = 4
 _MAX_TEXT_ROWS = 128
 _TERMS_OF_LONGEST_TEXT = 2_000
+
+
+def needs_network(schema: Schema) -> bool:
+    """Whether the model has a network. A forecast with no other column is its forecaster alone."""
+    return schema.frequency is None or has_other_columns(schema)
 
 
 def network_schema(schema: Schema) -> Schema:
@@ -63,34 +69,43 @@ class NetworkParts:
 
 
 class Pipeline(nn.Module):
-    """Raw rows to a model's outputs."""
+    """Raw rows to a model's outputs. Without `parts`, those come from the `forecast` alone."""
 
+    network: Network | None
     share: Tensor
 
     def __init__(
         self,
         schema: Schema,
-        parts: NetworkParts,
+        parts: NetworkParts | None,
         forecast: ForecastLayer | None = None,
         exposure: Exposure | None = None,
     ) -> None:
         super().__init__()
-        self.encoder = parts.encoder
-        self.stages = nn.ModuleDict(parts.stages)
-        self.network = parts.network
-        self.register_buffer("share", torch.tensor(parts.ridge_share, dtype=torch.float32))
-        self.level = parts.level
-        self.link = parts.link
+        inputs = network_schema(schema)
+        if parts is None:
+            self.encoder = Encoder(inputs, Architecture(network="ensemble"))  # Of no columns.
+            self.network = None
+        else:
+            self.encoder = parts.encoder
+            self.stages = nn.ModuleDict(parts.stages)
+            self.network = parts.network
+            self.register_buffer("share", torch.tensor(parts.ridge_share, dtype=torch.float32))
+            self.level = parts.level
+            self.link = parts.link
         self.forecast = forecast
         self.exposure = exposure
-        inputs = network_schema(schema)
         self._network_numbers = [schema.place(column.name) for column in inputs.numbers]
         self._network_codes = [schema.place(column.name) for column in inputs.categories]
         self._bounds = schema.target.bounds
+        dtype = np.float32 if schema.target.classes else np.float64
+        self._no_outputs: Floats = np.zeros((0, schema.target.n_outputs), dtype)
 
     @property
     def rows_per_run(self) -> int:
         """How many rows to run at once."""
+        if self.network is None:
+            return _MAX_ROWS
         d_widest = self.network.d_widest
         fewest = np.clip(_MAX_FLOATS // d_widest, _MIN_ROWS, _EFFICIENT_ROWS)
         n_rows = np.clip(_CACHED_FLOATS // d_widest, fewest, _MAX_ROWS)
@@ -101,21 +116,21 @@ class Pipeline(nn.Module):
 
     def forward(self, numbers: Tensor, codes: Tensor, texts: Sequence[Terms]) -> Tensor:
         """The arrays of `Rows`, with each text as its terms, to `[outputs, N]`."""
-        outputs = self._network_outputs(numbers, codes, texts)
+        outputs = None if self.network is None else self._network_outputs(numbers, codes, texts)
         if self.forecast:
             outputs = torch.stack(self.forecast.adjust(outputs, numbers, codes))
+        assert outputs is not None
         if self.exposure:
-            outputs = self.exposure(outputs, numbers)
+            outputs = self.exposure.forward(outputs, numbers)
         if self._bounds == (None, None):
             return outputs
         return torch.cat([outputs[:1].clamp(*self._bounds), outputs[1:]])
 
     def outputs(self, rows: Rows) -> Floats:
         """`[N, outputs]`, for a module in eval mode."""
+        if not len(rows):
+            return self._no_outputs
         with one_thread(), torch.inference_mode():
-            if not len(rows):
-                no_rows: Tensor = self.link(torch.zeros(self.link.d_out, 0, dtype=torch.float32))
-                return no_rows.numpy().T
             blocks = [self(*self._tensors(rows[block])) for block in self._blocks(rows)]
             return torch.cat(blocks, dim=1).numpy().T
 
@@ -145,6 +160,7 @@ class Pipeline(nn.Module):
         inputs = self.encoder(Raw(numbers, codes, text_codes))
         staged = [stage(inputs, texts) for stage in self.stages.values()]
         features = [block for blocks, _ in staged for block in blocks]
+        assert self.network is not None
         raw: Tensor = self.network(inputs.with_features(features))
         for _, stage_outputs in staged:
             if stage_outputs is not None:

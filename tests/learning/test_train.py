@@ -179,3 +179,14 @@ def test_refit_keeps_the_figures_of_the_fit_before_it():
 def test_a_time_limit_that_is_missed_gets_a_warning():
     assert "past its limit of 0.01 s" in train_on(customers(200), "--time-limit", 0.01).err
     assert "past its limit" not in train_on(customers(200), "--time-limit", 1_000).err
+
+
+def test_a_forecast_with_no_other_column_trains_no_network():
+    days = np.datetime64("2023-01-01") + np.arange(60)
+    frame = pl.DataFrame({"day": days, "y": 10.5 + np.arange(60) % 7})
+    model = peoplecli.train("m", frame, "y", split_time="day", ahead=7)
+    assert not [name for name in model.weights if name.startswith(("network.", "link."))]
+    assert (model.run.epochs, model.run.members) == (0, {})
+    next_week = pl.DataFrame({"day": days[-7:] + 7})
+    forecast = peoplecli.predict("m", next_week).values
+    assert forecast == pytest.approx(frame["y"][-7:].to_numpy(), abs=0.1)

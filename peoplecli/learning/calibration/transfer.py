@@ -245,6 +245,8 @@ def _with_spread_of(shipped: TorchEngine, rows: Rows, outputs: Floats, *, by_tim
 
 
 def _multiplies(engine: TorchEngine) -> bool:
+    if engine.pipeline.network is None:
+        return False
     link = engine.pipeline.link
     return isinstance(link, MeanAndSpread) and link.positive
 
