@@ -4,11 +4,10 @@
 rows if the model is to be refitted, and builds the `Model` from what those steps returned.
 """
 
-import math
 import time
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -19,25 +18,22 @@ from peoplecli.cores import allowed_cores
 from peoplecli.errors import UsageError
 from peoplecli.events import Advance, ColumnsFound, Epoch, Event, Note, Progress, silent
 from peoplecli.forecasting import baselines
-from peoplecli.forecasting.outlook import Outlook
 from peoplecli.forecasting.panel import calendar_note
 from peoplecli.inspection import diagnostics
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.calibration import calibrate
-from peoplecli.learning.calibration.transfer import Tested, Trial, prediction_profiles, transfer
+from peoplecli.learning.calibration.transfer import Trial, transfer
 from peoplecli.learning.exposure import Exposure
 from peoplecli.learning.holdout import HoldoutTable, holdout_splits
 from peoplecli.learning.loading import TorchEngine, stored_architecture, stored_weights
 from peoplecli.learning.pipeline import NetworkParts, Pipeline, needs_network, network_schema
 from peoplecli.learning.problem import Deadline
 from peoplecli.learning.recipes import with_default_loss
-from peoplecli.learning.splits import Split, Splitter
+from peoplecli.learning.record import Fitted, build_model, stored_results
+from peoplecli.learning.splits import Split, Splitter, used_rows
 from peoplecli.learning.train import train_network
 from peoplecli.messages import counted, option, quoted
-from peoplecli.model.card import Card
-from peoplecli.model.file import with_fingerprint
-from peoplecli.model.model import Arrays, Model, Results, Run
-from peoplecli.model.sketch import hash_rows, make_sketch
+from peoplecli.model.model import Model
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
@@ -48,10 +44,6 @@ if TYPE_CHECKING:
 
 _FITTING_SHARE = 0.97  # Of a time limit. The rest is for testing and saving.
 _MIN_SECONDS = 1e-3
-_MIN_PROFILED_ROWS = 200  # With fewer test rows, the training rows are profiled.
-# How much a model file keeps.
-_MAX_STORED_EPOCHS = 250
-_MAX_VALIDATION_CELLS = 400_000
 
 
 @dataclass(frozen=True)
@@ -61,33 +53,6 @@ class TrainingRows:
     schema: Schema
     examples: Examples
     splitter: Splitter
-
-
-@dataclass(frozen=True, kw_only=True)
-class Fitted:
-    """What one fit gives.
-
-    Attributes:
-        architecture: The pipeline's shape, as a model file holds it.
-        weights: Its weights, likewise.
-        engine: Runs those, so that every figure is measured on what would be saved.
-        validation: A classifier's results on validation rows, on which decision rules are set.
-        history: The first network's epochs.
-        members: Each teacher's weight in the blend.
-        outlook: What a model of series can forecast.
-        series_history: The arrays that its naive forecasts come from.
-        notes: What to tell the user, if this fit ships.
-    """
-
-    architecture: dict[str, Any]
-    weights: Arrays
-    engine: TorchEngine
-    validation: Results | None
-    history: list[Epoch]
-    members: dict[str, float]
-    outlook: Outlook | None
-    series_history: Arrays
-    notes: list[Note]
 
 
 def fit(
@@ -131,7 +96,7 @@ def fit(
             trials.append(Trial.of(fitted.engine, training.examples, test, test_rows, naive))
 
     if refits:
-        all_rows = _used_rows(splits)
+        all_rows = used_rows(splits)
         progress(Note(f"Training again, on all {counted(len(all_rows), 'row')}."))
         training = prepare(dataset, all_rows, config)
         fitted = fit_one(training, config, clock.deadline(n_fits_left=1), log)
@@ -140,16 +105,17 @@ def fit(
         log(note)
 
     tested = transfer(trials, fitted.engine, dataset, config, refitted=refits)
-    model = Model(
-        card=_card(fitted, tested, training.examples, test, config),
-        config=config,
-        run=_run(fitted, tested, len(dataset), config, log.warnings),
-        architecture=fitted.architecture,
-        weights=fitted.weights,
-        extras=_extras(fitted, tested, training.examples) | _row_masks(dataset, splits),
-        fit_seconds=clock.elapsed(),
+    return build_model(
+        fitted,
+        tested,
+        config,
+        dataset=dataset,
+        splits=splits,
+        training=training.examples,
+        test=test,
+        warnings=log.warnings,
+        seconds=clock.elapsed(),
     )
-    return with_fingerprint(model)
 
 
 def prepare(dataset: Dataset, rows: Integers, config: Config) -> TrainingRows:
@@ -184,7 +150,7 @@ def fit_one(
         schema = _with_ranges(schema, forecaster)
     validation = None
     if schema.target.classes and len(network.validation_rows):
-        validation = _stored_results(examples[network.validation_rows], network.validation_outputs)
+        validation = stored_results(examples[network.validation_rows], network.validation_outputs)
 
     pipeline = Pipeline(schema, network.parts, forecaster.layer if forecaster else None, exposure)
     weights = stored_weights(pipeline)
@@ -288,11 +254,6 @@ def _needs_refit(config: Config, splits: list[Split]) -> bool:
     return is_wanted and any(len(split.test) for split in splits)
 
 
-def _used_rows(splits: list[Split]) -> Integers:
-    """Every row that any split trains or tests on."""
-    return np.unique(np.concatenate([np.concatenate(split) for split in splits]))
-
-
 def _check_directions(schema: Schema) -> None:
     """Refuses a monotone constraint that no network could keep."""
     target = schema.target
@@ -310,73 +271,6 @@ def _check_directions(schema: Schema) -> None:
                     f"{option(role)} cannot hold for {quoted(name)}, to which the prediction is "
                     "proportional."
                 )
-
-
-# What the model stores.
-
-
-def _card(
-    fitted: Fitted, tested: Tested, training: Examples, test: Examples, config: Config
-) -> Card:
-    profiled = test if len(test) >= _MIN_PROFILED_ROWS else training
-    profiles, n_profiled = prediction_profiles(fitted.engine, profiled.rows, fitted.validation)
-    return Card(
-        schema=fitted.engine.schema,
-        network=config.network,
-        preset=config.article.name if config.article else None,
-        training_rows=len(training),
-        calibration=tested.calibration,
-        holdout=tested.holdout,
-        outlook=fitted.outlook,
-        profiles=profiles,
-        profiled_rows=n_profiled,
-    )
-
-
-def _run(fitted: Fitted, tested: Tested, n_rows: int, config: Config, warnings: list[str]) -> Run:
-    history = fitted.history
-    step = max(math.ceil(len(history) / _MAX_STORED_EPOCHS), 1)
-    return Run(
-        loss=fitted.engine.schema.target.training_loss(config.loss),
-        epochs=len(history),
-        best_epoch=max((epoch.epoch for epoch in history if epoch.best), default=None),
-        history=history[(len(history) - 1) % step :: step],  # Ends with the last epoch.
-        rows=n_rows,
-        test_rows=len(tested.results or ()),
-        chance_repeats=tested.chance_repeats,
-        tested_prior=tested.prior,
-        members={name: round(weight, 3) for name, weight in fitted.members.items()},
-        warnings=warnings,
-    )
-
-
-def _extras(fitted: Fitted, tested: Tested, training: Examples) -> Arrays:
-    extras = fitted.series_history | {"sketch": make_sketch(hash_rows(training))}
-    if fitted.validation is not None:
-        extras |= fitted.validation.arrays("validation_")
-    if tested.results is not None:
-        extras |= tested.results.arrays("test_")
-    return extras
-
-
-def _row_masks(dataset: Dataset, splits: list[Split]) -> Arrays:
-    """Which rows were held out, dropped as copies or skipped, so that `eval` can find them."""
-    is_held_out = np.zeros(len(dataset), dtype=bool)
-    is_copy = np.ones(len(dataset), dtype=bool)
-    is_held_out[np.concatenate([split.test for split in splits])] = True
-    is_copy[_used_rows(splits)] = False
-    masks = {"holdout": is_held_out, "copies": is_copy}
-    arrays: Arrays = {name: np.packbits(mask) for name, mask in masks.items() if mask.any()}
-    if dataset.skipped:
-        arrays["skipped"] = np.array(dataset.skipped)
-    return arrays
-
-
-def _stored_results(examples: Examples, outputs: Floats) -> Results:
-    """A random sample of these rows' results, as large as a model file keeps."""
-    order = np.random.default_rng(0).permutation(len(outputs))
-    n_kept = _MAX_VALIDATION_CELLS // outputs.shape[1]
-    return Results(examples.targets, outputs, examples.weights)[order[:n_kept]]
 
 
 # Time and progress.

@@ -156,6 +156,11 @@ def usable(splits: list[Split]) -> list[Split]:
     return [split for split in splits if len(split.train) and len(split.test)]
 
 
+def used_rows(splits: list[Split]) -> Integers:
+    """Every row that any split trains or tests on."""
+    return np.unique(np.concatenate([np.concatenate(split) for split in splits]))
+
+
 def _folds_in_time(times: Floats, n_folds: int) -> list[Split]:
     shares = 0.5 + np.arange(n_folds) / (2 * n_folds)
     starts = _cut_times(times, shares.tolist())
