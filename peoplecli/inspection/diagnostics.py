@@ -9,7 +9,6 @@ from peoplecli.config import Config
 from peoplecli.events import Note
 from peoplecli.inspection.advice import (
     absence_notes,
-    class_notes,
     folds_notes,
     loss_notes,
     series_note,
@@ -19,15 +18,12 @@ from peoplecli.inspection.advice import (
 )
 from peoplecli.inspection.checks import find_leaks, run_checks
 from peoplecli.inspection.directions import direction_notes
-from peoplecli.inspection.duplicates import distinct_rows
 from peoplecli.inspection.findings import Finding
 from peoplecli.inspection.profile import Categories, Numbers, Profile, target_column
 from peoplecli.messages import counted, listed, quoted, with_hint
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
-
-__all__ = ["class_notes", "distinct_rows", "leak_notes", "split_notes", "training_notes"]
 
 _MAX_NOTES_OF_A_KIND = 3
 # The shares of duplicate rows from which they get a note, and a warning.

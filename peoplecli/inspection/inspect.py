@@ -25,8 +25,8 @@ from peoplecli.schema.dataset import NO_TARGET
 from peoplecli.schema.infer import SchemaInference
 from peoplecli.schema.schema import Feature, LeftOut, fit_column
 from peoplecli.tables.faults import Fault, Places
-from peoplecli.tables.sampling import Sample, StandIn
-from peoplecli.tables.table import Block, Piece, Table, ready
+from peoplecli.tables.sampling import Sample
+from peoplecli.tables.table import Block, Piece, StandIn, Table, ready
 from peoplecli.tables.values import ValueReader
 
 

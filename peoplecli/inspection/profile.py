@@ -133,7 +133,6 @@ class Profile:
 
 
 def target_column(target: Target, values: Array) -> Numbers | Categories:
-    """Encoded targets as a column for the checks."""
     if target.classes:
         return Categories(target.name, values, target.classes)
     return Numbers(target.name, values)

@@ -50,7 +50,6 @@ class RawColumn(ColumnSchema):
         return np.isin(lines, np.concatenate([bad.lines for bad in self.bad]))
 
     def present(self) -> pl.Series:
-        """The values that are not missing."""
         if self.values.dtype.is_float():
             return self.values.drop_nans()
         text = as_text(self.values)
@@ -213,7 +212,6 @@ def _compact_strings(cells: pl.Series) -> pl.Series:
 
 
 def absent_columns_error(table: Table, names: list[str]) -> DataError:
-    """The error for a table that lacks some of a model's columns."""
     if len(names) == 1:
         close = difflib.get_close_matches(names[0], table.header.names, n=1)
         hint = f"Is it {quoted(close[0])}? Rename that." if close else "Add it, empty if unknown."

@@ -138,8 +138,6 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
     The fields from `date_order` to `order` are the stored form of `notation`.
 
     Attributes:
-        low: The lowest training value.
-        high: The highest.
         edges: The edges of the histogram's bins. One more bin, the last, counts missing values.
         typical: The means of equal slices of the sorted training values, with None for missing.
         order: If it is a category with a monotone constraint, its levels. A value is an index.
@@ -276,11 +274,8 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
 class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
     """A column of dates or times, as seconds since 1970.
 
-    Attributes:
-        as_written: Whether a time's UTC offset is disregarded. Before format 4 it was applied.
-        year_part: What the 05 of `202305` counted in training.
-        offsets: The UTC offsets that the training times stated, in minutes.
-        by_month: Whether the training dates were all at least 28 days apart.
+    The fields are the stored form of `notation`. Before format 4, times were not read `as_written`
+    but in UTC. Dates `by_month` were all at least 28 days apart.
     """
 
     is_time: bool = True
@@ -356,7 +351,6 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
     """A column of categories.
 
     Attributes:
-        levels: The categories that have a code of their own.
         pooled: How many values were too rare to learn from, and share one code.
         rare: Those of the pooled values that would otherwise be read as a level or as missing.
         spellings: The level that each other spelling in the training table stands for.

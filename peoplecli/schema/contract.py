@@ -16,7 +16,6 @@ class ColumnSchema:
     """What one column holds, and how its cells are read.
 
     Attributes:
-        name: The name that the model knows it by.
         kind: A "string" column becomes categories or text, or is left out, when it is fitted.
         notation: How its numbers or dates are written. Ordered categories are numbers too.
         roles: The fields of `Config` that name it.
@@ -25,7 +24,6 @@ class ColumnSchema:
         declared: Its levels and aliases, in a built-in task.
         position: Its position in the table that it was inferred from. With None it is found by
             name.
-        warning: What the user should know about this reading.
         advice: What to add to the error for a bad cell.
     """
 
@@ -64,15 +62,8 @@ class TableSchema:
     """All that is needed to read a table into a `Dataset`.
 
     It comes from `infer_schema`, or from a model's `Schema.without_statistics`.
-
-    Attributes:
-        columns: Every column but the target, including those that cannot be features.
-        target: The task, with its classes or its loss.
-        target_column: How the target's cells are read.
-        exposure: The column that predictions are proportional to.
-        weight: The column of row weights.
-        group: The column whose values a split keeps together.
-        time: The column that orders the rows for a split.
+    `columns` has every column but the target, including those that cannot be features. `group` and
+    `time` are the columns that rows are split by.
     """
 
     columns: list[ColumnSchema]

@@ -42,17 +42,9 @@ NO_TARGET = "\0"
 class Dataset:
     """The rows to learn from and test on.
 
-    Attributes:
-        columns: Every column but the target.
-        target: The task, not yet fitted.
-        targets: Class indices, or floats in the user's units.
-        weights: Each row's weight, if there are any.
-        groups: Each row's group, if the rows are split by groups.
-        times: Each row's time, if the rows are split by time.
-        missing: The words that `--missing` named.
-        lines: Each row's line in its source.
-        places: Leads from those lines to the names of the sources.
-        skipped: The lines of the bad rows that were left out.
+    `targets` holds class indices, or floats in the user's units. `groups` or `times` are there if
+    the rows are split by them. `missing` has the words that `--missing` named, `lines` each row's
+    line in its source, and `skipped` the lines of the bad rows that were left out.
     """
 
     columns: list[RawColumn]
@@ -102,14 +94,10 @@ def read_dataset(
     on_error: OnError = "stop",
     reject: Reject | None = None,
 ) -> Dataset:
-    """Read a table through a schema.
+    """Read a table through the schema inferred from it, or through an earlier model's.
 
-    Args:
-        cells: The table. Rows with no target or no exposure are dropped from it.
-        schema: The one inferred from this table, or an earlier model's.
-        progress: Receives notes and warnings.
-        on_error: "stop" at a bad row, or "skip" it. An ambiguous cell is never skipped.
-        reject: Receives the rows that are skipped.
+    Rows with no target or no exposure are dropped from `cells`. `reject` receives the bad rows
+    that are skipped. A row with an ambiguous cell is never skipped.
     """
     dataset, bad_cells = _read_arrays(cells, schema, progress)
     refuse_bad_cells(dataset.places, [bad for bad in bad_cells if bad.in_doubt])

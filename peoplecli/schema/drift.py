@@ -40,7 +40,6 @@ class Tally:
     """Counts of a model's input values, which add up across blocks, files and machines.
 
     Attributes:
-        rows: How many rows were counted.
         counts: `[columns, 3]`: missing values, novel ones, and those past the horizon.
         strange: `[columns]`: unseen or far-off values, estimated from a sample of each block.
         histograms: Each column's histogram, estimated from the same samples.

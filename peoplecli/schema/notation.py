@@ -51,12 +51,10 @@ _MULTIPLIERS = re.compile(r"k|m|b|mn|bn|cr|crore|lakh|lac|thousand|[mb]illion")
 _DURATION_NAME = re.compile(r"(?i)duration|elapsed|length|run.?time|taken|spent|delay|wait")
 _SHORT_DURATION_NAME = re.compile(r"(?i)(?<![a-z])(?:laps?|pace|song|track|split|mm.?ss)(?![a-z])")
 _HOUR_OR_SECOND = r"(?i)\d ?(?:[hs:]|min)"
-_UNIT_SAMPLE_SIZE = 50_000
 _MAX_MIXED_UNITS = 4
 _MAX_LETTERED_CODES = 20
 
 _THREE_DIGITS_AFTER_POINT = r"^\D*[1-9]\d{0,2}\.\d{3}\D*$"
-_MIN_CELLS_WITH_POINT = 3
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def find_unit(name: str, cells: pl.Series, *, forced: bool = False) -> NotationG
     """The unit that most cells share, if any. Only a `forced` number column may mix units."""
     if cells.dtype != pl.String or not _may_have_unit(cells):
         return NotationGuess()
-    distinct = sample_of(cells.unique().sort(), _UNIT_SAMPLE_SIZE)
+    distinct = sample_of(cells.unique().sort(), 50_000)
     is_not_plain = read_numbers(distinct, None).bad
     with_unit = distinct.filter(is_not_plain)
     two_amounts = with_unit.filter(with_unit.str.contains(_TWO_AMOUNTS))
@@ -233,7 +231,7 @@ def _check_for_thousands_points(name: str, cells: pl.Series, guess: NotationGues
         marked = part.filter(part.str.contains(r"[.,]\d"))
         if not marked.str.contains(_THREE_DIGITS_AFTER_POINT).all():
             return guess
-    if len(marked) < _MIN_CELLS_WITH_POINT:
+    if len(marked) < 3:
         return guess
 
     is_money = marked.str.contains(CURRENCY).any()

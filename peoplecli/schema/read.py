@@ -35,17 +35,11 @@ class RowReader:
     """Reads a table's blocks, and turns each into `Rows`.
 
     Args:
-        table: The source.
-        schema: The model's schema.
         extras: More columns for the blocks to hold, as they were typed.
         labelled: Whether to read the target, weights and groups too. A row with no target or no
             exposure may then hold anything.
         weighted: Whether to read the weights, even without the target.
         unrelated: Whether each row is read as if alone, as the records of a batch are.
-
-    Attributes:
-        positions: The table's position of each feature, in the order of `Rows`.
-        extras: The position of each extra column.
     """
 
     def __init__(
@@ -62,6 +56,7 @@ class RowReader:
         self.schema = schema
         header = table.header
         position_of = _feature_positions(table, schema)
+        # The table's position of each feature, in the order of `Rows`.
         self.positions = [position_of[column.name] for column in schema.in_row_order]
         aliases = {normalize(column.name): column.aliases for column in schema.features}
         self.extras = [header.require(name, aliases.get(normalize(name), ())) for name in extras]

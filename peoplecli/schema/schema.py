@@ -45,18 +45,13 @@ _ROLE_WORDING = {
     "ignore": option("ignore"),
 }
 _UNSEEN_RATE_SAMPLE_SIZE = 2_000
-_MAX_REASONS_SHOWN = 5
 
 
 class LeftOut(msgspec.Struct, frozen=True):
     """A column that is not a feature.
 
-    Attributes:
-        name: The column's name.
-        reason: The stored key of its role if an option left it out, and else a description.
-        missing: The share of its cells that were empty, or None if it was not read.
-        mark: Its decimal mark. A weight needs this and the `unit` when it is read again.
-        unit: The unit of its numbers.
+    `reason` is the stored key of its role if an option left it out, and else a description.
+    `missing` is None if it was not read. A weight is read again, by its `mark` and `unit`.
     """
 
     name: str
@@ -85,14 +80,11 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
 
     Attributes:
         features: The fitted columns, in the table's order.
-        target: The fitted task.
         left_out: The other columns, including any weight and group.
         missing: The words that `--missing` named in training. They hold for every file.
         exposure: The feature that predictions are proportional to.
         series: The features that name a series. One series alone has none.
         time: The `--split-time` column, if it is a number or date feature.
-        increasing: The features with a rising monotone constraint.
-        decreasing: Those with a falling one.
         known_series: The sorted `series_keys` of the training rows, if several columns make them.
         frequency: The period of a series. Files of format 3 have none.
     """
@@ -270,7 +262,6 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         return Rows.of(columns[:codes_start], codes, columns[texts_start:], n_rows)
 
     def examples(self, dataset: Dataset, rows: Integers) -> Examples:
-        """These rows of a dataset, encoded by the fitted features."""
         values = {column.name: column.values for column in dataset.columns}
         encoded = [column.encode(values[column.name].gather(rows)) for column in self.in_row_order]
         weights = None if dataset.weights is None else dataset.weights[rows]
@@ -419,8 +410,7 @@ def _unfitted(target: Target) -> Target:
 
 
 def _no_features_error(left_out: Sequence[LeftOut]) -> DataError:
-    shown = left_out[:_MAX_REASONS_SHOWN]
-    reasons = "; ".join(f"{quoted(column.name)}: {column.detail}" for column in shown)
+    reasons = "; ".join(f"{quoted(column.name)}: {column.detail}" for column in left_out[:5])
     return DataError(
         f"No column is left to learn from ({reasons or 'the target is the only one'}).",
         hint="Add columns that describe the rows.",

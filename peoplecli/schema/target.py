@@ -195,7 +195,6 @@ def missing_exposures(name: str, exposures: Floats, lines: Integers) -> list[Fau
 
 
 def bad_weights(name: str, weights: Floats, lines: Integers) -> list[Fault]:
-    """The weights that are empty, negative or too large."""
     rule = with_hint(", but a weight is a number from 0 up, and not negative.", "Correct the row.")
     limit = with_hint(f", past the limit of {limits.WEIGHT_SIZE:g}.", "Rescale the weights.")
     flags_by_cause = {

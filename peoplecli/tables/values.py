@@ -61,10 +61,8 @@ class Notation:
     Attributes:
         is_date: Whether the cells are dates, to be read as seconds since 1970.
         mark: The decimal mark. With None or `UNSETTLED`, the cells decide.
-        unit: The unit that may follow a number, such as `kg`.
         truths: Whether words such as `true` and `no` are read as 1 and 0.
         ranks: Ordered categories. A cell is read as its index among them.
-        date_order: Whether the day or the month comes first.
         year_part: What the 05 of `202305` counts.
         offsets: The UTC offsets that the times state, in minutes.
         by_day: Whether dates fall on any day. `May-12` is then refused, as it may lack its year.
@@ -152,9 +150,6 @@ class Notation:
         return unread_cells(parsed, cells, lines, column, kind, self.unit, advice)
 
 
-Known = Notation
-
-
 class ValueReader:
     """Reads the number and date columns of a table as floats, block by block.
 
@@ -162,7 +157,6 @@ class ValueReader:
     block settles those, and the training notation decides what the cells leave open.
 
     Args:
-        table: The source.
         numbers: The positions of number columns of which nothing more is known.
         dates: The same for dates.
         known: The notations that columns had in training, by position.
@@ -223,7 +217,6 @@ class ValueReader:
         self._settle_date_orders(block)
 
     def parse(self, block: Block, position: int) -> Parsed:
-        """One column of a block as floats."""
         return self._parse(block, position, self._cells(block, position))
 
     def _read(self, piece: Piece) -> Block:
