@@ -51,7 +51,6 @@ class Backtest:
         samples: The same, but the value of one row where a period has several.
         weights: The same shape: 0 for a gap, and less where little of the history was known.
         overlap: How many origins forecast each period.
-        n_periods: The length of the whole history.
     """
 
     origins: Integers
@@ -122,7 +121,6 @@ class MethodBlend:
 
     @classmethod
     def fit(cls, backtest: Backtest, priors: Floats) -> Self:
-        """`priors` are the candidates' weights before any backtest."""
         weights = backtest.recent_weights()
         weights *= _shock_weights(backtest)[:, :, None]
         shares = []

@@ -10,7 +10,7 @@ import numpy as np
 from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.forecasting.calendar import DAY, FARTHEST, WEEK, month_number
 from peoplecli.forecasting.panel import Panel, panel_columns
-from peoplecli.model.model import Arrays, Model, Results
+from peoplecli.model.model import Arrays, Results
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
 
@@ -79,10 +79,6 @@ def naive_forecasts(schema: Schema, extras: Mapping[str, Array], rows: Rows) -> 
                 table = history[name]
                 rates[name] = np.where(undated, last_values, table[series, index % table.shape[1]])
     return {name: rate * np.nan_to_num(exposures) for name, rate in rates.items()}
-
-
-def forecasts(model: Model, rows: Rows) -> dict[str, Floats]:
-    return naive_forecasts(model.card.schema, model.extras, rows)
 
 
 def of(results: Results) -> dict[str, Floats]:

@@ -61,9 +61,6 @@ class Forecaster:
         layer: Turns rows, and the network's outputs for them, into predictions and spreads.
         ranges: Turns those into quantiles.
         outlook: The series and periods to forecast, and how their errors add up.
-        notes: Warnings for the user.
-        shift: `[rows]`.
-        factor: `[rows]`.
         weights: `[rows]`: factors on the rows' weights, which are 0 for rows that it ignored.
         ratios: `[rows]`: the ratios that the network is to learn.
         regression_ratios: `[rows]`: the estimates of them that the backtest relied on.
@@ -81,7 +78,6 @@ class Forecaster:
 
     @classmethod
     def fit(cls, schema: Schema, examples: Examples, config: Config) -> Self:
-        """Fits the training rows of a schema that has a frequency."""
         whole_panel = Panel.of(schema, examples)
         panel, outliers = _clean(schema, examples, whole_panel)
         scaling = _Scaling.of(panel)
@@ -164,8 +160,6 @@ class _BlendedForecast:
         outputs: `[series, periods ahead, 2]`, from each series' end.
         tested: `[origins, series, horizon, 2]`.
         actuals: `[origins, series, horizon]`: the values that `tested` forecast.
-        errors: How far it missed them.
-        growth: The median power of the distance by which spreads grow.
     """
 
     outputs: Floats

@@ -85,7 +85,6 @@ class Slopes(nn.Module):
         columns: `[columns]`: their places in `Rows.numbers`.
         low: `[columns, 1]`: numbers are clipped to this and to `high`.
         centres: `[columns, 1 + series]`: the means of x.
-        slopes: `[columns]`.
     """
 
     columns: Tensor

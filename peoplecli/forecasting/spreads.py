@@ -218,7 +218,6 @@ class ScaledErrors:
     Attributes:
         scores: `[origins, series, horizon]`: `(actual - forecast) / spread`.
         weights: The same shape. They sum to the effective number of independent errors.
-        overlap: How many origins forecast each period.
     """
 
     scores: Floats

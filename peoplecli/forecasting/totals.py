@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from statistics import NormalDist
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -22,18 +21,9 @@ from peoplecli.tasks import Regression
 
 Columns = dict[str, pl.Series]
 
-
-class _CalendarUnit(NamedTuple):
-    seconds: int
-    format: str
-
-
-_CALENDAR_UNITS = {
-    "week": _CalendarUnit(WEEK, "%G-W%V"),  # ISO 8601's.
-    "month": _CalendarUnit(MONTH, "%Y-%m"),
-    "quarter": _CalendarUnit(3 * MONTH, "%Y-Q%q"),
-    "year": _CalendarUnit(YEAR, "%Y"),
-}
+_UNIT_SECONDS = {"week": WEEK, "month": MONTH, "quarter": 3 * MONTH, "year": YEAR}
+# A week is ISO 8601's, and a year is written as a number.
+_UNIT_FORMATS = {"week": "%G-W%V", "month": "%Y-%m", "quarter": "%Y-Q%q"}
 # The largest ratio of deviation to mean at which the approximation of a gamma's quantiles holds.
 _MAX_VARIATION = 1.8
 
@@ -166,9 +156,9 @@ def _resolve(schema: Schema, frequency: Frequency, name: str) -> str:
     """The column or calendar unit that a name means. A column hides a unit of the same name."""
     columns = [*schema.series, str(schema.time)]
     units = [
-        unit_name
-        for unit_name, unit in _CALENDAR_UNITS.items()
-        if frequency.is_date and frequency.step <= unit.seconds
+        unit
+        for unit, seconds in _UNIT_SECONDS.items()
+        if frequency.is_date and frequency.step <= seconds
     ]
     spellings = {normalize(choice): choice for choice in [*units, *columns]}
     if normalize(name) not in spellings:
@@ -181,7 +171,7 @@ def _resolve(schema: Schema, frequency: Frequency, name: str) -> str:
 
 
 def _calendar_labels(times: pl.Series, unit: str) -> pl.Series:
-    return times.dt.year() if unit == "year" else times.dt.strftime(_CALENDAR_UNITS[unit].format)
+    return times.dt.year() if unit == "year" else times.dt.strftime(_UNIT_FORMATS[unit])
 
 
 def _number_groups(columns: Columns, n_rows: int) -> Integers:
