@@ -10,10 +10,9 @@ from peoplecli.config import Config, OnError
 from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress, silent
 from peoplecli.messages import counted, quoted
-from peoplecli.schema import cells as table_cells
 from peoplecli.schema.cells import RawColumn, TableCells, load_cells
 from peoplecli.schema.contract import TableSchema
-from peoplecli.schema.infer import SchemaInference, infer_schema
+from peoplecli.schema.infer import SchemaInference
 from peoplecli.schema.series_keys import with_series_apart
 from peoplecli.schema.target import (
     bad_weights,
@@ -30,8 +29,7 @@ from peoplecli.tables.faults import (
     refuse_bad_cells,
     skip_bad_rows,
 )
-from peoplecli.tables.sampling import Sample
-from peoplecli.tables.table import Block, Table
+from peoplecli.tables.table import Table
 from peoplecli.tasks import Regression, Target
 
 # A target's name that no column has.
@@ -186,17 +184,3 @@ def _split_times(column: RawColumn, lines: Integers, progress: Progress) -> Floa
         cause = f"{quoted(column.name)} is empty in {counted(n_empty, 'row')}"
         progress(Note(f"{cause}, taken to be the earliest.", warning=True))
     return np.where(np.isnan(times), -np.inf, times)
-
-
-def read_cells(
-    table: Table, config: Config, progress: Progress, sample: Sample | None = None
-) -> Block:
-    return table_cells.read_cells(table, config, progress, sample).block
-
-
-def make_dataset(
-    table: Table, block: Block, config: Config, progress: Progress, reject: Reject | None = None
-) -> Dataset:
-    cells = TableCells(table, block)
-    schema = infer_schema(cells, config, progress)
-    return read_dataset(cells, schema, progress, on_error=config.on_error, reject=reject)
