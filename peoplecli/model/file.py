@@ -126,7 +126,8 @@ def _decode(version: int, document: stored.Document, arrays: Arrays) -> Model:
     if checksum != stored.checksum(document, _array_bytes(arrays)):
         raise ValueError("checksum")
 
-    weights, extras = {}, {}
+    weights = {}
+    extras = {}
     for name in sorted(arrays):
         if name.startswith(_EXTRA_PREFIX):
             extras[name.removeprefix(_EXTRA_PREFIX)] = arrays[name]

@@ -135,7 +135,8 @@ def _field(field_id: str, column: Column, *, required: bool) -> str:
     elif isinstance(column, NumberColumn):
         control, hint = _number_control(attributes, column)
     else:
-        control, hint = f'<textarea {attributes} rows="3"></textarea>', ""
+        control = f'<textarea {attributes} rows="3"></textarea>'
+        hint = ""
     if required:
         hint = f"Needed. {hint}"
     return (
