@@ -17,7 +17,6 @@ _Result = TypeVar("_Result")
 
 
 def sources_of(data: Data | None) -> Sequence[Source]:
-    """The `data` argument as a list."""
     if data is None:
         return []
     return list(data) if isinstance(data, list | tuple) else [data]

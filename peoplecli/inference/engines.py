@@ -27,7 +27,6 @@ _SAME_GRAPH_TOLERANCE = 1e-5
 # Texts up to this length share blocks, as padding them costs little.
 _SHORT_TEXT_CHARACTERS = 64
 _CORE_BLOCKS_PER_PUBLIC_RUN = 8
-_LOG_FATAL_ONLY = 4
 
 
 class Engine(Protocol):
@@ -131,7 +130,7 @@ def open_session(graph: bytes) -> onnxruntime.InferenceSession:
     # tries to pin threads to cores that a restricted CPU set forbids.
     options.intra_op_num_threads = 1
     options.inter_op_num_threads = 1
-    options.log_severity_level = _LOG_FATAL_ONLY
+    options.log_severity_level = 4  # Fatal errors only.
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 

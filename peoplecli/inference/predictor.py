@@ -341,7 +341,6 @@ def open_model_or_export(
 
 
 def check_reasons(count: int) -> int:
-    """The number of reasons asked for, which must be whole and within the limit."""
     count = whole_number(option("reasons"), count, least=0)
     if count > limits.REASONS:
         raise UsageError(f"{option('reasons')} can be at most {limits.REASONS}, not {count}.")

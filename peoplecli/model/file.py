@@ -177,7 +177,6 @@ def open_model(model: Model | StrPath, home: StrPath | None) -> Model:
 
 
 def readable_model(path: Path) -> Model | None:
-    """The model in a file, or None if it cannot be loaded."""
     try:
         return load_model(path)
     except ModelError:

@@ -11,9 +11,6 @@ from peoplecli.model.model import Model
 from peoplecli.tables.reader import Source, files_of, path_of
 from peoplecli.tables.text import STDIN
 
-_STDIN_DESCRIPTOR = 0
-_STDOUT_DESCRIPTOR = 1
-
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Iterable[Source | Model | None]) -> None:
     """Refuse outputs that cannot be written, or that would overwrite an input or each other.
@@ -30,7 +27,7 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Iterable[Source | Mode
     input_folders = [Path(path) for path in role_by_path if os.path.isdir(path)]  # noqa: PTH112
     files_behind_descriptors = set()
     for output in outputs:
-        target = _STDOUT_DESCRIPTOR if output is None else check_destination(output)
+        target = 1 if output is None else check_destination(output)  # 1 is stdout's descriptor.
         identity = None if target is None else _file_identity(target)
         if target is None or identity is None:
             continue
@@ -79,7 +76,7 @@ def _input_roles(inputs: Iterable[Source | Model | None], *, is_exporting: bool)
 
 def _files(path: str) -> list[int | Path]:
     if path == STDIN:
-        return [_STDIN_DESCRIPTOR]
+        return [0]  # Its descriptor.
     try:
         return [Path(part) for part in files_of(path)]
     except DataError:  # What cannot be read is refused by whoever reads it.

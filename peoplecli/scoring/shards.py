@@ -34,12 +34,9 @@ _TORCH_ENGINE_IN_RECEIPTS = "TorchEngine"
 class Shard:
     """One output and the inputs that make it.
 
-    Attributes:
-        inputs: Paths, or unless the shard is resumable, frames too.
-        output: The file to write, or None for stdout.
-        is_resumable: Whether it keeps a receipt and its rejected rows, in .receipts/ beside it.
-        is_only_output: Whether the run has no other, so that all rows being bad is a failure.
-        staged: Where each of its `files` waits, if it is not put in place at once.
+    An `output` of None is stdout. A resumable shard keeps a receipt and its rejected rows, in
+    .receipts/ beside the output. All rows being bad is a failure only for a run's only output.
+    `staged` says where each of its `files` waits, if it is not put in place at once.
     """
 
     inputs: Sequence[Source]

@@ -29,13 +29,7 @@ _Form = Literal["list", "single", "mlflow_values", "mlflow_answers"]
 class AnswerBatch:
     """A request's answers, to which `Answerer.add_reasons` has yet to add any reasons.
 
-    Attributes:
-        predictions: What the predictor returned.
-        answers: The same, as a JSON object for each record.
-        records: The request's records, from which reasons are found.
-        n_reasons: How many reasons to add to each answer.
-        warnings: Those of the request as a whole.
-        form: The shape of the response's body.
+    `warnings` are of the request as a whole, and `form` is the shape of the response's body.
     """
 
     predictions: Predictions

@@ -36,7 +36,6 @@ _REFUSALS = {
 
 
 def describe_service(predictor: Predictor) -> dict[str, Any]:
-    """The document at `/openapi.json`."""
     return {
         "openapi": "3.1.0",
         "info": {"title": predictor.name, "version": predictor.card.fingerprint},

@@ -36,10 +36,8 @@ COVERAGE = 0.9
 _MAX_MENU_LEVELS = 50
 _MAX_SUGGESTIONS = 2_000
 _RARE_LEVEL_CHOICE = "(something else)"
-_FINGERPRINT_CHARACTERS = 12
 _MAX_FORECAST_ROWS_SHOWN = 20_000
 _MAX_AHEAD_DIGITS = 9
-_FORECAST_COLUMNS = ["prediction", "low", "high"]
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ def render_page(predictor: Predictor) -> Page:
         coverage=range_coverage(predictor.card) or "",
         most_bytes=limits.REQUEST_BYTES,
         megabytes=limits.REQUEST_BYTES >> 20,
-        fingerprint=predictor.card.fingerprint[:_FINGERPRINT_CHARACTERS],
+        fingerprint=predictor.card.fingerprint[:12],
     )
     policy = (
         f"default-src 'none'; style-src {_policy_hash(style)}; script-src {_policy_hash(script)}; "
@@ -229,7 +227,8 @@ class PageForecast:
             name = ", ".join(map(str, rows.row(0)[: self._n_keys]))
             periods = rows.to_series(self._n_keys).alias("period").cast(pl.String)
             periods = periods.str.replace(r":00(\.0+)?$", "")  # Drops seconds that are zero.
-            series.append((name, rows.select(_FORECAST_COLUMNS).insert_column(0, periods).rows()))
+            shown = rows.select("prediction", "low", "high").insert_column(0, periods)
+            series.append((name, shown.rows()))
         warnings = list(self._warnings)
         if n_shown < n_series:
             warnings.append(

@@ -39,8 +39,6 @@ from peoplecli.serving.uploads import BadRowsError, Download, score_upload, scor
 # Longer than the 60 s for which common load balancers reuse an idle connection.
 _KEEP_ALIVE_SECONDS = 75
 _SHUTDOWN_SECONDS = 120
-_MAX_PORT = 65_535
-_BACKLOG = 2_048
 
 # A body this small is answered in less time than handing it to a thread would take.
 _MAX_INLINE_BYTES = 4_096
@@ -83,11 +81,11 @@ def run_server(
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    if whole_number(option("port"), port, least=0) > _MAX_PORT:
-        raise UsageError(f"{option('port')} is at most {_MAX_PORT}, not {port}.")
+    if whole_number(option("port"), port, least=0) > 65_535:
+        raise UsageError(f"{option('port')} is at most 65535, not {port}.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        listener = socket.create_server((host, port), family=family, backlog=2_048)
     except OSError as error:
         raise PeopleError(
             f"Cannot listen on {quoted(host)}, port {port}: {error.strerror}.",

@@ -32,8 +32,6 @@ _SNIFFED_BYTES = 1 << 16
 _DECIMAL_COMMA = re.compile(rb"\d,\d")
 # A number with one point, and so not a date such as 1.2.2024.
 _DECIMAL_POINT = re.compile(rb"(?<![\d.])\d+\.\d+(?![\d.])")
-_ZIP_START = b"PK\x03\x04"
-_PARQUET_MARK = b"PAR1"
 
 
 @dataclass(frozen=True)
@@ -128,12 +126,12 @@ def score_upload(
 
 def _destination_like_input(card: Card, path: Path, body: bytes) -> Destination:
     """A file beside the input, in its format, and with its separator and decimal mark."""
-    if body.startswith(_ZIP_START):
+    if body.startswith(b"PK\x03\x04"):
         return Destination(path.with_suffix(".xlsx"))
     with card.open(path, ReadOptions()) as table:
         if isinstance(table, JsonLinesTable):
             return Destination(path.with_suffix(".jsonl"))
-        if body.startswith(_PARQUET_MARK) and body.endswith(_PARQUET_MARK):
+        if body.startswith(b"PAR1") and body.endswith(b"PAR1"):
             return Destination(path.with_suffix(".parquet"))
         separator = table.layout.separator if isinstance(table, DelimitedTable) else "\t"
         if len(table.header.names) == 1:
