@@ -9,7 +9,7 @@ import io
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import polars as pl
@@ -254,7 +254,7 @@ class DelimitedTable(Table):
             return "decorative line"
         if header and text.removeprefix("\ufeff") == header:
             return "repeated header"
-        if is_commented(text) and self._is_comment(text, fields):
+        if "#" in text and is_commented(text) and self._is_comment(text, fields):
             return "comment line"
         return None
 
@@ -283,14 +283,19 @@ class DelimitedTable(Table):
         if len(fields) == layout.width and ends_with_separator == layout.trailing:
             return None
         n_values = len(fields) - 1 if ends_with_separator else len(fields)
-        if n_values == layout.n_columns:
-            return with_hint(
-                "the row lacks the separator that ends every other row.", "Check for a lost field."
-            )
+        return _wrong_width(n_values, layout.n_columns)
+
+
+@lru_cache  # Bad rows tend to repeat the same few widths.
+def _wrong_width(n_values: int, n_columns: int) -> str:
+    if n_values == n_columns:
         return with_hint(
-            f"found {counted(n_values, 'field')}, expected {layout.n_columns}.",
-            "Correct the row, and quote any value that holds the separator.",
+            "the row lacks the separator that ends every other row.", "Check for a lost field."
         )
+    return with_hint(
+        f"found {counted(n_values, 'field')}, expected {n_columns}.",
+        "Correct the row, and quote any value that holds the separator.",
+    )
 
 
 def _is_well_quoted(data: bytes, delimiter: str) -> bool:
