@@ -95,7 +95,13 @@ class _BestEffortStream(io.FileIO):
 @contextmanager
 def guarded_streams() -> Iterator[None]:
     """Keep working if stdout or stderr fails, and exit with 1 at the end if results were lost."""
-    _reserve_closed_descriptors()
+    for descriptor in range(3):
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            # Reserve a closed descriptor, or the next file opened would take it. It is opened in
+            # the wrong direction, so that using the stream still fails.
+            os.open(os.devnull, os.O_RDONLY if descriptor else os.O_WRONLY)
     sys.stdin = sys.stdin or io.TextIOWrapper(io.BufferedReader(io.FileIO(0, closefd=False)))
     raw_stdout = _BestEffortStream(1, "w", closefd=False)
     raw_stderr = _BestEffortStream(2, "w", closefd=False)
@@ -111,16 +117,6 @@ def guarded_streams() -> Iterator[None]:
         if failure and not on_terminal and failure.errno not in (errno.EPIPE, errno.EBADF):
             print(f"Error: Cannot write to stdout: {failure.strerror}.", file=sys.stderr)
             raise SystemExit(1)
-
-
-def _reserve_closed_descriptors() -> None:
-    """Keep the next file that is opened from becoming a closed stdin, stdout or stderr."""
-    for descriptor in range(3):
-        try:
-            os.fstat(descriptor)
-        except OSError:
-            # Opened in the wrong direction, so that using the stream still fails.
-            os.open(os.devnull, os.O_RDONLY if descriptor else os.O_WRONLY)
 
 
 def _text_stream(raw: _BestEffortStream, original: Any) -> Any:

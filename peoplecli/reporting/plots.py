@@ -20,10 +20,6 @@ _MAX_SCATTER_POINTS = 1_500
 _UNIT_LIMITS = (-0.02, 1.02)
 # Below this recall, precision swings between 0 and 1, so it does not set the axis's scale.
 _MIN_RECALL_FOR_SCALE = 0.05
-_ROWS_PER_BIN = 20
-_MIN_BINS = 3
-_MAX_BINS = 10
-_MAX_CLASSES_IN_CAPTION = 3
 
 
 def loss_plots(run: Run) -> list[Plot]:
@@ -155,7 +151,7 @@ def _class_plot(
     """A plot whose legend gives each class's `measure`. A short legend is repeated in the text."""
     text = f"{measure}: {'; '.join(entry for _, entry in legend)}.{note}"
     caption = None
-    if len(legend) > _MAX_CLASSES_IN_CAPTION:
+    if len(legend) > 3:
         caption = f"{measure}, is beside each class.{note}"
     return Plot(title, source_of(axes), text, legend, caption)
 
@@ -239,10 +235,10 @@ def _scatter_plots(metrics: Evaluation, results: Results) -> list[Plot]:
 
 
 def _binned_means(x: Array, y: Array, weights: Floats) -> tuple[Floats, Floats]:
-    """The weighted means of `x` and of `y`, in equal groups of rows along `x`."""
+    """The weighted means of `x` and of `y`, in up to ten equal groups of rows along `x`."""
     order = np.argsort(x)
     order = order[weights[order] > 0]
-    n_bins = min(max(len(order) // _ROWS_PER_BIN, _MIN_BINS), _MAX_BINS, len(order))
+    n_bins = min(max(len(order) // 20, 3), 10, len(order))
     bins = np.array_split(order, n_bins)
     x_means = np.array([np.average(x[rows], weights=weights[rows]) for rows in bins])
     y_means = np.array([np.average(y[rows], weights=weights[rows]) for rows in bins])

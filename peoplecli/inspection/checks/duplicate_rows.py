@@ -1,1 +1,0 @@
-from peoplecli.inspection.duplicates import distinct_rows as distinct_rows

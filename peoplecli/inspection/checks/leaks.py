@@ -1,1 +1,0 @@
-from peoplecli.inspection.checks import find_leaks as find_leaks
