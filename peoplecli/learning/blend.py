@@ -12,7 +12,6 @@ from peoplecli.learning.problem import Problem, Teacher, TrainingSet, Validation
 
 _PRIOR_STRENGTH = 6.0  # In units of log likelihood, so that a few rows move the weights little.
 _MIN_WEIGHT = 0.3  # Times an equal share. A teacher with less is not worth running, and gets 0.
-_LBFGS_STEPS = 40
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def _fit_weights(problem: Problem, teachers: Sequence[Teacher]) -> list[float]:
         # L-BFGS expects a value and a curvature of about 1.
         return (misfit - misfit_at_prior + _PRIOR_STRENGTH * divergence) / rough_curvature + 1
 
-    logits = minimise(objective, torch.zeros_like(prior), _LBFGS_STEPS)
+    logits = minimise(objective, torch.zeros_like(prior), n_steps=40)
     weights = (logits + prior.log()).softmax(0)
     weights[weights < _MIN_WEIGHT / len(teachers)] = 0
     return (weights / weights.sum()).tolist()

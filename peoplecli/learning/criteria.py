@@ -50,7 +50,6 @@ class Softmax(nn.Module):
         self.register_buffer("bias", torch.zeros(self.d_out, 1, dtype=torch.float32))
 
     def calibrated(self, temperature: float, bias: Tensor) -> Self:
-        """A copy with this temperature and bias."""
         link = type(self)(self.n_classes, exact=self.exact)
         link.temperature.fill_(temperature)
         link.bias.copy_(bias)
@@ -197,15 +196,11 @@ class Criterion:
 
     Unless a method says otherwise, outputs are `[folds, outputs, N]`, and targets and weights are
     `[folds, N]`.
-
-    Attributes:
-        predicts_mean: False for a median or another quantile.
-        has_temperature: Whether temperature scaling applies.
     """
 
     link: Link
     predicts_classes = False
-    predicts_mean = True
+    predicts_mean = True  # rather than a median or another quantile
     has_temperature = False
 
     def __call__(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:

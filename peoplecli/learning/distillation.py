@@ -38,7 +38,6 @@ _MAX_SWAP_RATE_FAR = 0.25
 _INTERPOLATED_SHARE = 0.5  # Of the rows with a near donor, those whose numbers move towards it.
 _COPIED_SHARE = 0.7  # Times the share of training rows that repeat: the rows left unchanged.
 _MAX_DISCRETE_VALUES = 20  # A number with no more distinct values is swapped, never interpolated.
-_DISCRETE_SAMPLE_ROWS = 2_000
 
 # A near donor is the nearest of some random candidates.
 _N_CANDIDATES = 512
@@ -210,7 +209,7 @@ def _systematic_sample(weights: Tensor, n_rows: int, generator: torch.Generator)
 
 def _is_continuous(numbers: Tensor) -> Tensor:
     """`[columns, 1]` flags for `[columns, N]` numbers."""
-    n_values = [len(column[:_DISCRETE_SAMPLE_ROWS].unique()) for column in numbers]
+    n_values = [len(column[:2_000].unique()) for column in numbers]
     return torch.tensor(n_values, dtype=torch.int64)[:, None] > _MAX_DISCRETE_VALUES
 
 

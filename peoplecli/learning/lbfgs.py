@@ -7,9 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_HISTORY_LENGTH = 5
 _MAX_LINE_SEARCH_STEPS = 12
-_BACKTRACKING_DIVISOR = 4
 _RELATIVE_TOLERANCE = 2e-5
 
 
@@ -37,7 +35,7 @@ def lbfgs(objective: Callable[[Tensor], tuple[float, Tensor]], x: Tensor, n_step
 
     The first step assumes a Hessian near the identity, so scale the problem to suit.
     """
-    history: deque[_Correction] = deque(maxlen=_HISTORY_LENGTH)
+    history: deque[_Correction] = deque(maxlen=5)
     value, gradient = objective(x)
     inverse_hessian_scale = 1.0
     for _ in range(n_steps):
@@ -47,7 +45,7 @@ def lbfgs(objective: Callable[[Tensor], tuple[float, Tensor]], x: Tensor, n_step
             new_value, new_gradient = objective(candidate)
             if new_value < value:
                 break
-            step /= _BACKTRACKING_DIVISOR
+            step /= 4
         else:
             return x
 

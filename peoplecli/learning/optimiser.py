@@ -31,34 +31,24 @@ ScheduleName = Literal["constant", "one-cycle", "linear"]
 class Recipe:
     """The settings of one network's training.
 
-    Attributes:
-        lr: The peak learning rate.
-        plain_sgd: Use SGD in place of AdamW and Muon.
-        weight_decay: AdamW's. Muon's is `muon_decay`, which is up to doubled on noisy data.
-        noise: The standard deviation of Gaussian noise added to the inputs.
-        sparsity: The strength of the network's own `penalty`.
-        dropout: The rate for a table of pure noise. It is scaled down for others.
-        validation: The share of the rows that each fold validates on, given `patience`.
-        patience: Training stops after this many epochs without gain. Weights are then also
-            averaged, and a temperature is fitted. With 0, every epoch runs.
-        n_packs: The folds train in this many threads on any machine, so that one seed gives one
-            model.
+    With `patience`, training stops after that many epochs without gain, weights are averaged, and
+    a temperature is fitted. Without it, every epoch runs.
     """
 
     architecture: Architecture
     epochs: int
     batch_size: int
-    lr: float
+    lr: float  # at its peak
     schedule: ScheduleName = "constant"
     plain_sgd: bool = False
-    weight_decay: float = 0.0
-    noise: float = 0.0
-    sparsity: float = 0.0
-    dropout: float = 0.0
-    muon_decay: float = 0.1
-    validation: float = 0.0
+    weight_decay: float = 0.0  # AdamW's
+    noise: float = 0.0  # the standard deviation of Gaussian noise added to the inputs
+    sparsity: float = 0.0  # the strength of the network's own `penalty`
+    dropout: float = 0.0  # the rate for a table of pure noise, scaled down for others
+    muon_decay: float = 0.1  # up to doubled on noisy data
+    validation: float = 0.0  # the share of the rows that each fold validates on
     patience: int = 0
-    n_packs: int = 2
+    n_packs: int = 2  # threads of folds, the same on any machine so that a seed gives one model
 
 
 def rate(schedule: ScheduleName, step: int, share_done: float) -> float:

@@ -33,10 +33,8 @@ _DATE_MASKING_CHANCE = 0.6  # For each date of such a row. At least one is alway
 
 _TEMPERATURE_STEP = 1.05
 _MAX_AUXILIARY_LOSS = 100.0
-_DRIFT_STEPS = 8  # Of L-BFGS.
 
 _MAX_CACHED_FLOATS = 40_000_000
-_ENCODING_BLOCK_ROWS = 4_096
 
 
 # The rows.
@@ -135,7 +133,7 @@ class TrainingSet:
         return inputs.with_features([self.features[original_rows].T])
 
     def batch(self, rows: Tensor, masked: Tensor | None = None) -> TrainingBatch:
-        """The batch of these `[folds, N]` row numbers."""
+        """`rows` is `[folds, N]`."""
         flat_rows = rows.flatten()
         if masked is None and self._cached_inputs:
             parts = [part.index_select(0, flat_rows) for part in self._cached_inputs]
@@ -152,7 +150,7 @@ class TrainingSet:
         width = sum(len(part) for part in self.inputs(torch.arange(1)))
         if n_rows * width > _MAX_CACHED_FLOATS:
             return []
-        blocks = [self.inputs(rows) for rows in torch.arange(n_rows).split(_ENCODING_BLOCK_ROWS)]
+        blocks = [self.inputs(rows) for rows in torch.arange(n_rows).split(4_096)]
         return [torch.cat([block.T for block in part]) for part in zip(*blocks, strict=True)]
 
 
@@ -206,21 +204,16 @@ class Deadline:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Problem:
-    """The rows, the loss and the folds that all learners of one fit share.
-
-    Attributes:
-        shuffled: The row numbers in a random order. Its start is a random sample.
-        advance: Called with the share of the learner's work that is done.
-    """
+    """The rows, the loss and the folds that all learners of one fit share."""
 
     data: TrainingSet
     criterion: Criterion
     folds: Folds
-    shuffled: Tensor
+    shuffled: Tensor  # the row numbers in a random order
     pool: Executor
     progress: Progress
     deadline: Deadline = field(default_factory=lambda: Deadline(None))
-    advance: Callable[[float], None] = lambda share_done: None
+    advance: Callable[[float], None] = lambda share_done: None  # for this learner's progress
 
     @cached_property
     def prior(self) -> Tensor:
@@ -311,7 +304,7 @@ class ValidationLoss:
         no_shift = outputs.new_zeros(len(outputs), 1)
         if not self._is_split_in_time:
             return no_shift
-        return minimise(lambda shift: self(outputs + shift), no_shift, _DRIFT_STEPS)
+        return minimise(lambda shift: self(outputs + shift), no_shift, n_steps=8)
 
     def _loss_at(self, outputs: Tensor, temperature: float) -> float:
         outputs = outputs / temperature
@@ -348,7 +341,7 @@ class Learner(Protocol):
     def cost(self) -> float: ...
 
     def fit(self, problem: Problem, random: np.random.Generator) -> Teacher | None:
-        """The fitted teacher, or None if this method cannot learn the problem."""
+        """None if this method cannot learn the problem."""
 
 
 class Stage(nn.Module):

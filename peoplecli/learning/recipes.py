@@ -38,7 +38,6 @@ _HUGE = 100_000
 
 # Every network.
 _MAX_LR = 1e30  # Diverges as surely as a larger rate, and still fits in a float32.
-_EPOCHS_WITHOUT_VALIDATION = 30
 
 
 class _EnsembleSize(NamedTuple):
@@ -57,7 +56,6 @@ _LARGE_ENSEMBLE = _EnsembleSize(_D_HIDDEN, n_layers=3, steps_per_epoch=10, max_e
 _ROWS_SEEN = 1_500_000  # The budget of rows times epochs, for a narrow table.
 _ROWS_SEEN_IN_SERIES = 300_000
 _FOLD_TRAINING_SHARE = 0.85  # Roughly, for sizing batches.
-_MAX_BINS = 128
 
 
 class _OneCycle(NamedTuple):
@@ -89,7 +87,6 @@ _MAX_BOOSTING_WORK = 6e6  # In units of `TableSize.tree_work`.
 _MAX_FOREST_WORK = 1.5e6
 _MAX_PERIODIC_WORK = 12e6  # In units of `TableSize.network_work`.
 _OVERHEAD_ROWS = 2_000  # The fixed cost of a round or an epoch, in rows.
-_N_FREQUENCIES = 16
 _FOREST_ROUNDS = 40
 _BOOSTING_LENGTH = 30  # Rounds times the learning rate.
 _BOOSTING_PATIENCE = 1.2  # Likewise.
@@ -126,19 +123,13 @@ class Plan:
 
 @dataclass(frozen=True)
 class TableSize:
-    """The sizes of a table that the cost of a learner depends on.
-
-    Attributes:
-        d_dense: The inputs that the columns make, with one for each number.
-        d_embedded: The same once the numbers are embedded.
-        n_outputs: One fewer than the classes, or 1 for a number.
-    """
+    """The sizes of a table that the cost of a learner depends on."""
 
     n_rows: int
     n_columns: int
-    d_dense: int
-    d_embedded: int
-    n_outputs: int
+    d_dense: int  # the inputs that the columns make, with one for each number
+    d_embedded: int  # the same once the numbers are embedded
+    n_outputs: int  # one fewer than the classes, or 1 for a number
 
     @classmethod
     def of(cls, schema: Schema, n_rows: int) -> Self:
@@ -178,7 +169,6 @@ def with_default_loss(schema: Schema, examples: Examples, config: Config) -> Sch
 
 
 def plan_for(config: Config, schema: Schema, examples: Examples, texts: Sequence[Cells]) -> Plan:
-    """The learners for these training rows."""
     size = TableSize.of(schema, len(examples))
     default_recipe = _default_recipe(config, schema, size)
     recipe = _with_overrides(default_recipe, config, size)
@@ -230,9 +220,7 @@ def _with_overrides(recipe: Recipe, config: Config, size: TableSize) -> Recipe:
     """Applies the user's settings, and drops validation from a table too small for it."""
     if recipe.patience and size.n_rows < _FEWEST_TO_VALIDATE:
         one_fold = replace(recipe.architecture, n_folds=1)
-        recipe = replace(
-            recipe, architecture=one_fold, patience=0, epochs=_EPOCHS_WITHOUT_VALIDATION
-        )
+        recipe = replace(recipe, architecture=one_fold, patience=0, epochs=30)
     return replace(
         recipe,
         epochs=config.epochs or recipe.epochs,
@@ -242,7 +230,6 @@ def _with_overrides(recipe: Recipe, config: Config, size: TableSize) -> Recipe:
 
 
 def _ensemble_recipe(size: TableSize, rows_seen: int) -> Recipe:
-    """The default network."""
     n_rows = size.n_rows
     if n_rows < _SMALL:
         ensemble = _SMALL_ENSEMBLE
@@ -256,7 +243,7 @@ def _ensemble_recipe(size: TableSize, rows_seen: int) -> Recipe:
         n_folds=n_folds,
         d_hidden=ensemble.d_hidden,
         n_layers=ensemble.n_layers,
-        n_bins=min(max(math.isqrt(n_rows), 4), _MAX_BINS),
+        n_bins=min(max(math.isqrt(n_rows), 4), 128),
         embedding_scale=2.0,
     )
     epoch_cost = n_rows * (1 + size.d_embedded / 1_000)
@@ -406,7 +393,7 @@ def _teachers(size: TableSize, network: Recipe, effort: float) -> list[Learner]:
     if size.tree_work <= _MAX_FOREST_WORK and size.n_outputs == 1:
         teachers.append(_random_forest(size, effort))
     if size.n_rows >= _SMALL and size.network_work <= _MAX_PERIODIC_WORK:
-        periodic = replace(network.architecture, n_frequencies=_N_FREQUENCIES)
+        periodic = replace(network.architecture, n_frequencies=16)
         recipe = replace(network, architecture=periodic)
         teachers.append(NetworkLearner("periodic network", recipe, cost=0.9, prior_weight=0.6))
     return teachers

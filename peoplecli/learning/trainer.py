@@ -35,7 +35,6 @@ _MAX_NOISE_SHARE_FOR_DROPOUT = 0.75
 _MAX_EMA_STEPS = 250  # Weights are averaged over one epoch, or this many steps if fewer.
 
 _INITIALISATION_ROWS = 4_000
-_DIVERGENCE_CHECK_ROWS = 200
 _STEPS_PER_TASK = 16  # Between tasks, progress is reported and an interrupt can end the fit.
 _FLOATS_PER_BLOCK = 1 << 19  # In the widest layer, when predicting.
 
@@ -51,21 +50,15 @@ class FittedNetwork(Teacher):
 
 @dataclass(frozen=True)
 class NetworkLearner:
-    """Fits a bag of networks by a recipe.
-
-    Attributes:
-        seed: The seed of a single pack. By default, each pack draws one from the fit's generator.
-        reports_epochs: Whether each epoch is sent to the problem's `progress`.
-        warm_start: A bag of the same shape, whose last fold gives a bag of one its first weights.
-    """
+    """Fits a bag of networks by a recipe."""
 
     name: str
     recipe: Recipe
     cost: float = 1.0
     prior_weight: float = 1.0
-    seed: int | None = None
+    seed: int | None = None  # for a single pack; by default each pack draws one
     reports_epochs: bool = False
-    warm_start: nn.Module | None = None
+    warm_start: nn.Module | None = None  # a bag whose last fold gives a bag of one its weights
 
     def fit(self, problem: Problem, random: np.random.Generator) -> FittedNetwork:
         trainers = self._make_trainers(problem, random)
@@ -82,7 +75,7 @@ class NetworkLearner:
                 break
 
         network = _merge_packs(stopping.best_networks, problem, self.recipe)
-        sample = problem.data.inputs(problem.shuffled[:_DIVERGENCE_CHECK_ROWS])
+        sample = problem.data.inputs(problem.shuffled[:200])
         _check_finite(float(network(sample).sum()), len(history), self.recipe)
         block_rows = max(_FLOATS_PER_BLOCK // network.d_widest, 64)
         return FittedNetwork(
@@ -96,7 +89,6 @@ class NetworkLearner:
         )
 
     def _make_trainers(self, problem: Problem, random: np.random.Generator) -> list["Trainer"]:
-        """A trainer for each pack, with its network initialised."""
         splits = problem.folds.bagging
         if self.seed is None:
             n_packs = min(len(splits), self.recipe.n_packs)
@@ -190,9 +182,7 @@ class StepMetrics(NamedTuple):
 class Trainer:
     """Takes the training steps of one pack. Its smaller folds repeat some rows in an epoch.
 
-    Attributes:
-        result: The network that is validated and kept. With early stopping, it is a moving
-            average of the one that trains.
+    `result` is the network to validate and keep: with early stopping, a moving average.
     """
 
     def __init__(

@@ -31,8 +31,6 @@ _MAX_SLOTS = 10_000
 # Other rows from the same period can fall just outside ours, so it gets a margin at each end.
 _MARGIN_GAPS = 5  # Times the mean gap between rows.
 _MAX_MARGIN_SHARE = 0.02
-_CYCLE_SAMPLE_ROWS = 50_000
-_BLOCK_ROWS = 1 << 16
 
 
 class DateEncoder(ColumnEncoder):
@@ -87,7 +85,7 @@ class DateEncoder(ColumnEncoder):
 
     def derive(self, raw: Raw) -> Sequence[Tensor]:
         blocks = []
-        for numbers in raw.numbers.split(_BLOCK_ROWS, dim=1):
+        for numbers in raw.numbers.split(1 << 16, dim=1):
             encoded = self.forward(raw._replace(numbers=numbers), ())
             blocks.append(torch.cat(list(encoded.derived)))
         return [torch.cat(blocks, dim=1)]
@@ -115,7 +113,7 @@ class DateEncoder(ColumnEncoder):
         span = float(np.ptp(dates))
         repeats = [span >= _MIN_SPANS[cycle] for cycle in _CYCLE_OF_PART]
         self.repeats[:, column, 0] = torch.tensor(repeats)
-        sample = dates[:: len(dates) // _CYCLE_SAMPLE_ROWS + 1]
+        sample = dates[:: len(dates) // 50_000 + 1]
         seconds = torch.from_numpy(sample).long() + _FARTHEST
         features = _cycles(seconds[None])
         self.varies[:, column] = features.amax(2) > features.amin(2)

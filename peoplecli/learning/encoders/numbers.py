@@ -16,9 +16,6 @@ from peoplecli.learning.architecture import Architecture, Scaling
 from peoplecli.learning.encoders.base import Cells, ColumnEncoder, Encoded, Raw, joined
 from peoplecli.schema.schema import Schema
 
-# Values are clipped to the range between these quantiles, widened by that range on each side.
-_LOW_QUANTILE = 0.005
-_HIGH_QUANTILE = 0.995
 _MAX_MAGNITUDE = 1e300  # Leaves room to subtract one bound from another.
 _CELLS_PER_BIN = 16  # Of the grid with which an export searches the bins.
 
@@ -139,7 +136,6 @@ def _present(values: Floats) -> Floats:
 
 
 def _has_two_values(present: Floats) -> bool:
-    """Whether there are at most two distinct values."""
     return bool(((present == present.min()) | (present == present.max())).all())
 
 
@@ -151,11 +147,10 @@ def _fit_binary_scaler(present: Floats) -> _Scaler:
 
 
 def _fit_scaler(present: Floats, scaling: Scaling) -> _Scaler:
+    """Clips to the middle 99% of the values, widened by that span on each side."""
     magnitude = float(np.abs(present).max()) or 1.0
     values = present / magnitude  # Squares of huge or tiny values then stay finite.
-    lower, median, upper = np.quantile(
-        values, [_LOW_QUANTILE, 0.5, _HIGH_QUANTILE], method="nearest"
-    )
+    lower, median, upper = np.quantile(values, [0.005, 0.5, 0.995], method="nearest")
     if lower == upper:
         lower = values.min()
         upper = values.max()

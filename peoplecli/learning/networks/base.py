@@ -89,7 +89,6 @@ class Features(nn.Module):
 
 
 def uniform(*shape: int, bound: float, generator: torch.Generator) -> nn.Parameter:
-    """A parameter drawn uniformly from -bound to bound."""
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound, generator=generator))
 
 

@@ -23,12 +23,6 @@ _INDICATOR_LASSO = 0.3
 _TOKEN_RIDGE = 2.0
 _PERIODIC_LASSO = 1 / 16  # The periodic network is there for fine detail, so it keeps weak inputs.
 
-# Initial weights.
-_TOKEN_BOUND = 0.05
-_BIAS_BOUND = 0.1
-_MIXING_BOUND = 0.1
-_LOG10_MAX_FREQUENCY_SCALE = 1.3
-
 
 def soft_clip(scaled: Tensor) -> Tensor:
     """`x / sqrt(1 + (x / SOFT_CLIP)^2)`, which keeps an outlier from extrapolating linearly."""
@@ -107,11 +101,11 @@ class PeriodicEmbedding(nn.Module):
         super().__init__()
         shape = (n_folds, n_columns, n_frequencies, 1)
         # Both low and high frequencies, as a column may be smooth or have fine detail.
-        scales = torch.logspace(0, _LOG10_MAX_FREQUENCY_SCALE, n_frequencies)[:, None]
+        scales = torch.logspace(0, 1.3, n_frequencies)[:, None]
         self.frequencies = nn.Parameter(torch.randn(shape, generator=generator) * scales)
         self.phases = uniform(*shape, bound=torch.pi, generator=generator)
         mixing_shape = (n_folds, n_columns, D_NUMBER - 1, n_frequencies)
-        self.mixing = uniform(*mixing_shape, bound=_MIXING_BOUND, generator=generator)
+        self.mixing = uniform(*mixing_shape, bound=0.1, generator=generator)
 
     def prepare(self, positions: Tensor, gain: float) -> None:
         """Does nothing, as this embedding has no bins."""
@@ -124,7 +118,6 @@ class PeriodicEmbedding(nn.Module):
         return torch.cat([identity, mixtures], dim=2).flatten(1, 2)
 
     def penalty(self) -> Tensor:
-        """A group lasso with a group for each column."""
         return (self.mixing.square().sum((2, 3)) + 1e-8).sqrt().sum()
 
 
@@ -186,7 +179,7 @@ class EmbeddingNetwork(Network):
                 generator=generator,
             )
         self.tokens = uniform(
-            self.n_folds, D_TOKEN, widths.n_tokens, bound=_TOKEN_BOUND, generator=generator
+            self.n_folds, D_TOKEN, widths.n_tokens, bound=0.05, generator=generator
         )
 
     def forward(self, inputs: Inputs) -> Tensor:
@@ -233,8 +226,7 @@ class Ensemble(EmbeddingNetwork):
             for d_in in layer_inputs
         )
         self.biases = nn.ParameterList(
-            uniform(n_folds, d_hidden, 1, bound=_BIAS_BOUND, generator=generator)
-            for _ in layer_inputs
+            uniform(n_folds, d_hidden, 1, bound=0.1, generator=generator) for _ in layer_inputs
         )
         self.head = uniform(n_folds, d_out, d_hidden, bound=d_hidden**-0.5, generator=generator)
         self.head_bias = nn.Parameter(torch.zeros(n_folds, d_out, 1))

@@ -27,7 +27,6 @@ _MAX_OUTPUTS = 16
 _MAX_COUNTED_ROWS = 100_000  # Bounds the number of combinations, and so the size of the file.
 _PRIOR_ROWS = 1.0
 _MIN_STANDARD_ERRORS = 5.0  # By which a cross must predict the ridge's residuals.
-_BLOCK_ROWS = 8_192
 
 
 class TargetStatistics(Stage):
@@ -67,7 +66,7 @@ def fit_crosses(
     data = problem.data
     if len(data.encoder.level_counts) < 2 or problem.n_outputs > _MAX_OUTPUTS:
         return None
-    blocks = torch.arange(len(data)).split(_BLOCK_ROWS)
+    blocks = torch.arange(len(data)).split(8_192)
     tokens = torch.cat([data.inputs(rows).tokens for rows in blocks], dim=1)
     weighted = _weighted_standard_targets(problem)
     residuals = _loss_gradients(problem, out_of_fold)

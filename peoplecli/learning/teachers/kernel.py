@@ -39,8 +39,6 @@ _WHITENING_FLOOR = 0.003  # Times the mean variance, added to each.
 _MAX_WHITENED_ERROR = 0.99  # Whitening is kept if it leaves less than this share of the error.
 
 _PROBABILITY_SHRINKAGE = 0.06  # The mean's share in a probability, to keep it off 0 and 1.
-_LINK_STEPS = 10  # Of L-BFGS.
-_RANK_SAMPLE_ROWS = 5_000
 _BLOCK_ROWS = 2_048
 
 _Function = Callable[[Tensor], Tensor]
@@ -62,7 +60,7 @@ class KernelRidge:
             return None
         generator = torch.Generator().manual_seed(int(random.integers(1 << 62)))
         inputs = data.inputs(data.sample_masking(torch.arange(len(data)), generator))
-        sample_positions = inputs.positions[:, :_RANK_SAMPLE_ROWS]
+        sample_positions = inputs.positions[:, :5_000]
         targets = problem.criterion.as_columns(data.targets)
         mean = data.weights @ targets / len(data)
         points = _Points(
@@ -232,7 +230,7 @@ def _fit_link(problem: Problem, out_of_fold: Tensor, mean: Tensor) -> _Function:
         return criterion(logits[None], validation.targets[None], validation.weights[None])
 
     start = torch.tensor([1.0, 0.0], dtype=torch.float32)
-    return partial(to_logits, slopes=minimise(loss, start, _LINK_STEPS))
+    return partial(to_logits, slopes=minimise(loss, start, n_steps=10))
 
 
 # Tuning the metric and the penalty.

@@ -45,15 +45,11 @@ _PRIOR_WEIGHT_WITH_TEXT = 1.0
 _ROTATED_TEXTS_PER_CLASS = 50
 _MAX_ROTATED_TEXTS = 4_000
 
-_ENCODING_BLOCK_ROWS = 8_192
-_PREDICTION_BLOCK_ROWS = 4_096
-
 
 class RidgeModel(Stage):
     """The stage that ships. Its features are its score.
 
-    Attributes:
-        readings: For each of the `terms`, its text column, and whether it reads n-grams or words.
+    For each of the `terms`, `readings` has its text column and whether it reads n-grams.
     """
 
     bias: Tensor  # [outputs, 1]
@@ -129,7 +125,7 @@ def fit_ridge(problem: Problem, architecture: Architecture) -> FittedRidge:
 
     teacher = Teacher(
         name="ridge",
-        predict=problem.in_blocks(predict, _PREDICTION_BLOCK_ROWS),
+        predict=problem.in_blocks(predict, size=4_096),
         out_of_fold=out_of_fold[:, problem.validation_rows],
         prior_weight=_PRIOR_WEIGHT_WITH_TEXT if data.texts else _PRIOR_WEIGHT,
     )
@@ -172,9 +168,6 @@ class DesignBlock:
     """Some columns of the design matrix, as a product of dense or sparse `factors`.
 
     A text is `[N, cells] @ [cells, terms]`, so that a repeated cell costs little.
-
-    Attributes:
-        column_squares: Each column's sum of squares.
     """
 
     def __init__(self, *factors: Any) -> None:
@@ -240,7 +233,7 @@ def _inputs_without_dates(data: TrainingSet) -> _RidgeInputs:
     dense_blocks = []
     token_blocks = []
     date_encoder = data.encoder.part(DateEncoder)
-    for rows in torch.arange(len(data)).split(_ENCODING_BLOCK_ROWS):
+    for rows in torch.arange(len(data)).split(8_192):
         raw = data.raw.take(rows)
         if date_encoder:
             raw.numbers[date_encoder.dates] = math.nan
@@ -339,11 +332,7 @@ def _cross_fit(blocks: list[DesignBlock], problem: Problem) -> tuple[Tensor, Ten
 
 
 class _PenaltyPath:
-    """Ridge models of several sets of rows, solved together at one penalty after another.
-
-    Attributes:
-        weights: `[width, sets * outputs]`, at the latest penalty.
-    """
+    """Ridge models of several sets of rows, solved together at one penalty after another."""
 
     def __init__(
         self, blocks: list[DesignBlock], problem: Problem, row_sets: list[Integers]
@@ -358,7 +347,7 @@ class _PenaltyPath:
             self._row_weights[index, rows] = data.weights[rows]
         squares = np.concatenate([block.column_squares for block in blocks])
         self._column_squares = torch.from_numpy(squares).float()
-        n_models = self._n_sets * problem.n_outputs
+        n_models = self._n_sets * problem.n_outputs  # One column of weights for each.
         self.weights = torch.zeros(len(squares), n_models, dtype=torch.float32)
 
     def fit(self, penalty: float) -> Tensor:

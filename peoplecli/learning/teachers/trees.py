@@ -109,7 +109,6 @@ class Trees:
 
 
 def _lightgbm_loads(problem: Problem) -> bool:
-    """Imports LightGBM, or warns that it cannot."""
     try:
         import lightgbm  # noqa: F401  Slow to import, and only training needs it.
     except OSError:
@@ -196,9 +195,6 @@ class TreeInputs:
 
     They are the network's inputs, but with each category as its code or its target encoding in
     place of one-hot indicators. A training row's encodings leave its own fold out.
-
-    Attributes:
-        directions: Each input's monotone constraint: 1, -1, or 0 for none.
     """
 
     def __init__(self, problem: Problem) -> None:
