@@ -78,12 +78,7 @@ def train(arguments: TrainArguments, given: dict[str, Any]) -> Model:
 class _TrainingTable:
     """The training table as it was read.
 
-    Attributes:
-        dataset: Its rows.
-        config: The job's, with the `new_columns` ignored and any built-in task applied.
-        sample: How many rows were read and kept.
-        new_columns: Those that the model which this one is like did not have.
-        rejected: The skipped rows.
+    `config` is the job's, with the `new_columns` ignored and any built-in task applied.
     """
 
     dataset: Dataset

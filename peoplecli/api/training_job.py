@@ -43,18 +43,9 @@ class TrainArguments(Settings):
 class TrainingJob:
     """A training as it is settled before any row is read.
 
-    Attributes:
-        path: Where the model will be saved.
-        sources: The training rows.
-        tests: The test rows, if they are given apart.
-        options: How to read both.
-        config: The settings that were given, on top of those of the model that it is `like`.
-        chosen: The names of all those settings, which a built-in task's defaults do not replace.
-        given: The names of the settings and reading options that the caller gave.
-        like: The model that settings are inherited from.
-        preset: The built-in task, which applies if the table turns out to hold its columns.
-        strict: As for `read_training_rows`.
-        rejects: Where to list the skipped rows.
+    `config` has the given settings on top of those of the model that it is `like`. `chosen` names
+    all of them, and a built-in task's defaults replace none. `given` names only the caller's, with
+    the reading options. `strict` is as for `read_training_rows`.
     """
 
     path: Path

@@ -15,11 +15,6 @@ class Architecture:
     """The shape of a pipeline. Each of its parts reads the fields that apply to it.
 
     Attributes:
-        network: The kind of network.
-        scaling: How numbers are scaled.
-        d_hidden: The width of each hidden layer.
-        n_layers: The number of hidden layers.
-        dropout: The rate inside the transformer's encoder layers.
         embedding_scale: The bound on the transformer's first embedding weights, and the gain of the
             ensemble's piecewise-linear ones.
         n_bins: The most bins in a number's piecewise-linear embedding.

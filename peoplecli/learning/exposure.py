@@ -14,13 +14,9 @@ _MIN_EXPOSURE_RATIO = 2.0**-10
 
 
 class Exposure(nn.Module):
-    """Multiplies a rate by the exposure. A missing or negative one, in a bare runtime, gives 0.
+    """Multiplies a rate by the exposure. A missing or negative one, in a bare runtime, gives 0."""
 
-    Attributes:
-        usual: The mean exposure of the training rows.
-    """
-
-    usual: Tensor
+    usual: Tensor  # The mean exposure of the training rows.
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()

@@ -5,28 +5,27 @@ rows if the model is to be refitted, and builds the `Model` from what those step
 """
 
 import time
-from concurrent.futures import Executor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 
-from peoplecli.arrays import Floats, Integers
+from peoplecli.arrays import Integers
 from peoplecli.config import Config
 from peoplecli.cores import allowed_cores
 from peoplecli.errors import UsageError
-from peoplecli.events import Advance, ColumnsFound, Epoch, Event, Note, Progress, silent
+from peoplecli.events import Advance, ColumnsFound, Event, Note, Progress, silent
 from peoplecli.forecasting import baselines
 from peoplecli.forecasting.panel import calendar_note
 from peoplecli.inspection import diagnostics
 from peoplecli.learning.architecture import Architecture
-from peoplecli.learning.calibration import calibrate
+from peoplecli.learning.calibration import Calibrated, calibrate
 from peoplecli.learning.calibration.transfer import Trial, transfer
 from peoplecli.learning.exposure import Exposure
 from peoplecli.learning.holdout import HoldoutTable, holdout_splits
 from peoplecli.learning.loading import TorchEngine, stored_architecture, stored_weights
-from peoplecli.learning.pipeline import NetworkParts, Pipeline, needs_network, network_schema
+from peoplecli.learning.pipeline import Pipeline, needs_network, network_schema
 from peoplecli.learning.problem import Deadline
 from peoplecli.learning.recipes import with_default_loss
 from peoplecli.learning.record import Fitted, build_model, stored_results
@@ -43,7 +42,6 @@ if TYPE_CHECKING:
     from peoplecli.forecasting.forecaster import Forecaster
 
 _FITTING_SHARE = 0.97  # Of a time limit. The rest is for testing and saving.
-_MIN_SECONDS = 1e-3
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,8 @@ def fit(
         target = dataset.target.with_objective(config.loss, config.quantile)
         dataset = replace(dataset, target=target)
     splits = [split] if split else holdout_splits(dataset, config, log)
-    refits = split is None and _needs_refit(config, splits)
+    wants_refit = config.refit or config.folds is not None or config.split_time is not None
+    refits = wants_refit and split is None and any(len(rows) for _, rows in splits)
 
     trials = []
     for index, (train_rows, test_rows) in enumerate(splits):
@@ -137,20 +136,22 @@ def fit_one(
     exposure = None if exposures is None else Exposure.fit(schema, exposures)
     with training_threads(allowed_cores(config.threads)) as pool:
         forecaster = _fit_forecaster(schema, examples, config) if schema.frequency else None
-        network = _NetworkFit(architecture=Architecture(network=config.network))
+        network = Calibrated(architecture=Architecture(network=config.network))
         if needs_network(schema):
+            inputs = network_schema(schema)
             remainder = _left_to_network(schema, examples, forecaster)
-            network = _fit_network(training, remainder, config, pool, deadline, progress)
+            splitter = training.splitter
+            trained = train_network(inputs, remainder, splitter, config, pool, deadline, progress)
+            network = calibrate(schema, remainder.rows, trained)
 
-    if forecaster and len(network.validation_rows):
-        forecaster = forecaster.with_network_errors(
-            network.validation_rows, network.validation_outputs
-        )
+    validation_rows = network.validation_rows
     if forecaster:
-        schema = _with_ranges(schema, forecaster)
+        forecaster = forecaster.with_network_errors(validation_rows, network.validation_outputs)
+        target = msgspec.structs.replace(schema.target, ranges=forecaster.ranges)
+        schema = msgspec.structs.replace(schema, target=target)
     validation = None
-    if schema.target.classes and len(network.validation_rows):
-        validation = stored_results(examples[network.validation_rows], network.validation_outputs)
+    if schema.target.classes and len(validation_rows):
+        validation = stored_results(examples[validation_rows], network.validation_outputs)
 
     pipeline = Pipeline(schema, network.parts, forecaster.layer if forecaster else None, exposure)
     weights = stored_weights(pipeline)
@@ -165,46 +166,6 @@ def fit_one(
         outlook=forecaster.outlook if forecaster else None,
         series_history=baselines.history_arrays(schema, examples),
         notes=forecaster.notes if forecaster else [],
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class _NetworkFit:
-    """A calibrated network, without its teachers. The defaults stand for no network."""
-
-    architecture: Architecture
-    parts: NetworkParts | None = None
-    validation_rows: Integers = field(default_factory=lambda: np.arange(0))
-    validation_outputs: Floats = field(default_factory=lambda: np.zeros((0, 2)))
-    history: list[Epoch] = field(default_factory=list)
-    members: dict[str, float] = field(default_factory=dict)
-
-
-def _fit_network(
-    training: TrainingRows,
-    remainder: Examples,
-    config: Config,
-    pool: Executor,
-    deadline: Deadline,
-    progress: Progress,
-) -> _NetworkFit:
-    trained = train_network(
-        network_schema(training.schema),
-        remainder,
-        training.splitter,
-        config,
-        pool=pool,
-        deadline=deadline,
-        progress=progress,
-    )
-    parts, validation_outputs = calibrate(training.schema, remainder.rows, trained)
-    return _NetworkFit(
-        architecture=replace(trained.architecture, keeps_level=parts.level is not None),
-        parts=parts,
-        validation_rows=trained.problem.validation_rows.numpy(),
-        validation_outputs=validation_outputs,
-        history=trained.history,
-        members={teacher.name: weight for teacher, weight in trained.blend.weights.items()},
     )
 
 
@@ -244,16 +205,6 @@ def _left_to_network(
     return replace(examples, rows=rows, targets=targets, weights=weights)
 
 
-def _with_ranges(schema: Schema, forecaster: "Forecaster") -> Schema:
-    target = msgspec.structs.replace(schema.target, ranges=forecaster.ranges)
-    return msgspec.structs.replace(schema, target=target)
-
-
-def _needs_refit(config: Config, splits: list[Split]) -> bool:
-    is_wanted = config.refit or config.folds is not None or config.split_time is not None
-    return is_wanted and any(len(split.test) for split in splits)
-
-
 def _check_directions(schema: Schema) -> None:
     """Refuses a monotone constraint that no network could keep."""
     target = schema.target
@@ -290,7 +241,7 @@ class _Clock:
         if self._seconds is None:
             return Deadline(None)
         seconds_left = _FITTING_SHARE * self._seconds - self.elapsed()
-        return Deadline(max(seconds_left / n_fits_left, _MIN_SECONDS))
+        return Deadline(max(seconds_left / n_fits_left, 1e-3))
 
 
 class _WarningLog:

@@ -51,13 +51,7 @@ def network_schema(schema: Schema) -> Schema:
 class NetworkParts:
     """The network and the modules around it, in the order in which a row meets them.
 
-    Attributes:
-        encoder: Turns raw columns into inputs.
-        stages: Models that add features to those inputs, by their stored names.
-        network: Gives raw outputs.
-        ridge_share: The weight of the ridge stage's own raw outputs, beside the network's.
-        level: Shifts the raw outputs of rows that are dated after the training period.
-        link: Turns raw outputs into probabilities, or into a prediction and its spread.
+    `ridge_share` is the weight of the ridge stage's own raw outputs, beside the network's.
     """
 
     encoder: Encoder

@@ -30,16 +30,9 @@ _MAX_VALIDATION_CELLS = 400_000
 class Fitted:
     """What one fit gives.
 
-    Attributes:
-        architecture: The pipeline's shape, as a model file holds it.
-        weights: Its weights, likewise.
-        engine: Runs those, so that every figure is measured on what would be saved.
-        validation: A classifier's results on validation rows, on which decision rules are set.
-        history: The first network's epochs.
-        members: Each teacher's weight in the blend.
-        outlook: What a model of series can forecast.
-        series_history: The arrays that its naive forecasts come from.
-        notes: What to tell the user, if this fit ships.
+    `engine` runs the stored `weights`, so that every figure is measured on what would be saved.
+    `members` has each teacher's weight in the blend. Naive forecasts come from `series_history`.
+    The `notes` are shown only for the fit that ships.
     """
 
     architecture: dict[str, Any]

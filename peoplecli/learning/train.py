@@ -50,8 +50,6 @@ class Trained:
     """A network before calibration, with all that calibration measures it on.
 
     Attributes:
-        parts: The modules that ship.
-        architecture: Their shapes.
         problem: The training rows, encoded, with the stages' out-of-fold features.
         predict: The parts' raw outputs from those features, as new rows would get them.
         blend: The teachers, whose out-of-fold outputs stand in for the parts'.
@@ -71,7 +69,6 @@ def train_network(
     examples: Examples,
     splitter: Splitter,
     config: Config,
-    *,
     pool: Executor,
     deadline: Deadline,
     progress: Progress,
@@ -98,7 +95,9 @@ def fit_learners(plan: Plan, problem: Problem, random: np.random.Generator) -> T
     if not _can_teach(problem):
         plan = replace(plan, teachers=(), student=None)
     stages, ridge = _fit_stages(plan, problem)
-    problem = _with_features(problem, stages)
+    if stages:
+        features = torch.cat([stage.features for stage in stages.values()], dim=1)
+        problem = replace(problem, data=replace(problem.data, features=features))
     network, other_teachers = _fit_teachers(plan, problem, random)
     if plan.architecture.monotone:
         ridge = None  # A linear model could undo the constraint, so it gets no weight.
@@ -191,14 +190,6 @@ def _fit_stages(plan: Plan, problem: Problem) -> tuple[dict[str, FittedStage], T
     if crosses:
         stages["crosses"] = crosses
     return stages, ridge.teacher
-
-
-def _with_features(problem: Problem, stages: dict[str, FittedStage]) -> Problem:
-    """The problem with the stages' out-of-fold features as further inputs."""
-    if not stages:
-        return problem
-    features = torch.cat([stage.features for stage in stages.values()], dim=1)
-    return replace(problem, data=replace(problem.data, features=features))
 
 
 def _fit_teachers(

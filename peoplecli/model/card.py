@@ -49,17 +49,9 @@ class Holdout(msgspec.Struct, frozen=True):
 class Card(msgspec.Struct, frozen=True, kw_only=True):
     """A model's description. It holds no file path and no training row.
 
-    Attributes:
-        schema: The features and the target.
-        network: The kind of network.
-        preset: The name of a built-in task. Such a model also reads the articles' encoded layouts.
-        training_rows: How many rows the weights were fitted on.
-        calibration: The conformal scores of the held-out rows.
-        holdout: How those rows were held out.
-        outlook: What a model of series can forecast.
-        profiles: The distributions that predictions are expected to have.
-        profiled_rows: How many rows each profile was taken from.
-        fingerprint: A hash of the other fields, the architecture and the weights.
+    `preset` names a built-in task, whose model also reads the articles' encoded layouts. `profiles`
+    are the distributions that predictions are expected to have, each from `profiled_rows` rows.
+    `fingerprint` is a hash of the other fields, the architecture and the weights.
     """
 
     schema: Schema

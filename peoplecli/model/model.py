@@ -20,17 +20,9 @@ Arrays = dict[str, Array]
 class Run:
     """How training went.
 
-    Attributes:
-        loss: The name of the loss that it minimised.
-        epochs: How many the first network ran for.
-        best_epoch: The one with the least validation loss, if there were validation rows.
-        history: Evenly spaced epochs, up to the last.
-        rows: The labelled rows of the data.
-        test_rows: The rows that were tested.
-        chance_repeats: The share of test rows that would equal a training row by chance alone.
-        tested_prior: The target's prior before any refit.
-        members: Each teacher's weight in the blend.
-        warnings: Those that bear on the model's figures.
+    `rows` counts the labelled rows of the data. `chance_repeats` is the share of test rows that
+    would equal a training row by chance alone. `tested_prior` is the target's before any refit.
+    `members` has each teacher's weight in the blend. `warnings` are those that bear on the figures.
     """
 
     loss: str
@@ -64,20 +56,10 @@ class Rule:
 class Results:
     """A model's outputs on rows with known targets: all that its figures are made from.
 
-    Attributes:
-        targets: Class indices, or numbers in the user's units.
-        outputs: `[N, classes]` probabilities, or `[N, 2]` predictions and spreads.
-        weights: The rows' weights, if they have any.
-        groups: A code for each row's group, if rows were split by group.
-        repeated: 1 for a copy of a training row, 0 for any other row, and NaN where unknown.
-        exposures: Each row's exposure, if the model has one.
-        times: Each row's time, likewise.
-        series: A code for each row's series, likewise.
-        last_value: The naive forecast of a series that repeats its last value.
-        last_season: The one that repeats its last season.
-        last_year: The one that repeats the same weekday of its last year.
-        mase_scale: The denominator of each row's MASE.
-        relevelled: The outputs without the error of a step in the level that a refit has learnt.
+    `repeated` is 1 for a copy of a training row, 0 for any other row, and NaN where unknown.
+    A model of series also has a code for each row's `series`, the naive forecasts `last_value`,
+    `last_season` and `last_year`, and `mase_scale`, the denominator of MASE. `relevelled` is the
+    outputs without the error of a step in the level, which a refit has since learnt.
     """
 
     targets: Array

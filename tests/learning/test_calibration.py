@@ -198,8 +198,8 @@ def test_a_rule_is_set_on_the_scores_of_what_ships(monkeypatch):
     """Here the teachers' scores are all far too high."""
     from peoplecli.learning import fit
 
-    def inflated(*arguments, real=fit.train_network, **keywords):
-        trained = real(*arguments, **keywords)
+    def inflated(*arguments, real=fit.train_network):
+        trained = real(*arguments)
         blend = SimpleNamespace(**vars(trained.blend), out_of_fold=trained.blend.out_of_fold + 2)
         return replace(trained, blend=blend)
 

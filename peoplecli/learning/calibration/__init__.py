@@ -4,12 +4,15 @@
 carries test results over from the fits that were tested to the one that ships.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from peoplecli.arrays import Floats
+from peoplecli.arrays import Floats, Integers
+from peoplecli.events import Epoch
+from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.calibration.level import fit_level, with_later_dates
 from peoplecli.learning.calibration.link import calibrate_link
 from peoplecli.learning.pipeline import NetworkParts, network_schema
@@ -22,8 +25,20 @@ _SAMPLE_ROWS_PAST_DEADLINE = 5_000
 _MIN_LATEST_ROWS = 2_000
 
 
-def calibrate(schema: Schema, rows: Rows, trained: Trained) -> tuple[NetworkParts, Floats]:
-    """The parts with a calibrated link and level, and `[N, outputs]` for the validation rows.
+@dataclass(frozen=True, kw_only=True)
+class Calibrated:
+    """A network that is ready to ship, without its teachers. The defaults stand for no network."""
+
+    architecture: Architecture
+    parts: NetworkParts | None = None
+    validation_rows: Integers = field(default_factory=lambda: np.arange(0))
+    validation_outputs: Floats = field(default_factory=lambda: np.zeros((0, 2)))
+    history: list[Epoch] = field(default_factory=list)
+    members: dict[str, float] = field(default_factory=dict)
+
+
+def calibrate(schema: Schema, rows: Rows, trained: Trained) -> Calibrated:
+    """Fits the link and the level, and makes the `[N, outputs]` of the validation rows.
 
     `rows` are those that the network was trained on. Decision rules are set on the validation
     outputs. With two classes, those rank the rows as the teachers did out of fold, but have the
@@ -49,8 +64,14 @@ def calibrate(schema: Schema, rows: Rows, trained: Trained) -> tuple[NetworkPart
     if n_outputs == 1 and n_validation_rows:
         shipped_scores = trained.predict(like_new_rows) + (level.after if level else 0.0)
         out_of_fold = _with_distribution_of(out_of_fold, shipped_scores)
-    validation_outputs: Floats = criterion.link(out_of_fold).T.numpy()
-    return replace(trained.parts, link=criterion.link, level=level), validation_outputs
+    return Calibrated(
+        architecture=replace(trained.architecture, keeps_level=level is not None),
+        parts=replace(trained.parts, link=criterion.link, level=level),
+        validation_rows=problem.validation_rows.numpy(),
+        validation_outputs=criterion.link(out_of_fold).T.numpy(),
+        history=trained.history,
+        members={teacher.name: weight for teacher, weight in trained.blend.weights.items()},
+    )
 
 
 def _with_distribution_of(scores: Tensor, reference: Tensor) -> Tensor:

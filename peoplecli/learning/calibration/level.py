@@ -30,7 +30,6 @@ _RARELY_REACHED_QUANTILE = 0.98
 _MAX_STRETCHES = 40
 _ROWS_PER_STRETCH = 15
 _SHIFT_PENALTY = 0.05  # Keeps the shift finite in a stretch that has one class only.
-_LBFGS_STEPS = 40
 
 _HALF_LIVES = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 1e6)  # In stretches. The last gives the plain mean.
 _BACKTEST_HORIZON = 0.2  # As a share of the period.
@@ -119,7 +118,7 @@ def _best_shifts(
     def total_loss(shifts: Tensor) -> Tensor:
         return row_losses(shifts[:, stretches]) @ row_shares + (shifts.square() * penalties).sum()
 
-    return minimise(total_loss, start, _LBFGS_STEPS), stretch_weights
+    return minimise(total_loss, start, 40), stretch_weights
 
 
 def forecast_level(shifts: Tensor, weights: Tensor) -> Tensor:

@@ -17,8 +17,6 @@ from peoplecli.schema.schema import Schema
 
 _VALIDATION_WEIGHT = 0.632  # Efron's, beside 0.368 for the training rows.
 _SHIFT_PENALTY = 2.0  # Keeps a class's shift small where its rows leave the model in no doubt.
-_LBFGS_STEPS = 20
-_TOTAL_ITERATIONS = 20
 
 
 def calibrate_link(schema: Schema, rows: Rows, trained: Trained, sample: TrainingSet) -> Criterion:
@@ -69,7 +67,7 @@ def fit_class_shift(
         change = (losses - unshifted_losses) @ weights.double()
         return change + _SHIFT_PENALTY / 2 * shift.square().sum()
 
-    return minimise(loss, torch.zeros_like(step_sizes), _LBFGS_STEPS) * step_sizes
+    return minimise(loss, torch.zeros_like(step_sizes), 20) * step_sizes
 
 
 def _bias_for_total(
@@ -94,7 +92,7 @@ def _bias_for_total(
     low, high = map(standardised, schema.target.bounds)
     bias = 1.0 if link.positive else 0.0
     # Predictions are clipped to the target's bounds, which moves their total.
-    for _ in range(_TOTAL_ITERATIONS):
+    for _ in range(20):
         biased = predictions * bias if link.positive else predictions + bias
         predicted_mean = np.average(np.clip(biased, low, high), weights=weights)
         if not link.positive:

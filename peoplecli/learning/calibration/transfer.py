@@ -41,14 +41,9 @@ _ROWS_PER_STRETCH = 50
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """One fit's test.
+    """One fit's results on its test `rows`.
 
-    Attributes:
-        target: The target as that fit knew it.
-        multiplies: Whether its link turns a shift of the raw output into a factor.
-        rows: The numbers of the test rows.
-        results: Its results on them.
-        chance_repeats: The share of them that would equal a training row by chance alone.
+    `multiplies` says whether its link turns a shift of the raw output into a factor.
     """
 
     target: Target
@@ -92,12 +87,7 @@ class Trial:
 class Tested:
     """What the trials say of the model that ships. The defaults are for one with no test rows.
 
-    Attributes:
-        results: The trials' results, in row order.
-        calibration: The conformal scores.
-        holdout: How the rows were held out.
-        chance_repeats: The mean of the trials'.
-        prior: The target's prior before a refit, on which the tested fit's baselines rest.
+    `prior` is the target's before a refit, on which the tested fit's baselines rest.
     """
 
     results: Results | None = None
