@@ -88,7 +88,6 @@ class Lookup:
         return codes
 
     def code(self, text: str) -> int:
-        """The code of one cell."""
         key = category_key(text)
         if key in self._shared_keys:
             return self._by_spelling.get(text, self._by_spelling.get(text.strip(), UNSEEN))

@@ -32,17 +32,11 @@ MAX_NESTING = 100
 
 @dataclass(frozen=True)
 class Parsed:
-    """A column parsed as float64.
+    """A column parsed as float64."""
 
-    Attributes:
-        values: NaN for missing and doubtful cells, and for text that does not parse.
-        bad: Cells that are neither missing nor valid.
-        doubtful: Cells with two different readings, such as `1,234` or `01/02/2024`.
-    """
-
-    values: Floats
-    bad: Flags
-    doubtful: Flags
+    values: Floats  # NaN for missing and doubtful cells, and for text that does not parse.
+    bad: Flags  # Neither missing nor valid.
+    doubtful: Flags  # With two different readings, such as `1,234` or `01/02/2024`.
 
     def mended(self, rows: Flags, values: Floats) -> "Parsed":
         """A copy in which the flagged `rows` take `values`, unless those are NaN."""
@@ -178,6 +172,5 @@ def sample_of(cells: pl.Series, most: int = 5_000) -> pl.Series:
 
 
 def is_missing(text: pl.Series) -> Flags:
-    """Which cells are null or one of the `MISSING_WORDS`."""
     words = text.str.strip_chars().str.to_lowercase()
     return words.is_in(MISSING_WORDS).fill_null(True).to_numpy()

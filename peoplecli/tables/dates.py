@@ -111,7 +111,6 @@ _VERSION_NUMBER = r"^(?:\d\.\d\d?|\d\d\.\d)\.\d\d$"  # 1.2.10
 # A time marked as UTC, or a count of seconds (or smaller units) since 1970.
 _IN_UTC = r"(?i)\d ?(?:z|utc|gmt)$|^1\d{9}(?:\d{3})*(?:\.\d+)?$"
 _HAS_OFFSET = r"(?i)(?::\d\d|t\d{6})[\d.,]*[ a-z]*[-+]\d\d"
-_OFFSET_SAMPLE_CELLS = 1_000
 # Seconds, milliseconds, microseconds and nanoseconds, with shape (n_units, 1).
 _TICKS_PER_SECOND = np.array([[1.0], [1e3], [1e6], [1e9]])
 _TEN_YEARS = 10 * 365 * 86_400
@@ -164,7 +163,7 @@ def settle_order(cells: pl.Series) -> DateOrder | None:
 
 def offsets_of(cells: pl.Series) -> list[int]:
     """The distinct UTC offsets, in minutes, in a sample of the cells."""
-    text = as_text(sample_of(cells, _OFFSET_SAMPLE_CELLS))
+    text = as_text(sample_of(cells, 1_000))
     with_offset = text.filter(text.str.contains(_HAS_OFFSET))
     local = read_each_date(with_offset, "dmy", None, in_utc=False).values
     utc = read_each_date(with_offset, "dmy", None, in_utc=True).values

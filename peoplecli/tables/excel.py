@@ -159,7 +159,6 @@ class SheetTable(Table):
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """Turn the errors of a malformed workbook into `DataError`."""
         with self._stream.reading(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # About unsupported styles.
             try:

@@ -26,25 +26,16 @@ _NO_CELLS = pl.Series(dtype=pl.String)
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """One reason that rows cannot be used, and the rows that it applies to.
+    """One reason that rows cannot be used, and the rows that it applies to."""
 
-    Attributes:
-        lines: The rows' line numbers. There is at least one.
-        column: The column with the bad cells, or None if the rows have the wrong shape.
-        cause: The message. If there are `cells`, it has `{}` where a row's cell goes.
-        cells: The text of each row's bad cell. It is empty if `cause` is complete.
-        in_doubt: The cells are valid but ambiguous, and an option would choose their reading.
-    """
-
-    lines: Integers
-    column: str | None
-    cause: str
+    lines: Integers  # At least one.
+    column: str | None  # None if the rows have the wrong shape.
+    cause: str  # If there are `cells`, it has `{}` where a row's cell goes.
     cells: pl.Series = field(default_factory=lambda: _NO_CELLS)
-    in_doubt: bool = False
+    in_doubt: bool = False  # The cells are ambiguous, and an option would choose their reading.
 
     @classmethod
     def at(cls, line: int, column: str | None, cause: str) -> "Fault":
-        """A fault of one row."""
         return cls(np.array([line]), column, cause)
 
     @classmethod
@@ -76,7 +67,6 @@ class Fault:
 
     @property
     def line(self) -> int:
-        """The first row's line number."""
         return int(self.lines[0])
 
     def among(self, lines: Integers) -> list["Fault"]:

@@ -45,7 +45,6 @@ _POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 _POLARS_SWITCHES = ("POLARS_IMPORT_INTERVAL_AS_STRUCT", "POLARS_IGNORE_TIMEZONE_PARSE_ERROR")
 _INTERVAL = pl.Struct({"months": pl.Int32, "days": pl.Int32, "nanoseconds": pl.Duration("ns")})
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
-_UUID_BYTES = 16
 # In days since 1970.
 _START_OF_YEAR_1 = -719_162
 _START_OF_YEAR_10000 = 2_932_897
@@ -402,7 +401,7 @@ def _interval_text(intervals: pl.Series, closed: str) -> pl.Series:
 def _decode_bytes(values: list[bytes | None]) -> pl.Series:
     """Binary cells as text. Some writers store all text as bytes, and polars gives UUIDs so."""
     present = [value for value in values if value is not None]
-    are_uuids = all(len(value) == _UUID_BYTES for value in present) and not all(
+    are_uuids = all(len(value) == 16 for value in present) and not all(
         value.decode(errors="surrogateescape").isprintable() for value in present
     )
     if not are_uuids:

@@ -30,7 +30,6 @@ _DOCUMENT_START = re.compile(
     rb'\s*(?:\[\s*(?:\{\s*["}]|\[\s*[-"\d]|\]\s*\Z)'  # An array of objects, of arrays, or empty,
     rb'|\{[ \t]*\n\s*")'  # or an object that is printed over several lines.
 )
-_LINES_TO_DETECT = 10
 # How many of a block's values are searched for digits stored as a string.
 _VALUES_TO_CHECK = 100
 
@@ -47,7 +46,7 @@ def is_json(text: TextReader) -> bool:
             f"{text.stream.name} is a JSON array or document, not JSON Lines.",
             hint="Write one object on each line, as jq -c '.[]' does for an array.",
         )
-    lines = top.split(b"\n", _LINES_TO_DETECT)[:-1]
+    lines = top.split(b"\n", 10)[:-1]
     n_objects = sum(bool(_WHOLE_OBJECT.fullmatch(line)) for line in lines)
     return bool(_OBJECT_START.match(top)) or 2 * n_objects > len(lines)
 

@@ -25,7 +25,6 @@ _MAX_PATH_LENGTH = 5
 
 
 def object_column(values: Sequence[Any]) -> pl.Series:
-    """A column that holds any values as they are."""
     return pl.Series(list(values), dtype=pl.Object)
 
 
@@ -81,18 +80,12 @@ def seconds_in(value: Any) -> float | None:
 
 
 class Members:
-    """The columns inside a table's objects. Their positions follow those of its other columns.
-
-    Attributes:
-        names: The members' names, such as `home.area`.
-        locations: From a member's position to its outer column's position and its path.
-        of_column: From an outer column's position to those of its members.
-    """
+    """The columns inside a table's objects. Their positions follow those of its other columns."""
 
     def __init__(self, names: Sequence[str], paths: Mapping[int, Collection[KeyPath]]) -> None:
         self.names: list[str] = []
-        self.locations: dict[int, tuple[int, KeyPath]] = {}
-        self.of_column: dict[int, list[int]] = {}
+        self.locations: dict[int, tuple[int, KeyPath]] = {}  # Each one's outer column and path.
+        self.of_column: dict[int, list[int]] = {}  # Each outer column's members.
         taken_names = set(map(normalize, names)) if paths else set()
         for outer, column_paths in paths.items():
             if len(column_paths) > MAX_MEMBERS:

@@ -99,7 +99,6 @@ def open_table(
 
 
 def path_of(source: object) -> str | None:
-    """A source's path, or None for a frame."""
     return os.fspath(source) if isinstance(source, str | os.PathLike) else None
 
 

@@ -81,7 +81,6 @@ def with_tabs(data: bytes, separator: str) -> bytes:
 
 
 def delimiter_of(separator: str) -> str:
-    """The character between fields after `with_tabs`."""
     return "\t" if separator in (SPACES, GAPS) else separator
 
 

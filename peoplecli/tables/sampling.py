@@ -23,8 +23,7 @@ from peoplecli.messages import counted, listed, option
 from peoplecli.tables.categories import category_key
 from peoplecli.tables.cells import as_text, blanked
 from peoplecli.tables.faults import Fault
-from peoplecli.tables.table import Block, Piece, Table, ready
-from peoplecli.tables.table import StandIn as StandIn
+from peoplecli.tables.table import Block, Piece, StandIn, Table, ready
 
 # An estimate of the peak memory of training. benchmarks/scale.py tests it under a real limit.
 _FIXED_BYTES = 950e6
@@ -50,8 +49,6 @@ class Sample:
         keys: The columns whose values define the groups.
         target: The target column. The more classes it has, the fewer rows fit in memory.
         strict: Stop at the first block with a bad row, for which the caller will raise.
-        n_read: The rows of the table, once it is read.
-        n_kept: The rows of the sample.
         on_block: Called with every block of a table that turns out larger than the sample.
     """
 

@@ -28,7 +28,6 @@ class Header:
     """A table's column names. It finds a column's position from its name.
 
     Attributes:
-        source: The table's name, for messages.
         index: Positions of the columns that are read only if asked for by name, as a pandas index.
         copies: For a repeated name, from its first position to the later ones.
         repeated: The first position of each repeated name.
@@ -78,7 +77,6 @@ class Header:
         return None
 
     def require(self, name: str, aliases: Sequence[str] = ()) -> int:
-        """As `find`, but raises if there is no such column."""
         position = self.find(name, aliases)
         if position is None:
             raise DataError(
@@ -89,19 +87,13 @@ class Header:
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows of a table.
+    """Consecutive rows of a table."""
 
-    Attributes:
-        cells: For each column's position, its text, or its values if the source has types.
-        lines: Each row's line number.
-        faults: One for each bad row that was left out.
-        floats: For some columns, the value of each cell that is known to be a number, and NaN for
-            the other cells. Workbooks and JSON supply these for the cells they store as numbers.
-    """
-
-    cells: dict[int, pl.Series]
+    cells: dict[int, pl.Series]  # Text, or typed values if the source has types.
     lines: Integers
-    faults: list[Fault] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)  # One for each bad row that was left out.
+    # For some columns, the value of each cell that is known to be a number, and NaN for the other
+    # cells. Workbooks and JSON supply these for the cells that they store as numbers.
     floats: dict[int, Floats] = field(default_factory=dict)
 
     def add_column(self, position: int, cells: pl.Series, floats: Floats | None) -> None:
@@ -130,32 +122,17 @@ Piece = Callable[[Collection[int]], Block]
 
 
 def ready(block: Block) -> Piece:
-    """A piece for a block that is already parsed."""
     return lambda number_columns: block
 
 
 class Table(ABC):
-    """An open source that can be read once.
+    """An open source that can be read once."""
 
-    Attributes:
-        unit: What messages call a line: "line" or "row".
-        points_may_group: The source may use decimal commas, so `1.234` could mean 1234.
-        first_line: The line after the header, in a source whose header may span several rows.
-        last_line: The last line that has been cut into a piece.
-        categorical: Columns that the source declares as categories.
-        orders: The order of the levels, for those of them that it declares as ordered.
-        durations: Columns that it declares as durations. Their cells are in seconds.
-        texts: Columns that it stores as text by choice, as far as it has been read.
-        members: For a column of objects, the columns inside it, such as `home.area`.
-        unreadable: Columns of a type that cannot be read, with the reason.
-        skipped: How many lines or cells of each kind were passed over, such as "blank row".
-    """
-
-    unit = "line"
+    unit = "line"  # Or "row", in messages.
     has_header = True
-    points_may_group = False
-    first_line: int | None = None
-    last_line = 0
+    points_may_group = False  # The source may use decimal commas, so `1.234` could mean 1234.
+    first_line: int | None = None  # The line after the header, if the header may be longer.
+    last_line = 0  # The last line that has been cut into a piece.
 
     def __init__(
         self, name: str, columns: Sequence[str], options: ReadOptions, index: Collection[int] = ()
@@ -165,13 +142,13 @@ class Table(ABC):
         self.name = name
         self.header = Header(name, columns, index)
         self.options = options
-        self.categorical: set[int] = set()
-        self.orders: dict[int, list[str]] = {}
-        self.durations: set[int] = set()
-        self.texts: set[int] = set()
-        self.members: dict[int, list[int]] = {}
-        self.unreadable: dict[int, str] = {}
-        self.skipped: Counter[str] = Counter()
+        self.categorical: set[int] = set()  # Columns that the source declares as categories.
+        self.orders: dict[int, list[str]] = {}  # The levels of those that it declares as ordered.
+        self.durations: set[int] = set()  # Columns that it declares as durations, in seconds.
+        self.texts: set[int] = set()  # Columns that it stores as text by choice, as read so far.
+        self.members: dict[int, list[int]] = {}  # The columns, such as `home.area`, inside `home`.
+        self.unreadable: dict[int, str] = {}  # Columns of an unsupported type, with the reason.
+        self.skipped: Counter[str] = Counter()  # What was passed over, such as "blank row".
 
     @abstractmethod
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
@@ -261,7 +238,6 @@ class Table(ABC):
         return self.places.error(fault)
 
     def raise_first(self, faults: Sequence[Fault]) -> None:
-        """Raise for the earliest of the faults, if there is one."""
         if faults:
             raise self.error(min(faults, key=lambda fault: fault.line))
 

@@ -31,10 +31,8 @@ TOP_LINES = 200
 PARQUET_MAGIC = b"PAR1"
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_N_FIRST_BYTES = 8
 _NO_WAIT = getattr(os, "O_NONBLOCK", 0)
 _PIPE_BUFFER_BYTES = 1 << 16
-_PIPE_POLL_SECONDS = 0.1
 
 # Left to choose among all encodings, chardet mistakes about one Windows-1252 table in seven.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
@@ -48,25 +46,19 @@ _REPLACEMENT_CHARACTER = "\ufffd"
 
 
 class Stream:
-    """An open file or pipe, decompressed if it is gzipped.
-
-    Attributes:
-        status: A regular file's `stat` when it was opened. None for a pipe.
-        first_bytes: The start of the content, which tells its format.
-        ended: Whether the latest `read` reached the end.
-    """
+    """An open file or pipe, decompressed if it is gzipped."""
 
     def __init__(
         self, name: str, file: io.BufferedReader, status: os.stat_result | None = None
     ) -> None:
         self.name = name
-        self.status = status
+        self.status = status  # Of a regular file when it was opened. None for a pipe.
         self.ended = False
         self._file = file
         with self.reading():
             self._is_gzipped = file.peek(len(_GZIP_MAGIC)).startswith(_GZIP_MAGIC)
             self._content = gzip.GzipFile(fileobj=file) if self._is_gzipped else file
-            self.first_bytes = self._content.peek(_N_FIRST_BYTES)[:_N_FIRST_BYTES]
+            self.first_bytes = self._content.peek(8)[:8]
 
     def read(self, size: int) -> bytes:
         """`size` bytes, and then the rest of the current line, up to `size` bytes more."""
@@ -136,7 +128,7 @@ class _Pipe(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         # Windows cannot wait on a pipe, and a replaced stdin has no descriptor.
         with suppress(OSError, ValueError):
-            while not select.select([self._file], [], [], _PIPE_POLL_SECONDS)[0]:
+            while not select.select([self._file], [], [], 0.1)[0]:
                 pass
         data = self._file.read1(len(buffer))
         buffer[: len(data)] = data
@@ -194,7 +186,6 @@ def _is_parquet(path: Path) -> bool:
 
 @contextmanager
 def _opening(path: str) -> Iterator[None]:
-    """Turn the errors of opening `path` into `DataError`."""
     try:
         yield
     except FileNotFoundError as error:
@@ -242,7 +233,6 @@ class Lines:
         return len(self.starts)
 
     def after(self, count: int) -> "Lines":
-        """These lines without the first `count`."""
         return Lines(self.data.split(b"\n", count)[-1], self.first + count)
 
 

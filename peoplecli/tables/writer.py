@@ -64,7 +64,6 @@ _SHEET_DAY_OF_MARCH_1900 = 61
 _BOOLEAN_FORMAT = "boolean"  # Stands in place of a number format.
 # A column's width, in characters, is fitted to its first rows.
 _ROWS_MEASURED = 1_000
-_COLUMN_PADDING = 3
 _MAX_COLUMN_WIDTH = 50
 _OTHER_FORMAT_HINT = "Write .csv or .parquet instead."
 
@@ -298,7 +297,7 @@ def _fill_sheet(book: Any, names: list[str], columns: list[pl.DataFrame]) -> Non
     style_for = cache(lambda number_format: book.add_format({"num_format": number_format}))
     for column, (name, cells) in enumerate(zip(names, columns, strict=True)):
         longest = max(map(len, [name, *cells["text"].head(_ROWS_MEASURED).drop_nulls()]))
-        sheet.set_column(column, column, min(longest + _COLUMN_PADDING, _MAX_COLUMN_WIDTH))
+        sheet.set_column(column, column, min(longest + 3, _MAX_COLUMN_WIDTH))
         sheet.write_string(0, column, name, bold)
     rows = zip(*(cells.iter_rows() for cells in columns), strict=True)
     for row, row_cells in enumerate(rows, 1):
