@@ -17,7 +17,9 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from peoplecli.api.comparison import compare as compare
     from peoplecli.api.decisions import decide as decide
+    from peoplecli.api.evaluation import effects as effects
     from peoplecli.api.evaluation import evaluate as evaluate
+    from peoplecli.api.evaluation import report as report
     from peoplecli.api.forecasting import forecast as forecast
     from peoplecli.api.inference import explain as explain
     from peoplecli.api.inference import predict as predict
@@ -31,8 +33,6 @@ if TYPE_CHECKING:
     from peoplecli.api.models import load as load
     from peoplecli.api.models import promote as promote
     from peoplecli.api.models import sample as sample
-    from peoplecli.api.reporting import effects as effects
-    from peoplecli.api.reporting import report as report
     from peoplecli.api.training import train as train
     from peoplecli.errors import DataError as DataError
     from peoplecli.errors import ModelError as ModelError

@@ -26,7 +26,7 @@ from peoplecli.model.file import model_bytes, model_from_bytes
 from peoplecli.released_pickles import install_released_names
 from peoplecli.schema.dataset import Dataset, read_features
 from peoplecli.schema.target import choose_loss, scaled_weights
-from peoplecli.tables.names import normalize
+from peoplecli.tables.cells import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import open_table
 from peoplecli.tasks import Classification, Regression, Target

@@ -41,9 +41,9 @@ from peoplecli.model.model import Model
 from peoplecli.model.origin import is_pipe, label_of
 from peoplecli.presets import Preset, preset_for, sample_path
 from peoplecli.schema.dataset import Dataset
+from peoplecli.tables.cells import normalize
 from peoplecli.tables.encoded import decode_layout
 from peoplecli.tables.equal_rows import row_codes
-from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source, open_table
 from peoplecli.tables.sampling import Sample

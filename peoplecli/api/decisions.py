@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from peoplecli.api import Data, sources_of
 from peoplecli.errors import DataError, PeopleError, UsageError, installed_packages
-from peoplecli.evaluation.decisions import Cuts, Decision, apply_rule, checked_rule
+from peoplecli.evaluation.decisions import Decision, ThresholdCurve, apply_rule, checked_rule
 from peoplecli.evaluation.sources import gather_evidence
 from peoplecli.events import Note, Progress, Reporter
 from peoplecli.home import StrPath
@@ -80,7 +80,7 @@ def decide(
     if target.positive is not None and rows.results is not None:
         if rule.positive != target.positive:  # The same rule, seen from the other class.
             target = target.with_positive(rule.positive).with_threshold(1 - target.threshold)
-        cuts = Cuts(target, rows.results)
+        cuts = ThresholdCurve(target, rows.results)
     if not (is_stored and costs):
         _note_common_positive(target, reporter, warning=positive is None)
     if cuts and is_stored:

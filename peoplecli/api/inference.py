@@ -17,8 +17,7 @@ from peoplecli.inference.records import Record
 from peoplecli.messages import option
 from peoplecli.model.file import is_superseded
 from peoplecli.model.model import Model
-from peoplecli.scoring.plan import make_plan
-from peoplecli.scoring.run import run_plan
+from peoplecli.scoring.run import make_plan, run_plan
 from peoplecli.scoring.stream import Scorer, ScoreSettings
 from peoplecli.scoring.totals import ScoreSummary
 from peoplecli.tables.options import ReadOptions

@@ -11,7 +11,7 @@ from peoplecli.model.command import flags_of, settings_of
 from peoplecli.model.model import Model
 from peoplecli.model.origin import label_of
 from peoplecli.presets import PRESETS
-from peoplecli.tables.names import normalize
+from peoplecli.tables.cells import normalize
 from peoplecli.tables.table import Table
 
 _COLUMN_SETTINGS = ("target", *SINGLE_COLUMNS, *COLUMN_LISTS)
@@ -48,7 +48,7 @@ def for_comparison(saved: Model, given: Mapping[str, Any], *, has_losses: bool) 
     if not has_losses:
         earlier["quantile"] = config.quantile
         if saved.task == "regression" and given.get("task") != "classification":
-            # Under a new exposure, a loss that nobody chose gives way to the default for exposures.
+            # With a new --exposure, or a quantile, inherit the loss only if the user chose it.
             keeps_loss_as_run = not (given.get("exposure") or config.quantile)
             earlier["loss"] = saved.run.loss if keeps_loss_as_run else config.loss
 
@@ -114,7 +114,8 @@ def find_new_columns(like: Model, config: Config, table: Table, progress: Progre
         column = header.names[position]
         # A column of objects is known by its members, such as `home.area`.
         members = [header.names[member] for member in table.members.get(position, ())]
-        is_known_by_members = normalize(column) not in known and _normalized(members) & known
+        has_known_member = not known.isdisjoint(_normalized(members))
+        is_known_by_members = has_known_member and normalize(column) not in known
         names = members if is_known_by_members else [column]
         new += [name for name in names if name and normalize(name) not in known]
     if new:

@@ -19,10 +19,11 @@ from peoplecli.inference.engines import OnnxEngine
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted
 from peoplecli.model.model import Results
-from peoplecli.tables.names import normalize
+from peoplecli.tables.cells import normalize
 from peoplecli.tables.options import ReadOptions
-from peoplecli.tables.reader import STDIN, Source, path_of
+from peoplecli.tables.reader import Source, path_of
 from peoplecli.tables.sampling import Sample
+from peoplecli.tables.text import STDIN
 from peoplecli.tasks import Target
 
 _ALPHA = 0.05

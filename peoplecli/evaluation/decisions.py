@@ -65,7 +65,7 @@ class Decision:
     warnings: list[str] = field(default_factory=list)
 
 
-class Cuts:
+class ThresholdCurve:
     """True positives and flagged rows at each distinct score, from the highest threshold down."""
 
     def __init__(self, target: Classification, results: Results) -> None:
@@ -146,7 +146,7 @@ def choice_after_refit(model: Model) -> Choice | None:
     if not (is_rank_rule and validation and holdout.by_time and holdout.refitted):
         return None
     target = model.card.schema.target.require_classes("A decision rule")
-    return Cuts(target, validation).at(target.threshold)
+    return ThresholdCurve(target, validation).at(target.threshold)
 
 
 def checked_rule(target: Classification, rule: Rule) -> Rule:
@@ -188,8 +188,8 @@ def apply_rule(model: Model, rule: Rule, results: Results | None) -> Model:
             hint=f"Give other rows with {option('data', metavar='FILE')}.",
         )
     elif rule.top is not None:
-        target = target.with_threshold(Cuts(target, results).for_top(rule.top))
+        target = target.with_threshold(ThresholdCurve(target, results).for_top(rule.top))
     elif rule.recall is not None:
-        target = target.with_threshold(Cuts(target, results).for_recall(rule.recall))
+        target = target.with_threshold(ThresholdCurve(target, results).for_recall(rule.recall))
     schema = msgspec.structs.replace(model.card.schema, target=target)
     return replace(model, card=msgspec.structs.replace(model.card, schema=schema), rule=rule)

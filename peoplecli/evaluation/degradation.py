@@ -147,7 +147,8 @@ def _series_loss_rose(new_losses: Floats, new: Results, test_losses: Floats, tes
             return True
         shares = (scales * pooled_by_series)[has_loss] / (scales @ pooled_by_series)
         relative_change = Estimate.over_series(relative_changes, shares)
-        # The two measures agree on a small rise, and each understates some large ones.
+        # The log ratio and the mean relative change agree for a small rise. Either can understate
+        # a large one, so the larger is tested.
         if max(log_ratio, relative_change.mean) > relative_change.margin(_SERIES_ALPHA):
             return True
     return False

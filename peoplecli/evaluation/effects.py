@@ -16,7 +16,6 @@ import numpy as np
 from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.cores import allowed_cores
 from peoplecli.errors import DataError
-from peoplecli.evaluation.grids import FEWEST_NAMED as FEWEST_NAMED
 from peoplecli.evaluation.grids import Grid, WordGrid, grid_of
 from peoplecli.evaluation.sources import Population
 from peoplecli.events import Advance, Note, Progress
@@ -26,7 +25,7 @@ from peoplecli.messages import quoted, suggestion
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.text import MOST_CHARACTERS
-from peoplecli.tables.names import normalize
+from peoplecli.tables.cells import normalize
 
 MOST_COLUMNS = 200
 # The size of the sample that each mean is taken over.

@@ -7,7 +7,7 @@ import polars as pl
 
 from peoplecli.errors import ModelError
 from peoplecli.evaluation.checks import check_copies, check_metrics
-from peoplecli.evaluation.decisions import Choice, Cuts
+from peoplecli.evaluation.decisions import Choice, ThresholdCurve
 from peoplecli.evaluation.degradation import measure_change
 from peoplecli.evaluation.groups import (
     Decile,
@@ -103,7 +103,7 @@ def evaluate_evidence(
         rule=rule,
         weight=None if results.weights is None else schema.weight,
         interval_note=_interval_note(results),
-        lift=None if target.positive is None else Cuts(target, results).choices(),
+        lift=None if target.positive is None else ThresholdCurve(target, results).choices(),
         deciles=None if target.classes else deciles(results, metrics.quantile),
         segments=None if examples is None else worst_segments(schema, examples.rows, results),
         unrepeated=unrepeated,
@@ -126,7 +126,7 @@ def _rule_for_results(target: Target, evidence: Evidence) -> tuple[Target, str |
     choice = evidence.choice_after_refit
     if target.positive is None or choice is None or choice.threshold != target.threshold:
         return target, rule
-    threshold = Cuts(target, evidence.results).for_top(choice.flagged)
+    threshold = ThresholdCurve(target, evidence.results).for_top(choice.flagged)
     remark = f"That is the top {percent(choice.flagged)}, as it is taken here, before the refit."
     return target.with_threshold(threshold), f"{rule} {remark}"
 

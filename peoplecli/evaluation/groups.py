@@ -24,7 +24,7 @@ from peoplecli.tables.categories import (
     grouped_spellings,
     in_order,
 )
-from peoplecli.tables.names import normalize
+from peoplecli.tables.cells import normalize
 from peoplecli.tasks import Classification, Target
 from peoplecli.tasks.metrics import share
 

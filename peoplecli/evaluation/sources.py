@@ -29,9 +29,8 @@ from peoplecli.schema.columns import DateColumn, NumberColumn
 from peoplecli.schema.read import RowReader
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import IDENTIFIER, Schema
-from peoplecli.tables.cells import blanked
+from peoplecli.tables.cells import blanked, normalize
 from peoplecli.tables.faults import Places
-from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 from peoplecli.tables.sampling import Sample

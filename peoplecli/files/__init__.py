@@ -1,5 +1,4 @@
 """Writes that either finish or leave the destination as it was.
 
-`check` decides how a path is written, `replace` writes it so, and `staging` holds finished files
-back until their caller has accepted them.
+`check` decides how a path is written, and `replace` writes it so.
 """

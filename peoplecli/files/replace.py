@@ -1,4 +1,4 @@
-"""Writes a file beside its destination and renames it into place. Pipes are written directly."""
+"""Writes a file beside its destination, and renames it into place at once or on acceptance."""
 
 import glob
 import hashlib
@@ -10,10 +10,10 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, Self, cast
 
 from peoplecli.errors import PeopleError
 from peoplecli.files.check import (
@@ -166,3 +166,59 @@ class _UnbufferedStream(io.FileIO):
                 raise
             raise PeopleError(f"Cannot write to stdout: {cause}.", hint=USE_A_FILE_HINT) from error
         return len(content)
+
+
+class Staging:
+    """Holds finished files in hidden folders until `commit`; leaving the block discards the rest.
+
+    Another process may do the writing. Only this one makes the folders and renames, so a writer
+    that outlives the block can neither replace a file nor leave one behind.
+    """
+
+    def __init__(self) -> None:
+        self._started = time.time()
+        self._staged_paths: dict[Path, Path] = {}
+
+    def add(self, destination: Path) -> Path | None:
+        """Where `destination` will wait, or None for a pipe or device, which cannot be held."""
+        target = check_destination(destination)
+        if not isinstance(target, Path):
+            return None
+        staged = partial_path(target) / target.name
+        self._staged_paths[destination] = staged
+        with explain_write_errors(destination):
+            staged.parent.mkdir(parents=True)
+        return staged
+
+    def commit(self, destinations: Iterable[Path] | None = None) -> None:
+        """Put in place, in order, whichever of `destinations` were written; by default, all."""
+        for destination in list(self._staged_paths if destinations is None else destinations):
+            staged = self._staged_paths.get(destination)
+            if staged is None:
+                continue
+            with explain_write_errors(destination):
+                # Listing fails if the folder has been removed, which must not pass for success.
+                if staged in staged.parent.iterdir():
+                    check_destination(destination)
+                    finish_replacement(staged, _target_of(staged), self._started)
+            _discard(self._staged_paths.pop(destination))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        while self._staged_paths:
+            _, staged = self._staged_paths.popitem()
+            _discard(staged)
+
+
+def _target_of(staged: Path) -> Path:
+    """The file that a staged one replaces. It has the same name, one folder up."""
+    return staged.parent.with_name(staged.name)
+
+
+def _discard(staged: Path) -> None:
+    with suppress(OSError):
+        # Renamed first, so that no writer can add to the folder while it is emptied.
+        folder = staged.parent.rename(partial_path(_target_of(staged)))
+        shutil.rmtree(folder)

@@ -22,7 +22,7 @@ _UNSEEN_CYCLE_WEIGHT = 0.1
 # An error's weight halves over half the span of the origins, and at least this many horizons.
 _MIN_HALF_LIFE_HORIZONS = 2
 
-# A candidate's share starts at its prior times its squared error to the power of minus this.
+# A candidate's initial share is proportional to prior * squared_error ** -_ERROR_POWER.
 _ERROR_POWER = 1.5
 # Squared errors are raised by this share of their mean, so that none is 0.
 _ERROR_FLOOR = 1e-4
@@ -65,7 +65,7 @@ class Backtest:
     def run(
         cls, candidates: list[CandidateMethod], history: History, sampled: History, horizon: int
     ) -> Self:
-        """`sampled` is the history with the value of one row in each period, for their mean."""
+        """`history` holds each period's mean; `sampled` holds one randomly drawn row instead."""
         origins, spacing = _choose_origins(history, horizon)
         shape = (len(origins), history.n_series, horizon)
         forecasts = np.empty((len(candidates), *shape), dtype=np.float32)

@@ -252,7 +252,7 @@ class Frequency(msgspec.Struct, frozen=True):
         return round(YEAR / self.step) if cycle.year else cycle.length
 
 
-def fill_their_steps(times: Floats, n_rows: int) -> bool:
+def could_be_one_per_period(times: Floats, n_rows: int) -> bool:
     """Whether these could be a sample of `n_rows` times that lie one to each period."""
     gaps = np.diff(np.sort(times))
     if len(gaps) < 2 or not gaps.min() > 0:

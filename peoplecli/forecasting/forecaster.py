@@ -23,8 +23,8 @@ from peoplecli.forecasting.spreads import ScaledErrors, Spreads
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
 
-# A series that has been negative is measured from this many times its lowest value. From so far
-# below, factors act much as terms do, while a rare refund leaves a series of sales as it was.
+# A series with negative values has floor = _FLOOR_DEPTH * minimum subtracted. A large shift makes
+# multiplicative effects nearly additive; one small refund shifts a series of sales very little.
 _FLOOR_DEPTH = 3
 # Newton steps for the rough regression that comes before the search for outliers.
 _ROUGH_STEPS = 2
@@ -34,7 +34,8 @@ _MIN_HORIZONS_OF_HISTORY = 4
 # Correcting a bias changes a forecast by at most this factor.
 _MAX_BIAS_FACTOR = 2
 
-# If they fit in this many cells, the tables run to this many horizons and periods, plus a cycle.
+# The tables hold max(_TABLE_HORIZONS * horizon, _MIN_TABLE_PERIODS) periods plus one cycle. That
+# is cut to fit _MAX_TABLE_CELLS, but never below one horizon or one cycle.
 _MAX_TABLE_CELLS = 2_000_000
 _TABLE_HORIZONS = 2
 _MIN_TABLE_PERIODS = 24
@@ -44,8 +45,9 @@ _MAX_STRETCHES = 24
 _MIN_STRETCH_PERIODS = 4
 _HALVINGS_PER_STRETCH = 4
 
-# Spreads follow the network's errors if it has this many validation rows, up to this ratio to the
-# regression's errors. Only this share of a forecast's variance lies in its row, not in its level.
+# Given enough validation rows, variances are multiplied by 1 + _NOISE_VARIANCE_SHARE * (r**2 - 1),
+# where r = min(network error / regression error, _MAX_ERROR_RATIO). The remaining share of the
+# variance is uncertainty in the series' level, which the network cannot reduce.
 _MIN_VALIDATION_ROWS = 30
 _MAX_ERROR_RATIO = 3
 _NOISE_VARIANCE_SHARE = 0.7
@@ -276,8 +278,9 @@ def _convert_spreads_to_mean_exposure(
 ) -> None:
     """Converts each series' spreads, in place, from its own mean exposure to the table's.
 
-    The exposure's offset later converts them from the table's to that of each row. For a mean,
-    `outputs` is the forecast's own array, so the outlook weighs series by the converted spreads.
+    spread *= sqrt(series' mean exposure / table's mean exposure). Prediction later rescales it to
+    each row's exposure. If the loss predicts a mean, `outputs` is `forecast.outputs` itself, so
+    `_outlook` sees the converted spreads. For a quantile it is a copy, and `_outlook` does not.
     """
     exposures = schema.exposures(examples.rows)
     if exposures is None:

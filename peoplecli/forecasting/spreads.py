@@ -1,7 +1,10 @@
 """The backtest's errors: their mean size, or spread, and their bias and correlations.
 
-A spread is modelled as `unit * size * growth`. The unit follows the forecast, the size is that of
-the series' errors one period ahead, and the growth follows the distance ahead.
+A spread is the expected absolute error h periods ahead, modelled as `unit * size * growth`:
+
+    unit = (_FORECAST_SHARE * forecast + _LEVEL_SHARE * recent level) ** _UNIT_POWER
+    size = the series' mean of |error| / (unit * growth), shrunk towards a prior
+    growth = (1 + rate * (h - 1)) ** power, averaged over `_GROWTH_CURVES` on the log scale
 
 At each origin it comes from the errors that were known by then, so the backtest's errors in
 spreads are out of sample, like those of new rows. The `moments` axis is the backtest's origins
@@ -41,8 +44,8 @@ _GROWTH_CURVES = (
 # A curve's log prior is `-penalty * (power - expected power) ** 2`.
 _EXPECTED_POWER = 0.45
 _POWER_PENALTY = 5
-# In the choice of a curve, each of a series' own errors counts as this many, and the mean error of
-# all the series as this many.
+# A curve's log posterior is its log prior + _SERIES_EVIDENCE * the series' total log-likelihood
+# + _POOLED_EVIDENCE * the mean log-likelihood per error of all series.
 _SERIES_EVIDENCE = 0.5
 _POOLED_EVIDENCE = 40
 
@@ -61,10 +64,9 @@ _RECENT_HALF_LIVES = 8
 _PRIOR_CHANGES = 0.5
 _DEFAULT_CHANGE = 0.1
 
-# A series' prior size is its recent change times the panel's ratio of size to change. That ratio
-# is shrunk towards 1, which counts as this many series, and the prior counts as this many periods.
-_RATIO_PRIOR_SERIES = 0.2
-_PRIOR_PERIODS = 4
+# prior size = the series' recent change * the geometric mean of size / change over all series.
+_RATIO_PRIOR_SERIES = 0.2  # Shrinks that mean towards 1, with the weight of this many series.
+_PRIOR_PERIODS = 4  # A series' observed size has weight n_errors / (n_errors + _PRIOR_PERIODS).
 # Sizes are raised by this share of their prior, so that their logarithms are finite.
 _SIZE_FLOOR = 0.02
 # The blend and its bias were fitted on the backtest, so new errors are this much larger.
@@ -201,12 +203,10 @@ _MAX_SCORE = 6
 _ERRATIC_RATIO = 5
 # A bias counts only as far as its square passes this many times its sampling variance.
 _BIAS_CHANCE_FACTOR = 2
-# With no errors to go by, a score has Laplace's variance, and correlations are the next two. They
-# count as one error, and as this many sums.
-_PRIOR_VARIANCE = 2
-_PRIOR_OVER_TIME = 0.5
-_PRIOR_OVER_SERIES = 0.3
-_PRIOR_SUMS = 1
+_PRIOR_VARIANCE = 2  # Of a Laplace variable with scale 1. It has the weight of one error.
+_PRIOR_OVER_TIME = 0.5  # The prior correlation between periods of one series.
+_PRIOR_OVER_SERIES = 0.3  # The prior correlation between series.
+_PRIOR_SUMS = 1  # The weight of a prior correlation, in observed sums of errors.
 # Correlations are measured over this many lengths of time, from one period to the horizon.
 _N_LENGTHS = 5
 

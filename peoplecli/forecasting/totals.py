@@ -15,8 +15,8 @@ from peoplecli.forecasting.panel import key_cells
 from peoplecli.messages import listed, option, quoted, suggestion
 from peoplecli.model.card import Card
 from peoplecli.schema.schema import Schema
+from peoplecli.tables.cells import normalize
 from peoplecli.tables.equal_rows import row_codes
-from peoplecli.tables.names import normalize
 from peoplecli.tasks import Regression
 
 Columns = dict[str, pl.Series]

@@ -168,8 +168,8 @@ def _relabelled_copies(table: Profile) -> Iterator[_ColumnCopy]:
         if isinstance(column, Numbers) and len(counts) > _MAX_LABELS:
             continue
         # Columns whose values seldom repeat match by chance, as nearly constant ones do.
-        n_repeats = counts.sum() - 2 * len(counts)
-        if min(_count_varying(counts), n_repeats) < _MIN_VARYING_ROWS:
+        n_rows_beyond_two_per_value = counts.sum() - 2 * len(counts)
+        if min(_count_varying(counts), n_rows_beyond_two_per_value) < _MIN_VARYING_ROWS:
             continue
         candidates = by_counts.setdefault(np.sort(counts).tobytes(), [])
         for candidate in candidates[:_MAX_LABELS]:

@@ -22,10 +22,9 @@ from peoplecli.inspection import diagnostics
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.calibration import Calibrated, calibrate
 from peoplecli.learning.calibration.transfer import Trial, transfer
-from peoplecli.learning.exposure import Exposure
 from peoplecli.learning.holdout import HoldoutTable, holdout_splits
 from peoplecli.learning.loading import TorchEngine, stored_architecture, stored_weights
-from peoplecli.learning.pipeline import Pipeline, needs_network, network_schema
+from peoplecli.learning.pipeline import Exposure, Pipeline, needs_network, network_schema
 from peoplecli.learning.problem import Deadline
 from peoplecli.learning.recipes import with_default_loss
 from peoplecli.learning.record import Fitted, build_model, stored_results
@@ -87,7 +86,8 @@ def fit(
             test = training.schema.examples(dataset, test_rows)
         if index == 0:
             _announce(dataset, training, test, len(splits), config, log)
-        deadline = clock.deadline(n_fits_left=len(splits) - index + refits)
+        n_fits = len(splits) + 1 if refits else len(splits)
+        deadline = clock.deadline(n_fits_left=n_fits - index)
         fit_progress = _fold_progress(index, len(splits), log) if config.folds else log
         fitted = fit_one(training, config, deadline, fit_progress)
         if len(test):

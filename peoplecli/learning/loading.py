@@ -13,9 +13,14 @@ from peoplecli.forecasting.layer import ForecastLayer
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.criteria import Level, Link, MeanAndSpread, Softmax
 from peoplecli.learning.encoders import Encoder
-from peoplecli.learning.exposure import Exposure
 from peoplecli.learning.networks import build_network, format1
-from peoplecli.learning.pipeline import NetworkParts, Pipeline, needs_network, network_schema
+from peoplecli.learning.pipeline import (
+    Exposure,
+    NetworkParts,
+    Pipeline,
+    needs_network,
+    network_schema,
+)
 from peoplecli.learning.problem import Stage
 from peoplecli.learning.teachers.crosses import TargetStatistics
 from peoplecli.learning.teachers.ridge import RidgeModel

@@ -1,4 +1,10 @@
-"""Trains the network that ships: the encoder, the stages, the teachers, and then their student."""
+"""Trains the final network by stacking and distillation.
+
+1. The encoder turns the columns into tensors.
+2. The stages (ridge, crosses) are fitted, and their out-of-fold outputs become extra features.
+3. The teachers (a first network, the ridge, any others) are blended on the validation rows.
+4. If the plan has a student, it is distilled from the blend and replaces the first network.
+"""
 
 import time
 from concurrent.futures import Executor
@@ -116,7 +122,8 @@ def fit_learners(plan: Plan, problem: Problem, random: np.random.Generator) -> T
     predict = shipped.predict
     if ridge:
         predict = Blend({shipped: 1 - ridge_share, ridge: ridge_share}).predict
-    stages_are_used = ridge_share or problem.data.features.shape[1]
+    has_stage_features = problem.data.features.shape[1] > 0
+    stages_are_used = ridge_share > 0 or has_stage_features
     modules = {name: stage.module for name, stage in stages.items()} if stages_are_used else {}
     parts = NetworkParts(
         encoder=problem.data.encoder,
@@ -215,7 +222,9 @@ def _start_step(plan: Plan, problem: Problem, name: str, end_share: float) -> Pr
     The learner must end once `end_share` of any time limit has passed.
     """
     costs = _step_costs(plan)
-    cost_before = sum(list(costs.values())[: list(costs).index(name)])
+    steps = list(costs)
+    earlier_steps = steps[: steps.index(name)]
+    cost_before = sum(costs[step] for step in earlier_steps)
 
     def advance(share_of_step: float) -> None:
         share_of_plan = (cost_before + costs[name] * share_of_step) / sum(costs.values())

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from peoplecli.config import Article, Config, Declared, LossName, NetworkName, SplitName
 from peoplecli.model.origin import bundled_path
 from peoplecli.schema.infer import unknown_levels
-from peoplecli.tables.cells import blanked
+from peoplecli.tables.cells import blanked, normalize
 from peoplecli.tables.encoded import LEVELS
-from peoplecli.tables.names import normalize
 from peoplecli.tables.table import Block, Table
 
 # The politics article's names for the same three states.

@@ -10,7 +10,7 @@ from peoplecli import __version__
 from peoplecli.config import SplitName
 from peoplecli.display import effects as effect_views
 from peoplecli.display import results as display
-from peoplecli.evaluation.decisions import Cuts
+from peoplecli.evaluation.decisions import ThresholdCurve
 from peoplecli.evaluation.effects import find_columns, partial_dependence
 from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence
 from peoplecli.evaluation.grids import FEWEST_NAMED
@@ -40,8 +40,7 @@ from peoplecli.messages import amount, listed, percent, printable, worded
 from peoplecli.model.model import Model, Results, Rule
 from peoplecli.model.origin import are_same, label_of
 from peoplecli.reporting import plots, provenance, verdict
-from peoplecli.reporting.drawing import COLOURS
-from peoplecli.reporting.effect_plots import effect_chart
+from peoplecli.reporting.plots import COLOURS, effect_chart
 from peoplecli.reporting.privacy import Privacy
 from peoplecli.reporting.series_plots import forecast_plots, series_plots
 from peoplecli.schema.columns import CategoryColumn, NumberColumn
@@ -133,7 +132,7 @@ def _metrics_sections(
     ranked = _ranking_target(target, result)
     return {
         "ranked_class": ranked.positive if ranked else None,
-        "lift": display.choice_rows(Cuts(ranked, results).choices()) if ranked else None,
+        "lift": display.choice_rows(ThresholdCurve(ranked, results).choices()) if ranked else None,
         "plots": [
             *plots.result_plots(ranked or target, result, results),
             *plots.loss_plots(model.run),

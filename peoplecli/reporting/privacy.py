@@ -16,7 +16,7 @@ from peoplecli.model.card import Card
 from peoplecli.schema.columns import CategoryColumn
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import FIRST_LEVEL
-from peoplecli.tables.names import normalize
+from peoplecli.tables.cells import normalize
 
 _HIDDEN = "(not shown)"
 _RANGE = re.compile(r"-?\d[\d,.e+-]* to -?\d[\d,.e+-]*")

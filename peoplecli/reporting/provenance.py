@@ -139,7 +139,7 @@ def read_notes(path: str, progress: Progress) -> list[str]:
     """The lines of the owner's notes, without the blank ones at either end."""
     content = b""
     with open_stream(path) as stream:
-        if stream.start.startswith(_DOCUMENT_SIGNATURES):
+        if stream.first_bytes.startswith(_DOCUMENT_SIGNATURES):
             raise DataError(f"{stream.name} is a formatted document, not text.", hint=_SAVE_AS_TEXT)
         try:
             reader = TextReader(stream, None, MAX_NOTES_BYTES)

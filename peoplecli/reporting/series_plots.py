@@ -18,7 +18,7 @@ from peoplecli.forecasting.totals import range_by_period
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import amount, counted, listed, shortened
 from peoplecli.model.model import Model, Results
-from peoplecli.reporting.drawing import COLOURS, Plot, along_time, new_axes, source_of, with_amounts
+from peoplecli.reporting.plots import COLOURS, Plot, along_time, new_axes, source_of, with_amounts
 from peoplecli.schema.columns import DateColumn
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.options import ReadOptions

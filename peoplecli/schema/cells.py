@@ -13,8 +13,7 @@ from peoplecli.config import Config
 from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress, silent
 from peoplecli.messages import counted, listed, option, quoted
-from peoplecli.schema.contract import ColumnSchema
-from peoplecli.schema.roles import find_roles
+from peoplecli.schema.contract import ColumnSchema, find_roles
 from peoplecli.tables.cells import Parsed, as_text, blanked
 from peoplecli.tables.delimited import DelimitedTable
 from peoplecli.tables.faults import Fault

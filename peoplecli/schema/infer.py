@@ -10,13 +10,19 @@ from peoplecli.arrays import Integers
 from peoplecli.config import Config, Declared, TaskName
 from peoplecli.errors import DataError, UsageError
 from peoplecli.events import Progress
-from peoplecli.forecasting.calendar import fill_their_steps
+from peoplecli.forecasting.calendar import could_be_one_per_period
 from peoplecli.messages import option, quoted, suggestion, with_hint
 from peoplecli.schema.cells import ColumnCells, TableCells
-from peoplecli.schema.contract import ColumnSchema, TableSchema
+from peoplecli.schema.contract import (
+    DIRECTIONS,
+    FEATURE_ROLES,
+    STORED_ROLE_KEYS,
+    ColumnSchema,
+    TableSchema,
+    find_roles,
+)
 from peoplecli.schema.kinds import infer_column, infer_unit, looks_numeric, number_schema
 from peoplecli.schema.notation import NotationGuess, find_unit, with_decimal_marks
-from peoplecli.schema.roles import DIRECTIONS, FEATURE_ROLES, STORED_ROLE_KEYS, find_roles
 from peoplecli.schema.target import choose_loss, infer_classes, make_classification, usable_rows
 from peoplecli.tables.categories import UNSEEN, Lookup, grouped_spellings, natural_order
 from peoplecli.tables.cells import MISSING_WORDS, as_text, sample_of
@@ -29,7 +35,8 @@ from peoplecli.tasks import Regression, Target
 _NUMBER_ROLES = {"numeric", "weight", "exposure"}
 _STRING_ROLES = {"text", "categorical", "series", "ignore", "split_group"}
 _MAX_RANKS = 100
-# Beside other columns, a target with up to this many different numbers is likely a grade.
+# If the table has features other than the time, a target with at most this many distinct numbers
+# is taken for classes, such as ratings from 1 to 5, and not for a series of counts.
 _MAX_GRADES = 10
 _MIN_ROWS_PER_CLASS = 5
 _TASK_ADVICE = f"If its values are classes, give {option('task', choice='classification')}."
@@ -169,7 +176,7 @@ class SchemaInference:
         time = self._cells.read_one(self.split_time(self._table.header.require(config.split_time)))
         if time.kind != "date" and not config.ahead:
             return False
-        return fill_their_steps(time.present().to_numpy(), len(self._cells.lines))
+        return could_be_one_per_period(time.present().to_numpy(), len(self._cells.lines))
 
     # The time that rows are split by.
 
@@ -333,7 +340,8 @@ class SchemaInference:
     def _with_notation(
         self, position: int, schema: ColumnSchema, notation: Notation
     ) -> ColumnSchema:
-        # Parsing now caches the values, so the notation is not taken for another table's.
+        # Parse now to cache the values. Otherwise a later read would treat this notation as one
+        # that came from an earlier model's table.
         self._column(position).parse(notation)
         return replace(schema, notation=notation)
 

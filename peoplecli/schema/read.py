@@ -23,9 +23,8 @@ from peoplecli.schema.target import (
     negative_exposures,
     scaled_weights,
 )
-from peoplecli.tables.cells import as_text, blanked
+from peoplecli.tables.cells import as_text, blanked, normalize
 from peoplecli.tables.faults import Fault, Reject, skip_bad_rows
-from peoplecli.tables.names import normalize
 from peoplecli.tables.table import Block, Table
 from peoplecli.tables.values import ValueReader
 from peoplecli.tasks import Regression

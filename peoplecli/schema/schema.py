@@ -19,11 +19,16 @@ from peoplecli.forecasting.calendar import Frequency
 from peoplecli.messages import option, quoted
 from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.columns import BooleanColumn, CategoryColumn, DateColumn, NumberColumn
-from peoplecli.schema.contract import ColumnSchema, TableSchema
+from peoplecli.schema.contract import (
+    DIRECTIONS,
+    FEATURE_ROLES,
+    STORED_ROLE_KEYS,
+    ColumnSchema,
+    TableSchema,
+)
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.kinds import is_identifier
 from peoplecli.schema.notation import holds_unread_dates
-from peoplecli.schema.roles import DIRECTIONS, FEATURE_ROLES, STORED_ROLE_KEYS
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.series import series_frequency
 from peoplecli.schema.series_keys import KeyFormat
@@ -292,7 +297,7 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         return self._key_format.encode(rows) if self.is_series else None
 
     def are_new_pairings(self, rows: Rows) -> Flags:
-        """Which rows are of a new series, though training met each part of its key."""
+        """Flags unseen combinations of known keys, such as a known product in a different store."""
         if not self.known_series:
             return np.zeros(len(rows), dtype=bool)
         keys = self._key_format.encode(rows)

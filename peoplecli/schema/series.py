@@ -7,7 +7,7 @@ import polars as pl
 
 from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.errors import DataError
-from peoplecli.forecasting.calendar import Frequency, fill_their_steps
+from peoplecli.forecasting.calendar import Frequency, could_be_one_per_period
 from peoplecli.messages import option
 from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.dataset import Dataset
@@ -58,7 +58,7 @@ def is_sample_of_one_series(dataset: Dataset, n_rows: int) -> bool:
     """Whether a sample could come from one dated series of `n_rows` rows."""
     if not _has_dates(dataset) or dataset.times is None or dataset.target.classes:
         return False
-    return fill_their_steps(dataset.times, n_rows)
+    return could_be_one_per_period(dataset.times, n_rows)
 
 
 def last_periods(dataset: Dataset, n_periods: int) -> Flags:

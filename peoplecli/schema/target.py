@@ -15,9 +15,8 @@ from peoplecli.schema.contract import ColumnSchema
 from peoplecli.schema.kinds import looks_numeric
 from peoplecli.schema.notation import NotationGuess
 from peoplecli.tables.categories import as_number, category_key, grouped_spellings, in_order
-from peoplecli.tables.cells import MISSING_WORDS, as_text, sample_of
+from peoplecli.tables.cells import MISSING_WORDS, as_text, normalize, sample_of
 from peoplecli.tables.faults import Fault
-from peoplecli.tables.names import normalize
 from peoplecli.tasks import Classification, Target
 from peoplecli.tasks.classification import LabelType
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from peoplecli import __version__
 from peoplecli.errors import PeopleError, UsageError
-from peoplecli.files.staging import Staging
+from peoplecli.files.replace import Staging
 from peoplecli.inference.engines import OnnxEngine
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted, shortened

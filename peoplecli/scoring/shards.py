@@ -13,8 +13,7 @@ from pathlib import Path
 import polars as pl
 
 from peoplecli.files.check import file_digest
-from peoplecli.files.replace import write_bytes
-from peoplecli.files.staging import Staging
+from peoplecli.files.replace import Staging, write_bytes
 from peoplecli.inference.engines import OnnxEngine
 from peoplecli.model.origin import digest_of
 from peoplecli.model.stored import checksum, from_json, to_json

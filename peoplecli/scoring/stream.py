@@ -27,9 +27,8 @@ from peoplecli.model.card import Card
 from peoplecli.schema.read import RowReader
 from peoplecli.schema.rows import Rows
 from peoplecli.scoring.totals import ScoreTotals
-from peoplecli.tables.cells import as_text
+from peoplecli.tables.cells import as_text, normalize
 from peoplecli.tables.faults import REJECT_COLUMNS, Fault, Reject
-from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 from peoplecli.tables.table import Block, Header, Table

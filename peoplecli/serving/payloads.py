@@ -15,7 +15,7 @@ from peoplecli.inference.records import flat_records, record_error
 from peoplecli.messages import HTTP_PARAMETERS, counted, listed, quoted
 from peoplecli.schema.columns import Column
 from peoplecli.schema.schema import Schema
-from peoplecli.tables.names import normalize
+from peoplecli.tables.cells import normalize
 from peoplecli.tables.table import Header
 
 MLFLOW_FORMS = ("dataframe_records", "dataframe_split", "instances", "inputs")

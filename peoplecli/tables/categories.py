@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Integers
-from peoplecli.tables.cells import MISSING_WORDS, Parsed, as_text, is_missing
-from peoplecli.tables.names import normalize
+from peoplecli.tables.cells import MISSING_WORDS, Parsed, as_text, is_missing, normalize
 
 # Category codes. Level `i` has the code FIRST_LEVEL + i.
 UNSEEN = -1

@@ -1,6 +1,7 @@
 """Cells as text, missing values, and the result of parsing a column as numbers or dates."""
 
 import datetime as dt
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,17 @@ import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Flags, Floats
+
+
+def tidy(text: str) -> str:
+    """Drop padding, and compose the accents that macOS stores as separate characters."""
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def normalize(text: str) -> str:
+    """The form in which names are compared: tidied, case-folded, and with single spaces."""
+    return " ".join(tidy(text).casefold().split())
+
 
 # These mean "missing" in a column of numbers or dates. Among categories they are ordinary values.
 MISSING_WORDS = (

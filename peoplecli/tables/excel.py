@@ -19,10 +19,9 @@ from openpyxl.worksheet._reader import FORMULA_TAG, ROW_TAG, WorkSheetParser
 from peoplecli import limits
 from peoplecli.errors import DataError, PeopleError
 from peoplecli.messages import listed, option, quoted, suggestion, with_hint
-from peoplecli.tables.cells import cell_text, typed_cells
+from peoplecli.tables.cells import cell_text, normalize, typed_cells
 from peoplecli.tables.faults import Fault
 from peoplecli.tables.layout import TOTALS, sheet_layout, totals_note
-from peoplecli.tables.names import normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import Record, is_clear_comment, is_decoration
 from peoplecli.tables.table import Block, Piece, Table, ready, too_many_columns

@@ -13,9 +13,8 @@ import numpy as np
 from peoplecli import limits
 from peoplecli.errors import DataError
 from peoplecli.messages import listed, quoted, with_hint
-from peoplecli.tables.cells import typed_cells
+from peoplecli.tables.cells import normalize, typed_cells
 from peoplecli.tables.faults import Fault
-from peoplecli.tables.names import normalize
 from peoplecli.tables.nested import MAX_MEMBERS, KeyPath, Members, paths_in, value_at
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.table import Block, Piece, Table, too_many_columns

@@ -13,8 +13,7 @@ from typing import NamedTuple
 from peoplecli import limits
 from peoplecli.errors import DataError
 from peoplecli.messages import option
-from peoplecli.tables.cells import MISSING_WORDS
-from peoplecli.tables.names import normalize
+from peoplecli.tables.cells import MISSING_WORDS, normalize
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import (
     GAPS,
@@ -319,8 +318,11 @@ class _Candidate:
     def _has_data_above(self, header: Record) -> bool:
         """Whether data precedes the header, as in a file that was sorted with its header."""
         below = self._rows_below(header)
+        n_fields = len(header.fields)
+        if n_fields <= 2:
+            return False
         return any(
-            2 * sum(_votes(row.fields, below)) > len(header.fields) > 2
+            sum(_votes(row.fields, below)) > n_fields / 2
             for row in self.rows
             if row.start < header.start and not row.is_commented and len(row.fields) == self.width
         )

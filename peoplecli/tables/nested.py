@@ -13,8 +13,7 @@ import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Floats
-from peoplecli.tables.cells import MAX_NESTING, cell_text, typed_cells
-from peoplecli.tables.names import normalize
+from peoplecli.tables.cells import MAX_NESTING, cell_text, normalize, typed_cells
 
 # The keys that lead from a cell to a value inside it.
 KeyPath = tuple[str, ...]

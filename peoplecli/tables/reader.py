@@ -30,7 +30,6 @@ from peoplecli.tables.text import (
     files_at,
     open_stream,
 )
-from peoplecli.tables.text import STDIN as STDIN
 from peoplecli.tables.values import unread_cells
 
 if TYPE_CHECKING:

@@ -17,9 +17,8 @@ from peoplecli.arrays import Floats, Integers
 from peoplecli.errors import DataError
 from peoplecli.events import Advance, Progress
 from peoplecli.messages import counted, listed, option, quoted, suggestion
-from peoplecli.tables.cells import as_text
+from peoplecli.tables.cells import as_text, normalize, tidy
 from peoplecli.tables.faults import Fault, Part, Places, first_fault_per_row
-from peoplecli.tables.names import normalize, tidy
 from peoplecli.tables.numbers import with_exact_numbers
 from peoplecli.tables.options import ReadOptions
 

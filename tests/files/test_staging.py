@@ -3,8 +3,7 @@ from pathlib import Path
 import pytest
 
 from peoplecli.errors import PeopleError
-from peoplecli.files.replace import write_bytes
-from peoplecli.files.staging import Staging
+from peoplecli.files.replace import Staging, write_bytes
 from tests.support import save
 
 

@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 import peoplecli
-from peoplecli.files.staging import Staging
+from peoplecli.files.replace import Staging
 from peoplecli.scoring import cluster as clusters
 from peoplecli.scoring.shards import Shard
 from peoplecli.scoring.stream import Scorer, ScoreSettings

@@ -1,4 +1,4 @@
-"""Calibration. Whatever a model states is measured on the network that ships.
+"""Calibrates the final network's probabilities, totals and quantiles after training.
 
 `link.py` sets its temperature and its total, and `level.py` the level of later dates. `transfer.py`
 carries test results over from the fits that were tested to the one that ships.

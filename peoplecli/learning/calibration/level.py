@@ -1,4 +1,4 @@
-"""The level at which training ended, which predictions for later dates keep, and steps in it.
+"""Estimates an intercept shift (the level) for dates after training, and detects steps in it.
 
 Past the training period the time is masked, and a network falls back on the period's average. So
 the period is cut into stretches, and each gets the shift of the raw outputs that fits it best when
@@ -128,7 +128,7 @@ def forecast_level(shifts: Tensor, weights: Tensor) -> Tensor:
 
 
 def _smoothed_level(shifts: Tensor, weights: Tensor) -> Tensor:
-    """The mean shift, plus as much of the latest departure from it as has lasted in a backtest.
+    """`mean + slope * (exponentially weighted mean - mean)` of the shifts, at the last stretch.
 
     For each half-life, later departures from the running mean are regressed on the smoothed
     departure at each origin, with a slope from 0 to 1. The half-life that errs least is used.
@@ -149,7 +149,9 @@ def _smoothed_level(shifts: Tensor, weights: Tensor) -> Tensor:
         return running_mean[:, -1:] + departure
 
     horizon = max(round(_BACKTEST_HORIZON * n_stretches), 1)
-    later, origins = ((-ages >= 1) & (-ages <= horizon)).nonzero().T
+    steps_ahead = -ages  # [later stretch, origin]
+    is_within_horizon = (steps_ahead >= 1) & (steps_ahead <= horizon)
+    later, origins = is_within_horizon.nonzero().T
     actual = (shifts[:, later] - running_mean[:, origins]) * weights[later].sqrt()
     least_error = np.inf
     for half_life in _HALF_LIVES:

@@ -41,7 +41,7 @@ def _calibrate_classes(criterion: CrossEntropy, trained: Trained, sample: Traini
     if not len(problem.validation_rows):
         return criterion
     validation_loss = ValidationLoss(problem, problem.validation_rows)
-    validation_loss.calibrated(trained.blend.out_of_fold)
+    validation_loss.calibrated(trained.blend.out_of_fold)  # Fits `temperature` as a side effect.
     temperature = validation_loss.temperature
     if problem.folds.ordered:
         # One period's temperature says only so much about the next, so it is shrunk towards 1.

@@ -87,7 +87,8 @@ class Trial:
 class Tested:
     """What the trials say of the model that ships. The defaults are for one with no test rows.
 
-    `prior` is the target's before a refit, on which the tested fit's baselines rest.
+    `prior` is `target.prior` of the holdout model, kept because its test baselines use it. It is
+    None unless a single holdout was followed by a refit.
     """
 
     results: Results | None = None
@@ -141,7 +142,7 @@ def transfer(
 def prediction_profiles(
     engine: TorchEngine, rows: Rows, validation: Results | None
 ) -> tuple[list[NumberColumn], int]:
-    """The usual distributions of predictions, by which scoring detects drift, and their rows.
+    """Reference distributions of predictions for drift detection, and the number of rows sampled.
 
     There is one for a sample of these rows, one for the same rows with later dates, and one for
     the validation rows.
