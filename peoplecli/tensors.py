@@ -9,6 +9,7 @@ from contextvars import ContextVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import wrap_torch_function
 
 from peoplecli.arrays import Integers
 
@@ -87,13 +88,12 @@ class KeyLookup(nn.Module):
     def forward(self, keys: Tensor) -> Tensor:
         if not len(self.keys):
             return keys * 0
-        if EXPORTING.get():
-            return torch.onnx.ops.symbolic(
-                f"{DOMAIN}::KeyLookup",
-                (keys, self.keys),
-                dtype=torch.int64,
-                shape=keys.shape,
-                version=1,
-            )
-        at = torch.searchsorted(self.keys, keys.contiguous()).clamp_(max=len(self.keys) - 1)
-        return (at + 1) * (self.keys[at] == keys)
+        places: Tensor = find_keys(keys, self.keys)
+        return places
+
+
+@wrap_torch_function(lambda keys, known_keys: (keys,))  # type: ignore[untyped-decorator]
+def find_keys(keys: Tensor, known_keys: Tensor) -> Tensor:
+    """`KeyLookup` as one torch function, which an export turns into one LabelEncoder."""
+    places = torch.searchsorted(known_keys, keys.contiguous()).clamp_(max=len(known_keys) - 1)
+    return (places + 1) * (known_keys[places] == keys)

@@ -1,5 +1,10 @@
-"""Builds an export, checks it, and only then writes it."""
+"""Builds an export, checks it, and only then keeps it: in the model's file, or as an .onnx file.
 
+Only the step that records the PyTorch pipeline imports torch. A model that holds its checked graph
+is exported again, after a new decision, without it.
+"""
+
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -8,74 +13,130 @@ import onnx
 from peoplecli.arrays import Array
 from peoplecli.errors import ModelError
 from peoplecli.events import Advance, Note, Progress
-from peoplecli.exporting.core import core_graph
 from peoplecli.exporting.graph import public_graph
 from peoplecli.exporting.parity import check_directions, check_parity, real_cells
-from peoplecli.exporting.results import TOLERANCE, Export
-from peoplecli.inference.engines import OnnxEngine
-from peoplecli.learning.loading import TorchEngine
+from peoplecli.exporting.results import TOLERANCE, DirectionCheck, Export, ParityCheck
+from peoplecli.inference.engines import Engine, OnnxEngine
 from peoplecli.messages import listed, option, quoted
 from peoplecli.model.card import Card
 from peoplecli.model.export_file import ExportFile
 from peoplecli.model.file import save_export
 from peoplecli.model.guard import check_outputs
-from peoplecli.model.model import Model
+from peoplecli.model.model import CoreGraph, Model
 from peoplecli.schema.columns import CategoryColumn
 
 
-def export_model(model: Model, path: Path, progress: Progress) -> Export:
+@dataclass(frozen=True)
+class _Candidate:
+    """An export in memory, with the results of its checks."""
+
+    export: ExportFile
+    checks: list[ParityCheck]
+    directions: list[DirectionCheck]
+    used_real_rows: bool
+
+    @property
+    def max_abs_diff(self) -> float:
+        return max(check.max_abs_diff for check in self.checks)
+
+    @property
+    def label_mismatches(self) -> int:
+        return sum(check.label_mismatches for check in self.checks)
+
+    @property
+    def failure(self) -> str | None:
+        """Why it must not be used, as the rest of a sentence about it."""
+        if not all(check.passed for check in self.checks):
+            return (
+                f"failed parity: its outputs differ from PyTorch's by up to {self.max_abs_diff:.2g} "
+                f"(the limit is {TOLERANCE:g}), and {self.label_mismatches} labels differ"
+            )
+        broken = [check.column for check in self.directions if check.against]
+        return f"breaks the direction promised for {listed(broken)}" if broken else None
+
+
+def with_checked_graph(model: Model, progress: Progress) -> Model:
+    """A new model with its core graph, or with a warning if that fails a check."""
+    graph, network = _recorded(model)
+    failure = _checked(model, graph, network).failure
+    if failure is None:
+        return replace(model, graph=graph)
+    text = f"The model's ONNX graph {failure}. The model answers through PyTorch instead."
+    progress(Note(text, warning=True, hint="To export it, train it again with another seed."))
+    return model
+
+
+def export_model(model: Model, path: Path, progress: Progress, *, reuse_graph: bool) -> Export:
+    """Writes the export if it passes its checks.
+
+    With `reuse_graph`, any graph that passed parity in training stands in for PyTorch.
+    """
     check_outputs([path], [model])
     progress(Advance(f"Exporting {model.name}", 0, None))
-    cells = real_cells(model)
-    engine = build_export(model, cells)
-    checks = check_parity(model, engine, cells)
-    difference = max(check.max_abs_diff for check in checks)
-    mismatches = sum(check.label_mismatches for check in checks)
-    if not all(check.passed for check in checks):
+    if reuse_graph and model.graph:
+        candidate = _checked(model, model.graph, OnnxEngine(model.graph, model.card.schema))
+    else:
+        candidate = _checked(model, *_recorded(model))
+    if candidate.failure:
         raise ModelError(
-            f"The export of {quoted(model.name)} failed parity: its outputs differ from "
-            f"PyTorch's by up to {difference:.2g} (the limit is {TOLERANCE:g}), and {mismatches} "
-            f"labels differ. {path} was not written.",
+            f"The export of {quoted(model.name)} {candidate.failure}. {path} was not written.",
             hint=f"Retrain, or score with {option('engine', choice='torch')}.",
         )
-    directions = check_directions(model, engine.export, cells)
-    if broken := [check.column for check in directions if check.against]:
-        raise ModelError(
-            f"The export of {quoted(model.name)} breaks the direction promised for "
-            f"{listed(broken)}. {path} was not written.",
-            hint="Retrain it.",
-        )
-    if cells is None:
+    if not candidate.used_real_rows:
         text = "The training rows cannot be read again, so parity was checked on made-up rows."
         # Rows from a frame or a pipe were never going to be found.
         progress(Note(text, warning=bool(model.origin and model.origin.data[0].digest)))
-    save_export(model, path, engine.export.content)
+    save_export(model, path, candidate.export.content)
+    rows_by_kind = {check.kind: check.rows for check in candidate.checks}
     return Export(
         name=model.name,
         path=path,
-        rows_checked=sum({check.kind: check.rows for check in checks}.values()),
-        max_abs_diff=difference,
-        label_mismatches=mismatches,
-        checks=checks,
-        directions=directions,
+        rows_checked=sum(rows_by_kind.values()),
+        max_abs_diff=candidate.max_abs_diff,
+        label_mismatches=candidate.label_mismatches,
+        checks=candidate.checks,
+        directions=candidate.directions,
     )
 
 
-def build_export(model: Model, cells: list[Array] | None) -> OnnxEngine:
+def _recorded(model: Model) -> tuple[CoreGraph, Engine]:
+    """The core graph of the model's PyTorch pipeline, and that pipeline to check it against."""
+    from peoplecli.exporting.core import core_graph
+    from peoplecli.learning.loading import TorchEngine
+
     network = TorchEngine(model.card.schema, model.architecture, model.weights)
+    content = core_graph(network.pipeline, model.card.schema).SerializeToString()
+    return CoreGraph(content, network.rows_per_run), network
+
+
+def _checked(model: Model, graph: CoreGraph, reference: Engine) -> _Candidate:
+    cells = real_cells(model)
     card = _with_spellings(model.card, cells) if cells else model.card
-    graph = public_graph(core_graph(network), card.without_pooled_names(), network.rows_per_run)
-    onnx.checker.check_model(graph, full_check=not card.schema.texts)
-    source = f"The export of {quoted(model.name)}"
-    return OnnxEngine(ExportFile.parse(graph.SerializeToString(), source))
+    core = onnx.load_from_string(graph.content).graph
+    whole = public_graph(core, card.without_pooled_names(), graph.rows_per_run)
+    # The checker cannot infer shapes through onnxruntime's Tokenizer.
+    onnx.checker.check_model(whole, full_check=not card.schema.texts)
+    export = ExportFile.parse(whole.SerializeToString(), f"The export of {quoted(model.name)}")
+    return _Candidate(
+        export,
+        check_parity(model.card.schema, reference, export, cells),
+        check_directions(model, export, cells),
+        used_real_rows=cells is not None,
+    )
 
 
 def _with_spellings(card: Card, cells: list[Array]) -> Card:
-    """Training has learnt those of its data, but not of a test file, nor any in format 1."""
+    """The card with each category's spellings in these cells.
+
+    Training has recorded those of its own table, but not of a test file, nor any in format 1.
+    """
     schema = card.schema
-    raw = {c.name: set(own) for c, own in zip(schema.in_row_order, cells, strict=True)}
+    names = [column.name for column in schema.in_row_order]
+    cells_by_name = dict(zip(names, cells, strict=True))
     features = [
-        c.with_spellings(raw[c.name], schema.missing) if isinstance(c, CategoryColumn) else c
-        for c in schema.features
+        column.with_spellings(set(cells_by_name[column.name]), schema.missing)
+        if isinstance(column, CategoryColumn)
+        else column
+        for column in schema.features
     ]
     return msgspec.structs.replace(card, schema=msgspec.structs.replace(schema, features=features))

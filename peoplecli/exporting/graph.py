@@ -1,132 +1,129 @@
 """The public graph: one input for each raw column in front of the core, and the answer behind."""
 
-from typing import Any
-
 import numpy as np
 import onnx
-from onnx import TensorProto, compose, helper, numpy_helper
+from onnx import TensorProto, compose, helper
 
-from peoplecli import __version__
-from peoplecli.exporting.core import IR_VERSION
+from peoplecli.exporting.builder import GraphBuilder, as_model
 from peoplecli.model.card import Card
 from peoplecli.model.export_file import CoreSpan, export_metadata
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import MISSING, UNSEEN
 from peoplecli.tasks import Classification, Target
 
-_ML = "ai.onnx.ml"
-_value = helper.make_tensor_value_info
 
-
-def public_graph(core: onnx.ModelProto, card: Card, rows_per_run: int) -> onnx.ModelProto:
-    schema, outputs = card.schema, _outputs(card.schema.target)
-    names, prefix = input_names(schema, [each.name for each in outputs]), "people/"
-    while any(name.startswith(prefix) for name in names.values()):
+def public_graph(core: onnx.GraphProto, card: Card, rows_per_run: int) -> onnx.ModelProto:
+    """A whole export, with its metadata."""
+    schema = card.schema
+    outputs = _outputs(schema.target)
+    input_names = _input_names(schema, [output.name for output in outputs])
+    prefix = "people/"
+    while any(name.startswith(prefix) for name in input_names.values()):
         prefix = "_" + prefix
-    inner, graph = compose.add_prefix_graph(core.graph, prefix + "core/"), _GraphBuilder(prefix)
-    graph.feed_core(schema, names)
-    first = len(graph.nodes)
-    graph.nodes += inner.node
-    graph.answer(inner.output[0].name, schema.target)
+    core_prefix = prefix + "core/"
+    core = compose.add_prefix_graph(core, core_prefix)
 
-    types = {True: TensorProto.DOUBLE, False: TensorProto.STRING}
-    inputs = [_value(names[c.name], types[c.array == "numbers"], ["N"]) for c in schema.features]
-    constants = [*inner.initializer, *graph.constants]
-    opsets = {_ML: 2} | {each.domain: each.version for each in core.opset_import}
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, "people", inputs, outputs, constants),
-        ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid(*pair) for pair in sorted(opsets.items())],
-        producer_name="peoplecli",
-        producer_version=__version__,
-    )
-    signature = helper.make_graph([], "core", inner.input, inner.output).SerializeToString()
-    span = CoreSpan(first, len(inner.node), len(inner.initializer), signature)
-    parts = span, rows_per_run, model.SerializeToString()
-    helper.set_model_props(model, export_metadata(card, names, *parts))
+    graph = GraphBuilder(prefix)
+    graph.constants += core.initializer
+    _add_core_inputs(graph, schema, input_names, core_prefix)
+    first_core_node = len(graph.nodes)
+    graph.nodes += core.node
+    _add_answer(graph, core.output[0].name, schema.target)
+
+    inputs = []
+    for column in schema.features:
+        dtype = TensorProto.DOUBLE if column.array == "numbers" else TensorProto.STRING
+        inputs.append(helper.make_tensor_value_info(input_names[column.name], dtype, ["N"]))
+    model = as_model(helper.make_graph(graph.nodes, "people", inputs, outputs, graph.constants))
+    signature = helper.make_graph([], "core", core.input, core.output).SerializeToString()
+    span = CoreSpan(first_core_node, len(core.node), len(core.initializer), signature)
+    metadata = export_metadata(card, input_names, span, rows_per_run, model.SerializeToString())
+    helper.set_model_props(model, metadata)
     return model
 
 
-def input_names(schema: Schema, outputs: list[str]) -> dict[str, str]:
+def _input_names(schema: Schema, output_names: list[str]) -> dict[str, str]:
+    """Each column's input has the column's name, unless that is empty or an output's."""
     names = {column.name: column.name for column in schema.features}
-    for column in filter(names.__contains__, ("", *outputs)):
-        name = "input_" + column
-        while name in names.values():
-            name = "input_" + name
-        names[column] = name
+    for column in ("", *output_names):
+        if column in names:
+            name = "input_" + column
+            while name in names.values():
+                name = "input_" + name
+            names[column] = name
     return names
 
 
 def _outputs(target: Target) -> list[onnx.ValueInfoProto]:
-    if not isinstance(target, Classification):
-        return [_value("prediction", TensorProto.DOUBLE, ["N"])]
+    describe = helper.make_tensor_value_info
+    if not target.classes:
+        return [describe("prediction", TensorProto.DOUBLE, ["N"])]
     return [
-        _value("label", TensorProto.STRING, ["N"]),
-        _value("probabilities", TensorProto.FLOAT, ["N", len(target.classes)]),
+        describe("label", TensorProto.STRING, ["N"]),
+        describe("probabilities", TensorProto.FLOAT, ["N", len(target.classes)]),
     ]
 
 
-class _GraphBuilder:
-    def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
+def _add_core_inputs(
+    graph: GraphBuilder, schema: Schema, input_names: dict[str, str], core_prefix: str
+) -> None:
+    """From one input for each column to the core's `numbers`, `codes` and `text_0`..."""
 
-    def feed_core(self, schema: Schema, names: dict[str, str]) -> None:
-        core, blanks = self._prefix + "core/", dict.fromkeys(_cased(schema.missing), MISSING)
-        if numbers := [names[column.name] for column in schema.numbers]:
-            self._add("Identity", [self._stack(numbers)], core + "numbers")
-        if codes := [
-            self._look_up(names[c.name], c.graph_codes | blanks) for c in schema.categories
-        ]:
-            self._add("Cast", [self._stack(codes)], core + "codes", to=TensorProto.INT32)
-        for at, column in enumerate(schema.texts):
-            text = names[column.name]
-            if empty := dict.fromkeys(column.blanks, MISSING) | blanks:
-                is_text = self._add("Cast", [self._look_up(text, empty)], to=TensorProto.BOOL)
-                text = self._add("Where", [is_text, text, self._constant("", object)])
-            self._add("Identity", [text], f"{core}text_{at}")
+    def stacked(columns: list[str]) -> str:
+        rows = [graph.add("Unsqueeze", column, graph.integers([0])) for column in columns]
+        return graph.add("Concat", *rows, axis=0)
 
-    def answer(self, outputs: str, target: Target) -> None:
-        """From the core's `[outputs, N]` to the public outputs, under the stored decision rule."""
-        if not isinstance(target, Classification):
-            self._add("Gather", [outputs, self._constant(0, np.int64)], "prediction", axis=0)
-            return
-        self._add("Transpose", [outputs], "probabilities", perm=[1, 0])
-        positive, keys = target.positive_index, list(range(len(target.classes)))
-        if positive is None:
-            if target.costs:
-                costs = self._constant(target.class_costs[:, None], np.float32)
-                outputs = self._add("Mul", [outputs, costs])
-            index = self._add("ArgMax", [outputs], axis=0, keepdims=0)
-        else:
-            share = self._add("Gather", [outputs, self._constant(positive, np.int64)], axis=0)
-            threshold = self._constant(target.threshold, np.float32)
-            is_positive = self._add("GreaterOrEqual", [share, threshold])
-            index = self._add("Cast", [is_positive], to=TensorProto.INT64)
-            keys = [int(at == positive) for at in keys]
-        table = {"keys_int64s": keys, "values_strings": target.classes}
-        self._add("LabelEncoder", [index], "label", domain=_ML, **table)
+    def encoded(name: str, codes: dict[str, int]) -> str:
+        return graph.add(
+            "LabelEncoder",
+            input_names[name],
+            keys_strings=list(codes),
+            values_int64s=list(codes.values()),
+            default_int64=UNSEEN,
+        )
 
-    def _add(self, op: str, inputs: list[str], output: str | None = None, **attributes: Any) -> str:
-        output = output or f"{self._prefix}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, [output], **attributes))
-        return output
-
-    def _constant(self, value: object, dtype: type) -> str:
-        name = f"{self._prefix}constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.array(value, dtype), name))
-        return name
-
-    def _stack(self, columns: list[str]) -> str:
-        axis = self._constant([0], np.int64)
-        return self._add("Concat", [self._add("Unsqueeze", [c, axis]) for c in columns], axis=0)
-
-    def _look_up(self, column: str, codes: dict[str, int]) -> str:
-        table: dict[str, Any] = {"keys_strings": list(codes), "values_int64s": [*codes.values()]}
-        return self._add("LabelEncoder", [column], domain=_ML, default_int64=UNSEEN, **table)
+    missing_words = dict.fromkeys(_in_usual_cases(schema.missing), MISSING)
+    if schema.numbers:
+        numbers = stacked([input_names[column.name] for column in schema.numbers])
+        graph.add("Identity", numbers, output=core_prefix + "numbers")
+    if schema.categories:
+        codes = [
+            encoded(column.name, column.graph_codes | missing_words) for column in schema.categories
+        ]
+        graph.add("Cast", stacked(codes), output=core_prefix + "codes", to=TensorProto.INT32)
+    for place, column in enumerate(schema.texts):
+        text = input_names[column.name]
+        blanks = dict.fromkeys(column.blanks, MISSING) | missing_words
+        if blanks:
+            # MISSING is 0, and so the only code that is false.
+            is_text = graph.add("Cast", encoded(column.name, blanks), to=TensorProto.BOOL)
+            text = graph.add("Where", is_text, text, graph.constant("", object))
+        graph.add("Identity", text, output=f"{core_prefix}text_{place}")
 
 
-def _cased(words: list[str]) -> list[str]:
+def _add_answer(graph: GraphBuilder, outputs: str, target: Target) -> None:
+    """From the core's `[outputs, N]` to the public outputs, under the stored decision rule."""
+    if not isinstance(target, Classification):
+        graph.add("Gather", outputs, graph.integers(0), output="prediction", axis=0)
+        return
+    graph.add("Transpose", outputs, output="probabilities", perm=[1, 0])
+    positive = target.positive_index
+    keys = list(range(len(target.classes)))
+    if positive is None:
+        if target.costs:
+            costs = graph.constant(target.class_costs[:, None], np.float32)
+            outputs = graph.add("Mul", outputs, costs)
+        chosen = graph.add("ArgMax", outputs, axis=0, keepdims=0)
+    else:
+        probability = graph.add("Gather", outputs, graph.integers(positive), axis=0)
+        threshold = graph.constant(target.threshold, np.float32)
+        is_positive = graph.add("GreaterOrEqual", probability, threshold)
+        chosen = graph.add("Cast", is_positive, to=TensorProto.INT64)
+        keys = [int(index == positive) for index in keys]
+    labels = target.classes
+    graph.add("LabelEncoder", chosen, output="label", keys_int64s=keys, values_strings=labels)
+
+
+def _in_usual_cases(words: list[str]) -> list[str]:
     cases = (str, str.lower, str.upper, str.title, str.capitalize)
     return sorted({case(word.strip()) for word in words for case in cases})
