@@ -129,6 +129,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        from peoplecli.exporting.export import with_checked_graph
         from peoplecli.learning.fit import fit
 
         frame = self._frame(X, reset=True)
@@ -142,7 +143,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise DataError(f"A fit needs two rows or more, and there is {len(targets)} sample.")
         with open_table(frame, ReadOptions(), ()) as table:
             dataset = Dataset(read_features(table, config), target, targets, weights)
-        self.model_ = fit(dataset, config, progress=Reporter(None))
+        reporter = Reporter(None)
+        self.model_ = with_checked_graph(fit(dataset, config, progress=reporter), reporter)
         self.predictor_ = Predictor(self.model_)
 
     def _config(self, frame: Any, target: str) -> Config:

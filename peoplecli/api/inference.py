@@ -5,16 +5,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from peoplecli.api import Data, sources_of
-from peoplecli.api.models import export_onnx
 from peoplecli.config import EngineName, OnError, column_names, real_number, whole_number
 from peoplecli.cores import allowed_cores
 from peoplecli.errors import ModelError, UsageError, installed_packages
 from peoplecli.events import Note, Progress, Reporter
 from peoplecli.home import StrPath
-from peoplecli.inference.engines import OnnxEngine, saved_export
+from peoplecli.inference.engines import ExportEngine, saved_export
 from peoplecli.inference.predictor import Explanation, Predictor, open_model_or_export
 from peoplecli.inference.records import Record
-from peoplecli.messages import option
+from peoplecli.messages import option, quoted
 from peoplecli.model.file import is_superseded
 from peoplecli.model.model import Model
 from peoplecli.scoring.run import make_plan, run_plan
@@ -172,7 +171,10 @@ def score(
     opened.card.warn_of_uncovered(opened.card.cutoffs(coverage), reporter)
     if engine == "onnx":
         opened = _current_export(opened, reporter)
-    scorer = Scorer(Predictor(opened, engine=engine), settings)
+    has_export = isinstance(opened, ExportEngine)
+    if cluster is not None and not has_export:
+        raise ModelError(f"{option('cluster')} scores with the export, and this model has none.")
+    scorer = Scorer(Predictor(opened, engine="onnx" if has_export else "torch"), settings)
     return run_plan(plan, scorer, threads=threads, fail_on_drift=fail_on_drift, reporter=reporter)
 
 
@@ -205,22 +207,34 @@ def serve(
     run_server(predictor, host, port, threshold, reporter)
 
 
-def _current_export(model: Model | OnnxEngine, progress: Progress) -> OnnxEngine:
-    """The engine of a model's export. One that is missing or stale is written first."""
-    if isinstance(model, OnnxEngine):
+def _current_export(model: Model | ExportEngine, progress: Progress) -> Model | ExportEngine:
+    """The engine of a model's export. One that is missing or stale is written first.
+
+    A model whose graph failed parity in training has no export, and stands for itself.
+    """
+    if isinstance(model, ExportEngine):
+        return model
+    if model.run.failed_parity:
+        progress(Note(f"{quoted(model.name)} failed parity in training, so PyTorch runs it."))
         return model
     state, engine_or_error = saved_export(model)
     if isinstance(engine_or_error, ModelError):
         raise engine_or_error
     if engine_or_error is not None:
         return engine_or_error
-    if is_superseded(model):  # The export's path belongs to the training that is there now.
+
+    from peoplecli.exporting.export import export_model
+
+    # The export's path belongs to the training that is saved there now.
+    if model.export_path is None or is_superseded(model):
         with TemporaryDirectory() as folder:
             path = Path(folder, f"{model.name}.onnx")
-            return OnnxEngine.open(export_onnx(model, path, progress=progress).path)
+            export_model(model, path, progress, reuse_graph=True)
+            return ExportEngine.open(path)
     detail = ", from an earlier training or decision" if state == "stale" else ""
     progress(Note(f"{model.export_path} is {state}{detail}. Exporting first."))
-    engine = OnnxEngine.open(export_onnx(model, progress=progress).path)
+    export_model(model, model.export_path, progress, reuse_graph=True)
+    engine = ExportEngine.open(model.export_path)
     if engine.card.fingerprint != model.card.fingerprint:
         raise ModelError(f"{model.path} changed while it was exported.", hint="Try again.")
     return engine

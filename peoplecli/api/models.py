@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from peoplecli.config import SampleLayout, TaskName, check_choice, whole_number
 from peoplecli.errors import ModelError, UsageError, installed_packages
@@ -10,6 +11,7 @@ from peoplecli.exporting.results import Export
 from peoplecli.files.check import check_destination
 from peoplecli.home import Home, StrPath
 from peoplecli.inference.engines import saved_export
+from peoplecli.inference.example import example_rows
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted, worded
 from peoplecli.model.card import Card
@@ -28,7 +30,9 @@ class ModelInfo:
     uses only standard ONNX operators, and "onnxruntime" if it needs that runtime's own. `unit` is
     the target's, and `loss` the one that ran. `trained` is a time in UTC, which files of formats 1
     and 2 do not hold. `command` would train the model again. If only a `sample` of the table was
-    used, `sampled_from` counts all its rows.
+    used, `sampled_from` counts all its rows. `example` has three made-up rows, each with the
+    `inputs` that the ONNX graph takes and the `outputs` that it gives. A model that has no graph
+    yet, as an earlier release saved it, has none until it is exported.
     """
 
     name: str
@@ -66,6 +70,7 @@ class ModelInfo:
     export: str = "current"
     operators: str
     columns: list[ColumnSummary]
+    example: list[dict[str, dict[str, Any]]] | None = None
 
 
 @installed_packages()
@@ -97,11 +102,14 @@ def info(model: Model | StrPath, *, home: StrPath | None = None) -> ModelInfo:
         home: The folder that holds models/ and exports/.
     """
     predictor = Predictor(model, home=home)
-    if predictor.model is not None:
-        card_info = _card_info(predictor.card, predictor.name, predictor.model.path)
-        return _with_training_info(card_info, predictor.model)
-    assert not isinstance(model, Model)
-    return _card_info(predictor.card, predictor.name, Path(model))
+    saved = predictor.model
+    if saved is None:
+        assert not isinstance(model, Model)
+        described = _card_info(predictor.card, predictor.name, Path(model))
+    else:
+        described = _with_training_info(_card_info(saved.card, saved.name, saved.path), saved)
+    has_graph = described.export == "current" or (saved and saved.graph)
+    return replace(described, example=example_rows(predictor) if has_graph else None)
 
 
 def _card_info(card: Card, name: str, path: Path | None) -> ModelInfo:
@@ -241,8 +249,7 @@ def export_onnx(
             f"{model.path} holds another training now, so {destination} was left to it.",
             hint="To export this one, give a path.",
         )
-    check_destination(destination)
-    export = export_model(model, destination, reporter)
+    export = export_model(model, destination, reporter, reuse_graph=False)
     return replace(export, warnings=reporter.warnings)
 
 

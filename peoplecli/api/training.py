@@ -91,10 +91,11 @@ class _TrainingTable:
 def _read_and_fit(
     job: TrainingJob, started: float, progress: Progress, reject: Reject | None
 ) -> Model:
-    """The fitted model, with its name and a record of all that would repeat it."""
+    """The fitted model, with its checked graph and a record of all that would repeat it."""
     origin = _origin(job)
 
     # Before the rows are read, so that a missing package is found at once.
+    from peoplecli.exporting.export import with_checked_graph
     from peoplecli.learning.fit import fit
     from peoplecli.learning.holdout import HoldoutTable
 
@@ -118,7 +119,8 @@ def _read_and_fit(
         config = replace(config, sample=table.sample.size)
     sampled_from = table.sample.n_read if table.sample.is_partial else None
     origin = replace(origin, new_columns=table.new_columns, sampled_from=sampled_from)
-    return replace(model, name=job.path.stem, config=config, origin=origin)
+    model = replace(model, name=job.path.stem, path=job.path, config=config, origin=origin)
+    return with_checked_graph(model, progress)
 
 
 def _read(job: TrainingJob, progress: Progress) -> _TrainingTable:

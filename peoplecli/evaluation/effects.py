@@ -19,7 +19,7 @@ from peoplecli.errors import DataError
 from peoplecli.evaluation.grids import Grid, WordGrid, grid_of
 from peoplecli.evaluation.sources import Population
 from peoplecli.events import Advance, Note, Progress
-from peoplecli.inference.engines import OnnxEngine
+from peoplecli.inference.engines import ExportEngine
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import quoted, suggestion
 from peoplecli.schema.rows import Rows
@@ -180,7 +180,7 @@ def _work_per_row(predictor: Predictor, rows: Rows) -> float:
     if predictor.model:
         n_weights = sum(array.size for array in predictor.model.weights.values())
     else:
-        n_weights = len(cast(OnnxEngine, predictor.engine).export.core) // 4  # Of float32.
+        n_weights = len(cast(ExportEngine, predictor.engine).graph.content) // 4  # Of float32.
     step = max(len(rows) // _ROWS_FOR_TEXT_LENGTH, 1)
     texts = rows.texts[:, ::step]
     n_characters = sum(

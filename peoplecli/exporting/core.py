@@ -62,7 +62,8 @@ def core_graph(pipeline: Pipeline, schema: Schema) -> onnx.ModelProto:
 def _fastest_form(pipeline: Pipeline) -> Pipeline:
     """A copy that computes the same function in the way that onnxruntime runs fastest."""
     pipeline = copy.deepcopy(pipeline)
-    pipeline.add_module("network", for_export(pipeline.network))
+    if pipeline.network is not None:
+        pipeline.add_module("network", for_export(pipeline.network))
     numbers = pipeline.encoder.part(NumberEncoder)
     if numbers and numbers.bins and len(numbers.binned):
         numbers.bins = GridBins(numbers.bins)
@@ -100,7 +101,9 @@ def _tokenised(graph: GraphBuilder, cells: str, text: TextEncoder, *, strips: bo
         cells = first_match(cells, _WITHOUT_PADDING)
     # It pads every cell to the longest, so cells are cut first.
     n_repeats, rest = divmod(MOST_CHARACTERS - 1, _LONGEST_REPEAT)
-    cells = first_match(cells, "(?s)^." + f".{{0,{_LONGEST_REPEAT}}}" * n_repeats + f".{{0,{rest}}}")
+    cells = first_match(
+        cells, "(?s)^." + f".{{0,{_LONGEST_REPEAT}}}" * n_repeats + f".{{0,{rest}}}"
+    )
     alphabet = text.alphabet.tolist()
     places = graph.add(
         "LabelEncoder",

@@ -6,6 +6,7 @@ is exported again, after a new decision, without it.
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 import onnx
@@ -16,6 +17,7 @@ from peoplecli.events import Advance, Note, Progress
 from peoplecli.exporting.graph import public_graph
 from peoplecli.exporting.parity import check_directions, check_parity, real_cells
 from peoplecli.exporting.results import TOLERANCE, DirectionCheck, Export, ParityCheck
+from peoplecli.files.check import check_destination
 from peoplecli.inference.engines import Engine, OnnxEngine
 from peoplecli.messages import listed, option, quoted
 from peoplecli.model.card import Card
@@ -25,9 +27,12 @@ from peoplecli.model.guard import check_outputs
 from peoplecli.model.model import CoreGraph, Model
 from peoplecli.schema.columns import CategoryColumn
 
+if TYPE_CHECKING:
+    from peoplecli.learning.loading import TorchEngine
+
 
 @dataclass(frozen=True)
-class _Candidate:
+class CheckedExport:
     """An export in memory, with the results of its checks."""
 
     export: ExportFile
@@ -63,7 +68,14 @@ def with_checked_graph(model: Model, progress: Progress) -> Model:
         return replace(model, graph=graph)
     text = f"The model's ONNX graph {failure}. The model answers through PyTorch instead."
     progress(Note(text, warning=True, hint="To export it, train it again with another seed."))
-    return model
+    return replace(model, run=replace(model.run, failed_parity=True))
+
+
+def check_against_pytorch(model: Model, export: ExportFile | None) -> CheckedExport:
+    """The checks of this export of the model, or of a new one."""
+    if export is None:
+        return _checked(model, *_recorded(model))
+    return _with_checks(model, export, _network(model), real_cells(model))
 
 
 def export_model(model: Model, path: Path, progress: Progress, *, reuse_graph: bool) -> Export:
@@ -71,12 +83,13 @@ def export_model(model: Model, path: Path, progress: Progress, *, reuse_graph: b
 
     With `reuse_graph`, any graph that passed parity in training stands in for PyTorch.
     """
+    check_destination(path)
     check_outputs([path], [model])
     progress(Advance(f"Exporting {model.name}", 0, None))
     if reuse_graph and model.graph:
         candidate = _checked(model, model.graph, OnnxEngine(model.graph, model.card.schema))
     else:
-        candidate = _checked(model, *_recorded(model))
+        candidate = check_against_pytorch(model, None)
     if candidate.failure:
         raise ModelError(
             f"The export of {quoted(model.name)} {candidate.failure}. {path} was not written.",
@@ -102,14 +115,19 @@ def export_model(model: Model, path: Path, progress: Progress, *, reuse_graph: b
 def _recorded(model: Model) -> tuple[CoreGraph, Engine]:
     """The core graph of the model's PyTorch pipeline, and that pipeline to check it against."""
     from peoplecli.exporting.core import core_graph
-    from peoplecli.learning.loading import TorchEngine
 
-    network = TorchEngine(model.card.schema, model.architecture, model.weights)
+    network = _network(model)
     content = core_graph(network.pipeline, model.card.schema).SerializeToString()
     return CoreGraph(content, network.rows_per_run), network
 
 
-def _checked(model: Model, graph: CoreGraph, reference: Engine) -> _Candidate:
+def _network(model: Model) -> "TorchEngine":
+    from peoplecli.learning.loading import TorchEngine
+
+    return TorchEngine(model.card.schema, model.architecture, model.weights)
+
+
+def _checked(model: Model, graph: CoreGraph, reference: Engine) -> CheckedExport:
     cells = real_cells(model)
     card = _with_spellings(model.card, cells) if cells else model.card
     core = onnx.load_from_string(graph.content).graph
@@ -117,7 +135,13 @@ def _checked(model: Model, graph: CoreGraph, reference: Engine) -> _Candidate:
     # The checker cannot infer shapes through onnxruntime's Tokenizer.
     onnx.checker.check_model(whole, full_check=not card.schema.texts)
     export = ExportFile.parse(whole.SerializeToString(), f"The export of {quoted(model.name)}")
-    return _Candidate(
+    return _with_checks(model, export, reference, cells)
+
+
+def _with_checks(
+    model: Model, export: ExportFile, reference: Engine, cells: list[Array] | None
+) -> CheckedExport:
+    return CheckedExport(
         export,
         check_parity(model.card.schema, reference, export, cells),
         check_directions(model, export, cells),

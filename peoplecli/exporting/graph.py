@@ -5,8 +5,8 @@ import onnx
 from onnx import TensorProto, compose, helper
 
 from peoplecli.exporting.builder import GraphBuilder, as_model
+from peoplecli.model import export_file
 from peoplecli.model.card import Card
-from peoplecli.model.export_file import CoreSpan, export_metadata
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import MISSING, UNSEEN
 from peoplecli.tasks import Classification, Target
@@ -16,7 +16,7 @@ def public_graph(core: onnx.GraphProto, card: Card, rows_per_run: int) -> onnx.M
     """A whole export, with its metadata."""
     schema = card.schema
     outputs = _outputs(schema.target)
-    input_names = _input_names(schema, [output.name for output in outputs])
+    input_names = export_file.input_names(schema)
     prefix = "people/"
     while any(name.startswith(prefix) for name in input_names.values()):
         prefix = "_" + prefix
@@ -36,22 +36,11 @@ def public_graph(core: onnx.GraphProto, card: Card, rows_per_run: int) -> onnx.M
         inputs.append(helper.make_tensor_value_info(input_names[column.name], dtype, ["N"]))
     model = as_model(helper.make_graph(graph.nodes, "people", inputs, outputs, graph.constants))
     signature = helper.make_graph([], "core", core.input, core.output).SerializeToString()
-    span = CoreSpan(first_core_node, len(core.node), len(core.initializer), signature)
-    metadata = export_metadata(card, input_names, span, rows_per_run, model.SerializeToString())
+    span = export_file.CoreSpan(first_core_node, len(core.node), len(core.initializer), signature)
+    content = model.SerializeToString()
+    metadata = export_file.export_metadata(card, input_names, span, rows_per_run, content)
     helper.set_model_props(model, metadata)
     return model
-
-
-def _input_names(schema: Schema, output_names: list[str]) -> dict[str, str]:
-    """Each column's input has the column's name, unless that is empty or an output's."""
-    names = {column.name: column.name for column in schema.features}
-    for column in ("", *output_names):
-        if column in names:
-            name = "input_" + column
-            while name in names.values():
-                name = "input_" + name
-            names[column] = name
-    return names
 
 
 def _outputs(target: Target) -> list[onnx.ValueInfoProto]:

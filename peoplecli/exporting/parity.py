@@ -13,7 +13,7 @@ from peoplecli.errors import DataError
 from peoplecli.exporting.results import TOLERANCE, DirectionCheck, ParityCheck
 from peoplecli.inference.engines import (
     Engine,
-    OnnxEngine,
+    ExportEngine,
     edge_cells,
     encode_cells,
     run_public_graph,
@@ -71,7 +71,7 @@ def check_parity(
     schema: Schema, reference: Engine, export: ExportFile, real: list[Array] | None
 ) -> list[ParityCheck]:
     """Compares both ways of running an export, on real rows and on made-up extreme ones."""
-    scorer = OnnxEngine.of_export(export)
+    scorer = ExportEngine(export)
     target = export.card.schema.target
     checks = []
     for kind, cells in {"real": real, "edge": edge_cells(schema)}.items():

@@ -1,4 +1,4 @@
-"""What runs a model: the protocol, and onnxruntime on an export."""
+"""What runs a model: the protocol, and onnxruntime on a model's graph or on its export."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ import polars as pl
 from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.errors import ModelError
 from peoplecli.model.export_file import ExportFile, damaged_error, edited_error
-from peoplecli.model.model import Model
+from peoplecli.model.model import CoreGraph, Model
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.text import MOST_CHARACTERS
@@ -36,29 +36,19 @@ class Engine(Protocol):
 
 
 class OnnxEngine:
-    """The core of an export, run in onnxruntime."""
+    """A core graph, run in onnxruntime."""
 
-    def __init__(self, export: ExportFile) -> None:
-        self.export = export
-        self.card = export.card
-        try:
-            self._session = open_session(export.core)
-            # The core's names have a prefix that ends in "/", to keep them from the public ones.
-            self._input_names = {
-                node.name.rpartition("/")[2]: node.name for node in self._session.get_inputs()
-            }
-            is_intact = export.version > 1 or self._matches_public_graph()
-        except Exception as error:  # onnxruntime's errors share no narrower base class.
-            raise damaged_error(export.source) from error
-        if not is_intact:
-            raise edited_error(export.source)
-
-    @classmethod
-    def open(cls, path: Path) -> "OnnxEngine":
-        return cls(ExportFile.read(path))
+    def __init__(self, graph: CoreGraph, schema: Schema) -> None:
+        self.graph = graph
+        self._schema = schema
+        self._session = open_session(graph.content)
+        # In an export, the core's names have a prefix that ends in "/".
+        self._input_names = {
+            node.name.rpartition("/")[2]: node.name for node in self._session.get_inputs()
+        }
 
     def outputs(self, rows: Rows) -> Floats:
-        block_size = self.export.rows_per_run
+        block_size = self.graph.rows_per_run
         has_texts = len(rows.texts) > 0
         if len(rows) <= (1 if has_texts else block_size):
             return self._run(rows).T
@@ -74,7 +64,7 @@ class OnnxEngine:
     def _run(self, rows: Rows) -> Floats:
         """The `[outputs, N]` of one block."""
         if not len(rows):
-            return no_outputs(self.card.schema).T
+            return no_outputs(self._schema).T
         arrays = {"numbers": rows.numbers, "codes": rows.codes}
         for index, texts in enumerate(rows.texts):
             # The graph cuts texts here too, but only after it has copied and searched them whole.
@@ -83,6 +73,25 @@ class OnnxEngine:
         feed = {name: arrays[key] for key, name in self._input_names.items()}
         outputs: Floats = self._session.run(None, feed)[0]
         return outputs
+
+
+class ExportEngine(OnnxEngine):
+    """The core of an export, which also describes its model."""
+
+    def __init__(self, export: ExportFile) -> None:
+        self.export = export
+        self.card = export.card
+        try:
+            super().__init__(export.core, export.card.schema)
+            is_intact = export.version > 1 or self._matches_public_graph()
+        except Exception as error:  # onnxruntime's errors share no narrower base class.
+            raise damaged_error(export.source) from error
+        if not is_intact:
+            raise edited_error(export.source)
+
+    @classmethod
+    def open(cls, path: Path) -> "ExportEngine":
+        return cls(ExportFile.read(path))
 
     def _matches_public_graph(self) -> bool:
         """Whether the core scores as the public graph does, which format 1's checksum omits."""
@@ -137,7 +146,7 @@ def open_session(graph: bytes) -> onnxruntime.InferenceSession:
 def run_public_graph(export: ExportFile, cells: Sequence[Array]) -> list[Array]:
     """The export's own outputs, for raw columns in row order, as any other runtime gets them."""
     session = open_session(export.content)
-    block_size = _CORE_BLOCKS_PER_PUBLIC_RUN * export.rows_per_run
+    block_size = _CORE_BLOCKS_PER_PUBLIC_RUN * export.core.rows_per_run
     names = [export.inputs[column.name] for column in export.card.schema.in_row_order]
     parts = []
     for start in range(0, len(cells[0]), block_size):
@@ -166,7 +175,7 @@ def encode_cells(schema: Schema, cells: Sequence[Array]) -> Rows:
     return schema.rows(columns, len(cells[0]))
 
 
-def saved_export(model: Model) -> tuple[ExportState, OnnxEngine | ModelError | None]:
+def saved_export(model: Model) -> tuple[ExportState, ExportEngine | ModelError | None]:
     """The state of a model's export, with its engine if current, or its error if damaged."""
     path = model.export_path
     if path is None or not path.exists():
@@ -175,6 +184,6 @@ def saved_export(model: Model) -> tuple[ExportState, OnnxEngine | ModelError | N
         export = ExportFile.read(path)
         if export.card.fingerprint != model.card.fingerprint:
             return "stale", None
-        return "current", OnnxEngine(export)
+        return "current", ExportEngine(export)
     except ModelError as error:
         return "damaged", error

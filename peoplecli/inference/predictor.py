@@ -15,7 +15,7 @@ from peoplecli.config import EngineName, TaskName, check_choice, whole_number
 from peoplecli.errors import ModelError, UsageError, installed_packages
 from peoplecli.events import Advance, Note, Progress, Reporter
 from peoplecli.home import StrPath
-from peoplecli.inference.engines import Engine, OnnxEngine, no_outputs, saved_export
+from peoplecli.inference.engines import Engine, ExportEngine, OnnxEngine, no_outputs, saved_export
 from peoplecli.inference.reasons import (
     BACKGROUND_ROWS,
     NO_REASON,
@@ -85,14 +85,14 @@ class Predictor:
 
     Args:
         model: A `Model`, a model's name, or the path of a .safetensors or .onnx file.
-        engine: "onnx" or "torch". By default, a model runs from its export if that is current,
-            and else in PyTorch. An .onnx file needs no torch.
+        engine: "onnx" or "torch". By default, onnxruntime runs the model, and needs no torch.
+            A model of release 1.3 or earlier runs in PyTorch until it is exported.
         home: The folder that holds models/ and exports/.
     """
 
     def __init__(
         self,
-        model: Model | StrPath | OnnxEngine,
+        model: Model | StrPath | ExportEngine,
         *,
         engine: EngineName | None = None,
         home: StrPath | None = None,
@@ -134,8 +134,10 @@ class Predictor:
         """What runs the model. A saved model's is opened on first use."""
         assert self.model is not None
         if self._engine_name != "torch":
+            if self.model.graph:
+                return OnnxEngine(self.model.graph, self.schema)
             state, engine_or_error = saved_export(self.model)
-            if isinstance(engine_or_error, OnnxEngine):
+            if isinstance(engine_or_error, ExportEngine):
                 return engine_or_error
             if self._engine_name == "onnx":
                 raise engine_or_error or ModelError(
@@ -316,27 +318,27 @@ class Predictor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled without its engine, which opens again on first use."""
-        export = None if self.model else cast(OnnxEngine, self.engine).export
+        export = None if self.model else cast(ExportEngine, self.engine).export
         return _reopen, (self.model or export, self._engine_name)
 
 
 def _reopen(source: Model | ExportFile, engine: EngineName | None) -> Predictor:
-    return Predictor(source if isinstance(source, Model) else OnnxEngine(source), engine=engine)
+    return Predictor(source if isinstance(source, Model) else ExportEngine(source), engine=engine)
 
 
 def open_model_or_export(
-    model: Model | StrPath | OnnxEngine, engine: EngineName | None, home: StrPath | None
-) -> Model | OnnxEngine:
+    model: Model | StrPath | ExportEngine, engine: EngineName | None, home: StrPath | None
+) -> Model | ExportEngine:
     """Open what a caller names: an .onnx file as its engine, and anything else as a `Model`."""
     check_choice(option("engine"), engine, EngineName)
-    if isinstance(model, OnnxEngine):
+    if isinstance(model, ExportEngine):
         return model
     if isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".onnx"):
         if engine == "torch":
             raise UsageError(
                 f"{option('engine', choice='torch')} needs a model's name, not an .onnx file."
             )
-        return OnnxEngine.open(Path(model))
+        return ExportEngine.open(Path(model))
     return open_model(model, home)
 
 

@@ -18,6 +18,8 @@ from google.protobuf import empty_pb2, message, unknown_fields, wrappers_pb2
 from peoplecli.errors import ModelError
 from peoplecli.model import stored
 from peoplecli.model.card import Card
+from peoplecli.model.model import CoreGraph
+from peoplecli.schema.schema import Schema
 
 # The metadata that "checksum" covers.
 _CHECKSUMMED_KEYS = ("schema", "model", "inputs", "core", "rows_per_run")
@@ -75,8 +77,7 @@ class ExportFile:
     version: int
     card: Card
     inputs: dict[str, str]
-    core: bytes
-    rows_per_run: int
+    core: CoreGraph
 
     @classmethod
     def read(cls, path: Path) -> "ExportFile":
@@ -106,7 +107,21 @@ class ExportFile:
         if not (same_graph and same_copies):
             raise edited_error(source)
         inputs = json.loads(metadata["inputs"])
-        return cls(source, content, version, card, inputs, core, int(metadata["rows_per_run"]))
+        graph = CoreGraph(core, int(metadata["rows_per_run"]))
+        return cls(source, content, version, card, inputs, graph)
+
+
+def input_names(schema: Schema) -> dict[str, str]:
+    """Each column's input has the column's name, unless that is empty or an output's."""
+    output_names = ["label", "probabilities"] if schema.target.classes else ["prediction"]
+    names = {column.name: column.name for column in schema.features}
+    for column in ("", *output_names):
+        if column in names:
+            name = "input_" + column
+            while name in names.values():
+                name = "input_" + name
+            names[column] = name
+    return names
 
 
 def export_metadata(

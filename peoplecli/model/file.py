@@ -27,7 +27,7 @@ from peoplecli.messages import listed, quoted, worded
 from peoplecli.model import stored
 from peoplecli.model.card import Card
 from peoplecli.model.export_file import ExportFile
-from peoplecli.model.model import Arrays, Model, Rule, Run
+from peoplecli.model.model import Arrays, CoreGraph, Model, Rule, Run
 from peoplecli.model.origin import Origin
 from peoplecli.model.previous import ModelFiles, locked, recover, replace_together
 
@@ -103,6 +103,9 @@ def _as_stored(model: Model) -> Model:
 
 def _encode(model: Model) -> bytes:
     extras = {_EXTRA_PREFIX + name: array for name, array in model.extras.items()}
+    if model.graph:
+        extras[_EXTRA_PREFIX + "graph"] = np.frombuffer(model.graph.content, np.uint8)
+        extras[_EXTRA_PREFIX + "rows_per_run"] = np.array(model.graph.rows_per_run)
     arrays = {
         name: np.asarray(array, order="C") for name, array in (model.weights | extras).items()
     }
@@ -134,13 +137,19 @@ def _decode(version: int, document: stored.Document, arrays: Arrays) -> Model:
         else:
             weights[name] = arrays[name]
 
+    graph = None
+    if "graph" in extras:
+        graph = CoreGraph(extras.pop("graph").tobytes(), int(extras.pop("rows_per_run")))
+
     if version == 1:
         document = stored.migrate_model(document, extras)
     if version < 4:
         stored.migrate_refit(document)
     json_fields = stored.from_json(document, _JsonFields)
     warnings = [worded(text) for text in json_fields.run.warnings]
-    return Model(warnings=warnings, weights=weights, extras=extras, **vars(json_fields))
+    return Model(
+        warnings=warnings, weights=weights, extras=extras, graph=graph, **vars(json_fields)
+    )
 
 
 @contextmanager

@@ -34,6 +34,7 @@ class Run:
     chance_repeats: float = 0.0
     tested_prior: list[float] | None = None
     members: dict[str, float] = field(default_factory=dict)
+    failed_parity: bool = False
     warnings: list[str] = field(default_factory=list)
 
 
@@ -90,6 +91,14 @@ class Results:
         return {prefix + name: array for name, array in vars(self).items() if array is not None}
 
 
+@dataclass(frozen=True)
+class CoreGraph:
+    """An ONNX model from the arrays of `Rows` to outputs, and the batch that it runs fastest."""
+
+    content: bytes
+    rows_per_run: int
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
     """A trained model, as `train` and `load` return it.
@@ -118,6 +127,8 @@ class Model:
     extras: Arrays = field(repr=False)
     origin: Origin | None = field(default=None, repr=False)
     rule: Rule | None = field(default=None, repr=False)
+    # Only a graph that has passed parity is kept. Formats 1 to 4 have none.
+    graph: CoreGraph | None = field(default=None, repr=False)
 
     @property
     def task(self) -> TaskName:

@@ -14,7 +14,7 @@ import numpy as np
 from peoplecli.arrays import Array
 from peoplecli.errors import ModelError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 Document = dict[str, Any]
 _T = TypeVar("_T")

@@ -31,10 +31,9 @@ from peoplecli.evaluation.importance import (
 )
 from peoplecli.evaluation.sources import Evidence, Population, gather_evidence, training_population
 from peoplecli.events import Advance, Event, Note, Progress
-from peoplecli.exporting.export import build_export
-from peoplecli.exporting.parity import check_directions, check_parity, real_cells
+from peoplecli.exporting.export import check_against_pytorch
 from peoplecli.exporting.results import TOLERANCE
-from peoplecli.inference.engines import OnnxEngine, saved_export
+from peoplecli.inference.engines import ExportEngine, saved_export
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import amount, listed, percent, printable, worded
 from peoplecli.model.model import Model, Results, Rule
@@ -255,14 +254,13 @@ def _groups_section(
 
 def _parity_section(model: Model) -> dict[str, Any]:
     state, saved = saved_export(model)
-    cells = real_cells(model)
-    engine = saved if isinstance(saved, OnnxEngine) else build_export(model, cells)
-    checks = check_parity(model, engine, cells)
-    directions = check_directions(model, engine.export, cells)
+    checked = check_against_pytorch(
+        model, saved.export if isinstance(saved, ExportEngine) else None
+    )
     return {
         "export_state": state,
-        "parity": checks,
-        "directions": directions,
+        "parity": checked.checks,
+        "directions": checked.directions,
         "tolerance": f"{TOLERANCE:g}",
     }
 

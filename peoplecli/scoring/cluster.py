@@ -17,7 +17,7 @@ from typing import Any
 from peoplecli import __version__
 from peoplecli.errors import PeopleError, UsageError
 from peoplecli.files.replace import Staging
-from peoplecli.inference.engines import OnnxEngine
+from peoplecli.inference.engines import ExportEngine
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted, shortened
 from peoplecli.model.export_file import ExportFile
@@ -45,7 +45,7 @@ def score_on_cluster(
     The scorer must run an export, which is what the workers are sent.
     """
     engine = scorer.predictor.engine
-    assert isinstance(engine, OnnxEngine)
+    assert isinstance(engine, ExportEngine)
     with _connect(address) as client, Staging() as per_shard_staging:
         workers = _Workers(client, address)
         workers.wait_for_one(_FIRST_WORKER_SECONDS)
@@ -221,7 +221,7 @@ def _interrupted_error(cause: str) -> PeopleError:
 
 @lru_cache(maxsize=2)
 def _cached_predictor(export: bytes) -> Predictor:
-    return Predictor(OnnxEngine(ExportFile.parse(export, "The model sent to the cluster")))
+    return Predictor(ExportEngine(ExportFile.parse(export, "The model sent to the cluster")))
 
 
 def _score_on_worker(
