@@ -1,6 +1,5 @@
 """How many cores, and how much memory, this process may use."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,11 +24,13 @@ def allowed_memory() -> int:
 
     What is free at the moment does not count, so the same command gives the same model.
     """
+    import psutil
+
+    limits = [psutil.virtual_memory().total, *_cgroup_limits()]
     if sys.platform == "win32":
-        return sys.maxsize
+        return min(limits)
     import resource
 
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits()]
     data_limit, _ = resource.getrlimit(resource.RLIMIT_DATA)
     if data_limit != resource.RLIM_INFINITY:
         limits.append(max(data_limit, 0))

@@ -1,10 +1,9 @@
-"""Keeps our use of torch's process-wide settings apart from the caller's, and from other fits."""
+"""What networks and forecasts share of torch: guards on its global settings, and a key look-up."""
 
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
 
 import numpy as np
 import torch
@@ -13,21 +12,15 @@ from torch.overrides import wrap_torch_function
 
 from peoplecli.arrays import Integers
 
-# The exporter replaces a node of this name with a LabelEncoder.
-DOMAIN = "peoplecli"
-
-
-_DTYPE = threading.RLock()
-_THREADS = threading.Lock()
-_counts_before: list[int] = []
-# Whether this thread is tracing an export. torch's own flag is shared by all threads.
-EXPORTING = ContextVar("exporting", default=False)
+_DTYPE_LOCK = threading.RLock()
+_THREADS_LOCK = threading.Lock()
+_earlier_thread_counts: list[int] = []
 
 
 @contextmanager
 def float32_default() -> Iterator[None]:
     """float32 as the default dtype, for building a module."""
-    with _DTYPE:
+    with _DTYPE_LOCK:
         dtype = torch.get_default_dtype()
         try:
             torch.set_default_dtype(torch.float32)
@@ -39,17 +32,17 @@ def float32_default() -> Iterator[None]:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Run this thread's operators on one core. They are too small to share, and OpenMP spins."""
-    with _THREADS:
+    with _THREADS_LOCK:
         # A new thread inherits the latest count set by any other, which may be another fit's 1.
         current = torch.get_num_threads()
-        before = _counts_before[0] if _counts_before else current
-        _counts_before.append(before)
+        before = _earlier_thread_counts[0] if _earlier_thread_counts else current
+        _earlier_thread_counts.append(before)
         torch.set_num_threads(1)
     try:
         yield
     finally:
-        with _THREADS:
-            torch.set_num_threads(_counts_before.pop())
+        with _THREADS_LOCK:
+            torch.set_num_threads(_earlier_thread_counts.pop())
 
 
 @contextmanager
@@ -92,7 +85,7 @@ class KeyLookup(nn.Module):
         return places
 
 
-@wrap_torch_function(lambda keys, known_keys: (keys,))  # type: ignore[untyped-decorator]
+@wrap_torch_function(lambda keys, known_keys: (keys,))
 def find_keys(keys: Tensor, known_keys: Tensor) -> Tensor:
     """`KeyLookup` as one torch function, which an export turns into one LabelEncoder."""
     places = torch.searchsorted(known_keys, keys.contiguous()).clamp_(max=len(known_keys) - 1)

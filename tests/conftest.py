@@ -18,7 +18,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# torch's exporter makes millions of objects, and each full collection walks every library loaded.
+# Each full collection walks every library that is loaded.
 gc.set_threshold(50_000, 20, 20)
 
 
@@ -32,11 +32,8 @@ def _empty_folder(tmp_path, monkeypatch):
 def _quick_plumbing():
     """Saves the time of work that no test looks at. A spawned command does all of it."""
     import typer.testing
-    from torch.onnx._internal.exporter._registration import ONNXRegistry
 
     with pytest.MonkeyPatch.context() as patch:
-        registry = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
-        patch.setattr(ONNXRegistry, "from_torchlib", registry)
         patch.setattr(typer.testing, "_get_command", functools.cache(typer.main.get_command))
         patch.setattr("peoplecli.evaluation.intervals._BOOTSTRAP_CELLS", 400_000)
         patch.setattr("peoplecli.learning.cross_validation.process_pool", ThreadPoolExecutor)

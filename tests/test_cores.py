@@ -45,3 +45,10 @@ def test_memory_is_the_least_of_the_machines_a_containers_and_the_processs(monke
     limits = {resource.RLIMIT_DATA: 80_000_000, resource.RLIMIT_AS: resource.RLIM_INFINITY}
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (limits[kind], resource.RLIM_INFINITY))
     assert cores.allowed_memory() == 80_000_000
+
+
+def test_memory_is_known_on_windows(monkeypatch):
+    import psutil
+
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert cores.allowed_memory() <= psutil.virtual_memory().total

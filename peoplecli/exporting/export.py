@@ -53,8 +53,9 @@ class CheckedExport:
         """Why it must not be used, as the rest of a sentence about it."""
         if not all(check.passed for check in self.checks):
             return (
-                f"failed parity: its outputs differ from PyTorch's by up to {self.max_abs_diff:.2g} "
-                f"(the limit is {TOLERANCE:g}), and {self.label_mismatches} labels differ"
+                "failed parity: its outputs differ from PyTorch's by up to "
+                f"{self.max_abs_diff:.2g} (the limit is {TOLERANCE:g}), and "
+                f"{self.label_mismatches} labels differ"
             )
         broken = [check.column for check in self.directions if check.against]
         return f"breaks the direction promised for {listed(broken)}" if broken else None

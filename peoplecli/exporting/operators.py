@@ -91,7 +91,7 @@ _RESHAPES = {"flatten", "reshape", "squeeze", "unflatten", "unsqueeze", "view", 
 
 
 class Translator:
-    """Adds the nodes of one torch call after another. Its methods take that function's arguments."""
+    """Adds the nodes of one torch call after another. A method takes its function's arguments."""
 
     def __init__(self, graph: GraphBuilder) -> None:
         self._graph = graph

@@ -54,7 +54,7 @@ def real_cells(model: Model) -> list[Array] | None:
 
 
 def _raw_cells(schema: Schema, block: Block, positions: list[int]) -> list[Array]:
-    columns = []
+    columns: list[Array] = []
     for column, position in zip(schema.in_row_order, positions, strict=True):
         if column.array == "numbers":
             columns.append(block.floats[position][:_REAL_ROWS])

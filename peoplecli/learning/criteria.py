@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from peoplecli.arrays import Floats
 from peoplecli.learning.architecture import Architecture
 from peoplecli.tasks.losses import Objective
-from peoplecli.tensors import EXPORTING
 
 # Saved models depend on these three. They are in units of the target's scale.
 _KNEE = 2.0  # How far above the mean the softplus link turns from exponential to linear.
@@ -70,11 +69,7 @@ class Softmax(nn.Module):
         logits = self.logits(outputs)
         if self.exact:
             logits = logits.double()
-        if not EXPORTING.get():
-            return logits.softmax(dim=0).float()
-        # onnxruntime's Softmax would transpose twice, and then work row by row.
-        weights = (logits - logits.amax(0, keepdim=True)).exp()
-        return (weights / weights.sum(0, keepdim=True)).float()
+        return logits.softmax(dim=0).float()
 
 
 class MeanAndSpread(nn.Module):
@@ -130,9 +125,6 @@ class MeanAndSpread(nn.Module):
         if not self.positive:
             return raw + self.bias
         raw = self._gain * raw + self._start
-        if EXPORTING.get() and self._architecture.monotone:  # Softplus has no float64 kernel.
-            exact = raw.double()
-            return self._knee * (raw.relu() + (1 + (-exact.abs()).exp()).log()).float() * self.bias
         return self._knee * nn.functional.softplus(raw) * self.bias
 
     def inverse(self, means: Tensor) -> Tensor:

@@ -6,13 +6,14 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import loky
 import numpy as np
+import psutil  # Also loky's way to find the workers that it must kill.
 
 from peoplecli.arrays import Floats
 from peoplecli.config import Config
@@ -68,8 +69,11 @@ def _start_worker(parent: int) -> None:
 
 def _exit_with_parent(parent: int) -> None:
     """A parent that is killed outright cannot stop its workers, which would wait for ever."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        # On Windows an orphan keeps its parent's id, so the parent itself is watched.
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
     os._exit(1)
 
 

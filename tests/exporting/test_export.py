@@ -1,4 +1,3 @@
-import copy
 import json
 
 import numpy as np
@@ -8,33 +7,12 @@ import pytest
 from onnx import numpy_helper
 
 import peoplecli
-from peoplecli.exporting import export as exporter
 from peoplecli.exporting.parity import largest_difference
 from peoplecli.exporting.results import TOLERANCE
 from peoplecli.model.export_file import ExportFile
 from peoplecli.presets import sample_path
 from peoplecli.schema.columns import CategoryColumn
 from tests.support import ROOT, customers, ok, plain_onnx, refused, train_on
-
-TRACED = {}
-
-
-@pytest.fixture(autouse=True)
-def _each_network_is_traced_once(monkeypatch):
-    """Tracing is most of an export's time, and several tests export one model."""
-    trace, build = exporter.core_graph, exporter.build_export
-
-    def build_export(model, cells):
-        def core_graph(network):
-            if (key := model.card.fingerprint) not in TRACED:
-                TRACED[key] = trace(network)
-            return copy.deepcopy(TRACED[key])
-
-        with monkeypatch.context() as patch:
-            patch.setattr(exporter, "core_graph", core_graph)
-            return build(model, cells)
-
-    monkeypatch.setattr(exporter, "build_export", build_export)
 
 
 def test_the_file_is_as_the_format_says(home, trained):
@@ -60,7 +38,7 @@ def test_the_file_is_as_the_format_says(home, trained):
 
 def test_weights_are_stored_once_and_the_scorer_runs_only_public_nodes(trained):
     path = trained / "exports" / "churn.onnx"
-    public, core = onnx.load(path), onnx.load_from_string(ExportFile.read(path).core)
+    public, core = onnx.load(path), onnx.load_from_string(ExportFile.read(path).core.content)
     for part in ("node", "initializer"):
         shown = [each.SerializeToString() for each in getattr(public.graph, part)]
         assert all(each.SerializeToString() in shown for each in getattr(core.graph, part))

@@ -14,7 +14,7 @@ from peoplecli.arrays import Floats, Integers
 from peoplecli.learning.encoders.base import Cells
 from peoplecli.learning.encoders.text import TextEncoder
 from peoplecli.schema.text import FEWEST_ROWS
-from peoplecli.tensors import EXPORTING, KeyLookup
+from peoplecli.tensors import KeyLookup
 
 NORM_EPS = 1.0
 _MAX_TERMS = 100_000
@@ -39,10 +39,7 @@ class TermWeights(nn.Module):
     def forward(self, keys: Tensor) -> Tensor:
         """`[N, terms]` keys to `[outputs, N]`."""
         indices = self.vocabulary(keys)
-        if EXPORTING.get():
-            sums = nn.functional.embedding(indices, self.table).sum(1).T
-        else:
-            sums = nn.functional.embedding_bag(indices, self.table, mode="sum").T
+        sums = nn.functional.embedding_bag(indices, self.table, mode="sum").T
         outputs = sums[:-1] / (sums[-1:] + NORM_EPS).sqrt()
         return outputs.maximum(self.bounds[0]).minimum(self.bounds[1])
 
