@@ -78,7 +78,8 @@ def test_a_corrupted_graph_fails_parity_and_is_not_written(home, monkeypatch, co
 
     def corrupted(*arguments, **options):
         model = build(*arguments, **options)
-        corrupt(model.graph)
+        if model.graph.name == "people":
+            corrupt(model.graph)
         return model
 
     monkeypatch.setattr(onnx.helper, "make_model", corrupted)

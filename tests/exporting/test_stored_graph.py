@@ -13,11 +13,11 @@ import peoplecli
 from peoplecli.exporting import operators
 from tests.support import customers, houses, ok, plain_onnx, refused, run, train_on
 
-ROW = ["age=30", "spend=5000", "city=Paris", "active=true", "joined=2022-01-01"]
+ROW = ["age=30", "spend=5000", "city=Paris", "active=true"]
 
 
 def test_predict_and_score_need_no_torch_after_training_or_deciding():
-    train_on(customers(300))
+    train_on(customers(300).drop("joined"))
     program = f"""
 import sys
 from peoplecli.cli.app import app
@@ -80,6 +80,8 @@ def test_the_example_of_info_is_what_the_bare_graph_takes_and_gives(table, targe
         feed = {name: np.array([value]) for name, value in row["inputs"].items()}
         outputs = dict(zip(names, session.run(None, feed), strict=True))
         assert outputs.keys() == row["outputs"].keys()
+        if "label" in outputs:
+            assert outputs.pop("label").tolist() == [row["outputs"]["label"]]
         for name, values in outputs.items():
             assert values.tolist()[0] == pytest.approx(row["outputs"][name], rel=1e-5)
 

@@ -47,6 +47,9 @@ def check_in_the_web_runtime(example, model):
     assert outputs.keys() == rows[0]["outputs"].keys()
     for name, values in outputs.items():
         expected = [row["outputs"][name] for row in rows]
+        if name == "label":
+            assert values == expected
+            continue
         if name == "probabilities":
             expected = [probability for row in expected for probability in row]
         assert values == pytest.approx(expected, rel=1e-4, abs=1e-6)
