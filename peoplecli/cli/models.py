@@ -15,6 +15,7 @@ from peoplecli.config import SampleLayout
 from peoplecli.display import results as display
 from peoplecli.home import PREVIOUS
 
+_NOT_FACTS = ("columns", "threshold", "costs", "command", "example")
 _OPERATORS = {
     "standard": "standard ONNX",
     "onnxruntime": "its text needs onnxruntime's own (com.microsoft)",
@@ -49,7 +50,7 @@ def _show_model(model: "peoplecli.ModelInfo") -> None:
     facts = vars(model) | {"operators": _OPERATORS[model.operators]}
     rows = []
     for key, value in facts.items():
-        text = "" if key in ("columns", "threshold", "costs", "command") else _format_fact(value)
+        text = "" if key in _NOT_FACTS else _format_fact(value)
         if text:
             rows.append([key.replace("_", " "), text])
     show_cells(rows, "l")

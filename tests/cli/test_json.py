@@ -10,6 +10,7 @@ from tests.support import ok
 SNAPSHOT = json.loads(Path(__file__).with_name("json_keys.json").read_text())
 # Objects whose keys are the user's own classes or columns.
 _OPEN = ("probabilities.", "contributions.", "values.", "words.", "classes.", "costs.")
+_OPEN += ("example.inputs.", "example.outputs.")
 # Lists that may be empty for these models, and then show no keys.
 _OPTIONAL = ("segments.", "directions.")
 COMMANDS = {

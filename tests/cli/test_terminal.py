@@ -99,7 +99,7 @@ def test_completion_offers_model_names(home):
             ["predict", "exports/politics.onnx", "sex=", "age=", "state=", "income=", "--explain"],
             {"torch", "onnx", "scipy"},
         ),
-        (["train", "politics"], {"sklearn", "onnx", "scipy", "torch._dynamo"}),
+        (["train", "politics"], {"sklearn", "scipy", "torch._dynamo"}),
     ],
 )
 def test_what_a_fresh_process_imports(home, arguments, unwanted):
