@@ -196,7 +196,10 @@ def test_pooled_values_are_in_neither_file_and_change_no_score():
     scores = [ok("score", "m", save("t.csv", rows)).out for rows in (frame, strangers)]
     assert scores[0] == scores[1]
     export = ExportFile.read(Path("exports/m.onnx"))
-    for content in (Path("models/m.safetensors").read_bytes(), export.content + export.core.content):
+    for content in (
+        Path("models/m.safetensors").read_bytes(),
+        export.content + export.core.content,
+    ):
         assert b"often3@x.org" in content
         assert b"once" not in content
     ok("predict", "m", *(f"{k}={v}" for k, v in frame.row(-1, named=True).items()))

@@ -80,7 +80,9 @@ def test_a_rows_neighbours_do_not_matter(model):
 @pytest.mark.slow
 def test_the_core_graph_agrees_on_odd_values():
     model = fit("ensemble", "regression", epochs=3, teachers=False)
-    session = onnxruntime.InferenceSession(core_graph(model.engine).SerializeToString())
+    session = onnxruntime.InferenceSession(
+        core_graph(model.engine.pipeline, model.engine.schema).SerializeToString()
+    )
     odd = model.test.rows[np.arange(16)]
     odd.numbers[:, :6] = [np.nan, np.inf, -np.inf, 1e300, -1e300, 4e9]
     odd.codes[:, 4:7] = [-1, 0, 1]

@@ -23,7 +23,9 @@ def test_a_cross_of_many_level_categories_is_kept_only_if_it_tells(interaction):
     assert ("crosses" in model.model.architecture["stages"]) == bool(interaction)
     assert model.loss < (0.35 if interaction else 0.71)
     if interaction:
-        session = onnxruntime.InferenceSession(core_graph(model.engine).SerializeToString())
+        session = onnxruntime.InferenceSession(
+            core_graph(model.engine.pipeline, model.engine.schema).SerializeToString()
+        )
         found = session.run(None, {"codes": model.test.rows.codes})[0].T
         assert found == pytest.approx(model.outputs, abs=1e-4)
 
