@@ -31,6 +31,9 @@ class Outlook(msgspec.Struct, frozen=True):
         ahead: How many periods to forecast by default.
         live: The keys of the series that had not ended, by `Schema.series_keys`.
         n_ended: How many others there are.
+        has_repeats: Whether a series had several rows in a period. Format 4 does not say.
+        is_sampled: Whether training left some of the table's series out.
+        total_series: The keys of the series that are sums of others.
     """
 
     last: int
@@ -38,6 +41,9 @@ class Outlook(msgspec.Struct, frozen=True):
     live: list[int]
     n_ended: int
     correlations: Correlations
+    has_repeats: bool | None = None
+    is_sampled: bool = False
+    total_series: list[int] = []
 
 
 def sum_by_group(table: Floats, groups: Integers) -> Floats:
