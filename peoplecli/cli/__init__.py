@@ -21,7 +21,7 @@ def main() -> None:
     raise_on_termination()
     # Imports create many objects and little garbage. Garbage collection during them, and again at
     # exit, would take a fifth of a short command's time.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     try:
         with guarded_streams():
             app(prog_name="people")
