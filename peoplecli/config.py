@@ -21,6 +21,8 @@ SplitName = Literal["train", "test"]
 EngineName = Literal["onnx", "torch"]
 OnError = Literal["stop", "skip"]
 DateOrder = Literal["dmy", "mdy"]
+PeriodName = Literal["hour", "day", "week", "month", "quarter", "year"]
+CombineName = Literal["sum", "mean"]
 SampleLayout = Literal["encoded", "table"]
 
 CLASS_LOSSES: tuple[LossName, ...] = ("cross-entropy", "mse")
@@ -32,6 +34,7 @@ EXCLUSIVE = (
     ("Folds take the place of a holdout.", "folds", "holdout"),
     ("The periods ahead are the holdout.", "ahead", "holdout"),
     ("The periods ahead are the holdout.", "ahead", "folds"),
+    ("Every row counts towards its period, so none can be dropped as a copy.", "every", "unique"),
 )
 # The topics of `--help-all`.
 COLUMNS = "Columns"
@@ -92,6 +95,14 @@ class SharedSettings:
         str | None, _column("Test on the latest rows, by this date or number.")
     ] = None
     series: Annotated[Sequence[str], _column("Names each series in time, such as a shop.")] = ()
+    every: Annotated[
+        PeriodName | None,
+        Flag("PERIOD", "Add rows up by hour, day, week, month, quarter or year."),
+    ] = None
+    combine: Annotated[
+        CombineName | None,
+        Flag("HOW", "Make a period's value by sum (the default) or mean.", KNOWLEDGE),
+    ] = None
     unique: Annotated[bool, Flag(None, "Drop copies of a row first.", SPLITS)] = False
 
     sample: Annotated[
@@ -247,7 +258,12 @@ class Config(Settings):
         for cause, first, second in EXCLUSIVE:
             if getattr(self, first) and getattr(self, second):
                 raise UsageError(cause, hint=f"Give {option(first)} or {option(second)}.")
-        for name in ("series", "ahead"):
+        if self.combine and not self.every:
+            raise UsageError(
+                f"{option('combine')} needs the period to combine rows within.",
+                hint=f"Give {option('every', metavar='PERIOD')}.",
+            )
+        for name in ("series", "ahead", "every"):
             if getattr(self, name) and self.split_time is None:
                 raise UsageError(
                     f"{option(name)} needs the column that dates the rows.",
@@ -264,7 +280,7 @@ class Config(Settings):
         """Whether any setting makes sense only for a numeric target."""
         if self.loss is not None and self.loss not in CLASS_LOSSES:
             return True
-        return self.quantile is not None or self.exposure is not None or bool(self.series)
+        return bool(self.quantile or self.exposure or self.series or self.every)
 
 
 def check_choice(name: str, value: str | None, choices: object) -> None:
