@@ -119,6 +119,9 @@ class Settings(SharedSettings):
     """The settings of `train`, as they are asked for. None leaves the choice to the tool."""
 
     ahead: Annotated[int | None, Flag("N", "Periods to forecast; tests on the last N.")] = None
+    holidays: Annotated[
+        str | None, Flag("COUNTRY", "Learn the effects of its holidays: DE, US-CA.", KNOWLEDGE)
+    ] = None
     positive: Annotated[object, Flag("CLASS", "Of two classes, the one to look for.")] = None
     holdout: Annotated[
         float | None, Flag("SHARE", "The share kept for testing: 0.2, or 0 for none.")
@@ -263,7 +266,7 @@ class Config(Settings):
                 f"{option('combine')} needs the period to combine rows within.",
                 hint=f"Give {option('every', metavar='PERIOD')}.",
             )
-        for name in ("series", "ahead", "every"):
+        for name in ("series", "ahead", "every", "holidays"):
             if getattr(self, name) and self.split_time is None:
                 raise UsageError(
                     f"{option(name)} needs the column that dates the rows.",

@@ -99,7 +99,9 @@ def load_pipeline(schema: Schema, stored: dict[str, Any], weights: Mapping[str, 
     parts = _network_parts(schema, stored, state) if needs_network(schema) else None
     forecast = None
     if schema.is_series:
-        forecast = _filled(ForecastLayer(schema), state, "forecast.")
+        forecast = ForecastLayer(schema)
+        state = forecast.state_dict(prefix="forecast.") | state  # Format 4 has fewer buffers.
+        forecast = _filled(forecast, state, "forecast.")
     exposure = None
     if schema.exposure is not None:
         exposure = _filled(Exposure(schema), state, "exposure.")
