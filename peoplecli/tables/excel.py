@@ -22,6 +22,7 @@ from peoplecli.messages import listed, option, quoted, suggestion, with_hint
 from peoplecli.tables.cells import cell_text, normalize, typed_cells
 from peoplecli.tables.faults import Fault
 from peoplecli.tables.layout import TOTALS, sheet_layout, totals_note
+from peoplecli.tables.nested import object_column
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import Record, is_clear_comment, is_decoration
 from peoplecli.tables.table import Block, Piece, Table, ready, too_many_columns
@@ -146,6 +147,8 @@ class SheetTable(Table):
             if position not in self.texts and any(map(_LOOKS_TYPED.fullmatch, strings)):
                 self.texts.add(position)
             block.add_column(position, *typed_cells(values))
+            if position in self.keeps_stored:
+                block.stored[position] = object_column(values)
             for (number, _), value in zip(rows, values, strict=True):
                 if isinstance(value, _Uncomputed):
                     address = f"{get_column_letter(sheet_column)}{number}"

@@ -30,6 +30,7 @@ from peoplecli.tables.nested import (
     paths_among,
     paths_in,
     plain_value,
+    typed_cell,
     value_at,
 )
 from peoplecli.tables.options import ReadOptions
@@ -149,6 +150,11 @@ class FrameTable(Table):
         }
 
     def _add_column(self, block: Block, position: int, cells: pl.Series) -> None:
+        if position in self.keeps_stored:
+            is_object = cells.dtype == pl.Object
+            block.stored[position] = (
+                object_column([*map(typed_cell, cells)]) if is_object else cells
+            )
         if cells.dtype == pl.Object:
             block.add_column(position, *object_cells(cells.to_list()))
             return

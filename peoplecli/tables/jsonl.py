@@ -1,4 +1,8 @@
-"""JSON Lines: one object on each line, whose keys are the columns."""
+"""JSON Lines: one object on each line, whose keys are the columns.
+
+A block is *flat* if each of its lines is one object of known keys, with no object inside. msgspec
+cuts such a block into values, and polars reads them by column. Others are read line by line.
+"""
 
 import json
 import re
@@ -9,13 +13,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+import polars as pl
 
 from peoplecli import limits
+from peoplecli.arrays import Floats
 from peoplecli.errors import DataError
 from peoplecli.messages import listed, quoted, with_hint
 from peoplecli.tables.cells import normalize, typed_cells
 from peoplecli.tables.faults import Fault
-from peoplecli.tables.nested import MAX_MEMBERS, KeyPath, Members, paths_in, value_at
+from peoplecli.tables.nested import MAX_MEMBERS, KeyPath, Members, object_column, paths_in, value_at
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.table import Block, Piece, Table, too_many_columns
 from peoplecli.tables.text import Lines, TextReader
@@ -23,7 +29,7 @@ from peoplecli.tables.text import Lines, TextReader
 _Object = dict[str, Any]
 
 # `{}`, `{"key":`, or Python's `{'key':`, which then gets the error for invalid JSON.
-_OBJECT_START = re.compile(rb"""\s*\{\s*(?:\}|"[^"\n]*"\s*:|'[^'\n]*'\s*:)""")
+_OBJECT_START = re.compile(rb"""\s*\{\s*(?:\}|"(?:[^"\n]|\\")*"\s*:|'[^'\n]*'\s*:)""")
 _WHOLE_OBJECT = re.compile(rb'\s*\{\s*".*\}\s*')
 _DOCUMENT_START = re.compile(
     rb'\s*(?:\[\s*(?:\{\s*["}]|\[\s*[-"\d]|\]\s*\Z)'  # An array of objects, of arrays, or empty,
@@ -33,8 +39,10 @@ _DOCUMENT_START = re.compile(
 _VALUES_TO_CHECK = 100
 
 # A number with a fraction or exponent is kept as written, as bytes, to tell it from a string.
-_VALUE_DECODER = msgspec.json.Decoder(_Object, float_hook=str.encode)
+_OBJECT_DECODER = msgspec.json.Decoder(_Object, float_hook=str.encode)
+_ARRAY_DECODER = msgspec.json.Decoder(list[Any], float_hook=str.encode)
 _KEY_DECODER = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_SEPARATOR = b"\x1f"  # Valid JSON never holds this byte.
 
 
 def is_json(text: TextReader) -> bool:
@@ -59,6 +67,7 @@ class JsonLinesTable(Table):
         self._positions: dict[str, int] = {}  # By key.
         self._normalized_positions: dict[str, int] = {}
         self._late_keys: dict[str, None] = {}  # Those of a pipe that were not at its top.
+        self._known_keys = _decoder_of([])
         is_file = text.stream.status is not None
         paths = self._find_keys(text if is_file else [text.top])
         self._text = text.reopened() if is_file else text
@@ -76,13 +85,22 @@ class JsonLinesTable(Table):
         """Add a column for each key. Returns the paths inside each column of objects."""
         paths: dict[int, dict[KeyPath, None]] = defaultdict(dict)
         for lines in blocks:
-            for keys in _distinct_key_lists(lines):
-                self._add_keys(keys)
+            if self._with_known_keys(lines) is None:
+                for keys in _distinct_key_lists(lines):
+                    self._add_keys(keys)
+                self._known_keys = _decoder_of([keys[0] for keys in self._spellings])
             for key, value in _inner_objects(lines):
                 position = self._positions.get(key)
                 if position is not None and len(paths[position]) <= MAX_MEMBERS:
                     paths[position].update(dict.fromkeys(paths_in(value)))
         return paths
+
+    def _with_known_keys(self, lines: Lines) -> list[msgspec.Struct] | None:
+        """A block's objects, or None if one is invalid or has another key."""
+        try:
+            return self._known_keys.decode_lines(lines.data)
+        except (ValueError, RecursionError):
+            return None
 
     def _add_keys(self, keys: Collection[str]) -> None:
         """Add one object's keys. `Age` and `age` are one column, unless one object holds both."""
@@ -126,6 +144,42 @@ class JsonLinesTable(Table):
     def _parse(
         self, lines: Lines, columns: Sequence[int], number_columns: Collection[int]
     ) -> Block:
+        return self._parse_flat(lines, columns) or self._parse_lines(lines, columns)
+
+    def _parse_flat(self, lines: Lines, columns: Sequence[int]) -> Block | None:
+        """None if the block is not flat."""
+        is_one_per_line = lines.starts == b"{" * lines.data.count(b"}\n")
+        if not is_one_per_line or self._members.locations.keys() & columns:
+            return None
+        objects = self._with_known_keys(lines)
+        if not objects or len(objects) != lines.count:
+            return None
+        # An empty first field keeps polars from taking a row for a blank line or for zlib data.
+        rows = map(_SEPARATOR.join, map(msgspec.structs.astuple, objects))
+        frame = pl.read_csv(
+            _SEPARATOR + (b"\n" + _SEPARATOR).join(rows) + b"\n",
+            has_header=False,
+            separator=_SEPARATOR.decode(),
+            quote_char=None,
+            infer_schema=False,
+        )
+        _, *values = frame.get_columns()
+        if sum(column.count() for column in values) != lines.data.count(b'":'):
+            return None  # A key may be repeated.
+        block = Block({}, np.arange(lines.first, lines.first + lines.count))
+        for position in columns:
+            texts = values[position].set(values[position] == "null", None)
+            try:
+                block.add_column(position, *_cells_of(texts))
+                if position in self.keeps_stored:
+                    block.stored[position] = object_column(_values_in(texts))
+            except (ValueError, RecursionError):
+                return None
+            if texts.head(_VALUES_TO_CHECK).str.contains(r'^"\d+"$').any():
+                self.texts.add(position)
+        return block
+
+    def _parse_lines(self, lines: Lines, columns: Sequence[int]) -> Block:
         objects, line_numbers, faults = _decode(lines)
         late_spellings = self._match_late_keys(objects)
         block = Block({}, np.array(line_numbers, dtype=np.int64), faults)
@@ -133,9 +187,11 @@ class JsonLinesTable(Table):
             values = _values_of(objects, self._spellings[outer] + late_spellings.get(outer, []))
             if path:
                 values = [value_at(value, path) for value in values]
+            block.add_column(position, *typed_cells(values))
+            if position in self.keeps_stored:
+                block.stored[position] = object_column(values)
             if any(type(value) is str and value.isdigit() for value in values[:_VALUES_TO_CHECK]):
                 self.texts.add(position)
-            block.add_column(position, *typed_cells(values))
         return block
 
     def _match_late_keys(self, objects: list[_Object]) -> dict[int, list[str]]:
@@ -148,6 +204,32 @@ class JsonLinesTable(Table):
             elif len(self._late_keys) < limits.COLUMNS:
                 self._late_keys[key] = None
         return spellings
+
+
+def _decoder_of(keys: list[str]) -> msgspec.json.Decoder[Any]:
+    """Decodes objects of these keys alone, to each value's JSON text, or to no text if absent."""
+    names = {f"key{position}": key for position, key in enumerate(keys)}
+    fields = [(name, msgspec.Raw, msgspec.Raw()) for name in names]
+    try:
+        row = msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    except ValueError:  # msgspec takes no key that holds a quote, a backslash or a control code.
+        return msgspec.json.Decoder(None)
+    return msgspec.json.Decoder(row)
+
+
+def _cells_of(texts: pl.Series) -> tuple[pl.Series, Floats | None]:
+    """As `typed_cells`, for a column of JSON texts."""
+    is_string = texts.str.starts_with('"')
+    if is_string.all() and not texts.str.contains("\\", literal=True).any():
+        return texts.str.strip_chars('"'), None
+    numbers = texts.cast(pl.Float64, strict=False)
+    if numbers.count() == texts.count() == numbers.is_finite().sum():
+        return texts, numbers.to_numpy() if texts.str.contains("[.eE]").any() else None
+    return typed_cells(_values_in(texts))
+
+
+def _values_in(texts: pl.Series) -> list[Any]:
+    return _ARRAY_DECODER.decode("[" + texts.fill_null("null").str.join(",")[0] + "]")
 
 
 def _values_of(objects: list[_Object], keys: list[str]) -> list[Any]:
@@ -187,7 +269,7 @@ def _decode(lines: Lines) -> _Decoded:
     faults = []
     for number, line in enumerate(lines.data.split(b"\n"), lines.first):
         try:
-            row = _VALUE_DECODER.decode(line)
+            row = _OBJECT_DECODER.decode(line)
         except (ValueError, RecursionError):
             row = None
         # If the line seems to have more keys than were decoded, one of them may be repeated.

@@ -29,14 +29,14 @@ def object_column(values: Sequence[Any]) -> pl.Series:
 
 def object_cells(values: Sequence[Any]) -> tuple[pl.Series, Floats | None]:
     """As `typed_cells`, for values of any type."""
-    cells = [value if type(value) is str else _typed_cell(value) for value in values]
+    cells = [value if type(value) is str else typed_cell(value) for value in values]
     try:
         return typed_cells(cells)
     except UnicodeEncodeError:  # A string holds raw bytes, from `errors="surrogateescape"`.
         return typed_cells([_without_surrogates(cell) for cell in cells])
 
 
-def _typed_cell(value: Any) -> Any:
+def typed_cell(value: Any) -> Any:
     if isinstance(value, Decimal) and value.is_finite():
         return str(value).encode()  # `typed_cells` takes bytes for a number, and keeps its digits.
     return plain_value(value)

@@ -220,6 +220,7 @@ class JoinedTable(Table):
             part = first if index == 0 else self._switch_to(index)
             in_part = {position: self._position_in(part, position) for position in columns}
             part_columns = [position for position in in_part.values() if position is not None]
+            part.keeps_stored = set(part_columns) & set(map(in_part.get, self.keeps_stored))
             for piece in part.pieces(part_columns):
                 if part.points_may_group != first.points_may_group:
                     piece = partial(_with_numbers_parsed, piece, part)
@@ -289,4 +290,6 @@ def _renumbered(
         else:
             floats = block.floats.get(part_position)
             renumbered.add_column(position, block.cells[part_position], floats)
+            if part_position in block.stored:
+                renumbered.stored[position] = block.stored[part_position]
     return renumbered

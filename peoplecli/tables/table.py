@@ -94,6 +94,8 @@ class Block:
     # For some columns, the value of each cell that is known to be a number, and NaN for the other
     # cells. Workbooks and JSON supply these for the cells that they store as numbers.
     floats: dict[int, Floats] = field(default_factory=dict)
+    # For the columns in `Table.keeps_stored`, the values as a source with types stores them.
+    stored: dict[int, pl.Series] = field(default_factory=dict)
 
     def add_column(self, position: int, cells: pl.Series, floats: Floats | None) -> None:
         self.cells[position] = cells
@@ -111,6 +113,7 @@ class Block:
             lines=self.lines[is_good],
             faults=bad_rows,
             floats={position: floats[is_good] for position, floats in self.floats.items()},
+            stored={position: values.filter(is_good) for position, values in self.stored.items()},
         )
 
 
@@ -145,6 +148,7 @@ class Table(ABC):
         self.orders: dict[int, list[str]] = {}  # The levels of those that it declares as ordered.
         self.durations: set[int] = set()  # Columns that it declares as durations, in seconds.
         self.texts: set[int] = set()  # Columns that it stores as text by choice, as read so far.
+        self.keeps_stored: set[int] = set()  # Set by the caller: the columns of `Block.stored`.
         self.members: dict[int, list[int]] = {}  # The columns, such as `home.area`, inside `home`.
         self.unreadable: dict[int, str] = {}  # Columns of an unsupported type, with the reason.
         self.skipped: Counter[str] = Counter()  # What was passed over, such as "blank row".

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from peoplecli.errors import DataError
+from peoplecli.tables.jsonl import JsonLinesTable
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import open_table
 from tests.support import customers, ok, save
@@ -32,6 +33,44 @@ def test_values_keep_their_spelling():
     expected = [values[0], "1.50", "007", "true", None, None, "[1, 2.0]", None]
     with open_table(path, ReadOptions(), ["x"]) as table:
         assert next(table.pieces([0]))(()).cells[0].to_list() == expected
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["1.50", "-2e3", "7", "null"],
+        ["123456789012345678901234567890", "7"],
+        ['"007"', '""', '"null"', '" a,\\t"', "null"],
+        ['"é"', '"a\\"b"'],
+        ["true", "1.50", '"1.50"', "[1,2.0]", "{}", "1e999"],
+        ["null"],
+    ],
+)
+def test_a_flat_block_reads_as_any_other(values, monkeypatch):
+    def read():
+        with open_table(path, ReadOptions(), ["x"]) as table:
+            table.keeps_stored = {0}
+            block = next(table.pieces([0, 1]))(())
+        cells = [column.to_list() for column in block.cells.values()]
+        return cells, str(block.floats), block.stored[0].to_list()
+
+    path = save("t", "".join(f'{{"x": {value}, "y": 1}}\n' for value in values) + '{"y":2}\n{}\n')
+    with monkeypatch.context() as patch:
+        patch.delattr(JsonLinesTable, "_parse_lines")
+        flat = read()
+    monkeypatch.setattr(JsonLinesTable, "_parse_flat", lambda *_: None)
+    assert flat == read()
+    assert flat[-1][:-2] == [json.loads(value, parse_float=str.encode) for value in values]
+
+
+@pytest.mark.parametrize("line", ['{"x": 1, "x": 2}', '{"x": "\x1f"}', r'{"x": "\ud800"}'])
+def test_a_bad_line_among_flat_ones_is_a_fault(line):
+    with pytest.raises(DataError, match="line 2"):
+        texts(save("t", f'{{"x": 1}}\n{line}\n{{"x": 3}}\n'))
+
+
+def test_a_key_may_hold_a_quote():
+    assert texts(save("t", jsonl({'24"': 1}, {}))) == {'24"': ["1", None]}
 
 
 def test_a_number_is_never_regrouped():
