@@ -130,7 +130,10 @@ class Settings(SharedSettings):
         int | None,
         Flag("K", "Test on every row by cross-validation; for a small table.", SPLITS, least=2),
     ] = None
-    refit: Annotated[bool, Flag(None, "After testing, train again on all rows.", SPLITS)] = False
+    refit: Annotated[
+        bool | None,
+        Flag(None, "After testing, learn from all rows (the default), or do not.", SPLITS),
+    ] = None
     time_limit: Annotated[float | None, Flag("SECONDS", "Finish within this time.")] = None
     on_error: Annotated[
         OnError,
@@ -265,6 +268,11 @@ class Config(Settings):
             raise UsageError(
                 f"{option('combine')} needs the period to combine rows within.",
                 hint=f"Give {option('every', metavar='PERIOD')}.",
+            )
+        if self.folds and self.refit is False:
+            raise UsageError(
+                f"Each fold tests another model, so {option('refit', False)} has none to save.",
+                hint=f"Leave out {option('folds')} or {option('refit', False)}.",
             )
         for name in ("series", "ahead", "every", "holidays"):
             if getattr(self, name) and self.split_time is None:

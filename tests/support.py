@@ -140,8 +140,10 @@ def save(name, content):
 
 
 def train_on(frame, *flags, target="churn", name="m"):
-    """A quick model of a table, in the current folder."""
+    """A quick model of a table, in the current folder. A random holdout is not learnt after."""
     arguments = ["--data", save(f"{name}.csv", frame), "--target", target]
+    if not {"--folds", "--split-time"} & set(map(str, flags)):
+        arguments.append("--no-refit")
     with patch("peoplecli.evaluation.intervals._BOOTSTRAP_CELLS", 0):  # The fewest resamples.
         return ok("train", name, *arguments, "--network", "linear", "--epochs", 8, *flags)
 

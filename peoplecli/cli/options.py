@@ -38,7 +38,9 @@ def setting_option(name: str, panel: str | None = None, **typer_options: Any) ->
     """The option for a setting, as `Settings` declares it."""
     setting = SETTINGS[name]
     if setting.kind is bool:
-        return switch(f"--{name.replace('_', '-')}", setting.flag.help, panel)
+        flag = name.replace("_", "-")
+        flags = f"--{flag}/--no-{flag}" if setting.default is None else f"--{flag}"
+        return switch(flags, setting.flag.help, panel)
     text = f"{setting.flag.help} Repeatable." if setting.is_list else setting.flag.help
     return option(setting.flag.metavar, text, panel, **typer_options)
 

@@ -21,6 +21,7 @@ from peoplecli.forecasting import baselines
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted
 from peoplecli.model.card import Card
+from peoplecli.model.file import tested_fit
 from peoplecli.model.model import Model, Results
 from peoplecli.model.origin import DataFile, are_same, label_of
 from peoplecli.model.sketch import find_repeats
@@ -143,6 +144,18 @@ def gather_evidence(
     assert evidence.cells is not None
     groupings = {name: _groups(schema, name, evidence.cells, options) for name in by}
     return replace(evidence, groupings=groupings)
+
+
+def unlearnt_rows(
+    predictor: Predictor, evidence: Evidence, sample: Sample
+) -> tuple[Predictor, Examples | None]:
+    """The evidence's rows and their predictor, which for test rows has not learnt them."""
+    tested = tested_fit(predictor.model) if predictor.model and evidence.split == "test" else None
+    if tested is None or evidence.examples is None:
+        return predictor, evidence.examples
+    examples, _ = _read_own_rows(tested, (), "test", (), silent)
+    rows = _sampled_rows(sample, tested.card.schema, examples, silent)
+    return Predictor(tested, engine="torch"), examples[rows]
 
 
 def own_evidence(model: Model, results: Results, source: str, split: SplitName) -> Evidence:

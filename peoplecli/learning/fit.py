@@ -27,10 +27,11 @@ from peoplecli.learning.loading import TorchEngine, stored_architecture, stored_
 from peoplecli.learning.pipeline import Exposure, Pipeline, needs_network, network_schema
 from peoplecli.learning.problem import Deadline
 from peoplecli.learning.recipes import with_default_loss
-from peoplecli.learning.record import Fitted, build_model, stored_results
+from peoplecli.learning.record import Fitted, build_model, stored_results, tested_model
 from peoplecli.learning.splits import Split, Splitter, used_rows
 from peoplecli.learning.train import train_network
 from peoplecli.messages import counted, option, quoted
+from peoplecli.model.file import with_tested_fit
 from peoplecli.model.model import Model
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.rows import Examples
@@ -63,8 +64,8 @@ def fit(
 ) -> Model:
     """Fit on the training rows of each split and test on the rest, or on a `test_table`.
 
-    After folds, under `refit`, or where the latest rows were held out, the model that is returned
-    has then learnt from all the rows. A given `split` replaces the config's, and is not refitted.
+    Unless `refit` is False, the model that is returned has then learnt from the held-out rows too.
+    A given `split` replaces the config's, and is not refitted.
     `seconds_spent` is how much of any time limit has already passed.
     """
     clock = _Clock(config.time_limit, seconds_spent)
@@ -73,8 +74,8 @@ def fit(
         target = dataset.target.with_objective(config.loss, config.quantile)
         dataset = replace(dataset, target=target)
     splits = [split] if split else holdout_splits(dataset, config, log)
-    wants_refit = config.refit or config.folds is not None or config.split_time is not None
-    refits = wants_refit and split is None and any(len(rows) for _, rows in splits)
+    has_holdout = split is None and any(len(rows) for _, rows in splits)
+    refits = has_holdout and config.refit is not False
 
     trials = []
     for index, (train_rows, test_rows) in enumerate(splits):
@@ -94,6 +95,7 @@ def fit(
             naive = baselines.naive_forecasts(training.schema, fitted.series_history, test.rows)
             trials.append(Trial.of(fitted.engine, training.examples, test, test_rows, naive))
 
+    last_tested = fitted
     if refits:
         all_rows = used_rows(splits)
         progress(Note(f"Training again, on all {counted(len(all_rows), 'row')}."))
@@ -104,7 +106,7 @@ def fit(
         log(note)
 
     tested = transfer(trials, fitted.engine, dataset, config, refitted=refits)
-    return build_model(
+    model = build_model(
         fitted,
         tested,
         config,
@@ -115,6 +117,9 @@ def fit(
         warnings=log.warnings,
         seconds=clock.elapsed(),
     )
+    if not refits:
+        return model
+    return with_tested_fit(model, tested_model(model, last_tested, dataset, splits[-1]))
 
 
 def prepare(dataset: Dataset, rows: Integers, config: Config) -> TrainingRows:
@@ -281,12 +286,15 @@ def _announce(
     """Says how the columns were understood, what is doubtful in them, and what will be trained."""
     schema = training.schema
     examples = training.examples
-    progress(ColumnsFound(schema.describe()))
-    progress(Note(f"Predicting {quoted(schema.target.name)}: {schema.target.describe()}."))
+    # A series is described up to its last period.
+    described = prepare(dataset, np.arange(len(dataset)), config) if schema.frequency else training
+    target = described.schema.target
+    progress(ColumnsFound(described.schema.describe()))
+    progress(Note(f"Predicting {quoted(target.name)}: {target.describe()}."))
     for note in diagnostics.training_notes(dataset, schema, examples, test, config):
         progress(note)
     if schema.frequency:
-        progress(calendar_note(schema, examples))
+        progress(calendar_note(described.schema, described.examples))
     if config.folds:
         rows = f"{n_splits} folds in turn, to test every row"
     else:

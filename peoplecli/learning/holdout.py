@@ -1,7 +1,7 @@
 """Which rows test a model: a holdout, folds, the periods ahead, or a table of their own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 from peoplecli.tables.sampling import Sample
 
+_MIN_ROWS_TO_TRAIN_ONCE = 400_000
+_TEST_ROWS_IF_TRAINED_ONCE = 20_000
+
 
 @dataclass(frozen=True)
 class HoldoutTable:
@@ -39,6 +42,17 @@ class HoldoutTable:
         with open_for_schema(schema, self.sources, self.options, target, is_preset) as table:
             reader = RowReader(self.sample.of(table, progress), schema, labelled=True)
             return reader.read_examples(progress, on_error=config.on_error, reject=self.reject)[0]
+
+
+def for_table_size(config: Config, n_rows: int) -> Config:
+    """In place of the default holdout, a large table spares so few rows that it needs no refit.
+
+    The latest rows of a split in time are always worth learning.
+    """
+    is_plain = config.holdout and config.refit is None and config.split_time is None
+    if not is_plain or n_rows < _MIN_ROWS_TO_TRAIN_ONCE:
+        return config
+    return replace(config, holdout=_TEST_ROWS_IF_TRAINED_ONCE / n_rows, refit=False)
 
 
 def holdout_splits(dataset: Dataset, config: Config, progress: Progress) -> list[Split]:

@@ -1,7 +1,7 @@
 """What a model records of its training: the card, the run and the extra arrays."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,24 @@ def build_model(
         fit_seconds=seconds,
     )
     return with_fingerprint(model)
+
+
+def tested_model(shipped: Model, fitted: Fitted, dataset: Dataset, split: Split) -> Model:
+    """The fit of one split, with no more than it needs to find its test rows and to score them."""
+    card = Card(
+        schema=fitted.engine.schema,
+        network=shipped.card.network,
+        preset=shipped.card.preset,
+        training_rows=len(split.train),
+    )
+    return replace(
+        shipped,
+        card=card,
+        run=replace(shipped.run, history=[]),
+        architecture=fitted.architecture,
+        weights=fitted.weights,
+        extras=_row_masks(dataset, [split]),
+    )
 
 
 def _card(

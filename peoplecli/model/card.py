@@ -27,7 +27,7 @@ _ENOUGH_GROUPS = 30
 
 
 class Holdout(msgspec.Struct, frozen=True):
-    """How the rows that calibrate coverage were held out, where that weakens its guarantee."""
+    """How the test rows were held out, and whether the model has since learnt from them."""
 
     by_time: bool = False
     refitted: bool = False
@@ -38,8 +38,6 @@ class Holdout(msgspec.Struct, frozen=True):
         doubts = []
         if self.by_time:
             doubts.append("later rows may differ from the period that it was set on")
-        if self.refitted:
-            doubts.append("it was set before the model learnt from the held-out rows")
         if self.groups is not None and self.groups < _ENOUGH_GROUPS:
             groups = counted(self.groups, "held-out group")
             doubts.append(f"it rests on {groups}, and new groups may be covered far less often")

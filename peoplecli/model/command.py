@@ -46,14 +46,14 @@ def train_command(model: Model, data: Sequence[str], test: Sequence[str]) -> str
 
 
 def shell_command(verb: str, name: str, flags: Mapping[str, object]) -> str:
-    """A quoted command line. A list repeats its flag, True is a switch, and None is left out."""
+    """A quoted command line. A list repeats its flag, a bool is a switch, and None is left out."""
     words = ["people", verb, name]
     for setting, given in flags.items():
-        flag = f"--{setting.replace('_', '-')}"
+        flag = setting.replace("_", "-")
         values = given if isinstance(given, list | tuple) else [given]
         for value in values:
-            if value is True:
-                words.append(flag)
+            if isinstance(value, bool):
+                words.append(f"--{flag}" if value else f"--no-{flag}")
             elif value is not None:
-                words += [flag, str(value)]
+                words += [f"--{flag}", str(value)]
     return shlex.join(words)

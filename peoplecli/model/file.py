@@ -72,6 +72,22 @@ def model_from_bytes(content: bytes) -> Model:
         return _decode(version, document, arrays)
 
 
+def with_tested_fit(model: Model, tested: Model) -> Model:
+    """A refitted model that keeps the fit which was tested in its place."""
+    content = np.frombuffer(model_bytes(tested), np.uint8)
+    return replace(model, extras=model.extras | {"tested": content})
+
+
+def tested_fit(model: Model) -> Model | None:
+    """The fit that a refitted model keeps. Its test rows are those that it has not learnt."""
+    if "tested" not in model.extras:
+        return None
+    tested = model_from_bytes(model.extras["tested"].tobytes())
+    return replace(
+        tested, name=model.name, path=model.path, origin=model.origin, config=model.config
+    )
+
+
 def load_model(path: Path) -> Model:
     """The model in a file, of any format."""
     if not path.is_file():
@@ -145,6 +161,8 @@ def _decode(version: int, document: stored.Document, arrays: Arrays) -> Model:
         document = stored.migrate_model(document, extras)
     if version < 4:
         stored.migrate_refit(document)
+    if version < 5:  # False was the default then, and not a choice.
+        document["config"]["refit"] = document["config"].get("refit") or None
     json_fields = stored.from_json(document, _JsonFields)
     warnings = [worded(text) for text in json_fields.run.warnings]
     return Model(

@@ -29,7 +29,13 @@ from peoplecli.evaluation.importance import (
     permutation_importance,
     strongest_words,
 )
-from peoplecli.evaluation.sources import Evidence, Population, gather_evidence, training_population
+from peoplecli.evaluation.sources import (
+    Evidence,
+    Population,
+    gather_evidence,
+    training_population,
+    unlearnt_rows,
+)
 from peoplecli.events import Advance, Event, Note, Progress
 from peoplecli.exporting.export import check_against_pytorch
 from peoplecli.exporting.results import TOLERANCE
@@ -95,7 +101,7 @@ def render_report(
     result = evaluate_evidence(
         model.name, schema, target, replace(evidence, groupings={}), record_warnings
     )
-    importances = _column_importances(predictor, evidence, progress)
+    importances = _column_importances(predictor, evidence, sample, progress)
     words = _word_tables(predictor, evidence)
     effects = _effects_section(
         model, predictor, evidence, importances, sample, privacy, record_warnings
@@ -183,12 +189,15 @@ def _ranking_target(target: Target, result: Evaluation) -> Classification | None
 
 
 def _column_importances(
-    predictor: Predictor, evidence: Evidence, progress: Progress
+    predictor: Predictor, evidence: Evidence, sample: Sample, progress: Progress
 ) -> list[Importance]:
     """Empty if the rows cannot be read again."""
-    if evidence.examples is None:
+    tested, examples = unlearnt_rows(predictor, evidence, sample)
+    if examples is None:
         return []
-    return permutation_importance(predictor.outputs, predictor.schema, evidence.examples, progress)
+    importances = permutation_importance(tested.outputs, tested.schema, examples, progress)
+    features = {column.name for column in predictor.schema.features}  # A refit chooses its own.
+    return [importance for importance in importances if importance.column in features]
 
 
 def _word_tables(predictor: Predictor, evidence: Evidence) -> dict[str, display.Cells]:

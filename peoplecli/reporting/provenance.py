@@ -78,16 +78,15 @@ def _tested_on(model: Model) -> str:
         how = f"in whole groups of {quoted(config.split_group)}"
     if config.folds:
         return f"{rows}, in {config.folds} folds that were cut {how}"
-    return f"{rows} ({percent(config.holdout)}), held out {how}"
+    return f"{rows} ({percent(model.run.test_rows / model.run.rows)}), held out {how}"
 
 
 def refit_notice(model: Model) -> str | None:
     """A notice if the test metrics come from another fit than the saved one."""
     if not model.card.holdout.refitted or (model.origin and model.origin.test):
         return None
-    saved_model_note = (
-        "Importance, effects, words and parity describe the saved model, which has seen them."
-    )
+    sections = "Effects" if "tested" in model.extras else "Importance, effects"
+    saved_model_note = f"{sections}, words and parity describe the saved model, which saw them."
     if model.config.folds:
         return (
             "These metrics come from out-of-fold predictions: each row was predicted by a fit "

@@ -1,3 +1,4 @@
+import re
 import signal
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from tests.support import customers, ok, refused, save, spawn, train_on
 def test_json_and_the_default_network(brief_default):
     path = save("t.csv", customers(100))
     (result,) = ok("train", "m", "--data", path, "--target", "churn", "--json").json
-    assert (result["name"], result["network"], result["rows"]) == ("m", "ensemble", 80)
+    assert (result["name"], result["network"], result["rows"]) == ("m", "ensemble", 100)
     assert result["epochs"] >= result["best_epoch"] >= 1
     assert result["seconds"] > 0
 
@@ -42,7 +43,14 @@ def test_the_holdout_is_remembered_and_never_trained_on():
     noise = np.random.default_rng(0).normal(size=(100, 61))
     frame = pl.DataFrame(noise[:, 1:]).with_columns(churn=pl.Series(noise[:, 0] > 0))
     model = peoplecli.train(
-        "m", save("t.csv", frame), "churn", network="mlp", recipe="classic", epochs=150, lr=0.3
+        "m",
+        save("t.csv", frame),
+        "churn",
+        network="mlp",
+        recipe="classic",
+        epochs=150,
+        lr=0.3,
+        refit=False,
     )
     train, test = (peoplecli.evaluate(model, split=split) for split in ("train", "test"))
     assert (train.rows, test.rows) == (80, 20)
@@ -162,7 +170,10 @@ def test_a_file_that_changes_under_training_is_refused():
 
 def test_refit_keeps_the_figures_of_the_fit_before_it():
     train_on(customers(300), name="held")
-    assert "replaces" not in train_on(customers(300), "--refit").err
+    plain = ["--data", "held.csv", "--target", "churn", "--network", "linear", "--epochs", 8]
+    assert "replaces" not in ok("train", "m", *plain).err
+    assert "refit" not in peoplecli.info("m").command
+    assert "--no-refit" in peoplecli.info("held").command
     assert ok("info", "m", "--json").json[0]["rows"] == 300
     before, after = ok("eval", "held", "m", "--by", "city", "--json").json
     assert (after["log_loss"], after["gaps"]) == (before["log_loss"], before["gaps"])
@@ -173,7 +184,23 @@ def test_refit_keeps_the_figures_of_the_fit_before_it():
         peoplecli.predict(name, customers(9), coverage=0.9).probabilities for name in ("held", "m")
     ]
     assert not np.array_equal(*found)
+    assert "guaranteed" not in ok("score", "m", "held.csv", "--coverage", 0.9).err
+    pages = [peoplecli.report(name).read_text() for name in ("held", "m")]
+    importances = [re.findall(r"\d\.\d{4} ± \d\.\d{4}", page) for page in pages]
+    assert len(importances[0]) == 5
+    assert importances[0] == importances[1]
     assert "kept as m@previous" in train_on(customers(300)).err
+
+
+def test_no_refit_saves_the_tested_model_of_a_split_in_time():
+    train_on(customers(300), "--split-time", "joined", "--no-refit")
+    assert peoplecli.info("m").rows == 240
+    flags = ["--data", "m.csv", "--target", "churn", "--folds", 2, "--no-refit"]
+    refused("train", "m", *flags, saying="none to save", status=2)
+
+
+def test_a_model_of_an_earlier_release_did_not_choose_no_refit(home):
+    assert "refit" not in peoplecli.info("churn").command
 
 
 def test_a_time_limit_that_is_missed_gets_a_warning():
