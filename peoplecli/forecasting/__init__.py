@@ -5,5 +5,6 @@ of outliers and of the effects of `covariates`, and blends some `methods`, with 
 a `backtest`, whose errors also give the `spreads`. The result is a `layer` of lookup tables.
 
 A model file stores that layer, the `calendar`, the `ranges`, the `outlook` and the `baselines`.
-`forecast.make_forecast` uses them, with `plans` and `totals`, and needs neither PyTorch nor SciPy.
+`forecast.Forecast` lays out a `grid` of rows, fills it from `plans` and `known` columns, and adds
+up `totals`, unless `refusals` forbids it. It needs neither PyTorch nor SciPy.
 """

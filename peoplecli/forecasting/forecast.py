@@ -1,27 +1,124 @@
-"""A forecast: the rows of each live series for the periods after its history, and their answers."""
+"""A forecast: the rows of some series for periods after their history, their answers and totals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from peoplecli.arrays import Integers
-from peoplecli.config import real_number, whole_number
-from peoplecli.errors import ModelError, UsageError
+from peoplecli.arrays import Array, Flags, Floats
+from peoplecli.config import real_number
+from peoplecli.errors import PeopleError
 from peoplecli.events import Note, Progress, silent
-from peoplecli.forecasting.calendar import Frequency
-from peoplecli.forecasting.outlook import Outlook
-from peoplecli.forecasting.panel import key_cells
-from peoplecli.forecasting.plans import future_rows
+from peoplecli.forecasting.grid import Columns, ForecastGrid, periods_ahead
+from peoplecli.forecasting.plans import ForecastPlan, future_rows
+from peoplecli.forecasting.refusals import require_outlook, totals_refusal
 from peoplecli.forecasting.totals import ForecastTotals
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import counted, option, quoted
+from peoplecli.messages import counted, option
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 
 DEFAULT_COVERAGE = 0.9
-_MAX_ROWS = 50_000_000
-_END_OF_9999 = 253_402_300_800  # In seconds since 1970.
+
+
+class Forecast:
+    """The forecast that these arguments of `peoplecli.forecast` ask for. `data` is the plan.
+
+    Its rows are counted at once, and predicted when first needed.
+    """
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        *,
+        ahead: int | None = None,
+        data: Source | None = None,
+        coverage: float = DEFAULT_COVERAGE,
+        options: ReadOptions | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        card = predictor.card
+        self._predictor = predictor
+        self._progress = progress
+        self._outlook, frequency = require_outlook(predictor, progress)
+        self._coverage = coverage
+        self._cutoffs = card.cutoffs(real_number(option("coverage"), coverage))
+        live = self._outlook.live
+        n_periods = self._outlook.ahead if ahead is None else ahead
+        periods = periods_ahead(frequency, self._outlook.last, n_periods, len(live))
+        self.grid = ForecastGrid.whole(card.schema, live, periods)
+        self._planned: dict[str, Array] = {}
+        if data is not None:
+            plan = ForecastPlan.read(card, data, options or ReadOptions(), progress)
+            self.grid, self._planned = plan.place(
+                card, self.grid, leads=ahead is None, progress=progress
+            )
+        for note in self._series_notes():
+            progress(note)
+
+    @cached_property
+    def outputs(self) -> Floats:
+        """`[rows, 2]`: the prediction and the spread of each of the grid's rows."""
+        rows = future_rows(self._predictor.card, self.grid, self._planned, self._progress)
+        return self._predictor.outputs(rows)
+
+    def frame(
+        self, total_by: Sequence[str] = (), check_rows: Callable[[int], None] = lambda n_rows: None
+    ) -> pl.DataFrame:
+        """The frame that `peoplecli.forecast` returns. `check_rows` first receives its length."""
+        if not total_by:
+            check_rows(int(self.grid.present.sum()))
+            return _as_frame(self.grid.labels(self.grid.present), self._answers)
+        totals = self._totals(total_by)
+        if isinstance(totals, PeopleError):
+            raise totals
+        check_rows(len(totals))
+        return _as_frame(
+            *totals.add_up(self.outputs, self._answers, self._coverage, self._progress)
+        )
+
+    def totals(self, names: Sequence[str]) -> pl.DataFrame | None:
+        """As `frame`, with no note, and None for a refusal. No name gives the grand total."""
+        totals = self._totals(names)
+        if isinstance(totals, PeopleError):
+            return None
+        return _as_frame(*totals.add_up(self.outputs, self._answers, self._coverage, silent))
+
+    def _totals(self, names: Sequence[str]) -> ForecastTotals | PeopleError:
+        totals = ForecastTotals(self._predictor.card, names, self.grid, self._is_total)
+        return totals_refusal(self._predictor, totals) or totals
+
+    @cached_property
+    def _answers(self) -> Columns:
+        return self._predictor.schema.target.columns(self.outputs, self._cutoffs)
+
+    @cached_property
+    def _is_total(self) -> Flags:
+        return self.grid.are_among(self._outlook.total_series)
+
+    def _series_notes(self) -> list[Note]:
+        """Notes on the series that are new, have ended, or are sums of the others."""
+        grid = self.grid
+        notes = []
+        is_added = np.arange(len(grid.present)) >= len(self._outlook.live)
+        is_added &= grid.present.any(axis=1)
+        if is_added.any():
+            text = (
+                f"The plan adds {grid.list_series(is_added)}, of which the model has no recent "
+                "history, so that forecast is a rough guess."
+            )
+            hint = f"Check the spelling. With {option('ahead')}, only current series are forecast."
+            notes.append(Note(text, warning=True, hint=hint))
+        elif self._outlook.n_ended:
+            ended = counted(self._outlook.n_ended, "series", "series")
+            notes.append(
+                Note(f"The forecast leaves out {ended} that ended before the history did.")
+            )
+        if self._is_total.any():
+            names = grid.list_series(self._is_total)
+            notes.append(Note(f"Totals leave out {names}, which the other series add up to."))
+        return notes
 
 
 def make_forecast(
@@ -34,58 +131,14 @@ def make_forecast(
     options: ReadOptions | None = None,
     progress: Progress = silent,
 ) -> pl.DataFrame:
-    """The frame that `peoplecli.forecast` returns. `data` is the plan."""
-    card = predictor.card
-    schema = card.schema
-    outlook, frequency = _require_outlook(predictor)
-    cutoffs = card.cutoffs(real_number(option("coverage"), coverage))
-    periods = _periods_ahead(outlook, frequency, outlook.ahead if ahead is None else ahead)
-    keys = np.array(outlook.live, dtype=np.int64)
-    totals = ForecastTotals(card, total_by, keys, periods) if total_by else None
-    rows = future_rows(card, keys, periods, data, options or ReadOptions(), progress)
-    if outlook.n_ended:
-        ended = counted(outlook.n_ended, "series", "series")
-        progress(Note(f"The forecast leaves out {ended} that ended before the history did."))
-    outputs = predictor.outputs(rows)
-    answers = schema.target.columns(outputs, cutoffs)
-    if totals:
-        labels, answers = totals.add_up(outputs, answers, coverage, progress)
-    else:
-        labels = key_cells(schema, keys.repeat(len(periods)))
-        labels[str(schema.time)] = frequency.column(np.tile(periods, len(keys)))
+    """The frame that `peoplecli.forecast` returns."""
+    forecast = Forecast(
+        predictor, ahead=ahead, data=data, coverage=coverage, options=options, progress=progress
+    )
+    return forecast.frame(total_by)
+
+
+def _as_frame(labels: Columns, answers: Columns) -> pl.DataFrame:
     # A key column may have the name of an answer, such as "low".
     labels = {f"input_{name}" if name in answers else name: labels[name] for name in labels}
     return pl.DataFrame(labels | answers)
-
-
-def _require_outlook(predictor: Predictor) -> tuple[Outlook, Frequency]:
-    """The outlook and frequency of a model of series. Any other model is refused."""
-    outlook = predictor.card.outlook
-    frequency = predictor.schema.frequency
-    if outlook and frequency:
-        return outlook, frequency
-    name = quoted(predictor.name)
-    if predictor.schema.is_series:
-        raise ModelError(
-            f"{name} was saved by an earlier version, which did not record its calendar.",
-            hint="Retrain it, or score a table of its series and dates.",
-        )
-    raise ModelError(
-        f"{name} is not a model of series, so it has no rows of its own to forecast.",
-        hint=f"Train a numeric target with {option('split_time', metavar='COLUMN')}, on one row "
-        f"for each period, or with {option('series', metavar='COLUMN')} too.",
-    )
-
-
-def _periods_ahead(outlook: Outlook, frequency: Frequency, ahead: int) -> Integers:
-    ahead = whole_number(option("ahead"), ahead, least=1)
-    n_rows = ahead * len(outlook.live)
-    if n_rows > _MAX_ROWS:
-        raise UsageError(
-            f"{option('ahead', ahead)} makes {n_rows:,} rows, past the limit of {_MAX_ROWS:,}.",
-            hint="Ask for fewer periods.",
-        )
-    periods = frequency.following(outlook.last, ahead)
-    if frequency.is_date and frequency.times(periods[-1:])[0] >= _END_OF_9999:
-        raise UsageError(f"{option('ahead', ahead)} runs past the year 9999.", hint="Ask for less.")
-    return periods

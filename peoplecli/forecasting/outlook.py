@@ -23,6 +23,26 @@ class Correlations(msgspec.Struct, frozen=True):
     over_series: list[list[float]]
 
 
+class Formula(msgspec.Struct, frozen=True, tag="formula"):
+    """A column that is a part of the date, such as "%Y" for its year, plus an `offset`."""
+
+    part: str
+    offset: float = 0.0
+
+
+class Repetition(msgspec.Struct, frozen=True, tag="repetition"):
+    """A column that has one value for each combination of some key columns or parts of the date.
+
+    Attributes:
+        levels: `[parts, combinations]`: codes of keys, or numbers such as that of the month.
+        values: `[combinations]`, as `Rows` holds them, with None for a missing number.
+    """
+
+    parts: list[str]
+    levels: list[list[int]]
+    values: list[int | float | str | None]
+
+
 class Outlook(msgspec.Struct, frozen=True):
     """Where a history ends, and which series go on.
 
@@ -34,6 +54,7 @@ class Outlook(msgspec.Struct, frozen=True):
         has_repeats: Whether a series had several rows in a period. Format 4 does not say.
         is_sampled: Whether training left some of the table's series out.
         total_series: The keys of the series that are sums of others.
+        known: The rule of each column whose future is known.
     """
 
     last: int
@@ -44,6 +65,7 @@ class Outlook(msgspec.Struct, frozen=True):
     has_repeats: bool | None = None
     is_sampled: bool = False
     total_series: list[int] = []
+    known: dict[str, Formula | Repetition] = {}
 
 
 def sum_by_group(table: Floats, groups: Integers) -> Floats:

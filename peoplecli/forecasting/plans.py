@@ -1,6 +1,7 @@
-"""The rows of a forecast, with the future values of any other columns from a plan."""
+"""A plan: a table of the series and periods to forecast, and of other columns' future values."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -9,138 +10,309 @@ from msgspec.structs import replace
 from peoplecli.arrays import Array, Flags, Integers
 from peoplecli.errors import DataError, UsageError
 from peoplecli.events import Note, Progress
-from peoplecli.forecasting.panel import key_codes, series_name
+from peoplecli.forecasting.grid import MAX_ROWS, Columns, ForecastGrid, name_rows
+from peoplecli.forecasting.known import RowPlaces, known_values, other_features
+from peoplecli.forecasting.outlook import Formula
 from peoplecli.messages import counted, listed, option, quoted
 from peoplecli.model.card import Card
+from peoplecli.schema.columns import CategoryColumn
 from peoplecli.schema.read import RowReader
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
+from peoplecli.tables.categories import FIRST_LEVEL, MISSING, category_key
+from peoplecli.tables.cells import as_text
+from peoplecli.tables.equal_rows import row_codes
+from peoplecli.tables.faults import Fault
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
+from peoplecli.tables.table import Table
 
-_MAX_ROWS_NAMED = 3
+_WRITTEN_LIKE_A_DATE = r"\d+[-/.]\d+[-/.]\d+|\b(19|20)\d\d\b"
 
 
-class _ForecastPlan(NamedTuple):
-    """A plan's encoded columns. It may lack any of the series and time columns."""
+def planned_columns(card: Card) -> list[str]:
+    """The columns whose future values a plan must give."""
+    known = card.outlook.known if card.outlook else {}
+    return [column.name for column in other_features(card.schema) if column.name not in known]
+
+
+@dataclass(frozen=True)
+class ForecastPlan:
+    """A plan's rows. It may lack any key column, or the time, and then serves all their values.
+
+    Attributes:
+        keys: The cells of its key columns, spelt as in training where they were seen there.
+        periods: Each row's period, by `Frequency.index`.
+        values: Its other columns, encoded.
+    """
 
     name: str
     n_rows: int
-    columns: dict[str, Array]
+    keys: Columns
+    periods: Integers | None
+    values: dict[str, Array]
 
+    @classmethod
+    def read(cls, card: Card, source: Source, options: ReadOptions, progress: Progress) -> Self:
+        schema = card.schema
+        assert schema.frequency is not None
+        needed = planned_columns(card)
+        with card.open(source, options) as table:
+            positions = {
+                each.name: table.header.find(each.name, each.aliases) for each in schema.features
+            }
+            given = [name for name in positions if name in needed or positions[name] is not None]
+            features = [column for column in schema.features if column.name in given]
+            key_names = [name for name in schema.series if name in given]
+            absent = [name for name in (*schema.series, str(schema.time)) if name not in given]
+            unread = _unread_columns(schema, table, set(positions.values())) if absent else []
+            exposure = schema.exposure if schema.exposure in given else None
+            read = replace(schema, features=features, series=[], known_series=[], exposure=exposure)
+            reader = RowReader(table, read, [*key_names, *unread])
+            rows, block, tally = reader.read_all(progress)
+            cells = {
+                name: as_text(block.cells[position]).str.strip_chars()
+                for name, position in zip([*key_names, *unread], reader.extras, strict=True)
+            }
+            values = dict(zip([each.name for each in read.in_row_order], rows.columns, strict=True))
+            table.raise_first(_empty_places(read, key_names, values, block.lines))
+        for name in absent:
+            _refuse_misnamed(card, table.name, name, given, {each: cells[each] for each in unread})
 
-def planned_columns(schema: Schema) -> list[str]:
-    """The columns whose future values a plan must give."""
-    known = {*schema.series, schema.time}
-    return [column.name for column in schema.features if column.name not in known]
+        keys = {name: _spelt(schema, name, values.pop(name), cells[name]) for name in key_names}
+        times = values.pop(str(schema.time), None)
+        periods = None if times is None else schema.frequency.index(times)
+        for note in tally.notes(read.in_row_order, only=needed):
+            progress(note)
+        for column in features:
+            n_empty = column.is_missing(values[column.name]).sum() if column.name in needed else 0
+            if n_empty and not column.missing:
+                text = (
+                    f"{quoted(column.name)} is empty in {counted(n_empty, 'row')} of {table.name}"
+                )
+                progress(Note(f"{text}, and never was in training.", warning=True))
+        return cls(table.name, len(rows), keys, periods, values)
+
+    def place(
+        self, card: Card, usual: ForecastGrid, *, leads: bool, progress: Progress
+    ) -> tuple[ForecastGrid, dict[str, Array]]:
+        """The grid of the rows that it gives, and their values.
+
+        If it `leads`, its own series and periods replace those of the `usual` grid.
+        """
+        assert card.outlook is not None
+        if not (self.keys or self.values) and self.periods is None:
+            progress(
+                Note(
+                    f"{self.name} has none of the model's columns, so it is not used.", warning=True
+                )
+            )
+            return usual, {}
+        keys = usual.keys
+        if leads and keys and len(self.keys) == len(keys):
+            both = pl.concat([pl.DataFrame(keys), pl.DataFrame(self.keys)])
+            keys = both.unique(maintain_order=True).to_dict()
+        n_series = max(map(len, keys.values()), default=1)
+        periods = usual.periods
+        if leads and self.periods is not None:
+            periods = self._own_periods(usual, card.outlook.last, n_series)
+
+        sources = self._match(usual, keys, n_series, periods)
+        present = sources >= 0
+        # A series that only the plan has is expected from its first row on.
+        expected = np.maximum.accumulate(present, axis=1)
+        expected[: len(usual.present)] = True
+        grid = ForecastGrid(card.schema, keys, periods, present, expected & ~present)
+        used = sources[present]
+        self._report(grid, np.bincount(used, minlength=self.n_rows) == 0, leads, progress)
+        return grid, {name: values[used] for name, values in self.values.items()}
+
+    def _own_periods(self, usual: ForecastGrid, last: int, n_series: int) -> Integers:
+        """The open periods from its first to its last, of those after the history's `last`."""
+        assert self.periods is not None
+        frequency = usual.frequency
+        future = self.periods[(self.periods > last) & frequency.is_open(self.periods)]
+        if not len(future):
+            return usual.periods
+        ends = np.array([future.min(), future.max()])
+        n_rows = (int(np.ptp(ends)) + 1) * n_series
+        if n_rows > MAX_ROWS:
+            start, end = frequency.column(ends)
+            raise DataError(
+                f"{self.name} runs from {start} to {end}, which makes {n_rows:,} rows, past the "
+                f"limit of {MAX_ROWS:,}.",
+                hint=f"Correct its dates, or give {option('ahead', metavar='N')}.",
+            )
+        periods = np.arange(ends[0], ends[1] + 1)
+        return periods[frequency.is_open(periods)]
+
+    def _match(
+        self, usual: ForecastGrid, keys: Columns, n_series: int, periods: Integers
+    ) -> Integers:
+        """`[series, periods]`: its row for each, or -1. Several rows for one are refused."""
+        # Series and rows that agree in the plan's key columns are of one group.
+        groups = np.zeros(n_series + self.n_rows, dtype=np.int64)
+        if self.keys:
+            groups = row_codes(pl.concat([keys[name], self.keys[name]]) for name in self.keys)
+        distinct, series_groups = np.unique(groups[:n_series], return_inverse=True)
+        row_groups = groups[n_series:]
+        is_wanted = np.isin(row_groups, distinct)
+        cells = np.searchsorted(distinct, row_groups)
+        width = 1
+        if self.periods is not None:
+            is_wanted &= np.isin(self.periods, periods)
+            width = len(periods)
+            cells = cells * width + np.searchsorted(periods, self.periods)
+
+        is_repeated = (
+            is_wanted & pl.Series(np.where(is_wanted, cells, -1)).is_duplicated().to_numpy()
+        )
+        if is_repeated.any():
+            raise DataError(
+                f"{self.name} has several rows for {self._name_rows(usual, is_repeated)}.",
+                hint=f"A plan needs one row for each {usual.frequency.name} of each series.",
+            )
+        sources = np.full((len(distinct), width), -1)
+        sources.flat[cells[is_wanted]] = np.flatnonzero(is_wanted)
+        return np.broadcast_to(sources[series_groups], (n_series, len(periods)))
+
+    def _report(self, grid: ForecastGrid, unused: Flags, leads: bool, progress: Progress) -> None:
+        """Names the rows that it lacks, and those of its own that go `unused`."""
+        start, end = grid.frequency.column(grid.periods[[0, -1]])
+        if unused.all():
+            raise DataError(
+                f"{self.name} has no row for the model's series from {start} to {end}. Its rows "
+                f"are for {self._name_rows(grid, unused)}.",
+                hint="Plan the periods after the history, with its names for the series.",
+            )
+        if unused.any():
+            text = (
+                f"The forecast runs from {start} to {end}, and does not use "
+                f"{counted(unused.sum(), 'row')} of {self.name}: {self._name_rows(grid, unused)}."
+            )
+            hint = f"Without {option('ahead')}, the plan's own series and periods are forecast."
+            progress(Note(text, warning=True, hint="" if leads else hint))
+        if grid.lacking.any():
+            text = (
+                f"{self.name} has no row for {name_rows(grid.schema, grid.labels(grid.lacking))}, "
+                f"so the forecast lacks {counted(grid.lacking.sum(), 'row')}."
+            )
+            progress(Note(text, warning=True))
+
+    def _name_rows(self, grid: ForecastGrid, chosen: Flags) -> str:
+        labels = {name: cells.filter(chosen) for name, cells in self.keys.items()}
+        if self.periods is not None:
+            labels[str(grid.schema.time)] = grid.frequency.column(self.periods[chosen])
+        return name_rows(grid.schema, labels) if labels else "every series and period"
 
 
 def future_rows(
-    card: Card,
-    keys: Integers,
-    periods: Integers,
-    source: Source | None,
-    options: ReadOptions,
-    progress: Progress,
+    card: Card, grid: ForecastGrid, planned: dict[str, Array], progress: Progress
 ) -> Rows:
-    """A row for each of these series in each of these periods, series by series.
+    """The grid's rows. A column that is not `planned`, or is left empty there, follows its rule."""
+    schema = card.schema
+    assert card.outlook is not None
+    needed = planned_columns(card)
+    if needed and not planned:
+        raise UsageError(
+            f"The model needs the future values of {listed(needed)}.",
+            hint=f"Give {option('data', metavar='PLAN')}, a table of them.",
+        )
+    series, periods = np.nonzero(grid.present)
+    codes = {name: _key_column(schema, name).encode(grid.keys[name])[series] for name in grid.keys}
+    places = RowPlaces(grid.frequency, codes, grid.periods[periods])
+    columns = planned | codes | {str(schema.time): grid.frequency.times(grid.periods)[periods]}
+    for column in other_features(schema):
+        rule = card.outlook.known.get(column.name)
+        if rule is None:
+            continue
+        values = known_values(rule, column, places)
+        given = planned.get(column.name, values)
+        columns[column.name] = np.where(column.is_missing(given), values, given)
+    filled = [name for name in card.outlook.known if name not in planned]
+    if filled:
+        progress(Note(f"The forecast fills in {listed(filled)} from the series and the date."))
+    if schema.exposure and np.isnan(columns[schema.exposure]).any():
+        raise DataError(
+            f"The history does not give {quoted(schema.exposure)} for every row of the forecast.",
+            hint="Add that column to the plan.",
+        )
+    return schema.rows([columns[column.name] for column in schema.in_row_order], len(series))
 
-    `source` is the plan, if there is one.
+
+def _key_column(schema: Schema, name: str) -> CategoryColumn:
+    return schema.categories[schema.place(name)]
+
+
+def _spelt(schema: Schema, name: str, codes: Integers, cells: pl.Series) -> pl.Series:
+    """A key column's cells as training spelt them, or if they are new, as the plan first does."""
+    levels = pl.Series([None] * FIRST_LEVEL + _key_column(schema, name).levels, dtype=pl.String)
+    is_new = (codes < FIRST_LEVEL) & (codes != MISSING)
+    first_spellings: dict[str, str] = {}
+    spellings = {
+        cell: first_spellings.setdefault(category_key(cell), cell)
+        for cell in cells.filter(is_new).unique(maintain_order=True)
+    }
+    return cells.replace(spellings).zip_with(pl.Series(is_new), levels[codes.clip(0)])
+
+
+def _empty_places(
+    schema: Schema, key_names: list[str], values: dict[str, Array], lines: Integers
+) -> list[Fault]:
+    """The rows with no time, or with no key where every training row had one."""
+    faults = []
+    for column in schema.features:
+        if column.name == schema.time or (column.name in key_names and not column.missing):
+            empty_lines = lines[column.is_missing(values[column.name])]
+            if len(empty_lines):
+                cause = "is empty. Fill it in, or remove the row."
+                faults.append(Fault(empty_lines, column.name, cause))
+    return faults
+
+
+def _unread_columns(schema: Schema, table: Table, feature_positions: set[int | None]) -> list[str]:
+    """The names of a plan's other columns, but for the target and those that never varied."""
+    header = table.header
+    harmless = [column.name for column in schema.left_out if column.reason == "constant"]
+    passed_over = feature_positions | {
+        header.find(name) for name in (schema.target.name, *harmless)
+    }
+    names = (
+        header.names[position] for position in header.distinct() if position not in passed_over
+    )
+    return [name for name in names if name]
+
+
+def _refuse_misnamed(
+    card: Card, plan_name: str, absent: str, given: list[str], unread: Columns
+) -> None:
+    """Refuses a plan that lacks a key or the time, if another column seems to stand for it.
+
+    The rows of one shop or one month would otherwise be given to all.
     """
     schema = card.schema
-    assert schema.frequency is not None
-    row_keys = keys.repeat(len(periods))
-    row_periods = np.tile(periods, len(keys))
-    columns: dict[str, Array] = {str(schema.time): schema.frequency.times(row_periods)}
-    columns |= key_codes(schema, row_keys)
-    needed = planned_columns(schema)
-    if needed:
-        if source is None:
-            raise UsageError(
-                f"The model needs the future values of {listed(needed)}.",
-                hint=f"Give {option('data', metavar='PLAN')}, a table of them.",
-            )
-        plan = _read_plan(card, source, options, progress)
-        plan_rows = _match_rows(schema, plan, row_keys, row_periods)
-        columns |= {name: plan.columns[name][plan_rows] for name in needed}
-    elif source is not None:
-        progress(Note("The model has no other columns, so the plan is not used.", warning=True))
-    return schema.rows([columns[column.name] for column in schema.in_row_order], len(row_keys))
-
-
-def _read_plan(
-    card: Card, source: Source, options: ReadOptions, progress: Progress
-) -> _ForecastPlan:
-    needed = planned_columns(card.schema)
-    with card.open(source, options) as table:
-        features = [
-            column
-            for column in card.schema.features
-            if column.name in needed or table.header.find(column.name, column.aliases) is not None
-        ]
-        schema = replace(card.schema, features=features, series=[], known_series=[])
-        rows, _, tally = RowReader(table, schema).read_all(progress)
-    # Its dates are meant to be new, and its rows of other series are ignored, so neither is noted.
-    for note in tally.notes(schema.in_row_order, only=needed):
-        progress(note)
-    names = [column.name for column in schema.in_row_order]
-    for column in schema.features:
-        n_empty = tally.counts[names.index(column.name), 0]
-        if n_empty and column.name in needed and not column.missing:
-            text = f"{quoted(column.name)} is empty in {counted(n_empty, 'row')} of {table.name}"
-            progress(Note(f"{text}, and never was in training.", warning=True))
-    return _ForecastPlan(table.name, len(rows), dict(zip(names, rows.columns, strict=True)))
-
-
-def _match_rows(schema: Schema, plan: _ForecastPlan, keys: Integers, periods: Integers) -> Integers:
-    """The plan's row for each series and period. One that has none, or several, is refused."""
-    assert schema.frequency is not None
-    # The constant column lets a plan with no key and no time match every row.
-    wanted: list[Array] = [np.zeros(len(keys))]
-    given: list[Array] = [np.zeros(plan.n_rows)]
-    for name, codes in key_codes(schema, keys).items():
-        if name in plan.columns:
-            wanted.append(codes)
-            given.append(plan.columns[name])
-    times = plan.columns.get(str(schema.time))
-    if times is not None:
-        wanted.append(periods)
-        given.append(np.where(np.isnan(times), -1, schema.frequency.index(times)))
-
-    given_frame = _integer_frame(given)
-    join_keys = given_frame.columns
-    plan_rows = given_frame.with_row_index("row").group_by(join_keys).agg(pl.first("row"), pl.len())
-    joined = _integer_frame(wanted).join(plan_rows, on=join_keys, how="left", maintain_order="left")
-    n_matches = joined["len"].fill_null(0).to_numpy()
-    for problem, is_wrong in (("no row", n_matches == 0), ("several rows", n_matches > 1)):
-        if is_wrong.any():
-            raise DataError(
-                f"{plan.name} has {problem} for {_name_rows(schema, keys, periods, is_wrong)}.",
-                hint="A plan needs one row for each series and period of the forecast. It can "
-                f"leave out a column of the key, or the time. {option('ahead')} sets the periods.",
-            )
-    matches: Integers = joined["row"].to_numpy().astype(np.int64)
-    return matches
-
-
-def _integer_frame(columns: list[Array]) -> pl.DataFrame:
-    return pl.DataFrame(
-        {str(position): values.astype(np.int64) for position, values in enumerate(columns)}
-    )
-
-
-def _name_rows(schema: Schema, keys: Integers, periods: Integers, chosen: Flags) -> str:
-    """The first few chosen rows, as in `"north" in 2024-01-01`, and how many more there are."""
-    assert schema.frequency is not None
-    rows = np.flatnonzero(chosen)
-    named = rows[:_MAX_ROWS_NAMED]
-    names = []
-    for key, date in zip(keys[named], schema.frequency.column(periods[named]), strict=True):
-        if schema.series:
-            names.append(f"{quoted(series_name(schema, int(key)))} in {date}")
+    assert card.outlook is not None
+    suspects = []
+    for name, cells in unread.items():
+        if absent == schema.time:
+            fits = cells.str.contains(_WRITTEN_LIKE_A_DATE).all()
         else:
-            names.append(str(date))
-    text = ", ".join(names)
-    if len(rows) > len(named):
-        text += f" and {len(rows) - len(named):,} more"
-    return text
+            fits = np.mean(_key_column(schema, absent).encode(cells) >= FIRST_LEVEL) > 0.5
+        is_filled = cells.fill_null("").ne("").all()
+        if is_filled and (fits or cells.n_unique() == 1):
+            suspects.append(name)
+    # So would those of one region, or of one year.
+    labels = [column.name for column in schema.categories]
+    for name, rule in card.outlook.known.items():
+        if isinstance(rule, Formula):
+            stands_for_it = absent == schema.time
+        else:
+            stands_for_it = rule.parts == [absent] and name in labels
+        if stands_for_it and name in given:
+            suspects.append(name)
+    if suspects:
+        raise DataError(
+            f"{plan_name} has {quoted(suspects[0])}, but no column {quoted(absent)}.",
+            hint=f"Rename or add that column. If the plan is for every {quoted(absent)} alike, "
+            f"remove {listed(suspects)}.",
+        )

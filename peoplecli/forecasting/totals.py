@@ -6,12 +6,12 @@ from statistics import NormalDist
 import numpy as np
 import polars as pl
 
-from peoplecli.arrays import Flags, Floats, Integers
+from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.errors import UsageError
 from peoplecli.events import Note, Progress
-from peoplecli.forecasting.calendar import MONTH, WEEK, YEAR, Frequency
+from peoplecli.forecasting.calendar import DAY, HOUR, MONTH, WEEK, YEAR, Frequency
+from peoplecli.forecasting.grid import Columns, ForecastGrid, series_names
 from peoplecli.forecasting.outlook import sum_by_group, variance_of_sum
-from peoplecli.forecasting.panel import key_cells
 from peoplecli.messages import listed, option, quoted, suggestion
 from peoplecli.model.card import Card
 from peoplecli.schema.schema import Schema
@@ -19,92 +19,109 @@ from peoplecli.tables.cells import normalize
 from peoplecli.tables.equal_rows import row_codes
 from peoplecli.tasks import Regression
 
-Columns = dict[str, pl.Series]
-
-_UNIT_SECONDS = {"week": WEEK, "month": MONTH, "quarter": 3 * MONTH, "year": YEAR}
-# A week is ISO 8601's, and a year is written as a number.
+_UNIT_SECONDS = {
+    "hour": HOUR,
+    "day": DAY,
+    "week": WEEK,
+    "month": MONTH,
+    "quarter": 3 * MONTH,
+    "year": YEAR,
+}
+# A week is ISO 8601's.
 _UNIT_FORMATS = {"week": "%G-W%V", "month": "%Y-%m", "quarter": "%Y-Q%q"}
 # The largest ratio of deviation to mean at which the approximation of a gamma's quantiles holds.
 _MAX_VARIATION = 1.8
 
 
 class ForecastTotals:
-    """Sums a forecast of these series and periods, as `--total-by` asks.
+    """Sums a forecast's grid, as `--total-by` asks.
 
     Key columns among the `names` group the series, and the rest group the periods. There is a
-    total for each group of series in each group of periods.
+    total for each group of series in each group of periods, if the forecast has a row there.
+    The series that are `left_out` count for nothing.
     """
 
-    def __init__(self, card: Card, names: Sequence[str], keys: Integers, periods: Integers) -> None:
+    def __init__(
+        self, card: Card, names: Sequence[str], grid: ForecastGrid, left_out: Flags
+    ) -> None:
         schema = card.schema
-        frequency = schema.frequency
-        assert frequency is not None
+        frequency = grid.frequency
         assert card.outlook is not None
-        if schema.target.statistic:
-            raise UsageError(
-                f"{option('total_by')} adds up means, and this model predicts the "
-                f"{schema.target.statistic}, which does not add up.",
-                hint=f"Train one without {option('quantile')} or {option('loss', choice='mae')}.",
-            )
         self._schema = schema
         self._correlations = card.outlook.correlations
-        self._names = list(dict.fromkeys(_resolve(schema, frequency, name) for name in names))
+        self.names = list(dict.fromkeys(_resolve(schema, frequency, name) for name in names))
+        self._present = grid.present
+        self._is_counted = ~left_out[:, None]
 
-        cells = key_cells(schema, keys)
-        self._series_labels = {name: cells[name] for name in self._names if name in cells}
-        self._series_groups = _number_groups(self._series_labels, len(keys))
+        self._series_labels = {name: grid.keys[name] for name in self.names if name in grid.keys}
+        self._series_groups = _number_groups(self._series_labels, len(left_out))
 
-        # A group is partial if it also holds the period just before or just after the forecast.
-        padded = np.array([card.outlook.last, *periods, *frequency.following(periods[-1], 1)])
+        periods = grid.periods
+        earlier = periods[0] - 1 - np.arange(len(frequency.closed) + 1)
+        before = earlier[frequency.is_open(earlier)][:1]
+        padded = np.concatenate([before, periods, frequency.following(periods[-1], 1)])
         times = frequency.column(padded)
         labels = {
             name: times if name == schema.time else _calendar_labels(times, name)
-            for name in self._names
-            if name not in cells
+            for name in self.names
+            if name not in grid.keys
         }
         groups = _number_groups(labels, len(padded))
         self._period_labels = {name: column[1:-1] for name, column in labels.items()}
         self._period_groups = groups[1:-1] - groups[1]
-        self._is_partial: Flags = np.isin(groups[1:-1], groups[[0, -1]]) & bool(labels)
+
+        # A total is partial if it lacks a row, or also holds a period just outside the forecast.
+        is_cut = np.isin(groups[1:-1], groups[[0, -1]]) & bool(labels)
+        self._n_rows = self._sum(grid.present)
+        self._is_partial = self._sum(grid.lacking | is_cut)[self._n_rows > 0] > 0
+
+    def __len__(self) -> int:
+        return len(self._is_partial)
 
     def add_up(
         self, outputs: Floats, answers: Columns, coverage: float, progress: Progress
     ) -> tuple[Columns, Columns]:
         """The totals' labels and answers, from the rows' `[N, 2]` outputs and their answers."""
-        series_groups = self._series_groups
-        period_groups = self._period_groups
-        predictions, spreads = outputs.T.reshape(2, len(series_groups), len(period_groups))
-        by_series = sum_by_group(predictions.T, period_groups).T
-        sums = sum_by_group(by_series, series_groups).ravel()
-        deviations = self._deviations(spreads).ravel()
-        low, high = _range_of_totals(
-            self._schema.target.as_regression(), sums, deviations, coverage
-        )
+        exists = self._n_rows > 0
+        sums = self._sum(self._on_grid(outputs[:, 0]))[exists]
+        deviations = self._deviations(self._on_grid(outputs[:, 1]) * self._is_counted)[exists]
+        ends = _range_of_totals(self._schema.target.as_regression(), sums, deviations, coverage)
+        totals = {"prediction": pl.Series(sums)}
+        for name, end in zip(("low", "high"), ends, strict=True):
+            # A total of one row keeps that row's range.
+            row_ends = self._sum(self._on_grid(answers[name].to_numpy()))[exists]
+            totals[name] = pl.Series(np.where(self._n_rows[exists] == 1, row_ends, end))
 
         # Each total takes its labels from its first series and its first period.
-        _, first_series = np.unique(series_groups, return_index=True)
-        _, first_periods = np.unique(period_groups, return_index=True)
-        series = first_series.repeat(len(first_periods))
-        periods = np.tile(first_periods, len(first_series))
+        _, first_series = np.unique(self._series_groups, return_index=True)
+        _, first_periods = np.unique(self._period_groups, return_index=True)
+        series_groups, period_groups = np.nonzero(exists)
+        series = first_series[series_groups]
+        periods = first_periods[period_groups]
         labels = {name: column[series] for name, column in self._series_labels.items()}
         labels |= {name: column[periods] for name, column in self._period_labels.items()}
-
-        # A total of one row keeps that row's range.
-        is_single = np.outer(np.bincount(series_groups), np.bincount(period_groups)).ravel() == 1
-        rows = series * len(period_groups) + periods
-        totals = {
-            "prediction": pl.Series(sums),
-            "low": pl.Series(np.where(is_single, answers["low"].to_numpy()[rows], low)),
-            "high": pl.Series(np.where(is_single, answers["high"].to_numpy()[rows], high)),
-        }
+        labels = {name: labels[name] for name in self.names}
         if self._is_partial.any():
-            totals["partial"] = pl.Series(self._is_partial[periods])
-            progress(self._partial_note())
-        return {name: labels[name] for name in self._names}, totals
+            totals["partial"] = pl.Series(self._is_partial)
+            progress(self._partial_note(labels))
+        return labels, totals
 
-    def _partial_note(self) -> Note:
-        labels = pl.DataFrame(self._period_labels).filter(self._is_partial)
-        names = listed(" ".join(map(str, row)) for row in labels.unique(maintain_order=True).rows())
+    def _on_grid(self, values: Floats) -> Floats:
+        """The rows' values as `[series, periods]`, with 0 where there is no row."""
+        cells = np.zeros(self._present.shape)
+        cells[self._present] = values
+        return cells
+
+    def _sum(self, cells: Array) -> Floats:
+        """The `[series groups, period groups]` sums of `[series, periods]` cells."""
+        counted = np.multiply(cells, self._is_counted, dtype=np.float64)
+        return sum_by_group(sum_by_group(counted.T, self._period_groups).T, self._series_groups)
+
+    def _partial_note(self, labels: Columns) -> Note:
+        names = "the total"
+        if labels:
+            partial = {name: cells.filter(self._is_partial) for name, cells in labels.items()}
+            names = listed(series_names(partial))
         text = f'The forecast covers only a part of {names}, as the column "partial" shows.'
         return Note(text, warning=True)
 
@@ -171,7 +188,13 @@ def _resolve(schema: Schema, frequency: Frequency, name: str) -> str:
 
 
 def _calendar_labels(times: pl.Series, unit: str) -> pl.Series:
-    return times.dt.year() if unit == "year" else times.dt.strftime(_UNIT_FORMATS[unit])
+    if unit == "hour":
+        return times.dt.truncate("1h")
+    if unit == "day":
+        return times.dt.date()
+    if unit == "year":
+        return times.dt.year()
+    return times.dt.strftime(_UNIT_FORMATS[unit])
 
 
 def _number_groups(columns: Columns, n_rows: int) -> Integers:

@@ -7,21 +7,20 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from peoplecli.arrays import Floats, Integers
-from peoplecli.events import silent
 from peoplecli.forecasting import baselines
 from peoplecli.forecasting.calendar import Frequency
-from peoplecli.forecasting.forecast import DEFAULT_COVERAGE
+from peoplecli.forecasting.forecast import DEFAULT_COVERAGE, Forecast
 from peoplecli.forecasting.outlook import Outlook
 from peoplecli.forecasting.panel import series_name
-from peoplecli.forecasting.plans import future_rows, planned_columns
+from peoplecli.forecasting.plans import planned_columns
 from peoplecli.forecasting.totals import range_by_period
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import amount, counted, listed, shortened
+from peoplecli.model.card import Card
 from peoplecli.model.model import Model, Results
 from peoplecli.reporting.plots import COLOURS, Plot, along_time, new_axes, source_of, with_amounts
 from peoplecli.schema.columns import DateColumn
 from peoplecli.schema.schema import Schema
-from peoplecli.tables.options import ReadOptions
 
 _MAX_POINTS = 120
 _MAX_MARKED_POINTS = 24
@@ -73,7 +72,7 @@ def forecast_plots(model: Model, results: Results) -> list[Plot]:
         if ends is not None:
             axes.fill_between(x_values(periods), *ends, color=forecast.colour, alpha=0.2, lw=1)
         legend.append((forecast.colour, forecast.label))
-    caption = _forecast_caption(card.schema, outlook, frequency)
+    caption = _forecast_caption(card, outlook, frequency)
     return [Plot("History and forecast", source_of(axes), caption, legend)]
 
 
@@ -89,13 +88,10 @@ def _plotted_forecasts(
         periods = frequency.index(results.times[rows])
         label = "forecast of the tested rows"
         forecasts.append(_PlottedForecast(COLOURS[1], label, periods, results.outputs[rows]))
-    if not planned_columns(model.card.schema):
-        keys = np.array(outlook.live)
-        ahead = frequency.following(outlook.last, outlook.ahead)
-        future = future_rows(model.card, keys, ahead, None, ReadOptions(), silent)
-        outputs = Predictor(model).outputs(future)
-        periods = np.tile(ahead, len(keys))
-        forecasts.append(_PlottedForecast(COLOURS[0], "forecast", periods, outputs))
+    if not planned_columns(model.card) and not outlook.has_repeats:
+        future = Forecast(Predictor(model))
+        periods = np.tile(future.grid.periods, len(outlook.live))
+        forecasts.append(_PlottedForecast(COLOURS[0], "forecast", periods, future.outputs))
     return forecasts
 
 
@@ -113,11 +109,11 @@ def _shown_history(
     return known + end - len(totals), totals[known]
 
 
-def _forecast_caption(schema: Schema, outlook: Outlook, frequency: Frequency) -> str:
+def _forecast_caption(card: Card, outlook: Outlook, frequency: Frequency) -> str:
     n_series = len(outlook.live)
     text = f"The total of {counted(n_series, 'series', 'series')}" if n_series > 1 else "The series"
     text += f" in each {frequency.name}. Shading, if any, is the {DEFAULT_COVERAGE:.0%} range."
-    planned = planned_columns(schema)
+    planned = planned_columns(card)
     if planned:
         text += f" A forecast of later periods needs a plan of {listed(planned)}."
     return text

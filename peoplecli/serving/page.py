@@ -51,7 +51,7 @@ class Page:
 def render_page(predictor: Predictor) -> Page:
     schema = predictor.schema
     outlook = predictor.card.outlook
-    planned = planned_columns(schema)
+    planned = planned_columns(predictor.card)
     style = _read_asset("page.css")
     script = _read_asset("page.js")
     template = _read_asset("page.html")
@@ -219,11 +219,14 @@ class PageForecast:
 
     def for_display(self) -> dict[str, Any]:
         """The first series, each with its name and its rows of period, prediction, low and high."""
-        n_series = len(self._frame) // self._ahead
+        # The key columns come first, then the period. A plan may give some series fewer rows.
+        keys = self._frame.columns[: self._n_keys]
+        numbers = self._frame.select(keys).to_struct().rle_id() if keys else pl.Series([0])
+        n_series = numbers[-1] + 1
         n_shown = min(n_series, max(_MAX_FORECAST_ROWS_SHOWN // self._ahead, 1))
         series = []
-        # The frame has `ahead` rows for each series. Its key columns come first, then the period.
-        for rows in self._frame.head(n_shown * self._ahead).iter_slices(self._ahead):
+        for number in range(n_shown):
+            rows = self._frame.filter(numbers == number)
             name = ", ".join(map(str, rows.row(0)[: self._n_keys]))
             periods = rows.to_series(self._n_keys).alias("period").cast(pl.String)
             periods = periods.str.replace(r":00(\.0+)?$", "")  # Drops seconds that are zero.

@@ -156,7 +156,8 @@ def test_a_plan_gives_the_other_columns_in_any_order_and_spelling(promoted):
     plan = ahead.with_columns(SHOP.str.to_uppercase(), pl.col("date").dt.month_end())
     plan = pl.concat([plan, plan.head(1).with_columns(shop=pl.lit("other"))])
     plan = save("plan.csv", plan.sample(fraction=1, shuffle=True, seed=0))
-    rows = peoplecli.forecast(export, data=plan).join(ahead, on=["shop", "date"])
+    with pytest.warns(PeopleWarning, match='adds "other"'):
+        rows = peoplecli.forecast(export, data=plan).join(ahead, on=["shop", "date"])
     assert len(rows) == len(ahead)
     assert miss(rows["prediction"], rows["usual"]) < 0.04
     for own in (rows.filter(NUMBER < 8), rows.filter(NUMBER >= 16)):
@@ -172,14 +173,11 @@ def test_a_plan_is_joined_on_the_columns_that_it_has(promoted, key):
     assert peoplecli.forecast(export, data=plan).equals(whole)
 
 
-def test_a_plan_that_lacks_a_row_or_a_column_is_refused(promoted):
+def test_a_plan_that_repeats_a_row_or_lacks_a_column_is_refused(promoted):
     export, ahead = promoted
     with pytest.raises(UsageError, match='future values of "promoted", "hours"'):
         peoplecli.forecast(export)
     cases = {
-        'no row for "s2" in 2019-03-01, "s2" in 2019-04-01, .* and 7 more': ahead.filter(
-            (SHOP != "s2") | (T < 50)
-        ),
         'several rows for "s0" in 2019-01-01\\.': pl.concat([ahead, ahead.head(1)]),
         'no column "promoted"': ahead.drop("promoted"),
     }
