@@ -1,5 +1,7 @@
 """`people forecast`."""
 
+import json
+import re
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +11,7 @@ import peoplecli
 from peoplecli.cli import options as shared
 from peoplecli.cli.options import Flags, option, switch
 from peoplecli.cli.progress import shown_progress
-from peoplecli.cli.terminal import print_json, say, show, table
+from peoplecli.cli.terminal import say, show, table
 from peoplecli.errors import UsageError
 from peoplecli.messages import amount, counted, shortened
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _ROWS_SHOWN = 200
+_ROWS_PER_WRITE = 50_000
 
 
 @shared.with_flags(reading=shared.READING_FLAGS)
@@ -66,14 +69,25 @@ def forecast(
             progress=progress,
         )
     if as_json:
-        iso_dates = (
-            cells.dt.to_string("iso:strict") for cells in frame if cells.dtype.is_temporal()
-        )
-        print_json(frame.with_columns(iso_dates).to_dicts())
+        _print_rows(frame)
     elif not output and not is_piped:
         _show_table(frame)
     if output not in (None, "-"):
         say(f"Wrote {counted(len(frame), 'row')}: {output}", "green", stderr=True)
+
+
+def _print_rows(frame: "pl.DataFrame") -> None:
+    """A JSON array with a row on each line, written a slice at a time."""
+    sys.stdout.write("[")
+    separator = "\n  "
+    for rows in frame.iter_slices(_ROWS_PER_WRITE):
+        dates = (cells.dt.to_string("iso:strict") for cells in rows if cells.dtype.is_temporal())
+        lines = rows.with_columns(dates).write_ndjson().removesuffix("\n")
+        # Escapes keep it valid whatever the encoding of stdout.
+        lines = re.sub(r"[^\0-~]+", lambda text: json.dumps(text[0])[1:-1], lines)
+        sys.stdout.write(separator + lines.replace("\n", ",\n  "))
+        separator = ",\n  "
+    sys.stdout.write("\n]\n")
 
 
 def _show_table(frame: "pl.DataFrame") -> None:

@@ -25,7 +25,9 @@ from peoplecli.evaluation.sources import Evidence, model_columns
 from peoplecli.events import Note, Progress
 from peoplecli.messages import counted, option, percent, quoted
 from peoplecli.model.model import Results
+from peoplecli.schema.read import notations_by_name
 from peoplecli.schema.schema import Schema
+from peoplecli.tables.workbook import SheetSettings
 from peoplecli.tables.writer import Destination
 from peoplecli.tasks import Target
 from peoplecli.tasks.metrics import MetricValues
@@ -180,7 +182,7 @@ def write_errors(
     columns = locations | _renamed_around(inputs, {*locations, *answers}) | answers
     order = np.argsort(-losses, kind="stable")
     frame = pl.DataFrame({name: cells.gather(order) for name, cells in columns.items()})
-    n_escaped = destination.write(frame)
+    n_escaped = destination.write(frame, SheetSettings(notations=notations_by_name(schema)))
     text = f"Wrote {counted(len(frame), 'row')} to {destination.path}, the largest loss first."
     if n_escaped:
         text += f" An apostrophe keeps {counted(n_escaped, 'cell')} from being a formula."

@@ -3,10 +3,16 @@
 import os
 import stat
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
 
 from peoplecli.errors import DataError, UsageError
 from peoplecli.files.check import check_destination
+from peoplecli.home import Home
+from peoplecli.model.export_file import ExportFile
+from peoplecli.model.file import readable_model
 from peoplecli.model.model import Model
 from peoplecli.tables.reader import Source, files_of, path_of
 from peoplecli.tables.text import STDIN
@@ -18,7 +24,8 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Iterable[Source | Mode
     Args:
         outputs: All that a command writes. None is stdout, which the shell may send to any file.
         inputs: All that it reads. A folder stands for its parts, "-" for the file behind stdin,
-            and a `Model` for its file, its export and its training data. Frames are passed over.
+            and a `Model` for its file, its export and its training data. So does the path of
+            an export, if its model can be found. Frames are passed over.
     """
     role_by_path = _input_roles(inputs, is_exporting=any(map(_is_export, outputs)))
     role_by_file = {
@@ -63,15 +70,43 @@ def _input_roles(inputs: Iterable[Source | Model | None], *, is_exporting: bool)
             path = path_of(source)
             if path is not None:
                 read_paths.append(path)
+                for model in _models_of(Path(path)) if _is_export(Path(path)) else ():
+                    read_paths.append(str(model.path))
+                    training_paths += _training_paths(model)
         elif source.path:
             read_paths.append(str(source.path))
             if not is_exporting:
                 read_paths.append(str(source.export_path))
-            if source.origin:
-                for file in (*source.origin.data, *source.origin.test):
-                    training_paths += [str(source.path.parent / place) for place in file.places]
+            training_paths += _training_paths(source)
     roles = dict.fromkeys(training_paths, "an input of the model's training")
     return roles | dict.fromkeys(read_paths, "an input")
+
+
+def _training_paths(model: Model) -> list[str]:
+    if not (model.path and model.origin):
+        return []
+    files = (*model.origin.data, *model.origin.test)
+    return [str(model.path.parent / place) for file in files for place in file.places]
+
+
+def _models_of(export: Path) -> list[Model]:
+    """The models that an export may have come from. The export itself holds no paths.
+
+    They are those of its name or its fingerprint: beside it, in its home, or in the current home.
+    """
+    fingerprint = ExportFile.read(export).card.fingerprint
+    homes = (Home(export.resolve().parent.parent), Home.at())
+    folders = {export.resolve().parent, *((home.folder / "models").resolve() for home in homes)}
+    paths = [path for folder in folders for path in folder.glob("*.safetensors")]
+    related = [path for path in paths if path.stem == export.stem or _mentions(path, fingerprint)]
+    return [model for model in map(readable_model, related) if model]
+
+
+def _mentions(model_file: Path, text: str) -> bool:
+    """Whether a model's metadata holds some text. This is far quicker than loading the model."""
+    with suppress(OSError, SafetensorError), safe_open(model_file, "numpy") as file:
+        return any(text in value for value in (file.metadata() or {}).values())
+    return False
 
 
 def _files(path: str) -> list[int | Path]:

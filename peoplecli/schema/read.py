@@ -26,7 +26,7 @@ from peoplecli.schema.target import (
 from peoplecli.tables.cells import as_text, blanked, normalize
 from peoplecli.tables.faults import Fault, Reject, skip_bad_rows
 from peoplecli.tables.table import Block, Table
-from peoplecli.tables.values import ValueReader
+from peoplecli.tables.values import Notation, ValueReader
 from peoplecli.tasks import Regression
 
 
@@ -225,6 +225,14 @@ class RowReader:
     def _is_unlabelled(self, block: Block) -> Flags:
         assert self._target is not None
         return self.schema.target.is_missing(self._cells(block, self._target))
+
+
+def notations_by_name(schema: Schema) -> dict[str, Notation]:
+    """The notation of each column that holds numbers or dates, by its normalized name."""
+    roles = [column for column in (schema.target_column, schema.weight_column) if column]
+    notations = {column.name: column.notation for column in roles if column.is_parsed}
+    notations |= {column.name: column.notation for column in schema.numbers}
+    return {normalize(name): notation for name, notation in notations.items()}
 
 
 def _feature_positions(table: Table, schema: Schema) -> dict[str, int]:

@@ -24,15 +24,17 @@ from peoplecli.inference.predictor import Predictor, check_reasons
 from peoplecli.inference.reasons import NO_REASON, reason_text
 from peoplecli.messages import listed, option, quoted
 from peoplecli.model.card import Card
-from peoplecli.schema.read import RowReader
+from peoplecli.schema.read import RowReader, notations_by_name
 from peoplecli.schema.rows import Rows
 from peoplecli.scoring.totals import ScoreTotals
 from peoplecli.tables.cells import as_text, normalize
 from peoplecli.tables.faults import REJECT_COLUMNS, Fault, Reject
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
+from peoplecli.tables.stored import kept_cells
 from peoplecli.tables.table import Block, Header, Table
 from peoplecli.tables.text import BLOCK_BYTES
+from peoplecli.tables.workbook import SheetSettings
 from peoplecli.tables.writer import Destination
 
 # Reasons cost so much more than reading that even a small file is worth splitting among threads.
@@ -135,7 +137,12 @@ class Scorer:
             # The output opens after the first block, when the columns of --keep-all are known.
             first_block = next(blocks)
             names = [*first_block.input.kept_names, *self._result_names]
-            with destination.open(names, source=first_block.input.table) as write:
+            sheet = SheetSettings(
+                notations=notations_by_name(self.card.schema),
+                options=first_block.input.table.options,
+                points_may_group=first_block.input.table.points_may_group,
+            )
+            with destination.open(names, sheet=sheet) as write:
                 totals.escaped = destination.header(names).escaped
                 for block in chain([first_block], blocks):
                     table = block.input.table
@@ -157,6 +164,8 @@ class Scorer:
         for source in sources:
             with self._open(source, kept_names) as opened:
                 kept_names = opened.kept_names
+                if not destination.is_delimited:
+                    opened.table.keeps_stored.update(opened.reader.extras[: len(kept_names)])
                 pieces: Iterable[_Piece] = opened.reader.pieces()
                 if self.settings.reasons:
                     pieces = _split_pieces(pieces, _ROWS_PER_JOB_WITH_REASONS)
@@ -193,7 +202,9 @@ class Scorer:
         block = piece()
         rows = reader.rows(block)
         outputs = self.predictor.outputs(rows)
-        extra_cells = [block.cells[index] for index in reader.extras]
+        n_kept = len(opened.kept_names)
+        extra_cells = [_kept(block, position, destination) for position in reader.extras[:n_kept]]
+        extra_cells += [as_text(block.cells[position]) for position in reader.extras[n_kept:]]
         frame = self._output_frame(opened.kept_names, extra_cells, rows, outputs)
         rendered = destination.render(frame)
 
@@ -218,12 +229,11 @@ class Scorer:
         self, kept_names: list[str], extra_cells: list[pl.Series], rows: Rows, outputs: Floats
     ) -> pl.DataFrame:
         """A block of the output. `extra_cells` are the kept columns, then those to quote."""
-        texts = [as_text(cells.alias("")) for cells in extra_cells]
         n_kept = len(kept_names)
-        columns = [_empty_as_null(text) for text in texts[:n_kept]]
+        columns = extra_cells[:n_kept]
         columns += self._target.columns(outputs, self._cutoffs).values()
         if self.settings.reasons:
-            columns += self._reason_columns(texts[n_kept:], rows, outputs)
+            columns += self._reason_columns(extra_cells[n_kept:], rows, outputs)
         if self.settings.stamp:
             columns.append(pl.repeat(self.card.fingerprint, len(rows), eager=True))
         return pl.DataFrame(dict(zip([*kept_names, *self._result_names], columns, strict=True)))
@@ -312,9 +322,14 @@ def _name_unnamed_columns(table: Table) -> None:
         table.header = Header(header.source, names, header.index)
 
 
-def _empty_as_null(text: pl.Series) -> pl.Series:
-    """The text with null for "", which polars would write as a pair of quotes."""
-    is_empty = text == ""
+def _kept(block: Block, position: int, destination: Destination) -> pl.Series:
+    """A column to copy: with its source's types if both ends have types, and else as text."""
+    if not destination.is_delimited:
+        cells = kept_cells(block, position, natively=destination.is_parquet)
+        if cells is not None:
+            return cells
+    text = as_text(block.cells[position].alias(""))
+    is_empty = text == ""  # polars would write it as a pair of quotes.
     return text.set(is_empty.fill_null(False), None) if is_empty.any() else text
 
 
@@ -325,8 +340,9 @@ def _split_pieces(pieces: Iterable[_Piece], max_rows: int) -> Iterator[_Piece]:
         for start in range(0, max(len(block.lines), 1), max_rows):
             rows = slice(start, start + max_rows)
             cells = {index: column[rows] for index, column in block.cells.items()}
+            stored = {index: column[rows] for index, column in block.stored.items()}
             floats = {
                 index: np.ascontiguousarray(column[rows]) for index, column in block.floats.items()
             }
             faults = block.faults if start == 0 else []
-            yield partial(Block, cells, block.lines[rows], faults, floats)
+            yield partial(Block, cells, block.lines[rows], faults, floats, stored)

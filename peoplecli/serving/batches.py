@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
+import polars as pl
 from starlette.exceptions import HTTPException
 
 from peoplecli import limits
@@ -14,6 +17,7 @@ from peoplecli.messages import HTTP_PARAMETERS, listed
 from peoplecli.serving import payloads
 from peoplecli.serving.payloads import Query
 from peoplecli.serving.uploads import uploaded, with_upload_name
+from peoplecli.tables.text import PARQUET_MAGIC
 from peoplecli.tasks.predictions import Predictions
 
 # Reasons score a record some hundreds of times. In the limit on a response's size, they count as
@@ -89,11 +93,10 @@ class Answerer:
             self._log_once(text)
         return batch
 
-    def answer_csv(self, body: bytes, headers: Mapping[str, str], query: Query) -> AnswerBatch:
-        """CSV for `/invocations`, read as a file is."""
-        n_lines = max(body.count(b"\n"), body.count(b"\r"))
-        arguments = self._checked_arguments(query, n_records=n_lines - 1)
+    def answer_table(self, body: bytes, headers: Mapping[str, str], query: Query) -> AnswerBatch:
+        """CSV or Parquet for `/invocations`, read as a file is."""
         with uploaded(body, "The body") as path:
+            arguments = self._checked_arguments(query, self._count_rows(path, body))
             predictions = self._predictor.predict(
                 path, threshold=self._threshold, progress=silent, **arguments
             )
@@ -123,6 +126,14 @@ class Answerer:
                 f"{subject} to this model is limited to {max_records:,} records. "
                 "Send fewer at a time.",
             )
+
+    @staticmethod
+    def _count_rows(path: Path, body: bytes) -> int:
+        """A table's rows, or for text its lines, without reading its cells."""
+        if body.startswith(PARQUET_MAGIC):
+            with suppress(pl.exceptions.PolarsError):  # The reader reports a damaged file.
+                return int(pl.scan_parquet(path, glob=False).select(pl.len()).collect().item())
+        return max(body.count(b"\n"), body.count(b"\r")) - 1
 
     def _checked_arguments(self, query: Query, n_records: int) -> dict[str, Any]:
         arguments = payloads.parse_arguments(query)

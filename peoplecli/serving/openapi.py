@@ -56,7 +56,11 @@ def _paths(schema: Schema) -> dict[str, Any]:
         ),
         "/invocations": _post(
             "Predict as MLflow's scoring server does. A parameter gives whole answers.",
-            request={_JSON: _mlflow_request(), "text/csv": _STRING},
+            request={
+                _JSON: _mlflow_request(),
+                "text/csv": _STRING,
+                "application/vnd.apache.parquet": _STRING,
+            },
             response={_JSON: _object({"predictions": _list({"oneOf": [value, whole_answer]})})},
         ),
         "/score": _post(

@@ -17,6 +17,7 @@ from peoplecli.schema.columns import Column
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.cells import normalize
 from peoplecli.tables.table import Header
+from peoplecli.tables.text import PARQUET_MAGIC
 
 MLFLOW_FORMS = ("dataframe_records", "dataframe_split", "instances", "inputs")
 # What clients send when nobody chose a type.
@@ -34,15 +35,24 @@ class _ObjectWithRepeat(dict[str, Any]):
     repeated_key: str
 
 
-def check_uncompressed(body: bytes, headers: Mapping[str, str]) -> None:
+def check_unwrapped(body: bytes, headers: Mapping[str, str]) -> None:
+    """Refuse a body that is compressed, or wrapped in a form."""
     encoding = headers.get("content-encoding", "identity").lower()
     if encoding != "identity" or body.startswith(_GZIP_START):
         raise HTTPException(415, "A compressed body is not read. Send it as it is.")
+    if _media_type(headers).startswith("multipart/"):
+        raise HTTPException(
+            415,
+            "A multipart form, as curl -F sends, is not read. "
+            "Send the file itself as the body, as curl --data-binary @FILE does.",
+        )
 
 
-def is_csv(body: bytes, headers: Mapping[str, str]) -> bool:
-    """Whether a body is declared as CSV, and does not start as JSON does."""
-    return _media_type(headers) == "text/csv" and not _JSON_START.match(body.removeprefix(BOM_UTF8))
+def is_table(body: bytes, headers: Mapping[str, str]) -> bool:
+    """Whether a body is Parquet, or is declared as a table and does not start as JSON does."""
+    is_declared = _media_type(headers).endswith(("text/csv", "parquet"))
+    is_json = _JSON_START.match(body.removeprefix(BOM_UTF8))
+    return body.startswith(PARQUET_MAGIC) or (is_declared and not is_json)
 
 
 def decode(body: bytes, headers: Mapping[str, str], *, allow_nan: bool = False) -> Any:

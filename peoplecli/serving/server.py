@@ -145,7 +145,7 @@ class Service:
         async def respond(request: Request) -> Response:
             try:
                 body = await _read_body(request)
-                payloads.check_uncompressed(body, request.headers)
+                payloads.check_unwrapped(body, request.headers)
                 return await handler(request, body)
             except asyncio.CancelledError:  # By uvicorn, after `_SHUTDOWN_SECONDS`.
                 return self._json({"error": "The server is stopping. Send this again."}, 503)
@@ -163,8 +163,8 @@ class Service:
         return await self._answer(request, body, self._answerer.answer_records)
 
     async def _invocations(self, request: Request, body: bytes) -> Response:
-        if payloads.is_csv(body, request.headers):
-            return await self._answer(request, body, self._answerer.answer_csv, may_inline=False)
+        if payloads.is_table(body, request.headers):
+            return await self._answer(request, body, self._answerer.answer_table, may_inline=False)
         return await self._answer(request, body, self._answerer.answer_mlflow)
 
     async def _answer(

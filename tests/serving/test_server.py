@@ -209,6 +209,23 @@ def test_a_table_comes_back_as_score_would_write_it(home, port, suffix):
     assert texts(save(f"found.{suffix}", content)) == texts(f"expected.{suffix}")
 
 
+@pytest.mark.parametrize("media_type", ["application/vnd.apache.parquet", "application/json"])
+def test_invocations_takes_parquet(port, media_type):
+    rows = customers(5)
+    rows.write_parquet("t.parquet")
+    body = Path("t.parquet").read_bytes()
+    _, found = send(port, "/invocations", body, headers={"Content-Type": media_type})
+    _, expected = send(port, "/invocations", rows.write_csv(), headers={"Content-Type": "text/csv"})
+    assert len(json.loads(found)["predictions"]) == 5
+    assert found == expected
+
+
+def test_a_multipart_form_is_told_how_to_send_the_file(port):
+    headers = {"Content-Type": "multipart/form-data; boundary=x"}
+    response, content = send(port, "/score", b"--x\r\n\r\na,b\r\n--x--", headers=headers)
+    assert (response.status, b"--data-binary" in content) == (415, True)
+
+
 def test_a_european_csv_comes_back_as_its_spreadsheet_reads_it(port):
     text = customers(9).write_csv(separator=";", decimal_comma=True).replace("Paris", "Oslo")
     headers, content = scored_by(port, save("t.csv", text.encode("cp1252")))

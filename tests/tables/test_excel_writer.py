@@ -8,6 +8,8 @@ import polars as pl
 import pytest
 
 from peoplecli.errors import DataError
+from peoplecli.tables.values import Notation
+from peoplecli.tables.workbook import SheetSettings
 from peoplecli.tables.writer import Destination
 from tests.support import customers, ok, refused, save
 
@@ -24,11 +26,14 @@ def values(cells):
     ("cells", "expected"),
     [
         (["1", "-2.5", "1e-07", "NA", None, "3"], [1, -2.5, 1e-7, "NA", None, 3]),
+        (["038.9", "1234567890123456789", "7"], ["038.9", "1234567890123456789", 7]),
+        (["1,234", "2,345"], ["1,234", "2,345"]),
+        ([2**60, 7], [str(2**60), 7]),
         (["12,5", "1.234,5"], [12.5, 1234.5]),
         (["$40,000", "15%", "3.5 €"], [40_000, 0.15, 3.5]),
         (["2024-01-31", "1850-01-01"], [datetime(2024, 1, 31), "1850-01-01"]),
         (["31/01/2024", "01/02/2024 10:30"], [datetime(2024, 1, 31), datetime(2024, 2, 1, 10, 30)]),
-        (["true", "FALSE"], [True, False]),
+        ([True, False], [True, False]),
         (
             [date(2024, 2, 29), None, date(2024, 3, 1)],
             [datetime(2024, 2, 29), None, datetime(2024, 3, 1)],
@@ -36,8 +41,9 @@ def values(cells):
         ([0.1, float("inf"), float("nan"), 2.0], [0.1, "inf", None, 2]),
     ],
 )
-def test_numbers_and_dates_are_typed(cells, expected):
-    Destination(Path("out.xlsx")).write(pl.DataFrame({"a": cells}))
+def test_numbers_and_dates_are_typed_by_their_source_or_the_schema(cells, expected):
+    settings = SheetSettings(notations={"a": Notation(is_date=type(expected[0]) is datetime)})
+    Destination(Path("out.xlsx")).write(pl.DataFrame({"a": cells}), settings)
     found = values(sheet()["a"])
     assert found == expected
     assert [type(value) is bool for value in found] == [type(value) is bool for value in expected]
@@ -47,6 +53,9 @@ def test_numbers_and_dates_are_typed(cells, expected):
     "cells",
     [
         ["007", "7", "12"],
+        ["038.9", "1.10", "1.1", "192.168.100.200"],
+        ["10-11-12", "2024-01-31"],
+        ["true", "FALSE"],
         ["1234567890123456789", "1"],
         ["+4915112345678"],
         ["12E3", "1e5"],
@@ -56,7 +65,7 @@ def test_numbers_and_dates_are_typed(cells, expected):
         ["2024-01-31T10:00:00+02:00"],
     ],
 )
-def test_text_and_whatever_has_two_meanings_stay_text(cells):
+def test_text_stays_text(cells):
     Destination(Path("out.xlsx")).write(pl.DataFrame({"=a": cells, "^.*$": cells}))
     found = sheet()["=a"]
     assert values(found) == cells
@@ -76,6 +85,15 @@ def test_a_scored_workbook_keeps_its_cells_and_their_types(home):
     expected = ok("score", "churn", "in.xlsx")
     assert values(found["p_stay"]) == expected.probabilities[:, 1].tolist()
     assert ok("score", "churn", "out.xlsx").out == expected.out
+
+
+def test_only_the_schemas_numbers_and_dates_are_typed_in_delimited_text(home):
+    rows = customers(2).with_columns(id=pl.Series(["1.10", "2.5"]), city=pl.lit("10-11-12"))
+    ok("score", "churn", save("t.csv", rows), "--keep-all", "-o", "out.xlsx")
+    found = sheet()
+    for name in ("id", "city", "age", "spend"):
+        assert values(found[name]) == rows[name].to_list()
+    assert values(found["joined"]) == [datetime.fromisoformat(day) for day in rows["joined"]]
 
 
 def test_a_point_that_may_group_thousands_is_not_taken_for_a_decimal_one(home):
@@ -101,4 +119,6 @@ def test_what_a_sheet_cannot_hold_is_refused_with_nothing_written():
     refused("sample", "--rows", 1_048_576, "-o", "out.xlsx", saying=["1,048,575", "nothing"])
     with pytest.raises(DataError, match='Row 2 of "a" has more than the 32,767'):
         Destination(Path("out.xlsx")).write(pl.DataFrame({"a": ["x", "x" * 32_768]}))
+    with pytest.raises(DataError, match='Row 1 of "a" has more than the 32,767'):
+        Destination(Path("out.xlsx")).write(pl.DataFrame({"a": ["😀" * 20_000]}))
     assert not list(Path().iterdir())

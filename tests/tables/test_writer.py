@@ -11,7 +11,22 @@ from tests.support import customers, ok, refused, save
 
 pytestmark = pytest.mark.usefixtures("home")
 
-CELLS = ["=1+1", "+x", "-x", "@x", "-5", "+1.5e3", "007", "7", " a ", 'b"\t,', None]
+CELLS = [
+    "=1+1",
+    "+x",
+    "-x",
+    "@x",
+    "\t=1",
+    " @x",
+    "\xa0+x",
+    " -5",
+    "+1.5e3",
+    "007",
+    "7",
+    " a ",
+    'b"\t,',
+    None,
+]
 
 
 @pytest.fixture
@@ -23,8 +38,8 @@ def rows():
 def test_formulas_are_escaped_and_counted(rows, name, separator):
     result = ok("score", "churn", rows, "--keep", "id", "-o", name)
     written = pl.read_csv(name, separator=separator, infer_schema=False)["id"].to_list()
-    assert written == [f"'{cell}" for cell in CELLS[:4]] + CELLS[4:]
-    assert "Escaped 4 cells" in result.err
+    assert written == [f"'{cell}" for cell in CELLS[:7]] + CELLS[7:]
+    assert "Escaped 7 cells" in result.err
 
 
 def test_stdout_parquet_and_no_escape_are_as_typed(rows):
@@ -114,6 +129,15 @@ def test_keeping_a_column_named_like_a_pattern():
     path = save("t.csv", customers(2).rename({"id": "^id$"}))
     ok("score", "churn", path, "--keep", "^id$", "-o", "out.csv")
     assert pl.read_csv("out.csv", infer_schema=False).to_series().to_list() == ["00000", "00001"]
+
+
+@pytest.mark.parametrize("export", ["exports/mine.onnx", "renamed.onnx"])
+def test_an_export_does_not_replace_its_models_training_file(rows, export):
+    path = save("mine.csv", customers(60))
+    ok("train", "mine", "--data", path, "--target", "churn", "--epochs", 1, "--network", "linear")
+    ok("export", "onnx", "mine")
+    Path("exports/mine.onnx").rename(export)
+    refused("score", export, rows, "-o", path, saying="model's training", status=2)
 
 
 def test_a_loop_of_links(rows):
