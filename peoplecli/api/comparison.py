@@ -38,14 +38,13 @@ from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import counted, option, quoted
 from peoplecli.model.file import open_model
 from peoplecli.model.model import Model
-from peoplecli.model.origin import is_pipe, label_of
+from peoplecli.model.origin import label_of
 from peoplecli.presets import Preset, preset_for, sample_path
 from peoplecli.schema.dataset import Dataset
+from peoplecli.schema.kept import Contract
 from peoplecli.tables.cells import normalize
-from peoplecli.tables.encoded import decode_layout
 from peoplecli.tables.equal_rows import row_codes
 from peoplecli.tables.options import ReadOptions
-from peoplecli.tables.reader import Source, open_table
 from peoplecli.tables.sampling import Sample
 from peoplecli.tasks.losses import objective_named
 
@@ -53,8 +52,6 @@ _USUAL_NETWORKS: tuple[NetworkName, ...] = ("ensemble", "mlp", "linear")
 _TRAINING_ONLY = [
     name for name in settings_in(SharedSettings) if name not in ("sample", "seed", "threads")
 ]
-# The settings that are inherited only if the table is known to have their columns.
-_COLUMN_KINDS = ("ignore", "categorical", "numeric", "text")
 
 
 @dataclass(frozen=True)
@@ -141,8 +138,11 @@ def _compare_candidates(
     name, saved = _saved_model(arguments.model, target, arguments.home)
     preset = preset_for(name.removesuffix(PREVIOUS), saved.target if saved else target)
 
+    contract = None
     if saved:
-        config = Config(**inheritance.for_comparison(saved, given, has_losses=bool(losses)))
+        config = _inherited_config(saved, given, has_losses=bool(losses))
+        options = inheritance.options_for(saved, options)
+        contract = Contract(saved.card.schema, given)
     elif preset:
         config = replace(asked, target=preset.target)
     elif target is not None and sources:
@@ -150,12 +150,25 @@ def _compare_candidates(
     else:
         raise unknown_task_error(name, sources)
     config = _with_strictest_loss(config, losses)
-    if saved and sources:
-        config = _without_absent_columns(config, given, saved, sources, options, progress)
 
     is_users_model = saved is not None and not saved.card.preset
     strict = target is None and not is_users_model
-    dataset, preset = _read(sources, saved, config, preset, options, progress, strict=strict)
+    rows_of = None if sources else saved
+    if rows_of and rows_of.origin and rows_of.path:
+        sources = find_files(rows_of, rows_of.origin.data)
+    sources = sources or [sample_path("train")]
+    sample = own_sample(rows_of) if rows_of else Sample.for_training(config, config.sample)
+    with open_training_table(sources, options, config, preset, contract) as table:
+        if contract:
+            config = inheritance.for_table(config, contract, table)
+        dataset, preset = read_training_rows(
+            table, config, preset, sample, progress, strict=strict, contract=contract
+        )
+    if rows_of:
+        dataset = _training_rows(rows_of, dataset, config, progress)
+    inheritance.unused_columns(dataset, progress)
+    progress(Note(f"Comparing on {counted(len(dataset), 'row')} of {label_of(sources)}."))
+
     config = replace(config, article=preset.article if preset else None)
     default = _default_candidate(saved, preset, dataset)
     configs = _candidate_configs(config, networks, losses, preset, default)
@@ -190,58 +203,28 @@ def _with_strictest_loss(config: Config, losses: Sequence[Any]) -> Config:
     return replace(config, loss=(for_positive_numbers or for_numbers or losses)[0])
 
 
-def _without_absent_columns(
-    config: Config,
-    given: dict[str, Any],
-    saved: Model,
-    sources: Sequence[Source],
-    options: ReadOptions,
-    progress: Progress,
-) -> Config:
-    """The config less the saved model's settings for columns that these sources do not have."""
-    if any(map(is_pipe, sources)):
-        # A pipe can be read only once, so its header cannot be looked at first.
-        return replace(config, **{name: given.get(name, ()) for name in _COLUMN_KINDS})
-    decoder = decode_layout if saved.card.preset else None
-    with open_table(sources, options, [config.target], decoder=decoder) as table:
-        changes = inheritance.without_absent_columns(config, given, table, progress)
-    return replace(config, **changes)
+def _inherited_config(saved: Model, given: dict[str, Any], *, has_losses: bool) -> Config:
+    """The settings that a training would inherit, less the candidates' own ways to train."""
+    inherited = inheritance.settings_for(saved, given)
+    names = ["target", "on_error", *_TRAINING_ONLY]
+    if has_losses:
+        names.remove("quantile")
+    elif not saved.classes and given.get("task") != "classification":
+        names.append("loss")
+        if not (given.keys() & {"exposure", "quantile"} or saved.config.quantile):
+            inherited["loss"] = saved.run.loss  # Even if the tool chose it.
+    return Config(**given | {name: inherited[name] for name in names if name in inherited})
 
 
-def _read(
-    sources: Sequence[Source],
-    saved: Model | None,
-    config: Config,
-    preset: Preset | None,
-    options: ReadOptions,
-    progress: Progress,
-    *,
-    strict: bool,
-) -> tuple[Dataset, Preset | None]:
-    """The rows of `sources`; or else a saved model's own, without its test rows."""
-    rows_of = None if sources else saved
-    if rows_of and rows_of.origin and rows_of.path:
-        sources = find_files(rows_of, rows_of.origin.data)
-        options = rows_of.origin.options
-    sources = sources or [sample_path("train")]
-    sample = own_sample(rows_of) if rows_of else Sample.for_training(config, config.sample)
-    with open_training_table(sources, options, config, preset) as table:
-        dataset, preset = read_training_rows(table, config, preset, sample, progress, strict=strict)
-    if rows_of:
-        dataset = _training_rows(rows_of, dataset)
-        sample = Sample(config.sample, config.seed)
-        dataset = dataset.take(sample.among(len(dataset), _sampling_units(dataset), progress))
-    progress(Note(f"Comparing on {counted(len(dataset), 'row')} of {label_of(sources)}."))
-    return dataset, preset
-
-
-def _training_rows(model: Model, dataset: Dataset) -> Dataset:
-    """The model's own table, without its test rows."""
+def _training_rows(model: Model, dataset: Dataset, config: Config, progress: Progress) -> Dataset:
+    """The model's own table without its test rows, or a sample of that."""
     check_row_count(model, len(dataset), model.run.rows)
     kept = split_mask(model, "train")
     if not model.config.folds:  # A model that was measured on folds has no test rows to keep out.
         kept = kept & ~split_mask(model, "test")
-    return dataset.take(np.flatnonzero(kept))
+    dataset = dataset.take(np.flatnonzero(kept))
+    sample = Sample(config.sample, config.seed)
+    return dataset.take(sample.among(len(dataset), _sampling_units(dataset), progress))
 
 
 def _sampling_units(dataset: Dataset) -> Integers | None:

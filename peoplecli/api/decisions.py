@@ -161,10 +161,18 @@ def _refuse_test_rows(model: Model, data: Sequence[Source]) -> None:
         )
 
 
+def is_binary(rule: Rule | None) -> bool:
+    """Whether there is a rule that has meaning only for two classes. Costs suit any number."""
+    return rule is not None and rule.costs is None
+
+
 def carry_rule_over(
-    model: Model, path: Path, progress: Progress, like: Model | None = None
+    model: Model, path: Path, progress: Progress, like: Model | None, *, is_promised: bool
 ) -> Model:
-    """A new model with the rule of the one that it is `like`, or else of the one it replaces."""
+    """A new model with the rule of the one that it is `like`, or else of the one it replaces.
+
+    If the rule of `like` `is_promised` and cannot be set, that is an error. Any other is lost.
+    """
     earlier = like if like and like.rule else None
     if path.exists():
         kept = f"which is kept as {model.name}@previous if it differs"
@@ -177,6 +185,11 @@ def carry_rule_over(
         model = _with_earlier_rule(model, earlier.rule, earlier.target)
     except PeopleError as error:
         cause = split_hint(error.message)[0]
+        if is_promised and earlier is like:
+            raise DataError(
+                f"The earlier model's decision cannot be set on this one. {cause}",
+                hint=f"To start from nothing, give {option('target', model.target)}.",
+            ) from error
         text = f"The earlier model's decision was not applied, and is lost. {cause}"
         progress(Note(text, warning=True, hint="Decide again, on the new model."))
         return model
@@ -199,6 +212,8 @@ def _with_earlier_rule(model: Model, earlier_rule: Rule, earlier_target: str) ->
     if not model.classes or earlier_target != model.target:
         raise DataError("The new model predicts something else.")
     target = _classes_of(model)
+    if earlier_rule.costs and len(target.classes) > 2:
+        earlier_rule = replace(earlier_rule, positive=None)
     rule = checked_rule(target, earlier_rule)
     if model.config.positive is not None and rule.positive != target.positive:
         raise DataError(f"{option('positive')} names the other class.")

@@ -26,6 +26,7 @@ from peoplecli.presets import COLUMNS, Preset, holds_people
 from peoplecli.schema.cells import read_cells
 from peoplecli.schema.dataset import Dataset, read_dataset
 from peoplecli.schema.infer import infer_schema
+from peoplecli.schema.kept import Contract, KeptInference
 from peoplecli.schema.series import is_sample_of_one_series
 from peoplecli.scoring.stream import rejects_to
 from peoplecli.tables.encoded import decode_layout
@@ -48,11 +49,11 @@ def train(arguments: TrainArguments, given: dict[str, Any]) -> Model:
 
     Args:
         name: The model's name, or a file to learn from and name it after. "gender" and "politics"
-            need no data or target.
+            need no data or target. With a frame here, the model is named after the target.
         data: A path, a pandas or polars frame, or a list of those to join by column name.
         target: The column to predict. Without it, a model of this name stands for `like`.
-        like: A model, its name or its path, whose settings, reading options and decision are
-            taken wherever others are not given.
+        like: A model, its name or its path, whose columns, settings and decision are kept,
+            except where a setting names them.
         test: Test rows, in place of a holdout.
         rejects: A file in which to list the skipped rows.
         options: How to read the data, if that is in doubt.
@@ -67,7 +68,9 @@ def train(arguments: TrainArguments, given: dict[str, Any]) -> Model:
     check_replaceable(job.path)
     with rejects_to(job.rejects, escape=True) as reject:
         model = _read_and_fit(job, started, reporter, reject)
-    model = carry_rule_over(model, job.path, reporter, job.like)
+    keeps_target = job.contract is not None and job.contract.keeps_target(job.config)
+    is_promised = keeps_target and "positive" not in job.given
+    model = carry_rule_over(model, job.path, reporter, job.like, is_promised=is_promised)
     _comment_on_results(model, reporter)
     _warn_of_lost_settings(model, job, reporter)
     _warn_of_overrun(model.config.time_limit, time.monotonic() - started, reporter)
@@ -128,13 +131,18 @@ def _read(job: TrainingJob, progress: Progress) -> _TrainingTable:
     sample = Sample.for_training(config, config.sample)
     rejected: list[pl.DataFrame] = []
     reject = rejected.append if job.rejects else None
-    new_columns = []
-    with open_training_table(job.sources, job.options, config, job.preset) as table:
-        if job.like:
-            new_columns = inheritance.find_new_columns(job.like, config, table, progress)
-            config = replace(config, ignore=(*config.ignore, *new_columns))
+    with open_training_table(job.sources, job.options, config, job.preset, job.contract) as table:
+        if job.contract:
+            config = inheritance.for_table(config, job.contract, table)
         dataset, preset = read_training_rows(
-            table, config, job.preset, sample, progress, strict=job.strict, reject=reject
+            table,
+            config,
+            job.preset,
+            sample,
+            progress,
+            strict=job.strict,
+            contract=job.contract,
+            reject=reject,
         )
     if sample.is_partial and not config.series and is_sample_of_one_series(dataset, sample.n_read):
         if not sample.is_automatic and not any(map(is_pipe, job.sources)):
@@ -142,16 +150,23 @@ def _read(job: TrainingJob, progress: Progress) -> _TrainingTable:
             return _read(replace(job, config=replace(job.config, sample=None)), progress)
         text = "The table is one series, and a sample of it has too many gaps to forecast from."
         progress(Note(text, warning=True, hint="Train on its latest rows, from a file."))
+    new_columns = inheritance.unused_columns(dataset, progress)
+    config = replace(config, ignore=(*config.ignore, *new_columns))
     if preset:
         config = preset.configure(config, job.chosen)
     return _TrainingTable(dataset, config, sample, new_columns, rejected)
 
 
 def open_training_table(
-    sources: Sequence[Source], options: ReadOptions, config: Config, preset: Preset | None
+    sources: Sequence[Source],
+    options: ReadOptions,
+    config: Config,
+    preset: Preset | None,
+    contract: Contract | None = None,
 ) -> AbstractContextManager[Table]:
     if preset is None:
-        return open_table(sources, options, [config.target])
+        features = contract.schema.features if contract else []
+        return open_table(sources, options, [config.target, *(column.name for column in features)])
     known = [name for column in COLUMNS for name in (column.name, *column.aliases)]
     return open_table(sources, options, known, decoder=decode_layout)
 
@@ -164,9 +179,10 @@ def read_training_rows(
     progress: Progress,
     *,
     strict: bool,
+    contract: Contract | None = None,
     reject: Reject | None = None,
 ) -> tuple[Dataset, Preset | None]:
-    """The rows, and the preset if the table holds its columns.
+    """The rows, read by any `contract`, and the preset if the table holds its columns.
 
     If `strict`, a category that the preset does not know is an error in its row. Otherwise it shows
     that the table is the user's own.
@@ -177,8 +193,11 @@ def read_training_rows(
         progress(Note(text))
         preset = None
     config = replace(config, article=preset.article if preset else None)
-    schema = infer_schema(cells, config, progress)
+    kept = KeptInference(cells, config, contract, progress) if contract else None
+    schema = infer_schema(cells, config, progress, kept)
     dataset = read_dataset(cells, schema, progress, on_error=config.on_error, reject=reject)
+    if contract:
+        dataset = contract.checked(dataset, config, progress)
     return dataset, preset
 
 
@@ -215,19 +234,13 @@ def _comment_on_results(model: Model, progress: Progress) -> None:
 
 
 def _warn_of_lost_settings(model: Model, job: TrainingJob, progress: Progress) -> None:
-    earlier = job.like or readable_model(job.path)
-    if earlier is None:
-        return
-    lost = inheritance.lost_settings(earlier, model, job.given)
-    if not lost:
-        return
-    if job.like:
-        hint = "A flag that is given replaces the earlier ones, so repeat any to keep."
-    else:
+    earlier = None if job.like else readable_model(job.path)
+    lost = earlier and inheritance.lost_settings(earlier, model, job.given)
+    if lost:
         like = option("like", model.name + PREVIOUS)
         hint = f"To keep them, train again with {like}; next time, leave {option('target')} out."
-    text = f"The earlier model had settings that this one lacks: {lost}."
-    progress(Note(text, warning=True, hint=hint))
+        text = f"The earlier model had settings that this one lacks: {lost}."
+        progress(Note(text, warning=True, hint=hint))
 
 
 def _warn_of_overrun(limit: float | None, seconds: float, progress: Progress) -> None:

@@ -4,10 +4,12 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from peoplecli.api import Data, inheritance, sources_of
+from peoplecli.api.decisions import is_binary
 from peoplecli.config import DEFAULT_HOLDOUT, Config, Settings
 from peoplecli.errors import UsageError
 from peoplecli.events import Progress
@@ -16,6 +18,7 @@ from peoplecli.messages import option, quoted
 from peoplecli.model.file import load_model, open_model, readable_model
 from peoplecli.model.model import Model
 from peoplecli.presets import PRESETS, Preset, preset_for, sample_path
+from peoplecli.schema.kept import Contract
 from peoplecli.tables.options import ReadOptions, check_options
 from peoplecli.tables.reader import Source
 
@@ -27,7 +30,7 @@ _MAX_NAME_LENGTH = 60
 class TrainArguments(Settings):
     """The signature of `train`."""
 
-    name: StrPath
+    name: StrPath | Data
     data: Data | None = None
     target: str | int | None = None
     _: KW_ONLY
@@ -45,7 +48,8 @@ class TrainingJob:
 
     `config` has the given settings on top of those of the model that it is `like`. `chosen` names
     all of them, and a built-in task's defaults replace none. `given` names only the caller's, with
-    the reading options. `strict` is as for `read_training_rows`.
+    the reading options. `contract` is what that model's callers rely on. `strict` is as for
+    `read_training_rows`.
     """
 
     path: Path
@@ -56,6 +60,7 @@ class TrainingJob:
     chosen: set[str]
     given: set[str]
     like: Model | None
+    contract: Contract | None
     preset: Preset | None
     strict: bool
     rejects: Path | None
@@ -74,11 +79,12 @@ def plan_job(arguments: TrainArguments, given: dict[str, Any], progress: Progres
     if arguments.target is not None:
         settings["target"] = str(arguments.target)
     like = _model_to_inherit_from(arguments, path, sources)
+    contract = None
     if like:
-        inherited = inheritance.for_training(like, settings, has_test=bool(tests))
-        settings = inherited | settings
-        if like.origin:
-            options = like.origin.options.overlaid(options)
+        inherited = inheritance.settings_for(like, settings, has_test=bool(tests))
+        settings |= inherited
+        options = inheritance.options_for(like, options)
+        contract = Contract(like.card.schema, given, has_binary_rule=is_binary(like.rule))
     preset = preset_for((like.card.preset or "") if like else name, settings.get("target"))
     if preset:
         settings["target"] = preset.target
@@ -102,6 +108,7 @@ def plan_job(arguments: TrainArguments, given: dict[str, Any], progress: Progres
         chosen=set(settings),
         given=given.keys() | given_options,
         like=like,
+        contract=contract,
         preset=preset,
         strict=arguments.target is None,
         rejects=None if arguments.rejects is None else Path(arguments.rejects),
@@ -111,17 +118,27 @@ def plan_job(arguments: TrainArguments, given: dict[str, Any], progress: Progres
 
 
 def _name_and_data(arguments: TrainArguments) -> tuple[str, Sequence[Source]]:
-    """With no data, a name that is a file's stands for that file, and the model takes its stem."""
-    name = str(arguments.name)
+    """A table may stand in the name's place. A file gives the name, and for a frame the target."""
     sources = sources_of(arguments.data)
+    if not isinstance(arguments.name, str | PathLike):
+        if sources or arguments.target is None:
+            raise UsageError(
+                "A table in place of the model's name needs the column to predict, by keyword.",
+                hint='Call train(frame, target="COLUMN"), or train("NAME", frame, "COLUMN").',
+            )
+        return _model_name(str(arguments.target)), sources_of(arguments.name)
+    name = str(arguments.name)
     path = Path(name)
     needs_rows = arguments.target is not None or arguments.like is not None
     is_table = path.is_file() or (needs_rows and (path.is_dir() or name != path.stem))
     if sources or name in PRESETS or not is_table:
         return name, sources
     stem = Path(path.absolute().name.removesuffix(".gz")).stem
-    model_name = re.sub(r"[^\w.\-]+", "_", stem).strip("_.-")[:_MAX_NAME_LENGTH]
-    return model_name or "model", [name]
+    return _model_name(stem), [name]
+
+
+def _model_name(text: str) -> str:
+    return re.sub(r"[^\w.\-]+", "_", text).strip("_.-")[:_MAX_NAME_LENGTH] or "model"
 
 
 def _model_to_inherit_from(

@@ -13,6 +13,7 @@ from peoplecli.config import Config
 from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress, silent
 from peoplecli.messages import counted, listed, option, quoted
+from peoplecli.schema.columns import CategoryColumn
 from peoplecli.schema.contract import ColumnSchema, find_roles
 from peoplecli.tables.cells import Parsed, as_text, blanked
 from peoplecli.tables.delimited import DelimitedTable
@@ -57,6 +58,12 @@ class RawColumn(ColumnSchema):
     def take(self, rows: Integers) -> "RawColumn":
         return replace(self, values=self.values.gather(rows), bad=())
 
+    def cannot_be_kept(self, reason: str) -> DataError:
+        return DataError(
+            f"The earlier model uses {quoted(self.name)}, which cannot be learnt from: {reason}.",
+            hint=f"Mend the column, or do without it by giving {option('ignore', self.name)}.",
+        )
+
 
 @dataclass(frozen=True)
 class ColumnCells:
@@ -75,7 +82,10 @@ class ColumnCells:
     def read(self, schema: ColumnSchema) -> RawColumn:
         """The column's values. A cell that cannot be read is listed, and raises no error."""
         if not schema.is_parsed:
-            return RawColumn(**vars(schema), values=_compact_strings(self.cells))
+            cells = self.cells
+            if isinstance(schema.earlier, CategoryColumn):
+                cells = schema.earlier.respelt(cells)
+            return RawColumn(**vars(schema), values=_compact_strings(cells))
         parsed = self.parse(schema.notation)
         bad = schema.notation.bad_cells(parsed, self.cells, self.lines, schema.name, schema.advice)
         return RawColumn(**vars(schema), values=pl.Series(parsed.values), bad=bad)
@@ -118,19 +128,15 @@ class TableCells:
         """Parse the number and date columns that are not yet cached, as scoring would.
 
         Their notations come from another table, so this one's decimal marks and date orders are
-        settled first. Raises if the table lacks a usable column.
+        settled first.
         """
-        absent = []
-        notations = {}
-        for schema in schemas:
-            position = self._position(schema)
-            if position is None:
-                if not schema.unusable:
-                    absent.append(schema.name)
-            elif schema.is_parsed and schema.notation not in self._parsed[position]:
-                notations[position] = schema.notation
-        if absent:
-            raise absent_columns_error(self.table, absent)
+        notations = {
+            schema.position: schema.notation
+            for schema in schemas
+            if schema.is_parsed
+            and schema.position in self.block.cells
+            and schema.notation not in self._parsed[schema.position]
+        }
         reader = ValueReader(self.table, known=notations)
         reader.settle(self.block)
         for position, notation in notations.items():
@@ -146,13 +152,8 @@ class TableCells:
     def read_one(self, schema: ColumnSchema) -> RawColumn:
         return self.read([schema])[0]
 
-    def _position(self, schema: ColumnSchema) -> int | None:
-        if schema.position is not None:
-            return schema.position
-        return self.table.header.find(schema.name, schema.aliases)
-
     def _read_column(self, schema: ColumnSchema) -> RawColumn:
-        position = self._position(schema)
+        position = schema.position
         if position is None or position not in self.block.cells:
             return RawColumn(**vars(schema), values=pl.repeat(None, len(self.lines), eager=True))
         source = self.column(position, schema.name)

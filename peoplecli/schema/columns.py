@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, Self
 import msgspec
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.config import DateOrder, Declared
@@ -28,7 +28,7 @@ from peoplecli.tables.categories import (
     grouped_spellings,
     in_order,
 )
-from peoplecli.tables.cells import blanked
+from peoplecli.tables.cells import as_text, blanked
 from peoplecli.tables.dates import YearPart
 from peoplecli.tables.numbers import Unit
 from peoplecli.tables.values import Notation
@@ -81,6 +81,10 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, dict=True, tag_field="ki
 
     def describe(self) -> str:
         raise NotImplementedError
+
+    def succeeding(self, earlier: Any) -> Self:
+        """This column, taking every value that the `earlier` one of its kind took."""
+        return self
 
     def encode(self, cells: pl.Series) -> Array:
         """The column as `Rows` holds it. Numbers and dates must already be floats."""
@@ -143,6 +147,7 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
         order: If it is a category with a monotone constraint, its levels. A value is an index.
         is_time: Whether it is a date or splits the rows, so that new rows may lie beyond `high`.
         horizon: A time past this is so far beyond `high` that its score gets a warning.
+        truths: Whether an earlier model read `true` and `no` here, so that this one must too.
     """
 
     low: float
@@ -156,6 +161,7 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
     order: list[str] = msgspec.field(default_factory=list)
     is_time: bool = False
     horizon: float | None = None
+    truths: bool = False
 
     array: ClassVar[Literal["numbers"]] = "numbers"
 
@@ -187,10 +193,13 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
         """How to read this column in another table."""
         return dataclasses.replace(
             Notation.from_stored(self),
-            truths=self.is_indicator,
+            truths=self.truths or self.is_indicator,
             ranks=tuple(self.order),
             extent=(self.low, self.high),
         )
+
+    def succeeding(self, earlier: Any) -> Self:
+        return replace(self, truths=earlier.notation.truths and not self.is_indicator)
 
     @property
     def is_indicator(self) -> bool:
@@ -310,6 +319,9 @@ class DateColumn(NumberColumn, frozen=True, kw_only=True, tag="date"):
             extent=(self.low, self.high),
         )
 
+    def succeeding(self, earlier: Any) -> Self:
+        return replace(self, by_month=self.by_month or earlier.by_month)
+
     def describe(self) -> str:
         return super().describe() + (f", by {self.year_part}" if self.year_part else "")
 
@@ -426,6 +438,33 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
             elif code == MISSING:
                 blanks.add(text)
         return replace(self, spellings=spellings, blanks=sorted(blanks - {""}))
+
+    def respelt(self, cells: pl.Series) -> pl.Series:
+        """Another table's cells, with the level that each stands for, such as 02100 for 2100."""
+        text = as_text(cells)
+        levels: dict[str, str | None] = {}
+        for cell in text.drop_nulls().unique():
+            code = self.lookup.code(cell)
+            if code == MISSING and cell.strip():
+                levels[cell] = None
+            elif code >= FIRST_LEVEL:
+                level = self.levels[code - FIRST_LEVEL]
+                if category_key(level) != category_key(cell):
+                    levels[cell] = level
+        return text.replace(levels) if levels else text
+
+    def succeeding(self, earlier: Any) -> "CategoryColumn":
+        spellings = dict(self.spellings)
+        # Two levels may be truth values, which have many spellings that a third level would lose.
+        known = earlier.graph_codes if len(earlier.levels) <= 2 else earlier.codes()
+        for text, earlier_code in known.items():
+            if earlier_code < FIRST_LEVEL or self.lookup.code(text) != UNSEEN:
+                continue
+            code = self.lookup.code(earlier.levels[earlier_code - FIRST_LEVEL])
+            if code >= FIRST_LEVEL:
+                spellings[text] = self.levels[code - FIRST_LEVEL]
+        column: CategoryColumn = type(earlier)(**asdict(replace(self, spellings=spellings)))
+        return column.with_spellings([*earlier.codes(), *earlier.blanks], earlier.blanks)
 
     @property
     def missing(self) -> float:

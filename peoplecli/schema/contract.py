@@ -8,6 +8,7 @@ from typing import Literal
 from peoplecli.config import COLUMN_LISTS, SINGLE_COLUMNS, Config, Declared, column_names
 from peoplecli.errors import UsageError
 from peoplecli.messages import option, quoted
+from peoplecli.schema.columns import Column
 from peoplecli.tables.table import Table
 from peoplecli.tables.values import Notation
 from peoplecli.tasks import Target
@@ -98,8 +99,8 @@ class ColumnSchema:
         forced: Whether its kind was given, so that it is never taken for an identifier.
         unusable: Why it cannot be a feature, or None if it can.
         declared: Its levels and aliases, in a built-in task.
-        position: Its position in the table that it was inferred from. With None it is found by
-            name.
+        position: Its position in the table, or None if the table lacks it.
+        earlier: The feature of an earlier model whose meaning it keeps.
         advice: What to add to the error for a bad cell.
     """
 
@@ -111,6 +112,7 @@ class ColumnSchema:
     unusable: str | None = None
     declared: Declared | None = None
     position: int | None = None
+    earlier: Column | None = None
     warning: str = ""
     advice: str = ""
 
@@ -137,7 +139,6 @@ class ColumnSchema:
 class TableSchema:
     """All that is needed to read a table into a `Dataset`.
 
-    It comes from `infer_schema`, or from a model's `Schema.without_statistics`.
     `columns` has every column but the target, including those that cannot be features. `group` and
     `time` are the columns that rows are split by.
     """

@@ -43,6 +43,7 @@ class Dataset:
     `targets` holds class indices, or floats in the user's units. `groups` or `times` are there if
     the rows are split by them. `missing` has the words that `--missing` named, `lines` each row's
     line in its source, and `skipped` the lines of the bad rows that were left out.
+    Without `may_be_series`, rows that happen to be one to a period do not make a series.
     """
 
     columns: list[RawColumn]
@@ -55,6 +56,7 @@ class Dataset:
     lines: Integers | None = None
     places: Places = field(default_factory=Places)
     skipped: tuple[int, ...] = ()
+    may_be_series: bool = True
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -132,9 +134,6 @@ def _read_arrays(
 ) -> tuple[Dataset, list[Fault]]:
     """The rows that have a target and an exposure, and the bad cells among them."""
     table = cells.table
-    # Parsed together, the columns are evidence for each other's decimal marks.
-    weight_columns = [schema.weight] if schema.weight else []
-    cells.parse([schema.target_column, *schema.columns, *weight_columns], progress)
     target = schema.target
     cells.keep_rows(usable_rows(cells, target, schema.target_column, schema.exposure, progress))
     lines = cells.lines

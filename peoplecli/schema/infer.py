@@ -42,12 +42,17 @@ _MIN_ROWS_PER_CLASS = 5
 _TASK_ADVICE = f"If its values are classes, give {option('task', choice='classification')}."
 
 
-def infer_schema(cells: TableCells, config: Config, progress: Progress) -> TableSchema:
+def infer_schema(
+    cells: TableCells,
+    config: Config,
+    progress: Progress,
+    inference: "SchemaInference | None" = None,
+) -> TableSchema:
     """Each column's kind, role and notation.
 
     Rows with no target or no exposure are dropped from `cells`, as they may hold anything.
     """
-    inference = SchemaInference(cells, config)
+    inference = inference or SchemaInference(cells, config)
     position_of = cells.table.header.require
     target_position = position_of(config.target)
     target, target_column = inference.target(target_position, progress)
@@ -342,7 +347,8 @@ class SchemaInference:
     ) -> ColumnSchema:
         # Parse now to cache the values. Otherwise a later read would treat this notation as one
         # that came from an earlier model's table.
-        self._column(position).parse(notation)
+        if schema.earlier is None:
+            self._column(position).parse(notation)
         return replace(schema, notation=notation)
 
     def _guess_unit(self, position: int) -> NotationGuess:

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from peoplecli import limits
 from peoplecli.arrays import Flags, Floats, Integers
-from peoplecli.config import Declared
 from peoplecli.errors import DataError
 from peoplecli.events import ColumnSummary
 from peoplecli.forecasting.calendar import Frequency
@@ -24,7 +23,6 @@ from peoplecli.schema.contract import (
     FEATURE_ROLES,
     STORED_ROLE_KEYS,
     ColumnSchema,
-    TableSchema,
 )
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.kinds import is_identifier
@@ -37,7 +35,7 @@ from peoplecli.tables.categories import UNSEEN
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.numbers import Unit
 from peoplecli.tables.values import Notation
-from peoplecli.tasks import Classification, Regression, Target
+from peoplecli.tasks import Regression, Target
 
 Feature = NumberColumn | DateColumn | CategoryColumn | BooleanColumn | TextColumn
 # The stored reason for leaving out a column whose values name rows.
@@ -112,7 +110,7 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
 
         The other rows only give the usual rate of unseen values, which no score depends on.
         """
-        frequency = series_frequency(dataset)
+        frequency = series_frequency(dataset) if dataset.may_be_series else None
         fitted = []
         for column in dataset.columns:
             if frequency and column.is_time:  # The time of a series is never an identifier.
@@ -134,55 +132,6 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         return replace(schema, known_series=np.unique(keys).tolist())
 
     # The contract.
-
-    def without_statistics(self) -> TableSchema:
-        """The kinds, roles and notations alone, to read another training table by.
-
-        A `--split-time` column that was not a feature is not stored, so it gives no `time`.
-        """
-        features = {column.name: self._feature_schema(column) for column in self.features}
-        left_out = [
-            ColumnSchema(
-                column.name,
-                "string",
-                column.notation,
-                roles=frozenset([column.role] if column.role else []),
-                unusable=column.reason,
-            )
-            for column in self.left_out
-        ]
-        time = None if self.time is None else features[self.time]
-        if time and any(time.notation.offsets) and not self.series:
-            in_utc = dataclasses.replace(time.notation, in_utc=True)
-            time = dataclasses.replace(time, notation=in_utc)
-        return TableSchema(
-            columns=[*features.values(), *left_out],
-            target=_unfitted(self.target),
-            target_column=self.target_column,
-            exposure=None if self.exposure is None else features[self.exposure],
-            weight=self.weight_column,
-            group=None if self.group is None else ColumnSchema(self.group, "string"),
-            time=time,
-        )
-
-    def _feature_schema(self, column: Feature) -> ColumnSchema:
-        names_by_role: dict[str, Sequence[str | None]] = {
-            "exposure": [self.exposure],
-            "split_time": [self.time],
-            "series": self.series,
-            "increasing": self.increasing,
-            "decreasing": self.decreasing,
-        }
-        roles = frozenset(role for role, names in names_by_role.items() if column.name in names)
-        declared = Declared(column.name, aliases=tuple(column.aliases)) if column.aliases else None
-        schema = ColumnSchema(column.name, "category", roles=roles, forced=True, declared=declared)
-        if isinstance(column, TextColumn):
-            return dataclasses.replace(schema, kind="text")
-        if isinstance(column, DateColumn):
-            return dataclasses.replace(schema, kind="date", notation=column.notation)
-        if isinstance(column, NumberColumn):
-            return dataclasses.replace(schema, kind="number", notation=column.notation)
-        return schema
 
     @property
     def target_column(self) -> ColumnSchema:
@@ -320,6 +269,10 @@ def fit_column(column: RawColumn, rows: Integers, missing: Sequence[str]) -> Fea
     """Fit one column on these rows, or say why it is left out."""
     training = column.take(rows)
     fitted = training.unusable or _feature_or_reason(training)
+    if column.earlier and not column.unusable:
+        if isinstance(fitted, str):
+            raise column.cannot_be_kept(f"{fitted} in the rows to train on")
+        fitted = fitted.succeeding(column.earlier)
     if isinstance(fitted, str):
         was_read = training.values.dtype != pl.Null
         empty_share = 1 - len(training.present()) / len(rows) if was_read else None
@@ -345,9 +298,8 @@ def _feature_or_reason(column: RawColumn) -> Feature | str:
         return CategoryColumn.fit(
             column.name, column.values, column.declared, is_series=True, apart=column.apart
         )
-    is_required = (
-        column.declared or "exposure" in column.roles or (column.is_time and column.forced)
-    )
+    is_promised = column.declared or column.earlier
+    is_required = is_promised or "exposure" in column.roles or (column.is_time and column.forced)
     if len(present) == len(column.values) and present.n_unique() == 1 and not is_required:
         return "constant"
     if column.kind == "string" and holds_unread_dates(present):
@@ -365,7 +317,7 @@ def _feature_or_reason(column: RawColumn) -> Feature | str:
     categories = CategoryColumn.fit(column.name, column.values, column.declared)
     if not categories.levels and not categories.missing:
         return "no value is common enough to learn from"
-    return "constant" if max(categories.shares) == 1 and not column.declared else categories
+    return "constant" if max(categories.shares) == 1 and not is_promised else categories
 
 
 def _fit_numbers(column: RawColumn) -> NumberColumn:
@@ -402,16 +354,6 @@ def _fit_target(dataset: Dataset, rows: Integers) -> Target:
     if exposures is not None:
         exposures = exposures[rows]
     return dataset.target.fit(dataset.targets[rows], weights, exposures)
-
-
-def _unfitted(target: Target) -> Target:
-    """The task without its statistics, its decision rule, or a loss that the tool chose."""
-    if isinstance(target, Classification):
-        return Classification(
-            target.name, target.classes, target.positive, label_type=target.label_type
-        )
-    unfitted = Regression(target.name, **Notation.from_stored(target).stored_fields())
-    return unfitted if target.chosen else unfitted.with_objective(target.loss, target.quantile)
 
 
 def _no_features_error(left_out: Sequence[LeftOut]) -> DataError:

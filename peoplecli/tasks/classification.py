@@ -73,7 +73,7 @@ class Classification(
         return np.array([self.costs.get(label, 1.0) for label in self.classes])
 
     @cached_property
-    def _lookup(self) -> Lookup:
+    def lookup(self) -> Lookup:
         return Lookup({label: code for code, label in enumerate(self.classes, FIRST_LEVEL)})
 
     def describe(self) -> str:
@@ -106,12 +106,12 @@ class Classification(
     # From cells to targets.
 
     def is_missing(self, cells: pl.Series) -> Flags:
-        missing: Flags = self._lookup(cells) == MISSING
+        missing: Flags = self.lookup(cells) == MISSING
         return missing
 
     def encode(self, table: Table, cells: pl.Series, lines: Integers) -> Integers:
         """Each cell's class index. No cell may be missing."""
-        codes = self._lookup(cells)
+        codes = self.lookup(cells)
         unseen_rows = np.flatnonzero(codes == UNSEEN)
         if len(unseen_rows):
             row = int(unseen_rows[0])
@@ -154,7 +154,7 @@ class Classification(
         text = str(label)
         if text in self.classes:
             return text
-        index = self._lookup.code(text) - FIRST_LEVEL
+        index = self.lookup.code(text) - FIRST_LEVEL
         if index < 0:
             cause = f"{quoted(text)} is not a class of {quoted(self.name)}."
             raise DataError(cause, hint=suggestion(text, self.classes))

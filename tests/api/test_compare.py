@@ -120,9 +120,10 @@ def test_a_models_choices_hold_for_other_rows_that_have_those_columns():
     frame = customers(200).with_columns(leak="churn", w=1)
     train_on(frame, "--ignore", "leak", "--ignore", "id", "--weight", "w")
     quick = ["--network", "linear", "--network", "mlp", "--folds", 2, "--repeats", 1, "--json"]
-    result = ok("compare", "m", "--data", save("t.csv", frame.drop("id", "w")), *quick).json
+    arguments = ["compare", "m", "--data", save("t.csv", frame.drop("id", "w")), *quick]
+    refused(*arguments, saying=['lacks "w"', '--ignore "w"'])
+    result = ok(*arguments, "--ignore", "w").json
     assert max(each["accuracy"] for each in result["candidates"]) < 0.97
-    assert result["warnings"] == ['The rows have no "w", so the model\'s --weight is left out.']
 
 
 def test_a_kind_that_is_given_replaces_the_models_own():

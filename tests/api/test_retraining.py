@@ -113,7 +113,7 @@ def test_flags_that_are_given_override_and_take_the_place_of_their_rivals(m):
 
     again = peoplecli.train("b", "new.csv", like="a", holdout=0.5, seed=0, ignore="spend")
     assert (again.config.folds, again.config.holdout, again.config.seed) == (None, 0.5, 0)
-    assert 'lacks: ignore="city"' in again.warnings[-1]
+    assert again.config.ignore == ("city", "spend")
 
 
 def test_a_file_of_test_rows_is_not_needed_again():
@@ -134,11 +134,21 @@ def test_a_new_column_is_left_out_and_may_go_again(m):
     assert "lacks" not in ok("train", "m", "--data", "new.csv").err
 
 
-def test_a_named_column_is_required_and_any_other_is_missed(m):
-    save("less.csv", customers(200).drop("age"))
-    refused("train", "m", "--data", "less.csv", saying=['"age"', "--ignore", "people info m"])
+def test_a_feature_is_required_and_an_ignored_column_is_not(m):
+    ok("train", "m", "--data", save("less.csv", customers(200).drop("age")))
     save("less.csv", customers(200).drop("spend"))
-    assert 'less.csv lacks "spend"' in ok("train", "m", "--data", "less.csv").err
+    refused("train", "m", "--data", "less.csv", saying=['less.csv lacks "spend"', "--ignore"])
+    ok("train", "m", "--data", "less.csv", "--ignore", "spend")
+    ok("train", "m", "--data", "new.csv")
+    assert peoplecli.load("m").features == ["city", "active", "joined"]
+
+
+def test_a_frame_names_its_model_after_the_target():
+    frame = customers(100).rename({"churn": "Will leave?"})
+    model = peoplecli.train(frame, target="Will leave?", network="linear", epochs=1)
+    assert model.name == peoplecli.load("Will_leave").name == "Will_leave"
+    with pytest.raises(peoplecli.UsageError, match="by keyword"):
+        peoplecli.train(frame, "Will leave?")
 
 
 def test_a_target_starts_from_nothing_and_lists_what_is_lost(m):
@@ -177,6 +187,9 @@ def test_files_of_earlier_formats_are_followed(model, data, saying, brief_defaul
     if "sales" in model:
         months = (np.datetime64("2020-01") + np.arange(60) // 2).astype(str)
         frame = frame.with_columns(month=pl.Series(months), shop=pl.Series(["a", "b"] * 30))
+        keys = peoplecli.load(like).card.schema.categories[0].levels
+        shops = pl.col("shop").replace({"a": keys[0], "b": keys[1]})
+        frame = frame.with_columns(shops, y=160 + 10 * pl.col("y"))
     assert saying in ok("train", "m", "--data", save("t.csv", frame), "--like", like).err
     new, old = peoplecli.load("m"), peoplecli.load(like)
     assert (new.config, new.rule) == (old.config, old.rule)

@@ -13,6 +13,7 @@ from peoplecli.model.stored import from_json, to_json
 from peoplecli.schema.cells import read_cells
 from peoplecli.schema.dataset import Dataset, read_dataset
 from peoplecli.schema.infer import infer_schema
+from peoplecli.schema.kept import Contract, KeptInference
 from peoplecli.schema.read import RowReader
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.options import ReadOptions
@@ -64,7 +65,8 @@ def fitted(source, *, options=None, n_training=None, target="y", like=None, **se
     progress = Reporter(events.append)
     with open_table(source, options or ReadOptions(), [target]) as table:
         cells = read_cells(table, config, progress)
-        schema = like.without_statistics() if like else infer_schema(cells, config, progress)
+        kept = KeptInference(cells, config, Contract(like, {}), progress) if like else None
+        schema = infer_schema(cells, config, progress, kept)
         dataset = read_dataset(
             cells, schema, progress, on_error=config.on_error, reject=rejects.append
         )

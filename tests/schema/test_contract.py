@@ -44,7 +44,7 @@ def test_a_saved_models_schema_reads_the_next_training_table():
     peoplecli.train("m", source, "y", weight="w", network="linear", epochs=1, progress=silent)
     earlier = load_model(Home.at(None).new_model_path("m")).card.schema
 
-    june = fitted(JUNE, like=earlier)
+    june = fitted(JUNE, like=earlier, weight="w")
     kinds = {column.name: column.kind for column in june.schema.features}
     assert kinds == {"mass": "number", "day": "date", "zone": "category"}
     assert june.values("mass") == [1.5, 2.25, 3.125, 4.75]
@@ -83,12 +83,10 @@ def test_a_table_reads_alike_through_its_own_fitted_schema(settings):
         np.testing.assert_equal(getattr(kept.dataset, name), getattr(inferred.dataset, name))
 
 
-def test_a_kept_schema_refuses_another_unit_and_an_absent_feature():
+def test_a_kept_schema_refuses_another_unit():
     earlier = fitted(may()).schema
     with pytest.raises(DataError, match=r'"mass" needs a number \(in kg\) but holds "3 lb"'):
         fitted(JUNE | {"mass": ["3 lb"] * 4}, like=earlier)
-    with pytest.raises(DataError, match='no column "zone"'):
-        fitted({name: cells for name, cells in JUNE.items() if name != "zone"}, like=earlier)
 
 
 def test_training_parses_each_column_once(monkeypatch):

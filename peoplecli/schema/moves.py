@@ -1,0 +1,184 @@
+"""Tells a column whose values have changed their meaning from one that has only drifted.
+
+A change of unit multiplies both the size of the values and their spread. Drift, such as a quiet
+month or another season, moves one of the two, or leaves the new values among the old.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from peoplecli.arrays import Floats, Integers
+from peoplecli.errors import DataError
+from peoplecli.events import Note, Progress
+from peoplecli.messages import amount, listed, option, quoted
+from peoplecli.schema.cells import RawColumn
+from peoplecli.schema.columns import BooleanColumn, CategoryColumn, DateColumn, NumberColumn
+from peoplecli.schema.dataset import Dataset
+from peoplecli.tables.categories import FIRST_LEVEL, MISSING, UNSEEN
+from peoplecli.tables.cells import as_text
+from peoplecli.tasks import Classification, Regression
+
+# Size and spread both change by this factor under another unit, such as tenths or months. The
+# smaller factor, as of pounds or Fahrenheit, counts only if the old and new values lie apart.
+_LARGE_FACTOR = 6.0
+_SMALL_FACTOR = 1.5
+# With fewer slices than this, as in a column that is nearly all 0, both are too noisy for those.
+_MIN_SLICES = 5
+_FACTOR_IF_SPARSE = 30
+# Values that lie this many ranges apart, and differ this many times in size, share no scale.
+_FAR = 10
+# The middle 80% of a normal distribution lies within this many standard deviations of its mean.
+_BULK_DEVIATIONS = 1.28
+# Values were renamed if this share of the old ones is gone, and this share of the rows is new.
+_RENAMED_LEVELS = 0.9
+_RENAMED_CLASSES = 0.05
+
+
+class _Bulk(NamedTuple):
+    """The typical absolute value of a column, and the range of the middle 80% of its values."""
+
+    size: float
+    low: float
+    high: float
+
+    @classmethod
+    def of_slices(cls, slices: Floats) -> Self:
+        low, high = np.quantile(slices, [0.1, 0.9])
+        return cls(float(np.median(np.abs(slices))), float(low), float(high))
+
+    @classmethod
+    def of_moments(cls, mean: float, deviation: float) -> Self:
+        margin = _BULK_DEVIATIONS * deviation
+        return cls(max(abs(mean), deviation / 10), mean - margin, mean + margin)
+
+    def factor_to(self, other: Self) -> float:
+        """The factor, from 1 up, by which both size and spread have grown or both have shrunk."""
+        if self.high == self.low or other.high == other.low or not (self.size and other.size):
+            return 1
+        ratios = (other.size / self.size, (other.high - other.low) / (self.high - self.low))
+        return max(min(ratios), 1 / max(ratios), 1)
+
+    def gap_to(self, other: Self) -> float:
+        return max(other.low - self.high, self.low - other.high)
+
+    def is_far_from(self, other: Self) -> bool:
+        widest = max(self.high - self.low, other.high - other.low)
+        smaller, larger = sorted([self.size, other.size])
+        return self.gap_to(other) > _FAR * widest and larger >= _FAR * smaller
+
+
+def check_feature(source: str, column: RawColumn, progress: Progress) -> None:
+    """Raise if a kept feature has no values, or its values are not the earlier model's kind."""
+    earlier = column.earlier
+    if earlier is None:
+        return
+    if column.unusable or column.present().is_empty():
+        raise column.cannot_be_kept(column.unusable or f"empty in {source}")
+    if isinstance(earlier, CategoryColumn):
+        _check_levels(source, earlier, column)
+    elif isinstance(earlier, NumberColumn) and not isinstance(earlier, DateColumn):
+        new = NumberColumn.fit(column.name, column.values.to_numpy(), is_time=column.is_time)
+        if not earlier.order:
+            _check_scale(source, earlier, new, progress)
+
+
+def _check_scale(source: str, earlier: NumberColumn, new: NumberColumn, progress: Progress) -> None:
+    slices = [_nonzero_slices(earlier), _nonzero_slices(new)]
+    if not all(map(len, slices)):
+        return
+    before, after = map(_Bulk.of_slices, slices)
+    whole_before = before._replace(low=earlier.low, high=earlier.high)
+    whole_after = after._replace(low=new.low, high=new.high)
+    if earlier.is_time or new.is_time:  # Time moves on, and a table may cover any length of it.
+        factor = 1.0
+        limit = _LARGE_FACTOR
+    elif min(map(len, slices)) < _MIN_SLICES or before.low == before.high:
+        factor = whole_before.factor_to(whole_after)
+        limit = _FACTOR_IF_SPARSE
+    else:
+        factor = before.factor_to(after)
+        limit = _SMALL_FACTOR if before.gap_to(after) > 0 else _LARGE_FACTOR
+    has_moved = factor >= limit or whole_before.is_far_from(whole_after)
+    _report(source, new.name, before, after, progress, factor=factor, has_moved=has_moved)
+
+
+def _nonzero_slices(column: NumberColumn) -> Floats:
+    n_slices = len(column.typical) or len(column.shares)
+    slices = column.background((np.arange(n_slices) + 0.5) / n_slices)
+    nonzero: Floats = slices[np.abs(slices) > 0]
+    return nonzero
+
+
+def check_target_scale(
+    source: str, earlier: Regression, dataset: Dataset, progress: Progress
+) -> None:
+    new = earlier.fit(dataset.targets, dataset.weights)
+    before = _Bulk.of_moments(earlier.mean, earlier.scale)
+    after = _Bulk.of_moments(new.mean, new.scale)
+    factor = before.factor_to(after)
+    # Counts have no unit that differs by a small factor, and they do halve in a quiet month.
+    may_be_converted = before.gap_to(after) > 0 and (dataset.targets % 1).any()
+    limit = _SMALL_FACTOR if may_be_converted else _LARGE_FACTOR
+    has_moved = factor >= limit or before.is_far_from(after)
+    _report(source, earlier.name, before, after, progress, factor=factor, has_moved=has_moved)
+
+
+def _report(
+    source: str,
+    name: str,
+    before: _Bulk,
+    after: _Bulk,
+    progress: Progress,
+    *,
+    factor: float,
+    has_moved: bool,
+) -> None:
+    """Refuse a column that has moved, and warn of one that may have drifted or been converted."""
+    sizes = f"about {amount(after.size, 2)}, where the earlier model's were about"
+    sizes = f"Its values are {sizes} {amount(before.size, 2)}."
+    if has_moved:
+        raise DataError(
+            f"{source}: {quoted(name)} has moved to another scale. {sizes}",
+            hint=f"Convert it back, or if callers have moved too, give {option('numeric', name)}.",
+        )
+    if factor >= _SMALL_FACTOR:
+        text = f"{quoted(name)} has shifted. {sizes}"
+        progress(Note(text, warning=True, hint="Check that its unit is the same."))
+
+
+def _check_levels(source: str, earlier: CategoryColumn, column: RawColumn) -> None:
+    if len(earlier.levels) < 2 or earlier.pooled_share + earlier.usually_strange > 0.5:
+        return  # Its values seldom came back, so new ones are no sign of anything.
+    limit = _RENAMED_CLASSES if isinstance(earlier, BooleanColumn) else _RENAMED_LEVELS
+    codes = earlier.encode(column.values)
+    if _are_renamed(earlier.shares[FIRST_LEVEL:], codes, limit):
+        flag = option("series" if earlier.is_series else "categorical", column.name)
+        raise _renamed_error(source, column.name, earlier.levels, codes, column.values, flag)
+
+
+def check_classes_remain(
+    source: str, earlier: Classification, codes: Integers, cells: pl.Series
+) -> None:
+    """Raise if new labels have taken the place of the earlier classes."""
+    if _are_renamed(earlier.shares, codes, _RENAMED_CLASSES):
+        flag = option("categorical", earlier.name)
+        raise _renamed_error(source, earlier.name, earlier.classes, codes, cells, flag)
+
+
+def _are_renamed(shares: list[float], codes: Integers, limit: float) -> bool:
+    is_gone = ~np.isin(np.arange(len(shares)) + FIRST_LEVEL, codes)
+    has_lost_levels = np.sum(shares, where=is_gone) > limit * sum(shares)
+    return bool(has_lost_levels and (codes == UNSEEN).sum() > limit * (codes != MISSING).sum())
+
+
+def _renamed_error(
+    source: str, name: str, levels: list[str], codes: Integers, cells: pl.Series, flag: str
+) -> DataError:
+    new = as_text(cells).filter(codes == UNSEEN).unique(maintain_order=True)
+    return DataError(
+        f"{source}: {quoted(name)} holds {listed(new)}, where the earlier model knows "
+        f"{listed(levels)}.",
+        hint=f"Write it as before, or if callers have changed too, give {flag}.",
+    )
