@@ -100,7 +100,7 @@ def _read_and_fit(
     # Before the rows are read, so that a missing package is found at once.
     from peoplecli.exporting.export import with_checked_graph
     from peoplecli.learning.fit import fit
-    from peoplecli.learning.holdout import HoldoutTable
+    from peoplecli.learning.holdout import HoldoutTable, for_table_size
 
     table = _read(job, progress)
     if any(file.digest for file in origin.data) and _origin(job) != origin:
@@ -112,7 +112,7 @@ def _read_and_fit(
     test_sample = Sample.for_training(config, table.sample.size)
     model = fit(
         table.dataset,
-        config,
+        config if "holdout" in job.chosen else for_table_size(config, len(table.dataset)),
         test_table=HoldoutTable(job.tests, job.options, test_sample, reject) if job.tests else None,
         seconds_spent=time.monotonic() - started,
         progress=progress,

@@ -124,7 +124,7 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
             raise _no_features_error(left_out)
         roles = _role_fields(dataset.columns, fitted)
         schema = cls(features, _fit_target(dataset, rows), left_out, list(dataset.missing), **roles)
-        if schema.time:
+        if schema.time is not None:
             schema = replace(schema, frequency=frequency)
         if len(schema.series) < 2:
             return schema

@@ -54,6 +54,7 @@ RECIPES = {
     "--target visits --task regression --exposure years --loss tweedie --text note --epochs 2 "
     "--increasing age --decreasing spend --holdout 0": plain,
     f"--target visits {QUICK} --quantile 0.8 --series shop --split-time day --ahead 5": plain,
+    f"--target spend {QUICK} --split-time day --every day --combine mean --holidays DE": plain,
     f"--target churn {QUICK} --recipe classic --folds 2 --sheet May": workbook,
     f"--target churn {QUICK} --separator tab --decimal , --encoding cp1252 --missing Paris "
     "--columns age,spend,city,joined,churn --date-order dmy --skip-rows 1": awkward,
@@ -154,7 +155,7 @@ def test_a_frame_names_its_model_after_the_target():
 def test_a_target_starts_from_nothing_and_lists_what_is_lost(m):
     flags = ["--target", "churn", "--network", "linear", "--epochs", 3, "--categorical", "City"]
     said = ok("train", "m", "--data", "new.csv", *flags).err
-    assert 'this one lacks: --ignore "age" --missing "n.a.". To keep them' in said
+    assert 'this one lacks: --ignore "age" --no-refit --missing "n.a.". To keep them' in said
     assert "age" in peoplecli.load("m").features
     assert '--like "m@previous"' in said
     ok("train", "m", "--data", "new.csv", "--like", "m@previous")
