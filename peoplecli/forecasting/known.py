@@ -19,9 +19,11 @@ from peoplecli.schema.schema import Feature, Schema
 
 # Parts of a date, as `strftime` formats. A number may count the recurring ones from 0 or from 1.
 _RECURRING_PARTS = ("%m", "%q", "%u", "%w", "%d", "%V", "%j", "%H")
-_NUMBER_PARTS = ("%Y", "%y", "%G", "%Y%m", "%Y%q", "%G%V", "%Y%m%d", "%s")
+_NUMBER_PARTS = ("%Y", "%y", "%G", "%Y%m", "%Y%q", "%G%V", "%Y%m%d")
 _LABEL_PARTS = ("%b", "%B", "%a", "%A", "Q%q", "%Y-%m", "%Y-Q%q", "%YQ%q", "%G-W%V", "%b %Y")
 _PERIOD_NUMBER = "%#"
+# The start of the day, week, month, quarter or year, as a second date column may hold.
+_STARTS = ("1d", "1w", "1mo", "1q", "1y")
 # With two values, a price that rose by 1 at New Year would pass for a count of the years.
 _MIN_COUNTED_VALUES = 3
 # The parts that place a date within a cycle, and the shortest length of that cycle.
@@ -51,7 +53,10 @@ class RowPlaces:
         if name == _PERIOD_NUMBER:
             return pl.Series(self.periods).cast(pl.String)
         distinct, positions = np.unique(self.periods, return_inverse=True)
-        return self.frequency.column(distinct).cast(pl.Datetime).dt.strftime(name)[positions]
+        times = self.frequency.column(distinct).cast(pl.Datetime)
+        if name in _STARTS:
+            return times.dt.truncate(name).dt.strftime("%s")[positions]
+        return times.dt.strftime(name)[positions]
 
     def frame(self, names: list[str]) -> pl.DataFrame:
         """These parts as whole numbers, in columns that are named by position."""
@@ -84,13 +89,14 @@ def known_values(rule: Formula | Repetition, column: Feature, places: RowPlaces)
     if isinstance(rule, Formula):
         cells = places.part(rule.part)
         if isinstance(column, NumberColumn):
-            return cells.cast(pl.Float64).to_numpy() + rule.offset
+            return (cells.cast(pl.Float64) + rule.offset).to_numpy()
         return column.encode(cells)
     wanted = places.frame(rule.parts)
     table = pl.DataFrame(rule.levels, schema=wanted.schema, orient="col")
     table = table.with_columns(value=pl.Series(rule.values))
     values = wanted.join(table, on=wanted.columns, how="left", maintain_order="left")["value"]
-    return values.fill_null(column.encode_value(None)).to_numpy()
+    encoded: Array = values.fill_null(column.encode_value(None)).to_numpy()
+    return encoded
 
 
 def _series_rule(places: RowPlaces, values: Array) -> Repetition | None:
@@ -125,7 +131,7 @@ def _formulas(places: RowPlaces, column: Feature, values: Array) -> Iterator[For
             yield from (Formula(part, -1) for part in _RECURRING_PARTS)
         else:
             yield from map(Formula, _LABEL_PARTS)
-        counters += ["%Y", "%s"]
+        counters += ["%Y", "%s", *_STARTS]
     if is_number and len(np.unique(values)) >= _MIN_COUNTED_VALUES:
         for part in counters:
             yield Formula(part, float(values[0]) - float(places.part(part)[0]))

@@ -18,7 +18,7 @@ from peoplecli.model.card import Card
 from peoplecli.schema.columns import CategoryColumn
 from peoplecli.schema.read import RowReader
 from peoplecli.schema.rows import Rows
-from peoplecli.schema.schema import Schema
+from peoplecli.schema.schema import Feature, Schema
 from peoplecli.tables.categories import FIRST_LEVEL, MISSING, category_key
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.equal_rows import row_codes
@@ -58,40 +58,34 @@ class ForecastPlan:
         assert schema.frequency is not None
         needed = planned_columns(card)
         with card.open(source, options) as table:
-            positions = {
-                each.name: table.header.find(each.name, each.aliases) for each in schema.features
-            }
-            given = [name for name in positions if name in needed or positions[name] is not None]
-            features = [column for column in schema.features if column.name in given]
+            features = [
+                column
+                for column in schema.features
+                if column.name in needed
+                or table.header.find(column.name, column.aliases) is not None
+            ]
+            if not features:
+                return cls(table.name, 0, {}, None, {})
+            given = [column.name for column in features]
             key_names = [name for name in schema.series if name in given]
             absent = [name for name in (*schema.series, str(schema.time)) if name not in given]
-            unread = _unread_columns(schema, table, set(positions.values())) if absent else []
-            exposure = schema.exposure if schema.exposure in given else None
-            read = replace(schema, features=features, series=[], known_series=[], exposure=exposure)
-            reader = RowReader(table, read, [*key_names, *unread])
-            rows, block, tally = reader.read_all(progress)
-            cells = {
-                name: as_text(block.cells[position]).str.strip_chars()
-                for name, position in zip([*key_names, *unread], reader.extras, strict=True)
-            }
-            values = dict(zip([each.name for each in read.in_row_order], rows.columns, strict=True))
-            table.raise_first(_empty_places(read, key_names, values, block.lines))
+            strangers = _other_column_names(schema, table) if absent else []
+            values, cells = _read_columns(table, card, features, [*key_names, *strangers], progress)
+        stranger_cells = {name: cells[name] for name in strangers}
         for name in absent:
-            _refuse_misnamed(card, table.name, name, given, {each: cells[each] for each in unread})
+            _refuse_misnamed(card, table.name, name, given, stranger_cells)
+        for column in features:
+            n_empty = column.is_missing(values[column.name]).sum()
+            if n_empty and column.name in needed and not column.missing:
+                rows = counted(n_empty, "row")
+                text = f"{quoted(column.name)} is empty in {rows} of {table.name}"
+                progress(Note(f"{text}, and never was in training.", warning=True))
 
+        n_rows = len(values[given[0]])
         keys = {name: _spelt(schema, name, values.pop(name), cells[name]) for name in key_names}
         times = values.pop(str(schema.time), None)
         periods = None if times is None else schema.frequency.index(times)
-        for note in tally.notes(read.in_row_order, only=needed):
-            progress(note)
-        for column in features:
-            n_empty = column.is_missing(values[column.name]).sum() if column.name in needed else 0
-            if n_empty and not column.missing:
-                text = (
-                    f"{quoted(column.name)} is empty in {counted(n_empty, 'row')} of {table.name}"
-                )
-                progress(Note(f"{text}, and never was in training.", warning=True))
-        return cls(table.name, len(rows), keys, periods, values)
+        return cls(table.name, n_rows, keys, periods, values)
 
     def place(
         self, card: Card, usual: ForecastGrid, *, leads: bool, progress: Progress
@@ -101,12 +95,9 @@ class ForecastPlan:
         If it `leads`, its own series and periods replace those of the `usual` grid.
         """
         assert card.outlook is not None
-        if not (self.keys or self.values) and self.periods is None:
-            progress(
-                Note(
-                    f"{self.name} has none of the model's columns, so it is not used.", warning=True
-                )
-            )
+        if not self.n_rows:
+            text = f"{self.name} has none of the model's columns, so it is not used."
+            progress(Note(text, warning=True))
             return usual, {}
         keys = usual.keys
         if leads and keys and len(self.keys) == len(keys):
@@ -151,7 +142,7 @@ class ForecastPlan:
     ) -> Integers:
         """`[series, periods]`: its row for each, or -1. Several rows for one are refused."""
         # Series and rows that agree in the plan's key columns are of one group.
-        groups = np.zeros(n_series + self.n_rows, dtype=np.int64)
+        groups: Integers = np.zeros(n_series + self.n_rows, dtype=np.int64)
         if self.keys:
             groups = row_codes(pl.concat([keys[name], self.keys[name]]) for name in self.keys)
         distinct, series_groups = np.unique(groups[:n_series], return_inverse=True)
@@ -256,35 +247,43 @@ def _spelt(schema: Schema, name: str, codes: Integers, cells: pl.Series) -> pl.S
     return cells.replace(spellings).zip_with(pl.Series(is_new), levels[codes.clip(0)])
 
 
-def _empty_places(
-    schema: Schema, key_names: list[str], values: dict[str, Array], lines: Integers
-) -> list[Fault]:
-    """The rows with no time, or with no key where every training row had one."""
-    faults = []
-    for column in schema.features:
-        if column.name == schema.time or (column.name in key_names and not column.missing):
-            empty_lines = lines[column.is_missing(values[column.name])]
-            if len(empty_lines):
-                cause = "is empty. Fill it in, or remove the row."
-                faults.append(Fault(empty_lines, column.name, cause))
-    return faults
+def _read_columns(
+    table: Table, card: Card, features: list[Feature], extras: list[str], progress: Progress
+) -> tuple[dict[str, Array], Columns]:
+    """The encoded `features`, and the cells of the `extras`."""
+    schema = card.schema
+    names = [column.name for column in features]
+    exposure = schema.exposure if schema.exposure in names else None
+    narrowed = replace(schema, features=features, series=[], known_series=[], exposure=exposure)
+    reader = RowReader(table, narrowed, extras)
+    rows, block, tally = reader.read_all(progress)
+    columns = narrowed.in_row_order
+    for column, values in zip(columns, rows.columns, strict=True):
+        is_required_key = column.name in schema.series and not column.missing
+        empty_lines = block.lines[column.is_missing(values)]
+        if len(empty_lines) and (is_required_key or column.name == schema.time):
+            cause = "is empty. Fill it in, or remove the row."
+            raise table.error(Fault(empty_lines, column.name, cause))
+    # Its dates are meant to be new, and the forecast names its new series.
+    for note in tally.notes(columns, only=planned_columns(card)):
+        progress(note)
+    cells = [as_text(block.cells[position]).str.strip_chars() for position in reader.extras]
+    encoded = dict(zip([column.name for column in columns], rows.columns, strict=True))
+    return encoded, dict(zip(extras, cells, strict=True))
 
 
-def _unread_columns(schema: Schema, table: Table, feature_positions: set[int | None]) -> list[str]:
-    """The names of a plan's other columns, but for the target and those that never varied."""
+def _other_column_names(schema: Schema, table: Table) -> list[str]:
+    """A plan's columns that are no features, but for the target and those that never varied."""
     header = table.header
-    harmless = [column.name for column in schema.left_out if column.reason == "constant"]
-    passed_over = feature_positions | {
-        header.find(name) for name in (schema.target.name, *harmless)
-    }
-    names = (
-        header.names[position] for position in header.distinct() if position not in passed_over
-    )
-    return [name for name in names if name]
+    constants = [column.name for column in schema.left_out if column.reason == "constant"]
+    positions = {header.find(column.name, column.aliases) for column in schema.features}
+    positions |= {header.find(name) for name in (schema.target.name, *constants)}
+    names = [header.names[position] for position in header.distinct() if position not in positions]
+    return list(filter(None, names))
 
 
 def _refuse_misnamed(
-    card: Card, plan_name: str, absent: str, given: list[str], unread: Columns
+    card: Card, plan_name: str, absent: str, given: list[str], strangers: Columns
 ) -> None:
     """Refuses a plan that lacks a key or the time, if another column seems to stand for it.
 
@@ -293,11 +292,12 @@ def _refuse_misnamed(
     schema = card.schema
     assert card.outlook is not None
     suspects = []
-    for name, cells in unread.items():
+    for name, cells in strangers.items():
         if absent == schema.time:
             fits = cells.str.contains(_WRITTEN_LIKE_A_DATE).all()
         else:
-            fits = np.mean(_key_column(schema, absent).encode(cells) >= FIRST_LEVEL) > 0.5
+            is_known = _key_column(schema, absent).encode(cells) >= FIRST_LEVEL
+            fits = bool(is_known.mean() > 0.5)
         is_filled = cells.fill_null("").ne("").all()
         if is_filled and (fits or cells.n_unique() == 1):
             suspects.append(name)
