@@ -14,7 +14,7 @@ from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress
 from peoplecli.messages import amount, listed, option, quoted
 from peoplecli.schema.cells import RawColumn
-from peoplecli.schema.columns import BooleanColumn, CategoryColumn, DateColumn, NumberColumn
+from peoplecli.schema.columns import BooleanColumn, CategoryColumn, NumberColumn
 from peoplecli.schema.dataset import Dataset
 from peoplecli.tables.categories import FIRST_LEVEL, MISSING, UNSEEN
 from peoplecli.tables.cells import as_text
@@ -24,11 +24,17 @@ from peoplecli.tasks import Classification, Regression
 # smaller factor, as of pounds or Fahrenheit, counts only if the old and new values lie apart.
 _LARGE_FACTOR = 6.0
 _SMALL_FACTOR = 1.5
-# With fewer slices than this, as in a column that is nearly all 0, both are too noisy for those.
+# Size and spread are too noisy for those in a column that is nearly all 0 or empty, which fills
+# few slices, and in a target whose standard deviation is this many times its mean.
 _MIN_SLICES = 5
-_FACTOR_IF_SPARSE = 30
+_LONG_TAIL_DEVIATIONS = 2
+_FACTOR_IF_NOISY = 30.0
+_MIN_SLICES_TO_WARN = 20
 # Values that lie this many ranges apart, and differ this many times in size, share no scale.
 _FAR = 10
+# Part of a table, such as its last month, has moved if this share of its rows is off the scale.
+_MIN_MOVED_SHARE = 0.04
+_MIN_MOVED_ROWS = 5
 # The middle 80% of a normal distribution lies within this many standard deviations of its mean.
 _BULK_DEVIATIONS = 1.28
 # Values were renamed if this share of the old ones is gone, and this share of the rows is new.
@@ -60,6 +66,12 @@ class _Bulk(NamedTuple):
         ratios = (other.size / self.size, (other.high - other.low) / (self.high - self.low))
         return max(min(ratios), 1 / max(ratios), 1)
 
+    def contrast(self, other: Self) -> str:
+        return (
+            f"Its values are about {amount(other.size, 2)}, where the earlier model's were about "
+            f"{amount(self.size, 2)}."
+        )
+
     def gap_to(self, other: Self) -> float:
         return max(other.low - self.high, self.low - other.high)
 
@@ -78,30 +90,35 @@ def check_feature(source: str, column: RawColumn, progress: Progress) -> None:
         raise column.cannot_be_kept(column.unusable or f"empty in {source}")
     if isinstance(earlier, CategoryColumn):
         _check_levels(source, earlier, column)
-    elif isinstance(earlier, NumberColumn) and not isinstance(earlier, DateColumn):
-        new = NumberColumn.fit(column.name, column.values.to_numpy(), is_time=column.is_time)
-        if not earlier.order:
-            _check_scale(source, earlier, new, progress)
+    elif isinstance(earlier, NumberColumn) and column.kind == "number" and not earlier.order:
+        _check_scale(source, earlier, column, progress)
 
 
-def _check_scale(source: str, earlier: NumberColumn, new: NumberColumn, progress: Progress) -> None:
+def _check_scale(source: str, earlier: NumberColumn, column: RawColumn, progress: Progress) -> None:
+    name = column.name
+    values = column.values.to_numpy()
+    new = NumberColumn.fit(name, values)
     slices = [_nonzero_slices(earlier), _nonzero_slices(new)]
-    if not all(map(len, slices)):
+    n_slices = min(map(len, slices))
+    if not n_slices:
         return
     before, after = map(_Bulk.of_slices, slices)
     whole_before = before._replace(low=earlier.low, high=earlier.high)
     whole_after = after._replace(low=new.low, high=new.high)
-    if earlier.is_time or new.is_time:  # Time moves on, and a table may cover any length of it.
-        factor = 1.0
-        limit = _LARGE_FACTOR
-    elif min(map(len, slices)) < _MIN_SLICES or before.low == before.high:
-        factor = whole_before.factor_to(whole_after)
-        limit = _FACTOR_IF_SPARSE
-    else:
-        factor = before.factor_to(after)
-        limit = _SMALL_FACTOR if before.gap_to(after) > 0 else _LARGE_FACTOR
-    has_moved = factor >= limit or whole_before.is_far_from(whole_after)
-    _report(source, new.name, before, after, progress, factor=factor, has_moved=has_moved)
+    if whole_before.is_far_from(whole_after):
+        raise _moved_error(source, name, before.contrast(after))
+    if earlier.is_time or column.is_time:  # Time moves on, and a table may cover any length of it.
+        return
+    if n_slices < _MIN_SLICES or before.low == before.high:
+        if whole_before.factor_to(whole_after) >= _FACTOR_IF_NOISY:
+            raise _moved_error(source, name, before.contrast(after))
+        return
+    limit = _SMALL_FACTOR if before.gap_to(after) > 0 else _LARGE_FACTOR
+    if before.factor_to(after) >= limit:
+        raise _moved_error(source, name, before.contrast(after))
+    _check_part(source, name, values, earlier.low, earlier.high)
+    if n_slices >= _MIN_SLICES_TO_WARN:
+        _warn_of_shift(name, before, after, progress)
 
 
 def _nonzero_slices(column: NumberColumn) -> Floats:
@@ -117,34 +134,49 @@ def check_target_scale(
     new = earlier.fit(dataset.targets, dataset.weights)
     before = _Bulk.of_moments(earlier.mean, earlier.scale)
     after = _Bulk.of_moments(new.mean, new.scale)
-    factor = before.factor_to(after)
-    # Counts have no unit that differs by a small factor, and they do halve in a quiet month.
-    may_be_converted = before.gap_to(after) > 0 and (dataset.targets % 1).any()
-    limit = _SMALL_FACTOR if may_be_converted else _LARGE_FACTOR
-    has_moved = factor >= limit or before.is_far_from(after)
-    _report(source, earlier.name, before, after, progress, factor=factor, has_moved=has_moved)
+    is_long_tailed = any(
+        target.low == 0 and target.scale > _LONG_TAIL_DEVIATIONS * target.mean
+        for target in (earlier, new)
+    )
+    limit = _LARGE_FACTOR
+    if is_long_tailed:
+        limit = _FACTOR_IF_NOISY
+    elif before.gap_to(after) > 0 and (dataset.targets % 1).any():
+        limit = _SMALL_FACTOR  # Counts have no such unit, and they do halve in a quiet month.
+    if before.factor_to(after) >= limit or before.is_far_from(after):
+        raise _moved_error(source, earlier.name, before.contrast(after))
+    if is_long_tailed:
+        return
+    margin = 3 * earlier.scale
+    low = earlier.mean - margin if earlier.low is None else earlier.low
+    _check_part(source, earlier.name, dataset.targets, low, earlier.mean + margin)
+    _warn_of_shift(earlier.name, before, after, progress)
 
 
-def _report(
-    source: str,
-    name: str,
-    before: _Bulk,
-    after: _Bulk,
-    progress: Progress,
-    *,
-    factor: float,
-    has_moved: bool,
-) -> None:
-    """Refuse a column that has moved, and warn of one that may have drifted or been converted."""
-    sizes = f"about {amount(after.size, 2)}, where the earlier model's were about"
-    sizes = f"Its values are {sizes} {amount(before.size, 2)}."
-    if has_moved:
-        raise DataError(
-            f"{source}: {quoted(name)} has moved to another scale. {sizes}",
-            hint=f"Convert it back, or if callers have moved too, give {option('numeric', name)}.",
+def _check_part(source: str, name: str, values: Floats, low: float, high: float) -> None:
+    """Raise if many values are far larger, or far smaller, than any from `low` to `high`."""
+    sizes = np.abs(values)
+    is_larger = sizes > _LARGE_FACTOR * max(-low, high)
+    is_smaller = (sizes > 0) & (sizes < low / _LARGE_FACTOR)
+    moved = values[is_larger | is_smaller]
+    if len(moved) >= max(_MIN_MOVED_SHARE * len(values), _MIN_MOVED_ROWS):
+        detail = (
+            f"{len(moved):,} of its values, such as {amount(moved[0])}, are far from the earlier "
+            f"model's {amount(low, 2)} to {amount(high, 2)}."
         )
-    if factor >= _SMALL_FACTOR:
-        text = f"{quoted(name)} has shifted. {sizes}"
+        raise _moved_error(source, name, detail)
+
+
+def _moved_error(source: str, name: str, detail: str) -> DataError:
+    return DataError(
+        f"{source}: {quoted(name)} has moved to another scale. {detail}",
+        hint=f"Convert it back, or if the new values are right, give {option('numeric', name)}.",
+    )
+
+
+def _warn_of_shift(name: str, before: _Bulk, after: _Bulk, progress: Progress) -> None:
+    if before.factor_to(after) >= _SMALL_FACTOR:
+        text = f"{quoted(name)} has shifted. {before.contrast(after)}"
         progress(Note(text, warning=True, hint="Check that its unit is the same."))
 
 

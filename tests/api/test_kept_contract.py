@@ -222,6 +222,9 @@ def test_a_new_class_is_learnt_only_where_the_rule_keeps_its_meaning(earlier):
         (lambda r: r.normal(15, 8, 300), lambda r: r.normal(59, 14.4, 300), True),  # Fahrenheit.
         (lambda r: r.normal(15, 3, 300), lambda r: r.normal(288, 3, 300), True),  # Kelvin.
         (lambda r: r.lognormal(8, 1, 300), lambda r: 12 * r.lognormal(8, 1, 300), True),
+        # Only the latest rows are in another unit.
+        (lambda r: r.random(300), lambda r: r.random(300) * np.repeat([1, 100], [275, 25]), True),
+        (lambda r: r.normal(70, 9, 300), lambda r: np.repeat([70, 0.07], [275, 25]), True),
         (lambda r: r.normal(0, 1, 300), lambda r: r.normal(0, 100, 300), True),
     ],
 )
