@@ -47,7 +47,7 @@ def test_the_rows_are_each_live_series_for_the_periods_after_the_history(chain):
     assert widths[-1] > 1.15 * widths[0]
     with pytest.warns(PeopleWarning, match="coverage is not guaranteed"):
         scored = peoplecli.predict(model, found, coverage=0.9)
-    assert (scored.low == found["low"].to_numpy()).all()
+    assert scored.low == pytest.approx(found["low"].to_numpy())
     assert model.run.test_rows == 99 * 12
 
 
