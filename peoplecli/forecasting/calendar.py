@@ -13,6 +13,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from peoplecli.arrays import Flags, Floats, Integers
+from peoplecli.config import CombineName, PeriodName
 from peoplecli.messages import counted
 
 MINUTE = 60
@@ -29,11 +30,21 @@ _DAYS_IN_5_MONTHS = 153  # From March, the lengths of months repeat in fives.
 _DAYS_FROM_YEAR_0 = 719_468  # From the first of its March to 1970.
 _FIRST_MONDAY = 4 * DAY
 _HALF_MONTH = MONTH // 2
+PERIODS: dict[PeriodName, int] = {
+    "hour": HOUR,
+    "day": DAY,
+    "week": WEEK,
+    "month": MONTH,
+    "quarter": 3 * MONTH,
+    "year": YEAR,
+}
 _NAMES = {
     YEAR: "year",
     3 * MONTH: "quarter",
     MONTH: "month",
     _HALF_MONTH: "half month",
+    MONTH // 3: "third of a month",
+    MONTH // 4: "quarter of a month",
     2 * WEEK: "fortnight",
     WEEK: "week",
     DAY: "day",
@@ -45,7 +56,7 @@ _NAMES = {
 _UNITS_OF_STEPS = (YEAR, MONTH, WEEK, DAY, HOUR, MINUTE, 1)
 # The steps that times may keep only roughly, as when a holiday moves a weekly report by a day.
 _USUAL_STEPS = sorted(
-    {*_NAMES, 2 * MONTH, 4 * MONTH, 6 * MONTH, 4 * WEEK}
+    {*_NAMES, 2 * MONTH, 4 * MONTH, 6 * MONTH, 4 * WEEK} - {MONTH // 3, MONTH // 4}
     | {hours * HOUR for hours in (2, 3, 4, 6, 8, 12)}
     | {minutes * MINUTE for minutes in (5, 10, 15, 20)}
 )
@@ -80,20 +91,30 @@ class Cycle(NamedTuple):
     year: bool = False
 
 
+class Combining(msgspec.Struct, frozen=True):
+    """How `--every` made periods of a table's rows, and the other columns that it `averaged`."""
+
+    every: PeriodName
+    combine: CombineName
+    averaged: tuple[str, ...]
+
+
 class Frequency(msgspec.Struct, frozen=True):
     """The step of a table's rows in time, which cuts time into numbered periods.
 
     Attributes:
         step: A period's length, in seconds or in the column's own numbers. A multiple of `MONTH`
-            stands for calendar months, and half of it for two periods in each month.
+            stands for calendar months, and a part of it for several periods in each month.
         origin: Where period 0 starts: in seconds, in months since the year 0, or in those numbers.
         is_date: Whether times are dates.
         grace: Seconds added to each time, where the table's times straddle the start of a period.
         stamp: How far into a period the table's times lie. For months, how far into a day.
         month: Which of a period's months the table writes, from 0.
-        days: The day of the month that it writes, or both days. 31 stands for the last.
+        days: The day of the month that it writes, or each such day. 31 stands for the last.
         cycles: The seasons that such rows may have, shortest first.
         closed: The periods of a week that never have a row, as `index` modulo a week's periods.
+        fills_gaps: Whether training took some periods with no row for 0, by their series' values.
+        combining: How the periods were made, if they were not the table's own rows.
     """
 
     step: float
@@ -105,22 +126,26 @@ class Frequency(msgspec.Struct, frozen=True):
     days: tuple[int, ...] = ()
     cycles: tuple[Cycle, ...] = ()
     closed: tuple[int, ...] = ()
+    fills_gaps: bool = False
+    combining: Combining | None = None
 
     @classmethod
-    def of(
-        cls, times: Floats, series: Integers, *, is_date: bool, shortest: float = 0.0
-    ) -> "Frequency":
-        """The frequency of some series' finite times, with a step of `shortest` or more."""
+    def of(cls, times: Floats, series: Integers, *, is_date: bool) -> "Frequency":
+        """The frequency of some series' finite times."""
         if not is_date:
-            gap = _short_gap(_gaps(*_sorted_distinct(series, times)))
-            step = gap * max(float(np.ceil(shortest / gap)), 1)
-            origin = float(times.max()) - step + gap / 2
-            return cls(step, origin, is_date=False, stamp=step - gap / 2)
+            step = _short_gap(_gaps(*_sorted_distinct(series, times)))
+            return cls(step, float(times.max()) - step / 2, is_date=False, stamp=step / 2)
         series, seconds = _sorted_distinct(series, _whole_seconds(times))
-        step = _find_step(series, seconds)
-        if step < shortest:
-            step = next((usual for usual in _USUAL_STEPS if usual >= shortest), YEAR)
-        return cls._aligned(step, series, seconds)._as_written(seconds)
+        days = _fixed_days(seconds)
+        if days:
+            return cls(MONTH // len(days), 0, days=days).as_written(seconds)
+        return cls._aligned(_find_step(series, seconds), series, seconds).as_written(seconds)
+
+    @classmethod
+    def every(cls, period: PeriodName) -> "Frequency":
+        """The calendar's own periods, with weeks from Monday."""
+        step = PERIODS[period]
+        return cls(step, 0, days=(1,)) if step >= MONTH else cls(step, _FIRST_MONDAY)
 
     @classmethod
     def _aligned(cls, step: int, series: Integers, seconds: Integers) -> "Frequency":
@@ -144,13 +169,14 @@ class Frequency(msgspec.Struct, frozen=True):
         shifted = min(with_grace, key=n_merged)
         return shifted if _GRACE_GAIN * n_merged(shifted) < n_merged(aligned) else aligned
 
-    def _as_written(self, seconds: Integers) -> "Frequency":
+    def as_written(self, seconds: Integers) -> "Frequency":
         """A copy with its cycles, and the place in a period that these times usually take."""
         step = int(self.step)
         index = self.index_of_seconds(seconds)
         seasonal = replace(self, cycles=_cycles_of(step))
-        if step == _HALF_MONTH:
-            return replace(seasonal, stamp=_commonest(seconds % DAY))
+        if len(self.days) > 1:
+            cycles = (Cycle(12 * len(self.days)),)
+            return replace(self, cycles=cycles, stamp=_commonest(seconds % DAY))
         if self.days:
             return replace(
                 seasonal,
@@ -179,6 +205,8 @@ class Frequency(msgspec.Struct, frozen=True):
         """So many periods in words, such as "12 months" or "6 periods of 4 weeks"."""
         if self.name[0].isdigit():
             return f"{counted(n_periods, 'period')} of {self.name}"
+        if len(self.days) > 2:
+            return counted(n_periods, self.name, self.name.replace(" of", "s of"))
         return counted(n_periods, self.name)
 
     def index(self, times: Floats) -> Integers:
@@ -193,11 +221,14 @@ class Frequency(msgspec.Struct, frozen=True):
         step = int(self.step)
         seconds = seconds + self.grace
         index: _Integers
-        if step == _HALF_MONTH:
-            second_half_start = min(self.days[1], 16)
-            # This is 0 or 1, with no comparison.
-            half = (_day_of_month(seconds) + 32 - second_half_start) // 32
-            index = 2 * month_number(seconds) + half
+        n_parts = len(self.days)
+        if n_parts > 1:
+            index = n_parts * month_number(seconds)
+            for part in range(1, n_parts):
+                start = min(self.days[part], 30 * part // n_parts + 1)
+                start = max(start, self.days[part - 1] + 1) if n_parts > 2 else start
+                # This adds 0 or 1, with no comparison.
+                index = index + (_day_of_month(seconds) + 32 - start) // 32
         elif self.days:
             index = month_number(seconds) // (step // MONTH)
         else:
@@ -208,8 +239,8 @@ class Frequency(msgspec.Struct, frozen=True):
         """Each period's time as the table writes it, so that month ends stay month ends."""
         if not self.days:
             return self.origin + index * float(self.step) + self.stamp
-        is_half_monthly = len(self.days) == 2
-        month = index // 2 if is_half_monthly else index * int(self.step // MONTH) + self.month
+        months_each = max(int(self.step // MONTH), 1)
+        month = index // len(self.days) * months_each + self.month
         day = _first_day(month) + np.array(self.days)[index % len(self.days)] - 1
         times: Floats = np.minimum(day, _first_day(month + 1) - 1) * float(DAY) + self.stamp
         return times
@@ -228,6 +259,10 @@ class Frequency(msgspec.Struct, frozen=True):
         if not self.closed:
             return np.ones(len(index), dtype=bool)
         return ~np.isin(index % int(WEEK // self.step), self.closed)
+
+    @property
+    def open_share(self) -> float:
+        return 1 - len(self.closed) * self.step / WEEK
 
     def following(self, last: int, n_periods: int) -> Integers:
         """The next open periods after the `last`."""
@@ -252,13 +287,15 @@ class Frequency(msgspec.Struct, frozen=True):
         return round(YEAR / self.step) if cycle.year else cycle.length
 
 
-def could_be_one_per_period(times: Floats, n_rows: int) -> bool:
-    """Whether these could be a sample of `n_rows` times that lie one to each period."""
-    gaps = np.diff(np.sort(times))
-    if len(gaps) < 2 or not gaps.min() > 0:
-        return False
-    # Months differ in length, and weekends may be absent, so half the periods may be empty.
-    return bool(gaps.sum() <= 2 * n_rows * gaps.min())
+def _fixed_days(seconds: Integers) -> tuple[int, ...]:
+    """The three or four days of each month that all these times are on, such as 1, 11 and 21."""
+    dates = np.unique(seconds // DAY) * DAY
+    days = np.unique(_day_of_month(dates))
+    if np.count_nonzero(days >= 28) > 1:
+        days = np.unique(np.where(_is_on_day(dates, 31), 31, _day_of_month(dates)))
+    # Four weekly dates in February are on fixed days too, so it takes more months to tell.
+    is_fixed = len(days) in (3, 4) and len(dates) >= 3 * len(days) and np.diff(days).min() >= 5
+    return tuple(days.tolist()) if is_fixed else ()
 
 
 def _find_step(series: Integers, seconds: Integers) -> int:

@@ -11,10 +11,10 @@ from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.errors import DataError
 from peoplecli.events import Note
 from peoplecli.forecasting.calendar import Cycle, Frequency
-from peoplecli.messages import amount, counted, quoted
+from peoplecli.forecasting.spacing import is_crowded
+from peoplecli.messages import amount, counted, listed, option, quoted
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
-from peoplecli.schema.series import are_plausible_times
 from peoplecli.schema.series_keys import KeyFormat
 from peoplecli.tables.categories import FIRST_LEVEL
 
@@ -29,6 +29,12 @@ _ABSENCE_RATIO = 2
 _PERIODS_PER_SPARE_ABSENCE = 50
 # With more of its periods absent than this, a table probably leaves out its zeros.
 _MAX_ABSENT_SHARE = 0.35
+# A total is within this share of the sum of the others, in this share of at least so many periods.
+# It also changes between periods by this many times what it misses by.
+_TOTAL_TOLERANCE = 0.005
+_MIN_MATCHING_SHARE = 0.9
+_MIN_TOTAL_PERIODS = 6
+_MIN_CHANGE_TO_MISS = 5
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,6 @@ class Panel:
         used = np.isfinite(times) & (weights > 0)
         if not used.any():
             raise DataError(f"No training row has both a weight and a {quoted(str(schema.time))}.")
-        used[used] = are_plausible_times(times[used])
         keys, series = np.unique(row_keys[used], return_inverse=True)
         index = frequency.index(times[used])
         first = int(index.min())
@@ -127,6 +132,20 @@ class Panel:
         is_live: Flags = absences[:, -1] <= _ABSENCE_RATIO * longest_earlier + spare
         return is_live
 
+    def has_repeats(self) -> bool:
+        """Whether the rows are not one to a period, so that a prediction is only one row's."""
+        return is_crowded(self.series, self.periods)
+
+    def total_series(self, schema: Schema) -> list[int]:
+        """The keys of the series that are sums of others."""
+        means, weights = self.grid(self.rates)
+        if schema.exposure:
+            means *= weights
+        means[weights == 0] = np.nan
+        is_total = find_totals(means, list(key_codes(schema, self.keys).values()))
+        keys: list[int] = self.keys[is_total].tolist()
+        return keys
+
     def without(self, cells: Flags) -> Self:
         """The panel less its rows in these `[series, periods]` cells. Each series must keep one."""
         kept = ~cells[self.series, self.periods]
@@ -160,6 +179,44 @@ class Panel:
                 contrasts[length] = mean_change(length) / half_cycle_change
         best = min(contrasts, key=contrasts.__getitem__, default=None)
         return (Cycle(best),) if best and contrasts[best] < _MAX_CYCLE_CONTRAST else ()
+
+
+def find_totals(values: Floats, codes: list[Integers]) -> Flags:
+    """Which series are the sum of the others that share all their keys but one, or of all others.
+
+    `values` is `[series, periods]`, with NaN for unknown. `codes` has each key column's `[series]`.
+    """
+    is_total = np.zeros(len(values), dtype=bool)
+    sizes = np.abs(np.nansum(values, axis=1))
+    for varied in (*range(len(codes)), None):
+        shared = [] if varied is None else codes[:varied] + codes[varied + 1 :]
+        groups = np.unique(np.array([sizes * 0, *shared]), axis=1, return_inverse=True)[1].ravel()
+        order = np.lexsort((-sizes, groups))
+        order = order[~is_total[order]]
+        twins = []
+        for members in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+            if len(members) > 1 and _is_sum(values[members[0]], values[members[1:]]):
+                if len(members) == 2:
+                    twins += members.tolist()
+                else:
+                    is_total[members[0]] = True
+        if varied is not None:
+            # The total of one series equals it, and is told by the name that other totals have.
+            is_total[twins] = np.isin(codes[varied][twins], codes[varied][is_total])
+    return is_total
+
+
+def _is_sum(total: Floats, parts: Floats) -> bool:
+    sums = np.nansum(parts, axis=0)
+    is_compared = ~np.isnan(total) & ((total != 0) | (sums != 0))
+    if is_compared.sum() < _MIN_TOTAL_PERIODS:
+        return False
+    misses = np.abs(total - sums)[is_compared]
+    rounding = 0.0 if (total[is_compared] % 1).any() else 0.5
+    matches = misses <= np.maximum(_TOTAL_TOLERANCE * np.abs(total[is_compared]), rounding)
+    change = np.abs(np.diff(total[~np.isnan(total)])).mean()
+    is_close = change > _MIN_CHANGE_TO_MISS * np.median(misses)
+    return bool(matches.mean() >= _MIN_MATCHING_SHARE and is_close)
 
 
 def panel_columns(schema: Schema, rows: Rows) -> tuple[Integers, Floats, Floats]:
@@ -203,23 +260,37 @@ def calendar_note(schema: Schema, examples: Examples) -> Note:
 
 
 def absence_notes(schema: Schema, panel: Panel) -> list[Note]:
-    """A warning if the periods with a target of 0 seem to have been left out of the table."""
+    """A warning for the series whose many absent periods count as unknown, but may mean 0."""
     present = panel.present()
     is_open = panel.frequency.is_open(panel.first + np.arange(panel.n_periods))
     since_first_row = np.maximum.accumulate(present, axis=1)
     until_last_row = np.maximum.accumulate(present[:, ::-1], axis=1)[:, ::-1]
     expected = since_first_row & until_last_row & (is_open | present)
-    absent_share = 1 - present.sum() / expected.sum()
-    if absent_share <= _MAX_ABSENT_SHARE or panel.rates.min() <= 0:
+    absent_shares = 1 - present.sum(axis=1) / expected.sum(axis=1)
+    is_positive = np.bincount(panel.series, panel.rates <= 0) == 0
+    keys = panel.keys[(absent_shares > _MAX_ABSENT_SHARE) & is_positive & panel.live()]
+    if panel.frequency.combining or not len(keys):
         return []
-    target = quoted(schema.target.name)
     note = Note(
-        f"{absent_share:.0%} of the periods within a series have no row, and {target} is never 0. "
-        "An absent period counts as unknown, so forecasts are of the periods with a row.",
+        f"Over {_MAX_ABSENT_SHARE:.0%} of the periods have no row in {_names(schema, keys)}. "
+        "They count as unknown, so forecasts are of the periods with a row.",
         warning=True,
-        hint=f"If no row means none, add a row with a {target} of 0 for each absent period.",
+        hint=f"If no row means 0, give {option('every', metavar='PERIOD')}.",
     )
     return [note]
+
+
+def total_notes(schema: Schema, keys: list[int]) -> list[Note]:
+    if not keys:
+        return []
+    names = _names(schema, np.array(keys))
+    return [Note(f"Totals will leave out {names}, as the sum of other series.")]
+
+
+def _names(schema: Schema, keys: Integers) -> str:
+    """The first few of these series, by name."""
+    cells = pl.DataFrame(key_cells(schema, keys)).fill_null("(none)")
+    return listed([" / ".join(row) for row in cells.iter_rows()] or [schema.target.name])
 
 
 def last_outlier_notes(schema: Schema, panel: Panel, outliers: Flags) -> list[Note]:

@@ -8,6 +8,7 @@ import polars as pl
 from peoplecli.arrays import Floats, Integers
 from peoplecli.config import Config
 from peoplecli.events import Note
+from peoplecli.inspection.panel_key import find_panel_key
 from peoplecli.inspection.profile import Numbers, Profile
 from peoplecli.messages import counted, listed, option, percent, quoted
 from peoplecli.model.model import Results
@@ -16,7 +17,6 @@ from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.kinds import has_identifier_name
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
-from peoplecli.schema.series import find_panel_key
 from peoplecli.tables.categories import as_number
 from peoplecli.tasks import Classification
 

@@ -62,17 +62,26 @@ def leak_notes(schema: Schema, examples: Examples) -> Iterator[Note]:
     features: list[Numbers | Categories] = [
         Numbers(column.name, values.astype(np.float64))
         for column, values in columns
-        if column.array != "texts"
+        if column.array != "texts" and column.name not in _series_columns(schema)
     ]
     target = target_column(schema.target, examples.targets)
     profile = Profile(len(examples), features, others=[], target=target, place=str)
     return _as_notes(find_leaks(profile), len(examples))
 
 
+def _series_columns(schema: Schema) -> list[str | None]:
+    """The time and keys of a series. A forecast always knows them, so they are never leaks."""
+    return [schema.time, *schema.series] if schema.is_series else []
+
+
 def _value_notes(dataset: Dataset, schema: Schema, config: Config) -> Iterator[Note]:
     """What `inspect` would find, and the rows whose target or weight outweighs all others."""
     profile = Profile.of_dataset(dataset, schema.features)
-    findings = run_checks(profile)
+    findings = [
+        finding
+        for finding in run_checks(profile)
+        if not (finding.kind == "leak" and finding.column in _series_columns(schema))
+    ]
     if config.unique:
         findings = [finding for finding in findings if finding.kind != "duplicate_rows"]
     weight_warning = None

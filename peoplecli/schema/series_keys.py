@@ -99,6 +99,21 @@ def with_series_apart(columns: list[RawColumn]) -> list[RawColumn]:
     ]
 
 
+def series_codes(columns: Sequence[RawColumn]) -> Integers:
+    """Each row's series, numbered from 0. Spellings of one key are one series unless `apart`."""
+    keys = []
+    for column in columns:
+        if "series" in column.roles:
+            spellings = as_text(column.values).fill_null("")
+            distinct = spellings.unique()
+            names = [
+                f"\0{cell.strip()}" if cell.strip() in column.apart else category_key(cell)
+                for cell in distinct
+            ]
+            keys.append(spellings.replace_strict(distinct, pl.Series(names).rank("dense")))
+    return row_codes(keys) if keys else np.zeros(len(columns[0].values), dtype=np.int64)
+
+
 def time_column(columns: Sequence[RawColumn]) -> RawColumn | None:
     """The `--split-time` column, if it holds dates or numbers."""
     for column in columns:
