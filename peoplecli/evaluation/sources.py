@@ -18,6 +18,8 @@ from peoplecli.evaluation.decisions import Choice, choice_after_refit
 from peoplecli.evaluation.groups import MOST_VALUES, Groups, groups_of
 from peoplecli.events import Note, Progress, silent
 from peoplecli.forecasting import baselines
+from peoplecli.forecasting.periods import by_period_for
+from peoplecli.forecasting.rows import with_zero_examples
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted
 from peoplecli.model.card import Card
@@ -273,7 +275,8 @@ def _read_labelled(
 ) -> tuple[Examples, FileCells]:
     """The rows of the `sample` that have a target, and their cells in these `columns`."""
     with card.open(data, options, [card.schema.target.name]) as table:
-        source = sample.of(table, progress) if sample else table
+        periods = by_period_for(card.schema, table, progress, on_error)
+        source = sample.of(periods, progress) if sample else periods
         reader = RowReader(source, card.schema, columns, labelled=True)
         examples, block, tally = reader.read_examples(
             progress, on_error=on_error, without=skipped_lines
@@ -283,7 +286,8 @@ def _read_labelled(
             progress(note)
     positions = zip(columns, reader.extras, strict=True)
     cells = {name: block.cells[position] for name, position in positions}
-    return examples, FileCells(cells, block.lines, table.places)
+    examples, rows = with_zero_examples(card.schema, examples)
+    return examples, FileCells(cells, block.lines, table.places)[rows]
 
 
 def _results_on(predictor: Predictor, examples: Examples) -> Results:

@@ -6,6 +6,7 @@ from itertools import chain, islice
 
 import numpy as np
 import polars as pl
+from msgspec import structs
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.config import Config, OnError
@@ -18,7 +19,7 @@ from peoplecli.forecasting.rows import spell_time, stray_note
 from peoplecli.forecasting.spacing import Spacing, usual_span
 from peoplecli.messages import counted, listed, option, quoted
 from peoplecli.schema.cells import TableCells
-from peoplecli.schema.contract import find_roles
+from peoplecli.schema.contract import ColumnSchema, TableSchema, find_roles
 from peoplecli.schema.infer import SchemaInference
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import category_key
@@ -36,11 +37,20 @@ _MAX_ROWS_HELD = 2_000_000
 _MAX_UNCOVERED_SHARE = 0.03
 
 
-def by_period(table: Table, config: Config, progress: Progress) -> Table:
-    """The table, or under `--every` one with a row for each series and period."""
+def by_period(
+    table: Table, config: Config, progress: Progress, earlier: Schema | None = None
+) -> Table:
+    """The table, or under `--every` one with a row for each series and period.
+
+    Its times and numbers are read as a model of the `earlier` schema reads them.
+    """
     if not config.every:
         return table
-    totals = _Totals(table, config)
+    trained = {}
+    if earlier:
+        trained = {column.name: column.notation for column in earlier.numbers}
+        trained[earlier.target.name] = earlier.target_column.notation
+    totals = _Totals(table, config, trained)
     totals.read(progress)
     return _PeriodTable(totals, progress)
 
@@ -63,11 +73,27 @@ def by_period_for(
         weight=schema.weight if schema.weight and table.header.has(schema.weight) else None,
         on_error=on_error,
     )
-    trained = {column.name: column.notation for column in schema.numbers}
-    trained[schema.target.name] = schema.target_column.notation
-    totals = _Totals(table, config, trained)
-    totals.read(progress)
-    return _PeriodTable(totals, progress)
+    return by_period(table, config, progress, schema)
+
+
+def as_written(schema: TableSchema, table: Table) -> TableSchema:
+    """The schema with the notations that combined columns had, as later files will have them."""
+    if not isinstance(table, _PeriodTable):
+        return schema
+    notations = table.notations
+
+    def restored(column: ColumnSchema) -> ColumnSchema:
+        if column.position is None or column.position not in notations:
+            return column
+        return replace(column, notation=notations[column.position])
+
+    target_column = restored(schema.target_column)
+    return replace(
+        schema,
+        columns=list(map(restored, schema.columns)),
+        target=structs.replace(schema.target, **target_column.notation.stored_fields()),
+        target_column=target_column,
+    )
 
 
 class _HeldRows(StandIn):
@@ -79,6 +105,9 @@ class _HeldRows(StandIn):
 
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
         return map(ready, self._blocks)
+
+    def column(self, position: int) -> pl.Series:
+        return self._concatenate(self._blocks, position)
 
 
 class _Totals:
@@ -92,10 +121,9 @@ class _Totals:
         varying: Those that have not.
     """
 
-    def __init__(
-        self, table: Table, config: Config, trained: dict[str, Notation] | None = None
-    ) -> None:
-        assert config.every and config.split_time
+    def __init__(self, table: Table, config: Config, trained: dict[str, Notation]) -> None:
+        assert config.every
+        assert config.split_time
         self.table = table
         self.config = config
         self.frequency = Frequency.every(config.every)
@@ -114,7 +142,7 @@ class _Totals:
         self.varying: list[int] = []
         self.notations = {
             at: notation
-            for name, notation in (trained or {}).items()
+            for name, notation in trained.items()
             if (at := header.find(name)) in (self.time, *self.numbers)
         }
         self.cells = pl.DataFrame()
@@ -232,12 +260,8 @@ class _Totals:
                 shares *= np.nan_to_num(block.floats[self.weight])
             columns[str(position)] = np.nan_to_num(values) * shares
             columns[f"n{position}"] = shares
-        steady = _HeldRows(self.table, [block])
-        if len(times):
-            cells_of = steady.read_all(self.steady, silent, strict=False).cells
-            columns |= {str(position): cells for position, cells in cells_of.items()}
-        else:
-            columns |= {str(position): block.cells[position] for position in self.steady}
+        for position in self.steady:
+            columns[str(position)] = _HeldRows(self.table, [block]).column(position)
         cells_frame = self._grouped(pl.DataFrame(columns).filter(is_dated))
 
         step = MINUTE if self.frequency.step == HOUR else 15 * MINUTE
@@ -413,7 +437,7 @@ class _PeriodTable(StandIn):
         times = moments.filter(is_usual)["time"].to_numpy()
         if self._totals.frequency.step < DAY and not (times % DAY).any():
             raise DataError(
-                f"{option('every', choice='hour')} needs times of day, and {quoted(name)} has none.",
+                f"{quoted(name)} has no times of day, so its rows cannot be combined by hour.",
                 hint=f"Give {option('every', choice='day')}.",
             )
         return times
@@ -442,15 +466,13 @@ class _PeriodTable(StandIn):
             )
         for period in sorted(partial):
             start = spell_time(frequency.times(np.array([period]))[0])
-            text = (
-                f"Left out the {self._period} from {start}, which {self.name} covers only in part"
-            )
+            text = f"Left out the {self._period} from {start}, which the table covers only in part"
             progress(Note(f"{text}: {covered}."))
         return first, last
 
 
 def _usual_limit(stretches: Floats, longest_gap: float) -> float:
-    """The longest stretch with no row that is usual at one end of a period, by the other periods."""
+    """The longest stretch with no row that is usual at one end of the other periods."""
     if len(stretches) < 3:
         return max(longest_gap, stretches.max(initial=0))
     median, high = np.quantile(stretches, [0.5, 0.9])

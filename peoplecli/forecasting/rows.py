@@ -165,7 +165,9 @@ def _zero_rows(
 
 def _with_zero_rows(dataset: Dataset, progress: Progress) -> Dataset:
     time = time_column(dataset.columns)
-    assert time is not None and dataset.frequency is not None and dataset.times is not None
+    assert time is not None
+    assert dataset.frequency is not None
+    assert dataset.times is not None
     times = time.values.to_numpy()
     keys = series_codes(dataset.columns)
     added = _zero_rows(dataset.frequency, keys, times, dataset.targets)
@@ -241,9 +243,8 @@ def _crowded_hint(spacing: Spacing, config: Config) -> str:
     if spacing.frequency.is_date:
         hint = f"To add them up, give {_every_option(spacing.frequency)}, or a longer period."
     series = option("series", metavar="COLUMN")
-    return (
-        f"{hint} If {'another' if config.series else 'a'} column tells them apart, give {series}."
-    )
+    column = "another column" if config.series else "a column"
+    return f"{hint} If {column} tells them apart, give {series}."
 
 
 def _crowded_error(dataset: Dataset, spacing: Spacing, config: Config) -> DataError:

@@ -9,6 +9,8 @@ from peoplecli.arrays import Integers
 from peoplecli.config import Config
 from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress
+from peoplecli.forecasting.periods import by_period_for
+from peoplecli.forecasting.rows import last_periods, with_zero_examples
 from peoplecli.inspection.duplicates import distinct_rows
 from peoplecli.learning.splits import Split, Splitter, usable
 from peoplecli.messages import counted, option
@@ -17,7 +19,6 @@ from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.read import RowReader
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
-from peoplecli.schema.series import last_periods
 from peoplecli.tables.faults import Reject
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
@@ -40,8 +41,17 @@ class HoldoutTable:
         target = [schema.target.name]
         is_preset = config.article is not None
         with open_for_schema(schema, self.sources, self.options, target, is_preset) as table:
-            reader = RowReader(self.sample.of(table, progress), schema, labelled=True)
-            return reader.read_examples(progress, on_error=config.on_error, reject=self.reject)[0]
+            periods = by_period_for(schema, table, progress, config.on_error)
+            reader = RowReader(self.sample.of(periods, progress), schema, labelled=True)
+            examples, _, _ = reader.read_examples(
+                progress, on_error=config.on_error, reject=self.reject
+            )
+        if schema.frequency:
+            text = "The model does not learn from the test rows, so its forecast starts at them."
+            ahead = option("ahead", metavar="N")
+            hint = f"To forecast past them, train on both tables with {ahead}."
+            progress(Note(text, warning=True, hint=hint))
+        return with_zero_examples(schema, examples)[0]
 
 
 def for_table_size(config: Config, n_rows: int) -> Config:

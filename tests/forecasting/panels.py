@@ -9,6 +9,7 @@ from peoplecli import ReadOptions
 from peoplecli.config import Config
 from peoplecli.events import silent
 from peoplecli.forecasting.forecaster import Forecaster
+from peoplecli.forecasting.rows import settle_rows
 from peoplecli.schema.cells import read_cells
 from peoplecli.schema.dataset import read_dataset
 from peoplecli.schema.infer import infer_schema
@@ -57,6 +58,7 @@ def read(frame, schema=None, **options):
     with open_table(frame, ReadOptions(), ["sales"]) as table:
         cells = read_cells(table, config, silent)
         dataset = read_dataset(cells, infer_schema(cells, config, silent), silent)
+    dataset = settle_rows(dataset, config, silent)
     rows = np.arange(len(dataset))
     schema = schema or Schema.fit(dataset, rows)
     return schema, schema.examples(dataset, rows)

@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from peoplecli.forecasting.calendar import DAY, HOUR, Cycle, Frequency, month_number
+from peoplecli.forecasting.calendar import DAY, Cycle, Frequency, month_number
 
 START = datetime(2019, 1, 7)  # A Monday.
 
@@ -27,6 +27,12 @@ def frequency(times, **options):
 
 FIRSTS = stamps("1mo", start=datetime(2019, 1, 1))
 ENDS = FIRSTS.dt.month_end()
+
+
+def on_days(*days):
+    return pl.concat(FIRSTS + timedelta(days=day - 1) for day in days).sort()
+
+
 REGULAR = {
     "5 minutes": (stamps("5m"), [288, 2016, 52]),
     "half hour": (stamps("30m"), [48, 336, 52]),
@@ -37,6 +43,8 @@ REGULAR = {
     "week": (stamps("7d") + timedelta(days=6), [52]),
     "fortnight": (stamps("14d") + timedelta(days=11), [26]),
     "4 weeks": (stamps("28d"), [13]),
+    "quarter of a month": (on_days(1, 8, 15, 22), [48]),
+    "third of a month": (on_days(1, 11, 21), [36]),
     "half month": (pl.concat([FIRSTS + timedelta(days=14), ENDS]).sort(), [24]),
     "month": (ENDS + timedelta(seconds=DAY - 1), [12]),
     "quarter": (ENDS.gather_every(3, 1), [4]),
@@ -65,6 +73,13 @@ def test_a_date_has_one_period_whatever_its_time_of_day(name):
     assert found.name == name
     assert (np.diff(found.index(dates)) == 1).all()
     assert (found.index(dates) == found.index(dates + DAY - 0.001)).all()
+
+
+def test_thirds_that_end_each_month():
+    dates = pl.concat([on_days(10, 20), ENDS]).sort()
+    found = frequency(dates)
+    assert (np.diff(found.index(seconds(dates))) == 1).all()
+    assert (found.index(seconds(on_days(1, 11, 21))) == found.index(seconds(dates))).all()
 
 
 def test_weeks_run_from_monday_and_months_from_the_first():
@@ -113,9 +128,8 @@ def test_numbered_periods():
     assert found.describe(2) == "2 periods"
 
 
-def test_a_step_is_lengthened_when_asked():
-    found = frequency(stamps("1m", 600), shortest=0.9 * HOUR)
-    assert (found.describe(1), found.describe(12)) == ("1 hour", "12 hours")
+def test_periods_in_words():
+    assert frequency(stamps("1h")).describe(12) == "12 hours"
     assert frequency(stamps("28d")).describe(6) == "6 periods of 4 weeks"
 
 
