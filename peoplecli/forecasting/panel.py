@@ -16,7 +16,7 @@ from peoplecli.messages import amount, counted, listed, option, quoted
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.series_keys import KeyFormat
-from peoplecli.tables.categories import FIRST_LEVEL
+from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN
 
 # Numbered periods have no calendar, so these cycles are tried on a history this many cycles long.
 _CANDIDATE_CYCLES = (4, 7, 12, 24, 52)
@@ -232,6 +232,12 @@ def panel_columns(schema: Schema, rows: Rows) -> tuple[Integers, Floats, Floats]
 def key_codes(schema: Schema, keys: Integers) -> dict[str, Integers]:
     """The codes of each key column of these series."""
     codes = KeyFormat.of(schema.series, schema.categories).decode(keys)
+    if schema.known_codes:
+        known = np.array(schema.known_series)
+        places = np.searchsorted(known, keys).clip(max=len(known) - 1)
+        codes = list(
+            np.where(known[places] == keys, np.array(schema.known_codes)[:, places], UNSEEN)
+        )
     return dict(zip(schema.series, codes, strict=True))
 
 
@@ -252,11 +258,14 @@ def series_name(schema: Schema, key: int) -> str:
 
 
 def calendar_note(schema: Schema, examples: Examples) -> Note:
-    """States how many series were found, and their step in time."""
-    assert schema.frequency is not None
-    keys, _, _ = panel_columns(schema, examples.rows)
-    series = counted(len(np.unique(keys)), "series", "series")
-    return Note(f"Forecasting {series}, with one step every {schema.frequency.name}.")
+    """States how many series were found, their step in time, and any that are totals."""
+    panel = Panel.of(schema, examples)
+    series = counted(len(panel.keys), "series", "series")
+    text = f"Forecasting {series}, with one step every {panel.frequency.name}."
+    totals = np.array(panel.total_series(schema))
+    if len(totals):
+        text += f" Totals will leave out {_names(schema, totals)}, as the sum of other series."
+    return Note(text)
 
 
 def absence_notes(schema: Schema, panel: Panel) -> list[Note]:
@@ -278,13 +287,6 @@ def absence_notes(schema: Schema, panel: Panel) -> list[Note]:
         hint=f"If no row means 0, give {option('every', metavar='PERIOD')}.",
     )
     return [note]
-
-
-def total_notes(schema: Schema, keys: list[int]) -> list[Note]:
-    if not keys:
-        return []
-    names = _names(schema, np.array(keys))
-    return [Note(f"Totals will leave out {names}, as the sum of other series.")]
 
 
 def _names(schema: Schema, keys: Integers) -> str:

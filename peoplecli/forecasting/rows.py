@@ -30,28 +30,22 @@ _FIRST_YEAR = 1_500
 _LAST_YEAR = 2_500
 
 
-def settle_rows(
-    dataset: Dataset, config: Config, progress: Progress, *, is_series: bool = False
-) -> Dataset:
-    """A table of series, on its grid and with its `frequency`. Any other is returned as it is.
-
-    `is_series` says that it is one, as `--series` and `--every` do.
-    """
+def settle_rows(dataset: Dataset, config: Config, progress: Progress) -> Dataset:
+    """A table of series, on its grid and with its `frequency`. Any other is returned as it is."""
     time = time_column(dataset.columns)
     if time is None or time.unusable or dataset.target.classes:
         return dataset
     if config.every:
         return replace(dataset, frequency=_combined_frequency(dataset, time, config))
     spacing = _spacing(dataset, time, without_copies=config.unique)
-    is_series = is_series or bool(config.series)
     is_only_column = all(column is time or column.unusable for column in dataset.columns)
-    if not (is_series or is_only_column or _is_calendar(time, spacing)):
+    if not (config.series or is_only_column or _is_calendar(time, spacing)):
         return dataset
     has_repeats = is_crowded(spacing.series, spacing.periods)
     if has_repeats and config.ahead:
         raise _crowded_error(dataset, spacing, config)
-    may_be_sparse = is_only_column or config.ahead
-    if not (is_series or (spacing.is_one_series(0) if may_be_sparse else spacing.is_one_series())):
+    may_be_sparse = is_only_column or bool(config.ahead)
+    if not (config.series or spacing.is_one_series(may_be_sparse=may_be_sparse)):
         return dataset
 
     check_size(spacing)

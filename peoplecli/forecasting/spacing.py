@@ -66,11 +66,11 @@ class Spacing:
         """The numbers of series and of periods."""
         return int(self.series.max()) + 1, int(np.ptp(self.periods)) + 1
 
-    def is_one_series(self, min_filled_share: float = _MIN_FILLED_SHARE) -> bool:
-        """Whether rows with no key lie one to a period, in most periods."""
+    def is_one_series(self, *, may_be_sparse: bool) -> bool:
+        """Whether rows with no key lie one to a period, and unless sparse, in most periods."""
         n_filled = len(np.unique(self.periods))
-        n_open = self.shape[1] * self.frequency.open_share
-        is_filled = n_filled >= max(_MIN_PERIODS, min_filled_share * n_open)
+        n_open = 0 if may_be_sparse else self.shape[1] * self.frequency.open_share
+        is_filled = n_filled >= max(_MIN_PERIODS, _MIN_FILLED_SHARE * n_open)
         return is_filled and not is_crowded(self.series, self.periods)
 
 

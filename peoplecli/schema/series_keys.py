@@ -1,5 +1,6 @@
 """The key of a series: which spellings name one series, and the integer that stands for it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,13 +9,15 @@ import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Integers
+from peoplecli.errors import DataError
 from peoplecli.forecasting.calendar import Frequency
+from peoplecli.messages import option
 from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.columns import CategoryColumn
 from peoplecli.schema.rows import Rows
 from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN, category_key
 from peoplecli.tables.cells import as_text
-from peoplecli.tables.equal_rows import row_codes
+from peoplecli.tables.equal_rows import first_rows, row_codes
 
 # A spelling is a series of its own if it meets a commoner spelling in one of every so many of its
 # periods, and in at least this many periods.
@@ -30,7 +33,8 @@ _RARE_SPELLING_RATIO = 4
 class KeyFormat:
     """Numbers each series by reading the codes of its key columns as the digits of one integer.
 
-    Models store these integers, so the scheme is part of the file format.
+    Models store these integers, so the scheme is part of the file format. With many wide columns
+    they wrap round, and then still tell series apart, but cannot be decoded.
 
     Attributes:
         places: Each key column's row in `Rows.codes`, most significant first.
@@ -53,6 +57,19 @@ class KeyFormat:
         for place, base in zip(self.places, self.bases, strict=True):
             keys = keys * base + (rows.codes[place] - UNSEEN)
         return keys
+
+    def distinct(self, rows: Rows) -> tuple[list[int], list[list[int]]]:
+        """The rows' sorted keys and, if keys wrap round, each column's codes for them."""
+        keys, firsts = np.unique(self.encode(rows), return_index=True)
+        if math.prod(self.bases) < 2**63:
+            return keys.tolist(), []
+        codes = rows.codes[list(self.places)]
+        if len(first_rows(map(pl.Series, codes))) > len(keys):
+            raise DataError(
+                f"The {option('series')} columns have too many values to tell the series apart.",
+                hint="Give only those that are needed to name a series.",
+            )
+        return keys.tolist(), codes[:, firsts].tolist()
 
     def decode(self, keys: Integers) -> list[Integers]:
         """The codes of each key column."""
