@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
+from msgspec import structs
 
 from peoplecli.api import inheritance, taking
 from peoplecli.api.decisions import carry_rule_over
@@ -15,6 +16,8 @@ from peoplecli.config import Config
 from peoplecli.errors import DataError, UsageError, installed_packages
 from peoplecli.evaluation.checks import check_test_results
 from peoplecli.events import Note, Progress, Reporter
+from peoplecli.forecasting.periods import as_written, by_period
+from peoplecli.forecasting.rows import is_sample_of_one_series, settle_rows
 from peoplecli.home import PREVIOUS
 from peoplecli.inspection.advice import class_notes
 from peoplecli.messages import option
@@ -27,7 +30,6 @@ from peoplecli.schema.cells import read_cells
 from peoplecli.schema.dataset import Dataset, read_dataset
 from peoplecli.schema.infer import infer_schema
 from peoplecli.schema.kept import Contract, KeptInference
-from peoplecli.schema.series import is_sample_of_one_series
 from peoplecli.scoring.stream import rejects_to
 from peoplecli.tables.encoded import decode_layout
 from peoplecli.tables.faults import Reject
@@ -121,6 +123,9 @@ def _read_and_fit(
     if table.sample.is_partial or test_sample.is_partial:
         config = replace(config, sample=table.sample.size)
     sampled_from = table.sample.n_read if table.sample.is_partial else None
+    if sampled_from and model.card.outlook:
+        outlook = structs.replace(model.card.outlook, is_sampled=True)
+        model = replace(model, card=structs.replace(model.card, outlook=outlook))
     origin = replace(origin, new_columns=table.new_columns, sampled_from=sampled_from)
     model = replace(model, name=job.path.stem, path=job.path, config=config, origin=origin)
     return with_checked_graph(model, progress)
@@ -187,6 +192,12 @@ def read_training_rows(
     If `strict`, a category that the preset does not know is an error in its row. Otherwise it shows
     that the table is the user's own.
     """
+    keeps_target = contract is not None and contract.keeps_target(config)
+    table = by_period(
+        table, config, progress, contract.schema if contract and keeps_target else None
+    )
+    if config.every and sample and sample.is_automatic:
+        sample = None  # `by_period` has refused periods that would not fit in memory.
     cells = read_cells(table, config, progress, sample)
     if preset and not holds_people(table, cells.block, check_levels=not strict):
         text = f"{table.name} does not hold the People columns, so it trains as any table does."
@@ -194,10 +205,14 @@ def read_training_rows(
         preset = None
     config = replace(config, article=preset.article if preset else None)
     kept = KeptInference(cells, config, contract, progress) if contract else None
-    schema = infer_schema(cells, config, progress, kept)
+    schema = as_written(infer_schema(cells, config, progress, kept), table)
     dataset = read_dataset(cells, schema, progress, on_error=config.on_error, reject=reject)
+    # A sample keeps named series whole, but would leave gaps in any other.
+    is_whole = bool(config.series) or not (sample and sample.is_partial)
+    if is_whole and (contract is None or contract.allows_series(config)):
+        dataset = settle_rows(dataset, config, progress)
     if contract:
-        dataset = contract.checked(dataset, config, progress)
+        contract.check(dataset, config, progress)
     return dataset, preset
 
 

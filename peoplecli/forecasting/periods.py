@@ -52,6 +52,18 @@ def by_period(
         trained[earlier.target.name] = earlier.target_column.notation
     totals = _Totals(table, config, trained)
     totals.read(progress)
+    needed: set[int | None] = set(find_roles(table, config))
+    combining = earlier.frequency.combining if earlier and earlier.frequency else None
+    if earlier and combining and combining.every == config.every:
+        needed |= {table.header.find(column.name) for column in earlier.features}
+    lost = [position for position in totals.varying if position in needed]
+    if lost:
+        name = table.header.names[lost[0]]
+        raise DataError(
+            f"{table.name}: {quoted(name)} is needed, but varies within a series' {config.every}.",
+            hint=f"Train with {option('numeric', name)} to average it, {option('series', name)} "
+            f"to keep its values apart, or {option('ignore', name)}.",
+        )
     return _PeriodTable(totals, progress)
 
 
@@ -358,13 +370,6 @@ class _PeriodTable(StandIn):
             progress(Note(text, hint=hint))
 
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
-        for position in set(columns) - self._block.cells.keys():
-            raise DataError(
-                f"{self.name}: {quoted(self.header.names[position])} is needed, but has no one "
-                f"value in each {self._period} of a series.",
-                hint=f"Train with {option('numeric')} to average it, with {option('series')} to "
-                f"keep its values apart, or with {option('ignore')}.",
-            )
         cells = {position: self._block.cells[position] for position in columns}
         yield ready(replace(self._block, cells=cells))
 

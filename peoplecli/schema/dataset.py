@@ -9,6 +9,7 @@ from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.config import Config, OnError
 from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress, silent
+from peoplecli.forecasting.calendar import Frequency
 from peoplecli.messages import counted, quoted
 from peoplecli.schema.cells import RawColumn, TableCells, load_cells
 from peoplecli.schema.contract import TableSchema
@@ -43,7 +44,7 @@ class Dataset:
     `targets` holds class indices, or floats in the user's units. `groups` or `times` are there if
     the rows are split by them. `missing` has the words that `--missing` named, `lines` each row's
     line in its source, and `skipped` the lines of the bad rows that were left out.
-    Without `may_be_series`, rows that happen to be one to a period do not make a series.
+    A table of series has a `frequency`, once `settle_rows` has put it on its grid.
     """
 
     columns: list[RawColumn]
@@ -56,7 +57,7 @@ class Dataset:
     lines: Integers | None = None
     places: Places = field(default_factory=Places)
     skipped: tuple[int, ...] = ()
-    may_be_series: bool = True
+    frequency: Frequency | None = None
 
     def __len__(self) -> int:
         return len(self.targets)

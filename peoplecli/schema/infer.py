@@ -10,7 +10,7 @@ from peoplecli.arrays import Integers
 from peoplecli.config import Config, Declared, TaskName
 from peoplecli.errors import DataError, UsageError
 from peoplecli.events import Progress
-from peoplecli.forecasting.calendar import could_be_one_per_period
+from peoplecli.forecasting.spacing import Spacing
 from peoplecli.messages import option, quoted, suggestion, with_hint
 from peoplecli.schema.cells import ColumnCells, TableCells
 from peoplecli.schema.contract import (
@@ -181,7 +181,8 @@ class SchemaInference:
         time = self._cells.read_one(self.split_time(self._table.header.require(config.split_time)))
         if time.kind != "date" and not config.ahead:
             return False
-        return could_be_one_per_period(time.present().to_numpy(), len(self._cells.lines))
+        spacing = Spacing.of(time.values.to_numpy(), is_date=time.kind == "date")
+        return spacing.is_one_series(may_be_sparse=max_classes == 2)
 
     # The time that rows are split by.
 
@@ -232,7 +233,7 @@ class SchemaInference:
 
     def _may_be_series(self, target_position: int | None) -> bool:
         """Whether series are named, or the target is a number and no two rows share a time."""
-        if self._config.series:
+        if self._config.series or self._config.ahead:
             return True
         return target_position in self._number_positions and all(
             self._cells.block.cells[position].is_unique().all()

@@ -20,7 +20,6 @@ from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.infer import SchemaInference
 from peoplecli.schema.moves import check_classes_remain, check_feature, check_target_scale
 from peoplecli.schema.schema import IDENTIFIER, Schema
-from peoplecli.schema.series import series_frequency
 from peoplecli.schema.text import TextColumn
 from peoplecli.tables.categories import UNSEEN, as_number, grouped_spellings, in_order
 from peoplecli.tables.cells import as_text, normalize
@@ -56,8 +55,13 @@ class Contract:
         task = "regression" if config.implies_regression else config.task
         return task in (None, target.task)
 
-    def checked(self, dataset: Dataset, config: Config, progress: Progress) -> Dataset:
-        """The dataset, if its values mean what they did. It is a series only if the model was."""
+    def allows_series(self, config: Config) -> bool:
+        """Whether the new model may be one of series: the earlier one was, or a setting asks."""
+        is_asked = config.ahead or self.given.keys() & {"split_time", "series", "every"}
+        return self.schema.is_series or bool(is_asked)
+
+    def check(self, dataset: Dataset, config: Config, progress: Progress) -> None:
+        """Raises unless the dataset's values mean what they did."""
         source = dataset.places.parts[0].name
         if not self.given.keys() & {"every", "combine"}:  # Those change every column's values.
             for column in dataset.columns:
@@ -67,16 +71,13 @@ class Contract:
                 check_target_scale(source, target, dataset, progress)
         if self.schema.is_series:
             self._check_series(source, dataset, config)
-            return dataset
-        may_be_series = bool(config.ahead or self.given.keys() & {"split_time", "series", "every"})
-        return replace(dataset, may_be_series=may_be_series)
 
     def _check_series(self, source: str, dataset: Dataset, config: Config) -> None:
         time = self.schema.time or ""
         if normalize(config.split_time or "") != normalize(time) or not self.keeps_target(config):
             return
         earlier = self.schema.frequency
-        frequency = series_frequency(dataset)
+        frequency = dataset.frequency
         every = option("every", metavar="PERIOD")
         if frequency is None:
             raise DataError(

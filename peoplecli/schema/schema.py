@@ -28,7 +28,6 @@ from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.kinds import is_identifier
 from peoplecli.schema.notation import holds_unread_dates
 from peoplecli.schema.rows import Examples, Rows
-from peoplecli.schema.series import series_frequency
 from peoplecli.schema.series_keys import KeyFormat
 from peoplecli.schema.text import TextColumn, are_lists_of_numbers, is_text
 from peoplecli.tables.categories import UNSEEN
@@ -90,6 +89,7 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         time: The `--split-time` column, if it is a number or date feature.
         known_series: The sorted `series_keys` of the training rows, if several columns make them.
         frequency: The period of a series. Files of format 3 have none.
+        known_codes: `[key columns, known_series]`, where the keys are too many to decode.
     """
 
     features: list[Feature]
@@ -103,6 +103,7 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     decreasing: list[str] = []
     known_series: list[int] = []
     frequency: Frequency | None = None
+    known_codes: list[list[int]] = []
 
     @classmethod
     def fit(cls, dataset: Dataset, rows: Integers) -> Self:
@@ -110,7 +111,7 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
 
         The other rows only give the usual rate of unseen values, which no score depends on.
         """
-        frequency = series_frequency(dataset) if dataset.may_be_series else None
+        frequency = dataset.frequency
         fitted = []
         for column in dataset.columns:
             if frequency and column.is_time:  # The time of a series is never an identifier.
@@ -128,8 +129,8 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
             schema = replace(schema, frequency=frequency)
         if len(schema.series) < 2:
             return schema
-        keys = schema._key_format.encode(schema.examples(dataset, rows).rows)
-        return replace(schema, known_series=np.unique(keys).tolist())
+        keys, codes = schema._key_format.distinct(schema.examples(dataset, rows).rows)
+        return replace(schema, known_series=keys, known_codes=codes)
 
     # The contract.
 

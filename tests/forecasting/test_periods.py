@@ -106,6 +106,11 @@ def test_other_columns_are_kept_averaged_or_left_out():
     assert found["price"][0] == pytest.approx(first_day["price"].mean())
 
 
+def test_a_column_that_is_needed_may_not_vary():
+    with pytest.raises(DataError, match='"till" is needed, but varies'):
+        combined(lines(30).with_columns(till=SOLD % 2), categorical=["till"])
+
+
 def test_spellings_of_one_item_add_up():
     frame = lines(60)
     typed = frame.with_columns(
@@ -154,7 +159,7 @@ def test_every_command_sees_the_rows_that_a_table_made_by_hand_has():
     assert peoplecli.forecast(raw).equals(peoplecli.forecast(tidy))
 
     def metrics(model, **options):
-        return peoplecli.evaluate(model, progress=silent, **options).metrics
+        return peoplecli.evaluate(model, progress=silent, **options).mae
 
     assert metrics(raw, data="new.csv") == metrics(tidy, data="new_sums.csv")
     assert metrics(raw, split="train") == metrics(tidy, split="train")

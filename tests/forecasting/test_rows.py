@@ -59,7 +59,7 @@ def test_a_gap_is_zero_among_small_counts_and_scattered_amounts(values):
         RANDOM.normal(100, 3, 300) * SOME,
         RANDOM.normal(0, 10, 300) * SOME,
         RANDOM.gamma(3, 10, 300) * (np.arange(300) // 100 != 1),
-        np.where(np.arange(300) == 50, 0, 500),
+        np.where(np.arange(300) == 50, 0, 500 + 20 * (np.arange(300) > 200)),
     ],
 )
 def test_any_other_gap_is_unknown(values):
