@@ -277,14 +277,16 @@ def absence_notes(schema: Schema, panel: Panel) -> list[Note]:
     expected = since_first_row & until_last_row & (is_open | present)
     absent_shares = 1 - present.sum(axis=1) / expected.sum(axis=1)
     is_positive = np.bincount(panel.series, panel.rates <= 0) == 0
-    keys = panel.keys[(absent_shares > _MAX_ABSENT_SHARE) & is_positive & panel.live()]
-    if panel.frequency.combining or not len(keys):
+    is_doubtful = (absent_shares > _MAX_ABSENT_SHARE) & is_positive & panel.live()
+    if panel.frequency.combining or not is_doubtful.any():
         return []
+    names = _names(schema, panel.keys[is_doubtful])
     note = Note(
-        f"Over {_MAX_ABSENT_SHARE:.0%} of the periods have no row in {_names(schema, keys)}. "
-        "They count as unknown, so forecasts are of the periods with a row.",
+        f"{absent_shares[is_doubtful].mean():.0%} of the periods of {names} have no row, and "
+        f"{quoted(schema.target.name)} is never 0. An absent period counts as unknown, so "
+        "forecasts are of the periods with a row.",
         warning=True,
-        hint=f"If no row means 0, give {option('every', metavar='PERIOD')}.",
+        hint=f"If no row means 0, give {option('every', metavar='PERIOD')} to add a row for each.",
     )
     return [note]
 

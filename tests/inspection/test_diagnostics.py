@@ -7,6 +7,7 @@ import pytest
 import peoplecli
 from peoplecli.config import Config
 from peoplecli.events import silent
+from peoplecli.forecasting.rows import settle_rows
 from peoplecli.inspection.diagnostics import training_notes
 from peoplecli.messages import worded
 from peoplecli.schema.cells import read_cells
@@ -26,6 +27,7 @@ def said(frame, target="y", **settings):
     with open_table(save("t.csv", frame), ReadOptions(), [target]) as table:
         cells = read_cells(table, config, silent)
         dataset = read_dataset(cells, infer_schema(cells, config, silent), silent)
+    dataset = settle_rows(dataset, config, silent)
     schema = Schema.fit(dataset, rows := np.arange(len(dataset)))
     examples = schema.examples(dataset, rows)
     notes = training_notes(dataset, schema, examples, examples[:0], config)

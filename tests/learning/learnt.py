@@ -8,6 +8,7 @@ import numpy as np
 
 from peoplecli.config import Config
 from peoplecli.events import silent
+from peoplecli.forecasting.rows import settle_rows
 from peoplecli.learning import recipes
 from peoplecli.learning.fit import fit
 from peoplecli.learning.loading import TorchEngine
@@ -22,7 +23,8 @@ from peoplecli.tables.reader import open_table
 def dataset_of(frame, config):
     with open_table(frame, ReadOptions(), ["y"]) as table:
         cells = read_cells(table, config, silent)
-        return read_dataset(cells, infer_schema(cells, config, silent), silent)
+        dataset = read_dataset(cells, infer_schema(cells, config, silent), silent)
+    return settle_rows(dataset, config, silent)
 
 
 class Learnt:
