@@ -20,6 +20,7 @@ from peoplecli.schema.notation import (
     has_digit_only_dates,
     may_lack_years,
     serial_dates_warning,
+    span_from_before_1970,
 )
 from peoplecli.tables.cells import Parsed, as_text, sample_of
 from peoplecli.tables.dates import (
@@ -28,8 +29,10 @@ from peoplecli.tables.dates import (
     is_temporal,
     offsets_of,
     read_dates,
+    regular_order,
     settle_order,
 )
+from peoplecli.tables.months import MONTHS
 from peoplecli.tables.numbers import read_numbers
 from peoplecli.tables.values import Notation
 
@@ -102,7 +105,7 @@ def infer_column(
         if year_part or has_digit_only_dates(cells):
             non_dates = as_text(cells).filter(read_dates(cells, date_order, year_part).bad)
             if non_dates.is_empty():
-                return _date_schema(column, date_order, year_part)
+                return _date_schema(column, date_order, year_part, is_time)
             warning = _not_dates_warning(name, year_part, non_dates[0])
         guess = replace(guess, warning=warning or guess.warning)
 
@@ -111,13 +114,13 @@ def infer_column(
         if not _looks_like_dates(cells):
             return strings
         year_part, _ = find_year_part(name, cells)
-        return _date_schema(column, date_order, "year" if year_part == "year" else None)
+        return _date_schema(column, date_order, "year" if year_part == "year" else None, is_time)
 
     parsed = column.parse(guess.notation)
     # Whole numbers under a name like `customer_id` are codes, not quantities.
     if has_identifier_name(name) and not (np.nan_to_num(parsed.values) % 1).any():
         return strings
-    if parsed.bad.any() and not _are_typos(parsed, cells):
+    if parsed.bad.any() and (_are_levels(parsed, cells) or not _are_typos(parsed, cells)):
         return strings
     advice = f"If the column holds codes, use {option('categorical')} or {option('ignore')}."
     return replace(number_schema(column, guess, advice), forced=False)
@@ -134,7 +137,7 @@ def number_schema(column: ColumnCells, guess: NotationGuess, advice: str = "") -
 
 
 def _date_schema(
-    column: ColumnCells, date_order: DateOrder | None, year_part: YearPart | None
+    column: ColumnCells, date_order: DateOrder | None, year_part: YearPart | None, is_time: bool
 ) -> ColumnSchema:
     """The schema of a column that looks like dates. If they cannot be read, it holds strings."""
     name = column.name
@@ -151,13 +154,32 @@ def _date_schema(
     )
     parsed = column.parse(notation)
     if parsed.doubtful.any():
+        notation = replace(notation, date_order=regular_order(cells))
+    elif _has_epiweeks(column, notation):
+        notation = replace(notation, year_part="epiweek")
+    parsed = column.parse(notation)
+    if parsed.doubtful.any():
         return ColumnSchema(name, "string", unusable=DATES_IN_DOUBT)
     if parsed.bad.any() and not _are_typos(parsed, cells):
         return ColumnSchema(name, "string", unusable="dates mixed with other text")
     if has_ambiguous_century(parsed, cells):
-        return ColumnSchema(name, "string", unusable="two-digit years of unclear century")
+        notation = replace(notation, extent=span_from_before_1970(parsed, is_time=is_time))
+        if notation.extent is None:
+            return ColumnSchema(name, "string", unusable="two-digit years of unclear century")
+        column.parse(notation)
     advice = f"If the column holds no dates, use {option('ignore')}."
     return ColumnSchema(name, "date", notation, advice=advice)
+
+
+def _has_epiweeks(column: ColumnCells, notation: Notation) -> bool:
+    """Whether weeks from Sunday keep a week 53, such as 2014's, apart from the next week 1."""
+    if is_temporal(column.cells):
+        return False
+    if not as_text(column.cells).str.contains(r"(?i)^\s*\d{4}\D*53\b|[wk] ?53").any():
+        return False
+    iso_weeks = column.parse(notation).values
+    epiweeks = column.parse(replace(notation, year_part="epiweek")).values
+    return len(np.unique(epiweeks)) > len(np.unique(iso_weeks))
 
 
 def _not_dates_warning(name: str, year_part: YearPart | None, cell: str) -> str:
@@ -184,6 +206,11 @@ def _looks_like_dates(cells: pl.Series) -> bool:
     sample = sample_of(cells)
     if sample.str.contains(DATE_HINT).sum() <= _MIN_DATE_SHAPED_SHARE * len(sample):
         return False
+    # `Gen 10` and `Set 12` name months somewhere, but one or two such words make no calendar.
+    words = sample.str.to_lowercase().str.extract(r"^\s*(\p{L}{3,})\W*\d+\s*$").drop_nulls()
+    is_foreign = ~words.str.contains(f"^(?:{'|'.join(MONTHS)})")
+    if words.n_unique() < 3 and is_foreign.sum() > len(sample) / 2:
+        return False
     return _is_mostly_readable(read_dates(sample, None))
 
 
@@ -195,6 +222,14 @@ def _is_readable(parsed: Parsed) -> Flags:
 
 def _is_mostly_readable(parsed: Parsed) -> bool:
     return bool(_is_readable(parsed).sum() > parsed.bad.sum())
+
+
+def _are_levels(parsed: Parsed, cells: pl.Series) -> bool:
+    """Whether a word such as `other`, but not `4O` or `#REF!`, recurs among a few numbers."""
+    words = as_text(cells).filter(parsed.bad)
+    words = words.filter(~words.str.contains(r"^\s*(?:#|[\dOolI.,]+\s*$)"))
+    n_numbers = cells.filter(_is_readable(parsed)).n_unique()
+    return n_numbers <= _MAX_NUMBERED_LEVELS and words.is_duplicated().any()
 
 
 def _are_typos(parsed: Parsed, cells: pl.Series) -> bool:

@@ -12,7 +12,7 @@ import polars as pl
 from peoplecli.arrays import Floats
 from peoplecli.messages import listed, option, quoted, with_hint
 from peoplecli.tables.cells import Parsed, as_text, is_missing, sample_of
-from peoplecli.tables.dates import MONTH_AND_NUMBER, YEAR_AND_PART, YearPart, read_dates
+from peoplecli.tables.dates import YEAR_AND_PART, YearPart, may_lack_year, read_dates
 from peoplecli.tables.numbers import (
     CURRENCY,
     HOURS_AND_MINUTES,
@@ -314,7 +314,7 @@ def may_lack_years(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return False
     distinct = sample_of(cells).unique()
-    if distinct.str.contains(MONTH_AND_NUMBER).sum() <= len(distinct) / 2:
+    if may_lack_year(distinct).sum() <= len(distinct) / 2:
         return False
     numbers = distinct.str.extract(r"(\d{1,9})").drop_nulls().cast(pl.Int64).to_numpy()
     if numbers.min() < 1 or numbers.max() > 31:
@@ -340,6 +340,26 @@ def has_ambiguous_century(parsed: Parsed, cells: pl.Series) -> bool:
     """Whether two-digit years, read as 1970 to 2069, pass 2050. Those are likely births."""
     has_short_years = cells.dtype == pl.String and not cells.str.contains(r"\d{4}").any()
     return has_short_years and bool((parsed.values > _YEAR_2050).any())
+
+
+def span_from_before_1970(parsed: Parsed, *, is_time: bool) -> tuple[float, float] | None:
+    """The first and last of dates whose two-digit years run on past 69, as in 68, 69, 70, ... 23.
+
+    Years that stop short of 00 may all lie a century later, unless they are the table's own time.
+    """
+    seconds = parsed.values[~np.isnan(parsed.values)]
+    years = np.unique(seconds.astype("datetime64[s]").astype("datetime64[Y]"))
+    gaps = np.diff(years).astype(int)
+    if not len(gaps):
+        return None
+    widest = gaps.argmax()
+    gap_around_1970 = 100 - gaps.sum()
+    if gaps[widest] <= 2 * max([gap_around_1970, *np.delete(gaps, widest)]):
+        return None
+    if years[widest] < np.datetime64("2000") and not is_time:
+        return None
+    first, end = np.array([years[widest + 1] - 100, years[widest] + 1], dtype="datetime64[s]")
+    return float(first.astype(int)), float(end.astype(int))
 
 
 def serial_dates_warning(name: str, values: Floats) -> str:

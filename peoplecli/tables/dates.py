@@ -12,17 +12,19 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from peoplecli.arrays import Floats, Integers
+from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.config import DateOrder
 from peoplecli.tables.cells import Parsed, Readings, as_text, is_missing, sample_of
+from peoplecli.tables.months import MONTHS, in_english
 
 # In the order of `Readings`.
 ORDERS: tuple[DateOrder, DateOrder] = ("dmy", "mdy")
 # What the number after the year counts in such as `202305` or `2023.1`. `2022/23` is a "year".
-YearPart = Literal["year", "half", "quarter", "month", "week"]
-_PART_LETTERS: dict[YearPart, str] = {"half": "h", "quarter": "q", "month": "m", "week": "w"}
+# An "epiweek" is a week of health statistics, which starts on Sunday where ISO's starts on Monday.
+YearPart = Literal["year", "half", "quarter", "month", "week", "epiweek"]
+_PART_LETTERS = {"half": "h", "quarter": "q", "month": "m", "week": "w", "epiweek": "w"}
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH = f"(?:{'|'.join(MONTHS)})[a-z]*"
 _GAP = r"[-/.,:_ '\u2019]*"
 _FULL_YEAR = r"((?:19|20)\d\d)"
 _YEAR = rf"(?:[fc]y{_GAP})?((?:[12]\d)?\d\d)(?:[-/]\d\d)?"  # 23, 2023, fy23, 2022/23
@@ -38,7 +40,7 @@ DATE_HINT = (
     r"|\d年"
 )
 # `May-12` or `12-May`, in which the number may be a year or a day.
-MONTH_AND_NUMBER = rf"(?i)^\s*(?:{_MONTH}[-/.,:_ ]*\d\d|\d\d-{_MONTH})\s*$"
+_MONTH_AND_NUMBER = rf"^\s*(?:{_MONTH}[-/.,:_ ]*\d\d|\d\d-{_MONTH})\s*$"
 # `202305` or `2023.1`. The groups are the year, the separator and the part.
 YEAR_AND_PART = r"^\s*((?:19|20)\d\d)([-/.,_ ]?)(\d\d?)(?:\.0)?\s*$"
 
@@ -102,7 +104,6 @@ _UNAMBIGUOUS_FORMATS = {
     r"^\d\d?-[a-z]+-\d\d$": "%d-%B-%y",
     r"^[a-z]+-\d\d?-\d{4}$": "%B-%d-%Y",
     r"^\d{4}-[a-z]+-\d\d?$": "%Y-%B-%d",
-    r"^\d{4}-w\d\d?-\d$": "%G-w%V-%u",
 }
 # From the shape of a date whose day and month may be in either order to its year's format.
 _AMBIGUOUS_SHAPES = {r"^\d\d?-\d\d?-\d{4}$": "%Y", r"^\d\d?-\d\d?-\d\d$": "%y"}
@@ -113,6 +114,9 @@ _IN_UTC = r"(?i)\d ?(?:z|utc|gmt)$|^1\d{9}(?:\d{3})*(?:\.\d+)?$"
 _HAS_OFFSET = r"(?i)(?::\d\d|t\d{6})[\d.,]*[ a-z]*[-+]\d\d"
 # Seconds, milliseconds, microseconds and nanoseconds, with shape (n_units, 1).
 _TICKS_PER_SECOND = np.array([[1.0], [1e3], [1e6], [1e9]])
+# Dates are regular if there are this many, and they fill this share of the steps that they span.
+_MIN_REGULAR_DATES = 6
+_MIN_REGULAR_SHARE = 0.7
 _TEN_YEARS = 10 * 365 * 86_400
 
 
@@ -159,6 +163,44 @@ def settle_order(cells: pl.Series) -> DateOrder | None:
         return None
     choice = _readings(as_text(cells).unique()).majority()
     return None if choice is None else ORDERS[choice]
+
+
+def regular_order(cells: pl.Series) -> DateOrder | None:
+    """The one order in which dates such as `1/1/2019, 2/1/2019, ...` are evenly spaced."""
+    readings = _readings(as_text(cells).unique())
+    shares = []
+    for seconds in (readings.first, readings.second):
+        days = np.unique(seconds[~np.isnan(seconds)] // 86_400)
+        if len(days) < _MIN_REGULAR_DATES:
+            return None
+        shares.append(np.diff(days).min() * (len(days) - 1) / np.ptp(days))
+    is_clear = max(shares) >= max(_MIN_REGULAR_SHARE, 2 * min(shares))
+    return ORDERS[int(np.argmax(shares))] if is_clear else None
+
+
+def monthly_order(cells: pl.Series) -> DateOrder | None:
+    """The one order in which several dates each start a month."""
+    distinct = as_text(cells).drop_nulls().unique()
+    day_first = distinct.str.contains(r"^\s*0?1[-/]").all()
+    month_first = distinct.str.contains(r"^\s*\d\d?[-/]0?1[-/]").all()
+    if len(distinct) < 2 or day_first == month_first:
+        return None
+    return "dmy" if day_first else "mdy"
+
+
+def may_lack_year(text: pl.Series) -> Flags:
+    """Which cells are like `May-12` or `12-May`."""
+    distinct = text.unique()
+    matching = distinct.filter(in_english(distinct).str.contains(_MONTH_AND_NUMBER))
+    return text.is_in(matching.implode()).fill_null(False).to_numpy()
+
+
+def from_year(seconds: Floats, text: pl.Series, first: float) -> Floats:
+    """Move two-digit years, read as 1970 to 2069, into the century that begins near `first`."""
+    first_year = 1969 + int(first // (365.25 * 86_400))  # A year early.
+    times = pl.Series(seconds * 1e6, nan_to_null=True).cast(pl.Int64).cast(pl.Datetime("us"))
+    is_late = (times.dt.year() >= max(first_year, 1900) + 100) & ~text.str.contains(r"\d{4}")
+    return np.where(is_late.fill_null(False), _seconds(times.dt.offset_by("-100y")), seconds)
 
 
 def offsets_of(cells: pl.Series) -> list[int]:
@@ -215,18 +257,21 @@ def _readings(text: pl.Series, part: YearPart | None = None, in_utc: bool = Fals
     groups = _respelt(distinct["cell"], part).str.extract_groups(_DATE_AND_TIME)
     distinct = distinct.with_columns(groups=groups).unnest("groups")
     time = _seconds_since_midnight(in_utc)
-    parsed = distinct.select("cell", dmy=_midnight("%d-%m") + time, mdy=_midnight("%m-%d") + time)
+    week = _day_of_week(from_sunday=part == "epiweek")
+    parsed = distinct.select(
+        "cell", dmy=_midnight("%d-%m", week) + time, mdy=_midnight("%m-%d", week) + time
+    )
     rows = text.to_frame("cell").join(parsed, on="cell", how="left", maintain_order="left")
     return Readings(rows["dmy"].to_numpy(), rows["mdy"].to_numpy())
 
 
 def _respelt(cells: pl.Series, part: YearPart | None) -> pl.Series:
     """The cells in lower case, and in a form that `_DATE_AND_TIME` and `_midnight` accept."""
-    text = cells.str.strip_chars().str.to_lowercase().str.replace_all(r"\s+", " ")
+    text = in_english(cells.str.strip_chars().str.replace_all(r"\s+", " "))
     text = text.str.replace(_YEAR_LAST, "${1} ${3} ${2}")
     if cells.str.contains(_ALL_DIGITS_DATE).all():
         return text
-    if part in ("month", "week"):  # Stored as a number, 2023.10 has become 2023.1.
+    if part in ("month", "week", "epiweek"):  # Stored as a number, 2023.10 has become 2023.1.
         text = text.str.replace(r"^(\d{4}[.,]\d)$", "${1}0")
     if part:
         with_letter = "fy${1}" if part == "year" else "${1}-" + _PART_LETTERS[part] + "${3}"
@@ -236,14 +281,23 @@ def _respelt(cells: pl.Series, part: YearPart | None) -> pl.Series:
     return text
 
 
-def _midnight(day_and_month: str) -> pl.Expr:
+def _day_of_week(*, from_sunday: bool) -> pl.Expr:
+    """The date of a `date` group such as `2024-w5-1`. Week 53 follows week 52 in any year."""
+    groups = pl.col("date").str.extract_groups(r"^(\d{4})-w(0?[1-9]|[1-4]\d|5[0-3])-([1-7])$")
+    year, week, day = (groups.struct[index].cast(pl.Int32, strict=False) for index in range(3))
+    in_first_week = pl.date(year, 1, 4)
+    weekday = in_first_week.dt.weekday()
+    days_past_sunday = weekday % 7 if from_sunday else weekday
+    return in_first_week + pl.duration(days=7 * (week - 1) + day - days_past_sunday)
+
+
+def _midnight(day_and_month: str, day_of_week: pl.Expr) -> pl.Expr:
     """The `date` group as seconds since 1970. `day_and_month` is "%d-%m" or "%m-%d"."""
     written = pl.col("date")
     hyphenated = (
         written.str.replace(r"(\d)(?:st|nd|rd|th)\b", "${1}")
         .str.replace(r"^(\d\d?)([a-z]{3,})(\d+)$", "${1}-${2}-${3}")  # SAS and Stata: 31jan2024
         .str.replace(r"^([a-z]{3})(\d{4})$", "${1}-${2}")  # jan2024
-        .str.replace(r"\bsept\b", "sep")
         .str.replace_all(r"[-/., ]+", "-")
     )
 
@@ -262,7 +316,7 @@ def _midnight(day_and_month: str) -> pl.Expr:
             .when(~written.str.contains(_VERSION_NUMBER))
             .then(parse(hyphenated, shape, f"%d-%m-{year}"))  # With dots, the day is always first.
         )
-    return pl.coalesce(attempts).dt.epoch("s").cast(pl.Float64)
+    return pl.coalesce(*attempts, day_of_week).dt.epoch("s").cast(pl.Float64)
 
 
 def _seconds_since_midnight(in_utc: bool) -> pl.Expr:

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -18,12 +19,14 @@ from peoplecli import limits
 from peoplecli.errors import DataError
 from peoplecli.messages import counted, with_hint
 from peoplecli.tables.faults import Fault
-from peoplecli.tables.layout import TOTALS, find_layout, totals_note
+from peoplecli.tables.layout import find_layout
+from peoplecli.tables.margins import END_ROWS, KEPT_CELLS, find_margins, totals_warning
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import (
     DECORATION,
     DECORATION_STARTS,
     SPACES,
+    Record,
     delimiter_of,
     is_blank,
     is_clear_comment,
@@ -44,8 +47,6 @@ _LONG_QUOTE = with_hint(
     f'a quote (") opens here and does not close within the limit of {limits.LINE_BYTES >> 20} MB.',
     "Shorten the value, or remove the quote if it is a stray one.",
 )
-# How much of a block's end is searched for a row of totals.
-_TAIL_BYTES = 4096
 
 
 class DelimitedTable(Table):
@@ -56,7 +57,7 @@ class DelimitedTable(Table):
     ) -> None:
         top = text.top
         layout = find_layout(text.stream.name, top.data, options, expected, numeric=numeric)
-        super().__init__(text.stream.name, layout.column_names(), options)
+        super().__init__(text.stream.name, layout.column_names(), options, layout.beside)
         self.layout = layout
         self.points_may_group = layout.decimal_commas
         self.first_line = layout.n_lines_above + 1
@@ -74,7 +75,8 @@ class DelimitedTable(Table):
         self._lookahead: deque[Lines] = deque()
         self._lookahead_bytes = 0
         self._n_rows_to_skip = options.skip_rows or 0
-        self._totals_line: int | None = None
+        self._margins: dict[int, str] = {}  # By line number, less one.
+        self._totals_warning = ""
         self._n_multiline_rows = 0
         self._first_multiline_row = 0
 
@@ -93,10 +95,12 @@ class DelimitedTable(Table):
                 f"{counted(self._n_multiline_rows, 'row')}, "
                 f"the first at {self.unit} {self._first_multiline_row}."
             )
-        return notes + totals_note(self, self._totals_line)
+        return [*notes, self._totals_warning] if self._totals_warning else notes
 
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
         self.last_line = self.layout.n_lines_above
+        earlier: list[Lines] = []
+        kept_bytes = 0
         while lines := self._next_block():
             # The header, or a quoted value from the block before, may have used some lines.
             n_used = self.last_line + 1 - lines.first
@@ -104,8 +108,12 @@ class DelimitedTable(Table):
                 continue
             if n_used:
                 lines = lines.after(n_used)
-            self._watch_for_totals(lines)
-            if not self._n_rows_to_skip and self._is_uniform(lines):
+            if self._is_at_end():
+                self._find_margins(earlier, lines)
+            elif lines.first * self.layout.width < KEPT_CELLS and kept_bytes < limits.LINE_BYTES:
+                earlier.append(lines)
+                kept_bytes += len(lines.data)
+            if not (self._n_rows_to_skip or self._margins) and self._is_uniform(lines):
                 self.last_line += lines.count
                 yield partial(self._parse_uniform, lines, columns)
             else:
@@ -136,17 +144,41 @@ class DelimitedTable(Table):
             data = data.replace(delimiter + b" ", delimiter)
         return lines if data is lines.data else Lines(data, lines.first)
 
-    def _watch_for_totals(self, lines: Lines) -> None:
-        """Record whether the last filled line so far looks like a row of totals."""
-        tail = lines.data[-_TAIL_BYTES:]
-        filled = tail.rstrip(b'\n\t ,;|"')
-        if not filled:
-            return
-        last_filled_line = filled.rpartition(b"\n")[2].decode(errors="replace")
-        if TOTALS.match(last_filled_line):
-            self._totals_line = lines.first + lines.count - tail.count(b"\n", len(filled))
-        else:
-            self._totals_line = None
+    def _is_at_end(self) -> bool:
+        """Whether no block is left. This never waits for a pipe."""
+        stream = self._text.stream
+        if not (stream.status or stream.ended):
+            return False
+        if not self._lookahead:
+            self._lookahead.extend(islice(self._blocks, 1))
+        return not self._lookahead
+
+    def _find_margins(self, earlier: list[Lines], last: Lines) -> None:
+        def all_rows() -> tuple[list[Record], bool]:
+            blocks = [*earlier, last]
+            n_lines = last.first + last.count - self.layout.n_lines_above - 1
+            rows = [row for lines in blocks for row in self._rows_in(lines)]
+            return rows, sum(lines.count for lines in blocks) == n_lines
+
+        top = b"".join(islice(io.BytesIO(last.data), END_ROWS))
+        head = [] if earlier else self._rows_in(Lines(top, last.first))
+        end = b"\n".join(last.data.rsplit(b"\n", END_ROWS + 1)[-END_ROWS - 1 :])
+        tail = self._rows_in(Lines(end, last.first + max(last.count - END_ROWS, 0)))
+        self._margins = find_margins(head, tail, self.layout.width, all_rows)
+        self._totals_warning = totals_warning(self.name, self.unit, tail, self._margins)
+
+    def _rows_in(self, lines: Lines) -> list[Record]:
+        """The records that may be rows, numbered from the top of the file."""
+        texts = split_lines(lines.data)
+        offset = lines.first - 1
+        header = self._header_line.decode().rstrip("\n")
+        first_row = self.layout.n_lines_above + (self.options.skip_rows or 0)
+        return [
+            Record(offset + start, offset + end, self.layout.without_notes(fields))
+            for start, end, fields in records(texts, self._delimiter, padded=self.layout.padded)
+            if offset + start >= first_row
+            and not self._reason_to_skip(texts[start], fields, header)
+        ]
 
     def _is_uniform(self, lines: Lines) -> bool:
         """Whether each line is one well-quoted row of the right width."""
@@ -174,8 +206,12 @@ class DelimitedTable(Table):
         if any(byte in lines.starts for byte in first_bytes):
             comment = " *#"
             blank_row = rf'[ \t"{_escaped(self._delimiter)}]*'
-            if _contains(b"\n" + lines.data, rf"\n(?:{comment}|(?:{blank_row}|{DECORATION})\n)"):
+            if self.layout.beside or _contains(
+                b"\n" + lines.data, rf"\n(?:{comment}|(?:{blank_row}|{DECORATION})\n)"
+            ):
                 return True
+        if 0 in self.layout.beside:
+            return True
         return bool(self._header_line) and self._header_line in lines.data
 
     def _parse_uniform(
@@ -226,6 +262,9 @@ class DelimitedTable(Table):
                 self._n_rows_to_skip -= 1
                 self.skipped["row under the header"] += 1
                 continue
+            if line - 1 in self._margins:
+                self.skipped[self._margins[line - 1]] += 1
+                continue
             if kind := self._reason_to_skip(texts[start], fields, header):
                 self.skipped[kind] += 1
                 if not is_multiline:
@@ -248,7 +287,8 @@ class DelimitedTable(Table):
     def _reason_to_skip(self, text: str, fields: list[str], header: str) -> str | None:
         """What a line is if it is not a row, as a key of `skipped`."""
         # In a table of one column, `""` is a row with a missing value.
-        if fields and is_blank(fields) and (self.layout.width > 1 or '"' not in text):
+        is_empty = is_blank(self.layout.without_notes(fields))
+        if fields and is_empty and (self.layout.width > 1 or '"' not in text):
             return "blank row"
         if is_decoration(text):
             return "decorative line"

@@ -5,14 +5,17 @@ import itertools
 import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
-from xml.etree.ElementTree import iterparse
+from xml.etree.ElementTree import fromstring, iterparse
 
 import numpy as np
-import openpyxl
-from openpyxl.utils import get_column_letter
+from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.styles.stylesheet import apply_stylesheet
+from openpyxl.utils import get_column_letter, range_boundaries
 from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import FORMULA_TAG, ROW_TAG, WorkSheetParser
 
@@ -21,7 +24,8 @@ from peoplecli.errors import DataError, PeopleError
 from peoplecli.messages import listed, option, quoted, suggestion, with_hint
 from peoplecli.tables.cells import cell_text, normalize, typed_cells
 from peoplecli.tables.faults import Fault
-from peoplecli.tables.layout import TOTALS, sheet_layout, totals_note
+from peoplecli.tables.layout import sheet_layout
+from peoplecli.tables.margins import END_ROWS, KEPT_CELLS, TOTALS, find_margins, totals_warning
 from peoplecli.tables.nested import object_column
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import Record, is_clear_comment, is_decoration
@@ -32,8 +36,8 @@ _BYTES_PER_CELL = 32
 _MIN_BLOCK_ROWS = 16
 _STRICT_NAMESPACE = b"http://purl.oclc.org/ooxml/"
 _TRANSITIONAL_NAMESPACE = b"http://schemas.openxmlformats.org/"
-# Text that could have been stored as a number, a date or a truth value.
-_LOOKS_TYPED = re.compile(r"(?i)\W*\d[\det\W]*|true|false")
+
+_MERGED_RANGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)["']""")
 
 # A row's number, and its filled cells by column number. Both count from 1.
 _Row = tuple[int, dict[int, Any]]
@@ -65,16 +69,19 @@ class SheetTable(Table):
             sheet, self._other_sheets = _choose_sheet(self.name, book, options, expected)
             self._title = sheet.title
             self._height = sheet.max_row
+            self._merges = _merges(sheet)
+            self._marked_totals = _marked_totals(sheet)
             self._later_rows = _rows(self.name, sheet)
             self._top_rows = list(itertools.islice(self._later_rows, TOP_LINES))
-        span, records = _as_records(self._top_rows)
+        span = _span(self._top_rows)
+        records = _as_records(self._top_rows, span)
         layout = sheet_layout(self.name, records, options, expected, numeric=numeric)
         if len(span) > layout.width:
             raise DataError(
                 f"{self.name} has {len(span)} columns, and {option('columns')} names "
                 f"{layout.width}."
             )
-        super().__init__(self.name, layout.column_names(), options)
+        super().__init__(self.name, layout.column_names(), options, layout.beside)
         self.layout = layout
         self.points_may_group = layout.decimal_commas
         self.first_line = layout.n_lines_above + 1
@@ -82,13 +89,15 @@ class SheetTable(Table):
         self.skipped.update(layout.skipped)
         self._sheet_columns = range(span.start, span.start + layout.width)  # By position.
         self._header_cells = dict(self._top_rows).get(layout.header_line or 0)
-        self._totals_line: int | None = None
+        self._totals_warning = ""
 
     def share_read(self) -> float | None:
         return min(self.last_line / self._height, 1) if self._height else None
 
     def notes(self) -> list[str]:
-        notes = super().notes() + totals_note(self, self._totals_line)
+        notes = super().notes()
+        if self._totals_warning:
+            notes.append(self._totals_warning)
         if self._other_sheets:
             notes.insert(
                 0,
@@ -101,27 +110,60 @@ class SheetTable(Table):
         row_bytes = _BYTES_PER_CELL * len(self._sheet_columns)
         block_rows = max(self._block_bytes // row_bytes, _MIN_BLOCK_ROWS)
         data_rows = self._data_rows()
+        earlier: list[_Row] = []
+        n_earlier = 0
+        rows: list[_Row] = []
         while True:
+            # The rows that may be the table's last are held back.
             with self._reading():
-                rows = list(itertools.islice(data_rows, block_rows))
-            if not rows:
-                return
-            self.last_line, last_cells = rows[-1]
-            leftmost = cell_text(last_cells[min(last_cells)])
-            self._totals_line = self.last_line if TOTALS.match(leftmost) else None
+                rows += itertools.islice(data_rows, block_rows + END_ROWS - len(rows))
+            if len(rows) < block_rows + END_ROWS:
+                break
+            self.last_line = rows[block_rows - 1][0]
+            yield ready(self._block(rows[:block_rows], columns))
+            if n_earlier * len(self._sheet_columns) < KEPT_CELLS:
+                earlier += rows[:block_rows]
+            n_earlier += block_rows
+            del rows[:block_rows]
+        if rows:
+            self.last_line = rows[-1][0]
+            rows = self._without_margins(earlier, rows, is_whole=len(earlier) == n_earlier)
             yield ready(self._block(rows, columns))
+
+    def _without_margins(
+        self, earlier: list[_Row], last: list[_Row], *, is_whole: bool
+    ) -> list[_Row]:
+        def records(rows: list[_Row]) -> list[Record]:
+            return _as_records(rows, self._sheet_columns)
+
+        head = [] if earlier else records(last[:END_ROWS])
+        tail = records(last[-END_ROWS:])
+        width = len(self._sheet_columns)
+        margins = find_margins(head, tail, width, lambda: (records(earlier + last), is_whole))
+        self.skipped.update(margins.values())
+        self._totals_warning = totals_warning(self.name, self.unit, tail, margins)
+        return [(number, cells) for number, cells in last if number - 1 not in margins]
 
     def _data_rows(self) -> Iterator[_Row]:
         """The rows of the table, without the cells beside it. Counts what it leaves out."""
+        merged: dict[int, tuple[int, Any]] = {}  # By column, the last row of a merge and its value.
+        notes = {self._sheet_columns[position] for position in self.layout.beside}
         for number, cells in itertools.chain(self._top_rows, self._later_rows):
             if number <= self.layout.n_lines_above:
                 continue
-            outside = [column for column in cells if column not in self._sheet_columns]
-            for column in outside:
-                self.skipped["cell under no header"] += 1
-                del cells[column]
+            n_outside = sum(column not in self._sheet_columns for column in cells)
+            self.skipped["cell under no header"] += n_outside
+            cells = {
+                column: value
+                for column, value in cells.items()
+                if column in self._sheet_columns and column not in notes
+            }
             if not cells:
                 continue
+            for column, last_row in self._merges.get(number, ()):
+                if column in cells:
+                    merged[column] = (last_row, cells[column])
+            cells |= {column: value for column, (last, value) in merged.items() if number <= last}
             if kind := self._reason_to_skip(number, cells):
                 self.skipped[kind] += 1
             else:
@@ -131,6 +173,8 @@ class SheetTable(Table):
         """What a row is if it is not data, as a key of `skipped`."""
         if number <= self.layout.n_lines_above + (self.options.skip_rows or 0):
             return "row under the header"
+        if any(column in cells for column in self._marked_totals.get(number, ())):
+            return TOTALS
         if len(cells) > 1:
             return "repeated header" if cells == self._header_cells else None
         first = cells.get(self._sheet_columns.start)
@@ -138,14 +182,11 @@ class SheetTable(Table):
         return "comment line" if is_comment and len(self._sheet_columns) > 2 else None
 
     def _block(self, rows: list[_Row], columns: Sequence[int]) -> Block:
-        block = Block({}, np.array([number for number, _ in rows]))
+        block = Block({}, np.array([number for number, _ in rows], dtype=np.int64))
         faults = []
         for position in columns:
             sheet_column = self._sheet_columns[position]
             values = [cells.get(sheet_column) for _, cells in rows]
-            strings = (value for value in values if type(value) is str)
-            if position not in self.texts and any(map(_LOOKS_TYPED.fullmatch, strings)):
-                self.texts.add(position)
             block.add_column(position, *typed_cells(values))
             if position in self.keeps_stored:
                 block.stored[position] = object_column(values)
@@ -186,7 +227,41 @@ def _open_book(name: str, file: BinaryIO) -> Any:
         books = (archive.read(part) for part in parts if part.filename == "xl/workbook.xml")
         if any(_STRICT_NAMESPACE + b"spreadsheetml" in content for content in books):
             file = _from_strict(archive)
-    return openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+    # Only the parts that bear on cells are read, so a broken print setting or name does no harm.
+    reader = ExcelReader(file, read_only=True, data_only=True, keep_links=False)
+    reader.read_manifest()
+    reader.read_strings()
+    reader.read_workbook()
+    apply_stylesheet(reader.archive, reader.wb)
+    reader.read_worksheets()
+    return reader.wb
+
+
+def _merges(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """By their first row, the column and the last row of the cells that are merged downwards."""
+    merges = defaultdict(list)
+    with sheet._get_source() as source:
+        text = b""
+        while chunk := source.read(1 << 20):
+            text = text[text.rfind(b"<") :] + chunk  # The last tag may have been cut.
+            for reference in _MERGED_RANGE.findall(text) if b"mergeCell" in text else ():
+                column, first_row, _, last_row = range_boundaries(reference.decode())
+                merges[first_row].append((column, last_row))
+    return merges
+
+
+def _marked_totals(sheet: Any) -> dict[int, range]:
+    """By row, the columns of the total rows of the sheet's Excel tables."""
+    archive = sheet.parent._archive
+    path = get_rels_path(sheet._worksheet_path)
+    totals = {}
+    for link in get_dependents(archive, path) if path in archive.namelist() else ():
+        if link.Type.endswith("/table"):
+            table = fromstring(archive.read(link.target)).attrib
+            if table.get("totalsRowCount", "0") != "0":
+                first_column, _, last_column, last_row = range_boundaries(table["ref"])
+                totals[last_row] = range(first_column, last_column + 1)
+    return totals
 
 
 def _from_strict(archive: zipfile.ZipFile) -> BinaryIO:
@@ -249,7 +324,8 @@ def _best_sheet(
 
 def _read_top(name: str, sheet: Any, options: ReadOptions, expected: Collection[str]) -> _SheetTop:
     try:
-        _, records = _as_records(list(itertools.islice(_rows(name, sheet), TOP_LINES)))
+        rows = list(itertools.islice(_rows(name, sheet), TOP_LINES))
+        records = _as_records(rows, _span(rows))
         names = sheet_layout(name, records, options, expected, numeric=False).names or []
     except DataError:
         return _SheetTop(set(), [])
@@ -310,11 +386,13 @@ def _cell_value(cell: dict[str, Any], element: Any) -> Any:
     return value
 
 
-def _as_records(rows: list[_Row]) -> tuple[range, list[Record]]:
-    """The columns that the rows span, and the rows as text."""
+def _span(rows: list[_Row]) -> range:
     columns = {column for _, cells in rows for column in cells} or {1}
-    span = range(min(columns), max(columns) + 1)
-    return span, [
+    return range(min(columns), max(columns) + 1)
+
+
+def _as_records(rows: list[_Row], span: range) -> list[Record]:
+    return [
         Record(number - 1, number, [cell_text(cells.get(column, "")) for column in span])
         for number, cells in rows
     ]

@@ -169,13 +169,20 @@ def refuse_bad_cells(places: Places, faults: Sequence[Fault]) -> None:
 
 
 def _describe_first_cells(places: Places, faults: Sequence[Fault]) -> list[str]:
+    """Each names its file only if the one before it is in another."""
+    cells = [
+        (line, fault.column or "", cell or "")
+        for fault in faults
+        for line, cell in zip(fault.lines[:_MAX_CELLS_SHOWN].tolist(), fault.cells, strict=False)
+    ]
     descriptions = []
-    for fault in faults:
-        column = quoted(fault.column or "")
-        for line, cell in zip(fault.lines[:_MAX_CELLS_SHOWN].tolist(), fault.cells, strict=False):
-            text = f"{places.describe(line)}: {column} holds {quoted(cell or '')}"
-            descriptions.append((line, text))
-    return [text for _, text in sorted(descriptions)[:_MAX_CELLS_SHOWN]]
+    previous_part = None
+    for line, column, cell in sorted(cells)[:_MAX_CELLS_SHOWN]:
+        part, line_in_part = places.locate(line)
+        place = f"{part.unit} {line_in_part}" if part == previous_part else places.describe(line)
+        descriptions.append(f"{place}: {quoted(column)} holds {quoted(cell)}")
+        previous_part = part
+    return descriptions
 
 
 def skip_bad_rows(

@@ -158,9 +158,7 @@ class FrameTable(Table):
         if cells.dtype == pl.Object:
             block.add_column(position, *object_cells(cells.to_list()))
             return
-        if cells.dtype == pl.String:
-            self.texts.add(position)
-        elif cells.dtype == pl.Duration:
+        if cells.dtype == pl.Duration:
             self.durations.add(position)
         try:
             # The name is dropped because polars takes one such as `^id$` for a pattern.

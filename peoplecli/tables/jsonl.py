@@ -35,8 +35,6 @@ _DOCUMENT_START = re.compile(
     rb'\s*(?:\[\s*(?:\{\s*["}]|\[\s*[-"\d]|\]\s*\Z)'  # An array of objects, of arrays, or empty,
     rb'|\{[ \t]*\n\s*")'  # or an object that is printed over several lines.
 )
-# How many of a block's values are searched for digits stored as a string.
-_VALUES_TO_CHECK = 100
 
 # A number with a fraction or exponent is kept as written, as bytes, to tell it from a string.
 _OBJECT_DECODER = msgspec.json.Decoder(_Object, float_hook=str.encode)
@@ -175,8 +173,6 @@ class JsonLinesTable(Table):
                     block.stored[position] = object_column(_values_in(texts))
             except (ValueError, RecursionError):
                 return None
-            if texts.head(_VALUES_TO_CHECK).str.contains(r'^"\d+"$').any():
-                self.texts.add(position)
         return block
 
     def _parse_lines(self, lines: Lines, columns: Sequence[int]) -> Block:
@@ -190,8 +186,6 @@ class JsonLinesTable(Table):
             block.add_column(position, *typed_cells(values))
             if position in self.keeps_stored:
                 block.stored[position] = object_column(values)
-            if any(type(value) is str and value.isdigit() for value in values[:_VALUES_TO_CHECK]):
-                self.texts.add(position)
         return block
 
     def _match_late_keys(self, objects: list[_Object]) -> dict[int, list[str]]:

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from peoplecli import limits
@@ -26,7 +26,7 @@ from peoplecli.tables.records import (
     split_lines,
     with_tabs,
 )
-from peoplecli.tables.table import Table, too_many_columns
+from peoplecli.tables.table import too_many_columns
 from peoplecli.tables.text import TOP_LINES
 
 # In order of preference: commas and spaces also turn up inside values.
@@ -48,14 +48,16 @@ _LIKE_DATA = 1
 _UNCLEAR = 0
 _LIKE_NAME = -1
 
-# The start of a row of totals: `Total`, `Grand total` or `Sum`, after any empty fields.
-TOTALS = re.compile(r'[\s",;|]*(grand )?(totals?|sum)\b', re.IGNORECASE)
 # A quoted field between separators, or one that runs past the end. Group 1 is its content.
 _QUOTED_FIELD = re.compile(rb'(?<=[\n\t;|, ])"([^"]*+(?:""[^"]*+)*+)(?:"(?=[\n\t;|,])|\Z)')
 _DECIMAL_COMMA = re.compile(r"\s*-?\d+,\d\d?\s*")  # 41,5 or 41,50
 # Roughly any number, amount, date or time in digits: -1.5e3, $4,000, (12), 5%, 2024-01-31 09:30.
 _NUMERIC = re.compile(r"\s*[-+$(]*\.?\d[\d.,:/ -]*(e[-+]?\d+)?[%)]?\s*", re.IGNORECASE)
-_YEAR = re.compile(r"(19|20)\d\d")
+# 2023, 2023-01, 202301, 01/2023, or a day, with or without a time.
+_PERIOD = re.compile(
+    r"(19|20)\d\d([-/]\d\d?|[01]\d(\d\d)?)?|(\d\d?[-/]|[01]\d\.)(19|20)\d\d"
+    r"|\d{1,4}([-/.]\d\d?[-/.])\d{1,4}( [\d:]+)?"
+)
 _QUALTRICS_TAG = re.compile(r"""\s*\{\s*["']ImportId["']""")  # {"ImportId":"QID1"}
 _SURVEYMONKEY_LABELS = ("response", "open-ended response")
 
@@ -74,6 +76,10 @@ class Layout:
     row_names: bool  # Every row starts with a name that has no header.
     decimal_commas: bool  # The file is likely to write 41.5 as 41,5.
     padded: bool  # A space follows each separator.
+    beside: frozenset[int]  # The columns that hold notes beside the table.
+
+    def without_notes(self, fields: list[str]) -> list[str]:
+        return _blanked(fields, self.beside)
 
     @property
     def n_columns(self) -> int:
@@ -117,15 +123,6 @@ def sheet_layout(
     return _best_layout(name, [_Candidate(rows, [], "\t", options, expected, numeric)])
 
 
-def totals_note(table: Table, line: int | None) -> list[str]:
-    if line is None:
-        return []
-    return [
-        f"{table.name}, {table.unit} {line} looks like a row of totals "
-        "but was read as data. Remove it if it is not."
-    ]
-
-
 def _best_layout(name: str, candidates: list["_Candidate"]) -> Layout:
     candidates = [candidate for candidate in candidates if candidate.rows]
     if not candidates:
@@ -148,7 +145,9 @@ def _sample(top: bytes) -> bytes:
     copied_to = 0
     n_lines = 0
     n_emptied_lines = 0
-    for field in _QUOTED_FIELD.finditer(top):
+    lines_end = len(top) - len(top.split(b"\n", TOP_LINES)[-1])
+    has_quotes = top.find(b'"', 0, lines_end) >= 0
+    for field in _QUOTED_FIELD.finditer(top) if has_quotes else ():
         parts.append(top[copied_to : field.start(1)])
         copied_to = field.start(1)
         n_lines += parts[-1].count(b"\n")
@@ -182,7 +181,6 @@ class _Candidate:
         expected: Collection[str],
         numeric: bool,
     ) -> None:
-        self.rows = rows
         self.lines = lines
         self.separator = separator
         self.options = options
@@ -192,9 +190,32 @@ class _Candidate:
         uncommented = [row for row in rows if not row.is_commented] or rows
         self.width = _commonest_width([row for row in uncommented if row.n_filled > 1], default=1)
         self.is_too_wide = self.width > limits.COLUMNS + 1
+        self.rows = rows
+        self.side_notes: set[int] = set()
+        if not self.is_too_wide and not self.given_names:
+            self._set_aside_notes()
         self.header: Record | None = None
         if rows and not self.is_too_wide:
             self.header = self._header_by_names() or self._header_by_position()
+
+    def _set_aside_notes(self) -> None:
+        """Blank the runs of columns that an empty one parts from the table, if mostly empty."""
+        full_rows = [row.fields for row in self.rows if len(row.fields) == self.width]
+        columns = [
+            [cell for cell in cells if cell.strip()] for cells in zip(*full_rows, strict=True)
+        ]
+        n_rows = max(map(len, columns), default=0)
+        for is_filled, group in groupby(range(len(columns)), lambda at: bool(columns[at])):
+            run = list(group)
+            is_sparse = all(2 * len(columns[at]) < n_rows for at in run)
+            is_wanted = is_sparse and any(
+                self._is_expected(cell) for at in run for cell in columns[at]
+            )
+            if is_filled and is_sparse and not is_wanted:
+                self.side_notes.update(run)
+        if self.side_notes:
+            rows = (row._replace(fields=_blanked(row.fields, self.side_notes)) for row in self.rows)
+            self.rows = [row for row in rows if row.n_filled]
 
     def score(self) -> tuple[bool, int, bool]:
         """Highest for rows of equal width under expected names; then names; then equal width."""
@@ -233,17 +254,23 @@ class _Candidate:
         n_padded_separators = first_text.count(delimiter_of(self.separator) + " ")
         n_titles = sum(row.start < top.start and not row.is_commented for row in self.rows)
         cells = (field for row in body for field in row.fields)
+        beside = self.side_notes | _sparse_unnamed(names, body)
         return Layout(
             separator=self.separator,
             names=names or None,
             width=width,
             header_line=self.header.end if self.header else None,
             n_lines_above=n_lines_above,
-            skipped={"title line": n_titles, "survey row under the header": n_survey_rows},
+            skipped={
+                "title line": n_titles,
+                "survey row under the header": n_survey_rows,
+                "side column": len(beside),
+            },
             trailing=trailing,
             row_names=row_names,
             decimal_commas=self.separator == ";" or any(map(_DECIMAL_COMMA.fullmatch, cells)),
             padded=n_padded_separators >= n_inner_separators > 0,
+            beside=frozenset(beside),
         )
 
     def has_unexpected_header(self) -> bool:
@@ -338,7 +365,30 @@ class _Candidate:
         return None if looks_like_data else first
 
     def _first_row(self) -> Record:
-        return next((row for row in self.rows if not self._is_title_or_comment(row)), self.rows[0])
+        rows = [row for row in self.rows if not self._is_title_or_comment(row)] or self.rows
+        if self.given_names is None:
+            for index, row in enumerate(rows[1:_ROWS_COMPARED], 1):
+                if self._is_header_under(rows[:index], row):
+                    return row
+                if 2 * row.n_filled > self.width:
+                    break
+        return rows[0]
+
+    def _is_header_under(self, titles: list[Record], row: Record) -> bool:
+        """Whether a row names columns of numbers, under lines that fill far fewer of its cells."""
+        is_set_apart = row.start > titles[-1].end
+        most_filled = max(title.n_filled for title in titles)
+        if row.n_filled < (most_filled + 1 if is_set_apart else 2 * most_filled):
+            return False
+        below = self._rows_below(row)
+        votes = _votes(row.fields, below)
+        if _LIKE_DATA in votes or _count_survey_rows(titles[-1].fields, [row, *below], ()):
+            return False
+        fields = _with_cells_below(row.fields, below[:_ROWS_COMPARED])
+        return any(
+            field.is_above_numbers and normalize(field.text) not in MISSING_WORDS
+            for field in fields
+        ) or (is_set_apart and len(titles[-1].fields) == 1 and self._fits_rows_below(row))
 
     def _is_title_or_comment(self, row: Record) -> bool:
         first = row.fields[0]
@@ -411,13 +461,22 @@ def _numerals(start: int, count: int) -> list[str]:
 
 
 def _numbers_are_names(fields: list[_Field]) -> bool:
-    """Whether a row's numbers are years above other values, or count the columns from 0 or 1."""
+    """Whether a row's numbers are periods above other values, or count the columns from 0 or 1."""
     numbers = [field for field in fields if field.is_numeric]
     if not numbers or any(field.recurs_below for field in fields if not field.is_numeric):
         return False
     texts = [field.text for field in numbers]
-    if all(map(_YEAR.fullmatch, texts)):
-        return all(field.below and not any(map(_YEAR.match, field.below)) for field in numbers)
+    if all(map(_PERIOD.fullmatch, texts)):
+        below = [cell for field in numbers for cell in field.below]
+        n_alike = sum(bool(_PERIOD.fullmatch(cell)) for cell in below)
+        # Amounts near 2,000 look like years, but seldom run on from one column to the next.
+        if len(set(texts)) == len(texts) > 2 and 2 * n_alike < len(below):
+            return True
+        return (
+            bool(below)
+            and not n_alike
+            and not any(re.match(r"(19|20)\d\d", cell) for cell in below)
+        )
     is_count = len(texts) > 2 and texts in (_numerals(0, len(texts)), _numerals(1, len(texts)))
     return is_count and not all(field.recurs_below for field in numbers[1:])
 
@@ -509,6 +568,24 @@ def _fit_names_to_rows(
     if width == len(names) - 1 and not names[-1].strip():
         return names[:-1], width, False
     return names, len(names), False
+
+
+def _blanked(fields: list[str], positions: Collection[int]) -> list[str]:
+    if not positions:
+        return fields
+    return ["" if position in positions else field for position, field in enumerate(fields)]
+
+
+def _sparse_unnamed(names: list[str], body: Sequence[Record]) -> set[int]:
+    """The columns past the last name that hold only a few cells."""
+    positions = set()
+    for position in reversed(range(len(names))):
+        if names[position].strip():
+            break
+        n_filled = sum(not is_blank(row.fields[position : position + 1]) for row in body)
+        if 0 < 2 * n_filled < len(body):
+            positions.add(position)
+    return positions
 
 
 def _commonest_width(rows: Sequence[Record], default: int) -> int:

@@ -45,7 +45,8 @@ class Sample:
     """Draws about `size` rows, or as many as fit in memory, and keeps groups whole.
 
     Attributes:
-        size: The rows wanted. If None, it is set from the memory at hand once reading starts.
+        size: The rows wanted. If None, it is set from the memory at hand, and falls if later
+            rows are longer.
         keys: The columns whose values define the groups.
         target: The target column. The more classes it has, the fewer rows fit in memory.
         strict: Stop at the first block with a bad row, for which the caller will raise.
@@ -112,41 +113,46 @@ class Sample:
         kept = []
         for block in blocks:
             kept.append(block)
-            if self.size is None and len(block.lines):
-                self.size = _rows_that_fit(block, table.header.find(self.target))
             if self.size is not None and self.n_read > self.size:
                 ranker = _Ranker(self.seed, key_columns, table.options.missing)
-                kept = self._keep_lowest(chain(_drained(kept), blocks), ranker, self.size)
+                kept = self._keep_lowest(chain(_drained(kept), blocks), ranker)
                 break
         self.n_kept = sum(len(block.lines) for block in kept)
         return kept
 
     def _read(self, table: Table, columns: Sequence[int], progress: Progress) -> Iterator[Block]:
+        n_bytes = 0.0
         for piece in table.pieces(columns):
             block = piece(())
             self.n_read += len(block.lines)
+            if self.is_automatic and len(block.lines):
+                n_bytes += _bytes_to_train(block, table.header.find(self.target))
+                n_fitting = _rows_that_fit(n_bytes / self.n_read)
+                self.size = min(self.size or n_fitting, n_fitting)
             progress(Advance("Reading", table.share_read() or 0, 1))
             yield block
             if block.faults and self.strict:
                 return
 
-    def _keep_lowest(self, blocks: Iterator[Block], ranker: "_Ranker", size: int) -> list[Block]:
+    def _keep_lowest(self, blocks: Iterator[Block], ranker: "_Ranker") -> list[Block]:
         """The rows whose rank is among the `size` lowest, in the table's order."""
         kept: list[_RankedBlock] = []
         faults: list[Fault] = []
         max_rank = _MAX_RANK
         n_kept = 0
-        capacity = size * _GROWTH_BEFORE_THINNING
+        n_over = 0  # Whole groups may exceed the size.
+        size = 0
         for block in blocks:
+            size = self.size or size
             if self.on_block:
                 self.on_block(block)
             faults += block.faults
             kept.append(_RankedBlock(block, ranker.next_ranks(block)).up_to(max_rank))
             n_kept += len(kept[-1].ranks)
-            if n_kept > capacity:
+            if n_kept > (size + n_over) * _GROWTH_BEFORE_THINNING:
                 max_rank = _thin_out(kept, size)
                 n_kept = sum(len(ranked.ranks) for ranked in kept)
-                capacity = n_kept * _GROWTH_BEFORE_THINNING
+                n_over = n_kept - size
         _thin_out(kept, size)
         first, *others = _merged([ranked.block for ranked in kept if len(ranked.ranks)])
         return [replace(first, faults=faults), *others]
@@ -166,13 +172,17 @@ class _SampledTable(StandIn):
         return map(ready, _drained(blocks))
 
 
-def _rows_that_fit(block: Block, target: int | None) -> int:
-    """How many rows like these can be trained on in the memory at hand, to two figures."""
+def _bytes_to_train(block: Block, target: int | None) -> float:
     texts = (cells for cells in block.cells.values() if cells.dtype == pl.String)
-    text_bytes = sum(int(cells.str.len_bytes().sum()) for cells in texts) / len(block.lines)
-    row_bytes = _BYTES_PER_ROW + _BYTES_PER_CELL * len(block.cells) + _COPIES_OF_TEXT * text_bytes
+    text_bytes = sum(int(cells.str.len_bytes().sum()) for cells in texts)
+    row_bytes = _BYTES_PER_ROW + _BYTES_PER_CELL * len(block.cells)
     if target is not None and target in block.cells:
         row_bytes += _BYTES_PER_ROW_AND_CLASS * _guess_n_outputs(as_text(block.cells[target]))
+    return row_bytes * len(block.lines) + _COPIES_OF_TEXT * text_bytes
+
+
+def _rows_that_fit(row_bytes: float) -> int:
+    """How many rows can be trained on in the memory at hand, to two figures."""
     budget = allowed_memory() - _FIXED_BYTES - _BYTES_PER_CORE * allowed_cores()
     n_rows = max(budget, _MIN_BUDGET_BYTES) / row_bytes
     step = 10 ** max(int(math.log10(n_rows)) - 1, 0)

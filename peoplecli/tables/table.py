@@ -18,6 +18,7 @@ from peoplecli.errors import DataError
 from peoplecli.events import Advance, Progress
 from peoplecli.messages import counted, listed, option, quoted, suggestion
 from peoplecli.tables.cells import as_text, normalize, tidy
+from peoplecli.tables.dates import read_each_date
 from peoplecli.tables.faults import Fault, Part, Places, first_fault_per_row
 from peoplecli.tables.numbers import with_exact_numbers
 from peoplecli.tables.options import ReadOptions
@@ -78,10 +79,21 @@ class Header:
     def require(self, name: str, aliases: Sequence[str] = ()) -> int:
         position = self.find(name, aliases)
         if position is None:
-            raise DataError(
-                f"{self.source} has no column {quoted(name)}.", hint=suggestion(name, self.names)
-            )
+            hint = suggestion(name, self.names)
+            if len(periods := self._periods()) > 2:
+                hint += (
+                    f" It has a column for each period, such as {quoted(periods[0])}. To forecast, "
+                    "reshape it to a row for each period, with one column of dates and one of "
+                    "values, as a spreadsheet's Unpivot and pandas' melt do."
+                )
+            raise DataError(f"{self.source} has no column {quoted(name)}.", hint=hint)
         return position
+
+    def _periods(self) -> list[str]:
+        names = pl.Series(self.names, dtype=pl.String)
+        is_year = names.str.contains(r"^(?:19|20)\d\d$").to_numpy()
+        is_date = np.isfinite(read_each_date(names, "dmy", None, in_utc=False).values)
+        return names.filter(is_year | is_date).to_list()
 
 
 @dataclass(frozen=True)
@@ -147,7 +159,6 @@ class Table(ABC):
         self.categorical: set[int] = set()  # Columns that the source declares as categories.
         self.orders: dict[int, list[str]] = {}  # The levels of those that it declares as ordered.
         self.durations: set[int] = set()  # Columns that it declares as durations, in seconds.
-        self.texts: set[int] = set()  # Columns that it stores as text by choice, as read so far.
         self.keeps_stored: set[int] = set()  # Set by the caller: the columns of `Block.stored`.
         self.members: dict[int, list[int]] = {}  # The columns, such as `home.area`, inside `home`.
         self.unreadable: dict[int, str] = {}  # Columns of an unsupported type, with the reason.

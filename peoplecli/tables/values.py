@@ -14,12 +14,15 @@ from peoplecli.messages import listed, option, quoted, with_hint
 from peoplecli.tables.categories import read_ranks
 from peoplecli.tables.cells import Parsed, as_text, blanked
 from peoplecli.tables.dates import (
-    MONTH_AND_NUMBER,
     YearPart,
+    from_year,
+    may_lack_year,
+    monthly_order,
     offsets_of,
     read_dates,
     read_each_date,
     read_epochs,
+    regular_order,
     settle_order,
     spell_offset,
 )
@@ -133,9 +136,12 @@ class Notation:
             parsed = read_dates(cells, self.date_order, self.year_part, in_utc=self.in_utc)
         if self.extent and parsed.bad.any():
             parsed = parsed.mended(parsed.bad, read_epochs(cells, *self.extent))
-        if self.by_day and cells.dtype == pl.String:
-            lacks_year = cells.str.contains(MONTH_AND_NUMBER).fill_null(False).to_numpy()
-            parsed = replace(parsed, bad=parsed.bad | lacks_year)
+        if cells.dtype != pl.String:
+            return parsed
+        if self.extent and self.extent[0] < 0:
+            parsed = replace(parsed, values=from_year(parsed.values, cells, self.extent[0]))
+        if self.by_day and cells.str.contains(r"\p{L}{3}").any():
+            parsed = replace(parsed, bad=parsed.bad | may_lack_year(cells))
         return parsed
 
     def bad_cells(
@@ -307,9 +313,13 @@ class ValueReader:
             cells = block.cells[position]
             trained = self._notations[position]
             table_order = self._date_orders[position] or settle_order(cells)
+            if not table_order and read_dates(cells, None).doubtful.any():
+                is_monthly = trained.extent and not trained.by_day
+                by_period = monthly_order(cells) if is_monthly else None
+                table_order = trained.date_order or by_period or regular_order(cells)
+                if trained.date_order:
+                    self._note_assumption(position, "Dates", f"as {table_order}", "date_order")
             self._date_orders[position] = table_order or trained.date_order
-            if trained.date_order and not table_order and read_dates(cells, None).doubtful.any():
-                self._note_assumption(position, "Dates", f"as {trained.date_order}", "date_order")
             if trained.offsets:
                 self._note_new_offset(position, trained.offsets, offsets_of(cells))
 

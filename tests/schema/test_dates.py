@@ -177,3 +177,57 @@ def test_a_month_with_two_digits_is_scored_only_by_a_model_of_months():
 def test_the_index_of_one_series_is_a_feature():
     frame = pd.DataFrame({"y": np.arange(48) + 0.5}, index=MONTHS.rename("month"))
     assert fitted(frame, split_time="month").schema.frequency.name == "month"
+
+
+@pytest.mark.parametrize(
+    ("names", "form"),
+    [
+        ("Jan Feb Mär Apr Mai Jun Jul Aug Sep Okt Nov Dez", "{} %Y"),
+        ("ene feb mar abr may jun jul ago sept oct nov dic", "{}-%y"),
+        ("janv. févr. mars avr. mai juin juil. août sept. oct. nov. déc.", "1 {} %Y"),
+        ("janeiro fevereiro março abril maio junho julho agosto set out nov dez", "1 de {} de %Y"),
+        ("sty lut mar kwi maj cze lip sie wrz paź lis gru", "%Y {}"),
+        ("ЯНВ ФЕВ МАР АПР МАЙ ИЮН ИЮЛ АВГ СЕН ОКТ НОЯ ДЕК", "{}.%y"),  # noqa: RUF001
+    ],
+)
+def test_months_in_other_languages(names, form):
+    cells = [month.strftime(form).format(names.split()[month.month - 1]) for month in MONTHS]
+    assert fitted({"x": cells}).values() == seconds(MONTHS)
+
+
+def test_one_word_that_names_a_month_somewhere_makes_no_dates():
+    assert fitted({"x": ["Gen 10", "Gen 11", "Gen 52"] * 9}).summary("x").kind == "category"
+
+
+@pytest.mark.parametrize("form", ["{m}/1/%Y", "01/%m/%y"])
+def test_a_regular_step_settles_the_order(form):
+    assert fitted({"x": spelt(MONTHS, form)}).values() == seconds(MONTHS)
+    one_year = fitted({"x": spelt(MONTHS[:12], form) * 3, "z": [1, 2] * 18})
+    assert "in doubt" in one_year.schema.left_out[0].reason
+
+
+def test_a_model_of_months_settles_the_order_of_a_few():
+    found = fitted({"x": spelt(MONTHS, "%Y-%m")})
+    rows = found.read(save("plan.csv", "x\n1/1/2018\n2/1/2018\n3/1/2018\n"))[0]
+    assert rows.numbers[0].tolist() == seconds(MONTHS[:3])
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_two_digit_years_may_run_on_from_before_1970(step):
+    months = pd.date_range("1948-01-01", "2023-12-01", freq="MS")[::step]
+    found = fitted({"x": spelt(months, "%b-%y")})
+    assert found.values() == seconds(months)
+    rows = found.read(save("new.csv", "x\nJan-55\nJan-25\n"))[0]
+    assert rows.numbers[0].tolist() == seconds(pd.to_datetime(["1955-01-01", "2025-01-01"]))
+
+
+@pytest.mark.parametrize("form", ["{}{:02}", "{}-W{:02}"])
+def test_a_week_53_that_iso_lacks(form):
+    lengths = {2013: 52, 2014: 53, 2015: 52, 2016: 52}
+    weeks = [form.format(year, week + 1) for year in lengths for week in range(lengths[year])]
+    found = fitted({"week": weeks})
+    mondays = seconds(pd.date_range("2012-12-31", periods=len(weeks), freq="7D"))
+    assert found.values("week") == mondays
+    assert (
+        found.read(save("new.csv", pl.DataFrame({"week": weeks})))[0].numbers[0].tolist() == mondays
+    )

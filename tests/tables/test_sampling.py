@@ -114,6 +114,18 @@ def test_a_table_that_does_not_fit_is_sampled_and_says_how_to_repeat_that(monkey
     assert peoplecli.info("again").fingerprint == peoplecli.info("m").fingerprint
 
 
+def test_the_sample_shrinks_when_later_rows_are_longer(monkeypatch):
+    monkeypatch.setattr(sampling, "allowed_memory", lambda: 10**8)
+    monkeypatch.setattr(sampling, "_MIN_BUDGET_BYTES", 2_000_000)
+    path = save(
+        "t.csv", "n\n" + "".join(f"{n}\n" for n in range(4_000)) + ("0" * 500 + "\n") * 4_000
+    )
+    sample = Sample(None)
+    block = drawn(path, sample, 4_096)[1]
+    assert len(block.lines) == sample.size == 1_300
+    assert (drawn(path, Sample(1_300))[1].lines == block.lines).all()
+
+
 def test_the_other_commands_take_a_sample():
     train_on(customers(400), "--sample", 300)
     new = ["--data", save("new.csv", customers(300, 1))]

@@ -4,8 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from peoplecli.errors import DataError
 from peoplecli.tables.dates import DATE_HINT, read_dates
 from peoplecli.tables.numbers import read_numbers
+from tests.schema.fitting import fitted
 from tests.support import customers, ok, refused, save, train_on
 
 
@@ -175,3 +177,16 @@ def test_a_placeholder_among_many_numbers_suggests_the_flag():
         saying=['"unknown"', "--missing"],
     )
     assert "spend   number" in train_on(frame, "--missing", "unknown").err
+
+
+def test_a_word_that_recurs_among_few_numbers_is_a_level():
+    grades = ["9", "10", "11", "12"] * 200
+    assert fitted({"x": [*grades, "other", "other"]}).summary("x").kind == "category"
+    with pytest.raises(DataError, match=r'"4O".*Next: line 803') as caught:
+        fitted(
+            save(
+                "t.csv",
+                "x,y\n" + "".join(f"{x},{at % 2}\n" for at, x in enumerate([*grades, "4O", "4O"])),
+            )
+        )
+    assert str(caught.value).count("t.csv") == 1

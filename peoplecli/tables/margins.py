@@ -1,0 +1,212 @@
+"""Finds the rows at a table's ends that are no data: totals, and the notes under it.
+
+Words alone never make a row a total. Its numbers must add up those of the other rows.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+import numpy as np
+import polars as pl
+
+from peoplecli.arrays import Flags, Floats
+from peoplecli.tables.dates import read_each_date
+from peoplecli.tables.numbers import MARKS, read_numbers
+from peoplecli.tables.records import Record
+
+# How many rows at each end of a table are looked at.
+END_ROWS = 60
+# A reader keeps the first rows of a table, up to about this many cells, to add them up.
+KEPT_CELLS = 1_000_000
+TOTALS = "total row"
+NOTE = "note under the table"
+
+_SUMMARY_WORD = re.compile(
+    r"(?i)\b(tota+l\w{0,2}|sum|summ?[ae]|somme|\w*gesamt\w*|zusammen|ensemble|razem|ogółem|celkem"
+    r"|yhteensä|i alt|toplam|összesen|итого|всего|overall|average|mean)\b|合[计計]|总计|總計|합계"
+)
+_NOTE_START = re.compile(r"\s*(?:[^\W\d][\w ()]*:(?:\s|$)|[*©†]|[(\[]?\w[)\]] )")  # Source: or 1)
+# Published figures are rounded, and a named total may cover cells that were withheld.
+_TOLERANCE = 1e-3
+_TOLERANCE_IF_NAMED = 0.02
+# Rows times digits. Five ones make 5 by chance, but four amounts seldom make 7,350.
+_MIN_EVIDENCE = 12
+# If only a part of the table is at hand, a total must exceed the sum of this many rows.
+_MIN_ROWS_OF_PART = 1_000
+
+
+def find_margins(
+    head: Sequence[Record],
+    tail: Sequence[Record],
+    width: int,
+    all_rows: Callable[[], tuple[list[Record], bool]],
+) -> dict[int, str]:
+    """What each row that is no data is, by its `Record.start`.
+
+    Args:
+        head: The table's first rows, if its very first may still be passed over.
+        tail: Its last rows. Blank ones are left out.
+        width: The number of fields in a row.
+        all_rows: Gives the rows to add up, and whether they are the whole table. It is slow.
+    """
+    suspects = _suspects(tail, width) | (_suspects(head, width) & {row.start for row in head[:1]})
+    all_rows = cache(all_rows)
+    margins: dict[int, str] = {}
+
+    def is_total(row: Record, end: int) -> bool:
+        """Whether it adds up the other rows that start before `end`."""
+        if row.start not in suspects:
+            return False
+        rows, is_whole = all_rows()
+        others = [other for other in rows if other.start < end and other.start != row.start]
+        cells = [other.fields for other in others if other.start not in margins]
+        return _is_total(row, [fields for fields in cells if len(fields) == width], is_whole)
+
+    for index in range(1, len(tail)):
+        above, rows = tail[:index], tail[index:]
+        if not margins and all(
+            row.start in suspects or not _is_table_row(row, width) for row in rows
+        ):
+            margins |= _footer(above, rows, width, partial(is_total, end=rows[0].start))
+    if head and tail and is_total(head[0], tail[-1].end):
+        margins[head[0].start] = TOTALS
+    return margins
+
+
+def _is_table_row(row: Record, width: int) -> bool:
+    """Whether a row has too many cells, or too many numbers, to be a note."""
+    if len(row.fields) == width and row.n_filled > max(width // 2, 1):
+        return True
+    cells = row.fields if len(row.fields) == width else row.fields[:1]
+    return not cells or any(re.fullmatch(r"\W*\d[\d\W]*", cell) for cell in cells)
+
+
+def _footer(
+    above: Sequence[Record],
+    rows: Sequence[Record],
+    width: int,
+    is_total: Callable[[Record], bool],
+) -> dict[int, str]:
+    """The kinds of the `rows`, if all of them are totals and notes."""
+    kinds = {}
+    for row in reversed(rows):
+        if is_total(row):
+            kinds[row.start] = TOTALS
+        elif _is_table_row(row, width):
+            return {}
+        else:
+            kinds[row.start] = NOTE
+    if kinds[rows[0].start] == TOTALS:
+        return kinds
+    if 2 * sum(_is_table_row(row, width) for row in above) <= len(above):
+        return {}  # The table's own rows are as sparse.
+    is_set_apart = rows[0].start > above[-1].end
+    return kinds if any(_is_note(row, above) for row in rows[: None if is_set_apart else 1]) else {}
+
+
+def _is_note(row: Record, above: Sequence[Record]) -> bool:
+    """Whether a row starts with prose that is unlike the cells above it."""
+    position, text = next((at, field) for at, field in enumerate(row.fields) if field.strip())
+    column = [other.fields[position] for other in above if position < len(other.fields)]
+    if _NOTE_START.match(text):
+        return not any(map(_NOTE_START.match, column))
+    return len(text.split()) > 2 * max((len(cell.split()) for cell in column), default=1) + 1
+
+
+def _suspects(rows: Sequence[Record], width: int) -> set[int]:
+    """The rows that are named like a total, or have a number that dwarfs the others."""
+    rows = [row for row in rows if len(row.fields) == width > 1]
+    if len(rows) < 3:
+        return set()
+    is_named = np.array([_summary_word(row) is not None for row in rows])
+    is_suspect = is_named & (2 * is_named.sum() < len(rows))
+    for mark in MARKS:
+        sizes = np.abs(np.nan_to_num(_numbers([row.fields for row in rows], mark)))
+        # A third leaves room for a total at each end.
+        is_large = (3.1 * sizes > sizes.sum(axis=0)) & (np.count_nonzero(sizes, axis=0) > 2)
+        is_suspect |= is_large.any(axis=1)
+    return {row.start for row, flag in zip(rows, is_suspect, strict=True) if flag}
+
+
+def _summary_word(row: Record) -> str | None:
+    """The first cell that is a short label with a word such as `Total`."""
+    labels = (field for field in row.fields if field.count(" ") < 4)
+    return next(filter(_SUMMARY_WORD.search, labels), None)
+
+
+def _numbers(cells: Sequence[Sequence[str]], mark: str) -> Floats:
+    """Shape (n_rows, n_columns), with NaN for any cell that is no number."""
+    flat = pl.Series([cell for row in cells for cell in row], dtype=pl.String)
+    return read_numbers(flat, mark).values.reshape(len(cells), -1)
+
+
+def _is_total(row: Record, cells: list[list[str]], is_whole: bool) -> bool:
+    if len(cells) < (2 if is_whole else _MIN_ROWS_OF_PART):
+        return False
+    word = _summary_word(row)
+    name = word if word and not any(word in fields for fields in cells) else ""
+    for mark in MARKS:
+        values = _numbers([row.fields], mark)[0]
+        is_number = np.isfinite(values)
+        if not is_number.any() or _has_usual_label(row, cells, ~is_number):
+            continue
+        positions = np.flatnonzero(is_number).tolist()
+        parts = _numbers([[fields[at] for at in positions] for fields in cells], mark)
+        if _adds_up(values[is_number], parts, name, is_whole):
+            return True
+    return False
+
+
+def _has_usual_label(row: Record, cells: list[list[str]], is_label: Flags) -> bool:
+    """Whether a row has a date, or a category, of the kind that tells the other rows apart."""
+    for position in np.flatnonzero(is_label).tolist():
+        label = row.fields[position]
+        column = {fields[position] for fields in cells}
+        if column == {label} or not any(map(str.isalnum, label)):
+            continue
+        if label in column or _is_date(label):
+            return True
+    return False
+
+
+def _is_date(label: str) -> bool:
+    return bool(
+        np.isfinite(read_each_date(pl.Series([label]), "dmy", None, in_utc=False).values[0])
+    )
+
+
+def _adds_up(values: Floats, parts: Floats, name: str, is_whole: bool) -> bool:
+    """Whether `values` sum up the columns of `parts`. Some may be means, counts or ratios."""
+    tolerance = _TOLERANCE_IF_NAMED if name else _TOLERANCE
+    counts = np.isfinite(parts).sum(axis=0)
+    parts = np.nan_to_num(parts)
+    sums = parts.sum(axis=0)
+    n_terms = np.count_nonzero(parts, axis=0)
+    is_sum = np.isclose(values, sums, rtol=tolerance, atol=0) & (n_terms > 1) & (sums != 0)
+    if not is_whole:
+        is_sum = (np.abs(values) > np.abs(parts).sum(axis=0)) & (n_terms >= _MIN_ROWS_OF_PART)
+    is_mean = np.isclose(values * counts, sums, rtol=tolerance, atol=0) & (counts > 0)
+    are_all_explained = (is_sum | is_mean | (values == len(parts))).all()
+    if name.strip(" :").lower() in ("average", "mean"):
+        return bool(is_mean.all())
+    if name and is_sum.any() and are_all_explained:
+        return True
+    is_sum &= np.abs(values) > np.abs(parts).max(axis=0)
+    if name:
+        return bool(is_sum.any())
+    digits = [len(f"{abs(value):.2e}"[:4].replace(".", "").rstrip("0")) for value in values[is_sum]]
+    has_evidence = np.dot(n_terms[is_sum], digits) >= _MIN_EVIDENCE
+    return bool(has_evidence and (are_all_explained or is_sum.sum() > 1))
+
+
+def totals_warning(name: str, unit: str, tail: Sequence[Record], margins: dict[int, str]) -> str:
+    """A note for a last row that is named like a total, but does not add up."""
+    *others, last = [row for row in tail if row.start not in margins] or [Record(0, 0, [])]
+    label = next(filter(str.strip, last.fields), None)
+    if not label or label != _summary_word(last) or any(label in row.fields for row in others):
+        return ""
+    return (
+        f"{name}, {unit} {last.end} looks like a row of totals, but does not add up the others, "
+        "so it was read as data. Remove it if it is not."
+    )

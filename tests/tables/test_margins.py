@@ -1,0 +1,165 @@
+"""Which rows and columns of a file or a sheet are the table."""
+
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import xlsxwriter
+
+from peoplecli.errors import DataError
+from peoplecli.tables import delimited as delimited_module
+from tests.support import delimited, save
+from tests.tables.reading import notes, texts
+
+HEADER = ["town", "staff", "sales"]
+BODY = [[["ash", "birch", "cedar"][at % 3], 3 + at % 7, 100 + 7.25 * at] for at in range(90)]
+STAFF = sum(row[1] for row in BODY)
+SALES = sum(row[2] for row in BODY)
+
+
+def as_csv(rows):
+    width = max(map(len, rows))
+    return save("t.csv", delimited([[*row, *[""] * (width - len(row))] for row in rows]))
+
+
+def as_ragged_csv(rows):
+    return save("t.csv", "".join(",".join(map(str, row)) + "\n" for row in rows))
+
+
+def as_sheet(rows):
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        sheet = book.add_worksheet()
+        for at, row in enumerate(rows):
+            sheet.write_row(at, 0, row)
+    return "t.xlsx"
+
+
+def read(path, **options):
+    columns = texts(path, **options)
+    return [
+        [town, int(staff), float(sales)]
+        for town, staff, sales in zip(*(columns[name] for name in HEADER), strict=True)
+    ]
+
+
+@pytest.mark.parametrize("write", [as_csv, as_ragged_csv, as_sheet])
+@pytest.mark.parametrize(
+    "footer",
+    [
+        [["Total", STAFF, SALES]],
+        [["Všechna města", STAFF, round(SALES)]],
+        [[], ["", "", SALES]],
+        [["All", round(STAFF / 90, 3), SALES]],
+        [["Total", STAFF, SALES], ["Average", round(STAFF / 90, 1), SALES / 90]],
+        [["Insgesamt", STAFF, SALES], [], ["Quelle: Amt für Statistik"]],
+        [["Source: our survey, 2023"]],
+        [[], ["Footnotes"], ["1) Provisional"]],
+        [[], ["These figures are rounded to the nearest quarter"]],
+    ],
+)
+def test_totals_and_notes_under_a_table_are_passed_over(write, footer):
+    path = write([HEADER, *BODY, *footer])
+    assert read(path) == BODY
+    assert "passed over" in notes(path)
+
+
+@pytest.mark.parametrize("write", [as_csv, as_sheet])
+def test_a_total_may_come_first(write):
+    assert read(write([HEADER, ["Nation", STAFF, SALES], *BODY])) == BODY
+
+
+@pytest.mark.parametrize("write", [as_csv, as_sheet])
+@pytest.mark.parametrize(
+    "last",
+    [["Total", 4, 310.0], ["ash", STAFF, SALES], ["damson", 4, SALES], ["damson", 9_000, 1e6]],
+)
+def test_a_row_of_data_is_no_total(write, last):
+    assert read(write([HEADER, *BODY, last])) == [*BODY, last]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["a", 1], ["b", 1], ["c", 1], ["d", 1], ["e", 1], ["f", 5]],
+        [*([f"2024-01-{day:02}", 111] for day in range(1, 10)), ["2024-01-10", 999]],
+        [["Ann Lee", 1], ["Bo Ek", 2], ["Cy Orr", 4], [], ["Mary Ann Smith", ""]],
+        [["fine", 1], ["good", 5], ["poor", 3], ["overall good", 3]],
+        [["Re: hello", 1], ["hi", 2], ["bye", 4], ["Re: bye", ""]],
+    ],
+)
+def test_a_last_row_that_may_be_data_is_kept(rows):
+    assert len(texts(as_csv([["name", "n"], *rows]))["name"]) == len(list(filter(None, rows)))
+
+
+def test_a_row_that_was_cut_short_is_still_an_error():
+    with pytest.raises(DataError, match="line 92: found 1 field"):
+        texts(as_ragged_csv([HEADER, *BODY, ["bir"]]))
+
+
+def test_a_total_with_decimal_commas():
+    text = "a;b\nx;400,5\ny;300,25\nz;500\nw;20\nAlle;1.220,75\n"
+    assert texts(save("t.csv", text))["a"] == list("xyzw")
+
+
+@pytest.mark.parametrize("kept_cells", [6_000, 1_000_000])
+def test_a_total_under_many_blocks(kept_cells, monkeypatch):
+    monkeypatch.setattr(delimited_module, "KEPT_CELLS", kept_cells)
+    path = as_csv([HEADER, *BODY * 50, ["", 50 * STAFF, 50 * SALES]])
+    assert read(path, block_bytes=5_000) == BODY * 50
+
+
+def test_a_marked_total_row_need_not_add_up():
+    columns = [{"header": name} for name in HEADER]
+    columns[2] |= {"total_function": "max", "total_value": 745.25}
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        table = {"data": BODY, "total_row": True, "columns": columns}
+        book.add_worksheet().add_table(0, 0, len(BODY) + 1, 2, table)
+    assert read("t.xlsx") == BODY
+
+
+@pytest.mark.parametrize("write", [as_csv, as_sheet])
+@pytest.mark.parametrize(("gap", "first"), [([""], 0), ([""], 1), ([""], 5), ([], 5)])
+def test_notes_beside_a_table_are_left_out(write, gap, first):
+    rows = [["Sales by town", "", ""], HEADER, *BODY, ["", "", ""]]
+    for at in (first, first + 1, -1):
+        rows[at] = [*rows[at], *gap, f"Ask about row {at}"]
+    assert read(write(rows)) == BODY
+    assert not any(texts(write(rows)).get("", ()))
+
+
+@pytest.mark.parametrize("write", [as_csv, as_ragged_csv, as_sheet])
+@pytest.mark.parametrize("title", [[["Topic: tools"], []], [["Tools"]], [["Tools"], ["2024"], []]])
+def test_a_title_above_two_columns(write, title):
+    path = write([*title, ["town", "sales"], *(row[::2] for row in BODY)])
+    assert list(texts(path)) == ["town", "sales"]
+
+
+@pytest.mark.parametrize(
+    "periods", ["2021 2022 2023", "2023-01 2023-02 2023-03", "1/22/20 1/23/20 1/24/20"]
+)
+def test_periods_may_name_columns(periods):
+    rows = [[town, "", 1990 + 9 * at, sales] for at, (town, _, sales) in enumerate(BODY)]
+    path = as_csv([["town", *periods.split()], *rows])
+    assert list(texts(path))[1:] == periods.split()
+    with pytest.raises(DataError, match="no column") as caught:
+        texts(path, "date")
+    assert "reshape" in caught.value.hint
+
+
+def test_a_merged_cell_fills_its_rows():
+    index = pd.MultiIndex.from_product([["n", "s"], ["ash", "elm"], range(3)], names=list("abc"))
+    frame = pd.DataFrame({"y": np.arange(12) % 5}, index=index)
+    frame.to_excel("t.xlsx")
+    assert texts("t.xlsx") == frame.reset_index().astype(str).to_dict("list")
+
+
+def test_broken_print_titles_do_no_harm():
+    with xlsxwriter.Workbook("plain.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["x", 1])
+        sheet.repeat_rows(0)
+    with zipfile.ZipFile("plain.xlsx") as plain, zipfile.ZipFile("t.xlsx", "w") as broken:
+        for name in plain.namelist():
+            broken.writestr(name, plain.read(name).replace(b"Sheet1!$1:$1", b"#N/A"))
+    assert texts("t.xlsx") == {"x": ["1"]}
