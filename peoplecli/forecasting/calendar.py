@@ -223,7 +223,7 @@ class Frequency(msgspec.Struct, frozen=True):
         index: _Integers
         n_parts = len(self.days)
         if n_parts > 1:
-            index = n_parts * month_number(seconds)
+            index = month_number(seconds) * n_parts
             for part in range(1, n_parts):
                 start = min(self.days[part], 30 * part // n_parts + 1)
                 start = max(start, self.days[part - 1] + 1) if n_parts > 2 else start

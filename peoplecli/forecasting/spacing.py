@@ -112,7 +112,7 @@ def _n_outer(times: Floats, counts: Integers) -> int:
     early, late = np.quantile(times, [0.1, 0.9], method="nearest")
     n_far = np.count_nonzero(times > late + (late - early))
     n_rare = np.searchsorted(np.cumsum(counts[::-1]), _MAX_STRAY_SHARE * counts.sum())
-    return int(max(min(_MAX_STRAY_DATES, len(times) // 5), n_far, n_rare))
+    return max(min(_MAX_STRAY_DATES, len(times) // 5), int(n_far), int(n_rare))
 
 
 def _n_strays(times: Floats, counts: Integers, n_outer: int, gaps: Floats) -> int:
