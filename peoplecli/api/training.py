@@ -199,6 +199,7 @@ def read_training_rows(
     if config.every and sample and sample.is_automatic:
         sample = None  # `by_period` has refused periods that would not fit in memory.
     cells = read_cells(table, config, progress, sample)
+    n_listed = len(cells.lines)
     if preset and not holds_people(table, cells.block, check_levels=not strict):
         text = f"{table.name} does not hold the People columns, so it trains as any table does."
         progress(Note(text))
@@ -210,7 +211,7 @@ def read_training_rows(
     # A sample keeps named series whole, but would leave gaps in any other.
     is_whole = bool(config.series) or not (sample and sample.is_partial)
     if is_whole and (contract is None or contract.allows_series(config)):
-        dataset = settle_rows(dataset, config, progress)
+        dataset = settle_rows(dataset, config, progress, n_unknown=n_listed - len(dataset))
     if contract:
         contract.check(dataset, config, progress)
     return dataset, preset

@@ -16,9 +16,10 @@ from peoplecli.messages import counted, option
 _MAX_CELLS = 10_000_000
 _MAX_CELLS_PER_ROW = 5
 
-# Counts would fall to 0 if this share of them are 1, or if at most this many periods are absent
-# for each that is 1.
-_MIN_SHARE_OF_ONES = 0.25
+# Counts would fall to 0 if many of them are 1, or if some are and at most this many periods are
+# absent for each of those.
+_MANY_ONES_SHARE = 0.25
+_SOME_ONES_SHARE = 0.05
 _MAX_ABSENT_PER_ONE = 3
 # Amounts would if they are absent in this share of the periods, with this many separate gaps for
 # each row, and change from row to row by this share of their mean.
@@ -145,8 +146,9 @@ def _are_small_counts(values: Floats, absent: Flags) -> Flags:
     is_constant = ~(counts > 1).any(axis=1) & (least[:, 0] != 1)
     are_counts = are_whole & (~is_constant | ((n_absent > n_rows) & (n_rows > 2)))
     n_ones = (counts == 1).sum(axis=1)
-    mostly_ones = n_ones >= _MIN_SHARE_OF_ONES * n_rows
-    are_small: Flags = are_counts & (mostly_ones | (n_absent <= _MAX_ABSENT_PER_ONE * n_ones))
+    has_many_ones = n_ones >= _MANY_ONES_SHARE * n_rows
+    has_some_ones = n_ones >= np.maximum(_SOME_ONES_SHARE * n_rows, n_absent / _MAX_ABSENT_PER_ONE)
+    are_small: Flags = are_counts & (has_many_ones | has_some_ones)
     return are_small
 
 

@@ -30,8 +30,13 @@ _FIRST_YEAR = 1_500
 _LAST_YEAR = 2_500
 
 
-def settle_rows(dataset: Dataset, config: Config, progress: Progress) -> Dataset:
-    """A table of series, on its grid and with its `frequency`. Any other is returned as it is."""
+def settle_rows(
+    dataset: Dataset, config: Config, progress: Progress, n_unknown: int = 0
+) -> Dataset:
+    """A table of series, on its grid and with its `frequency`. Any other is returned as it is.
+
+    `n_unknown` rows of the table were left out, as their target was empty or they were bad.
+    """
     time = time_column(dataset.columns)
     if time is None or time.unusable or dataset.target.classes:
         return dataset
@@ -60,7 +65,7 @@ def settle_rows(dataset: Dataset, config: Config, progress: Progress) -> Dataset
     if len(repeats):
         progress(_repeat_note(dataset, time, repeats, spacing.frequency))
     dataset = _without(dataset, np.concatenate([spacing.strays, repeats]))
-    return dataset if config.exposure else _with_zero_rows(dataset, progress)
+    return dataset if config.exposure else _with_zero_rows(dataset, n_unknown, progress)
 
 
 def with_zero_examples(schema: Schema, examples: Examples) -> tuple[Examples, Integers]:
@@ -157,7 +162,7 @@ def _zero_rows(
     return AddedRows.of(spacing, likely_zeros(spacing, targets))
 
 
-def _with_zero_rows(dataset: Dataset, progress: Progress) -> Dataset:
+def _with_zero_rows(dataset: Dataset, n_unknown: int, progress: Progress) -> Dataset:
     time = time_column(dataset.columns)
     assert time is not None
     assert dataset.frequency is not None
@@ -165,7 +170,8 @@ def _with_zero_rows(dataset: Dataset, progress: Progress) -> Dataset:
     times = time.values.to_numpy()
     keys = series_codes(dataset.columns)
     added = _zero_rows(dataset.frequency, keys, times, dataset.targets)
-    if not len(added.times):
+    # The gaps may be rows that the table lists with an empty target, which says unknown.
+    if len(added.times) <= 2 * n_unknown:
         return dataset
     n_series = len(np.unique(keys[added.previous]))
     every = _every_option(dataset.frequency)

@@ -71,6 +71,12 @@ def test_a_table_that_lists_its_zeros_has_no_others():
     assert n_zeros(frame) == (frame["sales"] == 0).sum()
 
 
+def test_an_empty_target_is_unknown():
+    amounts = np.where(SOME, RANDOM.gamma(3, 10, 300), np.nan)
+    model, _ = train(days(amounts), holdout=0)
+    assert model.run.rows == SOME.sum()
+
+
 def test_a_season_that_is_shut_each_year_is_zero_and_one_outage_is_not():
     frame = shops(48, n_shops=2)
     assert n_zeros(frame.filter(~DATE.dt.month().is_in([7, 8]))) == 2 * 8
