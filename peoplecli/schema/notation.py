@@ -364,7 +364,8 @@ def span_from_before_1970(parsed: Parsed, *, is_time: bool) -> tuple[float, floa
 
 def serial_dates_warning(name: str, values: Floats) -> str:
     """A warning for dates that lost their format in a spreadsheet: 45033 for 2023-04-17."""
-    if not re.search(r"(?:\b|_)(?i:date)|Date", name) or np.isnan(values).all():
+    is_named_date = re.search(r"(?:\b|_)(?i:date|datum|fecha)|Date|^(?i:day|week|month)$", name)
+    if not is_named_date or np.isnan(values).all():
         return ""
     if not _SERIAL_1950 <= np.nanmin(values) <= np.nanmax(values) <= _SERIAL_2070:
         return ""

@@ -302,7 +302,8 @@ class _SheetTop(NamedTuple):
     def describes(self, other: "_SheetTop") -> bool:
         """Whether a column here lists most of the other's names, as a data dictionary does."""
         n_names = max(len(other.names), 2)
-        return any(2 * len(other.names & cells) > n_names for cells in self.columns)
+        words = {name for name in other.names if not name[0].isdigit()}  # Periods are data.
+        return any(2 * len(words & cells) > n_names for cells in self.columns)
 
 
 def _best_sheet(

@@ -138,7 +138,8 @@ def _summary_word(row: Record) -> str | None:
 def _numbers(cells: Sequence[Sequence[str]], mark: str) -> Floats:
     """Shape (n_rows, n_columns), with NaN for any cell that is no number."""
     flat = pl.Series([cell for row in cells for cell in row], dtype=pl.String)
-    return read_numbers(flat, mark).values.reshape(len(cells), -1)
+    values = read_numbers(flat, mark).values.reshape(len(cells), -1)
+    return np.where(np.abs(values) < 1e100, values, np.nan)  # Sums must not overflow.
 
 
 def _is_total(row: Record, cells: list[list[str]], is_whole: bool) -> bool:
