@@ -45,6 +45,7 @@ from peoplecli.schema.kept import Contract
 from peoplecli.tables.cells import normalize
 from peoplecli.tables.equal_rows import row_codes
 from peoplecli.tables.options import ReadOptions
+from peoplecli.tables.reader import Source
 from peoplecli.tables.sampling import Sample
 from peoplecli.tasks.losses import objective_named
 
@@ -142,7 +143,7 @@ def _compare_candidates(
     if saved:
         config = _inherited_config(saved, given, has_losses=bool(losses))
         options = inheritance.options_for(saved, options)
-        contract = Contract(saved.card.schema, given)
+        contract = replace(inheritance.contract_of(saved, given), has_binary_rule=False)
     elif preset:
         config = replace(asked, target=preset.target)
     elif target is not None and sources:
@@ -154,21 +155,9 @@ def _compare_candidates(
     is_users_model = saved is not None and not saved.card.preset
     strict = target is None and not is_users_model
     rows_of = None if sources else saved
-    if rows_of and rows_of.origin and rows_of.path:
-        sources = find_files(rows_of, rows_of.origin.data)
-    sources = sources or [sample_path("train")]
-    sample = own_sample(rows_of) if rows_of else Sample.for_training(config, config.sample)
-    with open_training_table(sources, options, config, preset, contract) as table:
-        if contract:
-            config = inheritance.for_table(config, contract, table)
-        dataset, preset = read_training_rows(
-            table, config, preset, sample, progress, strict=strict, contract=contract
-        )
-    if rows_of:
-        dataset = _training_rows(rows_of, dataset, config, progress)
-    inheritance.unused_columns(dataset, progress)
-    progress(Note(f"Comparing on {counted(len(dataset), 'row')} of {label_of(sources)}."))
-
+    dataset, config, preset = _read(
+        sources, rows_of, contract, config, preset, options, progress, strict=strict
+    )
     config = replace(config, article=preset.article if preset else None)
     default = _default_candidate(saved, preset, dataset)
     configs = _candidate_configs(config, networks, losses, preset, default)
@@ -214,6 +203,35 @@ def _inherited_config(saved: Model, given: dict[str, Any], *, has_losses: bool) 
         if not (given.keys() & {"exposure", "quantile"} or saved.config.quantile):
             inherited["loss"] = saved.run.loss  # Even if the tool chose it.
     return Config(**given | {name: inherited[name] for name in names if name in inherited})
+
+
+def _read(
+    sources: Sequence[Source],
+    rows_of: Model | None,
+    contract: Contract | None,
+    config: Config,
+    preset: Preset | None,
+    options: ReadOptions,
+    progress: Progress,
+    *,
+    strict: bool,
+) -> tuple[Dataset, Config, Preset | None]:
+    """The rows of `sources`, or else the training `rows_of` a model, with the config for them."""
+    if rows_of and rows_of.origin and rows_of.path:
+        sources = find_files(rows_of, rows_of.origin.data)
+    sources = sources or [sample_path("train")]
+    sample = own_sample(rows_of) if rows_of else Sample.for_training(config, config.sample)
+    with open_training_table(sources, options, config, preset, contract) as table:
+        if contract:
+            config = inheritance.for_table(config, contract, table)
+        dataset, preset = read_training_rows(
+            table, config, preset, sample, progress, strict=strict, contract=contract
+        )
+    if rows_of:
+        dataset = _training_rows(rows_of, dataset, config, progress)
+    inheritance.unused_columns(dataset, progress)
+    progress(Note(f"Comparing on {counted(len(dataset), 'row')} of {label_of(sources)}."))
+    return dataset, config, preset
 
 
 def _training_rows(model: Model, dataset: Dataset, config: Config, progress: Progress) -> Dataset:

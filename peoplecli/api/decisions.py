@@ -161,11 +161,6 @@ def _refuse_test_rows(model: Model, data: Sequence[Source]) -> None:
         )
 
 
-def is_binary(rule: Rule | None) -> bool:
-    """Whether there is a rule that has meaning only for two classes. Costs suit any number."""
-    return rule is not None and rule.costs is None
-
-
 def carry_rule_over(
     model: Model, path: Path, progress: Progress, like: Model | None, *, is_promised: bool
 ) -> Model:

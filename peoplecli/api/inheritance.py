@@ -53,6 +53,16 @@ def settings_for(
     return {name: value for name, value in settings.items() if value != ()}
 
 
+def contract_of(like: Model, given: Mapping[str, Any]) -> Contract:
+    """What the model's callers rely on. A period that is only given again changes nothing."""
+    repeated = [
+        name for name in ("every", "combine") if given.get(name) == getattr(like.config, name)
+    ]
+    changes = {name: value for name, value in given.items() if name not in repeated}
+    has_binary_rule = like.rule is not None and like.rule.costs is None
+    return Contract(like.card.schema, changes, has_binary_rule)
+
+
 def options_for(like: Model, given: ReadOptions) -> ReadOptions:
     """The model's reading options under the `given`. Words for a missing value add up."""
     options = like.origin.options.overlaid(given) if like.origin else given

@@ -213,7 +213,7 @@ def read_training_rows(
     if is_whole and (contract is None or contract.allows_series(config)):
         dataset = settle_rows(dataset, config, progress, n_unknown=n_listed - len(dataset))
     if contract:
-        contract.check(dataset, config, progress)
+        contract.check(table.name, dataset, config, progress)
     return dataset, preset
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from peoplecli.api import Data, inheritance, sources_of
-from peoplecli.api.decisions import is_binary
 from peoplecli.config import DEFAULT_HOLDOUT, Config, Settings
 from peoplecli.errors import UsageError
 from peoplecli.events import Progress
@@ -84,7 +83,7 @@ def plan_job(arguments: TrainArguments, given: dict[str, Any], progress: Progres
         inherited = inheritance.settings_for(like, settings, has_test=bool(tests))
         settings |= inherited
         options = inheritance.options_for(like, options)
-        contract = Contract(like.card.schema, given, has_binary_rule=is_binary(like.rule))
+        contract = inheritance.contract_of(like, given)
     preset = preset_for((like.card.preset or "") if like else name, settings.get("target"))
     if preset:
         settings["target"] = preset.target

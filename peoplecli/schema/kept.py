@@ -60,9 +60,8 @@ class Contract:
         is_asked = config.ahead or self.given.keys() & {"split_time", "series", "every"}
         return self.schema.is_series or bool(is_asked)
 
-    def check(self, dataset: Dataset, config: Config, progress: Progress) -> None:
+    def check(self, source: str, dataset: Dataset, config: Config, progress: Progress) -> None:
         """Raises unless the dataset's values mean what they did."""
-        source = dataset.places.parts[0].name
         if not self.given.keys() & {"every", "combine"}:  # Those change every column's values.
             for column in dataset.columns:
                 check_feature(source, column, progress)
@@ -165,6 +164,12 @@ class KeptInference(SchemaInference):
     def _inferred(self, position: int) -> ColumnSchema:
         return self._kept.get(position) or super()._inferred(position)
 
+    def _feature(self, position: int) -> ColumnSchema:
+        """A kept feature stays marked as one even if it is unusable here, so that it is refused."""
+        schema = super()._feature(position)
+        kept = self._kept.get(position)
+        return replace(schema, earlier=kept.earlier) if kept else schema
+
     def _usable_feature(self, position: int) -> ColumnSchema:
         roles = self._roles(position)
         if position in self._kept:
@@ -173,9 +178,8 @@ class KeptInference(SchemaInference):
         is_time_of_series = "split_time" in roles and (
             self._config.series or self._contract.given.keys() & {"ahead", "every"}
         )
-        if position in self._features or position in self._declared:
-            return super()._usable_feature(position)
-        if is_asked_for or is_time_of_series:
+        was_feature = position in self._features or position in self._declared
+        if was_feature or is_asked_for or is_time_of_series:
             return super()._usable_feature(position)
         return replace(self.strings(position), unusable=self._reason_to_stay_out(position))
 

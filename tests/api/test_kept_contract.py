@@ -182,6 +182,19 @@ def test_a_flag_changes_only_the_column_that_it_names(earlier):
     assert peoplecli.load("m").card.schema.numbers[0].unit.name == "lb"
 
 
+def test_skipping_bad_rows_does_not_hide_another_unit(earlier):
+    install(earlier("sold"))
+    source = save("june.csv", pl.concat([month(2).head(30), changed(month(1), HARMFUL[:1])]))
+    flags = ["--data", source, "--on-error", "skip"]
+    refused("train", "m", *flags, saying='june.csv, line 32: "mass" needs a number (in kg)')
+
+
+def test_a_feature_that_has_become_lists_is_refused(earlier):
+    june = month(1).with_columns(pl.concat_list(pl.col("rate").cast(pl.Float64)))
+    with pytest.raises(DataError, match='"rate"'):
+        peoplecli.train("m", june, like=earlier("sold"), progress=silent)
+
+
 def test_a_quiet_month_stays_a_regression_and_cents_are_refused(earlier):
     install(earlier("count"))
     quiet = month(1).with_columns(pl.col("count").cast(pl.Int64) // 100 * 30)

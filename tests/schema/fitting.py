@@ -7,6 +7,7 @@ import polars as pl
 
 from peoplecli.config import Config
 from peoplecli.events import Note, Reporter, silent
+from peoplecli.forecasting.rows import settle_rows
 from peoplecli.inference.records import given_values, read_records
 from peoplecli.model.card import Card
 from peoplecli.model.stored import from_json, to_json
@@ -70,6 +71,7 @@ def fitted(source, *, options=None, n_training=None, target="y", like=None, **se
         dataset = read_dataset(
             cells, schema, progress, on_error=config.on_error, reject=rejects.append
         )
+    dataset = settle_rows(dataset, config, progress)
     schema = Schema.fit(dataset, np.arange(n_training or len(dataset)))
     notes = " ".join(event.text for event in events if isinstance(event, Note))
     listed = [row for frame in rejects for row in frame.rows()]
