@@ -8,10 +8,12 @@ import polars as pl
 
 from peoplecli.config import column_names
 from peoplecli.errors import installed_packages
-from peoplecli.events import Progress, Reporter
-from peoplecli.forecasting.forecast import DEFAULT_COVERAGE, make_forecast
+from peoplecli.events import Event, Note, Progress, Reporter
+from peoplecli.forecasting.forecast import DEFAULT_COVERAGE, Forecast
+from peoplecli.forecasting.workbook import write_forecast
 from peoplecli.home import StrPath
 from peoplecli.inference.predictor import Predictor
+from peoplecli.messages import worded
 from peoplecli.model.guard import check_outputs
 from peoplecli.model.model import Model
 from peoplecli.tables.options import ReadOptions
@@ -36,11 +38,12 @@ def forecast(
 
     Args:
         model: A `Model` of series, its name or path, or an .onnx file.
-        ahead: How many periods. By default, those that it was trained for, or else one season.
-        data: The plan: a path or a frame with the future values of the model's other columns.
+        ahead: How many periods. By default, the plan's, or else as trained, or else one season.
+        data: The plan: a path or a frame of the series and periods to forecast, with the future
+            values of the model's other columns.
         coverage: How often the truth should lie between `low` and `high`.
-        total_by: Sum within these: series columns, the time column, "week", "month", "quarter"
-            or "year".
+        total_by: Sum within these: series columns, the time column, "hour", "day", "week",
+            "month", "quarter" or "year".
         output: Also write the forecast to this file, as `score` would, or to "-" for stdout.
         options: How to read the plan, if that is in doubt.
         home: The folder that holds models/ and exports/.
@@ -51,17 +54,21 @@ def forecast(
     if output is not None:
         destination = Destination(_output_path(os.fspath(output), predictor.name))
         check_outputs([destination.path], [predictor.model or model, data])
-    frame = make_forecast(
-        predictor,
-        ahead=ahead,
-        data=data,
-        coverage=coverage,
-        total_by=column_names(total_by),
-        options=options,
-        progress=Reporter(progress),
+    reporter = Reporter(progress)
+    notes = []  # For a workbook's reader, who like a page's has no flags to give.
+
+    def report(event: Event) -> None:
+        if isinstance(event, Note):
+            notes.append(worded(event.text, "http"))
+        reporter(event)
+
+    planned = Forecast(
+        predictor, ahead=ahead, data=data, coverage=coverage, options=options, progress=report
     )
-    if destination:
-        destination.write(frame)
+    if destination is None:
+        return planned.frame(column_names(total_by))
+    frame = planned.frame(column_names(total_by), destination.check_rows)
+    write_forecast(destination, planned, frame, notes)
     return frame
 
 

@@ -30,14 +30,19 @@ def forecast(
         int | None, option("N", "How many periods. By default, as trained, or one season.", min=1)
     ] = None,
     data: Annotated[
-        str | None, option("PLAN", "The future values of other columns, such as a price.")
+        str | None,
+        option("PLAN", "The series and periods to forecast, with future values such as a price."),
     ] = None,
     coverage: Annotated[
         float, option("P", "How often the truth should lie between low and high.")
     ] = 0.9,
     total_by: Annotated[
         list[str] | None,
-        option("KEY", "Sum by a series or time column, week, month, quarter or year. Repeatable."),
+        option(
+            "KEY",
+            "Sum by a series or time column, or by hour, day, week, month, quarter or "
+            "year. Repeatable.",
+        ),
     ] = None,
     output: Annotated[
         str | None,

@@ -39,10 +39,11 @@ class Forecast:
         progress: Progress = silent,
     ) -> None:
         card = predictor.card
+        self.schema = card.schema
         self._predictor = predictor
         self._progress = progress
         self._outlook, frequency = require_outlook(predictor, progress)
-        self._coverage = coverage
+        self.coverage = coverage
         self._cutoffs = card.cutoffs(real_number(option("coverage"), coverage))
         live = self._outlook.live
         n_periods = self._outlook.ahead if ahead is None else ahead
@@ -74,16 +75,14 @@ class Forecast:
         if isinstance(totals, PeopleError):
             raise totals
         check_rows(len(totals))
-        return _as_frame(
-            *totals.add_up(self.outputs, self._answers, self._coverage, self._progress)
-        )
+        return _as_frame(*totals.add_up(self.outputs, self._answers, self.coverage, self._progress))
 
     def totals(self, names: Sequence[str]) -> pl.DataFrame | None:
         """As `frame`, with no note, and None for a refusal. No name gives the grand total."""
         totals = self._totals(names)
         if isinstance(totals, PeopleError):
             return None
-        return _as_frame(*totals.add_up(self.outputs, self._answers, self._coverage, silent))
+        return _as_frame(*totals.add_up(self.outputs, self._answers, self.coverage, silent))
 
     def _totals(self, names: Sequence[str]) -> ForecastTotals | PeopleError:
         totals = ForecastTotals(self._predictor.card, names, self.grid, self._is_total)
@@ -91,7 +90,7 @@ class Forecast:
 
     @cached_property
     def _answers(self) -> Columns:
-        return self._predictor.schema.target.columns(self.outputs, self._cutoffs)
+        return self.schema.target.columns(self.outputs, self._cutoffs)
 
     @cached_property
     def _is_total(self) -> Flags:
@@ -121,24 +120,16 @@ class Forecast:
         return notes
 
 
-def make_forecast(
-    predictor: Predictor,
-    *,
-    ahead: int | None = None,
-    data: Source | None = None,
-    coverage: float = DEFAULT_COVERAGE,
-    total_by: Sequence[str] = (),
-    options: ReadOptions | None = None,
-    progress: Progress = silent,
-) -> pl.DataFrame:
-    """The frame that `peoplecli.forecast` returns."""
-    forecast = Forecast(
-        predictor, ahead=ahead, data=data, coverage=coverage, options=options, progress=progress
-    )
-    return forecast.frame(total_by)
-
-
 def _as_frame(labels: Columns, answers: Columns) -> pl.DataFrame:
     # A key column may have the name of an answer, such as "low".
     labels = {f"input_{name}" if name in answers else name: labels[name] for name in labels}
-    return pl.DataFrame(labels | answers)
+    rounded = {name: _to_seven_digits(answers[name]) for name in ("prediction", "low", "high")}
+    return pl.DataFrame(labels | answers | rounded)
+
+
+def _to_seven_digits(values: pl.Series) -> pl.Series:
+    """Rounded to the digits of the model's float32, or to a whole number if that has more."""
+    numbers = values.to_numpy()
+    n_whole_digits = np.floor(np.log10(np.abs(numbers).clip(1e-16))) + 1
+    scales = 10 ** (7 - n_whole_digits).clip(0)
+    return pl.Series(np.round(numbers * scales) / scales + 0.0)  # Adding 0 turns -0 into 0.

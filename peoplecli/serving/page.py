@@ -19,8 +19,9 @@ from peoplecli import limits
 from peoplecli.errors import ModelError, UsageError
 from peoplecli.events import Event, Note, silent
 from peoplecli.forecasting.calendar import DAY
-from peoplecli.forecasting.forecast import make_forecast
+from peoplecli.forecasting.forecast import Forecast
 from peoplecli.forecasting.plans import planned_columns
+from peoplecli.forecasting.workbook import write_forecast
 from peoplecli.inference.predictor import Predictor
 from peoplecli.inference.records import Record
 from peoplecli.messages import counted, printable, quoted, worded
@@ -209,9 +210,10 @@ class PageForecast:
         self._n_keys = len(predictor.schema.series)
         events: list[Event] = []
         with uploaded(plan, plan_name) if plan else nullcontext() as path:
-            self._frame = make_forecast(
+            self._forecast = Forecast(
                 predictor, ahead=self._ahead, data=path, coverage=COVERAGE, progress=events.append
             )
+            self._frame = self._forecast.frame()
         notes = [event.text for event in events if isinstance(event, Note)]
         if path:
             notes = [with_upload_name(text, path, plan_name) for text in notes]
@@ -244,7 +246,7 @@ class PageForecast:
             raise UsageError(f"The format is csv or xlsx, not {quoted(suffix[1:])}.")
         with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             path = Path(folder, f"forecast{suffix}")
-            Destination(path).write(self._frame)
+            write_forecast(Destination(path), self._forecast, self._frame, self._warnings)
             return Download(path.read_bytes(), suffix, len(self._frame), self._warnings)
 
 

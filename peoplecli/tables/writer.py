@@ -111,6 +111,11 @@ class Destination:
             return sys.stdout is not None and sys.stdout.isatty()
         return isinstance(self.target, int) and os.isatty(self.target)
 
+    def check_rows(self, n_rows: int) -> None:
+        """Refuse more rows than the format holds."""
+        if self.is_workbook:
+            check_sheet_rows(n_rows)
+
     def render(self, frame: pl.DataFrame) -> Rendered:
         """The bytes for a block of rows: Arrow for a binary format. Safe on any thread."""
         buffer = io.BytesIO()
