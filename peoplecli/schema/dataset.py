@@ -102,12 +102,12 @@ def read_dataset(
     """
     dataset, bad_cells = _read_arrays(cells, schema, progress)
     refuse_bad_cells(dataset.places, [bad for bad in bad_cells if bad.in_doubt])
-    if on_error == "stop":
-        refuse_bad_cells(dataset.places, bad_cells)
     for column in dataset.columns:
         # A kept column that is bad in most rows has changed, and skipping would hide that.
         if column.earlier and column.is_bad(cells.lines).mean() > 0.5:
             raise dataset.places.error(column.bad[0])
+    if on_error == "stop":
+        refuse_bad_cells(dataset.places, bad_cells)
 
     source = cells.table.name
     faults = [*cells.block.faults, *bad_cells]
