@@ -232,7 +232,7 @@ def _crowded_cause(dataset: Dataset, spacing: Spacing) -> str:
     assert time is not None
     rows = spacing.rows[find_repeats(spacing.series, spacing.periods)]
     return (
-        f"The rows are not one to a {spacing.frequency.name}, so they give no forecast of "
+        f"The rows are not one to each {spacing.frequency.name}, so they give no forecast of "
         f"{quoted(dataset.target.name)} by period: {len(rows):,} share theirs with a later row, "
         f"as {dataset.place(rows[0])} does ({_time(time, rows[0])})."
     )

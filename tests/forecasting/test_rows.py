@@ -133,7 +133,7 @@ def test_a_stray_and_a_restated_month_are_named_and_move_nothing():
 def test_sales_listed_one_by_one_are_scored_but_never_forecast():
     frame = pl.concat([shops(40, "1d", n_shops=2, seed=seed) for seed in range(3)])
     for settings in ({}, {"series": []}):
-        with pytest.raises(DataError, match="not one to a day") as refusal:
+        with pytest.raises(DataError, match="not one to each day") as refusal:
             train(frame, ahead=7, **settings)
         assert "every" in refusal.value.hint
     model, _ = train(frame)
