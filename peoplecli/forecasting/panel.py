@@ -35,6 +35,7 @@ _TOTAL_TOLERANCE = 0.005
 _MIN_MATCHING_SHARE = 0.9
 _MIN_TOTAL_PERIODS = 6
 _MIN_CHANGE_TO_MISS = 5
+_MAX_REGRESSED_SERIES = 100
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ class Panel:
 
 
 def find_totals(values: Floats, codes: list[Integers]) -> Flags:
-    """Which series are the sum of the others that share all their keys but one, or of all others.
+    """Which series are the sum of others: of those that share all their keys but one, or of any.
 
     `values` is `[series, periods]`, with NaN for unknown. `codes` has each key column's `[series]`.
     """
@@ -203,6 +204,26 @@ def find_totals(values: Floats, codes: list[Integers]) -> Flags:
         if varied is not None:
             # The total of one series equals it, and is told by the name that other totals have.
             is_total[twins] = np.isin(codes[varied][twins], codes[varied][is_total])
+    is_total[~is_total] = _find_subtotals(values[~is_total])
+    return is_total
+
+
+def _find_subtotals(values: Floats) -> Flags:
+    """Which series are the sum of some smaller ones, as a region is that is listed among shops.
+
+    A regression proposes the parts, so there must be more periods than series.
+    """
+    is_total = np.zeros(len(values), dtype=bool)
+    if len(values) > min(_MAX_REGRESSED_SERIES, values.shape[1] - _MIN_TOTAL_PERIODS):
+        return is_total
+    latest = np.nan_to_num(values[:, -4 * _MAX_REGRESSED_SERIES :])
+    smaller: list[int] = []
+    for series in np.argsort(np.abs(latest.sum(axis=1))).tolist():
+        shares = np.linalg.lstsq(latest[smaller].T, latest[series])[0]
+        parts = np.array(smaller, dtype=np.int64)[shares.round() == 1]
+        is_total[series] = len(parts) > 1 and _is_sum(values[series], values[parts])
+        if not is_total[series]:
+            smaller.append(series)
     return is_total
 
 

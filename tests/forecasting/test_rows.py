@@ -156,6 +156,12 @@ def test_totals_are_found_within_each_key_and_lookalikes_are_not():
     assert (find_totals(table.reshape(12, 24), [shop, item]) == (shop == 2) | (item == 3)).all()
 
 
+def test_subtotals_are_found_among_the_shops():
+    shop = np.random.default_rng(0).gamma(20, 5, (5, 24))
+    table = np.vstack([shop, shop[:2].sum(axis=0), shop[2:].sum(axis=0), shop.sum(axis=0)])
+    assert np.flatnonzero(find_totals(table.round(1), [np.arange(8)])).tolist() == [5, 6, 7]
+
+
 def test_a_total_is_stored_and_training_describes_the_whole_table():
     frame = shops(48, n_shops=3).filter((SHOP != "s2") | (T > 45)).select("shop", "date", "sales")
     total = frame.group_by("date").agg(SALES.sum()).select(pl.lit("All").alias("shop"), DATE, SALES)
