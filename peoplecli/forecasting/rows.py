@@ -23,6 +23,8 @@ from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.series_keys import series_codes, time_column
+from peoplecli.tables.categories import as_number
+from peoplecli.tables.cells import normalize
 from peoplecli.tables.equal_rows import first_rows
 
 # Plain numbers in this range are taken for years.
@@ -38,7 +40,7 @@ def settle_rows(
     `n_unknown` rows of the table were left out, as their target was empty or they were bad.
     """
     time = time_column(dataset.columns)
-    if time is None or time.unusable or dataset.target.classes:
+    if time is None or time.unusable or not _is_quantity(dataset, config):
         return dataset
     if config.every:
         return replace(dataset, frequency=_combined_frequency(dataset, time, config))
@@ -48,7 +50,9 @@ def settle_rows(
         return dataset
     has_repeats = is_crowded(spacing.series, spacing.periods)
     if has_repeats and config.ahead:
-        raise _crowded_error(dataset, spacing, config)
+        raise DataError(_crowded_cause(dataset, spacing), hint=_crowded_hint(spacing, config))
+    if dataset.target.classes:
+        return dataset
     may_be_sparse = is_only_column or bool(config.ahead)
     if not (config.series or spacing.is_one_series(may_be_sparse=may_be_sparse)):
         return dataset
@@ -119,6 +123,16 @@ def is_sample_of_one_series(dataset: Dataset, n_rows: int) -> bool:
     gaps = np.diff(np.sort(dataset.times))
     # Months differ in length, and weekends may be absent, so half the periods may be empty.
     return len(gaps) > 1 and bool(0 < gaps.sum() <= 2 * n_rows * gaps.min())
+
+
+def _is_quantity(dataset: Dataset, config: Config) -> bool:
+    """A target of a few numbers, such as the units of a sale, is one if it is to be forecast."""
+    target = dataset.target
+    if not target.classes:
+        return True
+    is_chosen = config.task or normalize(target.name) in map(normalize, config.categorical)
+    are_numbers = len(target.classes) > 2 and None not in map(as_number, target.classes)
+    return bool(config.ahead and are_numbers and not is_chosen)
 
 
 def _spacing(dataset: Dataset, time: RawColumn, *, without_copies: bool) -> Spacing:
@@ -245,10 +259,6 @@ def _crowded_hint(spacing: Spacing, config: Config) -> str:
     series = option("series", metavar="COLUMN")
     column = "another column" if config.series else "a column"
     return f"{hint} If {column} tells them apart, give {series}."
-
-
-def _crowded_error(dataset: Dataset, spacing: Spacing, config: Config) -> DataError:
-    return DataError(_crowded_cause(dataset, spacing), hint=_crowded_hint(spacing, config))
 
 
 def _every_option(frequency: Frequency) -> str:

@@ -138,6 +138,8 @@ def series_note(dataset: Dataset, config: Config) -> Note | None:
 
 def loss_notes(dataset: Dataset, config: Config) -> Iterator[Note]:
     """Suggests a loss for a target that is a count or mostly zeros, unless the user chose one."""
+    if dataset.frequency:  # The forecaster predicts a series' mean under any of them.
+        return
     if any(setting is not None for setting in (config.loss, config.quantile, config.exposure)):
         return
     values = _numeric_targets(dataset, config)

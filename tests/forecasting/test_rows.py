@@ -132,9 +132,10 @@ def test_a_stray_and_a_restated_month_are_named_and_move_nothing():
 
 def test_sales_listed_one_by_one_are_scored_but_never_forecast():
     frame = pl.concat([shops(40, "1d", n_shops=2, seed=seed) for seed in range(3)])
-    for settings in ({}, {"series": []}):
+    units = frame.with_columns(sales=T % 3 + 1)
+    for lines, series in ((frame, ["shop"]), (frame, []), (units, [])):
         with pytest.raises(DataError, match="not one to each day") as refusal:
-            train(frame, ahead=7, **settings)
+            train(lines, ahead=7, series=series)
         assert "every" in refusal.value.hint
     model, _ = train(frame)
     assert model.card.outlook.has_repeats
