@@ -45,7 +45,7 @@ def measure(folder: Path, table: dict, flags: list[object], env: dict) -> tuple[
     for column in filter(None, (table["categorical"] or "").split("|")):
         flags = [*flags, "--categorical", column]
     train, test = (folder / table["name"] / f"{part}.tsv.gz" for part in ("train", "test"))
-    given = ["--data", train, "--target", table["target"], "--task", task, "--holdout", 0]
+    given = ["--data", train, "--target", table["target"], "--task", task]
     trained = people("train", "m", *given, *flags, env=env)
     found = people("eval", "m", "--data", test, "--json", env=env).json[0]
     if table["task"] == "binary":

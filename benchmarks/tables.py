@@ -72,9 +72,7 @@ def find_tables(data: Path) -> list[Table]:
 
 
 def train(table: Table, *flags: object) -> Run:
-    return people(
-        "train", "m", "--data", table.train, "--target", table.target, "--holdout", 0, *flags
-    )
+    return people("train", "m", "--data", table.train, "--target", table.target, *flags)
 
 
 def measure(table: Table, *flags: object) -> Result:

@@ -41,7 +41,7 @@ def catboosts_loss(train: pd.DataFrame, test: pd.DataFrame, target: str, task: s
 
 def our_loss(target: str, task: str, source: Path | None) -> tuple[float, float]:
     """The loss on test.csv, and the seconds of the whole training process."""
-    given = ["--data", "train.csv", "--target", target, "--task", task, "--holdout", 0]
+    given = ["--data", "train.csv", "--target", target, "--task", task]
     Path("models/m.safetensors").unlink(missing_ok=True)
     seconds = people("train", "m", *given, env=from_checkout(source)).seconds
     found = people("eval", "m", "--data", "test.csv", "--json", env=from_checkout(source)).json[0]

@@ -31,10 +31,15 @@ class Blend:
         outputs = [teacher.out_of_fold for teacher in self.weights]
         return blended(outputs, list(self.weights.values()))
 
-    def predict(self, data: TrainingSet) -> Tensor:
-        """Raw `[outputs, N]`. The network runs even with no weight, as it alone has a spread."""
+    @property
+    def needed(self) -> list[Teacher]:
+        """The teachers with any weight, and always the network, as it alone has a spread."""
         network, *others = self.weights
-        teachers = [network, *(teacher for teacher in others if self.weights[teacher])]
+        return [network, *(teacher for teacher in others if self.weights[teacher])]
+
+    def predict(self, data: TrainingSet) -> Tensor:
+        """Raw `[outputs, N]`."""
+        teachers = self.needed
         outputs = [teacher.predict(data) for teacher in teachers]
         return blended(outputs, [self.weights[teacher] for teacher in teachers])
 

@@ -22,6 +22,7 @@ from peoplecli.inspection import diagnostics
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.calibration import Calibrated, calibrate
 from peoplecli.learning.calibration.transfer import Trial, transfer
+from peoplecli.learning.findings import Findings
 from peoplecli.learning.holdout import HoldoutTable, holdout_splits
 from peoplecli.learning.loading import TorchEngine, stored_architecture, stored_weights
 from peoplecli.learning.pipeline import Exposure, Pipeline, needs_network, network_schema
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from peoplecli.forecasting.forecaster import Forecaster
 
 _FITTING_SHARE = 0.97  # Of a time limit. The rest is for testing and saving.
+_MIN_SHARE_TO_REUSE = 0.7  # Of the rows, that a tested fit must have learnt from.
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,10 @@ def fit(
         all_rows = used_rows(splits)
         progress(Note(f"Training again, on all {counted(len(all_rows), 'row')}."))
         training = prepare(dataset, all_rows, config)
-        fitted = fit_one(training, config, clock.deadline(n_fits_left=1), log)
+        findings = _reusable_findings(last_tested, splits, all_rows, config)
+        fitted = fit_one(training, config, clock.deadline(n_fits_left=1), log, findings)
+        if findings:  # Only the tested fit has validation losses.
+            fitted = replace(fitted, history=last_tested.history)
         test = training.schema.examples(dataset, splits[-1].test)
     for note in fitted.notes:
         log(note)
@@ -122,6 +127,17 @@ def fit(
     return with_tested_fit(model, tested_model(model, last_tested, dataset, splits[-1]))
 
 
+def _reusable_findings(
+    tested: Fitted, splits: list[Split], all_rows: Integers, config: Config
+) -> Findings | None:
+    """What a holdout's fit found, unless its rows were too few or too early to speak for all."""
+    train_rows = splits[-1].train
+    is_like_all_rows = len(train_rows) >= _MIN_SHARE_TO_REUSE * len(all_rows)
+    if not (tested.findings and is_like_all_rows) or config.folds or config.split_time is not None:
+        return None
+    return tested.findings.renumbered(np.searchsorted(all_rows, train_rows))
+
+
 def prepare(dataset: Dataset, rows: Integers, config: Config) -> TrainingRows:
     """Fits a schema on these rows, and encodes them."""
     schema = Schema.fit(dataset, rows)
@@ -132,7 +148,11 @@ def prepare(dataset: Dataset, rows: Integers, config: Config) -> TrainingRows:
 
 
 def fit_one(
-    training: TrainingRows, config: Config, deadline: Deadline, progress: Progress
+    training: TrainingRows,
+    config: Config,
+    deadline: Deadline,
+    progress: Progress,
+    findings: Findings | None = None,
 ) -> Fitted:
     """Fits any forecaster first, then a network on what it leaves, and calibrates the network."""
     schema = training.schema
@@ -146,7 +166,9 @@ def fit_one(
             inputs = network_schema(schema)
             remainder = _left_to_network(schema, examples, forecaster)
             splitter = training.splitter
-            trained = train_network(inputs, remainder, splitter, config, pool, deadline, progress)
+            trained = train_network(
+                inputs, remainder, splitter, config, pool, deadline, progress, findings
+            )
             network = calibrate(schema, remainder.rows, trained)
 
     validation_rows = network.validation_rows
@@ -171,6 +193,7 @@ def fit_one(
         outlook=forecaster.outlook if forecaster else None,
         series_history=baselines.history_arrays(schema, examples),
         notes=forecaster.notes if forecaster else [],
+        findings=network.findings,
     )
 
 

@@ -32,7 +32,8 @@ class Recipe:
     """The settings of one network's training.
 
     With `patience`, training stops after that many epochs without gain, weights are averaged, and
-    a temperature is fitted. Without it, every epoch runs.
+    a temperature is fitted. Without it, every epoch runs. On a table with little noise, `epochs`
+    and `patience` are multiplied by up to `max_lengthening`.
     """
 
     architecture: Architecture
@@ -48,6 +49,7 @@ class Recipe:
     muon_decay: float = 0.1  # up to doubled on noisy data
     validation: float = 0.0  # the share of the rows that each fold validates on
     patience: int = 0
+    max_lengthening: float = 1.0
     n_packs: int = 2  # threads of folds, the same on any machine so that a seed gives one model
 
 

@@ -6,11 +6,11 @@ rows, and raw outputs are those before the link: logits, or a standardised numbe
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -234,6 +234,8 @@ class Problem:
     @cached_property
     def validation_rows(self) -> Tensor:
         """The rows that any bagged fold leaves out, in ascending order."""
+        if self.folds.validated_before is not None:
+            return torch.from_numpy(self.folds.validated_before)
         return torch.from_numpy(np.unique(self.test_rows_by_fold.numpy()))
 
     def out_of_fold(self, outputs: Tensor) -> Tensor:
@@ -323,16 +325,20 @@ class Teacher:
         predict: Its raw outputs for any rows.
         out_of_fold: Raw outputs on the validation rows, each from folds that had not seen the row.
         prior_weight: Its relative weight in the blend, before any validation row is looked at.
+        found: Fields of its learner with which that fits again, and needs no validation rows.
     """
 
     name: str
     predict: Predict
     out_of_fold: Tensor
     prior_weight: float
+    found: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Learner(Protocol):
-    """A way to fit a teacher. `cost` is its time, as a share of the first network's."""
+    """A dataclass that fits a teacher. `cost` is its time, as a share of the first network's."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     @property
     def name(self) -> str: ...

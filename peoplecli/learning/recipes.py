@@ -18,6 +18,7 @@ from peoplecli.learning.distillation import Round, Student
 from peoplecli.learning.encoders.base import Cells
 from peoplecli.learning.encoders.categories import MOST_INDICATORS
 from peoplecli.learning.encoders.text import LONGEST_GRAM
+from peoplecli.learning.findings import Findings
 from peoplecli.learning.networks.ensemble import D_NUMBER
 from peoplecli.learning.optimiser import Recipe
 from peoplecli.learning.problem import Learner
@@ -56,6 +57,8 @@ _LARGE_ENSEMBLE = _EnsembleSize(_D_HIDDEN, n_layers=3, steps_per_epoch=10, max_e
 _ROWS_SEEN = 1_500_000  # The budget of rows times epochs, for a narrow table.
 _ROWS_SEEN_IN_SERIES = 300_000
 _FOLD_TRAINING_SHARE = 0.85  # Roughly, for sizing batches.
+_MAX_LENGTHENING = 4  # Of the schedule of a small or medium table with little noise.
+_REFIT_FOLDS = 4  # Of a taught network. Each learns from every row.
 
 
 class _OneCycle(NamedTuple):
@@ -84,15 +87,17 @@ _MAX_TAUGHT_ROWS = 400_000
 _MAX_KERNEL_ROWS = 40_000
 _MAX_TREE_ROWS = 100_000  # A larger fold is sampled.
 _MAX_BOOSTING_WORK = 6e6  # In units of `TableSize.tree_work`.
-_MAX_FOREST_WORK = 1.5e6
 _MAX_PERIODIC_WORK = 12e6  # In units of `TableSize.network_work`.
 _OVERHEAD_ROWS = 2_000  # The fixed cost of a round or an epoch, in rows.
-_FOREST_ROUNDS = 40
 _BOOSTING_LENGTH = 30  # Rounds times the learning rate.
 _BOOSTING_PATIENCE = 1.2  # Likewise.
-_TREE_SETTINGS = {"colsample_bynode": 0.3}
-_BOOSTING_SETTINGS = {"num_leaves": 40, "min_data": 8, "reg_lambda": 10, "subsample": 0.8}
-_FOREST_SETTINGS = {"num_leaves": 512, "min_data": 4, "subsample": 0.6}
+_BOOSTING_SETTINGS = {
+    "colsample_bynode": 0.3,
+    "num_leaves": 40,
+    "min_data": 8,
+    "reg_lambda": 10,
+    "subsample": 0.8,
+}
 
 # The student's synthetic rows, in one round.
 _SYNTHETIC_ROWS_PER_ROW = 30
@@ -168,8 +173,43 @@ def with_default_loss(schema: Schema, examples: Examples, config: Config) -> Sch
     return structs.replace(schema, target=target)
 
 
-def plan_for(config: Config, schema: Schema, examples: Examples, texts: Sequence[Cells]) -> Plan:
-    size = TableSize.of(schema, len(examples))
+def plan_for(
+    config: Config,
+    schema: Schema,
+    examples: Examples,
+    texts: Sequence[Cells],
+    findings: Findings | None,
+) -> Plan:
+    """With a tested fit's `findings`, the plan is that fit's, settled by what it found."""
+    if findings is None:
+        return _searching_plan(config, schema, examples, texts, len(examples))
+    plan = _searching_plan(config, schema, examples, texts, findings.n_rows)
+
+    def refitted(network: NetworkLearner) -> NetworkLearner:
+        """It validates on no rows, and takes as many steps in an epoch as a tested fold did."""
+        recipe = network.recipe
+        growth = len(examples) / (findings.n_rows * (1 - recipe.validation))
+        batch_size = config.batch_size or math.ceil(growth * recipe.batch_size)
+        recipe = replace(recipe, validation=0, batch_size=batch_size)
+        if plan.student:
+            architecture = replace(recipe.architecture, n_folds=_REFIT_FOLDS)
+            recipe = replace(recipe, architecture=architecture)
+        return replace(network, recipe=recipe)
+
+    teachers = [findings.settled(each) for each in plan.teachers if each.name in findings.settings]
+    return replace(
+        plan,
+        network=refitted(findings.settled(plan.network)),
+        teachers=[
+            refitted(each) if isinstance(each, NetworkLearner) else each for each in teachers
+        ],
+    )
+
+
+def _searching_plan(
+    config: Config, schema: Schema, examples: Examples, texts: Sequence[Cells], n_rows: int
+) -> Plan:
+    size = TableSize.of(schema, n_rows)
     default_recipe = _default_recipe(config, schema, size)
     recipe = _with_overrides(default_recipe, config, size)
     architecture = replace(
@@ -224,6 +264,7 @@ def _with_overrides(recipe: Recipe, config: Config, size: TableSize) -> Recipe:
     return replace(
         recipe,
         epochs=config.epochs or recipe.epochs,
+        max_lengthening=1 if config.epochs else recipe.max_lengthening,
         batch_size=config.batch_size or recipe.batch_size,
         lr=min(config.lr or recipe.lr, _MAX_LR),
     )
@@ -246,8 +287,8 @@ def _ensemble_recipe(size: TableSize, rows_seen: int) -> Recipe:
         n_bins=min(max(math.isqrt(n_rows), 4), 128),
         embedding_scale=2.0,
     )
-    epoch_cost = n_rows * (1 + size.d_embedded / 1_000)
-    epochs = int(np.clip(rows_seen / epoch_cost, 3, ensemble.max_epochs))
+    affordable_epochs = rows_seen / (n_rows * (1 + size.d_embedded / 1_000))
+    epochs = int(np.clip(affordable_epochs, 3, ensemble.max_epochs))
     batch_size = math.ceil(n_rows * _FOLD_TRAINING_SHARE / ensemble.steps_per_epoch)
     max_batch_size = min(max(n_rows // 100, 512), 2_048)
     return Recipe(
@@ -261,6 +302,9 @@ def _ensemble_recipe(size: TableSize, rows_seen: int) -> Recipe:
         dropout=0.4,
         validation=1 / n_folds if n_rows < _LARGE else min(0.1, 20_000 / n_rows),
         patience=max(epochs // 6, 3),
+        max_lengthening=min(affordable_epochs / epochs, _MAX_LENGTHENING)
+        if n_rows < _MEDIUM
+        else 1,
         n_packs=1 if n_rows < _SMALL else 2,  # Small steps mostly wait for Python's lock.
     )
 
@@ -390,8 +434,6 @@ def _teachers(size: TableSize, network: Recipe, effort: float) -> list[Learner]:
         teachers.append(KernelRidge(cost=0.15, prior_weight=0.8))
     if size.tree_work <= _MAX_BOOSTING_WORK:
         teachers.append(_boosted_trees(size, effort))
-    if size.tree_work <= _MAX_FOREST_WORK and size.n_outputs == 1:
-        teachers.append(_random_forest(size, effort))
     if size.n_rows >= _SMALL and size.network_work <= _MAX_PERIODIC_WORK:
         periodic = replace(network.architecture, n_frequencies=16)
         recipe = replace(network, architecture=periodic)
@@ -399,31 +441,16 @@ def _teachers(size: TableSize, network: Recipe, effort: float) -> list[Learner]:
     return teachers
 
 
-def _tree_learning_rate(size: TableSize) -> float:
-    """A larger table takes longer steps, and so fewer rounds."""
-    return float(np.clip(0.05 * (size.tree_work / 400_000) ** 0.4, 0.05, 0.15))
-
-
 def _boosted_trees(size: TableSize, effort: float) -> Trees:
-    learning_rate = _tree_learning_rate(size)
+    # A larger table takes longer steps, and so fewer rounds.
+    learning_rate = float(np.clip(0.1 * (size.tree_work / 2.3e6) ** 0.4, 0.1, 0.15))
     return Trees(
         name="boosted trees",
         cost=0.4,
         prior_weight=0.4,
-        settings={"learning_rate": learning_rate, **_TREE_SETTINGS, **_BOOSTING_SETTINGS},
+        settings={"learning_rate": learning_rate, **_BOOSTING_SETTINGS},
         rounds=math.ceil(effort * _BOOSTING_LENGTH / learning_rate),
         patience=round(_BOOSTING_PATIENCE / learning_rate),
-        max_rows=_MAX_TREE_ROWS,
-    )
-
-
-def _random_forest(size: TableSize, effort: float) -> Trees:
-    return Trees(
-        name="random forest",
-        cost=0.3,
-        prior_weight=0.25,
-        settings={"learning_rate": _tree_learning_rate(size), **_TREE_SETTINGS, **_FOREST_SETTINGS},
-        rounds=math.ceil(effort * _FOREST_ROUNDS),
         max_rows=_MAX_TREE_ROWS,
     )
 

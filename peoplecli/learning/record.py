@@ -11,6 +11,7 @@ from peoplecli.config import Config
 from peoplecli.events import Epoch, Note
 from peoplecli.forecasting.outlook import Outlook
 from peoplecli.learning.calibration.transfer import Tested, prediction_profiles
+from peoplecli.learning.findings import Findings
 from peoplecli.learning.loading import TorchEngine
 from peoplecli.learning.splits import Split, used_rows
 from peoplecli.model.card import Card
@@ -44,6 +45,7 @@ class Fitted:
     outlook: Outlook | None
     series_history: Arrays
     notes: list[Note]
+    findings: Findings | None
 
 
 def build_model(

@@ -31,11 +31,13 @@ class Folds(NamedTuple):
 
     `cross_fitting` makes out-of-fold features. `bagging` has a split for each model of a bag, whose
     test rows serve for early stopping and for the blend. A model with none trains on all rows.
+    A refit's have none, and `validated_before` has the rows that the tested fit validated on.
     """
 
     cross_fitting: list[Split]
     bagging: list[Split]
     ordered: bool = False
+    validated_before: Integers | None = None
 
     def covering(self, n_rows: int) -> tuple[list[Split], Flags]:
         """Cross-fitting splits that leave out every row once, and which rows may be scored.

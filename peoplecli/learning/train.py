@@ -28,6 +28,7 @@ from peoplecli.learning.criteria import (
 )
 from peoplecli.learning.encoders import Encoder
 from peoplecli.learning.encoders.base import Cells, Raw
+from peoplecli.learning.findings import Findings
 from peoplecli.learning.pipeline import NetworkParts
 from peoplecli.learning.problem import Deadline, FittedStage, Predict, Problem, Teacher, TrainingSet
 from peoplecli.learning.recipes import Plan, plan_for
@@ -78,25 +79,28 @@ def train_network(
     pool: Executor,
     deadline: Deadline,
     progress: Progress,
+    findings: Findings | None,
 ) -> Trained:
     """Plans the learners for these rows, encodes the rows, and fits the learners."""
     random = np.random.default_rng(config.seed)
     texts = [Cells.of(column) for column in examples.rows.texts]
-    plan = plan_for(config, schema, examples, texts)
+    plan = plan_for(config, schema, examples, texts, findings)
     data, criterion = _encode(schema, examples, texts, plan.architecture, config, random)
     problem = Problem(
         data=data,
         criterion=criterion,
-        folds=_make_folds(plan, splitter, random),
+        folds=_make_folds(plan, splitter, random, findings),
         shuffled=torch.from_numpy(random.permutation(len(data))),
         pool=pool,
         progress=progress,
         deadline=deadline,
     )
-    return fit_learners(plan, problem, random)
+    return fit_learners(plan, problem, random, findings)
 
 
-def fit_learners(plan: Plan, problem: Problem, random: np.random.Generator) -> Trained:
+def fit_learners(
+    plan: Plan, problem: Problem, random: np.random.Generator, findings: Findings | None
+) -> Trained:
     """Fits a plan's learners in turn, within any time limit."""
     if not _can_teach(problem):
         plan = replace(plan, teachers=(), student=None)
@@ -104,11 +108,14 @@ def fit_learners(plan: Plan, problem: Problem, random: np.random.Generator) -> T
     if stages:
         features = torch.cat([stage.features for stage in stages.values()], dim=1)
         problem = replace(problem, data=replace(problem.data, features=features))
-    network, other_teachers = _fit_teachers(plan, problem, random)
+    network, teachers = _fit_teachers(plan, problem, random)
+    if findings:
+        link = problem.criterion.link
+        network = findings.with_out_of_fold(network, link)
+        teachers = [findings.with_out_of_fold(teacher, link) for teacher in teachers]
     if plan.architecture.monotone:
         ridge = None  # A linear model could undo the constraint, so it gets no weight.
-    teachers = [network, ridge, *other_teachers]
-    blend = Blend.fit(problem, [teacher for teacher in teachers if teacher])
+    blend = Blend.fit(problem, [network, ridge, *teachers] if ridge else [network, *teachers])
 
     shipped = network
     ridge_share = blend.weights[ridge] if ridge else 0.0
@@ -169,14 +176,17 @@ def _encode(
     return data, Brier(softmax) if config.loss == "mse" else CrossEntropy(softmax)
 
 
-def _make_folds(plan: Plan, splitter: Splitter, random: np.random.Generator) -> Folds:
+def _make_folds(
+    plan: Plan, splitter: Splitter, random: np.random.Generator, findings: Findings | None
+) -> Folds:
     recipe = plan.network.recipe
     cross_fitting = []
     if (plan.has_stages or plan.teachers) and recipe.patience:
         cross_fitting = usable(splitter.folds(_CROSS_FITTING_FOLDS, random))
     validation_share = recipe.validation if recipe.patience else 0
     bagging = splitter.bagging(plan.architecture.n_folds, validation_share, random)
-    return Folds(cross_fitting, bagging, splitter.ordered)
+    validated_before = findings.validation_rows if findings else None
+    return Folds(cross_fitting, bagging, splitter.ordered, validated_before)
 
 
 def _can_teach(problem: Problem) -> bool:
@@ -201,7 +211,7 @@ def _fit_stages(plan: Plan, problem: Problem) -> tuple[dict[str, FittedStage], T
 
 def _fit_teachers(
     plan: Plan, problem: Problem, random: np.random.Generator
-) -> tuple[FittedNetwork, list[Teacher | None]]:
+) -> tuple[FittedNetwork, list[Teacher]]:
     """The first network, and each other teacher that is expected to end within the time limit."""
     started = time.monotonic()
     end_share = _NETWORK_ENDS if plan.student else _TRAINING_ENDS
@@ -213,7 +223,7 @@ def _fit_teachers(
         if seconds_left is None or learner.cost * network_seconds < seconds_left:
             step = _start_step(plan, problem, learner.name, _TEACHERS_END)
             teachers.append(learner.fit(step, random))
-    return network, teachers
+    return network, [teacher for teacher in teachers if teacher]
 
 
 def _start_step(plan: Plan, problem: Problem, name: str, end_share: float) -> Problem:

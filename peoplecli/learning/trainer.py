@@ -6,6 +6,7 @@ stacked along a first axis so that they train in one pass. Each pack has a threa
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -29,7 +30,8 @@ from peoplecli.messages import option
 # Early stopping.
 _MIN_RELATIVE_GAIN = 0.001  # A smaller gain in validation loss does not renew the patience.
 _SPREAD_LOSS_WEIGHT = 0.1  # Without it, training could stop before the spread is learnt.
-# Regularisation follows the noise share: the validation loss over that of the best constant.
+# Regularisation and the length of the schedule follow the noise share: the validation loss over
+# that of the best constant. Below its initial value, the schedule lengthens in proportion.
 _INITIAL_NOISE_SHARE = 0.25
 _MAX_NOISE_SHARE_FOR_DROPOUT = 0.75
 _MAX_EMA_STEPS = 250  # Weights are averaged over one epoch, or this many steps if fewer.
@@ -59,17 +61,18 @@ class NetworkLearner:
     seed: int | None = None  # for a single pack; by default each pack draws one
     reports_epochs: bool = False
     warm_start: nn.Module | None = None  # a bag whose last fold gives a bag of one its weights
+    noise_shares: Sequence[float] = ()  # an earlier fit's after each epoch, up to its best one
 
     def fit(self, problem: Problem, random: np.random.Generator) -> FittedNetwork:
         trainers = self._make_trainers(problem, random)
-        stopping = _EarlyStopping(problem, self.recipe, trainers)
+        stopping = _EarlyStopping(problem, self.recipe, trainers, self.noise_shares)
         history: list[Epoch] = []
         while len(history) < stopping.last_epoch:
             epoch = len(history) + 1
             loss, accuracy = self._train_epoch(problem, trainers, epoch, stopping.last_epoch)
             validation_loss, is_best = stopping.validate(epoch)
             history.append(Epoch(epoch, loss, accuracy, validation_loss, is_best))
-            if self.reports_epochs:
+            if self.reports_epochs and not self.noise_shares:
                 problem.progress(history[-1])
             if problem.deadline.used() >= 1:
                 break
@@ -85,6 +88,7 @@ class NetworkLearner:
             predict=problem.in_blocks(lambda data, rows: network(data.inputs(rows)), block_rows),
             out_of_fold=stopping.best_out_of_fold,
             prior_weight=self.prior_weight,
+            found={"noise_shares": stopping.noise_shares},
             history=history,
         )
 
@@ -117,7 +121,9 @@ class NetworkLearner:
     ) -> tuple[float, float | None]:
         """Trains all packs side by side. Returns the mean loss and, for classes, the accuracy."""
         # For the progress bar, guess the end as halfway between early stopping and the limit.
-        expected_epochs = (last_epoch + self.recipe.epochs) / 2
+        expected_epochs = (last_epoch + trainers[0].n_epochs) / 2
+        if self.noise_shares:
+            expected_epochs = last_epoch
         steps_per_epoch = trainers[0].steps_per_epoch
         metrics: list[StepMetrics] = []
         for start in range(0, steps_per_epoch, _STEPS_PER_TASK):
@@ -136,10 +142,17 @@ class NetworkLearner:
 class _EarlyStopping:
     """Validates all packs together, and keeps their networks from the best epoch.
 
-    Without validation rows, every epoch runs and `best_networks` are those still in training.
+    Without validation rows, `best_networks` are those still in training. Training then follows
+    any given `noise_shares` and ends with them, and otherwise runs every epoch.
     """
 
-    def __init__(self, problem: Problem, recipe: Recipe, trainers: list["Trainer"]) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        recipe: Recipe,
+        trainers: list["Trainer"],
+        noise_shares: Sequence[float],
+    ) -> None:
         self._problem = problem
         self._recipe = recipe
         self._trainers = trainers
@@ -149,11 +162,16 @@ class _EarlyStopping:
         self._best_score = math.inf
         self.best_networks = [trainer.result for trainer in trainers]
         self.best_out_of_fold = torch.zeros(problem.criterion.link.d_out, 0, dtype=torch.float32)
-        self.last_epoch = min(recipe.patience, recipe.epochs) if len(rows) else recipe.epochs
+        self.noise_shares = list(noise_shares)
+        self.last_epoch = len(noise_shares) or recipe.epochs
+        if len(rows):
+            self.last_epoch = min(recipe.patience, recipe.epochs)
 
     def validate(self, epoch: int) -> tuple[float | None, bool]:
         """The validation loss after this epoch, and whether the epoch is the best so far."""
         if not self._n_rows:
+            if self.noise_shares:
+                self._adapt(self.noise_shares[epoch - 1])
             return None, False
         packs = self._problem.pool.map(Trainer.validate, self._trainers)
         outputs = torch.cat([fold for pack in packs for fold in pack], dim=1)
@@ -161,17 +179,26 @@ class _EarlyStopping:
         _check_finite(loss, epoch, self._recipe)
 
         score = loss * math.exp(_SPREAD_LOSS_WEIGHT * self._loss.auxiliary(outputs))
+        if not score < self._best_score:
+            return loss, False
+
+        constant_loss = self._loss(self._problem.prior.expand(-1, self._n_rows)).item()
+        noise_share = loss / max(constant_loss, 1e-9)
+        self._adapt(noise_share)
+        n_epochs_without_gain = epoch - 1 - len(self.noise_shares)
+        self.noise_shares += self.noise_shares[-1:] * n_epochs_without_gain + [noise_share]
         if score < self._best_score * (1 - _MIN_RELATIVE_GAIN):
-            self.last_epoch = min(epoch + self._recipe.patience, self._recipe.epochs)
-        is_best = score < self._best_score
-        if is_best:
-            self._best_score = score
-            self.best_networks = [copy.deepcopy(trainer.result) for trainer in self._trainers]
-            self.best_out_of_fold = self._problem.out_of_fold(outputs)
-            constant_loss = self._loss(self._problem.prior.expand(-1, self._n_rows)).item()
-            for trainer in self._trainers:
-                trainer.regularise(noise_share=loss / max(constant_loss, 1e-9))
-        return loss, is_best
+            n_epochs = self._trainers[0].n_epochs
+            patience = self._recipe.patience * n_epochs // self._recipe.epochs
+            self.last_epoch = min(epoch + patience, n_epochs)
+        self._best_score = score
+        self.best_networks = [copy.deepcopy(trainer.result) for trainer in self._trainers]
+        self.best_out_of_fold = self._problem.out_of_fold(outputs)
+        return loss, True
+
+    def _adapt(self, noise_share: float) -> None:
+        for trainer in self._trainers:
+            trainer.adapt(noise_share)
 
 
 class StepMetrics(NamedTuple):
@@ -209,22 +236,26 @@ class Trainer:
         horizon = min(self.steps_per_epoch, _MAX_EMA_STEPS)
         self._ema = EMA(network, horizon) if recipe.patience else None
         self.result = self._ema.network if self._ema else network
-        self.regularise(_INITIAL_NOISE_SHARE)
+        self.n_epochs = recipe.epochs
+        self.adapt(_INITIAL_NOISE_SHARE)
 
-    def regularise(self, noise_share: float) -> None:
-        """Raises dropout and weight decay on noisy data.
+    def adapt(self, noise_share: float) -> None:
+        """Raises dropout and weight decay on noisy data, and lengthens the schedule on clean data.
 
         The amounts that a noisy table needs would blur a sharp rule or a precise regression.
         """
         dropout = self._recipe.dropout * min(noise_share, _MAX_NOISE_SHARE_FOR_DROPOUT)
         self._network.regularise(dropout, self._generator)
         self._optimiser.muon_decay = self._recipe.muon_decay * (1 + min(noise_share, 1.0))
+        lengthening = _INITIAL_NOISE_SHARE / max(noise_share, 1e-9)
+        lengthening = min(lengthening, self._recipe.max_lengthening)
+        self.n_epochs = max(self.n_epochs, round(lengthening * self._recipe.epochs))
 
     def train(self, n_steps: int) -> list[StepMetrics]:
         """Takes at least one step, and stops early at the deadline or if the loss diverges."""
         recipe = self._recipe
         deadline = self._problem.deadline
-        total_steps = self.steps_per_epoch * recipe.epochs
+        total_steps = self.steps_per_epoch * self.n_epochs
         metrics = []
         for _ in range(n_steps):
             self._step += 1

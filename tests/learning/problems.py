@@ -21,7 +21,7 @@ class _Posed(Exception):
 def problem_of(frame, **settings):
     """The problem that `fit` poses for all of the frame's rows, and its plan."""
 
-    def stop(plan, problem, random):
+    def stop(plan, problem, random, findings):
         raise _Posed(replace(problem, pool=SimpleNamespace(map=map)), plan)
 
     with patch.object(train, "fit_learners", stop), pytest.raises(_Posed) as posed:

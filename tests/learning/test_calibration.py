@@ -9,8 +9,9 @@ import pytest
 import torch
 
 import peoplecli
+from peoplecli.learning.blend import Blend
 from peoplecli.learning.calibration import _with_distribution_of
-from peoplecli.learning.calibration.level import forecast_level
+from peoplecli.learning.calibration.level import stretch_shares
 from peoplecli.learning.calibration.link import calibrate_link
 from peoplecli.learning.loading import TorchEngine
 from tests.learning.problems import problem_of
@@ -118,6 +119,22 @@ def test_the_level_is_measured_with_other_dates_as_later_rows_will_have_them(sec
     )
 
 
+@pytest.mark.parametrize(("seed", "loss"), [(0, None), (1, None), (2, "poisson")])
+def test_a_steady_rare_event_keeps_its_share_on_later_dates(seed, loss):
+    random = np.random.default_rng(seed)
+    days = START + random.integers(400, size=4_000)
+    is_event = random.random(4_000) < 0.01
+    frame = pl.DataFrame({"day": days, "x": random.normal(size=4_000), "y": is_event * 1})
+    model = peoplecli.train("m", frame, "y", split_time="day", holdout=0, loss=loss, **QUICK)
+    later = peoplecli.predict(model, frame.with_columns(day=days + 400))
+    predicted = later.values if loss else later.probabilities[:, 1]
+    assert predicted.mean() == pytest.approx(is_event.mean(), rel=0.15)
+
+
+def forecast_level(shifts, weights):
+    return shifts @ stretch_shares(shifts, weights)
+
+
 def test_a_level_is_kept_only_as_far_as_such_levels_have_lasted():
     weights = torch.ones(40)
     step = (torch.arange(40) >= 30).float()[None]
@@ -200,8 +217,9 @@ def test_a_rule_is_set_on_the_scores_of_what_ships(monkeypatch):
 
     def inflated(*arguments, real=fit.train_network):
         trained = real(*arguments)
-        blend = SimpleNamespace(**vars(trained.blend), out_of_fold=trained.blend.out_of_fold + 2)
-        return replace(trained, blend=blend)
+        (network,) = trained.blend.weights
+        network = replace(network, out_of_fold=network.out_of_fold + 2)
+        return replace(trained, blend=Blend({network: 1.0}))
 
     monkeypatch.setattr(fit, "train_network", inflated)
     model = peoplecli.train("m", stepping(4_000).select("x", "rare"), "rare", **QUICK)

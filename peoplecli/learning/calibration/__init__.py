@@ -15,6 +15,7 @@ from peoplecli.events import Epoch
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.calibration.level import fit_level, with_later_dates
 from peoplecli.learning.calibration.link import calibrate_link
+from peoplecli.learning.findings import Findings
 from peoplecli.learning.pipeline import NetworkParts, network_schema
 from peoplecli.learning.train import Trained
 from peoplecli.schema.rows import Rows
@@ -35,6 +36,7 @@ class Calibrated:
     validation_outputs: Floats = field(default_factory=lambda: np.zeros((0, 2)))
     history: list[Epoch] = field(default_factory=list)
     members: dict[str, float] = field(default_factory=dict)
+    findings: Findings | None = None
 
 
 def calibrate(schema: Schema, rows: Rows, trained: Trained) -> Calibrated:
@@ -71,6 +73,7 @@ def calibrate(schema: Schema, rows: Rows, trained: Trained) -> Calibrated:
         validation_outputs=criterion.link(out_of_fold).T.numpy(),
         history=trained.history,
         members={teacher.name: weight for teacher, weight in trained.blend.weights.items()},
+        findings=Findings.of(problem, trained.blend),
     )
 
 

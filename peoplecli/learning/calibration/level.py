@@ -2,8 +2,10 @@
 
 Past the training period the time is masked, and a network falls back on the period's average. So
 the period is cut into stretches, and each gets the shift of the raw outputs that fits it best when
-its rows are given later dates. The level is an exponentially weighted mean of those shifts, since
-any clear step. The rules at the end of this file say, from such shifts, how a level has moved.
+its rows are given later dates. Those shifts say how much each stretch should count: exponentially
+more if it is recent, and nothing before a clear step. The level is then fitted on the rows under
+those weights. A mean of the shifts would be too low for a rare class, which many stretches lack.
+The rules at the end of this file say, from such shifts, how a level has moved.
 """
 
 from collections.abc import Callable
@@ -89,13 +91,16 @@ def fit_level(
 
     no_shifts = outputs.new_zeros(len(outputs), int(stretches.max()) + 1)
     shifts, stretch_weights = _best_shifts(row_losses, no_shifts, stretches, sample.weights)
+    mean_weights = stretch_weights.clamp(min=1e-9) / stretch_weights.sum()
+    weights = sample.weights * (stretch_shares(shifts, stretch_weights) / mean_weights)[stretches]
+    after, _ = _best_shifts(row_losses, no_shifts[:, :1], torch.zeros_like(stretches), weights)
 
     date_encoder = sample.encoder.part(DateEncoder)
     assert date_encoder is not None
     date_names = [column.name for column in inputs.numbers if column.is_time]
     level = Level(schema.place(time_name))
     level.end = date_encoder.end[date_names.index(time_name)]
-    level.after = forecast_level(shifts, stretch_weights)
+    level.after = after
     level.within = torch.zeros_like(level.after)
     return level
 
@@ -121,14 +126,16 @@ def _best_shifts(
     return minimise(total_loss, start, 40), stretch_weights
 
 
-def forecast_level(shifts: Tensor, weights: Tensor) -> Tensor:
-    """The `[outputs, 1]` shift for later dates, from `[outputs, stretches]` and their weights."""
+def stretch_shares(shifts: Tensor, weights: Tensor) -> Tensor:
+    """Each stretch's share in the level of later dates, from `[outputs, stretches]` shifts."""
     start = _first_stretch_after_step(shifts)
-    return _smoothed_level(shifts[:, start:], weights[start:])
+    shares = torch.zeros_like(weights)
+    shares[start:] = _smoothing_shares(shifts[:, start:], weights[start:])
+    return shares
 
 
-def _smoothed_level(shifts: Tensor, weights: Tensor) -> Tensor:
-    """`mean + slope * (exponentially weighted mean - mean)` of the shifts, at the last stretch.
+def _smoothing_shares(shifts: Tensor, weights: Tensor) -> Tensor:
+    """The shares that give `mean + slope * (exponentially weighted mean - mean)` of the shifts.
 
     For each half-life, later departures from the running mean are regressed on the smoothed
     departure at each origin, with a slope from 0 to 1. The half-life that errs least is used.
@@ -138,15 +145,16 @@ def _smoothed_level(shifts: Tensor, weights: Tensor) -> Tensor:
     # ages[i, j] is how many stretches i lies before j.
     ages = torch.arange(n_stretches)[None] - torch.arange(n_stretches)[:, None]
 
-    def smoothed(half_life: float) -> Tensor:
-        """`[outputs, stretches]`: the exponentially weighted mean up to each stretch."""
+    def smoother(half_life: float) -> Tensor:
+        """`[stretches, origins]`: the shares of the exponentially weighted mean at each origin."""
         decays = weights[:, None] * 0.5 ** (ages.clamp(min=0) / half_life) * (ages >= 0)
-        return shifts @ (decays / decays.sum(0)).float()
+        return (decays / decays.sum(0)).float()
 
-    running_mean = smoothed(_HALF_LIVES[-1])
-    departure = shifts.new_zeros(len(shifts), 1)
+    mean_shares = smoother(_HALF_LIVES[-1])
+    running_mean = shifts @ mean_shares
+    shares = mean_shares[:, -1]
     if n_stretches < _MIN_STRETCHES_TO_BACKTEST:
-        return running_mean[:, -1:] + departure
+        return shares
 
     horizon = max(round(_BACKTEST_HORIZON * n_stretches), 1)
     steps_ahead = -ages  # [later stretch, origin]
@@ -155,14 +163,15 @@ def _smoothed_level(shifts: Tensor, weights: Tensor) -> Tensor:
     actual = (shifts[:, later] - running_mean[:, origins]) * weights[later].sqrt()
     least_error = np.inf
     for half_life in _HALF_LIVES:
-        departures = smoothed(half_life) - running_mean
+        recent_shares = smoother(half_life)
+        departures = shifts @ recent_shares - running_mean
         predicted = departures[:, origins] * weights[later].sqrt()
         slope = ((predicted * actual).sum() / (predicted.square().sum() + 1e-12)).clamp(0, 1)
         error = float((actual - slope * predicted).square().sum())
         if error < least_error:
             least_error = error
-            departure = slope * departures[:, -1:]
-    return running_mean[:, -1:] + departure
+            shares = mean_shares[:, -1].lerp(recent_shares[:, -1], slope)
+    return shares
 
 
 # How a level has moved. Training rows give up to 40 stretches, which is enough to find where a step

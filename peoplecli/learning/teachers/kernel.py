@@ -34,9 +34,6 @@ _TUNING_ROWS = 800
 _N_RESCALINGS = 2
 _MAX_GRADIENT_OUTPUTS = 8
 _MIN_DISTANCE = 0.01  # Closer pairs are left out of a gradient, as the kernel has a cusp at 0.
-_WHITENING_POWER = 0.25  # Of the variances. Full whitening's is 0.5.
-_WHITENING_FLOOR = 0.003  # Times the mean variance, added to each.
-_MAX_WHITENED_ERROR = 0.99  # Whitening is kept if it leaves less than this share of the error.
 
 _PROBABILITY_SHRINKAGE = 0.06  # The mean's share in a probability, to keep it off 0 and 1.
 _BLOCK_ROWS = 2_048
@@ -50,6 +47,7 @@ class KernelRidge:
 
     cost: float
     prior_weight: float
+    slopes: Tensor | None = None  # of the link of classes; by default they are fitted out of fold
     name = "kernel ridge"
 
     def fit(self, problem: Problem, random: np.random.Generator) -> Teacher | None:
@@ -70,7 +68,10 @@ class KernelRidge:
         )
         models, test_outputs = _fit_models(problem, points)
         out_of_fold = problem.out_of_fold(test_outputs.T)
-        to_raw = _fit_link(problem, out_of_fold, mean[:, None])
+        slopes = self.slopes
+        if slopes is None and problem.criterion.predicts_classes:
+            slopes = _fit_slopes(problem, out_of_fold, mean[:, None])
+        to_raw = partial(_raw_outputs, problem, mean=mean[:, None], slopes=slopes)
 
         def predict(new_data: TrainingSet, rows: Tensor) -> Tensor:
             x = _coordinates(new_data.inputs(rows), sample_positions)
@@ -81,6 +82,7 @@ class KernelRidge:
             predict=problem.in_blocks(predict, _BLOCK_ROWS),
             out_of_fold=to_raw(out_of_fold),
             prior_weight=self.prior_weight,
+            found={"slopes": slopes},
         )
 
 
@@ -96,7 +98,7 @@ class _Points:
         return _Points(self.x[rows], self.y[rows], self.weights[rows])
 
     def transformed(self, metric: Tensor) -> "_Points":
-        return _Points(self.x @ metric, self.y, self.weights)
+        return _Points(self.x * metric, self.y, self.weights)
 
     def distances(self) -> Tensor:
         return torch.cdist(self.x, self.x).fill_diagonal_(0)
@@ -127,6 +129,9 @@ def _fit_models(problem: Problem, points: _Points) -> tuple[Sequence[_Function],
     Each half of the folds gets a model whose metric was tuned without them.
     """
     tests = [torch.from_numpy(split.test) for split in problem.folds.bagging]
+    if not any(map(len, tests)):
+        model, no_outputs = _fit_model(points, problem.shuffled, [])
+        return [model], no_outputs
     middle = len(tests) // 2
     fold_groups = [tests[:middle], tests[middle:]]
     is_small = len(problem.data) <= _LEAF_ROWS
@@ -152,7 +157,7 @@ def _fit_model(
     n_leaves = math.ceil(len(shuffled) / leaf_rows)
     transformed = points.transformed(tuned.metric)
     model, held_out = _fit_leaves(transformed, tuned.penalty, is_tested, n_leaves)
-    return lambda x: model(x @ tuned.metric), held_out[is_tested]
+    return lambda x: model(x * tuned.metric), held_out[is_tested]
 
 
 def _fit_leaves(
@@ -165,8 +170,8 @@ def _fit_leaves(
     """
     if n_leaves == 1:
         return _fit_leaf(points, penalty, is_tested)
-    _, axes = _principal_axes(points.x)
-    axis = axes[:, -1]
+    centred = points.x - points.x.mean(0)
+    axis = torch.linalg.eigh((centred.T @ centred).double()).eigenvectors[:, -1].float()
     projections, order = (points.x @ axis).sort()
     n_low_leaves = n_leaves // 2
     n_high_leaves = n_leaves - n_low_leaves
@@ -207,37 +212,35 @@ def _fit_leaf(points: _Points, penalty: float, is_tested: Tensor) -> tuple[_Func
     return predict, held_out
 
 
-def _fit_link(problem: Problem, out_of_fold: Tensor, mean: Tensor) -> _Function:
-    """The map from centred `[outputs, N]` predictions to raw outputs.
+def _raw_outputs(problem: Problem, centred: Tensor, mean: Tensor, slopes: Tensor | None) -> Tensor:
+    """Centred `[outputs, N]` predictions as raw outputs. Only classes have `slopes`.
 
-    Least squares gives no probabilities. So a class's logit is fitted as a sum of two terms: the
-    logit of the clipped prediction, and the prediction itself.
+    Least squares gives no probabilities. So a class's logit is a sum of two terms: the logit of the
+    clipped prediction, and the prediction itself.
     """
-    criterion = problem.criterion
-    if not criterion.predicts_classes:
-        return lambda centred: criterion.from_means(centred + mean)
+    if slopes is None:
+        return problem.criterion.from_means(centred + mean)
+    probabilities = (centred + mean).clamp(0, 1).lerp(mean, _PROBABILITY_SHRINKAGE)
+    logits = problem.criterion.from_means(probabilities)
+    # 4 is the logit's slope at one half, which puts both slopes on one scale.
+    return problem.prior + slopes[0] * (logits - problem.prior) + 4 * slopes[1] * centred
 
-    def to_logits(centred: Tensor, slopes: Tensor) -> Tensor:
-        probabilities = (centred + mean).clamp(0, 1).lerp(mean, _PROBABILITY_SHRINKAGE)
-        logits = criterion.from_means(probabilities)
-        # 4 is the logit's slope at one half, which puts both slopes on one scale.
-        return problem.prior + slopes[0] * (logits - problem.prior) + 4 * slopes[1] * centred
 
+def _fit_slopes(problem: Problem, out_of_fold: Tensor, mean: Tensor) -> Tensor:
     validation = problem.data.take(problem.validation_rows)
 
     def loss(slopes: Tensor) -> Tensor:
-        logits = to_logits(out_of_fold, slopes)
-        return criterion(logits[None], validation.targets[None], validation.weights[None])
+        logits = _raw_outputs(problem, out_of_fold, mean, slopes)
+        return problem.criterion(logits[None], validation.targets[None], validation.weights[None])
 
-    start = torch.tensor([1.0, 0.0], dtype=torch.float32)
-    return partial(to_logits, slopes=minimise(loss, start, n_steps=10))
+    return minimise(loss, torch.tensor([1.0, 0.0], dtype=torch.float32), n_steps=10)
 
 
 # Tuning the metric and the penalty.
 
 
 class _Trial(NamedTuple):
-    """An `[inputs, inputs]` metric with its best penalty, and that fit's dual coefficients."""
+    """A metric's `[inputs]` diagonal, its best penalty, and that fit's dual coefficients."""
 
     error: float  # the weighted sum of squared leave-one-out errors
     metric: Tensor
@@ -246,19 +249,13 @@ class _Trial(NamedTuple):
 
 
 def _tune(points: _Points) -> _Trial:
-    """The best of the identity, its rescalings by gradient, and a partial whitening."""
-    identity = torch.ones_like(points.x[0]).diag()
+    """The best of the identity and its rescalings by gradient."""
+    identity = torch.ones_like(points.x[0])
     trials = [_try_metric(points, identity)]
     for _ in range(_N_RESCALINGS):
         scales = _gradient_sizes(points, trials[-1])
-        trials.append(_try_metric(points, scales.diag()))
-    best = min(trials, key=lambda trial: trial.error)
-
-    # Among correlated inputs, the target may depend on their small differences.
-    variances, axes = _principal_axes(points.x @ best.metric)
-    floored = variances.clamp(min=0) + _WHITENING_FLOOR * variances.mean() + 1e-12
-    whitened = _try_metric(points, best.metric @ axes * floored**-_WHITENING_POWER)
-    return whitened if whitened.error < _MAX_WHITENED_ERROR * best.error else best
+        trials.append(_try_metric(points, scales))
+    return min(trials, key=lambda trial: trial.error)
 
 
 def _try_metric(points: _Points, metric: Tensor) -> _Trial:
@@ -290,13 +287,6 @@ def _gradient_sizes(points: _Points, trial: _Trial) -> Tensor:
     x_j_terms = slopes @ (duals.T[:, :, None] * points.x)
     x_i_terms = (slopes @ duals).T[:, :, None] * points.x
     gradients = x_j_terms - x_i_terms  # [outputs, N, inputs]
-    mean_squares = trial.metric.diagonal() ** 4 * gradients.square().mean((0, 1))
+    mean_squares = trial.metric**4 * gradients.square().mean((0, 1))
     sizes: Tensor = (mean_squares / mean_squares.max().clamp(min=1e-30)).sqrt()
     return sizes
-
-
-def _principal_axes(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The principal variances of `[N, inputs]` in ascending order, and their axes as columns."""
-    centred = x - x.mean(0)
-    variances, axes = torch.linalg.eigh((centred.T @ centred).double() / len(x))
-    return variances.float(), axes.float()

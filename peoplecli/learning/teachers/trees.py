@@ -1,4 +1,4 @@
-"""Bagged trees from LightGBM, boosted or as a random forest. They teach, and never ship."""
+"""Bagged, boosted trees from LightGBM. They teach, and never ship."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from peoplecli.tables.categories import UNSEEN
 
 _MAX_ORDINAL_CODES = 9  # A tree can split so few by their numbers. More are target-encoded.
 _ENCODING_PRIOR_ROWS = 5.0
-_FOREST_SHRINKAGE = 0.02  # The mean's share in a forest's probability, to keep it off 0 and 1.
+_MORE_ROUNDS_IN_REFIT = 1.2  # It has about half as many rows again as a tested fold.
 _ROUNDS_PER_TASK = 8
 _BLOCK_ROWS = 1_024
 # Past this many passes of a row through a tree, each block is predicted by only some of the folds.
@@ -33,8 +33,8 @@ _BASE_SETTINGS = {"verbose": -1, "num_threads": 1, "force_col_wise": True, "bagg
 class Trees:
     """Fits one model for each bagged fold, under LightGBM's `settings`.
 
-    Boosting stops after `patience` rounds without gain. Without patience it is a forest. The folds
-    stop together: one that stopped on its own test rows would seem better on them than it is.
+    Boosting stops after `patience` rounds without gain, if that is not 0. The folds stop together:
+    one that stopped on its own test rows would seem better on them than it is.
     """
 
     name: str
@@ -42,12 +42,8 @@ class Trees:
     prior_weight: float
     settings: Mapping[str, Any]
     rounds: int
-    patience: int = 0
+    patience: int
     max_rows: int
-
-    @property
-    def is_forest(self) -> bool:
-        return not self.patience
 
     def fit(self, problem: Problem, random: np.random.Generator) -> Teacher | None:
         if not (self._supports(problem) and _lightgbm_loads(problem)):
@@ -80,15 +76,15 @@ class Trees:
             predict=problem.in_blocks(predict, _BLOCK_ROWS),
             out_of_fold=problem.out_of_fold(_raw_outputs(problem, np.concatenate(test_means))),
             prior_weight=self.prior_weight,
+            found={"rounds": round(_MORE_ROUNDS_IN_REFIT * n_rounds), "patience": 0},
         )
 
     def _supports(self, problem: Problem) -> bool:
         criterion = problem.criterion
         if criterion.boosting is None:
             return False
-        # A forest predicts means, and LightGBM takes no monotone constraint under a quantile.
-        needs_mean = self.is_forest or any(problem.data.encoder.directions)
-        return criterion.predicts_mean or not needs_mean
+        # LightGBM takes no monotone constraint under a quantile.
+        return criterion.predicts_mean or not any(problem.data.encoder.directions)
 
     def _grow(self, folds: list["_TreeFold"], problem: Problem) -> int:
         """Grows the folds side by side. Returns the number of rounds with the least loss."""
@@ -99,7 +95,7 @@ class Trees:
         while n_rounds < min(self.rounds, best_rounds + patience):
             loss = sum(problem.pool.map(_TreeFold.grow, folds))
             n_rounds += _ROUNDS_PER_TASK
-            if loss < best_loss or self.is_forest or not best_rounds:
+            if loss < best_loss or not self.patience or not best_rounds:
                 best_loss = loss
                 best_rounds = n_rounds
             problem.advance(min(n_rounds / self.rounds, 1))
@@ -125,7 +121,7 @@ def _raw_outputs(problem: Problem, means: Floats) -> Tensor:
 
 
 class _TreeFold:
-    """The trees of one split. Boosting has one booster, and a forest has one for each output."""
+    """The booster of one split."""
 
     def __init__(
         self, trees: Trees, problem: Problem, inputs: "TreeInputs", split: Split, seed: int
@@ -134,16 +130,9 @@ class _TreeFold:
 
         data = problem.data
         settings = {**_BASE_SETTINGS, **trees.settings, "seed": seed}
-        if trees.is_forest:
-            settings |= {"boosting": "rf", "objective": "l2"}
-            labels = problem.criterion.as_columns(data.targets).numpy()
-        else:
-            settings |= problem.criterion.boosting or {}
-            labels = data.targets[:, None].numpy()
+        settings |= problem.criterion.boosting or {}
         if any(inputs.directions):
             settings["monotone_constraints"] = inputs.directions
-        self._shrinks = trees.is_forest and problem.criterion.predicts_classes
-        self._mean_label = labels.mean(axis=0)
         self._n_outputs = problem.n_outputs
 
         generator = torch.Generator().manual_seed(seed)
@@ -153,41 +142,31 @@ class _TreeFold:
         x_train = inputs.for_training_rows(data.sample_masking(train, generator))
         self.x_test = inputs.for_training_rows(test, problem.masked_in_validation(split, test))
         weights = data.weights.numpy() + 1e-9
-        self._boosters = []
-        for y in labels.T:
-            training = lightgbm.Dataset(
-                x_train, y[train.numpy()], weight=weights[train], params=settings
+        y = data.targets.numpy()
+        training = lightgbm.Dataset(
+            x_train, y[train.numpy()], weight=weights[train], params=settings
+        )
+        self._booster = lightgbm.Booster(settings, training)
+        if len(test):
+            # Without `params`, this would reset the count of threads for the whole process.
+            validation = training.create_valid(
+                self.x_test, y[split.test], weights[split.test], params=settings
             )
-            booster = lightgbm.Booster(settings, training)
-            if not trees.is_forest and len(test):
-                # Without `params`, this would reset the count of threads for the whole process.
-                validation = training.create_valid(
-                    self.x_test, y[split.test], weights[split.test], params=settings
-                )
-                booster.add_valid(validation, "test")
-            self._boosters.append(booster)
+            self._booster.add_valid(validation, "test")
 
     def grow(self) -> float:
-        """Adds some rounds. Returns the total loss on the test rows, which is 0 for a forest."""
+        """Adds some rounds. Returns the total loss on the test rows."""
         for _ in range(_ROUNDS_PER_TASK):
-            for booster in self._boosters:
-                booster.update()
-        mean_loss = sum(result[2] for result in self._boosters[-1].eval_valid())
+            self._booster.update()
+        mean_loss = sum(result[2] for result in self._booster.eval_valid())
         return float(mean_loss) * len(self.x_test)
 
     def means(self, x: Floats, n_rounds: int) -> Floats:
         """The `[N, outputs]` probabilities or numbers that the first rounds predict."""
         if not len(x):
             return np.zeros((0, self._n_outputs))
-        means: Floats = np.column_stack(
-            [
-                booster.predict(x, num_iteration=n_rounds, num_threads=1)
-                for booster in self._boosters
-            ]
-        )
-        if self._shrinks:
-            means = (1 - _FOREST_SHRINKAGE) * means + _FOREST_SHRINKAGE * self._mean_label
-        return means
+        means = self._booster.predict(x, num_iteration=n_rounds, num_threads=1)
+        return np.asarray(means).reshape(len(x), -1)
 
 
 class TreeInputs:

@@ -27,12 +27,6 @@ def test_the_kernel_finds_the_columns_that_matter(leaf_rows, monkeypatch):
     assert over_the_constants(problem, teacher.predict(problem.data)) < 0.1
 
 
-def test_the_kernel_sees_small_differences_of_columns_that_move_together():
-    frame = noise(300, 4).select(pl.nth(1, 2, 3) / 10 + pl.nth(0), y=(pl.nth(1) - pl.nth(2)).sin())
-    problem, teacher = fitted("kernel ridge", frame)
-    assert over_the_constants(problem, teacher.out_of_fold) < 0.16
-
-
 @pytest.mark.parametrize(
     "settings", [{"increasing": ["column_0"]}, {"quantile": 0.9}, {"split_time": "column_0"}]
 )
