@@ -370,7 +370,7 @@ class _Candidate:
             for index, row in enumerate(rows[1:_ROWS_COMPARED], 1):
                 if self._is_header_under(rows[:index], row):
                     return row
-                if 2 * row.n_filled > self.width:
+                if row.n_filled > max(self.width // 2, 2):
                     break
         return rows[0]
 
@@ -378,7 +378,11 @@ class _Candidate:
         """Whether a row names columns of numbers, under lines that fill far fewer of its cells."""
         is_set_apart = row.start > titles[-1].end
         most_filled = max(title.n_filled for title in titles)
-        if row.n_filled < (most_filled + 1 if is_set_apart else 2 * most_filled):
+        has_numbers = any(_is_numeric(field) for title in titles for field in title.fields)
+        least_filled = 2 * most_filled
+        if is_set_apart:  # Pairs such as `Unit,kg` may stand above a table of two columns.
+            least_filled = most_filled if len(titles) > 1 and not has_numbers else most_filled + 1
+        if row.n_filled < least_filled or row.fields == titles[0].fields:
             return False
         below = self._rows_below(row)
         votes = _votes(row.fields, below)

@@ -4,6 +4,7 @@ Words alone never make a row a total. Its numbers must add up those of the other
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
@@ -27,6 +28,7 @@ _SUMMARY_WORD = re.compile(
     r"|yhteensä|i alt|toplam|összesen|итого|всего|overall|average|mean)\b|合[计計]|总计|總計|합계"
 )
 _NOTE_START = re.compile(r"\s*(?:[^\W\d][\w ()]*:(?:\s|$)|[*©†]|[(\[]?\w[)\]] )")  # Source: or 1)
+_DIGITS = re.compile(r"\W*\d[\d\W]*")  # A number or a date.
 # Published figures are rounded, and a named total may cover cells that were withheld.
 _TOLERANCE = 1e-3
 _TOLERANCE_IF_NAMED = 0.02
@@ -34,6 +36,7 @@ _TOLERANCE_IF_NAMED = 0.02
 _MIN_EVIDENCE = 12
 # If only a part of the table is at hand, a total must exceed the sum of this many rows.
 _MIN_ROWS_OF_PART = 1_000
+_MAX_SUBTOTALS = 500
 
 
 def find_margins(
@@ -52,6 +55,9 @@ def find_margins(
     """
     suspects = _suspects(tail, width) | (_suspects(head, width) & {row.start for row in head[:1]})
     all_rows = cache(all_rows)
+    has_names = any(row.start in suspects and _summary_word(row) for row in tail[:-1])
+    subtotals = _subtotals(all_rows()[0], width) if head and has_names else {}
+    tail = [row for row in tail if row.start not in subtotals]
     margins: dict[int, str] = {}
 
     def is_total(row: Record, end: int) -> bool:
@@ -59,8 +65,9 @@ def find_margins(
         if row.start not in suspects:
             return False
         rows, is_whole = all_rows()
+        left_out = subtotals | margins
         others = [other for other in rows if other.start < end and other.start != row.start]
-        cells = [other.fields for other in others if other.start not in margins]
+        cells = [other.fields for other in others if other.start not in left_out]
         return _is_total(row, [fields for fields in cells if len(fields) == width], is_whole)
 
     for index in range(1, len(tail)):
@@ -71,15 +78,34 @@ def find_margins(
             margins |= _footer(above, rows, width, partial(is_total, end=rows[0].start))
     if head and tail and is_total(head[0], tail[-1].end):
         margins[head[0].start] = TOTALS
-    return margins
+    return subtotals | margins
+
+
+def _subtotals(rows: Sequence[Record], width: int) -> dict[int, str]:
+    """The rows such as `North Total` that each add up the run of rows above them."""
+    rows = [row for row in rows if len(row.fields) == width]
+    names = list(map(_summary_word, rows))
+    counts = Counter(names)
+    if not 2 < len(counts) <= _MAX_SUBTOTALS:
+        return {}
+    subtotals = {}
+    run: list[list[str]] = []
+    for row, name in zip(rows, names, strict=True):
+        if name is None or counts[name] > 1:
+            run.append(row.fields)
+            continue
+        if _is_total(row, run, is_whole=True):
+            subtotals[row.start] = TOTALS
+        run = []
+    return subtotals
 
 
 def _is_table_row(row: Record, width: int) -> bool:
     """Whether a row has too many cells, or too many numbers, to be a note."""
-    if len(row.fields) == width and row.n_filled > max(width // 2, 1):
+    if len(row.fields) == width and row.n_filled > max(width // 2, min(width - 1, 2)):
         return True
     cells = row.fields if len(row.fields) == width else row.fields[:1]
-    return not cells or any(re.fullmatch(r"\W*\d[\d\W]*", cell) for cell in cells)
+    return not cells or any(map(_DIGITS.fullmatch, cells))
 
 
 def _footer(
@@ -101,14 +127,22 @@ def _footer(
         return kinds
     if 2 * sum(_is_table_row(row, width) for row in above) <= len(above):
         return {}  # The table's own rows are as sparse.
-    is_set_apart = rows[0].start > above[-1].end
-    return kinds if any(_is_note(row, above) for row in rows[: None if is_set_apart else 1]) else {}
+    if rows[0].start > above[-1].end:  # A blank row sets them apart.
+        return kinds if any(_is_note(row, above) for row in rows) else {}
+    fills_several = len(rows[0].fields) == width and rows[0].n_filled > 1
+    is_under_prose = any(row.fields[0].count(" ") > 3 for row in above if row.fields)
+    may_be_data = fills_several or is_under_prose or len("".join(rows[0].fields).strip()) < 4
+    return kinds if not may_be_data and _is_note(rows[0], above) else {}
 
 
 def _is_note(row: Record, above: Sequence[Record]) -> bool:
     """Whether a row starts with prose that is unlike the cells above it."""
     position, text = next((at, field) for at, field in enumerate(row.fields) if field.strip())
     column = [other.fields[position] for other in above if position < len(other.fields)]
+    if not any(map(str.isalnum, text)):
+        return text not in column
+    if 2 * sum(bool(_DIGITS.fullmatch(cell)) for cell in column) > len(column):
+        return bool(re.match(r"\D+ \D", text) or _NOTE_START.match(text))
     if _NOTE_START.match(text):
         return not any(map(_NOTE_START.match, column))
     return len(text.split()) > 2 * max((len(cell.split()) for cell in column), default=1) + 1
@@ -147,10 +181,11 @@ def _is_total(row: Record, cells: list[list[str]], is_whole: bool) -> bool:
         return False
     word = _summary_word(row)
     name = word if word and not any(word in fields for fields in cells) else ""
-    for mark in MARKS:
-        values = _numbers([row.fields], mark)[0]
+    readings = {mark: _numbers([row.fields], mark)[0] for mark in MARKS}
+    n_numbers = max(np.isfinite(values).sum() for values in readings.values())
+    for mark, values in readings.items():
         is_number = np.isfinite(values)
-        if not is_number.any() or _has_usual_label(row, cells, ~is_number):
+        if is_number.sum() < max(n_numbers, 1) or _has_usual_label(row, cells, ~is_number):
             continue
         positions = np.flatnonzero(is_number).tolist()
         parts = _numbers([[fields[at] for at in positions] for fields in cells], mark)
@@ -197,17 +232,24 @@ def _adds_up(values: Floats, parts: Floats, name: str, is_whole: bool) -> bool:
     if name:
         return bool(is_sum.any())
     digits = [len(f"{abs(value):.2e}"[:4].replace(".", "").rstrip("0")) for value in values[is_sum]]
-    has_evidence = np.dot(n_terms[is_sum], digits) >= _MIN_EVIDENCE
-    return bool(has_evidence and (are_all_explained or is_sum.sum() > 1))
+    evidence = np.dot(n_terms[is_sum], digits)
+    if are_all_explained or is_sum.sum() > 1:
+        return bool(evidence >= _MIN_EVIDENCE)
+    is_ratio = (values % 1 != 0) & (parts.min(axis=0) < values) & (values < parts.max(axis=0))
+    return bool(evidence >= 3 * _MIN_EVIDENCE and (is_sum | is_mean | is_ratio).all())
 
 
 def totals_warning(name: str, unit: str, tail: Sequence[Record], margins: dict[int, str]) -> str:
-    """A note for a last row that is named like a total, but does not add up."""
-    *others, last = [row for row in tail if row.start not in margins] or [Record(0, 0, [])]
-    label = next(filter(str.strip, last.fields), None)
-    if not label or label != _summary_word(last) or any(label in row.fields for row in others):
+    """A note for one of the last rows that is named like a total, but was kept."""
+    rows = [row for row in tail if row.start not in margins]
+    labels = [next(filter(str.strip, row.fields), "") for row in rows]
+    pairs = list(zip(rows, labels, strict=True))[-3:]
+    named = [
+        row for row, label in pairs if label == _summary_word(row) and labels.count(label) == 1
+    ]
+    if not named:
         return ""
     return (
-        f"{name}, {unit} {last.end} looks like a row of totals, but does not add up the others, "
-        "so it was read as data. Remove it if it is not."
+        f"{name}, {unit} {named[-1].end} looks like a row of totals but was read as data. "
+        "Remove it if it is not."
     )

@@ -54,6 +54,8 @@ def read(path, **options):
         [["Total", STAFF, SALES], ["Average", round(STAFF / 90, 1), SALES / 90]],
         [["Insgesamt", STAFF, SALES], [], ["Quelle: Amt für Statistik"]],
         [["Source: our survey, 2023"]],
+        [[], ["Special value"], [":", "not available"]],
+        [["__________"], ["© Statistisches Amt"]],
         [[], ["Footnotes"], ["1) Provisional"]],
         [[], ["These figures are rounded to the nearest quarter"]],
     ],
@@ -84,12 +86,30 @@ def test_a_row_of_data_is_no_total(write, last):
         [["a", 1], ["b", 1], ["c", 1], ["d", 1], ["e", 1], ["f", 5]],
         [*([f"2024-01-{day:02}", 111] for day in range(1, 10)), ["2024-01-10", 999]],
         [["Ann Lee", 1], ["Bo Ek", 2], ["Cy Orr", 4], [], ["Mary Ann Smith", ""]],
+        [["it came late and broken", 1], ["good", 5], ["poor", 2], ["Update: it works", ""]],
+        [["a", 1], ["b", 5], ["c", 2], ["?", ""]],
         [["fine", 1], ["good", 5], ["poor", 3], ["overall good", 3]],
         [["Re: hello", 1], ["hi", 2], ["bye", 4], ["Re: bye", ""]],
     ],
 )
 def test_a_last_row_that_may_be_data_is_kept(rows):
     assert len(texts(as_csv([["name", "n"], *rows]))["name"]) == len(list(filter(None, rows)))
+
+
+@pytest.mark.parametrize("write", [as_csv, as_sheet])
+def test_subtotals_are_passed_over(write):
+    groups = [BODY[at::3] for at in range(3)]
+    rows = [HEADER]
+    for group in groups:
+        rows += [*group, [f"{group[0][0]} Total", "", sum(row[2] for row in group)]]
+    path = write([*rows, ["Grand Total", "", SALES]])
+    assert read(path) == [row for group in groups for row in group]
+    assert "4 total rows" in notes(path)
+
+
+def test_a_total_may_hold_a_ratio():
+    rows = [[f"land {at}", 1_000 + 37 * at, 3.5 + at % 5] for at in range(16)]
+    assert read(as_csv([HEADER, *rows, ["Deutschland", 20_440, 5.1]])) == rows
 
 
 def test_a_row_that_was_cut_short_is_still_an_error():
@@ -129,7 +149,15 @@ def test_notes_beside_a_table_are_left_out(write, gap, first):
 
 
 @pytest.mark.parametrize("write", [as_csv, as_ragged_csv, as_sheet])
-@pytest.mark.parametrize("title", [[["Topic: tools"], []], [["Tools"]], [["Tools"], ["2024"], []]])
+@pytest.mark.parametrize(
+    "title",
+    [
+        [["Topic", "tools"], ["Unit", "kg"], []],
+        [["Topic: tools"], []],
+        [["Tools"]],
+        [["Tools"], ["2024"], []],
+    ],
+)
 def test_a_title_above_two_columns(write, title):
     path = write([*title, ["town", "sales"], *(row[::2] for row in BODY)])
     assert list(texts(path)) == ["town", "sales"]
