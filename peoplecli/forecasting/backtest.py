@@ -13,7 +13,7 @@ from peoplecli.forecasting.methods import CandidateMethod, forecast_candidates
 # Each origin costs a fit of the whole grid, so a large grid gets fewer, for about this many cells.
 _FITTED_CELLS = 2_500_000
 _MIN_ORIGINS = 8
-_MAX_ORIGINS = 20
+MAX_ORIGINS = 20
 # The origins lie in this last share of the history.
 _TESTED_SHARE = 0.6
 # The weight of an origin that came too early to see one of the history's cycles. A season that it
@@ -63,10 +63,15 @@ class Backtest:
 
     @classmethod
     def run(
-        cls, candidates: list[CandidateMethod], history: History, sampled: History, horizon: int
+        cls,
+        candidates: list[CandidateMethod],
+        history: History,
+        sampled: History,
+        horizon: int,
+        max_origins: int,
     ) -> Self:
         """`history` holds each period's mean; `sampled` holds one randomly drawn row instead."""
-        origins, spacing = _choose_origins(history, horizon)
+        origins, spacing = _choose_origins(history, horizon, max_origins)
         shape = (len(origins), history.n_series, horizon)
         forecasts = np.empty((len(candidates), *shape), dtype=np.float32)
         actuals, samples, weights = np.empty((3, *shape), dtype=np.float32)
@@ -98,10 +103,10 @@ class Backtest:
         return self.weights * self.recency(self.n_periods)[:, None].astype(np.float32)
 
 
-def _choose_origins(history: History, horizon: int) -> tuple[Integers, float]:
+def _choose_origins(history: History, horizon: int, max_origins: int) -> tuple[Integers, float]:
     """Evenly spaced origins, at most a horizon apart, and their spacing."""
     n_periods = history.n_periods
-    n_origins = np.clip(_FITTED_CELLS // history.values.size, _MIN_ORIGINS, _MAX_ORIGINS)
+    n_origins = min(max(_FITTED_CELLS // history.values.size, _MIN_ORIGINS), max_origins)
     spacing = max(min(horizon, _TESTED_SHARE * n_periods / n_origins), 1)
     origins = n_periods - np.round(spacing * np.arange(n_origins, 0, -1)).astype(np.int64)
     earliest = max((1 - _TESTED_SHARE) * n_periods - 1, 1)

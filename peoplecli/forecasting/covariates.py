@@ -1,83 +1,231 @@
-"""The effects of the other columns on each row, so that a promotion does not pass for a new level.
+"""The effects of holidays and the other columns, so that a promotion does not pass for a level.
 
-A Poisson regression cleans the history of them. The layer keeps its slopes on numbers. The network
-puts back the effects of flags, categories and curves, with whatever the regression missed.
+A regression by series cleans the history of them, and the layer keeps its coefficients. The network
+puts back the curves, with whatever the regression missed.
 """
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from msgspec import structs
-from scipy import sparse
 
-from peoplecli.arrays import Array, Floats
+from peoplecli.arrays import Array, Floats, Integers
+from peoplecli.forecasting.calendar import DAY
+from peoplecli.forecasting.effects import (
+    MAX_LOG_EVENT_EFFECT,
+    MAX_LOG_SLOPE_EFFECT,
+    N_FLAG_CODES,
+    Slopes,
+    flag_codes,
+)
+from peoplecli.forecasting.fallbacks import Fallbacks
 from peoplecli.forecasting.history import MIN_FORECAST, History, divide
-from peoplecli.forecasting.layer import MAX_LOG_EFFECT, Slopes, other_columns
+from peoplecli.forecasting.holidays import HolidayCalendar
+from peoplecli.forecasting.layer import ForecastTables, has_other_columns, other_columns
 from peoplecli.forecasting.panel import Panel
+from peoplecli.forecasting.pooling import PooledRegression, Term
 from peoplecli.forecasting.seasons import Seasons
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
+from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN
 
-_NEWTON_STEPS = 4
-_MAX_STEP_SIZE = 1.0
-_RIDGE_PENALTY = 1.0
+# Each round fits the level and season, and then sweeps over the terms.
+_N_ROUNDS = 5
+_SWEEPS_PER_ROUND = 2
+# A slope acts between these quantiles of its column.
+_SLOPE_QUANTILES = (0.001, 0.999)
 # A category has terms for its commonest levels, and a number has knots for a curve.
 _MAX_LEVELS = 50
 _MAX_KNOTS = 12
 _ROWS_PER_KNOT = 50
 # The level is a moving average over one of this many parts of the history, within these widths.
+# They count periods, or days where those are longer.
 _LEVEL_WINDOWS = 8
 _MIN_LEVEL_WIDTH = 5
 _MAX_LEVEL_WIDTH = 30
-# A cycle with more slots than this is used only if the history holds it this many times.
-_FEW_SLOTS = 60
-_MIN_LONG_CYCLES = 3
+_MAX_YEAR_SLOTS = 60
+_EVENT_DISCOUNT = 3
 
 
-class Covariates(NamedTuple):
+@dataclass(frozen=True)
+class Covariates:
     """The regression's factors for each row of a panel.
 
     Attributes:
-        effects: The effect of all the other columns.
-        slope_effects: The part of that which `slopes` gives.
+        effects: The effect of holidays and all the other columns.
+        stored_effects: The part of that which the layer gives.
         base: The level times the season, without those effects.
+        history: The history without them.
+        coefficients: `[series, terms]` of the slopes, of the events and of the holidays.
     """
 
     effects: Floats
-    slope_effects: Floats
+    stored_effects: Floats
     base: Floats
-    slopes: Slopes
+    history: History
+    slopes: "_SlopeTerms"
+    events: "_EventTerms"
+    calendar: HolidayCalendar
+    coefficients: list[Floats]
+
+    @classmethod
+    def fit(
+        cls,
+        schema: Schema,
+        rows: Rows,
+        panel: Panel,
+        values: Floats,
+        calendar: HolidayCalendar,
+        n_rounds: int = _N_ROUNDS,
+    ) -> Self:
+        """Regresses the panel's scaled `values` on the calendar and the table's `rows`."""
+        numbers = rows.numbers[:, panel.used]
+        continuous, flags = _split_numbers(schema, numbers)
+        slopes = _SlopeTerms.of(schema, numbers, continuous, panel.series)
+        events = _EventTerms.of(schema, numbers, flags, rows.codes[:, panel.used])
+        patterns = calendar.patterns_of(panel)
+        holidays = [Term.of(column[patterns]) for column in calendar.patterns.T]
+        curves = [term for place in continuous for term in _curve_terms(numbers[place])]
+        groups = [slopes.terms, events.terms, holidays, curves + events.ordered_terms]
+        ends = np.cumsum([len(group) for group in groups])
+        parts = [slice(end - len(group), end) for group, end in zip(groups, ends, strict=True)]
+        limits = [MAX_LOG_SLOPE_EFFECT, *[MAX_LOG_EVENT_EFFECT] * 3]
+
+        regression = PooledRegression([term for group in groups for term in group], panel, values)
+        log_effects = np.zeros((len(groups), len(values)))
+        effects = np.ones(len(values))
+        for _ in range(n_rounds if ends[-1] else 0):
+            usual = _discounted(panel, log_effects[1] + log_effects[2])
+            expected = _base_values(usual, values, effects) * effects
+            for _ in range(_SWEEPS_PER_ROUND):
+                regression.sweep(expected)
+            for sums, part, limit in zip(log_effects, parts, limits, strict=True):
+                sums[:] = regression.log_effects(part).clip(-limit, limit)
+            effects = np.exp(log_effects.sum(axis=0))
+
+        base = np.ones(len(values))
+        if has_other_columns(schema):
+            base = _base_values(panel, values, effects)
+        return cls(
+            effects=effects,
+            stored_effects=np.exp(log_effects[:3].sum(axis=0)),
+            base=base,
+            history=_history_without_effects(_discounted(panel, log_effects[2]), values, effects),
+            slopes=slopes,
+            events=events,
+            calendar=calendar,
+            coefficients=[regression.coefficients[:, part] for part in parts[:3]],
+        )
+
+    def store(self, tables: ForecastTables, fallbacks: Fallbacks) -> None:
+        """Fills the tables' modules of effects."""
+        slopes, events, holidays = map(fallbacks.with_means, self.coefficients)
+        centres = fallbacks.with_means(self.slopes.centres)
+        tables.slopes.fill(self.slopes.buffers)
+        tables.slopes.fill({"centres": centres.T, "slopes": (slopes * self.slopes.units).T})
+        tables.events.fill(self.events.buffers)
+        tables.events.fill({"log_effects": np.pad(events, ((0, 0), (1, 0))).astype(np.float32)})
+        if holidays.size:
+            buffers = {
+                "first": np.array(self.calendar.first - 1),
+                "calendar": np.pad(self.calendar.periods, 1).astype(np.int32),
+                "patterns": self.calendar.patterns,
+                "log_effects": holidays.astype(np.float32),
+            }
+            tables.holidays.fill(buffers)
 
 
-def fit_covariates(
-    schema: Schema, rows: Rows, panel: Panel, values: Floats, n_steps: int = _NEWTON_STEPS
-) -> Covariates:
-    """Regresses the panel's scaled `values` on the other columns of the table's `rows`."""
-    numbers = rows.numbers[:, panel.used]
-    continuous, discrete = _split_columns(schema, numbers, rows.codes[:, panel.used])
-    slopes = Slopes()
-    departures = slopes.fit_centres(numbers, continuous, panel.series)
-    inverse_deviations = divide(np.ones(len(continuous)), departures.std(axis=1))
-    terms = [sparse.csr_array(departures.T * inverse_deviations)]
-    terms += [_indicator_terms(cells) for cells in discrete]
-    terms += [_curve_terms(numbers[place]) for place in continuous]
-    design = sparse.hstack(terms, format="csr")
+class _SlopeTerms(NamedTuple):
+    """A term for each number: its departure from its `[series, columns]` centre, times a unit."""
 
-    signs = np.zeros(design.shape[1])
-    for term, place in enumerate(continuous):
-        name = schema.numbers[place].name
-        signs[term] = (name in schema.increasing) - (name in schema.decreasing)
-    coefficients = _poisson_regression(design, signs, panel, values, n_steps)
-    effects = _effects(design, coefficients)
-    slopes.slopes = torch.from_numpy(coefficients[: len(continuous)] * inverse_deviations)
-    slope_effects = slopes(torch.from_numpy(numbers), torch.from_numpy(panel.series + 1)).numpy()
-    base = _base_values(panel, values, effects) if other_columns(schema) else np.ones(len(values))
-    return Covariates(effects, slope_effects, base, slopes)
+    terms: list[Term]
+    centres: Floats
+    units: Floats
+    buffers: dict[str, Array]
+
+    @classmethod
+    def of(
+        cls, schema: Schema, numbers: Floats, places: list[int], series: Integers
+    ) -> "_SlopeTerms":
+        bounds = [np.nanquantile(numbers[at], _SLOPE_QUANTILES, method="nearest") for at in places]
+        low, high = np.reshape(bounds, (-1, 2)).T[:, :, None]
+        buffers = {"columns": np.array(places, dtype=np.int64), "low": low, "high": high}
+        values = Slopes().fill(buffers).transform(torch.from_numpy(numbers)).numpy()
+        centres = np.zeros((series.max() + 1, len(places)))
+        for position, column in enumerate(values):
+            sums = np.bincount(series, np.nan_to_num(column))
+            counts = np.bincount(series, ~np.isnan(column))
+            centres[:, position] = divide(sums, counts, np.nanmean(column))
+        departures = np.nan_to_num(values - centres[series].T)
+        units = divide(np.ones(len(places)), departures.std(axis=1))
+        terms = [
+            Term.of(column * unit, _direction(schema, schema.numbers[place].name))
+            for column, unit, place in zip(departures, units, places, strict=True)
+        ]
+        return cls(terms, centres, units, buffers)
 
 
-def history_without_effects(panel: Panel, values: Floats, effects: Floats) -> History:
+class _EventTerms(NamedTuple):
+    """A term for each common value of a flag or a category, but for its commonest.
+
+    Attributes:
+        ordered_terms: Those of categories with a monotone constraint, which only the network keeps.
+    """
+
+    terms: list[Term]
+    ordered_terms: list[Term]
+    buffers: dict[str, Array]
+
+    @classmethod
+    def of(cls, schema: Schema, numbers: Floats, flags: list[int], codes: Array) -> "_EventTerms":
+        terms: list[Term] = []
+        term_of_code: list[int] = []
+
+        def add(cells: Array, n_codes: int, sign: int = 0) -> int:
+            """Adds the terms of codes from 0, and returns where they start."""
+            start = len(term_of_code)
+            term_of_code.extend([0] * n_codes)
+            for code in [2] if sign else _rarer_codes(cells):
+                terms.append(Term.of(cells == code, sign))
+                term_of_code[start + code] = len(terms)
+            return start
+
+        thresholds = np.array(
+            [np.nanmin(numbers[at]) / 2 + np.nanmax(numbers[at]) / 2 for at in flags]
+        )
+        flag_starts = []
+        for place, threshold in zip(flags, torch.from_numpy(thresholds), strict=True):
+            cells = flag_codes(torch.from_numpy(numbers[place]), threshold).numpy()
+            sign = _direction(schema, schema.numbers[place].name)
+            flag_starts.append((place, add(cells, N_FLAG_CODES, sign)))
+        category_starts = []
+        ordered_terms = []
+        for place, category in enumerate(schema.categories):
+            cells = codes[place] - UNSEEN
+            if _direction(schema, category.name):
+                ordered_terms += [
+                    Term.of(cells == code, by_series=False) for code in _rarer_codes(cells)
+                ]
+            elif category.name in other_columns(schema):
+                start = add(cells, len(category.levels) + FIRST_LEVEL - UNSEEN)
+                category_starts.append((place, start - UNSEEN))
+        buffers = {
+            "flags": np.array(flag_starts, dtype=np.int64),
+            "thresholds": thresholds,
+            "categories": np.array(category_starts, dtype=np.int64),
+            "terms": np.array(term_of_code, dtype=np.int64),
+        }
+        return cls(terms, ordered_terms, buffers)
+
+
+def _discounted(panel: Panel, log_effects: Floats) -> Panel:
+    """The panel with less weight where an event acts, lest the level or the season take it up."""
+    return replace(panel, weights=panel.weights * np.exp(-_EVENT_DISCOUNT * np.abs(log_effects)))
+
+
+def _history_without_effects(panel: Panel, values: Floats, effects: Floats) -> History:
     """The history with the effects divided out.
 
     A row that its columns held near 0, such as a closed day's, says little of the level, so the
@@ -86,83 +234,51 @@ def history_without_effects(panel: Panel, values: Floats, effects: Floats) -> Hi
     return History.of(replace(panel, weights=panel.weights * effects), values / effects)
 
 
-def _split_columns(schema: Schema, numbers: Floats, codes: Array) -> tuple[list[int], list[Array]]:
-    """The places of the numbers that get a slope, and the cells of the flags and categories."""
-    others = other_columns(schema)
+def _split_numbers(schema: Schema, numbers: Floats) -> tuple[list[int], list[int]]:
+    """The places of the numbers that get a slope, and of the flags, which have two values."""
     continuous = []
-    discrete: list[Array] = []
+    flags = []
     for place, number in enumerate(schema.numbers):
-        if number.name not in others or number.is_time:
-            continue
-        cells = numbers[place]
-        if len(np.unique(cells[~np.isnan(cells)])) > 2:
-            continuous.append(place)
-        else:
-            discrete.append(cells)
-    for place, category in enumerate(schema.categories):
-        if category.name in others:
-            discrete.append(codes[place])
-    return continuous, discrete
+        if number.name in other_columns(schema) and not number.is_time:
+            n_values = len(np.unique(numbers[place][~np.isnan(numbers[place])]))
+            if n_values > 2:
+                continuous.append(place)
+            elif n_values:
+                flags.append(place)
+    return continuous, flags
 
 
-def _poisson_regression(
-    design: sparse.csr_array, signs: Floats, panel: Panel, values: Floats, n_steps: int
-) -> Floats:
-    """Coefficients by Newton's method, with the level and season refitted before each step.
+def _direction(schema: Schema, name: str) -> int:
+    return (name in schema.increasing) - (name in schema.decreasing)
 
-    A coefficient whose entry in `signs` is not 0 keeps that sign, for a monotone constraint.
-    """
-    coefficients = np.zeros(design.shape[1])
-    if not len(coefficients):
-        return coefficients
-    weights = panel.weights / panel.series_means(panel.weights)[panel.series]
-    for _ in range(n_steps):
-        effects = _effects(design, coefficients)
-        expected = _base_values(panel, values, effects) * effects
-        hessian = (design.T @ (design * (weights * expected)[:, None])).toarray()
-        gradient = design.T @ (weights * (values - expected)) - _RIDGE_PENALTY * coefficients
-        # The level will move too, so only a term's departure from its mean has any effect.
-        term_totals = design.T @ (weights * expected)
-        hessian -= np.outer(term_totals, term_totals) / (weights @ expected)
-        gradient -= term_totals * (weights @ (values - expected)) / (weights @ expected)
-        hessian += _RIDGE_PENALTY * np.eye(len(coefficients))
-        step = np.linalg.solve(hessian, gradient)
-        coefficients += step / max(np.abs(step).max() / _MAX_STEP_SIZE, 1)
-        coefficients[coefficients * signs < 0] = 0
-    return coefficients
+
+def _rarer_codes(cells: Array) -> list[int]:
+    codes, counts = np.unique(cells, return_counts=True)
+    return [int(code) for code in codes[np.argsort(-counts, kind="stable")[1:_MAX_LEVELS]]]
 
 
 def _base_values(panel: Panel, values: Floats, effects: Floats) -> Floats:
     """Each row's level times its season, once these effects are divided out."""
-    history = history_without_effects(panel, values, effects)
-    # A slot for each day of the year would absorb the columns' effects, until years have passed.
-    max_slots = max(_FEW_SLOTS, history.n_periods / _MIN_LONG_CYCLES)
-    cycles = tuple(cycle for cycle in history.cycles if cycle.length <= max_slots)
-    history = replace(history, frequency=structs.replace(history.frequency, cycles=cycles))
+    history = _history_without_effects(panel, values, effects)
+    frequency = history.frequency
+    # A slot for each day of the year would absorb the effects. The level follows that season.
+    cycles = [
+        cycle for cycle in history.cycles if not cycle.year or cycle.length <= _MAX_YEAR_SLOTS
+    ]
+    history = replace(history, frequency=structs.replace(frequency, cycles=tuple(cycles)))
     season = Seasons.fit(history).factors(np.arange(history.n_periods))
-    width = int(np.clip(history.n_periods // _LEVEL_WINDOWS, _MIN_LEVEL_WIDTH, _MAX_LEVEL_WIDTH))
-    base = season * history.moving_level(season, width)
+    per_day = max(DAY / frequency.step, 1) if frequency.is_date else 1
+    width = np.clip(
+        history.n_periods // _LEVEL_WINDOWS / per_day, _MIN_LEVEL_WIDTH, _MAX_LEVEL_WIDTH
+    )
+    base = season * history.moving_level(season, int(min(width * per_day, 2 * history.n_periods)))
     return base[panel.series, panel.periods].clip(MIN_FORECAST)
 
 
-def _effects(design: sparse.csr_array, coefficients: Floats) -> Floats:
-    effects: Floats = np.exp((design @ coefficients).clip(-MAX_LOG_EFFECT, MAX_LOG_EFFECT))
-    return effects
-
-
-def _indicator_terms(cells: Array) -> sparse.csr_array:
-    """`[rows, terms]`: a one-hot term for each common value but the commonest."""
-    _, levels, counts = np.unique(cells, return_inverse=True, return_counts=True)
-    one_hot = sparse.csr_array((np.ones(len(cells)), (np.arange(len(cells)), levels)))
-    return one_hot[:, np.argsort(-counts, kind="stable")[1:_MAX_LEVELS]]
-
-
-def _curve_terms(numbers: Floats) -> sparse.csr_array:
-    """`[rows, terms]`: a centred hat function at each inner knot. The slope gives the tilt."""
-    known = np.flatnonzero(~np.isnan(numbers))
+def _curve_terms(numbers: Floats) -> list[Term]:
+    """A hat function at each inner knot. The slope gives the tilt."""
+    known = numbers[~np.isnan(numbers)]
     quantiles = np.linspace(0, 1, min(len(known) // _ROWS_PER_KNOT, _MAX_KNOTS))
-    knots = np.unique(np.quantile(numbers[known], quantiles))
-    terms = np.zeros((len(numbers), max(len(knots) - 2, 0)))
-    for term, heights in enumerate(np.eye(len(knots))[1:-1]):
-        terms[known, term] = np.interp(numbers[known], knots, heights)
-    return sparse.csr_array(terms - terms.mean(axis=0))
+    knots = np.unique(np.quantile(known, quantiles))
+    hats = (np.interp(numbers, knots, heights) for heights in np.eye(len(knots))[1:-1])
+    return [Term.of(np.nan_to_num(hat), by_series=False) for hat in hats]

@@ -11,9 +11,17 @@ from msgspec import structs
 from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.config import DEFAULT_HOLDOUT, Config
 from peoplecli.events import Note
-from peoplecli.forecasting.backtest import Backtest, MethodBlend
-from peoplecli.forecasting.covariates import fit_covariates, history_without_effects
-from peoplecli.forecasting.history import MIN_FORECAST, History, find_leading_zeros, find_outliers
+from peoplecli.forecasting.backtest import MAX_ORIGINS, Backtest, MethodBlend
+from peoplecli.forecasting.covariates import Covariates
+from peoplecli.forecasting.fallbacks import Fallbacks
+from peoplecli.forecasting.history import (
+    MIN_FORECAST,
+    History,
+    divide,
+    find_leading_zeros,
+    find_outliers,
+)
+from peoplecli.forecasting.holidays import HolidayCalendar
 from peoplecli.forecasting.layer import ForecastLayer, ForecastTables, has_other_columns
 from peoplecli.forecasting.methods import candidates_for, forecast_candidates
 from peoplecli.forecasting.outlook import Outlook
@@ -22,15 +30,23 @@ from peoplecli.forecasting.ranges import Ranges
 from peoplecli.forecasting.spreads import ScaledErrors, Spreads
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
+from peoplecli.tasks.regression import Regression
 
 # A series with negative values has floor = _FLOOR_DEPTH * minimum subtracted. A large shift makes
 # multiplicative effects nearly additive; one small refund shifts a series of sales very little.
 _FLOOR_DEPTH = 3
-# Newton steps for the rough regression that comes before the search for outliers.
-_ROUGH_STEPS = 2
+# Rounds of the rough regression that comes before the search for outliers.
+_ROUGH_ROUNDS = 2
+# Under this effect, as on a day when a shop is shut, a value is never an outlier.
+_LOW_EFFECT = 0.5
 # The backtest looks at least this far ahead, if the history is this many times as long.
 _MIN_HORIZON = 4
 _MIN_HORIZONS_OF_HISTORY = 4
+# A second backtest, from few origins, serves distances from this many horizons on.
+_FAR_HORIZONS = 2
+_FAR_ORIGINS = 6
+# Past the tables, a trend moves a forecast by at most this share in a cycle.
+_MAX_TREND = 0.5
 # Correcting a bias changes a forecast by at most this factor.
 _MAX_BIAS_FACTOR = 2
 
@@ -61,7 +77,7 @@ class Forecaster:
 
     Attributes:
         layer: Turns rows, and the network's outputs for them, into predictions and spreads.
-        ranges: Turns those into quantiles.
+        target: The schema's, with the ranges that turn those into quantiles.
         outlook: The series and periods to forecast, and how their errors add up.
         weights: `[rows]`: factors on the rows' weights, which are 0 for rows that it ignored.
         ratios: `[rows]`: the ratios that the network is to learn.
@@ -69,7 +85,7 @@ class Forecaster:
     """
 
     layer: ForecastLayer
-    ranges: Ranges
+    target: Regression
     outlook: Outlook
     notes: list[Note]
     shift: Floats
@@ -81,25 +97,30 @@ class Forecaster:
     @classmethod
     def fit(cls, schema: Schema, examples: Examples, config: Config) -> Self:
         whole_panel = Panel.of(schema, examples)
-        panel, outliers = _clean(schema, examples, whole_panel)
+        calendar = HolidayCalendar.of(whole_panel, config.holidays)
+        panel, outliers = _clean(schema, examples, whole_panel, calendar)
         scaling = _Scaling.of(panel)
-        covariates = fit_covariates(schema, examples.rows, panel, scaling.values)
-        history = history_without_effects(panel, scaling.values, covariates.effects)
+        covariates = Covariates.fit(schema, examples.rows, panel, scaling.values, calendar)
+        history = covariates.history
         sampled = _sample_one_row_per_cell(history, panel, scaling.values / covariates.effects)
         forecast = _BlendedForecast.fit(history, sampled, _horizon(whole_panel, config))
 
         outputs, ranges = _outputs_for_loss(schema, examples, forecast, scaling)
         _convert_spreads_to_mean_exposure(schema, examples, panel, outputs)
-        buffers = _table_buffers(history, forecast, outputs, scaling)
+        fallbacks = Fallbacks.of(schema, panel, history, scaling.scales)
         layer = ForecastLayer(schema)
-        layer.tables = ForecastTables.of(schema, panel.keys, covariates.slopes, buffers)
+        assert isinstance(layer.tables, ForecastTables)
+        layer.tables.lookup.fit(panel.keys)
+        layer.tables.fill(_table_buffers(history, forecast, outputs, scaling, fallbacks))
+        layer.tables.fallback.fill(fallbacks.key_buffers(schema))
+        covariates.store(layer.tables, fallbacks)
 
         notes = absence_notes(schema, whole_panel)
         notes += last_outlier_notes(schema, whole_panel, outliers)
-        expected = covariates.base * covariates.slope_effects
+        expected = covariates.base * covariates.stored_effects
         return cls(
             layer=layer,
-            ranges=ranges,
+            target=schema.target.as_regression().for_series(ranges, examples.targets),
             outlook=_outlook(schema, whole_panel, forecast, scaling, config),
             notes=notes,
             shift=panel.to_table_rows(scaling.floors[panel.series]),
@@ -109,8 +130,12 @@ class Forecaster:
             # Large and small series count alike. Within one, a row counts as its expected value.
             weights=panel.to_table_rows(expected),
             ratios=panel.to_table_rows(scaling.values / expected),
-            regression_ratios=panel.to_table_rows(covariates.effects / covariates.slope_effects),
+            regression_ratios=panel.to_table_rows(covariates.effects / covariates.stored_effects),
         )
+
+    @property
+    def ranges(self) -> Ranges | None:
+        return self.target.ranges
 
     def with_network_errors(self, rows: Integers, outputs: Floats) -> Self:
         """A copy whose spreads allow for the network's `[N, 2]` outputs on validation `rows`.
@@ -175,12 +200,27 @@ class _BlendedForecast:
         """Forecasts with the blend that did best up to `horizon` periods ahead.
 
         Where a period has several rows, `history` has their mean, and `sampled` has one of them.
+        Further ahead, another blend and its spreads take over, from as long a test as will fit.
         """
+        n_ahead = _table_width(history, horizon)
+        near = cls._tested(history, sampled, horizon, n_ahead, MAX_ORIGINS)
+        far_horizon = min(history.n_periods // _MIN_HORIZONS_OF_HISTORY, n_ahead)
+        if far_horizon < _FAR_HORIZONS * horizon:
+            return near
+        far = cls._tested(history, sampled, far_horizon, n_ahead, _FAR_ORIGINS)
+        distances = np.arange(1, n_ahead + 1)
+        shares = np.interp(distances, [horizon, _FAR_HORIZONS * horizon], [0, 1])[:, None]
+        outputs = (1 - shares) * near.outputs + shares * far.outputs
+        return replace(near, outputs=outputs, growth=far.growth)
+
+    @classmethod
+    def _tested(
+        cls, history: History, sampled: History, horizon: int, n_ahead: int, max_origins: int
+    ) -> Self:
         candidates = candidates_for(history, horizon)
-        backtest = Backtest.run(candidates, history, sampled, horizon)
+        backtest = Backtest.run(candidates, history, sampled, horizon, max_origins)
         blend = MethodBlend.fit(backtest, np.array([candidate.prior for candidate in candidates]))
         tested = blend.combine(backtest.forecasts)
-        n_ahead = _table_width(history, horizon)
         final = blend.combine(forecast_candidates(candidates, history, horizon, n_ahead))
         spreads = Spreads.fit(history, backtest, tested, final)
 
@@ -227,13 +267,16 @@ def _correct_bias(forecasts: Floats, spreads: Floats, bias: float) -> Floats:
     return corrected.clip(forecasts / _MAX_BIAS_FACTOR, _MAX_BIAS_FACTOR * forecasts)
 
 
-def _clean(schema: Schema, examples: Examples, panel: Panel) -> tuple[Panel, Flags]:
+def _clean(
+    schema: Schema, examples: Examples, panel: Panel, calendar: HolidayCalendar
+) -> tuple[Panel, Flags]:
     """The panel without leading zeros and outliers, and the `[series, periods]` outliers."""
     panel = panel.without(find_leading_zeros(History.of(panel, _Scaling.of(panel).values)))
     values = _Scaling.of(panel).values
     # A peak that a promotion explains is no outlier.
-    covariates = fit_covariates(schema, examples.rows, panel, values, n_steps=_ROUGH_STEPS)
-    outliers = find_outliers(history_without_effects(panel, values, covariates.effects))
+    covariates = Covariates.fit(schema, examples.rows, panel, values, calendar, _ROUGH_ROUNDS)
+    effects, _ = panel.grid(covariates.effects)
+    outliers = find_outliers(covariates.history) & (effects > _LOW_EFFECT)
     return panel.without(outliers), outliers
 
 
@@ -305,37 +348,43 @@ def _table_width(history: History, horizon: int) -> int:
 
 
 def _table_buffers(
-    history: History, forecast: _BlendedForecast, outputs: Floats, scaling: _Scaling
+    history: History,
+    forecast: _BlendedForecast,
+    outputs: Floats,
+    scaling: _Scaling,
+    fallbacks: Fallbacks,
 ) -> dict[str, Array]:
-    """The buffers of `ForecastTables`. Row 0, for unseen series, pools the current ones."""
-    current = history.ends == history.ends.max()
-    floors, scales, _ = scaling
-    pooled = _pooled_outputs(outputs[current], floors[current], scales[current])
-    outputs = np.concatenate([pooled[None], outputs]).astype(np.float32)
+    """The buffers of `ForecastTables`."""
+    forecasts = scaling.scales[:, None] * outputs[:, :, 0]
+    spreads = scaling.scales[:, None] * outputs[:, :, 1]
+    spreads = fallbacks.with_spreads(spreads, scaling.floors[:, None] + forecasts)
+    forecasts = fallbacks.with_means(forecasts)
+    scales = fallbacks.with_means(scaling.scales)
     past = _past_factors(history, forecast.outputs[:, :, 0])
+    cycle = _repeat_length(history)
     return {
-        "floors": np.append(floors[current].mean(), floors),
-        "scales": np.append(scales[current].mean(), scales),
-        "forecasts": np.ascontiguousarray(outputs[:, :, 0]),
-        "spreads": np.ascontiguousarray(outputs[:, :, 1]),
-        "past": np.vstack([np.median(past[current], axis=0), past]).astype(np.float32),
-        "ends": np.append(history.ends.max(), history.ends),
-        "span": np.array([history.first, history.n_periods, _repeat_length(history)]),
+        "floors": fallbacks.with_means(scaling.floors),
+        "scales": scales,
+        "forecasts": (forecasts / scales[:, None]).astype(np.float32),
+        "spreads": (spreads / scales[:, None]).astype(np.float32),
+        "past": np.exp(fallbacks.with_means(np.log(past))).astype(np.float32),
+        "ends": fallbacks.with_ends(history.ends),
+        "span": np.array([history.first, history.n_periods, cycle]),
         "growth": np.array(forecast.growth),
+        "trends": _trends(forecasts / scales[:, None], cycle),
     }
 
 
-def _pooled_outputs(outputs: Floats, floors: Floats, scales: Floats) -> Floats:
-    """`[periods ahead, 2]`: the mean of these series' outputs, in their mean scale.
-
-    An unseen series may turn out like any of them, so their scatter adds to its spread.
-    """
-    mean_scale = scales.mean()
-    relative_scales = (scales / mean_scale)[:, None]
-    pooled: Floats = (relative_scales[:, :, None] * outputs).mean(axis=0)
-    forecasts = floors[:, None] / mean_scale + relative_scales * outputs[:, :, 0]
-    pooled[:, 1] += np.abs(forecasts - forecasts.mean(axis=0)).mean(axis=0)
-    return pooled
+def _trends(forecasts: Floats, cycle: int) -> Floats:
+    """`ForecastTables.trends`, from the last periods and those a cycle before them."""
+    n_pairs = min(forecasts.shape[1] - cycle, cycle)
+    if not n_pairs:
+        return np.zeros(len(forecasts))
+    late = forecasts[:, -n_pairs:].mean(axis=1)
+    early = forecasts[:, -n_pairs - cycle : -cycle].mean(axis=1)
+    changes = (late - early) / cycle
+    trends = divide(changes, late + changes * (n_pairs - 1) / 2)
+    return trends.clip(-_MAX_TREND / cycle, _MAX_TREND / cycle)
 
 
 def _past_factors(history: History, forecasts: Floats) -> Floats:

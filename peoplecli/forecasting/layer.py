@@ -1,29 +1,29 @@
 """The forecaster as it is stored and exported: tables in which the graph looks each row up.
 
-Row 0 of each table is the fallback for unseen series, and the known series follow it. The names
-of the buffers are part of the file format.
+Row 0 of each table is the fallback for unseen series, and the known series follow it. Then come the
+fallbacks for those with a known key. The names of the buffers are part of the file format.
 """
 
-from collections.abc import Mapping
-from typing import Self
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.forecasting.calendar import DAY, FARTHEST, month_number, year_and_day
+from peoplecli.forecasting.effects import (
+    Buffers,
+    Events,
+    Holidays,
+    Slopes,
+    holiday_frequency,
+    table_cells,
+)
 from peoplecli.schema.schema import Schema
 from peoplecli.schema.series_keys import KeyFormat
 from peoplecli.tables.categories import UNSEEN
 from peoplecli.tasks import Target
 from peoplecli.tensors import KeyLookup
 
-MAX_LOG_EFFECT = 4.0
-# Spreads stop growing at this many times the length of the history.
+# Trends and spreads stop growing at this many times the length of the history.
 _MAX_HISTORIES_AHEAD = 10
-# A slope acts between these quantiles of its column.
-_SLOPE_QUANTILES = (0.001, 0.999)
 # In format 3, a predicted quantile is at least this share of the mean.
 _MIN_QUANTILE_RATIO = 0.125
 
@@ -74,66 +74,35 @@ class ForecastLayer(nn.Module):
         return self.tables.forward(numbers, codes, ratios)
 
 
-class Slopes(nn.Module):
-    """How numbers, such as a price, scale a series as they depart from their means in it.
+class KeyFallback(Buffers):
+    """Finds a table row for an unseen series, from those of its keys that are known.
 
-    A network would find a dear product hard to tell from a raised price. The effect is
-    `exp(slopes @ (x - centres))`, where x is the logarithm of a number that is always positive,
-    and otherwise the number over its largest size. A missing number has no effect.
+    The first known key gives the row, and each later one scales it.
 
     Attributes:
-        columns: `[columns]`: their places in `Rows.numbers`.
-        low: `[columns, 1]`: numbers are clipped to this and to `high`.
-        centres: `[columns, 1 + series]`: the means of x.
+        columns: `[key columns, 2]`: each one's place in `Rows.codes`, and where its code 0 lies.
+        rows: `[codes]`: the table row of the series with that code, or 0.
+        factors: `[codes]`: their size, beside others that share their earlier keys.
     """
 
     columns: Tensor
-    low: Tensor
-    high: Tensor
-    centres: Tensor
-    slopes: Tensor
+    rows: Tensor
+    factors: Tensor
 
-    def __init__(self) -> None:
-        super().__init__()
-        for name in Slopes.__annotations__:
-            self.register_buffer(name, torch.zeros(0))
-
-    def fit_centres(self, numbers: Floats, columns: list[int], series: Integers) -> Floats:
-        """Sets all buffers but the slopes. Returns `x - centres` as `[columns, N]`."""
-        self.columns = torch.tensor(columns, dtype=torch.int64)
-        bounds = [
-            np.nanquantile(numbers[place], _SLOPE_QUANTILES, method="nearest") for place in columns
-        ]
-        self.low, self.high = torch.tensor(np.reshape(bounds, (-1, 2)).T[:, :, None].copy())
-        values = self._transform(torch.from_numpy(numbers)).numpy()
-        centres = np.zeros((len(columns), series.max() + 2))
-        for position, column in enumerate(values):
-            sums = np.bincount(series, np.nan_to_num(column))
-            counts = np.bincount(series, ~np.isnan(column))
-            pooled = np.nanmean(column)
-            centres[position, 0] = pooled
-            centres[position, 1:] = np.where(counts > 0, sums / counts.clip(min=1), pooled)
-        self.centres = torch.from_numpy(centres)
-        departures: Floats = np.nan_to_num(values - centres[:, series + 1])
-        return departures
-
-    def forward(self, numbers: Tensor, series: Tensor) -> Tensor:
-        """The `[N]` effects. `series` has each row's position in the tables."""
-        if not len(self.columns):
-            return torch.ones_like(series, dtype=torch.float64)
-        departures = self._transform(numbers) - self.centres.index_select(1, series)
-        missing = numbers.index_select(0, self.columns).isnan()
-        log_effects = (departures.masked_fill(missing, 0) * self.slopes[:, None]).sum(0)
-        return log_effects.clamp(-MAX_LOG_EFFECT, MAX_LOG_EFFECT).exp()
-
-    def _transform(self, numbers: Tensor) -> Tensor:
-        values = numbers.index_select(0, self.columns).maximum(self.low).minimum(self.high)
-        size = self.high.abs().maximum(self.low.abs()) + (self.low == self.high).double()
-        return torch.where(self.low > 0, values.abs().log(), values / size)
+    def forward(self, codes: Tensor, series: Tensor) -> tuple[Tensor, Tensor]:
+        """The `[N]` rows and factors. A known series keeps its row in `series`."""
+        rows = series
+        factors = torch.ones_like(series, dtype=torch.float64)
+        for place, start in self.columns.tolist():
+            cells = codes[place].long() + start
+            has_row = rows.double() > 0
+            factors = torch.where(has_row, factors * self.factors[cells], factors)
+            rows = torch.where(has_row, rows, self.rows[cells])
+        return rows, factors.masked_fill(series.double() > 0, 1)
 
 
-class _SeriesTables(nn.Module):
-    """What the tables of every format share. A subclass's annotations name its buffers."""
+class _SeriesTables(Buffers):
+    """What the tables of every format share."""
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()
@@ -141,8 +110,6 @@ class _SeriesTables(nn.Module):
         self._time_place = schema.place(str(schema.time))
         self.lookup = KeyLookup()
         self.slopes = Slopes()
-        for name in type(self).__annotations__:
-            self.register_buffer(name, torch.zeros(0))
 
     def _find_series(self, codes: Tensor, periods: Tensor) -> Tensor:
         """Each row's position in the tables, by the key that `KeyFormat.encode` gives it."""
@@ -156,8 +123,8 @@ class _SeriesTables(nn.Module):
 class ForecastTables(_SeriesTables):
     """Forecasts and spreads by series and periods ahead.
 
-    Dates past the table repeat its last cycle. So do those within the history, scaled to the level
-    of their time. A row with no date gets the next period's forecast.
+    Dates past the table repeat its last cycle, along its trend. So do those within the history, at
+    the level of their time. A row with no date gets the next period's forecast.
 
     Attributes:
         floors: `[series]`: what forecasts are measured from. It is 0 unless a series was negative.
@@ -168,6 +135,7 @@ class ForecastTables(_SeriesTables):
         ends: `[series]`: the last period with a row, counted from the history's first.
         span: The history's first period, its length, and the length of the last cycle.
         growth: The power of the distance by which a spread grows outside the table.
+        trends: `[series]`: the change in a period, over the level at the table's end.
     """
 
     floors: Tensor
@@ -178,24 +146,16 @@ class ForecastTables(_SeriesTables):
     ends: Tensor
     span: Tensor
     growth: Tensor
+    trends: Tensor
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
         assert schema.frequency is not None
         self._frequency = schema.frequency
         self._has_other_columns = has_other_columns(schema)
-
-    @classmethod
-    def of(
-        cls, schema: Schema, keys: Integers, slopes: Slopes, buffers: Mapping[str, Array]
-    ) -> Self:
-        """The filled tables of the series with these sorted `keys`."""
-        tables = cls(schema)
-        tables.lookup.fit(keys)
-        tables.slopes = slopes
-        for name, values in buffers.items():
-            setattr(tables, name, torch.from_numpy(values))
-        return tables
+        self.fallback = KeyFallback()
+        self.events = Events()
+        self.holidays = Holidays()
 
     def forward(
         self, numbers: Tensor, codes: Tensor, ratios: Tensor | None
@@ -203,8 +163,9 @@ class ForecastTables(_SeriesTables):
         """The `[N]` predictions and spreads. `ratios[0]` is the network's factor on both."""
         undated = numbers[self._time_place].isnan()
         first, n_periods, cycle = self.span
-        periods = self._period_index(numbers[self._time_place].masked_fill(undated, 0)) - first
-        series = self._find_series(codes, periods)
+        times = numbers[self._time_place].masked_fill(undated, 0)
+        periods = self._period_index(times) - first
+        series, key_factors = self.fallback(codes, self._find_series(codes, periods))
         ahead = (periods - self.ends[series]).masked_fill(undated, 1)
 
         # Compared and clipped as floats, which every runtime can do.
@@ -214,8 +175,12 @@ class ForecastTables(_SeriesTables):
         columns = torch.where((distances > 0) & (distances <= width), ahead - 1, in_last_cycle)
         n_stretches = self.past.shape[1]
         stretches = (periods.double() * n_stretches / n_periods).clamp(0, n_stretches - 1).long()
-        factors = _cells(self.past, series, stretches).double().masked_fill(distances > 0, 1)
+        factors = table_cells(self.past, series, stretches).double().masked_fill(distances > 0, 1)
         factors = factors * self.scales[series] * self.slopes(numbers, series)
+        factors = factors * self.events(numbers, codes, series)
+        if self.holidays.patterns.numel():
+            days = holiday_frequency(self._frequency).index_of_seconds(_floor(times))
+            factors = factors * self.holidays(days, series).masked_fill(undated, 1)
         if self._has_other_columns:
             assert ratios is not None
             factors = factors * ratios[0]
@@ -223,10 +188,17 @@ class ForecastTables(_SeriesTables):
         distances = distances.clamp(min=1)
         distances = distances.minimum(_MAX_HISTORIES_AHEAD * n_periods.double() + width)
         widening = (distances / (columns.double() + 1)) ** self.growth
-        floors = self.floors[series]
-        predictions = floors + factors * _cells(self.forecasts, series, columns).double()
-        spreads = factors * widening * _cells(self.spreads, series, columns).double()
-        return predictions, spreads
+        forecasts = table_cells(self.forecasts, series, columns).double()
+        if len(self.trends):
+            trends = self.trends[series]
+            levels = (1 + trends * (distances - width)).clamp(min=0)
+            repeated_levels = 1 + trends * (columns.double() + 1 - width)
+            forecasts = torch.where(
+                distances > width, forecasts * levels / repeated_levels, forecasts
+            )
+        predictions = self.floors[series] + factors * forecasts
+        spreads = factors * widening * table_cells(self.spreads, series, columns).double()
+        return key_factors * predictions, key_factors * spreads
 
     def _period_index(self, times: Tensor) -> Tensor:
         """As `Frequency.index`."""
@@ -282,7 +254,7 @@ class Format3Tables(_SeriesTables):
         distances = (periods - self.ends[series]).masked_fill(undated, 1)
         n_stretches = self.levels.shape[1] - 1
         stretches = (periods.clamp(min=0) * n_stretches / n_periods).clamp(max=n_stretches).long()
-        levels = _cells(self.levels, series, stretches.masked_fill(distances > 0, n_stretches))
+        levels = table_cells(self.levels, series, stretches.masked_fill(distances > 0, n_stretches))
         seasons = self._seasonal_factors(series, index).masked_fill(undated, 1)
 
         distances = distances.clamp(min=1).minimum(_MAX_HISTORIES_AHEAD * n_periods)
@@ -307,7 +279,7 @@ class Format3Tables(_SeriesTables):
         product = torch.ones_like(index, dtype=torch.float64)
         for length, is_year, first_slot in self.cycles:
             slots = torch.where(is_year > 0, day * length // 366, index % length)
-            product = product * _cells(self.seasons, series, first_slot + slots).double()
+            product = product * table_cells(self.seasons, series, first_slot + slots).double()
         return product
 
 
@@ -316,8 +288,3 @@ def _floor(values: Tensor) -> Tensor:
     values = values.clamp(-FARTHEST, FARTHEST)
     truncated = values.long()
     return truncated - (truncated.double() > values).long()
-
-
-def _cells(table: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """`table[rows, columns]`, as one gather."""
-    return table.flatten().index_select(0, rows * table.shape[1] + columns)

@@ -133,8 +133,8 @@ class SimpleExponentialSmoothing(Holt):
 class Theta(Holt):
     """Simple smoothing with a constant drift. The classic method takes half the line's slope."""
 
-    def __init__(self, drift: float = 0.5) -> None:
-        super().__init__(alphas=(0.1, 0.2, 0.35, 0.55, 0.8, 1.0), phis=(0.995,), drift=drift)
+    def __init__(self, drift: float = 0.5, phi: float = 0.995) -> None:
+        super().__init__(alphas=(0.1, 0.2, 0.35, 0.55, 0.8, 1.0), phis=(phi,), drift=drift)
 
 
 class DampedTrend(Holt):
@@ -263,7 +263,7 @@ def candidates_for(history: History, horizon: int) -> list[CandidateMethod]:
         CandidateMethod(SimpleExponentialSmoothing(), n_cycles),
         CandidateMethod(Naive(), n_cycles),
         CandidateMethod(Theta(), n_cycles),
-        CandidateMethod(Theta(drift=1.0), n_cycles),
+        CandidateMethod(Theta(drift=1.0, phi=1.0), n_cycles),
         CandidateMethod(DampedTrend(), n_cycles),
         CandidateMethod(SimpleExponentialSmoothing(alphas=(slow_alpha,)), n_cycles, prior=0.4),
     ]

@@ -136,7 +136,7 @@ def _recent_level_and_change(history: History) -> Floats:
     width = min(history.n_periods, _RECENT_HALF_LIVES * _RECENT_HALF_LIFE)
     offsets = np.arange(1 - width, 1)
     values, weights = history.take(history.ends[:, None] + offsets)
-    weights = np.sign(weights) * np.exp2(offsets / _RECENT_HALF_LIFE)
+    weights = weights.clip(max=1) * np.exp2(offsets / _RECENT_HALF_LIFE)
     levels = divide((values * weights).sum(axis=1), weights.sum(axis=1), 1.0) + _LEVEL_FLOOR
 
     pair_weights = weights[:, 1:] * (weights[:, :-1] > 0)

@@ -169,6 +169,11 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         constant = self.objective.best_constant(targets, weights)
         return replace(self, mean=mean, scale=scale, low=low, high=high, constant=constant)
 
+    def for_series(self, ranges: Ranges, targets: Array) -> Self:
+        """A copy with a forecaster's ranges. A series may pass an upper bound that it never met."""
+        has_met_bound = np.count_nonzero(targets == self.high) > 1
+        return replace(self, ranges=ranges, high=self.high if has_met_bound else None)
+
     @property
     def prior(self) -> list[float]:
         """The training mean, and then the baseline's prediction."""
