@@ -46,7 +46,9 @@ _LEVEL_WINDOWS = 8
 _MIN_LEVEL_WIDTH = 5
 _MAX_LEVEL_WIDTH = 30
 _MAX_YEAR_SLOTS = 60
+# Under an event, a row's weight in the level is exp(-this * |log effect|).
 _EVENT_DISCOUNT = 3
+_RARE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -96,14 +98,16 @@ class Covariates:
         regression = PooledRegression([term for group in groups for term in group], panel, values)
         log_effects = np.zeros((len(groups), len(values)))
         effects = np.ones(len(values))
+        # Until its effect is known, any event may be a large one.
+        usual = _discounted(panel, _is_in_rare_term(events.terms, len(values)))
         for _ in range(n_rounds if ends[-1] else 0):
-            usual = _discounted(panel, log_effects[1] + log_effects[2])
             expected = _base_values(usual, values, effects) * effects
             for _ in range(_SWEEPS_PER_ROUND):
                 regression.sweep(expected)
             for sums, part, limit in zip(log_effects, parts, limits, strict=True):
                 sums[:] = regression.log_effects(part).clip(-limit, limit)
             effects = np.exp(log_effects.sum(axis=0))
+            usual = _discounted(panel, log_effects[1] + log_effects[2])
 
         base = np.ones(len(values))
         if has_other_columns(schema):
@@ -218,6 +222,15 @@ class _EventTerms(NamedTuple):
             "terms": np.array(term_of_code, dtype=np.int64),
         }
         return cls(terms, ordered_terms, buffers)
+
+
+def _is_in_rare_term(terms: list[Term], n_rows: int) -> Floats:
+    """`[rows]`: 1 or 0."""
+    marks = np.zeros(n_rows)
+    for term in terms:
+        if len(term.rows) < _RARE_SHARE * n_rows:
+            marks[term.rows] = 1
+    return marks
 
 
 def _discounted(panel: Panel, log_effects: Floats) -> Panel:
