@@ -12,6 +12,7 @@ from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.config import DEFAULT_HOLDOUT, Config
 from peoplecli.events import Note
 from peoplecli.forecasting.backtest import MAX_ORIGINS, Backtest, MethodBlend
+from peoplecli.forecasting.correlations import BacktestErrors
 from peoplecli.forecasting.covariates import Covariates
 from peoplecli.forecasting.fallbacks import Fallbacks
 from peoplecli.forecasting.history import (
@@ -22,6 +23,7 @@ from peoplecli.forecasting.history import (
     find_outliers,
 )
 from peoplecli.forecasting.holidays import HolidayCalendar
+from peoplecli.forecasting.known import find_known
 from peoplecli.forecasting.layer import ForecastLayer, ForecastTables, has_other_columns
 from peoplecli.forecasting.methods import candidates_for, forecast_candidates
 from peoplecli.forecasting.outlook import Outlook
@@ -37,8 +39,8 @@ from peoplecli.tasks.regression import Regression
 _FLOOR_DEPTH = 3
 # Rounds of the rough regression that comes before the search for outliers.
 _ROUGH_ROUNDS = 2
-# Under this effect, as on a day when a shop is shut, a value is never an outlier.
-_LOW_EFFECT = 0.5
+# Where that finds an effect of this factor, up or down, no value is an outlier.
+_LARGE_EFFECT = 2
 # The backtest looks at least this far ahead, if the history is this many times as long.
 _MIN_HORIZON = 4
 _MIN_HORIZONS_OF_HISTORY = 4
@@ -121,7 +123,7 @@ class Forecaster:
         return cls(
             layer=layer,
             target=schema.target.as_regression().for_series(ranges, examples.targets),
-            outlook=_outlook(schema, whole_panel, forecast, scaling, config),
+            outlook=_outlook(schema, examples, whole_panel, forecast, scaling, config),
             notes=notes,
             shift=panel.to_table_rows(scaling.floors[panel.series]),
             factor=panel.to_table_rows(
@@ -275,8 +277,8 @@ def _clean(
     values = _Scaling.of(panel).values
     # A peak that a promotion explains is no outlier.
     covariates = Covariates.fit(schema, examples.rows, panel, values, calendar, _ROUGH_ROUNDS)
-    effects, _ = panel.grid(covariates.effects)
-    outliers = find_outliers(covariates.history) & (effects > _LOW_EFFECT)
+    log_effects, _ = panel.grid(np.log(covariates.effects))
+    outliers = find_outliers(covariates.history) & (np.abs(log_effects) < np.log(_LARGE_EFFECT))
     return panel.without(outliers), outliers
 
 
@@ -403,15 +405,30 @@ def _past_factors(history: History, forecasts: Floats) -> Floats:
 
 
 def _outlook(
-    schema: Schema, panel: Panel, forecast: _BlendedForecast, scaling: _Scaling, config: Config
+    schema: Schema,
+    examples: Examples,
+    panel: Panel,
+    forecast: _BlendedForecast,
+    scaling: _Scaling,
+    config: Config,
 ) -> Outlook:
     live = panel.live()
     codes = list(key_codes(schema, panel.keys).values())
-    error_sizes = scaling.scales * forecast.outputs[:, :, 1].mean(axis=1)
+    scales = scaling.scales[:, None]
+    errors = BacktestErrors(
+        errors=scales * (forecast.actuals - forecast.tested[..., 0]),
+        spreads=scales * forecast.tested[..., 1],
+        scores=forecast.errors.scores,
+        weights=forecast.errors.weights,
+        overlap=forecast.errors.overlap,
+    )
     return Outlook(
         last=panel.last,
         ahead=config.ahead or panel.season_length,
         live=panel.keys[live].tolist(),
         n_ended=int((~live).sum()),
-        correlations=forecast.errors.correlations(codes, error_sizes),
+        correlations=errors.correlations(scales * forecast.outputs[:, :, 1], codes),
+        known=find_known(schema, examples.rows[np.flatnonzero(panel.used)]),
+        has_repeats=panel.has_repeats(),
+        total_series=panel.total_series(schema),
     )

@@ -1,4 +1,4 @@
-"""The backtest's errors: their mean size, or spread, and their bias and correlations.
+"""The backtest's errors: their mean size, or spread, and their bias.
 
 A spread is the expected absolute error h periods ahead, modelled as `unit * size * growth`:
 
@@ -17,10 +17,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import softmax
 
-from peoplecli.arrays import Floats, Integers
+from peoplecli.arrays import Floats
 from peoplecli.forecasting.backtest import Backtest
 from peoplecli.forecasting.history import TINY, History, divide
-from peoplecli.forecasting.outlook import Correlations, sum_by_group, variance_of_sum
 
 
 class _GrowthCurve(NamedTuple):
@@ -197,18 +196,12 @@ def _curve_shares(
     return shares
 
 
-# Means and correlations count an error as at most this many spreads.
+# Means count an error as at most this many spreads.
 _MAX_SCORE = 6
 # A series is left out if its errors, in spreads, are this many times the median series'.
 _ERRATIC_RATIO = 5
 # A bias counts only as far as its square passes this many times its sampling variance.
 _BIAS_CHANCE_FACTOR = 2
-_PRIOR_VARIANCE = 2  # Of a Laplace variable with scale 1. It has the weight of one error.
-_PRIOR_OVER_TIME = 0.5  # The prior correlation between periods of one series.
-_PRIOR_OVER_SERIES = 0.3  # The prior correlation between series.
-_PRIOR_SUMS = 1  # The weight of a prior correlation, in observed sums of errors.
-# Correlations are measured over this many lengths of time, from one period to the horizon.
-_N_LENGTHS = 5
 
 
 @dataclass(frozen=True)
@@ -248,51 +241,3 @@ class ScaledErrors:
         chance = _BIAS_CHANCE_FACTOR * variance / max(n_independent - 1, 1)
         steady = mean * max(1 - float(chance) / (mean**2 + TINY), 0)
         return mean, float(steady)
-
-    def correlations(self, key_codes: list[Integers], sizes: Floats) -> Correlations:
-        """How the errors go together. `key_codes` has each series' code in each key column.
-
-        A total errs as its largest series do, so series count by the `sizes` of their errors.
-        """
-        _, n_series, horizon = self.scores.shape
-        sizes = (sizes / sizes.mean())[:, None, None]
-        scores = (self.scores * np.sqrt(self.weights)).astype(np.float64)
-        variance = (np.square(scores).sum() + _PRIOR_VARIANCE) / (self.weights.sum() + 1)
-        deviations = np.sqrt(variance * self.weights)
-        lengths = np.unique(np.geomspace(1, horizon, _N_LENGTHS).round().astype(int)).tolist()
-        groupings = [np.zeros(n_series, dtype=np.int64), *key_codes]
-        over_time = []
-        over_series: list[list[float]] = [[] for _ in groupings]
-        for length in lengths:
-            blocks = np.arange(horizon) // length
-            within_blocks = _mean_correlation(scores.T, deviations.T, blocks, _PRIOR_OVER_TIME)
-            over_time.append(within_blocks)
-            block_variances = variance_of_sum(
-                _sum_blocks(deviations, blocks), _sum_blocks(deviations**2, blocks), within_blocks
-            )
-            block_errors = sizes * _sum_blocks(scores, blocks)
-            block_deviations = sizes * np.sqrt(block_variances)
-            for by_length, groups in zip(over_series, groupings, strict=True):
-                by_length.append(
-                    _mean_correlation(block_errors, block_deviations, groups, _PRIOR_OVER_SERIES)
-                )
-        return Correlations(float(np.sqrt(variance)), lengths, over_time, over_series)
-
-
-def _sum_blocks(cells: Floats, blocks: Integers) -> Floats:
-    """`[origins, series, horizon]` cells, summed over time as `[series, blocks, origins]`."""
-    return sum_by_group(cells.T, blocks).swapaxes(0, 1)
-
-
-def _mean_correlation(errors: Floats, deviations: Floats, groups: Integers, prior: float) -> float:
-    """The mean correlation of two errors in one group of the first axis, shrunk to the `prior`."""
-    cross_products = np.square(sum_by_group(errors, groups)).sum() - np.square(errors).sum()
-    # What each sum's cross products would be if its errors were perfectly correlated.
-    ceilings = np.square(sum_by_group(deviations, groups))
-    ceilings = ceilings - sum_by_group(np.square(deviations), groups)
-    ceiling = ceilings.sum()
-    if ceiling < TINY:
-        return prior
-    n_sums = ceiling**2 / np.square(ceilings).sum()
-    mean = (n_sums * cross_products / ceiling + _PRIOR_SUMS * prior) / (n_sums + _PRIOR_SUMS)
-    return round(float(np.clip(mean, 0, 1)), 6)

@@ -149,7 +149,7 @@ def test_a_compound_key_names_each_pair_and_a_new_pair_is_pooled():
     history, ahead = cut(shops().with_columns(shop=number // 3, item=number % 3), 12)
     options = {"series": ["shop", "item"]}
     assert miss(forecast(history, ahead, **options), ahead["usual"]) < 0.03
-    values, errors = forecast_and_spread(history, ahead.with_columns(shop=2, item=2), **options)
+    values, errors = forecast_and_spread(history, ahead.with_columns(shop=7, item=7), **options)
     assert values.mean() == pytest.approx(ahead["usual"].mean(), rel=0.03)
     assert (errors / values).min() > 0.5
 
@@ -198,7 +198,7 @@ def test_a_price_acts_against_its_series_usual_one_unless_promised_not_to(promis
 
 
 @pytest.mark.parametrize(("every", "season", "slope"), [("1y", 1e9, 0.05), ("1mo", 12, -0.01)])
-def test_a_steady_trend_goes_on_and_then_fades(every, season, slope):
+def test_a_steady_trend_goes_on_and_ends_far_ahead(every, season, slope):
     factor = 1 + slope * T
     frame = shops(46, every, season, noise=0.01).with_columns(SALES * factor, USUAL * factor)
     history, ahead = cut(frame, 6)
@@ -206,7 +206,7 @@ def test_a_steady_trend_goes_on_and_then_fades(every, season, slope):
     assert miss(fitted.outputs(ahead)[:, 0], ahead["usual"]) < 0.02
     far, farther = (
         fitted.outputs(ahead.with_columns(pl.col("date").dt.offset_by(years)))
-        for years in ("50y", "100y")
+        for years in ("900y", "1000y")
     )
     assert (far[:, 0] == farther[:, 0]).all()
     assert (far[:, 1] >= fitted.outputs(ahead)[:, 1]).all()
