@@ -36,10 +36,10 @@ _N_ROUNDS = 5
 _SWEEPS_PER_ROUND = 2
 # A slope acts between these quantiles of its column.
 _SLOPE_QUANTILES = (0.001, 0.999)
-# A category has terms for its commonest levels, and a number has knots for a curve.
+# A category has terms for its commonest levels, and a number has terms for a curve.
 _MAX_LEVELS = 50
-_MAX_KNOTS = 12
-_ROWS_PER_KNOT = 50
+_MAX_CURVE_TERMS = 7
+_ROWS_PER_CURVE_TERM = 50
 # The level is a moving average over one of this many parts of the history, within these widths.
 # They count periods, or days where those are longer.
 _LEVEL_WINDOWS = 8
@@ -89,7 +89,9 @@ class Covariates:
         events = _EventTerms.of(schema, numbers, flags, rows.codes[:, panel.used])
         patterns = calendar.patterns_of(panel)
         holidays = [Term.of(column[patterns]) for column in calendar.patterns.T]
-        curves = [term for place in continuous for term in _curve_terms(numbers[place])]
+        curves = []
+        for place, slope in zip(continuous, slopes.terms, strict=True):
+            curves += _curve_terms(numbers[place], slope)
         groups = [slopes.terms, events.terms, holidays, curves + events.ordered_terms]
         ends = np.cumsum([len(group) for group in groups])
         parts = [slice(end - len(group), end) for group, end in zip(groups, ends, strict=True)]
@@ -288,10 +290,14 @@ def _base_values(panel: Panel, values: Floats, effects: Floats) -> Floats:
     return base[panel.series, panel.periods].clip(MIN_FORECAST)
 
 
-def _curve_terms(numbers: Floats) -> list[Term]:
-    """A hat function at each inner knot. The slope gives the tilt."""
-    known = numbers[~np.isnan(numbers)]
-    quantiles = np.linspace(0, 1, min(len(known) // _ROWS_PER_KNOT, _MAX_KNOTS))
-    knots = np.unique(np.quantile(known, quantiles))
-    hats = (np.interp(numbers, knots, heights) for heights in np.eye(len(knots))[1:-1])
-    return [Term.of(np.nan_to_num(hat), by_series=False) for hat in hats]
+def _curve_terms(numbers: Floats, slope: Term) -> list[Term]:
+    """Cosines of the numbers' ranks, made orthogonal to a constant, the slope and one another."""
+    known = np.sort(numbers[~np.isnan(numbers)])
+    n_terms = min(len(known) // _ROWS_PER_CURVE_TERM, len(np.unique(known)) - 2, _MAX_CURVE_TERMS)
+    ranks = np.searchsorted(known, numbers) / len(known)
+    waves = np.cos(np.pi * np.outer(ranks, [0, *range(2, n_terms + 2)]))
+    waves[np.isnan(numbers), 1:] = 0
+    tilt = np.zeros(len(numbers))
+    tilt[slope.rows] = slope.values
+    basis, _ = np.linalg.qr(np.column_stack([tilt, waves]))
+    return [Term.of(column * len(numbers) ** 0.5, by_series=False) for column in basis.T[2:]]
