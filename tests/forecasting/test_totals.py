@@ -40,7 +40,7 @@ def test_hours_add_up_to_days():
 def test_an_earlier_model_of_several_rows_to_a_period_has_no_totals(model):
     assert len(peoplecli.forecast(as_format_4(model), total_by="date")) == 3
     crowded = as_format_4(model, training_rows=2 * model.card.training_rows)
-    with pytest.warns(PeopleWarning, match="several rows in a month"):
+    with pytest.warns(PeopleWarning, match="several rows in one month"):
         assert peoplecli.forecast(crowded).equals(peoplecli.forecast(model))
     with pytest.raises(ModelError, match="every"):
         peoplecli.forecast(crowded, total_by="date", progress=lambda _: None)
