@@ -90,3 +90,9 @@ def find_keys(keys: Tensor, known_keys: Tensor) -> Tensor:
     """`KeyLookup` as one torch function, which an export turns into one LabelEncoder."""
     places = torch.searchsorted(known_keys, keys.contiguous()).clamp_(max=len(known_keys) - 1)
     return (places + 1) * (known_keys[places] == keys)
+
+
+@wrap_torch_function(lambda condition, if_true, if_false: (condition, if_true, if_false))
+def rarely_where(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+    """`torch.where`, for which an export computes `if_true` only in a batch that needs it."""
+    return torch.where(condition, if_true, if_false)

@@ -47,6 +47,18 @@ class GraphBuilder:
         """An int64 constant, as operators take their axes, shapes and indices."""
         return self.constant(values, np.int64)
 
+    def branch(self, condition: str, if_true: str, if_false: str, dtype: np.dtype[Any]) -> str:
+        """An If. The nodes that `if_true` alone needs run in its branch, and only there."""
+        shared = {node.output[0] for node in self._nodes_for([condition, if_false])}
+        moved = [node for node in self._nodes_for([if_true]) if node.output[0] not in shared]
+        copy = helper.make_node("Identity", [if_false], [self._new_name()])
+        tensor_type = helper.np_dtype_to_tensor_dtype(dtype)
+        branches = {}
+        for name, nodes in {"then_branch": moved, "else_branch": [copy]}.items():
+            result = helper.make_tensor_value_info(nodes[-1].output[0], tensor_type, None)
+            branches[name] = helper.make_graph(nodes, name, [], [result])
+        return self.add("If", condition, output=self._new_name() + "_chosen", **branches)
+
     def graph(
         self,
         name: str,
@@ -54,18 +66,31 @@ class GraphBuilder:
         outputs: Sequence[onnx.ValueInfoProto],
     ) -> onnx.GraphProto:
         """The graph of these outputs, without the nodes, constants and inputs they do not need."""
-        needed = {output.name for output in outputs}
+        nodes = self._nodes_for(output.name for output in outputs)
+        needed = {name for node in nodes for name in _reads(node)}
+        inputs = [value for value in inputs if value.name in needed]
+        constants = [constant for constant in self.constants if constant.name in needed]
+        return helper.make_graph(nodes, name, inputs, outputs, constants)
+
+    def _nodes_for(self, results: Iterable[str]) -> list[onnx.NodeProto]:
+        """The nodes that these tensors depend on, in order."""
+        needed = set(results)
         nodes = []
         for node in reversed(self.nodes):
             if needed.intersection(node.output):
-                needed.update(node.input)
+                needed.update(_reads(node))
                 nodes.append(node)
-        inputs = [value for value in inputs if value.name in needed]
-        constants = [constant for constant in self.constants if constant.name in needed]
-        return helper.make_graph(nodes[::-1], name, inputs, outputs, constants)
+        return nodes[::-1]
 
     def _new_name(self) -> str:
         return f"{self._prefix}{len(self.nodes) + len(self.constants)}"
+
+
+def _reads(node: onnx.NodeProto) -> set[str]:
+    """The names that a node takes from its graph, its branches' included."""
+    inner = [step for attribute in node.attribute for step in attribute.g.node]
+    read_inside = {name for step in inner for name in step.input}
+    return set(node.input) | read_inside.difference(step.output[0] for step in inner)
 
 
 def as_model(graph: onnx.GraphProto) -> onnx.ModelProto:

@@ -64,6 +64,8 @@ def _fastest_form(pipeline: Pipeline) -> Pipeline:
     pipeline = copy.deepcopy(pipeline)
     if pipeline.network is not None:
         pipeline.add_module("network", for_export(pipeline.network))
+        if pipeline.marginal:
+            pipeline.marginal.add_module("network", for_export(pipeline.marginal.network))
     numbers = pipeline.encoder.part(NumberEncoder)
     if numbers and numbers.bins and len(numbers.binned):
         numbers.bins = GridBins(numbers.bins)

@@ -21,7 +21,9 @@ def public_graph(core: onnx.GraphProto, card: Card, rows_per_run: int) -> onnx.M
     while any(name.startswith(prefix) for name in input_names.values()):
         prefix = "_" + prefix
     core_prefix = prefix + "core/"
-    core = compose.add_prefix_graph(core, core_prefix)
+    # Unless it is given them, onnx leaves the names of constants as they were inside a branch.
+    constant_names = {constant.name: core_prefix + constant.name for constant in core.initializer}
+    core = compose.add_prefix_graph(core, core_prefix, name_map=constant_names)
 
     graph = GraphBuilder(prefix)
     graph.constants += core.initializer

@@ -209,6 +209,13 @@ class Translator:
         choices = map(self._as_result, (if_true, if_false))
         return self._add_node("Where", self._name(condition), *choices)
 
+    def _rarely_where(self, condition: Value, if_true: Value, if_false: Value) -> str:
+        largest = self._add_node("ReduceMax", self._name(condition, torch.float32), keepdims=0)
+        is_needed = self._cast(largest, torch.bool)
+        chosen = self._where(condition, if_true, if_false)
+        dtype = self._result.example.numpy().dtype
+        return self._graph.branch(is_needed, chosen, if_false.name, dtype)
+
     def _masked_fill(self, values: Operand, mask: Operand, fill: Operand) -> str:
         return self._where(mask, fill, values)
 

@@ -150,7 +150,7 @@ class Predictor:
 
     @cached_property
     def reasons(self) -> Reasons:
-        return Reasons(self.engine, self.schema)
+        return Reasons(self.engine, self.card)
 
     def outputs(self, rows: Rows) -> Floats:
         return self.engine.outputs(rows) if len(rows) else no_outputs(self.schema)
@@ -196,7 +196,7 @@ class Predictor:
             record_warnings = {}
 
         outputs = self.outputs(rows)
-        predictions = target.predictions(outputs, cutoffs)
+        predictions = target.predictions(outputs, self.card.cutoffs(coverage, rows))
         predictions.warnings.extend(reporter.warnings)
         predictions.record_warnings.update(record_warnings)
         if not n_reasons:
@@ -220,14 +220,15 @@ class Predictor:
         reporter = Reporter(progress)
         row, given = self._read_records([record], options, strict)
         self._warn_of_novel_values(row, given, reporter)
-        cutoffs = self.card.cutoffs(coverage)
-        self.card.warn_of_uncovered(cutoffs, reporter)
+        self.card.warn_of_uncovered(self.card.cutoffs(coverage), reporter)
 
-        predictions = target.predictions(self.outputs(row), cutoffs)
+        predictions = target.predictions(self.outputs(row), self.card.cutoffs(coverage, row))
         # The output to explain is the predicted class's probability, or a regression's only one.
         output = predictions.classes.index(predictions.labels[0]) if predictions.classes else 0
+        # An unknown cell adds nothing, so the background lacks it too.
+        background = self.schema.background(BACKGROUND_ROWS).emptied(self.card.unknown_cells(row))
         baseline, shapley_values = shapley(
-            lambda rows: self.outputs(rows)[:, output], row, self.schema.background(BACKGROUND_ROWS)
+            lambda rows: self.outputs(rows)[:, output], row, background
         )
         names = [column.name for column in self.schema.in_row_order]
         contributions = dict(zip(names, shapley_values.tolist(), strict=True))

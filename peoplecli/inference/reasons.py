@@ -13,8 +13,8 @@ import numpy as np
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.inference.engines import Engine
+from peoplecli.model.card import Card
 from peoplecli.schema.rows import Rows
-from peoplecli.schema.schema import Schema
 from peoplecli.schema.text import MOST_CHARACTERS
 
 # Explaining one record: up to this many columns, every subset of them is scored.
@@ -177,7 +177,9 @@ class Reasons:
     only the columns with the largest possible effects, so the cost does not grow with the width.
     """
 
-    def __init__(self, engine: Engine, schema: Schema) -> None:
+    def __init__(self, engine: Engine, card: Card) -> None:
+        schema = card.schema
+        self._card = card
         self._engine = engine
         self._target = schema.target
         self._n_columns = len(schema.features)
@@ -199,6 +201,7 @@ class Reasons:
             for start in range(0, len(positions), batch_size):
                 batch = positions[start : start + batch_size]
                 strengths[:, batch] = self._strengths(rows[batch], output)
+        strengths[self._card.unknown_cells(rows)] = 0
         ranked = np.argsort(-strengths, axis=0, kind="stable")[:count]
         has_effect = np.take_along_axis(strengths, ranked, axis=0) > 0
         columns = np.where(has_effect, ranked, NO_REASON)

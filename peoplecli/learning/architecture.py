@@ -26,6 +26,7 @@ class Architecture:
         keeps_level: Whether rows dated after the training period get a shift of their own.
         stages: The names of the models in front of the network.
         n_gram_characters: The ridge reads character n-grams from this many at a text's start.
+        d_marginal: The width of the network for rows with unknown cells, or 0 if there is none.
     """
 
     network: NetworkName
@@ -42,3 +43,4 @@ class Architecture:
     keeps_level: bool = False
     stages: tuple[str, ...] = ()
     n_gram_characters: int = 0
+    d_marginal: int = 0

@@ -25,6 +25,7 @@ from peoplecli.learning.calibration.transfer import Trial, transfer
 from peoplecli.learning.findings import Findings
 from peoplecli.learning.holdout import HoldoutTable, holdout_splits
 from peoplecli.learning.loading import TorchEngine, stored_architecture, stored_weights
+from peoplecli.learning.marginals import with_marginal
 from peoplecli.learning.pipeline import Exposure, Pipeline, needs_network, network_schema
 from peoplecli.learning.problem import Deadline
 from peoplecli.learning.recipes import with_default_loss
@@ -42,6 +43,7 @@ from peoplecli.tensors import training_threads
 if TYPE_CHECKING:
     from peoplecli.forecasting.forecaster import Forecaster
 
+_NETWORK_SHARE = 0.88  # Of a fit's time limit, if a marginal network follows.
 _FITTING_SHARE = 0.97  # Of a time limit. The rest is for testing and saving.
 _MIN_SHARE_TO_REUSE = 0.7  # Of the rows, that a tested fit must have learnt from.
 
@@ -92,7 +94,8 @@ def fit(
         n_fits = len(splits) + 1 if refits else len(splits)
         deadline = clock.deadline(n_fits_left=n_fits - index)
         fit_progress = _fold_progress(index, len(splits), log) if config.folds else log
-        fitted = fit_one(training, config, deadline, fit_progress)
+        ships = split is None and not refits and index == len(splits) - 1
+        fitted = fit_one(training, config, deadline, fit_progress, ships=ships)
         if len(test):
             naive = baselines.naive_forecasts(training.schema, fitted.series_history, test.rows)
             trials.append(Trial.of(fitted.engine, training.examples, test, test_rows, naive))
@@ -103,7 +106,7 @@ def fit(
         progress(Note(f"Training again, on all {counted(len(all_rows), 'row')}."))
         training = prepare(dataset, all_rows, config)
         findings = _reusable_findings(last_tested, splits, all_rows, config)
-        fitted = fit_one(training, config, clock.deadline(n_fits_left=1), log, findings)
+        fitted = fit_one(training, config, clock.deadline(n_fits_left=1), log, findings, ships=True)
         if findings:  # Only the tested fit has validation losses.
             fitted = replace(fitted, history=last_tested.history)
         test = training.schema.examples(dataset, splits[-1].test)
@@ -153,12 +156,18 @@ def fit_one(
     deadline: Deadline,
     progress: Progress,
     findings: Findings | None = None,
+    *,
+    ships: bool,
 ) -> Fitted:
-    """Fits any forecaster first, then a network on what it leaves, and calibrates the network."""
+    """Fits any forecaster first, then a network on what it leaves, and calibrates the network.
+
+    Only the fit that `ships` learns to answer for rows with unknown cells. The articles' do not.
+    """
     schema = training.schema
     examples = training.examples
     exposures = schema.exposures(examples.rows)
     exposure = None if exposures is None else Exposure.fit(schema, exposures)
+    reliance: list[float] = []
     with training_threads(allowed_cores(config.threads)) as pool:
         forecaster = _fit_forecaster(schema, examples, config) if schema.frequency else None
         network = Calibrated(architecture=Architecture(network=config.network))
@@ -166,10 +175,17 @@ def fit_one(
             inputs = network_schema(schema)
             remainder = _left_to_network(schema, examples, forecaster)
             splitter = training.splitter
+            has_marginal = ships and not config.article
+            time_left = deadline.remainder(_NETWORK_SHARE if has_marginal else 1)
             trained = train_network(
-                inputs, remainder, splitter, config, pool, deadline, progress, findings
+                inputs, remainder, splitter, config, pool, time_left, progress, findings
             )
             network = calibrate(schema, remainder.rows, trained)
+            if has_marginal:
+                layer = forecaster.layer if forecaster else None
+                network, reliance = with_marginal(
+                    schema, examples.rows, trained, network, layer, config, deadline.remainder(1)
+                )
 
     validation_rows = network.validation_rows
     if forecaster:
@@ -190,6 +206,7 @@ def fit_one(
         validation=validation,
         history=network.history,
         members=network.members,
+        reliance=reliance,
         outlook=forecaster.outlook if forecaster else None,
         series_history=baselines.history_arrays(schema, examples),
         notes=forecaster.notes if forecaster else [],

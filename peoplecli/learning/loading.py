@@ -14,6 +14,7 @@ from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.criteria import Level, Link, MeanAndSpread, Softmax
 from peoplecli.learning.encoders import Encoder
 from peoplecli.learning.networks import build_network, format1
+from peoplecli.learning.networks.marginal import MarginalNetwork
 from peoplecli.learning.pipeline import (
     Exposure,
     NetworkParts,
@@ -136,8 +137,19 @@ def _network_parts(schema: Schema, stored: dict[str, Any], state: State) -> Netw
     level = None
     if architecture.keeps_level:
         level = _filled(Level(schema.place(str(schema.time))), state, "level.")
+    marginal = None
+    if architecture.d_marginal:
+        inputs = network_schema(schema)
+        generator = torch.Generator()
+        marginal = MarginalNetwork(inputs, encoder, n_features, link, architecture, generator)
     return NetworkParts(
-        encoder=encoder, stages=stages, network=network, ridge_share=0.0, level=level, link=link
+        encoder=encoder,
+        stages=stages,
+        network=network,
+        ridge_share=0.0,
+        marginal=marginal,
+        level=level,
+        link=link,
     )
 
 

@@ -14,15 +14,16 @@ from peoplecli.arrays import Floats
 from peoplecli.forecasting.layer import ForecastLayer, has_other_columns, network_target
 from peoplecli.learning.architecture import Architecture
 from peoplecli.learning.blend import blended
-from peoplecli.learning.criteria import Level, Link
+from peoplecli.learning.criteria import Level, Link, MeanAndSpread
 from peoplecli.learning.encoders import Encoder
-from peoplecli.learning.encoders.base import Raw, Terms
+from peoplecli.learning.encoders.base import Inputs, Raw, Terms
 from peoplecli.learning.encoders.text import TextEncoder
 from peoplecli.learning.networks.base import Network
+from peoplecli.learning.networks.marginal import MarginalNetwork
 from peoplecli.learning.problem import Stage
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
-from peoplecli.tensors import one_thread
+from peoplecli.tensors import one_thread, rarely_where
 
 # Limits, as multiples of the mean exposure, that keep every prediction and spread finite.
 _MAX_EXPOSURE_RATIO = 2.0**40
@@ -92,6 +93,7 @@ class NetworkParts:
     stages: Mapping[str, Stage]
     network: Network
     ridge_share: float
+    marginal: MarginalNetwork | None = None
     level: Level | None = None
     link: Link
 
@@ -119,6 +121,7 @@ class Pipeline(nn.Module):
             self.stages = nn.ModuleDict(parts.stages)
             self.network = parts.network
             self.register_buffer("share", torch.tensor(parts.ridge_share, dtype=torch.float32))
+            self.marginal = parts.marginal
             self.level = parts.level
             self.link = parts.link
         self.forecast = forecast
@@ -144,12 +147,10 @@ class Pipeline(nn.Module):
 
     def forward(self, numbers: Tensor, codes: Tensor, texts: Sequence[Terms]) -> Tensor:
         """The arrays of `Rows`, with each text as its terms, to `[outputs, N]`."""
-        outputs = None if self.network is None else self._network_outputs(numbers, codes, texts)
-        if self.forecast:
-            outputs = torch.stack(self.forecast.adjust(outputs, numbers, codes))
-        assert outputs is not None
-        if self.exposure:
-            outputs = self.exposure.forward(outputs, numbers)
+        if self.network is None:
+            outputs = self._with_offsets(None, numbers, codes)
+        else:
+            outputs = self._network_outputs(numbers, codes, texts)
         if self._bounds == (None, None):
             return outputs
         return torch.cat([outputs[:1].clamp(*self._bounds), outputs[1:]])
@@ -159,47 +160,87 @@ class Pipeline(nn.Module):
         if not len(rows):
             return self._no_outputs
         with one_thread(), torch.inference_mode():
-            blocks = [self(*self._tensors(rows[block])) for block in self._blocks(rows)]
+            blocks = [self(*self.tensors(rows[block])) for block in self._blocks(rows)]
             return torch.cat(blocks, dim=1).numpy().T
 
     def raw_outputs(self, rows: Rows, pool: Executor) -> Tensor:
         """`[outputs, N]` before the level and the link, for rows of the `network_schema`."""
 
         def run_block(block: slice) -> Tensor:
-            return self._raw_outputs(*self._tensors(rows[block]))
+            return self.run_network(*self.tensors(rows[block]))[1]
 
         return torch.cat(list(pool.map(run_block, self._blocks(rows))), dim=1)
 
-    def _network_outputs(self, numbers: Tensor, codes: Tensor, texts: Sequence[Terms]) -> Tensor:
-        network_numbers = _select(numbers, self._network_numbers)
-        network_codes = _select(codes, self._network_codes)
-        raw = self._raw_outputs(network_numbers, network_codes, texts)
-        if self.level:
-            raw = self.level(raw, numbers)
-        outputs: Tensor = self.link(raw)
-        return outputs
+    def _with_offsets(self, outputs: Tensor | None, numbers: Tensor, codes: Tensor) -> Tensor:
+        """The link's `[outputs, N]` after any forecast and exposure."""
+        if self.forecast:
+            outputs = torch.stack(self.forecast.adjust(outputs, numbers, codes))
+        assert outputs is not None
+        return self.exposure.forward(outputs, numbers) if self.exposure else outputs
 
-    def _raw_outputs(self, numbers: Tensor, codes: Tensor, texts: Sequence[Terms]) -> Tensor:
-        text_codes = torch.zeros(0, 0, dtype=torch.int64)
+    def network_columns(self, numbers: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
+        """The numbers and codes of the `network_schema`."""
+        return _select(numbers, self._network_numbers), _select(codes, self._network_codes)
+
+    def text_codes(self, texts: Sequence[Terms]) -> Tensor:
+        """`[texts, N]` codes that treat each whole text as a category."""
         text_encoder = self.encoder.part(TextEncoder)
-        if text_encoder:
-            pairs = zip(text_encoder.lookups, texts, strict=True)
-            text_codes = torch.stack([lookup(terms.cell) for lookup, terms in pairs])
-        inputs = self.encoder(Raw(numbers, codes, text_codes))
+        if not text_encoder:
+            return torch.zeros(0, 0, dtype=torch.int64)
+        pairs = zip(text_encoder.lookups, texts, strict=True)
+        return torch.stack([lookup(terms.cell) for lookup, terms in pairs])
+
+    def run_network(
+        self, numbers: Tensor, codes: Tensor, texts: Sequence[Terms]
+    ) -> tuple[Inputs, Tensor]:
+        """The network's inputs and the raw outputs, for columns of the `network_schema`."""
+        inputs = self.encoder(Raw(numbers, codes, self.text_codes(texts)))
         staged = [stage(inputs, texts) for stage in self.stages.values()]
-        features = [block for blocks, _ in staged for block in blocks]
+        inputs = inputs.with_features([block for blocks, _ in staged for block in blocks])
         assert self.network is not None
-        raw: Tensor = self.network(inputs.with_features(features))
+        raw: Tensor = self.network(inputs)
         for _, stage_outputs in staged:
             if stage_outputs is not None:
                 raw = blended([raw, stage_outputs], [1 - self.share, self.share])
-        return raw
+        return inputs, raw
+
+    def _network_outputs(self, numbers: Tensor, codes: Tensor, texts: Sequence[Terms]) -> Tensor:
+        columns = self.network_columns(numbers, codes)
+        inputs, raw = self.run_network(*columns, texts)
+        outputs = self._from_raw(raw, numbers, codes)
+        if self.marginal is None:
+            return outputs
+        empty_cells = self.marginal.empty_cells(*columns, texts)
+        marginal_raw = self.marginal(inputs, empty_cells, raw)
+        averaged = self._from_marginal_raw(marginal_raw, numbers, codes)
+        chosen: Tensor = rarely_where(self.marginal.has_unknown(empty_cells), averaged, outputs)
+        return chosen
+
+    def _from_raw(self, raw: Tensor, numbers: Tensor, codes: Tensor) -> Tensor:
+        return self._with_offsets(self._linked(raw, numbers), numbers, codes)
+
+    def _from_marginal_raw(self, raw: Tensor, numbers: Tensor, codes: Tensor) -> Tensor:
+        """The spread from unknown cells scales as the prediction does, and adds to the noise."""
+        if not isinstance(self.link, MeanAndSpread):
+            return self._from_raw(raw, numbers, codes)
+        mean, noise = self._linked(raw[:2], numbers).unbind(0)
+        unknown = self.link.units[1] * self.link.spread(raw)[1].double()
+        usual = self._with_offsets(torch.stack([mean, noise]), numbers, codes)
+        raised = self._with_offsets(torch.stack([mean + unknown, noise]), numbers, codes)
+        # In units of the target's scale, so that the squares of huge or tiny values stay finite.
+        scale = self.link.units[1]
+        variance = (usual[1] / scale).square() + ((raised[0] - usual[0]) / scale).square()
+        return torch.stack([usual[0], scale * variance.sqrt()])
+
+    def _linked(self, raw: Tensor, numbers: Tensor) -> Tensor:
+        outputs: Tensor = self.link(self.level(raw, numbers) if self.level else raw)
+        return outputs
 
     def _blocks(self, rows: Rows) -> list[slice]:
         step = 2 * self.rows_per_run
         return [slice(start, start + step) for start in range(0, len(rows), step)]
 
-    def _tensors(self, rows: Rows) -> tuple[Tensor, Tensor, list[Terms]]:
+    def tensors(self, rows: Rows) -> tuple[Tensor, Tensor, list[Terms]]:
         terms = []
         text_encoder = self.encoder.part(TextEncoder)
         if text_encoder:

@@ -42,6 +42,7 @@ class Fitted:
     validation: Results | None
     history: list[Epoch]
     members: dict[str, float]
+    reliance: list[float]
     outlook: Outlook | None
     series_history: Arrays
     notes: list[Note]
@@ -102,6 +103,7 @@ def _card(
         preset=config.article.name if config.article else None,
         training_rows=len(training),
         calibration=tested.calibration,
+        reliance=fitted.reliance,
         holdout=tested.holdout,
         outlook=fitted.outlook,
         profiles=profiles,

@@ -7,20 +7,21 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from peoplecli.arrays import Floats
+from peoplecli.arrays import Flags, Floats
 from peoplecli.config import NetworkName, real_number
 from peoplecli.errors import ModelError, UsageError
 from peoplecli.events import Note, Progress
 from peoplecli.forecasting.outlook import Outlook
 from peoplecli.messages import counted, listed, option
 from peoplecli.schema.columns import CategoryColumn, NumberColumn
+from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.encoded import decode_layout
 from peoplecli.tables.options import ReadOptions, check_options
 from peoplecli.tables.reader import Source, open_table
 from peoplecli.tables.table import Table
 from peoplecli.tables.text import BLOCK_BYTES
-from peoplecli.tasks.conformal import Calibration
+from peoplecli.tasks.conformal import Calibration, widened
 
 # With fewer held-out groups, a coverage of 90% is often several points off.
 _ENOUGH_GROUPS = 30
@@ -49,7 +50,9 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
 
     `preset` names a built-in task, whose model also reads the articles' encoded layouts. `profiles`
     are the distributions that predictions are expected to have, each from `profiled_rows` rows.
-    `fingerprint` is a hash of the other fields, the architecture and the weights.
+    `fingerprint` is a hash of the other fields, the architecture and the weights. `reliance` has
+    each column's share of what a row tells the model, in row order, or 0 where an empty cell does
+    not mean "not known". A model that does not average over unknown cells has none.
     """
 
     schema: Schema
@@ -62,6 +65,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     profiles: list[NumberColumn] = []
     profiled_rows: int = 0
     fingerprint: str = ""
+    reliance: list[float] = []
 
     def open(
         self,
@@ -74,8 +78,16 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
         is_preset = bool(self.preset)
         return open_for_schema(self.schema, source, options, extras, is_preset, block_bytes)
 
-    def cutoffs(self, coverage: float | None) -> Floats | None:
-        """What the target needs to make prediction sets or intervals of this coverage."""
+    def unknown_cells(self, rows: Rows) -> Flags:
+        """`[columns, N]` flags for the empty cells that the model averages over."""
+        is_complete = np.array(self.reliance or [0] * len(rows.columns)) > 0
+        return rows.empty_cells & is_complete[:, None]
+
+    def cutoffs(self, coverage: float | None, rows: Rows | None = None) -> Floats | None:
+        """What the target needs to make prediction sets or intervals of this coverage.
+
+        They are those of whole rows, unless `rows` are given and some have unknown cells.
+        """
         if coverage is None:
             return None
         name = option("coverage")
@@ -91,7 +103,15 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
                 f"{option('test', metavar='FILE')}.",
             )
         self.calibration.check(coverage)
-        return self.schema.target.cutoffs(self.calibration, coverage)
+        target = self.schema.target
+        cutoffs = target.cutoffs(self.calibration, coverage)
+        if rows is None:
+            return cutoffs
+        is_unknown = self.unknown_cells(rows)
+        if not is_unknown.any():
+            return cutoffs
+        unknown_shares = (np.array(self.reliance) @ is_unknown).clip(max=1)
+        return widened(cutoffs, coverage, target.prior if target.classes else [], unknown_shares)
 
     def warn_of_uncovered(self, cutoffs: Floats | None, progress: Progress) -> None:
         """Warns, if a coverage was asked for, of whatever keeps it from holding as stated."""

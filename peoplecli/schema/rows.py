@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from peoplecli.arrays import Array, Floats, Integers, Strings
+from peoplecli.arrays import Array, Flags, Floats, Integers, Strings
+from peoplecli.tables.categories import MISSING
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,20 @@ class Rows:
     def columns(self) -> list[Array]:
         """A view of each column, in the order of `Schema.in_row_order`."""
         return [*self.numbers, *self.codes, *self.texts]
+
+    @property
+    def empty_cells(self) -> Flags:
+        """`[columns, N]` flags."""
+        return np.concatenate([np.isnan(self.numbers), self.codes == MISSING, self.texts == ""])
+
+    def emptied(self, cells: Flags) -> "Rows":
+        """A copy in which these `[columns, N or 1]` cells are empty."""
+        numbers, codes, texts = np.split(cells, np.cumsum([len(self.numbers), len(self.codes)]))
+        return Rows(
+            np.where(numbers, np.nan, self.numbers),
+            np.where(codes, MISSING, self.codes),
+            np.where(texts, "", self.texts),
+        )
 
     def map(self, function: Callable[[Array], Array]) -> "Rows":
         return Rows(*map(function, self.arrays))

@@ -114,7 +114,6 @@ class Scorer:
         self.settings = settings
         self.card = predictor.card
         self._target = predictor.schema.target.with_threshold(settings.threshold)
-        self._cutoffs = self.card.cutoffs(settings.coverage)
         self._result_names = settings.result_names(self.card)
         # A reason quotes its cell as it was typed, so with reasons every feature is read as text.
         features = predictor.schema.in_row_order
@@ -231,7 +230,8 @@ class Scorer:
         """A block of the output. `extra_cells` are the kept columns, then those to quote."""
         n_kept = len(kept_names)
         columns = extra_cells[:n_kept]
-        columns += self._target.columns(outputs, self._cutoffs).values()
+        cutoffs = self.card.cutoffs(self.settings.coverage, rows)
+        columns += self._target.columns(outputs, cutoffs).values()
         if self.settings.reasons:
             columns += self._reason_columns(extra_cells[n_kept:], rows, outputs)
         if self.settings.stamp:

@@ -286,9 +286,7 @@ class Classification(
                 f"{listed(with_separator)} holds.",
                 hint="Rename the class and retrain.",
             )
-        in_set = pl.DataFrame(
-            {str(index): outputs[:, index] >= cutoffs[index] for index in range(len(self.classes))}
-        )
+        in_set = pl.from_numpy(outputs >= cutoffs, orient="row")
         members = [
             pl.when(pl.nth(index)).then(pl.lit(label)) for index, label in enumerate(self.classes)
         ]

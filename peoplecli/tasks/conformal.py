@@ -58,6 +58,27 @@ class Calibration(msgspec.Struct, frozen=True):
             )
 
 
+def widened(
+    cutoffs: Floats, coverage: float, class_shares: list[float], unknown_shares: Floats
+) -> Floats:
+    """Each row's cutoffs, as `[N, classes]` or `[N]`, given the share of it that is unknown.
+
+    Conformal cutoffs hold for whole rows. As a row empties they move, geometrically and by the
+    root of that share, to cutoffs that hold whatever is known:
+
+    - Rows of a class give it under `(1 - coverage)` times its share at most `1 - coverage` of the
+      time, if probabilities are calibrated.
+    - A half-width, in mean absolute errors, is enough for both a Laplace and a uniform error.
+    """
+    progress = np.sqrt(unknown_shares)
+    if not class_shares:
+        half_width = max(-math.log(1 - coverage), 2 * coverage, cutoffs[0])
+        return np.asarray(cutoffs ** (1 - progress) * half_width**progress)
+    least_probabilities = (1 - coverage) * np.maximum(class_shares, 1e-12)
+    ratios = least_probabilities / np.maximum(cutoffs, least_probabilities)
+    return np.asarray(cutoffs * ratios ** progress[:, None], np.float32)
+
+
 def effective_rows(weights: Floats) -> float:
     """Kish's effective sample size: sum(w) ** 2 / sum(w ** 2)."""
     if not weights.any():

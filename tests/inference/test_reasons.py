@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from peoplecli.inference.reasons import Reasons
+from peoplecli.model.card import Card
 from peoplecli.schema.columns import CategoryColumn, NumberColumn
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Regression
@@ -34,7 +35,8 @@ def explained(n_columns):
     rows.numbers[:] = random.normal(size=rows.numbers.shape)
     rows.numbers[engine.slopes.argmin(), 0] = 1e9
     rows.codes[0, 1] = engine.rare
-    reasons, outputs = Reasons(engine, schema), engine.outputs(rows)
+    card = Card(schema=schema, network="linear", preset=None, training_rows=400)
+    reasons, outputs = Reasons(engine, card), engine.outputs(rows)
     found = reasons.strongest(rows, outputs, 3)
     engine.rows_scored = 0
     reasons.strongest(rows, outputs, 3)
