@@ -101,7 +101,7 @@ class Covariates:
         log_effects = np.zeros((len(groups), len(values)))
         effects = np.ones(len(values))
         # Until its effect is known, any event may be a large one.
-        usual = _discounted(panel, _is_in_rare_term(events.terms, len(values)))
+        usual = _discounted(panel, _is_in_rare_term(events.terms + holidays[:1], len(values)))
         for _ in range(n_rounds if ends[-1] else 0):
             expected = _base_values(usual, values, effects) * effects
             for _ in range(_SWEEPS_PER_ROUND):

@@ -135,10 +135,6 @@ class Forecaster:
             regression_ratios=panel.to_table_rows(covariates.effects / covariates.stored_effects),
         )
 
-    @property
-    def ranges(self) -> Ranges | None:
-        return self.target.ranges
-
     def with_network_errors(self, rows: Integers, outputs: Floats) -> Self:
         """A copy whose spreads allow for the network's `[N, 2]` outputs on validation `rows`.
 

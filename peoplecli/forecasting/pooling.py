@@ -19,6 +19,7 @@ _PRIOR_SHARES = np.array([0.55, 0.15, 0.15, 0.09, 0.04, 0.02])[:, None]
 _PRIOR_SERIES = 3
 _EM_STEPS = 4
 _MAX_STEP = 1.0
+_MAX_STEPS = 4
 # A series' dispersion is shrunk towards the median one, which counts as this many rows.
 _PRIOR_ROWS = 3
 _MIN_DISPERSION = 1e-6
@@ -87,16 +88,26 @@ class PooledRegression:
     def sweep(self, expected: Floats) -> None:
         """Moves each term's coefficients in turn, and the rows' `expected` values with them."""
         noise = self._noise(expected)
-        for position, term in enumerate(self._terms):
-            coefficients = self.coefficients[:, position]
-            estimates, variances = self._estimates(position, expected, noise)
-            common, departures = _pool(estimates, variances, noise.design_effect)
-            targets = common + departures * term.by_series
-            targets[targets * term.sign < 0] = 0
-            max_step = _MAX_STEP / np.abs(term.values).max(initial=1)
-            steps = (targets - coefficients).clip(-max_step, max_step)
-            expected[term.rows] *= np.exp(term.values * steps[self._panel.series[term.rows]])
-            coefficients += steps
+        for position in range(len(self._terms)):
+            # A large effect takes several steps, and must not be left to the terms that follow.
+            for _ in range(_MAX_STEPS):
+                if self._step(position, expected, noise) < _MAX_STEP / 2:
+                    break
+
+    def _step(self, position: int, expected: Floats, noise: _Noise) -> float:
+        """Moves one term. Returns the largest change in the logarithm of an expected value."""
+        term = self._terms[position]
+        coefficients = self.coefficients[:, position]
+        estimates, variances = self._estimates(position, expected, noise)
+        common, departures = _pool(estimates, variances, noise.design_effect)
+        targets = common + departures * term.by_series
+        targets[targets * term.sign < 0] = 0
+        max_step = _MAX_STEP / np.abs(term.values).max(initial=1)
+        steps = (targets - coefficients).clip(-max_step, max_step)
+        changes = term.values * steps[self._panel.series[term.rows]]
+        expected[term.rows] *= np.exp(changes)
+        coefficients += steps
+        return float(np.abs(changes).max(initial=0))
 
     def _estimates(self, position: int, expected: Floats, noise: _Noise) -> tuple[Floats, Floats]:
         """`[series]`: a term's coefficients after a Newton step of their own, and the variances."""

@@ -145,6 +145,12 @@ def prepare(dataset: Dataset, rows: Integers, config: Config) -> TrainingRows:
     """Fits a schema on these rows, and encodes them."""
     schema = Schema.fit(dataset, rows)
     _check_directions(schema)
+    if config.holidays and schema.frequency is None:
+        series = option("series", metavar="COLUMN")
+        raise UsageError(
+            f"{option('holidays')} is for forecasts, and these rows are no series of numbers.",
+            hint=f"Give {series} or {option('every', metavar='PERIOD')}, or leave it out.",
+        )
     examples = schema.examples(dataset, rows)
     schema = with_default_loss(schema, examples, config)
     return TrainingRows(schema, examples, Splitter.of(dataset).take(rows))
@@ -190,8 +196,7 @@ def fit_one(
     validation_rows = network.validation_rows
     if forecaster:
         forecaster = forecaster.with_network_errors(validation_rows, network.validation_outputs)
-        target = msgspec.structs.replace(schema.target, ranges=forecaster.ranges)
-        schema = msgspec.structs.replace(schema, target=target)
+        schema = msgspec.structs.replace(schema, target=forecaster.target)
     validation = None
     if schema.target.classes and len(validation_rows):
         validation = stored_results(examples[validation_rows], network.validation_outputs)

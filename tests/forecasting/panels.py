@@ -71,7 +71,7 @@ class LayerAlone:
         self.schema, examples = read(history, **options)
         fitted = Forecaster.fit(self.schema, examples, Config(target="sales", **SERIES | options))
         self.tables = fitted.layer.tables
-        self.ranges = fitted.ranges
+        self.ranges = fitted.target.ranges
         self.notes = fitted.notes
 
     def outputs(self, frame):
