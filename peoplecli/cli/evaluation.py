@@ -10,14 +10,11 @@ import peoplecli
 from peoplecli.cli import options as shared
 from peoplecli.cli.options import Flags, one_of, option, switch
 from peoplecli.cli.progress import shown_progress
-from peoplecli.cli.terminal import print_json, say, show, show_cells, table
+from peoplecli.cli.terminal import print_json, say, show_blocks
 from peoplecli.config import SplitName
-from peoplecli.display import results as display
+from peoplecli.display.judging import decision_view, evaluation_view
 from peoplecli.errors import UsageError
 from peoplecli.messages import percent, quoted, shortened
-
-_MAX_MATRIX_WIDTH = 80
-_MATRIX_CORNER = "true \\ predicted"
 
 
 @shared.with_flags(reading=shared.READING_FLAGS)
@@ -76,86 +73,10 @@ def evaluate(
         print_json(results)
     else:
         for result in results:
-            show_headline(result)
-            _show_details(result)
+            show_blocks(evaluation_view(result))
     if fail_if_worse:  # Last, so that the metrics are shown either way.
         for result in results:
             result.raise_if_worse()
-
-
-def show_headline(result: "peoplecli.Evaluation") -> None:
-    weighted = "" if result.weight is None else f", weighted by {quoted(result.weight)}"
-    say(f"{result.name}: {result.rows:,} {result.source}{weighted}", "bold")
-    if result.positive is not None or result.expected_cost is not None:
-        say(result.rule or "", wrap=True)
-    show_cells(display.headline_rows(result), "lr")
-    say(display.baseline_sentence(result), "dim", wrap=True)
-    if result.interval_note:
-        say(result.interval_note, "yellow", wrap=True)
-    if result.worse_note:
-        say(result.worse_note, "yellow" if result.worse else "", wrap=True)
-    say("")
-    forecasts = display.forecast_rows(result)
-    if forecasts:
-        show_cells(forecasts, "lr")
-
-
-def _show_details(result: "peoplecli.Evaluation") -> None:
-    if result.classes:
-        show_cells(display.class_rows(result), "lr")
-        _show_confusion(result)
-    if result.lift:
-        say(f"Lift: flagging the rows most likely to be {quoted(result.positive or '')}", "bold")
-        show_cells(display.choice_rows(result.lift), "r")
-    if result.deciles:
-        say(f"Deciles, by rising {'rate' if result.exposure else 'prediction'}", "bold")
-        show_cells(display.decile_rows(result), "r")
-    if result.segments:
-        say("Where it does worst", "bold")
-        for segment in result.segments:
-            say(display.segment_sentence(result, segment), wrap=True)
-        say("")
-    if result.groups:
-        show_cells(display.group_outcome_rows(result.by or "", result.groups), "lr")
-        show_cells(display.group_metric_rows(result.by or "", result.groups), "lr")
-        if result.positive is not None:
-            say(display.RATIOS_CAPTION, "dim", wrap=True)
-        if any(group.small for group in result.groups):
-            say("* A small group: its rows are too few to judge by.", "dim")
-        for gap in result.gaps or []:
-            say(display.gap_sentence(gap), wrap=True)
-
-
-def _show_confusion(result: "peoplecli.Evaluation") -> None:
-    """Print what fits: the matrix headed by class names, or by numbers, or the top confusions."""
-    labels = [shortened(label, 30) for label in result.classes]
-    headings = labels
-    if _matrix_width(result, labels, headings) > _MAX_MATRIX_WIDTH:
-        headings = [f"({index})" for index in range(1, len(labels) + 1)]
-        labels = [f"{number} {label}" for number, label in zip(headings, labels, strict=True)]
-    if _matrix_width(result, labels, headings) > _MAX_MATRIX_WIDTH:
-        say("Commonest confusions", "bold")
-        confusions = display.confusion_rows(result)
-        if confusions:
-            show_cells(confusions, "llr")
-        else:
-            say("No row was taken for another class.")
-        say("The confusion matrix is too wide to show; --json has it.", "dim")
-        return
-    cells = [[Text(display.confusion_cell(n)) for n in counts] for counts in result.confusion]
-    for index, row in enumerate(cells):
-        row[index].stylize("bold")
-    rows = [[Text(label), *row] for label, row in zip(labels, cells, strict=True)]
-    say("Confusion matrix", "bold")
-    show(table([_MATRIX_CORNER, *headings], rows, "lr"))
-
-
-def _matrix_width(result: "peoplecli.Evaluation", labels: list[str], headings: list[str]) -> int:
-    width = max(len(label) for label in [_MATRIX_CORNER, *labels])
-    columns = zip(*result.confusion, strict=True)
-    for heading, counts in zip(headings, columns, strict=True):
-        width += 2 + max(len(heading), len(display.confusion_cell(max(counts))))
-    return width
 
 
 @shared.with_flags(reading=shared.READING_FLAGS)
@@ -194,30 +115,7 @@ def decide(
     if as_json:
         print_json(decision)
     else:
-        _show_decision(decision)
-
-
-def _show_decision(decision: "peoplecli.Decision") -> None:
-    positive = quoted(decision.positive or "")
-    if decision.choices:
-        say(f"Flagging {positive} on {decision.source}", "bold")
-        show_cells(display.choice_rows(decision.choices), "r")
-    elif decision.positive is not None and not decision.saved:
-        say("The model has no validation rows. To see choices, give rows with --data FILE.")
-    say(f"The rule in force: {decision.rule}", "bold", wrap=True)
-    if decision.current:
-        sentence = f"That flags {percent(decision.current.flagged)} of the rows as {positive}"
-        if decision.current.recall is not None:
-            sentence += f" and finds {percent(decision.current.recall)} of those that are"
-        say(f"{sentence}.")
-    if decision.saved:
-        say(
-            f"Stored in {decision.name}. Export it again: people export onnx {decision.name}",
-            "green",
-        )
-    else:
-        rules = "--cost" if decision.positive is None else "--threshold, --top, --recall or --cost"
-        say(f"Nothing was changed. To store a rule, give {rules}.")
+        show_blocks(decision_view(decision))
 
 
 def _parse_costs(pairs: list[str]) -> dict[str, float]:

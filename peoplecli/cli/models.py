@@ -10,16 +10,10 @@ import peoplecli
 from peoplecli.cli import options as shared
 from peoplecli.cli.options import one_of, option
 from peoplecli.cli.progress import shown_progress
-from peoplecli.cli.terminal import columns_table, print_json, say, show, show_cells, table
+from peoplecli.cli.terminal import print_json, say, show_blocks
 from peoplecli.config import SampleLayout
-from peoplecli.display import results as display
+from peoplecli.display.models import export_view, info_view, models_view
 from peoplecli.home import PREVIOUS
-
-_NOT_FACTS = ("columns", "threshold", "costs", "command", "example")
-_OPERATORS = {
-    "standard": "standard ONNX",
-    "onnxruntime": "its text needs onnxruntime's own (com.microsoft)",
-}
 
 
 def info(
@@ -39,34 +33,9 @@ def info(
     if as_json:
         print_json(models)
     elif name is not None:
-        _show_model(models[0])
+        show_blocks(info_view(models[0]))
     elif models:
-        keys = ["name", "target", "network", "rows", "data", "export"]
-        rows = [[_format_fact(getattr(model, key)) for key in keys] for model in models]
-        show(table(keys, rows, "lllrl"))
-
-
-def _show_model(model: "peoplecli.ModelInfo") -> None:
-    facts = vars(model) | {"operators": _OPERATORS[model.operators]}
-    rows = []
-    for key, value in facts.items():
-        text = "" if key in _NOT_FACTS else _format_fact(value)
-        if text:
-            rows.append([key.replace("_", " "), text])
-    show_cells(rows, "l")
-    show(columns_table(model.columns))
-    if model.command:
-        say(f"command: {model.command}")  # On one line, so that it can be copied.
-
-
-def _format_fact(value: object) -> str:
-    if value is None:
-        return ""
-    if type(value) is int:
-        return f"{value:,}"
-    if isinstance(value, list):
-        return ", ".join(value)
-    return str(value)
+        show_blocks(models_view(models))
 
 
 def promote(
@@ -95,13 +64,7 @@ def export_onnx(
         print_json(exports)
         return
     for model, export in zip(models, exports, strict=True):
-        unit = "" if model.classes else " of the target's standard deviation"
-        say(f"{export.name}: parity with PyTorch, within 1e-4{unit}", "bold")
-        show_cells(display.parity_rows(export.checks), "llr")
-        if export.directions:
-            say(f"{export.name}: each promised column, swept in the export", "bold")
-            show_cells(display.direction_rows(export.directions), "llr")
-        say(f"Wrote {export.path} ({export.path.stat().st_size / 1000:,.0f} kB).", "green")
+        show_blocks(export_view(export, is_numeric=not model.classes))
 
 
 def sample(

@@ -11,7 +11,9 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from peoplecli.cli.terminal import columns_table, console, say, show, table
+from peoplecli.cli.terminal import console, say, show_blocks, table
+from peoplecli.display.blocks import Styled
+from peoplecli.display.models import columns_view
 from peoplecli.events import Advance, ColumnsFound, Epoch, Event, Note, Progress
 from peoplecli.messages import percent, printable
 
@@ -34,7 +36,8 @@ def _note_text(note: Note) -> tuple[str, str]:
 
 
 def _title(event: Advance) -> str:
-    return f"{event.task}: {event.stage}" if event.stage else event.task
+    stage = "final network" if event.stage == "student" else event.stage
+    return f"{event.task}: {stage}" if stage else event.task
 
 
 def _best_epoch(epochs: list[Epoch]) -> Epoch | None:
@@ -42,10 +45,11 @@ def _best_epoch(epochs: list[Epoch]) -> Epoch | None:
 
 
 class _LogDisplay:
-    """Plain lines: notes, some of the epochs, and a task's progress every few seconds."""
+    """Plain lines: notes, some of the first fit's epochs, and a task's progress every few seconds."""
 
     def __init__(self) -> None:
         self._epochs: list[Epoch] = []
+        self._has_logged_fit = False
         self._last_logged = time.monotonic()
 
     def __call__(self, event: Event) -> None:
@@ -54,12 +58,14 @@ class _LogDisplay:
                 self.close()
                 self._log(_note_text(event)[0])
             case ColumnsFound():
-                show(columns_table(event.columns), stderr=True)
-            case Epoch():
+                show_blocks(columns_view(event.columns, brief=True), stderr=True)
+            case Epoch() if not self._has_logged_fit:
                 self._epochs.append(event)
                 if _is_round(event.epoch):
                     self._log_epoch(event)
             case Advance() if time.monotonic() > self._last_logged + _LOG_SECONDS:
+                if event.done == event.total:
+                    return
                 share = f" {event.done / event.total:.0%}" if event.total else ""
                 rows = f" {event.rows:,} rows" if event.rows else ""
                 self._log(f"{_title(event)}{share}{rows}")
@@ -70,6 +76,7 @@ class _LogDisplay:
         best = _best_epoch(self._epochs)
         if best:
             self._log(f"best epoch {best.epoch}: validation loss {best.validation_loss:.4f}")
+        self._has_logged_fit |= bool(self._epochs)
         self._epochs = []
 
     def _log_epoch(self, epoch: Epoch) -> None:
@@ -102,6 +109,7 @@ class _LiveDisplay:
     def __init__(self) -> None:
         self._console = console(stderr=True)
         self._epochs: list[Epoch] = []
+        self._has_printed_fit = False
         self._bar = bars.Progress(
             bars.SpinnerColumn("line"),
             bars.TextColumn("{task.description}", markup=False),
@@ -129,7 +137,9 @@ class _LiveDisplay:
                 text, style = _note_text(event)
                 self._console.print(Text(printable(text), style))
             case ColumnsFound():
-                self._console.print(columns_table(event.columns), "")
+                self._live.stop()
+                show_blocks(columns_view(event.columns, brief=True), stderr=True)
+                self._live.start()
             case Epoch():
                 self._epochs.append(event)
             case Advance():
@@ -140,10 +150,11 @@ class _LiveDisplay:
         self._print_epochs()
 
     def _print_epochs(self) -> None:
-        """Print the table of the current fit for good, and start a new one."""
+        """End the current fit's table. Only the first fit's stays on the screen."""
         epochs = self._epochs
         self._epochs = []
-        if epochs:
+        if epochs and not self._has_printed_fit:
+            self._has_printed_fit = True
             self._console.print(_epochs_table(epochs), "")
 
     def _advance(self, event: Advance) -> None:
@@ -191,5 +202,5 @@ def _epochs_table(epochs: list[Epoch]) -> RenderableType:
             cells.append(percent(epoch.accuracy))
         if best:
             cells += [f"{epoch.validation_loss:.4f}", "best" if epoch is best else ""]
-        rows.append([Text(cell, "bold green" if epoch is best else "") for cell in cells])
+        rows.append([Styled(cell, "green" if epoch is best else "") for cell in cells])
     return table(headings, rows, "r")

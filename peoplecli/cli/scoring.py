@@ -11,17 +11,15 @@ from peoplecli.cli import options as shared
 from peoplecli.cli.exits import Terminated
 from peoplecli.cli.options import Flags, one_of, option, switch
 from peoplecli.cli.progress import shown_progress
-from peoplecli.cli.terminal import bar, print_json, say, show, table
+from peoplecli.cli.terminal import print_json, say, show_blocks
 from peoplecli.config import EngineName, OnError
 from peoplecli.cores import allowed_cores
-from peoplecli.display import results as display
+from peoplecli.display.answers import answer_view, contributions_view, score_view
 from peoplecli.errors import UsageError
 from peoplecli.messages import amount, counted, percent, quoted, shortened
 
 _JOBS = "Scheduled jobs"
-_MIN_ROWS_FOR_RATE = 10_000
 _VALUE_FLAGS = {name: shared.READING_FLAGS[name] for name in ("decimal", "date_order")}
-_MAX_EXPLAINED_COLUMNS = 30
 
 
 @shared.with_flags(reading=shared.READING_FLAGS)
@@ -108,35 +106,9 @@ def score(
         if as_json:
             print_json(vars(error.summary) | {"outputs": []})
         raise
-    _show_summary(summary, output)
+    show_blocks(score_view(summary, output), stderr=True)
     if as_json:
         print_json(summary)
-
-
-def _show_summary(summary: "peoplecli.ScoreSummary", output: str | None) -> None:
-    classes = [
-        [shortened(label), f"{count:,}", percent(count / summary.rows)]
-        for label, count in display.largest_classes(summary.classes).items()
-        if summary.rows
-    ]
-    columns = [
-        [shortened(c.name), f"{c.missing:,}", f"{c.unseen:,}", f"{c.out_of_range:,}"]
-        for c in summary.columns
-        if c.missing or c.unseen or c.out_of_range
-    ]
-    if classes:
-        show(table(["prediction", "rows", "share"], classes, "lr"), stderr=True)
-    if columns:
-        show(table(["column", "missing", "unseen", "out of range"], columns, "lr"), stderr=True)
-    line = f"Scored {counted(summary.rows, 'row')}"
-    if summary.rejected:
-        line += f" and rejected {summary.rejected:,} of {summary.rows + summary.rejected:,} read"
-    line += f" in {summary.seconds:.1f} s"
-    if summary.skipped:
-        line += f"; skipped {counted(summary.skipped, 'output')} already up to date"
-    elif summary.rows >= _MIN_ROWS_FOR_RATE:
-        line += f" ({summary.rows / summary.seconds:,.0f} rows/s)"
-    say(f"{line}: {output}" if output else f"{line}.", "green", stderr=True)
 
 
 def serve(
@@ -194,9 +166,9 @@ def predict(
         print_json(answer)
         return
     statistic = f" ({predictor.statistic})" if predictor.statistic else ""
-    _show_answer(answer, predictor.target + statistic, coverage)
+    show_blocks(answer_view(answer, predictor.target + statistic, coverage))
     if explain:
-        _show_explanation(explanation)
+        show_blocks(contributions_view(explanation))
 
 
 def _parse_record(pairs: list[str], features: list[str]) -> dict[str, str]:
@@ -215,69 +187,3 @@ def _parse_record(pairs: list[str], features: list[str]) -> dict[str, str]:
     return record
 
 
-def _show_answer(answer: dict[str, Any], target: str, coverage: float | None) -> None:
-    predicted = answer["prediction"]
-    level = f"{100 * (coverage or 0):g}%"
-    if "probabilities" not in answer:
-        say(f"{target}: {amount(predicted)}", "bold")
-        if coverage:
-            say(f"{level} prediction interval: {amount(answer['low'])} to {amount(answer['high'])}")
-        return
-    say(f"{target}: {predicted}", "bold")
-    rows = [
-        (shortened(label), percent(p), bar(p, "green" if label == predicted else "cyan"))
-        for label, p in display.largest_classes(answer["probabilities"]).items()
-    ]
-    show(table(["class", "probability", ""], rows, "lrl"))
-    if coverage:
-        members = " | ".join(answer["prediction_set"]) or "empty: no class is likely enough"
-        say(f"{level} prediction set: {members}")
-
-
-def _show_explanation(explanation: "peoplecli.Explanation") -> None:
-    if explanation.probabilities is None:
-        subject = "prediction"
-        unit = "change"
-        side_headings = ["down", "up"]
-    else:
-        subject = f"probability of {quoted(str(explanation.prediction))}"
-        unit = "points"
-        side_headings = ["against", "for"]
-    if explanation.rule:
-        say(explanation.rule, wrap=True)
-    say(f"What moves the {subject}", "bold")
-    show(table(["column", "value", unit, *side_headings], _contribution_rows(explanation), "llrrl"))
-    for name, words in explanation.words.items():
-        rows = [
-            [shortened(word, 30), _format_change(explanation, change)]
-            for word, change in words.items()
-        ]
-        if rows:
-            show(table([f"word in {shortened(name, 30)}", unit], rows, "lr"))
-
-
-def _contribution_rows(explanation: "peoplecli.Explanation") -> list[list[str | Text]]:
-    """The baseline, each column's contribution with a bar to the left or right, and the total."""
-    format_level = amount if explanation.probabilities is None else percent
-    ranked = sorted(explanation.contributions.items(), key=lambda item: -abs(item[1]))
-    largest = abs(ranked[0][1]) or 1.0
-    rows: list[list[str | Text]] = [["(baseline)", "", format_level(explanation.baseline), "", ""]]
-    for name, change in ranked[:_MAX_EXPLAINED_COLUMNS]:
-        change_bar = bar(abs(change) / largest, "green" if change > 0 else "red", width=10)
-        sides: list[str | Text] = ["", change_bar] if change > 0 else [change_bar, ""]
-        value = shortened(explanation.values[name], 20) or "(missing)"
-        rows.append([shortened(name, 24), value, _format_change(explanation, change), *sides])
-    rest = [change for _, change in ranked[_MAX_EXPLAINED_COLUMNS:]]
-    if rest:
-        rows.append([f"({len(rest):,} more)", "", _format_change(explanation, sum(rest)), "", ""])
-    total = explanation.baseline + sum(explanation.contributions.values())
-    rows.append(["(total)", "", format_level(total), "", ""])
-    return rows
-
-
-def _format_change(explanation: "peoplecli.Explanation", change: float) -> str:
-    """A signed change: in percentage points for a class, and otherwise in the target's units."""
-    if explanation.probabilities is not None:
-        return f"{100 * change:+z.1f}"
-    sign = "+" if change > 0 else ""
-    return sign + amount(change, 4)

@@ -13,11 +13,11 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from peoplecli.events import ColumnSummary
-from peoplecli.messages import percent, printable, worded
+from peoplecli.display.blocks import Blocks, Styled, TextPlot, TextTable
+from peoplecli.messages import printable, worded
 
 _LOG_WIDTH = 80
-_BAR_WIDTH = 30
+_ASCII_BLOCKS = str.maketrans("▁▂▃▄▅▆▇█", "___--==#")
 _GAP = 2
 # Text that must wrap still gets this much room, so that it is not set one word to a line.
 _MIN_TEXT_WIDTH = 24
@@ -38,7 +38,7 @@ def say(text: str, style: str = "", *, stderr: bool = False, wrap: bool = False)
     out.print(line, soft_wrap=True)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], align: str) -> Table:
+def table(headings: Sequence[str | Styled], rows: Iterable[Sequence[str | Styled]], align: str) -> Table:
     """A table that fits the terminal. `align` has `l` or `r` for each column; the last repeats."""
     text_rows = [[_text(cell) for cell in row] for row in rows]
     sides = align.ljust(len(headings), align[-1])
@@ -148,27 +148,23 @@ def show(grid: Table, *, stderr: bool = False) -> None:
     print(lines, file=out.file, flush=True)
 
 
-def show_cells(cells: Sequence[Sequence[str]], align: str) -> None:
-    """Print a table whose first row holds the headings."""
-    show(table(cells[0], cells[1:], align))
+def show_blocks(blocks: Blocks, *, stderr: bool = False) -> None:
+    for block in blocks:
+        if isinstance(block, TextTable):
+            show(table(block.rows[0], block.rows[1:], block.align), stderr=stderr)
+        elif isinstance(block, TextPlot):
+            for label, marks in block.lines:
+                console(stderr=stderr).print(_text(label) + _text(marks), soft_wrap=True)
+        else:
+            say(block.text, block.style, stderr=stderr, wrap=block.wrap)
 
 
-def _text(cell: str | Text) -> Text:
-    return cell if isinstance(cell, Text) else Text(printable(worded(cell)))
-
-
-def columns_table(columns: Sequence[ColumnSummary]) -> Table:
-    rows = []
-    for column in columns:
-        cells = [column.name or "(no name)", column.kind, percent(column.missing), column.detail]
-        style = "dim" if column.kind == "left out" else ""
-        rows.append([Text(printable(worded(cell)), style) for cell in cells])
-    return table(["column", "kind", "missing", "values, or why it is left out"], rows, "llrl")
-
-
-def bar(share: float, style: str, width: int = _BAR_WIDTH) -> Text:
-    block = "#" if console().options.ascii_only else "\u2588"
-    return Text(block * round(share * width), style)
+def _text(cell: str | Styled) -> Text:
+    cell = Styled(cell) if isinstance(cell, str) else cell
+    text = printable(worded(cell.text))
+    if not text.isascii() and not sys.stdout.encoding.lower().startswith("utf"):
+        text = text.translate(_ASCII_BLOCKS)
+    return Text(text, cell.style)
 
 
 def print_json(result: object) -> None:

@@ -10,10 +10,11 @@ import typer
 
 import peoplecli
 from peoplecli.cli import options as shared
-from peoplecli.cli.evaluation import show_headline
+from peoplecli.display.judging import comparison_view, headline_view
+from peoplecli.display.models import inspection_view
 from peoplecli.cli.options import Flags, option
 from peoplecli.cli.progress import shown_progress
-from peoplecli.cli.terminal import columns_table, print_json, say, show, table
+from peoplecli.cli.terminal import print_json, say, show_blocks
 from peoplecli.config import RUNNING, SPLITS, LossName, NetworkName, Settings, SharedSettings
 from peoplecli.errors import UsageError
 from peoplecli.messages import counted, format_metric, metric_title
@@ -25,8 +26,6 @@ else:
     # Typer takes a list of an Enum, but not of a Literal.
     _Network = StrEnum("Choice", get_args(NetworkName))
     _Loss = StrEnum("Choice", get_args(LossName))
-
-_DIFFERENCE_FORMATS = {"accuracy": "{:+.1%}", "log_loss": "{:+.4f}"}
 
 
 @shared.with_flags(settings=shared.setting_flags(Settings), reading=shared.READING_FLAGS)
@@ -97,7 +96,8 @@ def train(
 def _show_training(model: "peoplecli.Model", info: "peoplecli.ModelInfo") -> None:
     if info.test_rows:
         # Training has just given the warnings that go with these figures.
-        show_headline(peoplecli.evaluate(model, segments=False, progress=lambda event: None))
+        result = peoplecli.evaluate(model, segments=False, progress=lambda event: None)
+        show_blocks(headline_view(result))
     else:
         say("No rows were held out, so there are no test figures.")
     say(f"Saved {model.path} after {model.fit_seconds:.1f} s of fitting.", "green")
@@ -166,50 +166,7 @@ def compare(
     if as_json:
         print_json(result)
     else:
-        _show_comparison(result)
-
-
-def _show_comparison(result: "peoplecli.Comparison") -> None:
-    titles = {pair.metric: metric_title(pair.metric, result.loss_title) for pair in result.pairs}
-    if result.folds:
-        method = f"{result.repeats} x {result.folds}-fold cross-validation"
-        test = "Corrected resampled t-test"
-        time_heading = "time per fit"
-        time_decimals = 1
-    else:
-        method = "Both models"
-        test = "Paired t-test"
-        time_heading = "time to score"
-        time_decimals = 3
-    say(f"{method} on {result.rows:,} rows", "bold")
-    rows = []
-    for candidate in result.candidates:
-        values = [format_metric(metric, getattr(candidate, metric)) for metric in titles]
-        rows.append([candidate.name, *values, f"{candidate.seconds:.{time_decimals}f} s"])
-    show(table(["candidate", *titles.values(), time_heading], rows, "lr"))
-    _show_differences(result, titles)
-    say(f"{test}, adjusted for {counted(len(result.pairs), 'test')}.", "dim")
-
-
-def _show_differences(result: "peoplecli.Comparison", titles: dict[str, str]) -> None:
-    """A table for each two candidates, with a row for each metric."""
-    for (a, b), pairs in itertools.groupby(result.pairs, lambda pair: (pair.a, pair.b)):
-        rows = []
-        wins = []
-        for pair in pairs:
-            title = titles[pair.metric]
-            template = _DIFFERENCE_FORMATS.get(pair.metric, "{:+,.4g}")
-            interval = " to ".join(template.format(end) for end in pair.interval)
-            rows.append([title, template.format(pair.difference), interval, f"{pair.p_value:.3f}"])
-            if pair.winner:
-                wins.append(f"{pair.winner} wins on {title}.")
-        say(f"{a} minus {b}", "bold")
-        show(table(["metric", "difference", "95% interval", "p"], rows, "lr"))
-        if wins:
-            say(" ".join(wins), "green")
-        else:
-            say("These rows cannot tell them apart.", "yellow")
-        say("")
+        show_blocks(comparison_view(result))
 
 
 @shared.with_flags(reading=shared.READING_FLAGS)
@@ -235,17 +192,6 @@ def inspect(
     if as_json:
         print_json(inspection.to_dict())
         return
-    show(columns_table(inspection.columns))
-    size = f"{counted(inspection.rows, 'row')} and {counted(len(inspection.columns), 'column')}"
-    if not inspection.findings:
-        say(f"No findings in {size}.", "green")
-    else:
-        say(f"{counted(len(inspection.findings), 'finding')} in {size}.", "bold")
-    for number, finding in enumerate(inspection.findings, 1):
-        say("")
-        say(f"{number}. {finding.kind.replace('_', ' ').capitalize()}", "yellow")
-        say(finding.cause, wrap=True)
-        say(f"Next: {finding.hint}", wrap=True)
+    show_blocks(inspection_view(inspection))
     if target is None:
-        say("")
         say("To check for leaks too, give --target COLUMN.", "dim")

@@ -1,4 +1,5 @@
-"""Results as sentences and rows of text, for the terminal and the report alike.
+"""Results as sentences and tables, for the terminal, a notebook and the report alike.
 
-These modules import result types for annotations only, so that `--help` stays quick.
+These modules import result types for annotations only. So `--help` stays quick, and a result can
+import its own view.
 """

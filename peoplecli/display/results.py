@@ -17,7 +17,8 @@ from peoplecli.messages import (
 )
 
 if TYPE_CHECKING:
-    from peoplecli.evaluation.decisions import Choice
+    from peoplecli.api.models import ModelInfo
+    from peoplecli.evaluation.decisions import Choice, Decision
     from peoplecli.evaluation.evaluate import Evaluation
     from peoplecli.evaluation.groups import Gap, GroupMetrics
     from peoplecli.evaluation.intervals import Interval
@@ -36,57 +37,87 @@ _METRICS_BY_LOSS = {
 }
 _DEVIANCE_METRICS = ("loss_value", "rmse", "r2", "bias")
 _SERIES_METRICS = ("wape", "mase")
-_MACRO_AVERAGED = ("precision", "recall", "f1", "roc_auc", "average_precision")
+_MEANINGS = {
+    "accuracy": "rows it gets right",
+    "precision": "flags that are right",
+    "recall": "true cases it finds",
+    "f1": "blends the two above",
+    "roc_auc": "ranking: 1 is perfect",
+    "average_precision": "ranking of true cases",
+    "mae": "typical size of an error",
+    "rmse": "large errors count more",
+    "r2": "1 is perfect",
+    "bias": "above 0 means too high",
+    "wape": "MAE as a share of actual",
+    "mase": "MAE over a usual change",
+    "share_below": "should be the quantile",
+}
+# An interval says nothing if it allows an error this many times as large as the one measured.
+_USELESS_INTERVAL_RATIO = 10
+_FEWEST_ROWS_FOR_TENTHS = 200
+_FEWEST_POSITIVES_FOR_LIFT = 30
 _COMMON_CLASS_SHARE = 0.6
 _MAX_CONFUSIONS = 10
 MAX_CLASSES = 30
 
-RATIOS_CAPTION = (
-    "The ratios divide a group's shares, flagged and not, by those of the largest group."
-)
+RATIOS_CAPTION = "Each ratio compares a group's share of flagged or unflagged rows with the largest group's."
+_PARITY_WORDS = {
+    "real": "from your data",
+    "edge": "made-up extremes",
+    "scorer": "people score",
+    "public inputs": "the file alone",
+}
 _RATE_TITLES = {
     "accuracy": "accuracy",
-    "positive_rate": "share predicted positive",
+    "positive_rate": "the share flagged",
     "false_positive_rate": "false positive rate",
     "false_negative_rate": "false negative rate",
 }
 
 
-def headline_rows(result: "Evaluation") -> Cells:
+def headline_rows(result: "Evaluation", *, with_meanings: bool = False) -> Cells:
     """The metrics that suit the model, each beside its held-out value if these are new rows."""
     at_training = result.at_training or {}
-    rows = []
-    for metric in _shown_metrics(result):
-        title = metric_title(metric, result.loss_title)
-        if result.positive is None and metric in _MACRO_AVERAGED:
-            title += " (macro)"
-        rows.append(
-            [
-                title,
-                format_metric(metric, getattr(result, metric)),
-                _format_interval(metric, result.intervals[metric]),
-                format_metric(metric, at_training.get(metric)),
-                format_metric(metric, result.baselines[metric]),
-            ]
-        )
+    baselines = (result.naive or {}) if result.is_of_series else result.baselines
+    rows = [
+        [
+            metric_title(metric, result.loss_title),
+            format_metric(metric, getattr(result, metric)),
+            _format_interval(metric, getattr(result, metric), result.intervals[metric]),
+            format_metric(metric, at_training.get(metric)),
+            format_metric(metric, baselines.get(metric)),
+            _MEANINGS.get(metric, "lower is better"),
+        ]
+        for metric in _shown_metrics(result)
+    ]
     rows += _rare_class_rows(result)
-    headings = ["metric", "model", "95% interval", "at training", "baseline"]
+    headings = ["metric", "model", "95% interval", "at training", "baseline", "meaning"]
     has_intervals = any(row[2] for row in rows)
-    is_column_shown = [True, True, has_intervals, bool(at_training), True]
-    return [list(compress(row, is_column_shown)) for row in [headings, *rows]]
+    is_shown = [True, True, has_intervals, bool(at_training), bool(baselines), with_meanings]
+    return [list(compress(row, is_shown)) for row in [headings, *rows]]
 
 
 def _shown_metrics(result: "Metrics") -> Sequence[str]:
     if result.loss is None:
         return [metric for metric in METRICS if metric in result.baselines]
-    metrics = _METRICS_BY_LOSS.get(result.loss, _DEVIANCE_METRICS)
-    if result.main_metric == "rmse" and result.loss != "mse":
-        metrics = (*_METRICS_BY_LOSS["mse"], "loss_value")
-    return [*metrics, *(metric for metric in _SERIES_METRICS if metric in result.baselines)]
+    loss = "mse" if result.main_metric == "rmse" else result.loss
+    metrics = _METRICS_BY_LOSS.get(loss, _DEVIANCE_METRICS)
+    if not result.is_of_series:
+        return metrics
+    # R² compares with the mean of the test periods, which no forecast could have known.
+    return [metric for metric in (*metrics, *_SERIES_METRICS) if metric != "r2"]
 
 
-def _format_interval(metric: str, interval: "Interval | None") -> str:
-    return " to ".join(format_metric(metric, end) for end in interval or ())
+def _format_interval(metric: str, value: float | None, interval: "Interval | None") -> str:
+    if value is None or interval is None:
+        return ""
+    low, high = interval
+    is_error = metric in ("mae", "rmse", "loss_value", "log_loss", *_SERIES_METRICS)
+    if (metric == "r2" and low < -1 < 0 < high) or (
+        is_error and high > _USELESS_INTERVAL_RATIO * value > 0
+    ):
+        return "too wide to say"
+    return f"{format_metric(metric, low)} to {format_metric(metric, high)}"
 
 
 def _rare_class_rows(result: "Metrics") -> Cells:
@@ -103,8 +134,8 @@ def _rare_class_rows(result: "Metrics") -> Cells:
         ("recall", rare.recall, rare.recall_interval, 1 - (result.baselines["recall"] or 0)),
     ]:
         title = f"{metric} of {shortened(rare.label, 20)}"
-        interval_text = _format_interval(metric, interval)
-        rows.append([title, percent(value), interval_text, "", percent(chance)])
+        interval_text = _format_interval(metric, value, interval)
+        rows.append([title, percent(value), interval_text, "", percent(chance), ""])
     return rows
 
 
@@ -116,9 +147,21 @@ def forecast_rows(result: "Metrics") -> Cells:
     return [["forecast", "MAE"], *([name, amount(mae, 4)] for name, mae in errors.items())]
 
 
+def has_lift(result: "Evaluation") -> bool:
+    """Whether there are rows enough for a lift table to mean something."""
+    n_positives = sum(each.rows for each in result.per_class if each.label == result.positive)
+    return result.rows >= _FEWEST_ROWS_FOR_TENTHS and n_positives >= _FEWEST_POSITIVES_FOR_LIFT
+
+
+def has_deciles(result: "Evaluation") -> bool:
+    """Whether they mean something. Those of series would only sort the series by size."""
+    has_enough_rows = result.rows >= _FEWEST_ROWS_FOR_TENTHS
+    return bool(result.deciles) and has_enough_rows and not result.is_of_series
+
+
 def decile_rows(result: "Evaluation") -> Cells:
     suffix = " rate" if result.exposure else ""
-    headings = ["decile", "rows", f"predicted{suffix}", f"actual{suffix}"]
+    headings = ["tenth", "rows", f"predicted{suffix}", f"actual{suffix}"]
     if result.quantile is not None:
         headings.append("at or below")
     rows = []
@@ -133,9 +176,9 @@ def decile_rows(result: "Evaluation") -> Cells:
 
 def segment_sentence(result: "Metrics", segment: "Segment") -> str:
     metric = "log_loss" if result.classes else "loss_value"
-    reason = "It errs more than it expects to"
+    reason = "It is too sure of itself"
     if segment.reason == "unexplained":
-        reason = "It hardly beats a constant"
+        reason = "It does little better than one guess for all rows"
     return (
         f"Where {quoted(segment.column)} is {quoted(segment.value)} ({segment.rows:,} rows), "
         f"{metric_title(metric, result.loss_title)} is {format_metric(metric, segment.loss)}, "
@@ -143,28 +186,46 @@ def segment_sentence(result: "Metrics", segment: "Segment") -> str:
     )
 
 
+def rule_sentence(result: "Evaluation | Decision | ModelInfo") -> str:
+    """The rule, with a threshold spelt out in words. What follows that, such as costs, is kept."""
+    rule = result.rule or ""
+    if result.positive is None:
+        return rule
+    threshold = f"{result.threshold:.4g}"
+    _, _, rest = rule.partition(f"{threshold} up.")
+    return f"It flags a row as {quoted(result.positive)} if the probability is {threshold} or more.{rest}"
+
+
 def baseline_sentence(result: "Metrics") -> str:
+    if result.is_of_series:
+        return _naive_forecasts_sentence(result)
     if result.baseline_class is None:
-        guess = amount(result.baseline_prediction)
+        guess = amount(result.baseline_prediction, 4)
         if result.exposure:
-            return f"The baseline is the exposure times {guess}, one rate for all of training."
+            return f"The baseline is the exposure times {guess}, the overall rate in training."
         statistic = "median" if result.loss == "mae" else "mean"
         if result.quantile is not None:
             statistic = f"rows' {result.quantile:g} quantile"
         return f"The baseline is always guessing {guess}, the training {statistic}."
-    costs = "" if result.expected_cost is None else " For cost, it is the best single class."
-    return (
-        f"The baseline is always guessing {shortened(result.baseline_class, 30)} for accuracy, the "
-        f"training shares for log loss, and chance for the rest.{costs}"
+    sentence = (
+        "The baseline is a guess that looks at no column. For accuracy, that is always guessing "
+        f"{shortened(result.baseline_class, 30)}."
     )
+    if result.positive is None:
+        sentence += " Precision, recall, F1 and the rankings are means over the classes."
+    return sentence
 
 
-def largest_classes(by_class: Mapping[str, float]) -> Mapping[str, float]:
-    """All the classes in their order, or if there are too many to show, the largest."""
-    if len(by_class) <= MAX_CLASSES:
-        return by_class
-    ranked = sorted(by_class.items(), key=lambda pair: -pair[1])
-    return dict(ranked[:MAX_CLASSES])
+def _naive_forecasts_sentence(result: "Metrics") -> str:
+    best = result.best_naive_forecast
+    if best is None:
+        return "There is no baseline: that needs the saved model, and rows after its history."
+    others = [
+        f" Repeating {title} has an MAE of {amount(mae, 4)}."
+        for title, mae in result.naive_forecasts.items()
+        if title != best
+    ]
+    return f"The baseline repeats {best}.{''.join(others)}"
 
 
 def confusion_cell(count: float) -> str:
@@ -265,12 +326,12 @@ def _outcome_cells(group: "GroupMetrics") -> dict[str, str]:
     actual = cast(float, group.actual)
     predicted = cast(float, group.mean_predicted)
     if not group.classes:
-        return {"actual": amount(actual, 4), "mean predicted": amount(predicted, 4)}
+        return {"mean actual": amount(actual, 4), "mean predicted": amount(predicted, 4)}
     return {
         "actual": percent(actual),
-        "mean predicted": percent(predicted),
+        "predicted": percent(predicted),
         "flagged": _group_rate(group, "positive_rate"),
-        "ratio": _format_ratio(group.flagged_ratio),
+        "flagged ratio": _format_ratio(group.flagged_ratio),
         "unflagged ratio": _format_ratio(group.unflagged_ratio),
     }
 
@@ -301,22 +362,23 @@ def gap_sentence(gap: "Gap") -> str:
     values = (gap.difference, *gap.interval)
     if gap.metric in _RATE_TITLES:
         size, low, high = (f"{100 * value:z.1f}" for value in values)
-        subject = f"{_RATE_TITLES[gap.metric]}: {size} points"
+        title = _RATE_TITLES[gap.metric]
+        size += " points"
     else:
         size, low, high = (amount(value, 4) for value in values)
-        subject = f"{metric_title(gap.metric)}: {size}"
-    caveat = ", with a small group" if gap.small else ""
+        title = metric_title(gap.metric)
+    caveat = " One of them is a small group." if gap.small else ""
     return (
-        f"Largest gap in {subject} ({low} to {high}), "
-        f"{quoted(gap.highest)} over {quoted(gap.lowest)}{caveat}."
+        f"Largest gap in {title}: {quoted(gap.highest)} is {size} above {quoted(gap.lowest)} "
+        f"(95% interval {low} to {high}).{caveat}"
     )
 
 
 def parity_rows(checks: Sequence["ParityCheck"]) -> Cells:
     rows = [
         [
-            check.kind,
-            check.through,
+            _PARITY_WORDS[check.kind],
+            _PARITY_WORDS[check.through],
             f"{check.rows:,}",
             f"{check.max_abs_diff:.1e}",
             str(check.label_mismatches),
@@ -324,7 +386,7 @@ def parity_rows(checks: Sequence["ParityCheck"]) -> Cells:
         ]
         for check in checks
     ]
-    return [["rows", "through", "checked", "max difference", "label mismatches", "result"], *rows]
+    return [["rows", "run by", "checked", "largest difference", "changed answers", "result"], *rows]
 
 
 def direction_rows(checks: Sequence["DirectionCheck"]) -> Cells:
@@ -338,4 +400,4 @@ def direction_rows(checks: Sequence["DirectionCheck"]) -> Cells:
         ]
         for check in checks
     ]
-    return [["column", "direction", "steps checked", "steps against", "result"], *rows]
+    return [["column", "direction", "changes tried", "the wrong way", "result"], *rows]

@@ -37,7 +37,8 @@ def check_test_results(model: Model, progress: Progress) -> None:
 
 def check_metrics(target: Target, metrics: Metrics, evidence: Evidence, progress: Progress) -> None:
     """Warns where a baseline or a naive forecast wins, or where bias is most of the error."""
-    _check_baseline(metrics, evidence.source, progress)
+    if not metrics.naive_forecasts:
+        _check_baseline(metrics, evidence.source, progress)
     if target.objective is None:
         return
     # A quantile other than the median is not meant to have a low MAE.

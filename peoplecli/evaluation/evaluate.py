@@ -129,7 +129,7 @@ def _rule_for_results(target: Target, evidence: Evidence) -> tuple[Target, str |
     if target.positive is None or choice is None or choice.threshold != target.threshold:
         return target, rule
     threshold = ThresholdCurve(target, evidence.results).for_top(choice.flagged)
-    remark = f"That is the top {percent(choice.flagged)}, as it is taken here, before the refit."
+    remark = f"That flags the top {percent(choice.flagged)}, so these figures flag that share too."
     return target.with_threshold(threshold), f"{rule} {remark}"
 
 
@@ -140,12 +140,12 @@ def _with_change_since_training(
     remark = ""
     if held_out.relevelled is not None:
         held_out = replace(held_out, outputs=held_out.relevelled)
-        remark = ", apart from a step in the level that the model has since learnt"
+        remark = " (leaving out a jump in the level, which the model has since learnt)"
     change = measure_change(target, results, held_out)
     if change.worse:
         verdict = f"{evaluation.name} does worse than at training, by more than chance"
     else:
-        verdict = f"These rows do not show that {evaluation.name} does worse than at training"
+        verdict = "No significant decline since training"
     return replace(
         evaluation,
         at_training=scorer_of(target, held_out)(held_out.row_weights),

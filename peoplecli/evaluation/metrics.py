@@ -7,6 +7,7 @@ import numpy as np
 
 from peoplecli.arrays import Flags, Floats
 from peoplecli.config import TaskName
+from peoplecli.display.blocks import displayed
 from peoplecli.evaluation.intervals import (
     FEWEST_UNITS,
     LARGE_SAMPLE,
@@ -35,6 +36,8 @@ from peoplecli.tasks.metrics import (
     share,
 )
 
+HEADLINE_FIELDS = ("rows", "accuracy", "roc_auc", "log_loss", "mae", "rmse", "wape")
+
 
 @dataclass(frozen=True, kw_only=True)
 class ClassMetrics:
@@ -51,6 +54,7 @@ class ClassMetrics:
     average_precision: float | None
 
 
+@displayed(None, "name", *HEADLINE_FIELDS)
 @dataclass(frozen=True, kw_only=True)
 class Metrics:
     """A model's metrics on some rows. A metric that is undefined or of the other task is None.
@@ -63,6 +67,7 @@ class Metrics:
         repeated_rows: How many rows are copies of training rows. It may be an estimate.
         intervals: The 95% confidence interval of each metric.
         baselines: Each metric's value for a guess that looks at no column.
+        naive: For series, the metrics of the naive forecast with the lowest MAE.
         confusion: The totals by true class (rows) and predicted class (columns).
         bias: The mean of prediction minus target.
         wape: For series, the sum of the absolute errors over the sum of the absolute targets.
@@ -114,6 +119,17 @@ class Metrics:
     quantile: float | None = None
     share_below: float | None = None
     exposure: bool = False
+    naive: MetricValues | None = None
+
+    @property
+    def is_of_series(self) -> bool:
+        return "wape" in self.baselines
+
+    @property
+    def best_naive_forecast(self) -> str | None:
+        """The title of the naive forecast with the lowest MAE."""
+        errors = self.naive_forecasts
+        return min(errors, key=errors.__getitem__, default=None)
 
     @property
     def naive_forecasts(self) -> dict[str, float]:
@@ -208,8 +224,8 @@ def _regression_fields(
 ) -> dict[str, Any]:
     weights = results.row_weights
     baselines = scorer_of(target, baseline_results(target, results))(weights)
-    for name, forecast in naive.of(results).items():
-        baselines[name] = float(np.abs(results.targets - forecast) @ (weights / weights.sum()))
+    naive_metrics = _naive_metrics(target, results)
+    baselines |= {name: metrics["mae"] for name, metrics in naive_metrics.items()}
     if target.quantile is not None:
         _, interval = Proportions(results).of(results.targets <= results.outputs[:, 0])
         intervals = intervals | {"share_below": interval}
@@ -224,7 +240,21 @@ def _regression_fields(
         "loss_title": target.objective.title,
         "quantile": target.quantile,
         "exposure": results.exposures is not None,
+        "naive": min(naive_metrics.values(), key=lambda metrics: metrics["mae"] or 0, default=None),
     }
+
+
+def _naive_metrics(target: Regression, results: Results) -> dict[str, MetricValues]:
+    """Each naive forecast's metrics. They have no deviance, which is infinite where they are 0."""
+    is_deviance = target.objective.positive
+    judge = target.with_objective("mse", None) if is_deviance else target
+    by_name = {}
+    for name, forecast in naive.of(results).items():
+        scorer = scorer_of(judge, replace(results, outputs=forecast[:, None]))
+        by_name[name] = scorer(results.row_weights)
+        if is_deviance:
+            by_name[name]["loss_value"] = None
+    return by_name
 
 
 def _classification_fields(
