@@ -19,9 +19,15 @@ _MAX_VALUE_LENGTH = 60
 _MAX_LISTED = 5
 UNDEFINED = "n/a"
 
-FrontEnd = Literal["command line", "python", "http"]
+FrontEnd = Literal["command line", "python", "estimator", "http"]
 FRONT_END: ContextVar[FrontEnd] = ContextVar("front_end", default="python")
 HTTP_PARAMETERS = ("reasons", "coverage")
+_ESTIMATOR_PARAMETERS = (
+    *("network", "loss", "quantile", "increasing", "decreasing", "epochs", "lr", "batch_size"),
+    *("categorical", "text", "ignore", "time_limit", "threads"),
+)
+# The front ends that lack some options, with those that they have.
+_OPTIONS_OF = {"http": HTTP_PARAMETERS, "estimator": _ESTIMATOR_PARAMETERS}
 _IRREGULAR_FLAGS = {"output": "-o", "costs": "--cost"}
 _READ_OPTIONS = (
     "separator",
@@ -187,9 +193,9 @@ def wording_for(front_end: FrontEnd) -> Iterator[None]:
 
 def _can_follow(hint: str, front_end: FrontEnd) -> bool:
     """Whether the front end has every option that the hint names."""
-    if front_end != "http":
+    if front_end not in _OPTIONS_OF:
         return True
-    return all(mark["name"] in HTTP_PARAMETERS for mark in _OPTION_MARK.finditer(hint))
+    return all(mark["name"] in _OPTIONS_OF[front_end] for mark in _OPTION_MARK.finditer(hint))
 
 
 def _spell_option(front_end: FrontEnd, name: str, kind: str, value: str) -> str:

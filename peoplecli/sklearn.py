@@ -2,7 +2,8 @@
 
 import copy
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -21,7 +22,7 @@ from peoplecli.events import Reporter, silent
 from peoplecli.exporting.results import Export
 from peoplecli.home import StrPath
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import quoted
+from peoplecli.messages import quoted, wording_for
 from peoplecli.model.file import model_bytes, model_from_bytes
 from peoplecli.released_pickles import install_released_names
 from peoplecli.schema.dataset import Dataset, read_features
@@ -46,6 +47,18 @@ class _InputError(DataError, ValueError):
 
 class _SettingError(UsageError, ValueError):
     """They expect one of a bad parameter too."""
+
+
+@contextmanager
+def _as_estimator() -> Iterator[None]:
+    """Raise the errors that scikit-learn expects, and hint only at an estimator's parameters."""
+    with wording_for("estimator"):
+        try:
+            yield
+        except DataError as error:
+            raise _InputError(error.cause, hint=error.hint) from None
+        except UsageError as error:
+            raise _SettingError(error.cause, hint=error.hint) from None
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -119,12 +132,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             sample_weight: A weight for each row, or one number for them all.
         """
         fitted = copy.copy(self)
-        try:
+        with _as_estimator():
             fitted._fit(X, y, sample_weight)
-        except DataError as error:
-            raise _InputError(error.message) from error
-        except UsageError as error:
-            raise _SettingError(error.message) from error
         self.__dict__ = fitted.__dict__
         return self
 
@@ -172,10 +181,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _predictions(self, X: Any) -> Predictions:
         check_is_fitted(self)
-        try:
+        with _as_estimator():
             return self.predictor_.predict(self._frame(X, reset=False), progress=silent)
-        except DataError as error:
-            raise _InputError(error.message) from error
 
     def _frame(self, X: Any, *, reset: bool) -> Any:
         """A frame under the names that the fit used. As in scikit-learn, columns go by position."""

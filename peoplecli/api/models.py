@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from peoplecli.config import SampleLayout, TaskName, check_choice, whole_number
+from peoplecli.display.blocks import displayed
+from peoplecli.display.models import info_view
 from peoplecli.errors import ModelError, UsageError, installed_packages
 from peoplecli.events import ColumnSummary, Note, Progress, Reporter
 from peoplecli.exporting.results import Export
@@ -22,6 +24,7 @@ from peoplecli.model.origin import label_of
 from peoplecli.tasks import Regression
 
 
+@displayed(info_view, "name", "task", "target", "rows", "export")
 @dataclass(frozen=True, kw_only=True)
 class ModelInfo:
     """The keys of `people info --json`. An export does not know how its model was trained.

@@ -1,11 +1,8 @@
 """`people effects`."""
 
-import bisect
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
-from rich.text import Text
 
 import peoplecli
 from peoplecli.cli import options as shared
@@ -13,7 +10,6 @@ from peoplecli.cli.options import Flags, option
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import console, print_json, show_blocks
 from peoplecli.display.effects import effects_view
-from peoplecli.messages import counted, listed, quoted, shortened
 
 
 @shared.with_flags(reading=shared.READING_FLAGS)
@@ -55,5 +51,3 @@ def _as_json(effect: "peoplecli.Effect") -> dict[str, object]:
     if effect.weekdays is not None:
         fields["weekdays"] = _as_json(effect.weekdays)
     return fields
-
-

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.text import Text
 
 import peoplecli
 from peoplecli.cli import options as shared
@@ -14,7 +13,7 @@ from peoplecli.cli.terminal import print_json, say, show_blocks
 from peoplecli.config import SplitName
 from peoplecli.display.judging import decision_view, evaluation_view
 from peoplecli.errors import UsageError
-from peoplecli.messages import percent, quoted, shortened
+from peoplecli.messages import quoted
 
 
 @shared.with_flags(reading=shared.READING_FLAGS)

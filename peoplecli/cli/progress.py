@@ -45,7 +45,7 @@ def _best_epoch(epochs: list[Epoch]) -> Epoch | None:
 
 
 class _LogDisplay:
-    """Plain lines: notes, some of the first fit's epochs, and a task's progress every few seconds."""
+    """Plain lines: notes, some epochs of the first fit, and progress every few seconds."""
 
     def __init__(self) -> None:
         self._epochs: list[Epoch] = []

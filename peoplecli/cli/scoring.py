@@ -1,10 +1,9 @@
 """The commands that apply a model: `people score`, `people serve` and `people predict`."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from rich.text import Text
 
 import peoplecli
 from peoplecli.cli import options as shared
@@ -16,7 +15,7 @@ from peoplecli.config import EngineName, OnError
 from peoplecli.cores import allowed_cores
 from peoplecli.display.answers import answer_view, contributions_view, score_view
 from peoplecli.errors import UsageError
-from peoplecli.messages import amount, counted, percent, quoted, shortened
+from peoplecli.messages import quoted
 
 _JOBS = "Scheduled jobs"
 _VALUE_FLAGS = {name: shared.READING_FLAGS[name] for name in ("decimal", "date_order")}
@@ -185,5 +184,3 @@ def _parse_record(pairs: list[str], features: list[str]) -> dict[str, str]:
             raise UsageError(f"{quoted(column)} is given twice. Give each column once.")
         record[column] = pair[name_length + 1 :]
     return record
-
-

@@ -38,7 +38,9 @@ def say(text: str, style: str = "", *, stderr: bool = False, wrap: bool = False)
     out.print(line, soft_wrap=True)
 
 
-def table(headings: Sequence[str | Styled], rows: Iterable[Sequence[str | Styled]], align: str) -> Table:
+def table(
+    headings: Sequence[str | Styled], rows: Iterable[Sequence[str | Styled]], align: str
+) -> Table:
     """A table that fits the terminal. `align` has `l` or `r` for each column; the last repeats."""
     text_rows = [[_text(cell) for cell in row] for row in rows]
     sides = align.ljust(len(headings), align[-1])
@@ -162,7 +164,7 @@ def show_blocks(blocks: Blocks, *, stderr: bool = False) -> None:
 def _text(cell: str | Styled) -> Text:
     cell = Styled(cell) if isinstance(cell, str) else cell
     text = printable(worded(cell.text))
-    if not text.isascii() and not sys.stdout.encoding.lower().startswith("utf"):
+    if not text.isascii() and console().options.ascii_only:
         text = text.translate(_ASCII_BLOCKS)
     return Text(text, cell.style)
 

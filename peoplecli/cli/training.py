@@ -1,6 +1,5 @@
 """The commands that learn from a table: `people train`, `people compare` and `people inspect`."""
 
-import itertools
 import shlex
 from enum import StrEnum
 from pathlib import Path
@@ -10,14 +9,13 @@ import typer
 
 import peoplecli
 from peoplecli.cli import options as shared
-from peoplecli.display.judging import comparison_view, headline_view
-from peoplecli.display.models import inspection_view
 from peoplecli.cli.options import Flags, option
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import print_json, say, show_blocks
 from peoplecli.config import RUNNING, SPLITS, LossName, NetworkName, Settings, SharedSettings
+from peoplecli.display.judging import comparison_view, headline_view
+from peoplecli.display.models import inspection_view
 from peoplecli.errors import UsageError
-from peoplecli.messages import counted, format_metric, metric_title
 
 if TYPE_CHECKING:
     _Network = StrEnum

@@ -1,15 +1,15 @@
 """What a view is made of, and how a notebook shows it. The terminal prints the same blocks."""
 
 import html
-import reprlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeVar
 
-from peoplecli.messages import printable, worded
+from peoplecli.messages import printable, shortened, worded
 
 _Result = TypeVar("_Result")
 
+_MAX_ITEMS = 3
 _CSS = {
     "": "",
     "bold": "font-weight: bold",
@@ -62,7 +62,9 @@ def displayed(
     def notebook_html(result: object) -> str | None:
         if view is None:
             return None
-        warnings = [Styled(f"Warning: {text}", "yellow") for text in getattr(result, "warnings", ())]
+        warnings = [
+            Styled(f"Warning: {text}", "yellow") for text in getattr(result, "warnings", ())
+        ]
         return _to_html([*view(result), *warnings])
 
     def decorate(result_class: type[_Result]) -> type[_Result]:
@@ -74,16 +76,18 @@ def displayed(
 
 
 def _short(value: Any) -> str:
-    if hasattr(value, "tolist"):  # A NumPy array. One item more than is shown brings the "...".
-        value = value[: reprlib.aRepr.maxlist + 1].tolist()
+    """A value's `repr`, with rounded numbers and only the first items, or keys, of a collection."""
     if isinstance(value, float):
         return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
-    if isinstance(value, list):
-        items = [_short(item) for item in value[: reprlib.aRepr.maxlist]]
-        if len(value) > len(items):
-            items.append("...")
-        return f"[{', '.join(items)}]"
-    return repr(str(value)) if isinstance(value, PurePath) else reprlib.repr(value)
+    if isinstance(value, str | PurePath):
+        return repr(shortened(str(value)))
+    if not isinstance(value, Collection):
+        return repr(value)
+    first = value[:_MAX_ITEMS].tolist() if hasattr(value, "tolist") else list(value)[:_MAX_ITEMS]
+    items = [_short(item) for item in first]
+    if len(value) > len(items):
+        items.append("...")
+    return f"[{', '.join(items)}]"
 
 
 def _to_html(blocks: Iterable[Styled | TextTable | TextPlot]) -> str:

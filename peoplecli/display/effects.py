@@ -217,7 +217,9 @@ def _curves_view(effects: "Effects", effect: "Effect", max_width: int) -> Blocks
             lines.append(("", Styled(quoted(name))))
         height = _CLASS_PLOT_HEIGHT if name else _PLOT_HEIGHT
         y_labels = {0: tops[name], height - 1: bottoms[name]}
-        for index, line in enumerate(_block_lines(_rescaled(_interpolated(x, y, width), y), height)):
+        for index, line in enumerate(
+            _block_lines(_rescaled(_interpolated(x, y, width), y), height)
+        ):
             lines.append((y_labels.get(index, ""), Styled(line, "cyan")))
     first = format_value(effect.values[0])
     last = format_value(effect.values[-1])

@@ -92,7 +92,7 @@ def _confusion_view(result: "Evaluation") -> Blocks:
 
 def _choices_view(positive: str | None, choices: list["Choice"]) -> Blocks:
     yield Styled(f"If you flag only the rows most likely to be {quoted(positive or '')}", "bold")
-    yield Styled("Lift is how many times more of them that finds than picking at random.", "dim")
+    yield Styled("A lift of 2 finds twice as many of them as flagging at random would.", "dim")
     yield TextTable(tables.choice_rows(choices), "r")
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from peoplecli.api.models import ModelInfo
     from peoplecli.events import ColumnSummary
     from peoplecli.exporting.results import Export
-    from peoplecli.inspection.findings import Inspection
+    from peoplecli.inspection.findings import Finding, Inspection
     from peoplecli.model.model import Model
 
 _MAX_BRIEF_COLUMNS = 30
@@ -44,11 +44,15 @@ def inspection_view(inspection: "Inspection") -> Blocks:
         yield Styled(f"{counted(len(inspection.findings), 'finding')} in {size}.", "bold")
     else:
         yield Styled(f"No findings in {size}.", "green")
-    for number, finding in enumerate(inspection.findings, 1):
+    for finding in inspection.findings:
         yield Styled("")
-        yield Styled(f"{number}. {finding.kind.replace('_', ' ').capitalize()}", "yellow")
-        yield Styled(finding.cause)
-        yield Styled(finding.hint)
+        yield from finding_view(finding)
+
+
+def finding_view(finding: "Finding") -> Blocks:
+    yield Styled(finding.kind.replace("_", " ").capitalize(), "yellow")
+    yield Styled(finding.cause)
+    yield Styled(finding.hint)
 
 
 def model_view(model: "Model") -> Blocks:

@@ -1,6 +1,6 @@
 """Evaluations, decisions and export checks as sentences and tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, cast
 
@@ -44,7 +44,7 @@ _MEANINGS = {
     "f1": "blends the two above",
     "roc_auc": "ranking: 1 is perfect",
     "average_precision": "ranking of true cases",
-    "mae": "typical size of an error",
+    "mae": "mean size of an error",
     "rmse": "large errors count more",
     "r2": "1 is perfect",
     "bias": "above 0 means too high",
@@ -60,7 +60,9 @@ _COMMON_CLASS_SHARE = 0.6
 _MAX_CONFUSIONS = 10
 MAX_CLASSES = 30
 
-RATIOS_CAPTION = "Each ratio compares a group's share of flagged or unflagged rows with the largest group's."
+RATIOS_CAPTION = (
+    "Each ratio compares a group's share of flagged or unflagged rows with the largest group's."
+)
 _PARITY_WORDS = {
     "real": "from your data",
     "edge": "made-up extremes",
@@ -193,7 +195,8 @@ def rule_sentence(result: "Evaluation | Decision | ModelInfo") -> str:
         return rule
     threshold = f"{result.threshold:.4g}"
     _, _, rest = rule.partition(f"{threshold} up.")
-    return f"It flags a row as {quoted(result.positive)} if the probability is {threshold} or more.{rest}"
+    positive = quoted(result.positive)
+    return f"It flags a row as {positive} if the probability is {threshold} or more.{rest}"
 
 
 def baseline_sentence(result: "Metrics") -> str:
@@ -225,7 +228,7 @@ def _naive_forecasts_sentence(result: "Metrics") -> str:
         for title, mae in result.naive_forecasts.items()
         if title != best
     ]
-    return f"The baseline repeats {best}.{''.join(others)}"
+    return f"The baseline is a naive forecast: it repeats {best}.{''.join(others)}"
 
 
 def confusion_cell(count: float) -> str:
@@ -386,7 +389,7 @@ def parity_rows(checks: Sequence["ParityCheck"]) -> Cells:
         ]
         for check in checks
     ]
-    return [["rows", "run by", "checked", "largest difference", "changed answers", "result"], *rows]
+    return [["rows", "run by", "checked", "max difference", "changed answers", "result"], *rows]
 
 
 def direction_rows(checks: Sequence["DirectionCheck"]) -> Cells:

@@ -37,14 +37,13 @@ def check_test_results(model: Model, progress: Progress) -> None:
 
 def check_metrics(target: Target, metrics: Metrics, evidence: Evidence, progress: Progress) -> None:
     """Warns where a baseline or a naive forecast wins, or where bias is most of the error."""
-    if not metrics.naive_forecasts:
-        _check_baseline(metrics, evidence.source, progress)
-    if target.objective is None:
-        return
     # A quantile other than the median is not meant to have a low MAE.
-    if target.quantile in (None, 0.5):
+    if metrics.naive_forecasts and target.quantile in (None, 0.5):
         _check_naive_forecasts(metrics, evidence.source, progress)
-    _check_bias(target.objective, metrics, evidence, progress)
+    else:
+        _check_baseline(metrics, evidence.source, progress)
+    if target.objective is not None:
+        _check_bias(target.objective, metrics, evidence, progress)
 
 
 def _check_baseline(metrics: Metrics, source: str, progress: Progress) -> None:
@@ -62,10 +61,8 @@ def _check_baseline(metrics: Metrics, source: str, progress: Progress) -> None:
 
 
 def _check_naive_forecasts(metrics: Metrics, source: str, progress: Progress) -> None:
-    if metrics.mae is None or not metrics.naive_forecasts:
-        return
     title, naive_mae = min(metrics.naive_forecasts.items(), key=lambda item: item[1])
-    if naive_mae < metrics.mae:
+    if naive_mae < (metrics.mae or 0):
         text = (
             f"{metrics.name} does worse than repeating {title} on the {source}: "
             f"MAE is {amount(metrics.mae, 4)}, and that gets {amount(naive_mae, 4)}."

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from peoplecli.arrays import Floats
+from peoplecli.display.blocks import displayed
+from peoplecli.display.judging import comparison_view
 from peoplecli.errors import DataError, UsageError
 from peoplecli.evaluation.checks import check_copies
 from peoplecli.evaluation.intervals import Estimate, Interval, can_pair, paired_difference
@@ -35,6 +37,7 @@ _WARM_UP_ROWS = 256
 Scores = Mapping[str, Mapping[str, Floats]]
 
 
+@displayed(None, "name", "accuracy", "log_loss", "mae", "rmse")
 @dataclass(frozen=True, kw_only=True)
 class CandidateMetrics:
     """A candidate's means over all folds, or rows.
@@ -64,6 +67,7 @@ class Pair:
     winner: str | None
 
 
+@displayed(comparison_view, "rows", "candidates")
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     """Candidates, and the tests between them.

@@ -8,6 +8,8 @@ import numpy as np
 
 from peoplecli.arrays import Floats
 from peoplecli.config import real_number
+from peoplecli.display.blocks import displayed
+from peoplecli.display.judging import decision_view
 from peoplecli.errors import DataError, UsageError
 from peoplecli.events import Note
 from peoplecli.messages import counted, option, percent, quoted
@@ -36,6 +38,7 @@ class Choice:
     lift: float | None
 
 
+@displayed(decision_view, "name", "positive", "threshold", "saved")
 @dataclass(frozen=True, kw_only=True)
 class Decision:
     """The rule in force, and what it and other thresholds do on the rows that `source` describes.

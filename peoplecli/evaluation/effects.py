@@ -15,6 +15,8 @@ import numpy as np
 
 from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.cores import allowed_cores
+from peoplecli.display.blocks import displayed
+from peoplecli.display.effects import effect_view, effects_view
 from peoplecli.errors import DataError
 from peoplecli.evaluation.grids import Grid, WordGrid, grid_of
 from peoplecli.evaluation.sources import Population
@@ -55,6 +57,7 @@ _OVERHEAD_CHARACTERS_PER_TEXT = 5
 _ROWS_FOR_TEXT_LENGTH = 1_000
 
 
+@displayed(effect_view, "kind", "importance", "values")
 @dataclass(frozen=True, kw_only=True)
 class Effect:
     """How the prediction moves with one column, while the others keep their values.
@@ -81,6 +84,7 @@ class Effect:
     weekdays: "Effect | None" = None
 
 
+@displayed(effects_view, "name", "target", "columns")
 @dataclass(frozen=True, kw_only=True)
 class Effects(Mapping[str, Effect]):
     """A mapping from each column to its `Effect`, most important first.

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
+from peoplecli.display.blocks import displayed
+from peoplecli.display.judging import evaluation_view
 from peoplecli.errors import ModelError
 from peoplecli.evaluation.checks import check_copies, check_metrics
 from peoplecli.evaluation.decisions import Choice, ThresholdCurve
@@ -19,7 +21,7 @@ from peoplecli.evaluation.groups import (
     results_by,
 )
 from peoplecli.evaluation.intervals import FEWEST_UNITS, count_units, is_clustered
-from peoplecli.evaluation.metrics import Metrics, measure, row_losses, scorer_of
+from peoplecli.evaluation.metrics import HEADLINE_FIELDS, Metrics, measure, row_losses, scorer_of
 from peoplecli.evaluation.segments import Segment, worst_segments
 from peoplecli.evaluation.sources import Evidence, model_columns
 from peoplecli.events import Note, Progress
@@ -33,6 +35,7 @@ from peoplecli.tasks import Target
 from peoplecli.tasks.metrics import MetricValues
 
 
+@displayed(evaluation_view, "name", *HEADLINE_FIELDS)
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(Metrics):
     """A model's metrics on the rows that `source` describes.
@@ -88,8 +91,7 @@ def evaluate_evidence(
     """The evaluation under the rule of `target`, with groups by the first grouping if any."""
     results = evidence.results
     examples = evidence.examples
-    target = evidence.with_tested_prior(target)
-    tested_target, rule = _rule_for_results(target, evidence)
+    tested_target, rule = rule_for_results(target, evidence)
     metrics = measure(name, tested_target, results)
     unrepeated = check_copies(name, tested_target, evidence, progress)
     check_metrics(tested_target, metrics, evidence, progress)
@@ -118,12 +120,13 @@ def evaluate_evidence(
     return _with_change_since_training(evaluation, tested_target, results, evidence.held_out)
 
 
-def _rule_for_results(target: Target, evidence: Evidence) -> tuple[Target, str | None]:
-    """The target with the threshold that suits these results, and its rule as a sentence.
+def rule_for_results(target: Target, evidence: Evidence) -> tuple[Target, str | None]:
+    """The target with the prior and threshold that suit these results, and its rule as a sentence.
 
     A threshold that was set after a refit does not suit the scores of the earlier fit, which have
     another level. It is replaced by the threshold that flags the same share of the rows.
     """
+    target = evidence.with_tested_prior(target)
     rule = target.describe_rule()
     choice = evidence.choice_after_refit
     if target.positive is None or choice is None or choice.threshold != target.threshold:

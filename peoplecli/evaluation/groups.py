@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from peoplecli.arrays import Floats, Integers
+from peoplecli.display.blocks import displayed
 from peoplecli.evaluation.intervals import TAIL, Z_95, Interval, Proportions, hull, newcombe
-from peoplecli.evaluation.metrics import Metrics, measure
+from peoplecli.evaluation.metrics import HEADLINE_FIELDS, Metrics, measure
 from peoplecli.model.model import Results
 from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.columns import DateColumn, NumberColumn
@@ -51,6 +52,7 @@ _GAP_METRICS = (
 Groups = list[tuple[str, Integers]]
 
 
+@displayed(None, "group", *HEADLINE_FIELDS)
 @dataclass(frozen=True, kw_only=True)
 class GroupMetrics(Metrics):
     """A model's metrics on one group of rows. The fields from `flagged` on need two classes.

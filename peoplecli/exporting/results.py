@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from peoplecli.display.blocks import displayed
+from peoplecli.display.models import export_view
+
 TOLERANCE = 1e-4
 
 
@@ -35,6 +38,7 @@ class DirectionCheck:
     against: int
 
 
+@displayed(export_view, "path", "rows_checked", "max_abs_diff")
 @dataclass(frozen=True, kw_only=True)
 class Export:
     """A written export, and its parity with PyTorch over all of the `checks`."""

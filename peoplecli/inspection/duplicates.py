@@ -73,7 +73,7 @@ def _copies_finding(copies: list[_ColumnCopy]) -> Finding:
         examples=[f"{copy.name} repeats {copy.original}" for copy in shown],
         cause=cause,
         hint=f"A copy of {quoted(first.original)} adds nothing, and splits its importance: "
-        f"give {flags}.",
+        f"train with {flags}.",
     )
 
 
@@ -209,17 +209,20 @@ def find_duplicate_rows(table: Profile) -> Iterator[Finding]:
     expected = _copies_by_chance(columns, row_hashes)
     if len(copies) <= 2 * expected + 4 * np.sqrt(expected):
         return
-    examples = []
-    for row in copies[:MOST_EXAMPLES].tolist():
-        original = int(np.argmax(row_hashes == row_hashes[row]))
-        examples.append(f"{table.place(row)} repeats {table.place(original)}")
+    pairs = [
+        (table.place(row), table.place(int(np.argmax(row_hashes == row_hashes[row]))))
+        for row in copies[:MOST_EXAMPLES].tolist()
+    ]
+    copy, original = pairs[0]
+    file_name = copy.rpartition(", ")[0]
     yield Finding(
         column=None,
         kind="duplicate_rows",
         rows=len(copies),
-        examples=examples,
+        examples=[" repeats ".join(pair) for pair in pairs],
         cause=f"The table has {counted(len(copies), 'copy', 'copies')} of earlier rows "
-        f"({percent(len(copies) / table.n_rows)}): {examples[0]}.",
+        f"({percent(len(copies) / table.n_rows)}). "
+        f"{copy} is the same as {original.removeprefix(f'{file_name}, ')}.",
         hint="A copy among the test rows flatters the model. If they are not separate cases, "
         f"train with {option('unique', True)}.",
     )

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from peoplecli.display.blocks import displayed
+from peoplecli.display.models import finding_view, inspection_view
 from peoplecli.events import ColumnSummary
 
 FindingKind = Literal[
@@ -19,6 +21,7 @@ _COLUMN_KEYS = ("name", "kind", "missing")
 _FINDING_KEYS = ("column", "kind", "rows", "examples", "hint")
 
 
+@displayed(finding_view, "kind", "column", "rows")
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     """One thing that is wrong with a table, and what to do about it.
@@ -40,6 +43,7 @@ class Finding:
     hint: str
 
 
+@displayed(inspection_view, "rows", "findings")
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
     """A table as `train` would read it, and its findings.

@@ -8,6 +8,8 @@ import numpy as np
 
 from peoplecli.arrays import Array, Floats, Integers
 from peoplecli.config import Config, TaskName
+from peoplecli.display.blocks import displayed
+from peoplecli.display.models import model_view
 from peoplecli.events import Epoch
 from peoplecli.home import Home
 from peoplecli.model.card import Card
@@ -99,6 +101,7 @@ class CoreGraph:
     rows_per_run: int
 
 
+@displayed(model_view, "name", "task", "target", "path")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
     """A trained model, as `train` and `load` return it.

@@ -18,7 +18,7 @@ _LARGE_INDEX = 0.25
 _NOISE_MULTIPLE = 3
 _MIN_ROWS_FOR_DRIFT = 100
 # Novel values get a warning past this share of rows, or this multiple of the pooled share.
-_EXPECTED_OUT_OF_RANGE_SHARE = 0.01
+_EXPECTED_NOVEL_SHARE = 0.01
 _SURPRISING_UNSEEN_MULTIPLE = 1.5
 _NEW_SERIES_NOTE = "A new series has no history, so it takes the pooled level."
 
@@ -103,7 +103,7 @@ class Tally:
         return summaries
 
     def notes(self, columns: Sequence[Column], only: Collection[str] | None = None) -> list[Note]:
-        """Notes on novel values and new series, or `only` on the values of the columns so named."""
+        """Warnings of new series and of many novel values, or `only` of these columns' values."""
         notes = []
         for column, (_, n_novel, n_late) in zip(columns, self.counts.tolist(), strict=True):
             if n_novel and (only is None or column.name in only):
@@ -111,7 +111,7 @@ class Tally:
                 notes.append(novelty_note(column, n_novel, example, self.rows, n_late))
         if self.new_pairings and only is None:
             notes.append(pairings_note(columns, self.new_pairings))
-        return notes
+        return [note for note in notes if note.warning]
 
 
 def is_late(column: Column, values: Array) -> Flags:
@@ -132,7 +132,7 @@ def novelty_note(column: Column, count: int, example: str, n_rows: int, late: in
                 warning=True,
                 hint="Such scores assume that little has changed since. Retrain on newer rows.",
             )
-        expected = column.is_time or count <= _EXPECTED_OUT_OF_RANGE_SHARE * n_rows
+        expected = column.is_time or count <= _EXPECTED_NOVEL_SHARE * n_rows
         return Note(f"{name} has {values} outside the training range.", warning=not expected)
     assert isinstance(column, CategoryColumn)
     rare = "rare or " if column.pooled else ""
@@ -142,8 +142,10 @@ def novelty_note(column: Column, count: int, example: str, n_rows: int, late: in
     hint = ""
     if example.lower() in MISSING_WORDS:
         hint = f"If that means missing, give {option('missing', example)}."
-    is_surprising = count > _SURPRISING_UNSEEN_MULTIPLE * column.pooled_share * n_rows
-    return Note(text, warning=is_surprising, hint=hint)
+    expected_share = _SURPRISING_UNSEEN_MULTIPLE * column.pooled_share
+    if column.pooled and not hint:
+        expected_share = max(expected_share, _EXPECTED_NOVEL_SHARE)
+    return Note(text, warning=count > expected_share * n_rows, hint=hint)
 
 
 def pairings_note(columns: Sequence[Column], count: int) -> Note:

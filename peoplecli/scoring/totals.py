@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Floats
+from peoplecli.display.answers import score_view
+from peoplecli.display.blocks import displayed
 from peoplecli.errors import DataError
 from peoplecli.events import Note
 from peoplecli.messages import counted, listed, option, quoted
@@ -15,6 +17,7 @@ from peoplecli.model.card import Card
 from peoplecli.schema.drift import ColumnCounts, Tally, measure_drift, sample_of_block
 
 
+@displayed(score_view, "rows", "rejected", "drifted", "outputs")
 @dataclass(frozen=True, kw_only=True)
 class ScoreSummary:
     """What a scoring run did. Outputs that were `skipped` as up to date count too.
@@ -169,8 +172,7 @@ class ScoreTotals:
     def reading_notes(self, card: Card) -> list[Note]:
         """What to tell the user about how the rows were read, and about those skipped."""
         notes = [Note(text) for text in self.notes]
-        # The summary counts every novel value. Only a surprising number needs a sentence too.
-        notes += [note for note in self.tally.notes(card.schema.in_row_order) if note.warning]
+        notes += self.tally.notes(card.schema.in_row_order)
         if self.rejected:
             text = f"Skipped {counted(self.rejected, 'bad row')}. The first: {self.first_rejection}"
             notes.append(Note(text, warning=True))
