@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from peoplecli.display.blocks import Blocks, Styled, TextTable, bar
-from peoplecli.display.results import MAX_CLASSES
+from peoplecli.display.results import MAX_CLASSES, rule_sentence
 from peoplecli.messages import amount, counted, percent, quoted, shortened
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def contributions_view(explanation: "Explanation") -> Blocks:
         unit = "points"
         sides = ["against", "for"]
         if probabilities[label] < max(probabilities.values()):
-            yield Styled(f"The rule chose a less likely class. {explanation.rule}")
+            yield Styled(f"The rule chose a less likely class. {rule_sentence(explanation)}")
     yield Styled(f"What moves the {subject}", "bold")
     yield TextTable([["column", "value", unit, *sides], *_contribution_rows(explanation)], "llrrl")
     for name, words in explanation.words.items():

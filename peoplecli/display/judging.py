@@ -106,11 +106,10 @@ def _groups_view(result: "Evaluation", groups: list["GroupMetrics"]) -> Blocks:
         yield Styled(f"{flagged} {tables.RATIOS_CAPTION}", "dim")
     if any(group.small for group in groups):
         yield Styled("* A small group: its rows are too few to judge by.", "dim")
-    clear_gaps = [gap for gap in result.gaps or [] if gap.interval[0] > 0]
-    for gap in clear_gaps:
-        yield Styled(tables.gap_sentence(gap))
-    if result.gaps and not clear_gaps:
-        yield Styled("No gap between the groups is larger than chance could explain.")
+    # The gap in accuracy or MAE comes first. Any other is named only if it is beyond chance.
+    for index, gap in enumerate(result.gaps or []):
+        if index == 0 or gap.interval[0] > 0:
+            yield Styled(tables.gap_sentence(gap))
 
 
 def decision_view(decision: "Decision") -> Blocks:

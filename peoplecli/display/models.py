@@ -68,7 +68,7 @@ def info_view(model: "ModelInfo") -> Blocks:
     facts["rule"] = rule_sentence(model)
     facts["operators"] = None
     if model.operators == "onnxruntime":
-        facts["operators"] = "its text columns need onnxruntime (com.microsoft)"
+        facts["operators"] = "its text needs onnxruntime's own (com.microsoft)"
     rows = [[key.replace("_", " "), _format_fact(value)] for key, value in facts.items() if value]
     yield TextTable(rows, "l")
     yield from columns_view(model.columns)

@@ -1,5 +1,6 @@
 """Evaluations, decisions and export checks as sentences and tables."""
 
+import re
 from collections.abc import Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, cast
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from peoplecli.evaluation.metrics import Metrics
     from peoplecli.evaluation.segments import Segment
     from peoplecli.exporting.results import DirectionCheck, ParityCheck
+    from peoplecli.inference.predictor import Explanation
 
 # A table as rows of text. The first row holds the headings.
 Cells = list[list[str]]
@@ -188,15 +190,13 @@ def segment_sentence(result: "Metrics", segment: "Segment") -> str:
     )
 
 
-def rule_sentence(result: "Evaluation | Decision | ModelInfo") -> str:
-    """The rule, with a threshold spelt out in words. What follows that, such as costs, is kept."""
-    rule = result.rule or ""
-    if result.positive is None:
-        return rule
-    threshold = f"{result.threshold:.4g}"
-    _, _, rest = rule.partition(f"{threshold} up.")
-    positive = quoted(result.positive)
-    return f"It flags a row as {positive} if the probability is {threshold} or more.{rest}"
+def rule_sentence(result: "Evaluation | Decision | Explanation | ModelInfo") -> str:
+    """The `rule` of a result's JSON, with its threshold put into words."""
+    return re.sub(
+        r"^The positive class is (.*), predicted from p = (\S+) up\.",
+        r"It flags a row as \1 if the probability is \2 or more.",
+        result.rule or "",
+    )
 
 
 def baseline_sentence(result: "Metrics") -> str:
@@ -211,8 +211,8 @@ def baseline_sentence(result: "Metrics") -> str:
             statistic = f"rows' {result.quantile:g} quantile"
         return f"The baseline is always guessing {guess}, the training {statistic}."
     sentence = (
-        "The baseline is a guess that looks at no column. For accuracy, that is always guessing "
-        f"{shortened(result.baseline_class, 30)}."
+        f"The baseline is always guessing {shortened(result.baseline_class, 30)} for accuracy, and "
+        "for the rest, a guess that looks at no column."
     )
     if result.positive is None:
         sentence += " Precision, recall, F1 and the rankings are means over the classes."
@@ -371,6 +371,8 @@ def gap_sentence(gap: "Gap") -> str:
         size, low, high = (amount(value, 4) for value in values)
         title = metric_title(gap.metric)
     caveat = " One of them is a small group." if gap.small else ""
+    if gap.interval[0] <= 0:
+        caveat = " That could be chance."
     return (
         f"Largest gap in {title}: {quoted(gap.highest)} is {size} above {quoted(gap.lowest)} "
         f"(95% interval {low} to {high}).{caveat}"
