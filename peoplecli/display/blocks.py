@@ -1,6 +1,7 @@
 """What a view is made of, and how a notebook shows it. The terminal prints the same blocks."""
 
 import html
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeVar
@@ -68,7 +69,7 @@ def displayed(
         return _to_html([*view(result), *warnings])
 
     def decorate(result_class: type[_Result]) -> type[_Result]:
-        result_class.__repr__ = short_repr  # type: ignore[assignment,method-assign]
+        result_class.__repr__ = short_repr  # type: ignore[method-assign]
         result_class._repr_html_ = notebook_html  # type: ignore[attr-defined]
         return result_class
 
@@ -77,14 +78,15 @@ def displayed(
 
 def _short(value: Any) -> str:
     """A value's `repr`, with rounded numbers and only the first items, or keys, of a collection."""
+    if hasattr(value, "item") and not value.shape:  # A NumPy scalar.
+        value = value.item()
     if isinstance(value, float):
         return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
     if isinstance(value, str | PurePath):
         return repr(shortened(str(value)))
     if not isinstance(value, Collection):
         return repr(value)
-    first = value[:_MAX_ITEMS].tolist() if hasattr(value, "tolist") else list(value)[:_MAX_ITEMS]
-    items = [_short(item) for item in first]
+    items = [_short(item) for item in itertools.islice(value, _MAX_ITEMS)]
     if len(value) > len(items):
         items.append("...")
     return f"[{', '.join(items)}]"

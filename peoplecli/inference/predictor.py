@@ -12,6 +12,8 @@ import numpy as np
 from peoplecli import limits
 from peoplecli.arrays import Floats
 from peoplecli.config import EngineName, TaskName, check_choice, whole_number
+from peoplecli.display.answers import explanation_view
+from peoplecli.display.blocks import displayed
 from peoplecli.errors import ModelError, UsageError, installed_packages
 from peoplecli.events import Advance, Note, Progress, Reporter
 from peoplecli.home import StrPath
@@ -49,6 +51,7 @@ from peoplecli.tasks.predictions import Predictions
 _MAX_WORDS_SHOWN = 10
 
 
+@displayed(explanation_view, "prediction", "low", "high")
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
     """Why one record got its prediction.
@@ -80,6 +83,7 @@ class Explanation:
     warnings: list[str] = field(default_factory=list)
 
 
+@displayed(None, "name", "task", "target")
 class Predictor:
     """Opens a model once, and answers for records, frames and files, from any thread.
 
@@ -199,9 +203,12 @@ class Predictor:
         predictions = target.predictions(outputs, self.card.cutoffs(coverage, rows))
         predictions.warnings.extend(reporter.warnings)
         predictions.record_warnings.update(record_warnings)
+        if hasattr(data, "iloc"):  # A pandas frame.
+            predictions = replace(predictions, index=cast(Any, data).index)
         if not n_reasons:
             return predictions
-        return replace(predictions, reasons=self._reason_texts(rows, given, outputs, n_reasons))
+        texts = self._reason_texts(rows, given, outputs, n_reasons)
+        return replace(predictions, reasons=texts, n_reasons=n_reasons)
 
     def explain(
         self,

@@ -48,7 +48,7 @@ def test_everything_follows_the_stored_rule(model):
     row = FRESH.filter(pl.Series(expected) == "bad").row(0, named=True)
     shown = ok("predict", "m", *(f"{k}={v}" for k, v in row.items()), "--explain").out
     assert shown.startswith("status: bad")
-    assert f"probability is {threshold:.4g} or more" in shown
+    assert f"probability is {threshold:.4g} or more" in " ".join(shown.split())
     assert str(row["debt"]) in shown
     assert ok("score", "m", path, "--threshold", 1).table["prediction"].unique().to_list() == [
         "good"
