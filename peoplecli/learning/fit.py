@@ -344,5 +344,4 @@ def _announce(
         rows = f"{n_splits} folds in turn, to test every row"
     else:
         rows = f"{counted(len(examples), 'row')}, with {len(test):,} kept for testing"
-    loss = schema.target.training_loss(config.loss)
-    progress(Note(f"Training {config.network} ({loss}, {config.recipe}) on {rows}."))
+    progress(Note(f"Training on {rows}."))
