@@ -58,7 +58,6 @@ _ROWS_SEEN = 1_500_000  # The budget of rows times epochs, for a narrow table.
 _ROWS_SEEN_IN_SERIES = 300_000
 _FOLD_TRAINING_SHARE = 0.85  # Roughly, for sizing batches.
 _MAX_LENGTHENING = 4  # Of the schedule of a small or medium table with little noise.
-_REFIT_FOLDS = 4  # Of a taught network. Each learns from every row.
 
 
 class _OneCycle(NamedTuple):
@@ -191,8 +190,9 @@ def plan_for(
         growth = len(examples) / (findings.n_rows * (1 - recipe.validation))
         batch_size = config.batch_size or math.ceil(growth * recipe.batch_size)
         recipe = replace(recipe, validation=0, batch_size=batch_size)
-        if plan.student:
-            architecture = replace(recipe.architecture, n_folds=_REFIT_FOLDS)
+        if plan.student:  # Fewer folds teach as well, since each learns from every row.
+            n_folds = 2 * recipe.architecture.n_folds // 3
+            architecture = replace(recipe.architecture, n_folds=n_folds)
             recipe = replace(recipe, architecture=architecture)
         return replace(network, recipe=recipe)
 

@@ -8,7 +8,7 @@ import peoplecli
 from peoplecli.config import Config
 from peoplecli.learning.holdout import for_table_size
 from peoplecli.learning.teachers.trees import Trees
-from tests.learning.problems import Alone, noise, nonlinear
+from tests.learning.problems import Alone, noise, nonlinear, numbers
 
 
 def test_a_refit_runs_only_the_teachers_that_got_weight_and_searches_no_more(monkeypatch):
@@ -50,10 +50,12 @@ def test_a_quantile_holds_when_the_held_out_rows_change_the_targets_scale():
 
 
 def test_a_table_with_little_noise_trains_for_longer_unless_epochs_are_given():
-    frame = noise(600, 3).with_columns(y=pl.nth(0).sin() * pl.nth(1))
+    x = np.random.default_rng(0).integers(6, size=(4, 1_600))
+    frame = numbers(x, 3 * np.sin(x[0] * x[1] / 3) + x[2] * np.cos(x[3]))
     longer = Alone(frame)
     capped = Alone(frame, epochs=40)
-    assert longer.run.epochs > 40 >= capped.run.epochs
+    assert longer.run.best_epoch > 40 >= capped.run.epochs
+    assert longer.loss < 0.9 * capped.loss
 
 
 @pytest.mark.parametrize(
