@@ -10,7 +10,7 @@ from msgspec.structs import replace
 import peoplecli
 from peoplecli import ModelError, PeopleWarning
 from peoplecli.forecasting.correlations import BacktestErrors
-from tests.forecasting.panels import SERIES, cut, shops
+from tests.forecasting.panels import SALES, SERIES, SHOP, cut, shops
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +52,40 @@ def test_an_earlier_model_that_passed_over_its_zeros_has_no_totals(model):
     gappy = dataclasses.replace(as_format_4(model), run=run)
     with pytest.raises(ModelError, match="passed over each month with no row"):
         peoplecli.forecast(gappy, total_by="shop", progress=lambda _: None)
+
+
+def test_an_earlier_model_of_a_slow_seller_with_no_zeros_has_no_totals():
+    history, _ = cut(shops(101, "1d", 7, n_shops=3), 1)
+    counts = np.random.default_rng(0).poisson(np.tile([0.3, 20, 20], 100))
+    history = history.with_columns(sales=counts).filter(SALES > 0)
+    model = peoplecli.train("m", history, "sales", ahead=7, task="regression", **SERIES)
+    # Format 4 stored the last values that had a row, and counted only those rows.
+    extras = model.extras | {"history_last_season": model.extras["history_last_season"].clip(1)}
+    earlier = dataclasses.replace(as_format_4(model, training_rows=len(history)), extras=extras)
+    with pytest.raises(ModelError, match="passed over each day with no row"):
+        peoplecli.forecast(earlier, total_by="shop", progress=lambda _: None)
+
+
+def test_a_series_that_is_the_sum_of_the_others_is_left_out_of_totals():
+    history, _ = cut(shops(n_shops=3), 12)
+    total = history.group_by("date").agg(SALES.sum(), shop=pl.lit("All"))
+    history = pl.concat([history, total], how="diagonal")
+    model = peoplecli.train("m", history, "sales", ahead=1, **SERIES)
+    parts = peoplecli.forecast(model).filter(SHOP != "All")
+    for saved in (model, as_format_4(model)):
+        events = []
+        totals = peoplecli.forecast(saved, total_by="date", progress=events.append)
+        assert totals["prediction"][0] == pytest.approx(parts["prediction"].sum(), 1e-5)
+        assert 'leave out "All"' in events[0].text
+    planned = peoplecli.forecast(model, data=parts, total_by="date", progress=lambda _: None)
+    assert planned.equals(totals)
+
+
+def test_several_rows_to_a_period_are_not_forecast():
+    history, _ = cut(pl.concat([shops(seed=seed) for seed in range(3)]), 12)
+    model = peoplecli.train("m", history, "sales", **SERIES)
+    with pytest.raises(ModelError, match="every"):
+        peoplecli.forecast(model)
 
 
 @pytest.mark.parametrize("earlier", [False, True])
