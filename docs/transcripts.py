@@ -19,7 +19,6 @@ FILES = {
     "loans.tsv": "suite/lending/train.tsv.gz",
     "new_loans.tsv": "suite/lending/test.tsv.gz",
     "policies.tsv": "motor/motorcycles_sweden/train.tsv.gz",
-    "sales.tsv": "series/house_sales/train.tsv.gz",
     "juice.tsv": "forecasts/orange_juice/train.tsv.gz",
     "later_juice.tsv": "forecasts/orange_juice/test.tsv.gz",
 }
