@@ -25,7 +25,7 @@ def blocks(page, language):
 
 def commands(page):
     typed = re.findall(r"^\$ (.*\n)", "".join(blocks(page, "console")).replace("\\\n", ""), re.M)
-    lines = "".join([*blocks(page, "sh"), *typed]).splitlines()
+    lines = "".join([*blocks(page, "sh"), *typed]).replace("\\\n", "").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("people ")]
 
 

@@ -7,6 +7,7 @@ from peoplecli.events import Note, Progress
 from peoplecli.forecasting import format4
 from peoplecli.forecasting.calendar import Frequency
 from peoplecli.forecasting.outlook import Outlook
+from peoplecli.forecasting.rows import every_option
 from peoplecli.forecasting.totals import ForecastTotals
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted
@@ -92,7 +93,7 @@ def _period_fault(predictor: Predictor) -> ModelError | None:
     assert card.outlook is not None
     assert frequency is not None
     name = quoted(predictor.name)
-    retrain = f"Train it again with {option('every', metavar='PERIOD')}"
+    retrain = f"Train it again with {every_option(frequency)}"
     is_format_4 = card.outlook.has_repeats is None
     if card.outlook.has_repeats or (is_format_4 and format4.has_repeats(card)):
         return ModelError(

@@ -188,7 +188,7 @@ def _with_zero_rows(dataset: Dataset, n_unknown: int, progress: Progress) -> Dat
     if len(added.times) <= 2 * n_unknown:
         return dataset
     n_series = len(np.unique(keys[added.previous]))
-    every = _every_option(dataset.frequency)
+    every = every_option(dataset.frequency)
     note = Note(
         f"{quoted(dataset.target.name)} is taken to be 0 in "
         f"{dataset.frequency.describe(len(added.times))} with no row, in "
@@ -237,7 +237,7 @@ def _repeat_note(dataset: Dataset, time: RawColumn, rows: Integers, frequency: F
         f"Left out {counted(len(rows), 'row')} whose period is listed again later: "
         f"{dataset.place(rows[0])} holds {_time(time, rows[0])}.",
         warning=True,
-        hint=f"If such rows add up, give {_every_option(frequency)}.",
+        hint=f"If such rows add up, give {every_option(frequency)}.",
     )
 
 
@@ -255,13 +255,13 @@ def _crowded_cause(dataset: Dataset, spacing: Spacing) -> str:
 def _crowded_hint(spacing: Spacing, config: Config) -> str:
     hint = "Add the rows of each period up first."
     if spacing.frequency.is_date:
-        hint = f"To add them up, give {_every_option(spacing.frequency)}, or a longer period."
+        hint = f"To add them up, give {every_option(spacing.frequency)}, or a longer period."
     series = option("series", metavar="COLUMN")
     column = "another column" if config.series else "a column"
     return f"{hint} If {column} tells them apart, give {series}."
 
 
-def _every_option(frequency: Frequency) -> str:
+def every_option(frequency: Frequency) -> str:
     """The flag for the shortest period that holds the table's step. Sales by the hour get days."""
     names = [name for name, step in PERIODS.items() if step >= frequency.step and name != "hour"]
     return option("every", choice=names[0] if names else "year")
