@@ -88,7 +88,7 @@ class _LogDisplay:
         self._log(line)
 
     def _log(self, text: str) -> None:
-        say(text, stderr=True)
+        say(text, stderr=True, wrap=sys.stderr.isatty())
         self._last_logged = time.monotonic()
 
 

@@ -55,7 +55,7 @@ def evaluation_view(result: "Evaluation") -> Blocks:
         yield from _choices_view(result.positive, result.lift)
     if tables.has_deciles(result):
         ranked_by = "predicted rate" if result.exposure else "prediction"
-        yield Styled(f"Means of each tenth of the rows, from the lowest {ranked_by} up", "bold")
+        yield Styled(f"Deciles: each tenth of the rows, from the lowest {ranked_by} up", "bold")
         yield TextTable(tables.decile_rows(result), "r")
     if result.segments:
         yield Styled("Where it does worst", "bold")

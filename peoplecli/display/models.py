@@ -34,7 +34,8 @@ def columns_view(columns: Sequence["ColumnSummary"], *, brief: bool = False) -> 
     else:
         yield TextTable([[name, kind, detail] for name, kind, _, detail in rows], "l")
     if hidden:
-        yield Styled(f"It uses {counted(len(hidden), 'more column')}, which info lists.", "dim")
+        more = counted(len(hidden), "more column")
+        yield Styled(f"It uses {more}. To see them all, run: people info NAME", "dim")
 
 
 def inspection_view(inspection: "Inspection") -> Blocks:

@@ -165,7 +165,7 @@ def has_deciles(result: "Evaluation") -> bool:
 
 def decile_rows(result: "Evaluation") -> Cells:
     suffix = " rate" if result.exposure else ""
-    headings = ["tenth", "rows", f"predicted{suffix}", f"actual{suffix}"]
+    headings = ["decile", "rows", f"predicted{suffix}", f"actual{suffix}"]
     if result.quantile is not None:
         headings.append("at or below")
     rows = []
