@@ -111,7 +111,7 @@ class Covariates:
             effects = np.exp(log_effects.sum(axis=0))
             usual = _discounted(panel, log_effects[1] + log_effects[2])
 
-        base = np.ones(len(values))
+        base: Floats = np.ones(len(values))
         if has_other_columns(schema):
             base = _base_values(panel, values, effects)
         return cls(

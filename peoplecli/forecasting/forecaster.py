@@ -353,8 +353,8 @@ def _table_buffers(
     fallbacks: Fallbacks,
 ) -> dict[str, Array]:
     """The buffers of `ForecastTables`."""
-    forecasts = scaling.scales[:, None] * outputs[:, :, 0]
-    spreads = scaling.scales[:, None] * outputs[:, :, 1]
+    forecasts: Floats = scaling.scales[:, None] * outputs[:, :, 0]
+    spreads: Floats = scaling.scales[:, None] * outputs[:, :, 1]
     spreads = fallbacks.with_spreads(spreads, scaling.floors[:, None] + forecasts)
     forecasts = fallbacks.with_means(forecasts)
     scales = fallbacks.with_means(scaling.scales)

@@ -116,7 +116,7 @@ class PooledRegression:
         series = self._panel.series[term.rows]
 
         def sums(cells: Floats) -> Floats:
-            return np.bincount(series, cells, len(coefficients))
+            return np.bincount(series, cells, len(coefficients)).astype(np.float64, copy=False)
 
         weighted = self._weights[term.rows] * term.values
         expected = expected[term.rows]

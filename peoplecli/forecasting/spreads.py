@@ -19,6 +19,7 @@ from scipy.special import softmax
 
 from peoplecli.arrays import Floats
 from peoplecli.forecasting.backtest import Backtest
+from peoplecli.forecasting.calendar import DAY
 from peoplecli.forecasting.history import TINY, History, divide
 
 
@@ -70,6 +71,9 @@ _PRIOR_PERIODS = 4  # A series' observed size has weight n_errors / (n_errors + 
 _SIZE_FLOOR = 0.02
 # The blend and its bias were fitted on the backtest, so new errors are this much larger.
 _OPTIMISM = 1.06
+# The hours of a day err together, so their backtest has fewer independent errors. At 1.06, the 80%
+# ranges of made-up hourly panels held 76%.
+_HOURLY_OPTIMISM = 1.17
 
 
 @dataclass(frozen=True)
@@ -116,9 +120,11 @@ class Spreads:
         mean_sizes = np.exp((shares * log_sizes).sum(axis=0))[:, :, None]
         tested_growth = np.exp(np.tensordot(shares[:, :-1], tested_log_growths, (0, 0)))
         final_growth = np.exp(shares[:, -1].T @ log_growths)
+        is_hourly = history.frequency.is_date and history.frequency.step < DAY
+        optimism = _HOURLY_OPTIMISM if is_hourly else _OPTIMISM
         return cls(
             tested=tested_units * mean_sizes[:-1] * tested_growth,
-            final=_OPTIMISM * _units(final, levels[-1]) * mean_sizes[-1] * final_growth,
+            final=optimism * _units(final, levels[-1]) * mean_sizes[-1] * final_growth,
             growth=float(np.median(powers.T @ shares[:, -1])),
         )
 

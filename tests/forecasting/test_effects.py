@@ -6,6 +6,7 @@ import holidays
 import numpy as np
 import polars as pl
 import pytest
+from scipy.signal import lfilter
 
 import peoplecli
 from peoplecli.errors import UsageError
@@ -158,3 +159,11 @@ def test_a_series_is_bounded_by_one_only_if_it_has_been_there(cap, passes):
     frame = shops(n_shops=2).with_columns(sales=rising.clip(upper_bound=cap)).drop("t", "usual")
     model = peoplecli.train("m", frame, "sales", ahead=12, **SERIES)
     assert (peoplecli.forecast(model)["high"].max() > 1) == passes
+
+
+def test_ranges_hold_on_hours_whose_level_wanders():
+    shocks = np.random.default_rng(1).normal(0, 0.015, (548, 100))
+    levels = np.exp(lfilter([1], [1, -0.99], shocks, axis=0)).ravel()
+    history, ahead = cut(shops(548, "1h", 24, 100, noise=0.05).with_columns(SALES * levels), 48)
+    found = LayerAlone(history).answers(ahead, 0.8)
+    assert 0.77 < ahead["sales"].is_between(found["low"], found["high"]).mean() < 0.88
