@@ -26,7 +26,7 @@ def history_arrays(schema: Schema, training: Examples) -> Arrays:
     """The history of these rows, for a model's extras. It is empty for a model of no series.
 
     Each baseline has a `[series + 1, slots]` table, whose last row is for unseen series. `total` is
-    the sum of the live series in each period, for the report.
+    the sum of the live series in each period, without any that is itself a total of others.
     """
     if not schema.frequency:
         return {}
@@ -44,7 +44,8 @@ def history_arrays(schema: Schema, training: Examples) -> Arrays:
             latest = _latest_by_slot(means, present, index, fallback)
             arrays[name] = np.vstack([latest, latest.mean(axis=0)])
     mase_scales = _mase_scales(means, present, lags.get("last_season", 1))
-    totals = np.bincount(panel.periods, training.targets[panel.used] * panel.live()[panel.series])
+    is_summed = panel.live() & ~np.isin(panel.keys, panel.total_series(schema))
+    totals = np.bincount(panel.periods, training.targets[panel.used] * is_summed[panel.series])
     arrays["keys"] = panel.keys
     arrays["last"] = np.array([panel.last])
     arrays["mase_scale"] = np.append(mase_scales, np.nan)

@@ -11,11 +11,12 @@ from peoplecli.config import SplitName
 from peoplecli.display import effects as effect_views
 from peoplecli.display import results as display
 from peoplecli.evaluation.decisions import ThresholdCurve
-from peoplecli.evaluation.effects import find_columns, partial_dependence
-from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence
+from peoplecli.evaluation.effects import Effects, find_columns, partial_dependence
+from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence, rule_for_results
 from peoplecli.evaluation.grids import FEWEST_NAMED
 from peoplecli.evaluation.groups import (
     SMALL_GROUP,
+    GroupMetrics,
     Groups,
     groups_of_codes,
     groups_of_numbers,
@@ -41,26 +42,27 @@ from peoplecli.exporting.export import check_against_pytorch
 from peoplecli.exporting.results import TOLERANCE
 from peoplecli.inference.engines import ExportEngine, saved_export
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import amount, listed, percent, printable, worded
-from peoplecli.model.model import Model, Results, Rule
+from peoplecli.messages import amount, listed, percent, printable, quoted, worded
+from peoplecli.model.model import Model
 from peoplecli.model.origin import are_same, label_of
-from peoplecli.reporting import plots, provenance, verdict
+from peoplecli.reporting import plots, provenance, series, summary, verdict
 from peoplecli.reporting.plots import COLOURS, effect_chart
 from peoplecli.reporting.privacy import Privacy
-from peoplecli.reporting.series_plots import forecast_plots, series_plots
 from peoplecli.schema.columns import CategoryColumn, NumberColumn
 from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source, path_of
 from peoplecli.tables.sampling import Sample
-from peoplecli.tasks import Classification, Target
+from peoplecli.tasks import Target
 
 _COLUMNS_IN_SUMMARY = 3
 _CHARTED_COLUMNS = 8
 _DEFAULT_GROUPINGS = 3
 _MAX_LEVELS_OF_DEFAULT_GROUPING = 20
-_GAPS_PER_CHOSEN_GROUPING = 3
+_GAPS_PER_GROUPING = 3
+# A positive class with more than this share of the rows is not the one that a reader looks for.
+_COMMON_CLASS_SHARE = 0.6
 
 
 def render_report(
@@ -102,102 +104,120 @@ def render_report(
         model.name, schema, target, replace(evidence, groupings={}), record_warnings
     )
     importances = _column_importances(predictor, evidence, sample, progress)
-    words = _word_tables(predictor, evidence)
-    effects = _effects_section(
-        model, predictor, evidence, importances, sample, privacy, record_warnings
-    )
+    effects, charts = _effect_charts(model, predictor, evidence, importances, sample, progress)
     progress(Advance("Writing the report", 0, None))
-    # A choice of the positive class alone is no rule.
-    has_rule = threshold is not None or replace(model.rule or Rule(), positive=None) != Rule()
-    judgement = verdict.judge(target, result, evidence.results, has_rule=has_rule)
+    results = evidence.results
+    tested, _ = rule_for_results(target, evidence)
+    is_chosen = model.config.positive or model.rule or threshold is not None
+    sought = tested if is_chosen else _with_rarer_class_positive(tested, result)
+    judgement = verdict.judge(tested, result, results)
     if split == "train" or (data and model.origin and are_same(data, model.origin.data)):
-        judgement = replace(judgement, standing="untested")
-    clear_columns = [importance.column for importance in importances if importance.is_clear]
+        judgement = judgement._replace(standing="untested")
+    groupings = _measured_groups(model, tested, evidence, importances, privacy)
+    # Groups of the model's own strongest columns are expected to differ.
+    gaps = {name: verdict.large_gaps(name, groupings[name]) for name in evidence.groupings}
+    forecast = series.summarise_forecast(model, result, results)
     return _template().render(
         model=model,
         result=result,
         split=evidence.split,
         verdict=judgement,
-        leading_columns=clear_columns[:_COLUMNS_IN_SUMMARY],
+        summary=forecast or summary.summarise(sought, result, results),
+        drivers=_drivers(schema, sought, importances, effects),
         warnings=_shareable_warnings(warnings, model, data, privacy),
         columns=privacy.redacted_schema().describe(),
         notes=notes,
+        has_rows=evidence.examples is not None,
         importances=importances,
-        words=words,
-        **_metrics_sections(model, target, result, evidence.results),
-        **_groups_section(model, target, evidence, importances, privacy),
-        **effects,
+        effects=effects,
+        charts=charts,
+        words=_word_tables(predictor, evidence),
+        groupings=groupings,
+        gaps={name: sentences[:_GAPS_PER_GROUPING] for name, sentences in gaps.items()},
+        sought_class=sought.positive,
+        lift=None if sought.positive is None else ThresholdCurve(sought, results).choices(),
+        plots=[*plots.result_plots(sought, result, results), *plots.loss_plots(model.run)],
+        series_plots=series.series_plots(schema, results),
         **_parity_section(model),
     )
 
 
-def _metrics_sections(
-    model: Model, target: Target, result: Evaluation, results: Results
-) -> dict[str, Any]:
-    ranked = _ranking_target(target, result)
-    return {
-        "ranked_class": ranked.positive if ranked else None,
-        "lift": display.choice_rows(ThresholdCurve(ranked, results).choices()) if ranked else None,
-        "plots": [
-            *plots.result_plots(ranked or target, result, results),
-            *plots.loss_plots(model.run),
-        ],
-        "forecast_plots": forecast_plots(model, results),
-        "series_plots": series_plots(model.card.schema, results),
-    }
+def _with_rarer_class_positive(target: Target, result: Evaluation) -> Target:
+    is_common = (result.baseline_accuracy or 0) > _COMMON_CLASS_SHARE
+    if target.positive is None or target.positive != result.baseline_class or not is_common:
+        return target
+    rarer = next(label for label in target.classes if label != target.positive)
+    return target.with_positive(rarer).with_threshold(1 - target.threshold)
 
 
-def _effects_section(
+def _explained_columns(schema: Schema) -> list[str]:
+    """The features, but for a series' keys and time, which only say whose history to continue."""
+    keys = [*schema.series, schema.time] if schema.is_series else []
+    return [column.name for column in schema.features if column.name not in keys]
+
+
+def _drivers(
+    schema: Schema, sought: Target, importances: list[Importance], effects: Effects | None
+) -> str:
+    clear = [importance.column for importance in importances if importance.is_clear]
+    measured = dict(effects or {})
+    names = [name for name in (clear if importances else measured) if name != schema.exposure]
+    leading = {name: measured[name] for name in names[:_COLUMNS_IN_SUMMARY] if name in measured}
+    sign = 1 if sought.positive == schema.target.positive else -1
+    text = summary.describe_drivers(sought, leading, sign=sign)
+    if not schema.is_series:
+        return text
+    history = f"It continues the history of {quoted(sought.name)}, with any trend and seasons."
+    return f"{history} {text}" if leading else history
+
+
+def _effect_charts(
     model: Model,
     predictor: Predictor,
     evidence: Evidence,
     importances: list[Importance],
     sample: Sample,
-    privacy: Privacy,
     progress: Progress,
-) -> dict[str, Any]:
-    """Charts of the most important columns, and of every column that has a promise."""
+) -> tuple[Effects | None, list[plots.Plot | plots.LevelChart]]:
+    """Effects and charts of the most important columns, and of every column with a promise."""
+    schema = predictor.schema
+    explained = _explained_columns(schema)
+    if not explained:
+        return None, []
     if evidence.examples and evidence.split != "test":
         population = Population(evidence.examples.rows, evidence.examples.weights, evidence.source)
     else:
         population = training_population(predictor, sample, progress)
     promises = provenance.promises(model)
-    leading = [importance.column for importance in importances[:_CHARTED_COLUMNS]]
+    # Clear columns come first, so that those of the summary have a chart.
+    ranked = sorted(importances, key=lambda importance: not importance.is_clear)
+    leading = [importance.column for importance in ranked[:_CHARTED_COLUMNS]]
     # Without importances, compute the effect of every column, and chart the strongest.
-    chosen = find_columns(predictor.schema, [*leading, *promises]) if leading else []
-    effects = partial_dependence(predictor, population, chosen, progress)
+    names = [*leading, *promises] if leading else explained if schema.is_series else []
+    effects = partial_dependence(predictor, population, find_columns(schema, names), progress)
     charted = leading or list(effects)[:_CHARTED_COLUMNS]
     charted += [name for name in promises if name in effects and name not in charted]
+    privacy = Privacy(model.card)
     charts = []
     for name in charted:
         redacted = privacy.redact_effect(name, effects[name])
         for title, effect in effect_views.plots_by_title(name, redacted).items():
             charts.append(effect_chart(effects, title, effect, promises.get(name, "")))
-    return {"effects": effects, "charts": charts, "n_charted": len(charted)}
-
-
-def _ranking_target(target: Target, result: Evaluation) -> Classification | None:
-    """The two-class target of the curves and the lift table, with a rare class made positive."""
-    if target.positive is None:
-        return None
-    target = target.require_classes("Ranking")
-    commonest = result.baseline_class
-    if target.positive == commonest and (result.baseline_accuracy or 0) > 1 - verdict.RARE_SHARE:
-        rare = next(label for label in target.classes if label != commonest)
-        return target.with_positive(rare).with_threshold(1 - target.threshold)
-    return target
+    return effects, charts
 
 
 def _column_importances(
     predictor: Predictor, evidence: Evidence, sample: Sample, progress: Progress
 ) -> list[Importance]:
     """Empty if the rows cannot be read again."""
+    explained = set(_explained_columns(predictor.schema))
+    if not explained:
+        return []
     tested, examples = unlearnt_rows(predictor, evidence, sample)
     if examples is None:
         return []
     importances = permutation_importance(tested.outputs, tested.schema, examples, progress)
-    features = {column.name for column in predictor.schema.features}  # A refit chooses its own.
-    return [importance for importance in importances if importance.column in features]
+    return [importance for importance in importances if importance.column in explained]
 
 
 def _word_tables(predictor: Predictor, evidence: Evidence) -> dict[str, display.Cells]:
@@ -239,26 +259,23 @@ def _important_groupings(
     return groupings
 
 
-def _groups_section(
+def _measured_groups(
     model: Model,
     target: Target,
     evidence: Evidence,
     importances: list[Importance],
     privacy: Privacy,
-) -> dict[str, Any]:
+) -> dict[str, list[GroupMetrics]]:
+    schema = model.card.schema
     groupings = evidence.groupings
     if not groupings and evidence.examples:
-        groupings = _important_groupings(model.card.schema, evidence.examples.rows, importances)
-    max_gaps = _GAPS_PER_CHOSEN_GROUPING if evidence.groupings else 1
+        groupings = _important_groupings(schema, evidence.examples.rows, importances)
     measured = {}
-    gaps = []
     for by, groups in groupings.items():
-        results = results_by(by, model.card.schema, evidence.results)
-        measured[by] = measure_groups(
-            model.name, target, results, privacy.redact_groups(by, groups)
-        )
-        gaps += verdict.large_gaps(by, measured[by])[:max_gaps]
-    return {"groupings": measured, "large_gaps": gaps, "chose_groups": bool(evidence.groupings)}
+        results = results_by(by, schema, evidence.results)
+        redacted = privacy.redact_groups(by, groups)
+        measured[by] = measure_groups(model.name, target, results, redacted)
+    return measured
 
 
 def _parity_section(model: Model) -> dict[str, Any]:
@@ -285,10 +302,8 @@ def _shareable_warnings(
         if path:
             labels[path] = label_of([source])
     for path, label in labels.items():
-        warnings = [
-            text.replace(f"{path}:", f"{label}:").replace(f"{path} ", f"{label} ")
-            for text in warnings
-        ]
+        for after in ":, ":
+            warnings = [text.replace(path + after, label + after) for text in warnings]
     texts = (
         privacy.redact_message(worded(text, "command line"), [model.name]) for text in warnings
     )

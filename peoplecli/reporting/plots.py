@@ -3,7 +3,6 @@
 import base64
 import io
 from dataclasses import dataclass, field
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -12,7 +11,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from peoplecli.arrays import Array, Floats
+from peoplecli.arrays import Floats
 from peoplecli.display import effects as views
 from peoplecli.evaluation.effects import Effect, Effects
 from peoplecli.evaluation.evaluate import Evaluation
@@ -88,27 +87,12 @@ _MIN_BAR_HEIGHT = 0.06
 
 
 @dataclass(frozen=True)
-class LevelRow:
-    """One value of a column, with a prediction for each curve.
-
-    `share` is its rows over those of the commonest value. `positions` place the predictions from 0,
-    the chart's lowest, to 1, its highest.
-    """
-
-    label: str
-    rows: int
-    share: float
-    predictions: list[str]
-    positions: list[float]
-
-
-@dataclass(frozen=True)
 class LevelChart:
     """The effect of a column of few values, which the page draws as a table."""
 
     title: str
     heading: str
-    rows: list[LevelRow]
+    levels: list[views.LevelEffect]
     text: str
     legend: list[tuple[str, str]]
 
@@ -120,7 +104,11 @@ def effect_chart(effects: Effects, title: str, effect: Effect, promise: str) -> 
     ]
     text = f"It {views.describe_strength(effects, effect)}. {promise}".strip()
     if not views.is_curve(effect):
-        return _level_chart(effects, effect, title, text, legend)
+        levels = views.levels(effect, _MAX_CLASSES, _MAX_LEVELS)
+        if len(effect.values) > _MAX_LEVELS:
+            text += f" Only {_MAX_LEVELS} values are shown, and no other has more rows."
+        heading = "word added" if effect.kind == "text" else "value"
+        return LevelChart(title, heading, levels, text if levels else views.NO_VALUES, legend)
     caption = f"{text} {views.describe_missing(effects, effect, _MAX_CLASSES)}".strip()
     first_x = views.format_value(effect.values[0])
     last_x = views.format_value(effect.values[-1])
@@ -161,33 +149,8 @@ def _draw_histogram(axes: Axes, x: Floats, rows: Floats) -> None:
     axes.vlines(x[0] + bins * bin_width, 0, heights, _HISTOGRAM_COLOUR, lw=3, transform=transform)
 
 
-def _level_chart(
-    effects: Effects, effect: Effect, title: str, text: str, legend: list[tuple[str, str]]
-) -> LevelChart:
-    levels = views.levels(effect, _MAX_CLASSES, _MAX_LEVELS)
-    predictions = [value for level in levels for value in level.predictions] or [0]
-    low = min(predictions)
-    span = max(predictions) - low
-    max_rows = max((level.rows for level in levels), default=0)
-    rows = [
-        LevelRow(
-            label=shortened(level.label, 30),
-            rows=level.rows,
-            share=level.rows / max(max_rows, 1),
-            predictions=[views.format_prediction(effects, value) for value in level.predictions],
-            positions=[(value - low) / span if span else 0.5 for value in level.predictions],
-        )
-        for level in levels
-    ]
-    if len(effect.values) > _MAX_LEVELS:
-        text += f" Its {_MAX_LEVELS} commonest values are shown."
-    heading = "word added" if effect.kind == "text" else "value"
-    return LevelChart(title, heading, rows, text if rows else views.NO_VALUES, legend)
-
-
 _MAX_CURVE_POINTS = 300
 _MAX_SCATTER_POINTS = 1_500
-_UNIT_LIMITS = (-0.02, 1.02)
 # Below this recall, precision swings between 0 and 1, so it does not set the axis's scale.
 _MIN_RECALL_FOR_SCALE = 0.05
 
@@ -221,26 +184,17 @@ def loss_plots(run: Run) -> list[Plot]:
 
 
 def result_plots(target: Target, metrics: Evaluation, results: Results) -> list[Plot]:
+    """The plots of results that the summary does not show. A forecast has its own."""
     if isinstance(target, Classification):
         return [*_ranking_plots(target, metrics, results), _calibration_plot(target, results)]
-    plots = [_decile_plot(metrics)]
-    # A scatter plot says little of a quantile, or of a target that is mostly 0.
-    if target.quantile is None and np.mean(results.targets == 0) < 0.5:
-        plots += _scatter_plots(metrics, results)
-    return plots
+    is_plain = results.series is None and suits_scatter(metrics, results)
+    return [decile_plot(metrics)] if is_plain else []
 
 
-@dataclass(frozen=True)
-class _ClassCurve:
-    """One class against the rest. The arrays have an entry for each threshold, highest first."""
-
-    colour: str
-    roc_legend: str
-    precision_legend: str
-    thresholds: Floats
-    false_positive_rate: Floats
-    recall: Floats
-    precision: Floats
+def suits_scatter(metrics: Evaluation, results: Results) -> bool:
+    """Whether each row's prediction is meant to lie near its target."""
+    is_mostly_zero = np.mean(results.targets == 0) >= 0.5
+    return metrics.quantile in (None, 0.5) and not metrics.exposure and not is_mostly_zero
 
 
 def _ranking_plots(target: Classification, metrics: Evaluation, results: Results) -> list[Plot]:
@@ -251,79 +205,40 @@ def _ranking_plots(target: Classification, metrics: Evaluation, results: Results
     commonest = sorted(defined, key=lambda index: -per_class[index].rows)[: len(COLOURS)]
     if not commonest:
         return []
-    curves = [
-        _class_curve(metrics, results, index, colour)
-        for colour, index in zip(COLOURS, sorted(commonest), strict=False)
-    ]
-    roc_axes = _draw_roc(curves)
-    precision_axes = _draw_precision_recall(curves)
-    chance_note = ""
-    note = f" The {len(curves)} commonest classes are shown." if len(curves) < len(defined) else ""
-    if target.positive is not None:
-        (curve,) = curves
-        precision_axes.axhline(curve.precision[-1], color=GUIDE, linestyle=":")
-        chance_note = f" The dotted line is chance, {decimal(curve.precision[-1])}."
-        cut = np.count_nonzero(curve.thresholds >= target.threshold) - 1
-        if cut >= 0:
-            roc_axes.plot(curve.false_positive_rate[cut], curve.recall[cut], "o", color=COLOURS[1])
-            precision_axes.plot(curve.recall[cut], curve.precision[cut], "o", color=COLOURS[1])
-            note = " The dot is the rule in force."
-    roc_measure = "Area under the curve, where 0.5 is chance and 1 is perfect"
-    roc_legend = [(curve.colour, curve.roc_legend) for curve in curves]
-    measure = "Average precision, where 1 is perfect"
-    legend = [(curve.colour, curve.precision_legend) for curve in curves]
-    return [
-        _class_plot("ROC curve", roc_axes, roc_measure, roc_legend, note),
-        _class_plot("Precision and recall", precision_axes, measure, legend, chance_note + note),
-    ]
-
-
-def _class_curve(metrics: Evaluation, results: Results, index: int, colour: str) -> _ClassCurve:
-    ranking = Ranking(results.targets == index, results.outputs[:, index])
-    true_positives, false_positives = ranking.counts(results.row_weights)
-    class_metrics = metrics.per_class[index]
-    label = shortened(class_metrics.label, 30)
-    return _ClassCurve(
-        colour=colour,
-        roc_legend=f"{label} {decimal(class_metrics.roc_auc)}",
-        precision_legend=f"{label} {decimal(class_metrics.average_precision)}",
-        thresholds=ranking.thresholds,
-        false_positive_rate=false_positives / false_positives[-1],
-        recall=true_positives / true_positives[-1],
-        precision=true_positives / np.maximum(true_positives + false_positives, 1e-300),
-    )
-
-
-def _draw_roc(curves: list[_ClassCurve]) -> Axes:
-    axes = new_axes("false positive rate", "true positive rate")
-    axes.set(xlim=_UNIT_LIMITS, ylim=_UNIT_LIMITS)
-    axes.plot([0, 1], [0, 1], color=GUIDE, linestyle=":")
-    for curve in curves:
-        x, y = _thinned(np.append(0, curve.false_positive_rate), np.append(0, curve.recall))
-        axes.plot(x, y, color=curve.colour)
-    return axes
-
-
-def _draw_precision_recall(curves: list[_ClassCurve]) -> Axes:
+    note = f" Only {len(commonest)} classes are shown." if len(commonest) < len(defined) else ""
+    roc_axes = new_axes("false positive rate", "true positive rate")
+    roc_axes.plot([0, 1], [0, 1], color=GUIDE, linestyle=":")
     axes = new_axes("recall", "precision")
+    roc_legend = []
+    legend = []
     highest = 0.0
-    for curve in curves:
-        x, y = _thinned(curve.recall, curve.precision)
-        axes.plot(x, y, color=curve.colour, drawstyle="steps-pre")
-        highest = max(highest, curve.precision[curve.recall >= _MIN_RECALL_FOR_SCALE].max())
-    axes.set(xlim=_UNIT_LIMITS, ylim=(0, min(1.4 * highest, _UNIT_LIMITS[1])))
-    return axes
-
-
-def _class_plot(
-    title: str, axes: Axes, measure: str, legend: list[tuple[str, str]], note: str
-) -> Plot:
-    """A plot whose legend gives each class's `measure`. A short legend is repeated in the text."""
-    text = f"{measure}: {'; '.join(entry for _, entry in legend)}.{note}"
-    caption = None
-    if len(legend) > 3:
-        caption = f"{measure}, is beside each class.{note}"
-    return Plot(title, source_of(axes), text, legend, caption)
+    for colour, index in zip(COLOURS, sorted(commonest), strict=False):
+        ranking = Ranking(results.targets == index, results.outputs[:, index])
+        true_positives, false_positives = ranking.counts(results.row_weights)
+        false_positive_rate = false_positives / false_positives[-1]
+        recall = true_positives / true_positives[-1]
+        precision = true_positives / np.maximum(true_positives + false_positives, 1e-300)
+        roc_axes.plot(*_thinned(np.append(0, false_positive_rate), np.append(0, recall)), c=colour)
+        axes.plot(*_thinned(recall, precision), color=colour, drawstyle="steps-pre")
+        highest = max(highest, precision[recall >= _MIN_RECALL_FOR_SCALE].max())
+        label = shortened(per_class[index].label, 30)
+        roc_legend.append((colour, f"{label} {decimal(per_class[index].roc_auc)}"))
+        legend.append((colour, f"{label} {decimal(per_class[index].average_precision)}"))
+    if target.positive is not None:
+        axes.axhline(precision[-1], color=GUIDE, linestyle=":")
+        note = " The dotted line is chance."
+        cut = np.count_nonzero(ranking.thresholds >= target.threshold) - 1
+        if cut >= 0:
+            roc_axes.plot(false_positive_rate[cut], recall[cut], "o", color=COLOURS[1])
+            axes.plot(recall[cut], precision[cut], "o", color=COLOURS[1])
+            note += " The dot is the rule in force."
+    axes.set(xlim=(-0.02, 1.02), ylim=(0, min(1.4 * highest, 1.02)))
+    roc_text = "The legend gives the area under the curve: 0.5 is chance, and 1 is perfect."
+    text = "The legend gives the average precision, where 1 is perfect."
+    return [
+        Plot("ROC curve", source_of(roc_axes), roc_text + note, roc_legend),
+        Plot("Precision and recall", source_of(axes), text + note, legend),
+    ]
 
 
 def _calibration_plot(target: Classification, results: Results) -> Plot:
@@ -336,7 +251,12 @@ def _calibration_plot(target: Classification, results: Results) -> Plot:
         stated = results.outputs[:, positive]
         happened = results.targets == positive
         subject = f'"{shortened(target.classes[positive], 30)}"'
-    x, y = _binned_means(stated, happened, results.row_weights)
+    weights = results.row_weights
+    order = np.argsort(stated)
+    order = order[weights[order] > 0]
+    bins = np.array_split(order, min(max(len(order) // 20, 3), 10, len(order)))
+    x = np.array([np.average(stated[rows], weights=weights[rows]) for rows in bins])
+    y = np.array([np.average(happened[rows], weights=weights[rows]) for rows in bins])
     axes = new_axes("stated probability", "how often it was true")
     padding = 0.08 * max(np.ptp([x, y]), 0.01)
     low = max(min(*x, *y) - padding, -0.01)
@@ -352,7 +272,7 @@ def _calibration_plot(target: Classification, results: Results) -> Plot:
     return Plot("Calibration", source_of(axes), text)
 
 
-def _decile_plot(metrics: Evaluation) -> Plot:
+def decile_plot(metrics: Evaluation) -> Plot:
     deciles = metrics.deciles or []
     statistic = "rate" if metrics.exposure else "mean"
     x = range(1, len(deciles) + 1)
@@ -371,48 +291,17 @@ def _decile_plot(metrics: Evaluation) -> Plot:
         legend = [(COLOURS[0], "intended"), (COLOURS[1], "actual")]
         text = f"In each tenth of the rows, that share should be near {metrics.quantile:g}."
     axes.set_xticks(x)
-    return Plot("Actual against predicted, by decile", source_of(axes), text, legend)
+    return Plot("Actual against predicted, in ten groups", source_of(axes), text, legend)
 
 
-def _scatter_plots(metrics: Evaluation, results: Results) -> list[Plot]:
-    actual = results.targets
+def scatter_plot(results: Results) -> Plot:
     predicted = results.outputs[:, 0]
-    shown = np.random.default_rng(0).permutation(len(actual))[:_MAX_SCATTER_POINTS]
-    dots: dict[str, Any] = {"s": 9, "alpha": 0.35, "color": COLOURS[0], "linewidths": 0}
-    fit = new_axes("predicted", "actual")
-    fit.scatter(predicted[shown], actual[shown], **dots)
-    ends = [predicted[shown].min(), predicted[shown].max()]
-    fit.plot(ends, ends, color=GUIDE, linestyle=":")
-    residuals = new_axes("predicted", "actual minus predicted")
-    residuals.scatter(predicted[shown], (actual - predicted)[shown], **dots)
-    residuals.axhline(0, color=GUIDE, linestyle=":")
-    means = _binned_means(predicted, actual - predicted, results.row_weights)
-    residuals.plot(*means, color=COLOURS[1], marker="o", markersize=4)
-    for axes in (fit, residuals):
-        with_amounts(axes)
-    fit_text = (
-        f"Each dot is one of {len(shown):,} rows, and on the dotted line its prediction would be "
-        f"exact. R² is {decimal(metrics.r2)}."
-    )
-    residual_text = (
-        "The line is the mean error in equal groups of rows. Over all rows, prediction minus "
-        f"truth averages {amount(metrics.bias, 3)}."
-    )
-    return [
-        Plot("Predicted against actual", source_of(fit), fit_text),
-        Plot("Residuals", source_of(residuals), residual_text),
-    ]
-
-
-def _binned_means(x: Array, y: Array, weights: Floats) -> tuple[Floats, Floats]:
-    """The weighted means of `x` and of `y`, in up to ten equal groups of rows along `x`."""
-    order = np.argsort(x)
-    order = order[weights[order] > 0]
-    n_bins = min(max(len(order) // 20, 3), 10, len(order))
-    bins = np.array_split(order, n_bins)
-    x_means = np.array([np.average(x[rows], weights=weights[rows]) for rows in bins])
-    y_means = np.array([np.average(y[rows], weights=weights[rows]) for rows in bins])
-    return x_means, y_means
+    shown = np.random.default_rng(0).permutation(len(predicted))[:_MAX_SCATTER_POINTS]
+    axes = with_amounts(new_axes("predicted", "actual"))
+    axes.scatter(predicted[shown], results.targets[shown], s=9, alpha=0.35, c=COLOURS[0], lw=0)
+    axes.axline((predicted.mean(), predicted.mean()), slope=1, color=GUIDE, linestyle=":")
+    text = "Each dot is a row. On the dotted line, its prediction would be exact."
+    return Plot("Actual against predicted", source_of(axes), text)
 
 
 def _thinned(x: Floats, y: Floats) -> tuple[Floats, Floats]:

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress
-from peoplecli.messages import counted, listed, percent, quoted
+from peoplecli.messages import counted, listed, quoted
 from peoplecli.model.command import shell_command, train_command
 from peoplecli.model.model import Model
 from peoplecli.model.origin import DataFile, label_of
@@ -24,6 +24,9 @@ def purpose(model: Model) -> str:
         outcome += f" ({listed(model.classes)})"
     elif target.quantile is not None:
         outcome = f"the {target.quantile:g} quantile of {outcome}"
+    frequency = model.card.schema.frequency
+    if frequency:
+        return f"This model forecasts {outcome} for each {frequency.name}."
     return f"This model predicts {outcome} from {counted(len(model.features), 'column')}."
 
 
@@ -78,25 +81,7 @@ def _tested_on(model: Model) -> str:
         how = f"in whole groups of {quoted(config.split_group)}"
     if config.folds:
         return f"{rows}, in {config.folds} folds that were cut {how}"
-    return f"{rows} ({percent(model.run.test_rows / model.run.rows)}), held out {how}"
-
-
-def refit_notice(model: Model) -> str | None:
-    """A notice if the test metrics come from another fit than the saved one."""
-    if not model.card.holdout.refitted or (model.origin and model.origin.test):
-        return None
-    sections = "Effects" if "tested" in model.extras else "Importance, effects"
-    saved_model_note = f"{sections}, words and parity describe the saved model, which saw them."
-    if model.config.folds:
-        return (
-            "These metrics come from out-of-fold predictions: each row was predicted by a fit "
-            f"that had not seen it. The saved model then learnt from all the rows. "
-            f"{saved_model_note}"
-        )
-    return (
-        "The model was trained again on all rows. These metrics are those of the fit before the "
-        f"refit, which had not seen the test rows. {saved_model_note}"
-    )
+    return f"{rows}, held out {how}"
 
 
 def promises(model: Model) -> dict[str, str]:

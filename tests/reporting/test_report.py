@@ -89,12 +89,18 @@ def test_holds_every_section_and_no_local_path(home):
     ok("report", "gender")
     page = Path("gender.html").read_text(encoding="utf-8")
     assert re.findall("<h2>(.*?)</h2>", page) == [
-        *("Summary", "About this model", "Metrics", "Confusion matrix", "Curves"),
-        *("Permutation importance", "Effects", "Where it does worst", "Results by group"),
+        *(
+            "Clearly better than guessing",
+            "About this model",
+            "Metrics",
+            "Confusion matrix",
+            "Curves",
+        ),
+        *("Permutation importance", "Effects", "Results by group"),
         *("Schema", "Export parity", "How to reproduce this model"),
     ]
     sections = re.findall('<section id="(.*?)"', page)
-    assert re.findall('<li><a href="#(.*?)"', page) == sections
+    assert re.findall('<li><a href="#(.*?)"', page) == sections[1:]
     model = peoplecli.load("gender")
     assert model.card.fingerprint in page
     assert f"{model.trained[:10]} {model.trained[11:16]} UTC" in page
@@ -156,10 +162,11 @@ def test_no_word_or_value_of_a_few_rows_is_on_the_page(text_only):
 def test_a_rare_class_follows_the_stored_rule(text_only):
     train_on(loans(2_000), target="status")
     page = page_of("m")
-    assert "says little" in page
+    assert 'Of 100 rows where "status" is "bad", it finds' in page
     assert 'most likely to be "bad"' in page
-    assert 'It relies most on "debt"' in page
-    assert '"noise"' not in page.partition("<h3>Warnings")[0]
+    assert '"bad" is likeliest where "debt" is high' in page
+    assert '"noise"' not in page.partition("<nav")[0]
+    assert " gap " not in page.partition("<main>")[2]
     ok("decide", "m", "--positive", "bad", "--cost", "bad=10")
     page, result = page_of("m", "--by", "debt"), ok("eval", "m", "--by", "debt", "--json").json[0]
     low, high = result["intervals"]["recall"]
@@ -170,14 +177,15 @@ def test_a_rare_class_follows_the_stored_rule(text_only):
         "expected cost",
     ):
         assert words in page
+    assert 'By "debt", the share flagged' in page.partition("<nav")[0]
+    assert f"it finds {100 * result['recall']:.0f}." in page
     assert "people decide m --positive bad --cost bad=10" in page
 
 
 def test_a_regression_with_text(price):
     page = page_of("price")
-    assert "<h3>Predicted against actual" in page
-    assert "<h3>Residuals" in page
-    assert "<h3>Actual against predicted, by decile" in page
+    assert "<h3>Actual against predicted</h3>" in page.partition("<nav")[0]
+    assert "<h3>Actual against predicted, in ten groups" in page
     assert "Confusion" not in page
     assert re.search(r'Words in blurb.*?scope="row">(\w+)', page, re.DOTALL)[1] == "pool"
 
@@ -206,13 +214,33 @@ def test_a_panel_is_judged_against_its_baselines(no_export):
     page, result = page_of("m"), ok("eval", "m", "--json").json[0]
     naive = result["baselines"]
     assert "than repeating the same period of the last season" in page
-    assert f"the last value is off by {naive['last_value']:.4g}" in page
+    assert f"the last value has an MAE of {naive['last_value']:.4g}" in page
+    assert "training mean" not in page
+    assert "commonest" not in page
     assert "<h3>Error by period" in page
-    assert page.index("<img") < page.index("<h2>Summary")
+    assert "<h3>History and forecast" in page.partition("<nav")[0]
+    totals = peoplecli.forecast("m", total_by=["shop"])
+    assert f'"sales" to total {totals["prediction"].sum():,.0f} in the' in page
     assert all(f'<th scope="row">{name}</th>' in page for name in ("WAPE", "MASE"))
     assert 0 < result["wape"] < 0.05
     assert result["intervals"]["mase"][0] < result["mase"] < result["intervals"]["mase"][1]
     assert re.search('<h3>shop 5</h3>\\s*<img [^>]*alt="[^>]*the largest series', page)
+
+
+def test_a_series_that_sums_the_others_is_left_out_of_the_picture(text_only, monkeypatch):
+    month = np.arange(36)
+    sales = {"a": 100 + month % 12, "b": 200 + month % 5, "c": 50 + month % 7}
+    sales["all"] = sum(sales.values())
+    dates = (np.datetime64("2020-01") + month).astype("datetime64[D]").astype(str)
+    frames = [pl.DataFrame({"shop": shop, "date": dates, "sales": sales[shop]}) for shop in sales]
+    flags = ["--data", save("m.csv", pl.concat(frames)), "--target", "sales", "--ahead", 3]
+    ok("train", "m", *flags, "--series", "shop", "--split-time", "date")
+    drawn = []
+    monkeypatch.setattr("peoplecli.reporting.series.source_of", drawn.append)
+    assert "The total of 3 series" in page_of("m")
+    history, tested, future = (line.get_ydata() for line in drawn[0].lines)
+    assert history == pytest.approx(sales["all"])
+    assert [*tested, *future] == pytest.approx([360] * 6, rel=0.1)
 
 
 def test_the_notes_are_never_replaced(home):
@@ -238,6 +266,7 @@ def test_a_model_of_folds_and_a_quantile_is_worded_truly(text_only):
     page = page_of("m")
     assert 'the 0.9 quantile of "debt"' in page
     assert "300 rows, in 3 folds" in page
-    assert "each row was predicted by a fit that had not seen it" in page
+    assert "tested on them first" in page
+    assert "90% should be at or below their prediction" in page
     assert "rise in pinball loss at 0.9" in page
     assert "--holdout" not in page.partition("<pre>")[2]

@@ -16,10 +16,8 @@ ROWS = 2_000
 YES_OR_NO = Classification("y", ["no", "yes"], "yes", shares=[0.5, 0.5])
 
 
-def verdict_of(target, results, has_rule=False):
-    metrics = measure("m", target, results, 100)
-    vars(metrics)["source"] = "rows"
-    return judge(target, metrics, results, has_rule=has_rule)
+def verdict_of(target, results):
+    return judge(target, measure("m", target, results, 100), results)
 
 
 def classified(shift, skill):
@@ -31,21 +29,30 @@ def classified(shift, skill):
     return Results(labels, np.c_[1 - p, p])
 
 
-@pytest.mark.parametrize(("skill", "standing"), [(1, "better"), (0, "unclear"), (-1, "worse")])
-@pytest.mark.parametrize(
-    ("shift", "has_rule", "metric"),
-    [(0, False, "is right"), (-4, False, "ROC AUC"), (0, True, "precision")],
-)
-def test_classes_are_judged_on_what_matters(skill, standing, shift, has_rule, metric):
-    verdict = verdict_of(YES_OR_NO, classified(shift, skill), has_rule)
-    assert verdict.standing == standing
-    assert metric in verdict.sentences[0]
+@pytest.mark.parametrize(("skill", "standing"), [(1, "better"), (0, "worse"), (-1, "worse")])
+@pytest.mark.parametrize("shift", [0, -4])
+def test_two_classes_are_judged_by_their_probabilities(skill, standing, shift):
+    results = classified(shift, skill)
+    share = results.targets.mean()
+    assert verdict_of(YES_OR_NO.with_prior([1 - share, share]), results).standing == standing
+
+
+def test_a_model_that_repeats_the_shares_is_no_better_than_guessing():
+    results = two_classes(np.arange(ROWS) % 2, np.full(ROWS, 0.5))
+    assert verdict_of(YES_OR_NO, results).headline == "No better than guessing"
+
+
+def test_a_large_win_on_few_periods_is_called_a_win():
+    results = forecasts(1, 3, np.random.default_rng(0))
+    results = replace(results, last_value=results.targets + 14)
+    assert verdict_of(Regression("y"), results).headline == (
+        "Better than repeating the last value, though that may be chance"
+    )
 
 
 def test_costs_are_judged_against_the_cheapest_class():
     verdict = verdict_of(YES_OR_NO.with_costs({"yes": 20}), classified(-2, 1))
     assert verdict.headline == 'Clearly better than always guessing "yes"'
-    assert "expected cost" in verdict.sentences[0]
 
 
 def test_a_small_gain_in_a_rate_shows_through_the_noise_of_counts():
@@ -56,8 +63,7 @@ def test_a_small_gain_in_a_rate_shows_through_the_noise_of_counts():
     results = Results(counts, np.c_[rates * exposures, rates], exposures=exposures)
     verdict = verdict_of(target, results)
     assert verdict.headline == "Clearly better than one rate for every row"
-    assert "Poisson deviance" in verdict.sentences[0]
-    assert verdict_of(target, replace(results, groups=np.arange(ROWS) % 4)).standing == "unclear"
+    assert verdict_of(target, replace(results, groups=np.arange(ROWS) % 4)).standing != "better"
 
 
 def test_a_quantile_is_judged_by_its_own_loss():
@@ -65,10 +71,6 @@ def test_a_quantile_is_judged_by_its_own_loss():
     target = Regression("y").with_objective(None, 0.9).fit(y := x / 3 + noise, None)
     right, mean = (verdict_of(target, Results(y, np.c_[x / 3 + z, x])) for z in (1.2816, 0))
     assert (right.standing, mean.standing) == ("better", "worse")
-    assert (
-        f"90% should lie at or below their prediction, and {np.mean(noise <= 1.2816):.1%}"
-        in (right.sentences[1])
-    )
 
 
 def test_only_a_large_and_clear_gap_is_named():
@@ -90,8 +92,7 @@ def test_four_fifths_applies_to_the_share_flagged_and_to_its_complement(shares, 
     halves = [("a", np.arange(ROWS)), ("b", ROWS + np.arange(ROWS))]
     groups = measure_groups("m", YES_OR_NO, results, halves)
     assert groups[1].unflagged_ratio == pytest.approx((100 - shares[1]) / (100 - shares[0]))
-    assert len(gaps := large_gaps("sex", groups)) == named
-    assert ("0.65 to 1" in "".join(gaps)) == (shares == (60, 74))
+    assert len(large_gaps("sex", groups)) == named
 
 
 @pytest.mark.parametrize(("n_units", "n_groups"), [(20, 2), (60, 5)])
@@ -113,7 +114,7 @@ def test_the_printed_metric_judges_where_the_tool_chose_the_loss():
     y = np.where(np.arange(ROWS) % 10, 0.01, 10.0)
     target = Regression("y", mean=y.mean(), loss="poisson", chosen=True)
     verdict = verdict_of(target, numbers(y, np.where(y > 1, 22.0, y)))
-    assert (verdict.standing, "RMSE" in verdict.sentences[0]) == ("worse", True)
+    assert verdict.standing == "worse"
 
 
 def test_six_series_of_unlike_sizes_can_clearly_beat_the_last_value():
