@@ -22,13 +22,13 @@ def test_a_series_is_judged_against_the_best_naive_forecast():
     shown = ok("eval", "m").out
     (mae_row,) = (line for line in shown.splitlines() if line.startswith("MAE"))
     assert f" {errors:.4g} " in mae_row
-    assert not any(words in shown for words in ("R²", "training mean", "tenth"))
+    assert not any(words in shown for words in ("R²", "training mean", "decile"))
 
 
 def test_few_rows_get_no_lift_no_deciles_and_no_absurd_interval(home, price):
     assert "lift" not in ok("eval", "gender").out
     assert "lift" in ok("eval", "churn", "--data", save("many.csv", customers(300, 1))).out
-    assert "tenth" in ok("eval", "price", "--data", save("many.csv", houses(300, 1))).out
+    assert "decile" in ok("eval", "price", "--data", save("many.csv", houses(300, 1))).out
     few = houses(6, 3)
     predicted = peoplecli.predict("price", few).values
     save("few.csv", few.with_columns(price=predicted * [1.01, 0.99, 1.01, 0.99, 1.01, 1.3]))
@@ -36,7 +36,7 @@ def test_few_rows_get_no_lift_no_deciles_and_no_absurd_interval(home, price):
     assert low < -1 < 0 < high
     shown = ok("eval", "price", "--data", "few.csv").out
     assert "too wide to say" in shown
-    assert "tenth" not in shown
+    assert "decile" not in shown
 
 
 def test_a_few_rare_values_are_no_warning():
