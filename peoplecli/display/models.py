@@ -93,7 +93,7 @@ def export_view(export: "Export", *, is_numeric: bool | None = None) -> Blocks:
     yield Styled(f"{export.name}: parity, or whether the export answers as PyTorch does", "bold")
     if is_numeric is not None:
         unit = "of the target's standard deviation" if is_numeric else "in any probability"
-        yield Styled(f"It passes with a difference of up to 1e-4 {unit}.", "dim")
+        yield Styled(f"They may differ by up to 1e-4 {unit}.", "dim")
     yield TextTable(parity_rows(export.checks), "llr")
     if export.directions:
         yield Styled("Whether the prediction moves only in the direction that you set", "bold")

@@ -228,7 +228,7 @@ def _naive_forecasts_sentence(result: "Metrics") -> str:
         for title, mae in result.naive_forecasts.items()
         if title != best
     ]
-    return f"The baseline is a naive forecast: it repeats {best}.{''.join(others)}"
+    return f"The baseline repeats {best}.{''.join(others)}"
 
 
 def confusion_cell(count: float) -> str:
