@@ -113,12 +113,15 @@ class Answerer:
             answer["reasons"] = reasons
         return time.perf_counter() - started
 
-    def check_size(self, n_records: int, n_reasons: int) -> None:
-        """Refuse a request whose response would be too large, or would take too long."""
+    def max_records(self, n_reasons: int) -> int:
+        """With more, a response would be too large, or would take too long."""
         numbers_per_record = self._predictor.schema.target.n_outputs
         if n_reasons:
             numbers_per_record += _NUMBERS_FOR_REASONS
-        max_records = limits.RESPONSE_NUMBERS // numbers_per_record
+        return limits.RESPONSE_NUMBERS // numbers_per_record
+
+    def check_size(self, n_records: int, n_reasons: int) -> None:
+        max_records = self.max_records(n_reasons)
         if n_records > max_records:
             subject = "With reasons, a request" if n_reasons else "A request"
             raise HTTPException(

@@ -6,7 +6,8 @@ const MAX_BARS = 8;
 const MAX_VALUE_CHARACTERS = 60;
 // A reason is left out if its effect is at most this share of the strongest one's.
 const MIN_EFFECT_SHARE = 0.01;
-const REASONS_PER_ROW = 3;
+// So is one that would show as 0.0 percentage points.
+const MIN_CHANGE_OF_CHANCE = 0.0005;
 
 // Elements and text.
 
@@ -47,58 +48,67 @@ function shortened(text) {
   return `${text.slice(0, MAX_VALUE_CHARACTERS - "...".length)}...`;
 }
 
-function warningParagraphs(texts) {
-  return texts.map((text) => make("p", "warning", text));
+// A name that may wrap after its underscores and dots, and so need not break within a word.
+function wrappable(name) {
+  return name.split(/(?<=[_.])/).flatMap((part) => [part, make("wbr", "")]);
+}
+
+// Buttons that read a file in another way. `choose` gets the parameter that does so.
+function choiceButtons(choices, choose) {
+  return choices.map(([label, parameter, value]) => {
+    const button = make("button", "quiet", label);
+    button.type = "button";
+    button.addEventListener("click", () => choose({ [parameter]: value }));
+    return button;
+  });
+}
+
+// A message is text, or else its `text` with the `choices` that go with it.
+function messageBox(className, message, choose) {
+  const { text = message, choices = [] } = message;
+  return make("div", className, make("p", "", text), ...choiceButtons(choices, choose));
 }
 
 // Requests.
 
-// Resolves to the response, or rejects with the server's refusal.
+// Resolves to the server's answer, or to `{ error }`.
 async function post(path, parameters, body) {
-  let response;
   try {
-    response = await fetch(`${path}?${new URLSearchParams(parameters)}`, { method: "POST", body });
+    const address = `${path}?${new URLSearchParams(parameters)}`;
+    const response = await fetch(address, { method: "POST", body });
+    if (response.status === 415) return { error: "Unpack this file, and choose what it holds." };
+    const error = `The server failed (${response.status}). Tell the model's owner.`;
+    return await response.json().catch(() => ({ error }));
   } catch {
-    throw { error: "The server did not answer. Is it still running?" };
+    return { error: "The server did not answer. Ask the model's owner whether it is running." };
   }
-  if (response.ok) return response;
-  throw await response.json().catch(() => ({ error: `The server failed (${response.status}).` }));
 }
 
-async function postForJson(path, parameters, body) {
-  const response = await post(path, parameters, body);
-  return response.json();
+async function postFile(path, parameters, file) {
+  if (file.size > mostBytes) {
+    return { error: `${file.name} is over ${mostBytes >> 20} MB. Split it into smaller files.` };
+  }
+  // A browser cannot read a file that has been saved again since it was chosen.
+  const content = await file.arrayBuffer().catch(() => null);
+  if (!content) return { error: `${file.name} has changed or moved. Choose it again.` };
+  return post(path, { ...parameters, name: file.name }, content);
 }
 
-async function postForFile(path, parameters, body) {
-  const response = await post(path, parameters, body);
-  const disposition = decodeURIComponent(response.headers.get("Content-Disposition"));
-  return {
-    name: disposition.replace(/^.*?''/, ""), // What follows filename*=UTF-8''
-    rows: Number(response.headers.get("X-Rows")),
-    warnings: JSON.parse(response.headers.get("X-Warnings") ?? "[]"),
-    url: URL.createObjectURL(await response.blob()),
-  };
-}
-
-// Makes a function that awaits a request, and shows its result or its refusal only if no later
-// request has been made. So a slow answer cannot replace a newer one.
-function latestOnly(showResult, showRefusal) {
-  let latestRequest;
-  return async (request) => {
-    latestRequest = request;
-    const [outcome] = await Promise.allSettled([request]);
-    if (request !== latestRequest) return;
-    if (outcome.status === "fulfilled") showResult(outcome.value);
-    else showRefusal(outcome.reason);
-  };
-}
-
-function downloadLink(file) {
-  const link = make("a", "button", `Download ${file.name}`);
-  link.href = file.url;
-  link.download = file.name;
+// `content` is in base 64.
+function downloadLink({ name, content }, label) {
+  const bytes = Uint8Array.from(atob(content), (character) => character.charCodeAt(0));
+  const link = make("a", "button", label ?? `Download ${name}`);
+  link.href = URL.createObjectURL(new Blob([bytes]));
+  link.download = name;
   return link;
+}
+
+// Calls `take` with the files that are chosen in a box.
+function onFilesChosen(input, take) {
+  input.addEventListener("change", () => {
+    take([...input.files]);
+    input.value = ""; // So that a corrected file of the same name counts as a change.
+  });
 }
 
 // One case.
@@ -107,46 +117,52 @@ const caseForm = byId("case");
 const fields = [...document.querySelectorAll("[data-column]")];
 const answerCard = byId("answer");
 const placeholder = answerCard.firstElementChild;
-const showLatestAnswer = latestOnly(showAnswer, showCaseRefusal);
+let latestCase; // The request whose answer is still wanted.
 
-// A row of a bar chart. `start` and `length` are shares of the track's width.
-function bar(labelParts, start, length, figure, className) {
-  const fill = make("span", className);
-  fill.style.marginLeft = `${100 * start}%`;
+for (const label of caseForm.querySelectorAll("label")) {
+  label.control.ariaLabel = label.textContent; // A screen reader would take a wrap for a space.
+  label.replaceChildren(...wrappable(label.textContent));
+}
+
+// A row of a bar chart. `length` is a share of the track's width.
+function bar(labelParts, length, figure) {
+  const fill = make("span", "");
   fill.style.width = `${100 * length}%`;
   const label = make("span", "", ...labelParts);
   return make("li", "", label, make("span", "track", fill), make("span", "", figure));
 }
 
-function reasonsSection(answer) {
-  const isClassifier = answer.chances.length > 0;
-  const [, , strongestEffect] = answer.reasons[0];
+// The reasons that raise the answer, and then those that lower it.
+function reasonsSection({ chances, subject, baseline, reasons }) {
+  const isClassifier = chances.length > 0;
+  const [, , strongestEffect] = reasons[0];
   const largest = Math.abs(strongestEffect);
-  const notable = answer.reasons.filter(
-    ([, , effect]) => Math.abs(effect) > largest * MIN_EFFECT_SHARE);
-  // Bars grow from the middle of the track, and the strongest reaches its end.
-  const bars = notable.slice(0, MAX_BARS).map(([name, value, effect]) => {
-    const length = Math.abs(effect) / largest / 2;
-    const figure = isClassifier ? formatPoints(effect) : formatAmount(effect, "exceptZero");
-    const shownValue = value === "" ? make("i", "", "not known") : shortened(value);
-    const label = [make("b", "", name), " ", shownValue];
-    if (effect < 0) return bar(label, 0.5 - length, length, figure, "against");
-    return bar(label, 0.5, length, figure, "");
-  });
-  const baseline = isClassifier
-    ? `For a typical case, the chance of ${answer.prediction} is ${formatPercent(answer.baseline)}.`
-    : `A typical case gets ${formatAmount(answer.baseline)}.`;
-  const unit = isClassifier ? ", in percentage points" : "";
-  return [
-    make("h3", "", "Why"),
-    make("p", "hint", `${baseline} These values move it most${unit}.`),
-    make("ul", "bars reasons", ...bars),
-  ];
+  const least = Math.max(largest * MIN_EFFECT_SHARE, isClassifier ? MIN_CHANGE_OF_CHANCE : 0);
+  const notable = reasons.filter(([, , effect]) => Math.abs(effect) > least).slice(0, MAX_BARS);
+  if (!notable.length) return [];
+
+  const quantity = isClassifier ? `the chance of ${subject}` : target;
+  const typical = isClassifier ? formatPercent(baseline) : formatAmount(baseline);
+  const unit = isClassifier ? " Changes are in percentage points." : "";
+  const parts = [];
+  for (const [verb, sign] of [["raises", 1], ["lowers", -1]]) {
+    const group = notable.filter(([, , effect]) => Math.sign(effect) === sign);
+    const bars = group.map(([name, value, effect]) => {
+      const figure = isClassifier ? formatPoints(effect) : formatAmount(effect, "exceptZero");
+      const shownValue = value === "" ? make("i", "", "left empty") : shortened(value);
+      const label = [make("b", "", ...wrappable(name)), " ", shownValue];
+      return bar(label, Math.abs(effect) / largest, figure);
+    });
+    if (!bars.length) continue;
+    parts.push(make("h3", "", `What ${verb} ${quantity}`), make("ul", `bars ${verb}`, ...bars));
+  }
+  const hint = `These compare it with a typical case, for which ${quantity} is ${typical}.${unit}`;
+  return [make("div", "reasons", ...parts, make("p", "hint", hint))];
 }
 
 function chancesSection({ chances, prediction }) {
   const shown = chances.filter(([label], rank) => rank < MAX_BARS || label === prediction);
-  const bars = shown.map(([label, chance]) => bar([label], 0, chance, formatPercent(chance)));
+  const bars = shown.map(([label, chance]) => bar([label], chance, formatPercent(chance)));
   const parts = [make("ul", "bars chances", ...bars)];
   const [likeliest] = chances[0];
   if (likeliest !== prediction) {
@@ -171,67 +187,68 @@ function showAnswer(answer) {
   ];
   if (answer.low !== null) parts.push(rangeParagraph(answer));
   if (isClassifier) parts.push(...chancesSection(answer));
-  parts.push(...warningParagraphs(answer.warnings), ...reasonsSection(answer));
-  answerCard.replaceChildren(...parts);
-  answerCard.classList.remove("stale");
+  const nGiven = answer.reasons.filter(([, value]) => value.trim()).length;
+  if (nGiven < fields.length) {
+    const text = `This rests on ${nGiven} of ${counted(fields.length, "field")}. `
+      + "Fill in more for a surer answer.";
+    parts.push(make("p", "hint", text));
+  }
+  parts.push(...answer.warnings.map((text) => messageBox("warning", text)));
+  answerCard.replaceChildren(...parts, ...reasonsSection(answer));
   answerCard.focus();
 }
 
-function showCaseRefusal(refusal) {
-  answerCard.replaceChildren(placeholder);
-  const badField = fields.find((field) => field.dataset.column === refusal.column);
-  if (!badField) {
-    byId("case-error").append(refusal.error);
-    return;
+// `causes` maps the name of each bad field to its fault.
+function showFaults(causes) {
+  const badFields = fields.filter((field) => causes.has(field.dataset.column));
+  for (const field of badFields) {
+    field.setAttribute("aria-invalid", "true");
+    byId(`${field.id}-error`).append(`This ${causes.get(field.dataset.column)}`);
+    field.closest("details")?.setAttribute("open", "");
   }
-  badField.setAttribute("aria-invalid", "true");
-  byId(`${badField.id}-error`).append(`This ${refusal.cause}`);
-  badField.focus();
+  byId("case-error").append(`Correct the ${counted(badFields.length, "marked field")}.`);
+  badFields[0].focus();
 }
 
-function clearCaseErrors() {
-  for (const field of fields) field.removeAttribute("aria-invalid");
-  for (const error of caseForm.querySelectorAll(".error")) error.replaceChildren();
+// Takes away the answer, and the faults of these fields.
+function clearCase(changedFields) {
+  latestCase = null;
+  answerCard.replaceChildren(placeholder);
+  byId("case-error").replaceChildren();
+  for (const field of changedFields) {
+    field.removeAttribute("aria-invalid");
+    byId(`${field.id}-error`).replaceChildren();
+  }
 }
 
-caseForm.addEventListener("submit", (event) => {
+caseForm.addEventListener("submit", async (event) => {
   event.preventDefault();
-  clearCaseErrors();
-  const unfinished = fields.find(({ validity }) => validity.badInput || validity.valueMissing);
-  if (unfinished) {
-    const cause = unfinished.validity.badInput
-      ? "is not complete. Finish it, or clear it."
-      : "is needed.";
-    showCaseRefusal({ column: unfinished.dataset.column, cause });
-    return;
-  }
-  answerCard.classList.add("stale");
+  clearCase(fields);
   const record = Object.fromEntries(fields.map((field) => [field.dataset.column, field.value]));
-  showLatestAnswer(postForJson(location.pathname, {}, JSON.stringify(record)));
-});
+  const request = post(location.pathname, {}, JSON.stringify(record));
+  latestCase = request;
+  answerCard.replaceChildren(make("p", "empty", "Working..."));
+  const answer = await request;
+  if (request !== latestCase) return;
 
-caseForm.addEventListener("input", () => {
-  const hasAnswer = !placeholder.isConnected;
-  answerCard.classList.toggle("stale", hasAnswer);
-});
-
-caseForm.addEventListener("reset", () => {
-  clearCaseErrors();
+  const causes = new Map(answer.faults);
+  for (const { validity, dataset: { column } } of fields) {
+    if (validity.badInput) causes.set(column, "is not complete. Finish it, or clear it.");
+    else if (validity.valueMissing) causes.set(column, "is needed.");
+  }
   answerCard.replaceChildren(placeholder);
-  answerCard.classList.remove("stale");
+  if (causes.size) showFaults(causes);
+  else if (answer.error) byId("case-error").append(answer.error);
+  else showAnswer(answer);
 });
 
-// A whole file.
+caseForm.addEventListener("input", (event) => clearCase([event.target]));
+caseForm.addEventListener("reset", () => clearCase(fields));
 
-const fileStatus = byId("scored");
-const showLatestFile = latestOnly(showScoredFile, showFileRefusal);
+// Whole files.
 
-function showScoredFile(file) {
-  const link = downloadLink(file);
-  const summary = make("p", "", `Scored ${counted(file.rows, "row")}.`);
-  fileStatus.replaceChildren(summary, ...warningParagraphs(file.warnings), link);
-  link.click();
-}
+const results = byId("scored");
+let lastScoring = Promise.resolve(); // Files are scored one after another.
 
 function badRowItem({ line, column, cause }) {
   const item = make("li", "", `Line ${line}: `);
@@ -240,164 +257,77 @@ function badRowItem({ line, column, cause }) {
   return item;
 }
 
-function showFileRefusal({ error, bad_rows: badRowCount, rows }) {
-  if (!rows) {
-    fileStatus.replaceChildren(make("p", "error", error));
-    return;
-  }
-  const items = rows.map(badRowItem);
-  const unlisted = badRowCount - rows.length;
+function badRowsSection(answer, choose) {
+  const items = answer.bad_rows.map(badRowItem);
+  const unlisted = answer.n_bad - items.length;
   if (unlisted > 0) items.push(make("li", "", `and ${unlisted.toLocaleString()} more`));
-  const text = `Nothing was scored, because ${counted(badRowCount, "row")} cannot be read. `
-    + "Correct the file, and choose it again.";
-  fileStatus.replaceChildren(make("p", "error", text), make("ul", "", ...items));
+  const text = `${counted(answer.n_bad, "row")} cannot be read. Correct the file and choose it again`
+    + (answer.rows ? ", or take the rest." : ".");
+  return [
+    make("p", "error", text),
+    make("ul", "", ...items),
+    ...choiceButtons(answer.bad_row_choices, choose),
+  ];
 }
 
-function scoreFile(file) {
-  if (!file) return;
-  if (file.size > mostBytes) {
-    const error = `${file.name} is over ${mostBytes >> 20} MB. Split it into smaller files.`;
-    showFileRefusal({ error });
+function showScored(result, answer, choose) {
+  if (answer.error) {
+    result.append(messageBox("error", answer.error, choose));
     return;
   }
-  fileStatus.replaceChildren(make("p", "", `Scoring ${file.name}...`));
-  const parameters = { name: file.name };
-  if (coverage) parameters.coverage = coverage;
-  if (byId("with-reasons").checked) parameters.reasons = REASONS_PER_ROW;
-  showLatestFile(postForFile("score", parameters, file));
+  if (answer.n_bad) result.append(...badRowsSection(answer, choose));
+  else result.append(make("p", "", `Scored ${counted(answer.rows, "row")}.`));
+  result.append(...answer.warnings.map((warning) => messageBox("warning", warning, choose)));
+  if (!answer.rows) return;
+  const label = answer.n_bad ? `Download the other ${counted(answer.rows, "row")}` : null;
+  const link = downloadLink(answer.file, label);
+  result.append(link);
+  if (!answer.n_bad) link.click(); // A file that lacks rows is given only when asked for.
 }
 
-byId("file").addEventListener("change", ({ target: input }) => {
-  scoreFile(input.files[0]);
-  input.value = ""; // So that a corrected file of the same name counts as a change.
-});
+// Makes the place of a file's result, and fills it when its turn comes.
+function scoreFile(file, parameters) {
+  const title = parameters.sheet ? `${file.name}, sheet ${parameters.sheet}` : file.name;
+  const status = make("p", "", "Scoring...");
+  const result = make("div", "result", make("h3", "", title), status);
+  result.dataset.name = file.name;
+  result.tabIndex = -1;
+
+  // Another sheet is another result. Another reading of this sheet takes its place.
+  function choose(choice) {
+    const next = scoreFile(file, { ...parameters, ...choice });
+    if (choice.sheet) result.after(next);
+    else result.replaceWith(next);
+    next.focus();
+  }
+  lastScoring = lastScoring.then(async () => {
+    const answer = await postFile("file", parameters, file);
+    status.remove();
+    if (result.isConnected) showScored(result, answer, choose);
+  });
+  return result;
+}
+
+function scoreFiles(files) {
+  const names = files.map((file) => file.name);
+  for (const earlier of [...results.children]) {
+    if (names.includes(earlier.dataset.name)) earlier.remove();
+  }
+  const parameters = byId("with-reasons").checked ? { reasons: "" } : {};
+  results.prepend(...files.map((file) => scoreFile(file, parameters)));
+  results.closest("details")?.setAttribute("open", "");
+  results.firstElementChild?.scrollIntoView({ block: "nearest" });
+}
+
+onFilesChosen(byId("file"), scoreFiles);
 
 // The whole page takes drops. A file that missed the box would otherwise open in its place.
 for (const eventType of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(eventType, (event) => {
-    if (!event.dataTransfer.types.includes("Files") || event.target.id === "plan") return;
+    if (!event.dataTransfer.types.includes("Files")) return;
     event.preventDefault();
-    byId("drop").classList.toggle("over", eventType === "dragover");
-    if (eventType === "drop") {
-      scoreFile(event.dataTransfer.files[0]);
-      fileStatus.scrollIntoView({ block: "nearest" });
-    }
+    const isPlan = byId("plan") && !event.target.closest(".others");
+    byId(isPlan ? "plan-drop" : "drop").classList.toggle("over", eventType === "dragover");
+    if (eventType === "drop") (isPlan ? choosePlan : scoreFiles)([...event.dataTransfer.files]);
   });
-}
-
-// The forecast of a model of series. Each row is [period, prediction, low, high].
-
-const [PERIOD, PREDICTION, LOW, HIGH] = [0, 1, 2, 3];
-const forecastForm = byId("forecast");
-const showLatestForecast = latestOnly(showForecast, showForecastRefusal);
-
-function makeSvg(tag, attributes, ...children) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children);
-  return element;
-}
-
-function forecastChart(rows) {
-  // The vertical axis always includes zero.
-  const values = rows.flatMap((row) => row.slice(PREDICTION));
-  const top = values.reduce((a, b) => Math.max(a, b), 0);
-  const bottom = values.reduce((a, b) => Math.min(a, b), 0);
-  const height = top - bottom || 1;
-  // A single period is drawn as a flat line across the chart.
-  const drawnRows = rows.length > 1 ? rows : [rows[0], rows[0]];
-  const points = (column) => drawnRows.map(
-    (row, index) => `${index / (drawnRows.length - 1)},${(top - row[column]) / height}`);
-
-  const range = makeSvg("polygon", {
-    points: [...points(LOW), ...points(HIGH).reverse()].join(" "),
-  });
-  const line = makeSvg("polyline", { points: points(PREDICTION).join(" ") });
-  const attributes = {
-    viewBox: "0 0 1 1",
-    preserveAspectRatio: "none",
-    role: "img",
-    "aria-label": "The forecast and its range, as in the table",
-  };
-  const axis = (className, first, last) =>
-    make("div", `${className} hint`, make("span", "", first), make("span", "", last));
-  return make("div", "chart",
-    axis("heights", formatAmount(top), formatAmount(bottom)),
-    makeSvg("svg", attributes, range, line),
-    axis("periods", rows[0][PERIOD], rows.at(-1)[PERIOD]));
-}
-
-function forecastTable(rows) {
-  // Every number gets the decimals that give the largest prediction four significant digits.
-  const largest = rows.reduce((most, row) => Math.max(most, Math.abs(row[PREDICTION])), 1e-9);
-  const decimals = Math.max(3 - Math.floor(Math.log10(largest)), 0);
-  const { format } = new Intl.NumberFormat(undefined, {
-    minimumFractionDigits: decimals,
-    maximumFractionDigits: decimals,
-  });
-  const tableRow = (tag, cells) => make("tr", "", ...cells.map((cell) => make(tag, "", cell)));
-  const head = make("thead", "", tableRow("th", ["Period", "Forecast", "Low", "High"]));
-  const body = make("tbody", "");
-  for (const [period, ...numbers] of rows) {
-    body.append(tableRow("td", [period, ...numbers.map(format)]));
-  }
-  const scroller = make("div", "rows", make("table", "", head, body));
-  scroller.tabIndex = 0;
-  return scroller;
-}
-
-// `series` is a list of [name, rows]. A model of one series names it "".
-function showForecast({ series, warnings }) {
-  const previousIndex = byId("series")?.selectedIndex ?? 0;
-  const menu = make("select", "");
-  menu.id = "series";
-  for (const [name] of series) menu.append(new Option(name));
-  menu.selectedIndex = Math.max(Math.min(previousIndex, series.length - 1), 0);
-
-  const outlook = make("div", "outlook");
-  function drawChosenSeries() {
-    const [, rows] = series[menu.selectedIndex];
-    outlook.replaceChildren(forecastChart(rows), forecastTable(rows));
-  }
-  menu.addEventListener("change", drawChosenSeries);
-  drawChosenSeries();
-
-  const parts = [];
-  const [firstName] = series[0];
-  if (firstName !== "") {
-    const label = make("label", "", "Series");
-    label.htmlFor = menu.id;
-    parts.push(make("div", "field", label, menu));
-  }
-  const hint = `About ${formatPercent(coverage)} of true values are expected between low and high.`;
-  parts.push(outlook, make("p", "hint", hint), ...warningParagraphs(warnings));
-  byId("forecasts").replaceChildren(...parts);
-}
-
-function showForecastRefusal({ error }) {
-  byId("forecast-error").replaceChildren(error);
-  byId("forecasts").replaceChildren();
-}
-
-function submitForecast(event) {
-  event.preventDefault();
-  byId("forecast-error").replaceChildren();
-  const planInput = byId("plan");
-  const plan = planInput?.files[0];
-  if (planInput && !plan) {
-    showForecastRefusal({ error: "Choose your plan first." });
-    return;
-  }
-  const parameters = { ahead: byId("ahead").value.trim(), name: plan?.name ?? "" };
-  showLatestForecast(postForJson("forecast", parameters, plan));
-  const format = event.submitter?.value; // Only the download buttons have one.
-  if (format) {
-    const download = postForFile("forecast", { ...parameters, format }, plan);
-    download.then((file) => downloadLink(file).click(), showForecastRefusal);
-  }
-}
-
-if (forecastForm) {
-  forecastForm.addEventListener("submit", submitForecast);
-  if (!byId("plan")) forecastForm.requestSubmit();
 }

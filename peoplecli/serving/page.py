@@ -1,44 +1,44 @@
-"""The server's page: a form of the model's columns, and a series' forecast."""
+"""The server's page, and the answer to the one case in its form."""
 
 import base64
 import hashlib
 import re
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from html import escape
 from importlib.resources import files
-from pathlib import Path
 from string import Template
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import polars as pl
-from starlette.exceptions import HTTPException
+import numpy as np
 
 from peoplecli import limits
-from peoplecli.errors import ModelError, UsageError
-from peoplecli.events import Event, Note, silent
+from peoplecli.errors import ModelError, RecordError
+from peoplecli.events import silent
 from peoplecli.forecasting.calendar import DAY
-from peoplecli.forecasting.forecast import Forecast
+from peoplecli.forecasting.known import other_features
 from peoplecli.forecasting.plans import planned_columns
-from peoplecli.forecasting.workbook import write_forecast
+from peoplecli.forecasting.totals import calendar_units
 from peoplecli.inference.predictor import Predictor
 from peoplecli.inference.records import Record
-from peoplecli.messages import counted, printable, quoted, worded
+from peoplecli.messages import counted, listed, printable
 from peoplecli.model.card import Card
 from peoplecli.schema.columns import CategoryColumn, Column, DateColumn, NumberColumn
-from peoplecli.serving.uploads import Download, uploaded, with_upload_name
+from peoplecli.schema.schema import Feature
 from peoplecli.tables.categories import FIRST_LEVEL
 from peoplecli.tables.numbers import TIME_OF_DAY
-from peoplecli.tables.writer import Destination
 
 COVERAGE = 0.9
+# A form with more fields than the first number shows only the second, and folds the rest.
+_MAX_UNFOLDED_FIELDS = 8
+_LEADING_FIELDS = 6
+# The fields are ranked on as many made-up rows as this many scored cells allow, within bounds.
+_RANKING_CELLS = 5_000_000
+_RANKING_ROWS = (2, 400)
 # A category with more levels than this gets a text box with suggestions, not a menu.
 _MAX_MENU_LEVELS = 50
 _MAX_SUGGESTIONS = 2_000
 _RARE_LEVEL_CHOICE = "(something else)"
-_MAX_FORECAST_ROWS_SHOWN = 20_000
-_MAX_AHEAD_DIGITS = 9
 
 
 @dataclass(frozen=True)
@@ -50,35 +50,41 @@ class Page:
 
 
 def render_page(predictor: Predictor) -> Page:
-    schema = predictor.schema
-    outlook = predictor.card.outlook
-    planned = planned_columns(predictor.card)
-    style = _read_asset("page.css")
-    script = _read_asset("page.js")
-    template = _read_asset("page.html")
-    template = _optional_part(template, "series", keep=outlook is not None)
-    template = _optional_part(template, "plan", keep=bool(planned))
+    card = predictor.card
+    schema = card.schema
+    columns = _strongest_first(predictor)
     fields = [
         _field(f"field-{index}", column, required=column.name == schema.exposure)
-        for index, column in enumerate(schema.features)
+        for index, column in enumerate(columns)
     ]
+    n_shown = len(fields) if len(fields) <= _MAX_UNFOLDED_FIELDS else _LEADING_FIELDS
+    n_shown = max(n_shown, len(_needed_names(card)))
+    style = _read_asset("page.css")
+    script = _read_asset("page.js") + (_read_asset("forecast.js") if card.outlook else "")
+    template = _with_parts(
+        _read_asset("page.html"),
+        series=bool(card.outlook),
+        plan=bool(other_features(schema)),
+        folded=n_shown < len(fields),
+    )
     html = Template(template).substitute(
+        _forecast_texts(card),
         style=style,
         script=script,
         name=_escaped(predictor.name),
+        verb="forecast" if card.outlook else "predict",
         target=_escaped(predictor.target),
         statistic=f"the {predictor.statistic} of " if predictor.statistic else "",
-        rows=counted(predictor.card.training_rows, "past case"),
-        fields="\n".join(fields),
+        rows=counted(card.training_rows, "past case"),
+        fields="\n".join(fields[:n_shown]),
+        folded_fields="\n".join(fields[n_shown:]),
+        n_folded=counted(len(fields) - n_shown, "more field"),
         columns=_bold_names(predictor.features),
-        planned=_bold_names(planned),
-        keys=_bold_names([*schema.series, str(schema.time)]),
-        ahead=outlook.ahead if outlook else "",
-        period=schema.frequency.name if schema.frequency else "",
-        coverage=range_coverage(predictor.card) or "",
+        n_columns=counted(len(fields), "column"),
+        coverage=range_coverage(card) or "",
         most_bytes=limits.REQUEST_BYTES,
         megabytes=limits.REQUEST_BYTES >> 20,
-        fingerprint=predictor.card.fingerprint[:12],
+        fingerprint=card.fingerprint[:12],
     )
     policy = (
         f"default-src 'none'; style-src {_policy_hash(style)}; script-src {_policy_hash(script)}; "
@@ -98,17 +104,106 @@ def range_coverage(card: Card) -> float | None:
 def answer_case(predictor: Predictor, record: Record, threshold: float | None) -> dict[str, Any]:
     """What the page shows of one case. Its lists keep an order that JavaScript's objects lose."""
     coverage = range_coverage(predictor.card)
-    explanation = predictor.explain(record, threshold=threshold, coverage=coverage, progress=silent)
-    chances = sorted((explanation.probabilities or {}).items(), key=lambda pair: -pair[1])
+    try:
+        explanation = predictor.explain(
+            record, threshold=threshold, coverage=coverage, progress=silent
+        )
+    except RecordError as error:
+        if error.column not in record:
+            raise
+        return {"faults": _faults(predictor, record)}
+
+    # An explanation is of the predicted class. Of two, the page's is always of the positive one.
+    subject = getattr(predictor.schema.target, "positive", None) or explanation.prediction
+    sign = 1 if subject == explanation.prediction else -1
     effects = sorted(explanation.contributions.items(), key=lambda pair: -abs(pair[1]))
+    empty = [name for name, value in explanation.values.items() if not value.strip()]
     return {
+        "faults": [],
         "prediction": explanation.prediction,
-        "chances": chances,
+        "chances": sorted((explanation.probabilities or {}).items(), key=lambda pair: -pair[1]),
         "low": explanation.low,
         "high": explanation.high,
-        "baseline": explanation.baseline,
-        "reasons": [(name, explanation.values[name], effect) for name, effect in effects],
-        "warnings": explanation.warnings,
+        "subject": subject,
+        "baseline": explanation.baseline if sign > 0 else 1 - explanation.baseline,
+        "reasons": [(name, explanation.values[name], sign * effect) for name, effect in effects],
+        "warnings": [*explanation.warnings, *_warnings_of_gaps(predictor.card, empty)],
+    }
+
+
+def _faults(predictor: Predictor, record: Record) -> list[tuple[str, str]]:
+    """Each bad field's name and fault. Reading stops at the first, so it is emptied and retried."""
+    faults: dict[str, str] = {}
+    remaining = dict(record)
+    while True:
+        try:
+            predictor.predict(remaining, progress=silent)
+            return list(faults.items())
+        except RecordError as error:
+            if error.column is None or error.column in faults:
+                raise
+            faults[error.column] = error.cause
+            remaining[error.column] = 1 if error.column == predictor.schema.exposure else None
+
+
+def _warnings_of_gaps(card: Card, empty: list[str]) -> list[str]:
+    """A warning of the empty fields that the model has neither seen empty nor averages over."""
+    columns = card.schema.in_row_order
+    shares = card.reliance or [0] * len(columns)
+    unlearnt = [
+        column.name
+        for column, share in zip(columns, shares, strict=True)
+        if column.name in empty and not column.missing and not share
+    ]
+    if not unlearnt:
+        return []
+    return [f"This model has not learnt to do without {listed(unlearnt)}, so it may be far off."]
+
+
+def _strongest_first(predictor: Predictor) -> list[Feature]:
+    """The features, by how far each moves the answers for made-up rows when it is shuffled.
+
+    The needed ones come first. So do texts, which cannot be made up.
+    """
+    schema = predictor.schema
+    n_rows = int(np.clip(_RANKING_CELLS // len(schema.features) ** 2, *_RANKING_ROWS))
+    rows = schema.background(n_rows)
+    n_outputs = len(schema.target.classes) or 1  # A number's second output is its spread.
+    outputs = predictor.outputs(rows)[:, :n_outputs].copy()
+    strengths = {}
+    for column, values in zip(schema.in_row_order, rows.columns, strict=True):
+        values[:] = np.roll(values, 1)
+        strengths[column.name] = np.abs(predictor.outputs(rows)[:, :n_outputs] - outputs).mean()
+        values[:] = np.roll(values, -1)
+    strengths |= {column.name: np.finfo(np.float32).max for column in schema.texts}
+    strengths |= dict.fromkeys(_needed_names(predictor.card), np.inf)
+    return sorted(schema.features, key=lambda column: -strengths[column.name])
+
+
+def _needed_names(card: Card) -> list[str]:
+    """The fields without which an answer means little, whatever their strength."""
+    schema = card.schema
+    names = [*schema.series, schema.time if schema.is_series else None, schema.exposure]
+    return [name for name in names if name is not None]
+
+
+def _forecast_texts(card: Card) -> dict[str, str]:
+    """What the template's part for a series needs."""
+    frequency = card.schema.frequency
+    if card.outlook is None or frequency is None:
+        return {}
+    planned = planned_columns(card)
+    columns = planned or [column.name for column in other_features(card.schema)]
+    units = [unit for unit in calendar_units(frequency) if unit != frequency.name]
+    return {
+        "ahead": "" if planned else str(card.outlook.ahead),
+        "ahead_hint": "Leave it empty to follow the plan" if columns else "",
+        "periods": frequency.describe(2).removeprefix("2 ").capitalize(),
+        "period": frequency.name,
+        "units": _options(units),
+        "plan_need": "needs" if planned else "may have",
+        "plan_required": "required" if planned else "",
+        "planned": _bold_names(columns),
     }
 
 
@@ -116,9 +211,11 @@ def _read_asset(name: str) -> str:
     return (files("peoplecli.serving") / name).read_text(encoding="utf-8")
 
 
-def _optional_part(html: str, name: str, *, keep: bool) -> str:
-    """Keep or drop what lies between `<!--name-->` and `<!--/name-->`."""
-    return re.sub(rf"(?s)<!--{name}-->(.*)<!--/{name}-->", r"\1" if keep else "", html)
+def _with_parts(html: str, **is_kept: bool) -> str:
+    """Keep or drop what lies between each `<!--name-->` and `<!--/name-->`."""
+    for name, keep in is_kept.items():
+        html = re.sub(rf"(?s)<!--{name}-->(.*?)<!--/{name}-->", r"\1" if keep else "", html)
+    return html
 
 
 def _field(field_id: str, column: Column, *, required: bool) -> str:
@@ -200,62 +297,3 @@ def _policy_hash(source: str) -> str:
     """How a Content-Security-Policy names one inline style or script."""
     digest = hashlib.sha256(source.encode()).digest()
     return f"'sha256-{base64.b64encode(digest).decode()}'"
-
-
-class PageForecast:
-    """Each live series' next periods. `plan` is a table's bytes, if the model needs one."""
-
-    def __init__(self, predictor: Predictor, ahead: str, plan: bytes, plan_name: str) -> None:
-        self._ahead = _parse_ahead(ahead, predictor.card)
-        self._n_keys = len(predictor.schema.series)
-        events: list[Event] = []
-        with uploaded(plan, plan_name) if plan else nullcontext() as path:
-            self._forecast = Forecast(
-                predictor, ahead=self._ahead, data=path, coverage=COVERAGE, progress=events.append
-            )
-            self._frame = self._forecast.frame()
-        notes = [event.text for event in events if isinstance(event, Note)]
-        if path:
-            notes = [with_upload_name(text, path, plan_name) for text in notes]
-        self._warnings = [worded(text) for text in notes]
-
-    def for_display(self) -> dict[str, Any]:
-        """The first series, each with its name and its rows of period, prediction, low and high."""
-        # The key columns come first, then the period. A plan may give some series fewer rows.
-        keys = self._frame.columns[: self._n_keys]
-        numbers = self._frame.select(keys).to_struct().rle_id() if keys else pl.Series([0])
-        n_series = numbers[-1] + 1
-        n_shown = min(n_series, max(_MAX_FORECAST_ROWS_SHOWN // self._ahead, 1))
-        series = []
-        for number in range(n_shown):
-            rows = self._frame.filter(numbers == number)
-            name = ", ".join(map(str, rows.row(0)[: self._n_keys]))
-            periods = rows.to_series(self._n_keys).alias("period").cast(pl.String)
-            periods = periods.str.replace(r":00(\.0+)?$", "")  # Drops seconds that are zero.
-            shown = rows.select("prediction", "low", "high").insert_column(0, periods)
-            series.append((name, shown.rows()))
-        warnings = list(self._warnings)
-        if n_shown < n_series:
-            warnings.append(
-                f"The first {n_shown:,} of {n_series:,} series are shown. A download has them all."
-            )
-        return {"series": series, "warnings": warnings}
-
-    def download(self, suffix: str) -> Download:
-        if suffix not in (".csv", ".xlsx"):
-            raise UsageError(f"The format is csv or xlsx, not {quoted(suffix[1:])}.")
-        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            path = Path(folder, f"forecast{suffix}")
-            write_forecast(Destination(path), self._forecast, self._frame, self._warnings)
-            return Download(path.read_bytes(), suffix, len(self._frame), self._warnings)
-
-
-def _parse_ahead(text: str, card: Card) -> int:
-    """The periods to forecast, of which all the series together must fit one worksheet."""
-    assert card.outlook is not None
-    if not text.isdecimal() or len(text) > _MAX_AHEAD_DIGITS:
-        raise UsageError(f"The periods ahead must be a whole number, not {quoted(text)}.")
-    max_ahead = limits.SHEET_ROWS // max(len(card.outlook.live), 1)
-    if int(text) > max_ahead:
-        raise HTTPException(413, f"This page forecasts at most {max_ahead:,} periods ahead.")
-    return int(text)

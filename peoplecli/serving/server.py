@@ -9,8 +9,10 @@ import ipaddress
 import json
 import socket
 import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -28,13 +30,15 @@ from peoplecli.cores import allowed_cores
 from peoplecli.errors import PeopleError, RecordError, UsageError, installed_packages
 from peoplecli.events import Note, Progress, silent
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import option, quoted, wording_for
-from peoplecli.scoring.stream import Scorer, ScoreSettings
+from peoplecli.messages import option, quoted, worded, wording_for
+from peoplecli.scoring.stream import ScoreSettings
 from peoplecli.serving import payloads
 from peoplecli.serving.batches import AnswerBatch, Answerer
 from peoplecli.serving.openapi import FINGERPRINT_HEADER, WARNINGS_HEADER, describe_service
-from peoplecli.serving.page import PageForecast, answer_case, render_page
-from peoplecli.serving.uploads import BadRowsError, Download, score_upload, scored_name
+from peoplecli.serving.page import answer_case, render_page
+from peoplecli.serving.page_files import PageUpload, answer_file
+from peoplecli.serving.page_forecast import answer_forecast
+from peoplecli.serving.uploads import score_upload, scored_name
 
 # Longer than the 60 s for which common load balancers reuse an idle connection.
 _KEEP_ALIVE_SECONDS = 75
@@ -118,6 +122,7 @@ class Service:
             "/invocations": self._invocations,
             "/score": self._score,
             "/": self._explain,
+            "/file": self._score_for_page,
         }
         if predictor.card.outlook:
             post_handlers["/forecast"] = self._forecast
@@ -208,16 +213,31 @@ class Service:
         return await _while_connected(request, self._on_pool(explain))
 
     async def _forecast(self, request: Request, body: bytes) -> Response:
-        """The page's route for a forecast to show, or with `?format=`, to download."""
-        query = request.query_params
+        """The page's route for a forecast. The body is its plan, if there is one."""
+        plan = PageUpload(self._predictor.card, body, request.query_params)
+        return await self._for_page(request, plan, lambda: answer_forecast(self._predictor, plan))
 
+    async def _score_for_page(self, request: Request, body: bytes) -> Response:
+        upload = PageUpload(self._predictor.card, body, request.query_params)
+        with _watching_client() as check_client:
+            answer = partial(
+                answer_file,
+                self._predictor,
+                upload,
+                self._threshold,
+                self._answerer.max_records,
+                check_client,
+            )
+            return await self._for_page(request, upload, answer)
+
+    async def _for_page(
+        self, request: Request, upload: PageUpload, answer: Callable[[], dict[str, Any]]
+    ) -> Response:
         def respond() -> Response:
-            ahead = query.get("ahead", "")
-            forecast = PageForecast(self._predictor, ahead, body, query.get("name", "plan"))
-            if "format" not in query:
-                return self._json(forecast.for_display())
-            table = forecast.download(f".{query['format']}")
-            return self._file_response(table, f"{self._predictor.name}.forecast{table.suffix}")
+            try:
+                return self._json(answer())
+            except PeopleError as error:
+                return self._json({"error": upload.note(error.message)}, 422)
 
         return await _while_connected(request, self._on_pool(respond))
 
@@ -228,30 +248,27 @@ class Service:
         settings = ScoreSettings(
             keep_all=True, on_error="skip", threshold=self._threshold, **arguments
         )
-        request_ended = threading.Event()
 
         def check_rows_read(n_rows: int) -> None:
-            if request_ended.is_set():
-                raise ClientDisconnect
+            check_client()
             self._answerer.check_size(n_rows, settings.reasons)
 
         def score() -> Response:
             settings.check(self._predictor.card)
-            table = score_upload(Scorer(self._predictor, settings), body, name, check_rows_read)
-            return self._file_response(table, scored_name(name, table.suffix))
+            table = score_upload(self._predictor, settings, body, name, check_rows_read)
+            if table.n_bad:
+                refusal = {"error": worded(table.first_rejection), **table.bad_rows[0]}
+                return self._json(refusal | {"bad_rows": table.n_bad, "rows": table.bad_rows}, 422)
+            file_name = quote(scored_name(name, table.suffix), safe="")
+            headers = {
+                "Content-Disposition": f"attachment; filename*=UTF-8''{file_name}",
+                "X-Rows": str(table.rows),
+                **_warnings_header([worded(text) for text in table.warnings]),
+            }
+            return Response(table.content, 200, self._headers | headers, table.media_type)
 
-        try:
+        with _watching_client() as check_client:
             return await _while_connected(request, self._on_pool(score))
-        finally:
-            request_ended.set()
-
-    def _file_response(self, table: Download, name: str) -> Response:
-        headers = {
-            "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
-            "X-Rows": str(table.rows),
-            **_warnings_header(table.warnings),
-        }
-        return Response(table.content, 200, self._headers | headers, table.media_type)
 
     def _batch_response(self, batch: AnswerBatch) -> Response:
         return self._json(batch.body(), headers=_warnings_header(batch.warnings))
@@ -263,8 +280,6 @@ class Service:
             refusal: dict[str, object] = {"error": str(error)}
             if isinstance(error, RecordError):
                 refusal.update(position=error.position, column=error.column, cause=error.cause)
-            elif isinstance(error, BadRowsError):
-                refusal.update(error.rows[0], bad_rows=error.count, rows=error.rows)
         return self._json(refusal, 422)
 
     def _json(
@@ -307,6 +322,21 @@ def _check_body_size(n_bytes: int) -> None:
     if n_bytes > limits.REQUEST_BYTES:
         limit = f"{limits.REQUEST_BYTES >> 20} MB"
         raise HTTPException(413, f"The body is past the limit of {limit}. Send fewer rows.")
+
+
+@contextmanager
+def _watching_client() -> Iterator[Callable[[], None]]:
+    """Gives a check for a job on the pool, which raises once its request has ended."""
+    ended = threading.Event()
+
+    def check() -> None:
+        if ended.is_set():
+            raise ClientDisconnect
+
+    try:
+        yield check
+    finally:
+        ended.set()
 
 
 async def _while_connected(request: Request, work: Awaitable[Response]) -> Response:

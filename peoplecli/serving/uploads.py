@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,12 +12,13 @@ from typing import Any
 import polars as pl
 
 from peoplecli.errors import DataError
-from peoplecli.messages import printable, worded
+from peoplecli.inference.predictor import Predictor
+from peoplecli.messages import listed, printable
 from peoplecli.model.card import Card
-from peoplecli.scoring.stream import Scorer
+from peoplecli.scoring.stream import Scorer, ScoreSettings
 from peoplecli.tables.delimited import DelimitedTable
 from peoplecli.tables.jsonl import JsonLinesTable
-from peoplecli.tables.options import ReadOptions
+from peoplecli.tables.table import Table
 from peoplecli.tables.writer import Destination
 
 _MEDIA_TYPES = {
@@ -32,29 +33,29 @@ _SNIFFED_BYTES = 1 << 16
 _DECIMAL_COMMA = re.compile(rb"\d,\d")
 # A number with one point, and so not a date such as 1.2.2024.
 _DECIMAL_POINT = re.compile(rb"(?<![\d.])\d+\.\d+(?![\d.])")
+_REASON_NAME = re.compile(r"reason_\d+")
+_ESCAPE = re.compile(rb"""^("?)'(?=\s*[=+@-])""")
 
 
 @dataclass(frozen=True)
-class Download:
-    """A table as the body of an answer. `suffix` is that of its format."""
+class ScoredUpload:
+    """The good rows of an upload as a file, in the format of its `suffix`.
+
+    `bad_rows` has the first few of the `n_bad` others: `line`, `column` and `cause`. The `warnings`
+    and the `first_rejection` are yet to be worded.
+    """
 
     content: bytes
     suffix: str
     rows: int
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
+    n_bad: int
+    bad_rows: list[dict[str, Any]]
+    first_rejection: str
 
     @property
     def media_type(self) -> str:
         return _MEDIA_TYPES[self.suffix]
-
-
-class BadRowsError(DataError):
-    """A table has `count` bad rows. `rows` has the first few: `line`, `column` and `cause`."""
-
-    def __init__(self, message: str, count: int, rows: list[dict[str, Any]]) -> None:
-        super().__init__(message)
-        self.count = count
-        self.rows = rows
 
 
 @contextmanager
@@ -84,10 +85,14 @@ def scored_name(name: str, suffix: str) -> str:
 
 
 def score_upload(
-    scorer: Scorer, body: bytes, name: str, check_rows_read: Callable[[int], None]
-) -> Download:
+    predictor: Predictor,
+    settings: ScoreSettings,
+    body: bytes,
+    name: str,
+    check_rows_read: Callable[[int], None],
+) -> ScoredUpload:
     """The scored table, in the body's own format. `check_rows_read` may raise to stop the work."""
-    card = scorer.card
+    card = predictor.card
     n_rows_read = 0
     bad_rows: list[dict[str, Any]] = []
 
@@ -102,16 +107,23 @@ def score_upload(
         count_rows(len(rows))
 
     with uploaded(body, name) as path:
-        destination = _destination_like_input(card, path, body)
-        totals = scorer.score_into(
+        with card.open(path, settings.options) as table:
+            destination = _destination_like_input(table, path, body)
+        replaced = _earlier_results(card, table.header.names)
+        if replaced:
+            names = [table.header.names[index] for index in table.header.distinct()]
+            kept = [name for name in names if name not in replaced]
+            settings = replace(settings, keep=kept, keep_all=False)
+            if isinstance(table, DelimitedTable):
+                path.write_bytes(_unescaped(body, table.layout.separator))
+        totals = Scorer(predictor, settings).score_into(
             destination,
             [path],
             threads=1,
             reject=reject,
             on_block=lambda source, share_read, n_rows: count_rows(n_rows),
+            even_if_all_bad=True,
         )
-        if totals.first_rejection:
-            raise BadRowsError(totals.first_rejection, totals.rejected, bad_rows)
         assert destination.path is not None
         content = destination.path.read_bytes()
     suffix = destination.path.suffix
@@ -119,23 +131,45 @@ def score_upload(
         content = codecs.BOM_UTF8 + content  # Without it, Excel misreads every accent.
 
     summary = totals.summary(card, outputs=[], skipped=0, seconds=0)
-    notes = totals.reading_notes(card) + [note for note in summary.notes() if note.warning]
-    warnings = [worded(with_upload_name(note.text, path, name)) for note in notes]
-    return Download(content, suffix, totals.tally.rows, warnings)
+    notes = replace(totals, rejected=0).reading_notes(card)
+    notes += [note for note in summary.notes() if note.warning]
+    warnings = [with_upload_name(note.text, path, name) for note in notes]
+    if replaced:
+        warnings.append(f"The file was scored before. New results replace {listed(replaced)}.")
+    rejection = with_upload_name(totals.first_rejection or "", path, name)
+    return ScoredUpload(
+        content, suffix, summary.rows, warnings, totals.rejected, bad_rows, rejection
+    )
 
 
-def _destination_like_input(card: Card, path: Path, body: bytes) -> Destination:
+def _earlier_results(card: Card, names: list[str]) -> list[str]:
+    """The columns that an earlier scoring added: "prediction", and the results that follow it."""
+    if "prediction" not in names:
+        return []
+    target = card.schema.target
+    results = {*ScoreSettings().result_names(card), *(["set"] if target.classes else ["low", "high"])}
+    results -= {column.name for column in card.schema.features}
+    later = names[names.index("prediction") :]
+    return [name for name in later if name in results or _REASON_NAME.fullmatch(name)]
+
+
+def _unescaped(body: bytes, separator: str) -> bytes:
+    """Delimited text without the apostrophes that scoring put before cells such as "-"."""
+    cell = rb'"[^"]*(?:""[^"]*)*"|[^%s\r\n]+' % re.escape(separator.encode())
+    return re.sub(cell, lambda match: _ESCAPE.sub(rb"\1", match[0]), body)
+
+
+def _destination_like_input(table: Table, path: Path, body: bytes) -> Destination:
     """A file beside the input, in its format, and with its separator and decimal mark."""
     if body.startswith(b"PK\x03\x04"):
         return Destination(path.with_suffix(".xlsx"))
-    with card.open(path, ReadOptions()) as table:
-        if isinstance(table, JsonLinesTable):
-            return Destination(path.with_suffix(".jsonl"))
-        if body.startswith(b"PAR1") and body.endswith(b"PAR1"):
-            return Destination(path.with_suffix(".parquet"))
-        separator = table.layout.separator if isinstance(table, DelimitedTable) else "\t"
-        if len(table.header.names) == 1:
-            separator = ","
+    if isinstance(table, JsonLinesTable):
+        return Destination(path.with_suffix(".jsonl"))
+    if body.startswith(b"PAR1") and body.endswith(b"PAR1"):
+        return Destination(path.with_suffix(".parquet"))
+    separator = table.layout.separator if isinstance(table, DelimitedTable) else "\t"
+    if len(table.header.names) == 1:
+        separator = ","
     if separator not in (",", ";", "|"):
         return Destination(path.with_suffix(".tsv"))
     decimal_comma = separator == ";" and _suits_decimal_commas(body[:_SNIFFED_BYTES])

@@ -66,7 +66,7 @@ class SheetTable(Table):
         self._block_bytes = block_bytes
         with self._reading():
             book = _open_book(self.name, stream.seekable())
-            sheet, self._other_sheets = _choose_sheet(self.name, book, options, expected)
+            sheet, self.other_sheets = _choose_sheet(self.name, book, options, expected)
             self._title = sheet.title
             self._height = sheet.max_row
             self._merges = _merges(sheet)
@@ -98,12 +98,10 @@ class SheetTable(Table):
         notes = super().notes()
         if self._totals_warning:
             notes.append(self._totals_warning)
-        if self._other_sheets:
-            notes.insert(
-                0,
-                f"{self.name}: read sheet {quoted(self._title)}; "
-                f"{option('sheet')} chooses {listed(self._other_sheets)}.",
-            )
+        if self.other_sheets:
+            text = f"{self.name}: read sheet {quoted(self._title)}."
+            hint = f"{option('sheet')} chooses {listed(self.other_sheets)}."
+            notes.insert(0, with_hint(text, hint))
         return notes
 
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:

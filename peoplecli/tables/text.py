@@ -22,7 +22,7 @@ import numpy as np
 
 from peoplecli import limits
 from peoplecli.errors import DataError
-from peoplecli.messages import option
+from peoplecli.messages import option, with_hint
 
 STDIN = "-"
 BLOCK_BYTES = 1 << 22
@@ -275,7 +275,8 @@ class TextReader:
     def notes(self) -> list[str]:
         if not self._guessed_windows_1252:
             return []
-        return [f"{self.stream.name} was read as Windows-1252; {option('encoding')} names another."]
+        text = f"{self.stream.name} was read as Windows-1252."
+        return [with_hint(text, f"{option('encoding')} names another encoding.")]
 
     @property
     def _guessed_windows_1252(self) -> bool:

@@ -1,0 +1,207 @@
+"""The page's forecast: its series and their totals to show, or a file to download."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from peoplecli import limits
+from peoplecli.errors import UsageError
+from peoplecli.events import Event, Note
+from peoplecli.forecasting import baselines
+from peoplecli.forecasting.forecast import Forecast
+from peoplecli.forecasting.grid import series_names
+from peoplecli.forecasting.known import other_features
+from peoplecli.forecasting.plans import planned_columns
+from peoplecli.forecasting.workbook import write_forecast
+from peoplecli.inference.predictor import Predictor
+from peoplecli.messages import quoted
+from peoplecli.serving.page import COVERAGE
+from peoplecli.serving.page_files import PageUpload, in_page_words
+from peoplecli.serving.uploads import uploaded, with_upload_name
+from peoplecli.tables.writer import Destination
+
+_MAX_ROWS_SHOWN = 20_000
+_MAX_AHEAD_DIGITS = 9
+_HISTORY_HORIZONS = 3
+_MIN_HISTORY_PERIODS = 24
+# A forecast gets a warning if it runs more than this many times as far as the trained one.
+_FAR_HORIZONS = 2
+
+# A period's name, its prediction, low and high, and whether it is a partial total.
+_Row = tuple[Any, ...]
+
+
+def answer_forecast(predictor: Predictor, plan: PageUpload) -> dict[str, Any]:
+    """What the page shows for `?ahead=` and `?by=`. With `?format=`, it has a file too."""
+    query = plan.query
+    ahead = _parse_ahead(query.get("ahead", ""), predictor)
+    file_format = query.get("format")
+    if file_format == "plan":
+        return {"file": _blank_plan(predictor, Forecast(predictor, ahead=ahead))}
+
+    events: list[Event] = []
+    with uploaded(plan.body, plan.name) if "name" in query else nullcontext() as path:
+        forecast = Forecast(
+            predictor,
+            ahead=ahead,
+            data=path,
+            coverage=COVERAGE,
+            options=plan.options,
+            progress=events.append,
+        )
+        frame = forecast.frame(check_rows=_check_rows)
+    notes = [event.text for event in events if isinstance(event, Note)]
+    if path:
+        notes = [with_upload_name(text, path, plan.name) for text in notes]
+    notes = [*_doubts(predictor, forecast), *notes]
+
+    answer = _for_display(predictor, forecast, frame, query.get("by", ""))
+    answer["warnings"] = [plan.note(text) for text in notes]
+    if file_format is not None:
+        if file_format not in ("csv", "xlsx"):
+            raise UsageError(f"The format is csv or xlsx, not {quoted(file_format)}.")
+        if answer["by"]:
+            frame = forecast.frame([*predictor.schema.series, answer["by"]])
+        name = f"{predictor.name}.forecast.{file_format}"
+        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            output = Path(folder, f"forecast.{file_format}")
+            write_forecast(Destination(output), forecast, frame, list(map(in_page_words, notes)))
+            answer["file"] = {"name": name, "content": output.read_bytes()}
+    return answer
+
+
+def _parse_ahead(text: str, predictor: Predictor) -> int | None:
+    """The periods to forecast, of which all the series together must fit one worksheet."""
+    assert predictor.card.outlook is not None
+    if not text:
+        return None
+    max_ahead = limits.SHEET_ROWS // max(len(predictor.card.outlook.live), 1)
+    if not text.isdecimal() or len(text) > _MAX_AHEAD_DIGITS or not 0 < int(text) <= max_ahead:
+        raise UsageError(
+            f"The periods ahead must be a whole number from 1 to {max_ahead:,}, not {quoted(text)}."
+        )
+    return int(text)
+
+
+def _check_rows(n_rows: int) -> None:
+    if n_rows > limits.SHEET_ROWS:
+        raise UsageError(
+            f"This page forecasts at most {limits.SHEET_ROWS:,} rows, and the plan makes "
+            f"{n_rows:,}.",
+            hint="Ask for fewer periods.",
+        )
+
+
+def _blank_plan(predictor: Predictor, forecast: Forecast) -> dict[str, Any]:
+    """A file of the forecast's series and periods, with an empty column for each planned one."""
+    others = [column.name for column in other_features(predictor.schema)]
+    blanks = dict.fromkeys(planned_columns(predictor.card) or others)
+    frame = pl.DataFrame(forecast.grid.labels(forecast.grid.present) | blanks)
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "plan.xlsx")
+        Destination(path).write(frame.cast(dict.fromkeys(blanks, pl.String)))
+        return {"name": f"{predictor.name}.plan.xlsx", "content": path.read_bytes()}
+
+
+def _doubts(predictor: Predictor, forecast: Forecast) -> list[str]:
+    """Warnings of a horizon far past the trained one, and of bias on the test rows."""
+    outlook = predictor.card.outlook
+    assert outlook is not None
+    frequency = forecast.grid.frequency
+    doubts = []
+    if forecast.grid.periods[-1] > frequency.following(outlook.last, _FAR_HORIZONS * outlook.ahead)[-1]:
+        doubts.append(
+            f"This model was made to look {frequency.describe(outlook.ahead)} ahead. So far past "
+            "that, the forecast and its ranges are untested, and assume that nothing changes."
+        )
+    results = predictor.model.results("test") if predictor.model else None
+    if results and not predictor.statistic:
+        errors = results.outputs[:, 0] - results.targets
+        bias = errors.mean()
+        if abs(bias) > np.abs(errors).mean() / 2 and results.targets.min() >= 0 < results.targets.sum():
+            share = abs(bias) / results.targets.mean()
+            direction = "high" if bias > 0 else "low"
+            doubts.append(
+                f"When it was tested on the latest periods, this model's forecasts were "
+                f"{share:.1%} too {direction} in total. It may be off in that way again."
+            )
+    return doubts
+
+
+def _for_display(
+    predictor: Predictor, forecast: Forecast, frame: pl.DataFrame, by: str
+) -> dict[str, Any]:
+    """The total of all series, and then the first series, each with three lists of rows.
+
+    `rows` has each period, `table` each unit that they are summed `by`, and `total` their sum.
+    """
+    keys = predictor.schema.series
+    grid = forecast.grid
+    combining = grid.frequency.combining
+    adds_up = not (combining and combining.combine == "mean")
+
+    def totals(names: list[str]) -> dict[str, list[_Row]]:
+        summed = forecast.totals(names) if adds_up else None
+        return {} if summed is None else _rows_by_series(summed, len(set(names) & set(keys)), n_shown)
+
+    n_shown = max(_MAX_ROWS_SHOWN // len(grid.periods), 1)
+    rows = _rows_by_series(frame, len(keys), n_shown)
+    n_series = int(grid.present.any(axis=1).sum())
+    n_hidden = n_series - len(rows)
+    sums = totals(keys)
+    tables = totals([*keys, by]) if by and sums else {}
+    series = [
+        {"name": name, "rows": periods, "table": tables.get(name), "total": sums.get(name)}
+        for name, periods in rows.items()
+    ]
+    overall = totals([str(predictor.schema.time)]) if n_series > 1 else {}
+    if overall:
+        table = totals([by])[""] if by else None
+        name = f"Total of all {n_series:,}"
+        series.insert(0, {"name": name, "rows": overall[""], "table": table, "total": totals([])[""]})
+    if overall or n_series == 1:
+        series[0]["history"] = _history(predictor, forecast)
+    return {"series": series, "n_hidden": n_hidden, "by": by if tables else "", "adds_up": bool(sums)}
+
+
+def _rows_by_series(frame: pl.DataFrame, n_keys: int, n_series: int) -> dict[str, list[_Row]]:
+    """The first series' rows, by name. The frame starts with the keys, and then any period."""
+    names = series_names(frame[:, :n_keys].to_dict()) if n_keys else pl.repeat("", len(frame), eager=True)
+    has_period = frame.columns.index("prediction") > n_keys
+    shown = frame.select(
+        _period_names(frame.to_series(n_keys)) if has_period else pl.lit(""),
+        "prediction",
+        "low",
+        "high",
+        partial=pl.col("partial") if "partial" in frame.columns[n_keys:] else False,
+        series=names,
+    )
+    first_names = names.unique(maintain_order=True).head(n_series)
+    parts = shown.filter(names.is_in(first_names.implode())).partition_by("series")
+    return {part["series"][0]: part.drop("series").rows() for part in parts}
+
+
+def _period_names(periods: pl.Series) -> pl.Series:
+    """Periods as text, without seconds that are zero."""
+    return periods.cast(pl.String).str.replace(r":00(\.0+)?$", "").alias("period")
+
+
+def _history(predictor: Predictor, forecast: Forecast) -> list[_Row]:
+    """The latest periods with the live series' total, if the forecast carries that total on."""
+    outlook = predictor.card.outlook
+    assert outlook is not None
+    grid = forecast.grid
+    totals = predictor.model.extras.get(f"{baselines.PREFIX}total") if predictor.model else None
+    is_whole = len(grid.present) == len(outlook.live) and grid.present.all()
+    follows_on = grid.periods[0] == grid.frequency.following(outlook.last, 1)[0]
+    if totals is None or not is_whole or not follows_on:
+        return []
+    totals = totals[-max(_HISTORY_HORIZONS * len(grid.periods), _MIN_HISTORY_PERIODS) :]
+    periods = outlook.last + 1 - len(totals) + np.arange(len(totals))
+    is_open = grid.frequency.is_open(periods)
+    names = _period_names(grid.frequency.column(periods[is_open]))
+    return list(zip(names, totals[is_open].tolist(), strict=True))
