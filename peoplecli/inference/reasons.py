@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from peoplecli.arrays import Floats, Integers
+from peoplecli.arrays import Floats, Integers, Strings
 from peoplecli.inference.engines import Engine
 from peoplecli.model.card import Card
 from peoplecli.schema.rows import Rows
@@ -32,6 +32,8 @@ _MAX_STARTS = 8
 # A number's effect is bounded by those of this many background values on each side of it.
 _NEIGHBOURS = 2
 _MAX_CELLS_PER_BATCH = 500_000
+# An effect is no reason if it is under this share of a usual row's largest one.
+_NEGLIGIBLE_SHARE = 0.03
 # Stands for a column's index where a row has fewer reasons than were asked for.
 NO_REASON = -1
 
@@ -40,6 +42,8 @@ _WORD = re.compile(r"[^\W_]+")
 
 # The function to explain. It gives one number for each row, such as the probability of one class.
 ValueFunction = Callable[[Rows], Floats]
+# From signed effects to the strengths that they are ranked by.
+_Ranking = Callable[[Floats], Floats]
 
 
 def shapley(value: ValueFunction, row: Rows, background: Rows) -> tuple[float, Floats]:
@@ -192,23 +196,37 @@ class Reasons:
 
     def strongest(self, rows: Rows, outputs: Floats, count: int) -> Integers:
         """`[count, N]` indices into `Rows.columns`, strongest first, padded with `NO_REASON`."""
+        rank_by = self._target.reason_strengths
+        return _ranked(rank_by(self._effects(rows, outputs, rank_by)), count)
+
+    def either_way(self, rows: Rows, outputs: Floats, count: int) -> tuple[Integers, Strings]:
+        """As `strongest`, by size alone, with each one's direction, such as " (lowers price)"."""
+        effects = self._effects(rows, outputs, np.abs)
+        columns = _ranked(np.abs(effects), count)
+        subjects = [f"the chance of {label}" for label in self._target.classes]
+        labels = [
+            [f" ({verb} {subject})" for subject in subjects or [self._target.name]]
+            for verb in ("lowers", "raises")
+        ]
+        raises = (np.take_along_axis(effects, columns, axis=0) > 0).astype(int)
+        return columns, np.array(labels, object)[raises, self._target.explained_outputs(outputs)]
+
+    def _effects(self, rows: Rows, outputs: Floats, rank_by: _Ranking) -> Floats:
+        """`[columns, N]` effects on each row's explained output."""
         explained_outputs = self._target.explained_outputs(outputs)
         cells_per_row = 2 * len(self._starts) * self._n_columns
         batch_size = max(_MAX_CELLS_PER_BATCH // cells_per_row, 1)
-        strengths = np.zeros((self._n_columns, len(rows)))
+        effects = np.zeros((self._n_columns, len(rows)))
         for output in np.unique(explained_outputs).tolist():
             positions = np.flatnonzero(explained_outputs == output)
             for start in range(0, len(positions), batch_size):
                 batch = positions[start : start + batch_size]
-                strengths[:, batch] = self._strengths(rows[batch], output)
-        strengths[self._card.unknown_cells(rows)] = 0
-        ranked = np.argsort(-strengths, axis=0, kind="stable")[:count]
-        has_effect = np.take_along_axis(strengths, ranked, axis=0) > 0
-        columns = np.where(has_effect, ranked, NO_REASON)
-        return np.pad(columns, [(0, count - len(columns)), (0, 0)], constant_values=NO_REASON)
+                effects[:, batch] = self._effects_on(output, rows[batch], rank_by)
+        effects[self._card.unknown_cells(rows)] = 0
+        return effects
 
-    def _strengths(self, rows: Rows, output: int) -> Floats:
-        """`[columns, N]` effects towards a class, or for a regression, their sizes."""
+    def _effects_on(self, output: int, rows: Rows, rank_by: _Ranking) -> Floats:
+        """`[columns, N]` effects on one output, with 0 for those that are negligible."""
         target = self._target
 
         def value(mixed: Rows) -> Floats:
@@ -220,16 +238,26 @@ class Reasons:
                 self._background_effects[output] = effects
         background_effects = self._background_effects[output]
         bias = background_effects.mean(axis=1, keepdims=True)
+        background_effects = background_effects - bias
         if self._n_columns <= _MAX_PATH_COLUMNS:
-            return target.reason_strengths(_sampled_shapley(value, rows, self._starts) - bias)
+            effects = _sampled_shapley(value, rows, self._starts) - bias
+        else:
+            bounds = _effect_upper_bounds(rows, self._background, rank_by(background_effects))
+            chosen_columns = np.argsort(-bounds, axis=0, kind="stable")[:_MAX_PATH_COLUMNS]
+            is_chosen = np.zeros(bounds.shape, dtype=bool)
+            np.put_along_axis(is_chosen, chosen_columns, True, axis=0)
+            effects = _sampled_shapley_among(value, rows, self._starts, chosen_columns) - bias
+            effects *= is_chosen
+        usual_largest = np.median(np.abs(background_effects).max(axis=0))
+        return np.where(np.abs(effects) > _NEGLIGIBLE_SHARE * usual_largest, effects, 0)
 
-        background_strengths = target.reason_strengths(background_effects - bias)
-        bounds = _effect_upper_bounds(rows, self._background, background_strengths)
-        chosen_columns = np.argsort(-bounds, axis=0, kind="stable")[:_MAX_PATH_COLUMNS]
-        is_chosen = np.zeros(bounds.shape, dtype=bool)
-        np.put_along_axis(is_chosen, chosen_columns, True, axis=0)
-        effects = _sampled_shapley_among(value, rows, self._starts, chosen_columns) - bias
-        return target.reason_strengths(effects * is_chosen)
+
+def _ranked(strengths: Floats, count: int) -> Integers:
+    """`[count, N]`: the columns of largest strength above 0, padded with `NO_REASON`."""
+    ranked = np.argsort(-strengths, axis=0, kind="stable")[:count]
+    has_effect = np.take_along_axis(strengths, ranked, axis=0) > 0
+    columns = np.where(has_effect, ranked, NO_REASON)
+    return np.pad(columns, [(0, count - len(columns)), (0, 0)], constant_values=NO_REASON)
 
 
 def reason_text(column: str, value: object) -> str:

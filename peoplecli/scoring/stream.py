@@ -107,9 +107,15 @@ class _NothingScored(Exception):
 
 
 class Scorer:
-    """Scores tables with one predictor, under settings that have passed `ScoreSettings.check`."""
+    """Scores tables with one predictor, under settings that have passed `ScoreSettings.check`.
 
-    def __init__(self, predictor: Predictor, settings: ScoreSettings) -> None:
+    With `either_way`, a row's reasons are its largest moves, and each says its direction.
+    """
+
+    def __init__(
+        self, predictor: Predictor, settings: ScoreSettings, *, either_way: bool = False
+    ) -> None:
+        self._either_way = either_way
         self.predictor = predictor
         self.settings = settings
         self.card = predictor.card
@@ -243,13 +249,19 @@ class Scorer:
     ) -> list[pl.Series]:
         names = self._quoted_names
         cells = [text.to_list() for text in feature_texts]
+        reasons = self.predictor.reasons
+        if self._either_way:
+            ranked, directions = reasons.either_way(rows, outputs, self.settings.reasons)
+        else:
+            ranked = reasons.strongest(rows, outputs, self.settings.reasons)
+            directions = np.full(ranked.shape, "", dtype=object)
         columns = []
-        for features in self.predictor.reasons.strongest(rows, outputs, self.settings.reasons):
-            reasons = [
-                None if feature == NO_REASON else reason_text(names[feature], cells[feature][row])
-                for row, feature in enumerate(features.tolist())
+        for features, endings in zip(ranked.tolist(), directions.tolist(), strict=True):
+            texts = [
+                None if at == NO_REASON else reason_text(names[at], cells[at][row]) + endings[row]
+                for row, at in enumerate(features)
             ]
-            columns.append(pl.Series(reasons, dtype=pl.String))
+            columns.append(pl.Series(texts, dtype=pl.String))
         return columns
 
 

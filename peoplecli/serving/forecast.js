@@ -87,7 +87,8 @@ function seriesView({ rows, table, total, history = [] }) {
       + `About ${formatPercent(coverage)} of true values fall between low and high.`;
     parts.push(make("p", "hint", text));
   }
-  return [...parts, make("div", "outlook", forecastChart(rows, history), forecastTable(table ?? rows))];
+  const chart = forecastChart(rows, history);
+  return [...parts, make("div", "outlook", chart, forecastTable(table ?? rows))];
 }
 
 // A model of one series names it "".

@@ -104,7 +104,9 @@ def answer_file(
                 hint="Do without reasons, or split the file." if settings.reasons else "Split it.",
             )
 
-    table = score_upload(predictor, settings, upload.body, upload.name, check_rows_read)
+    table = score_upload(
+        predictor, settings, upload.body, upload.name, check_rows_read, either_way=True
+    )
     name = upload.name
     if settings.options.sheet:
         path = PureWindowsPath(name)

@@ -18,7 +18,7 @@ from peoplecli.forecasting.known import other_features
 from peoplecli.forecasting.plans import planned_columns
 from peoplecli.forecasting.workbook import write_forecast
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import quoted
+from peoplecli.messages import amount, percent, quoted
 from peoplecli.serving.page import COVERAGE
 from peoplecli.serving.page_files import PageUpload, in_page_words
 from peoplecli.serving.uploads import uploaded, with_upload_name
@@ -113,7 +113,8 @@ def _doubts(predictor: Predictor, forecast: Forecast) -> list[str]:
     assert outlook is not None
     frequency = forecast.grid.frequency
     doubts = []
-    if forecast.grid.periods[-1] > frequency.following(outlook.last, _FAR_HORIZONS * outlook.ahead)[-1]:
+    far_periods = frequency.following(outlook.last, _FAR_HORIZONS * outlook.ahead)
+    if forecast.grid.periods[-1] > far_periods[-1]:
         doubts.append(
             f"This model was made to look {frequency.describe(outlook.ahead)} ahead. So far past "
             "that, the forecast and its ranges are untested, and assume that nothing changes."
@@ -121,13 +122,14 @@ def _doubts(predictor: Predictor, forecast: Forecast) -> list[str]:
     results = predictor.model.results("test") if predictor.model else None
     if results and not predictor.statistic:
         errors = results.outputs[:, 0] - results.targets
-        bias = errors.mean()
-        if abs(bias) > np.abs(errors).mean() / 2 and results.targets.min() >= 0 < results.targets.sum():
-            share = abs(bias) / results.targets.mean()
-            direction = "high" if bias > 0 else "low"
+        bias = float(errors.mean())
+        is_beyond_chance = abs(bias) > 3 * errors.std() / np.sqrt(len(errors))
+        if is_beyond_chance and abs(bias) > np.abs(errors).mean() / 2:
+            is_share = results.targets.min() >= 0 and results.targets.any()
+            size = percent(abs(bias) / results.targets.mean()) if is_share else amount(abs(bias), 3)
             doubts.append(
-                f"When it was tested on the latest periods, this model's forecasts were "
-                f"{share:.1%} too {direction} in total. It may be off in that way again."
+                f"Tested on the latest periods, this model's forecasts were on average {size} too "
+                f"{'high' if bias > 0 else 'low'}. It may be off in that way again."
             )
     return doubts
 
@@ -144,11 +146,13 @@ def _for_display(
     combining = grid.frequency.combining
     adds_up = not (combining and combining.combine == "mean")
 
+    n_shown = max(_MAX_ROWS_SHOWN // len(grid.periods), 1)
+
     def totals(names: list[str]) -> dict[str, list[_Row]]:
         summed = forecast.totals(names) if adds_up else None
-        return {} if summed is None else _rows_by_series(summed, len(set(names) & set(keys)), n_shown)
+        n_keys = sum(name in keys for name in names)
+        return {} if summed is None else _rows_by_series(summed, n_keys, n_shown)
 
-    n_shown = max(_MAX_ROWS_SHOWN // len(grid.periods), 1)
     rows = _rows_by_series(frame, len(keys), n_shown)
     n_series = int(grid.present.any(axis=1).sum())
     n_hidden = n_series - len(rows)
@@ -162,15 +166,18 @@ def _for_display(
     if overall:
         table = totals([by])[""] if by else None
         name = f"Total of all {n_series:,}"
-        series.insert(0, {"name": name, "rows": overall[""], "table": table, "total": totals([])[""]})
+        series.insert(
+            0, {"name": name, "rows": overall[""], "table": table, "total": totals([])[""]}
+        )
     if overall or n_series == 1:
         series[0]["history"] = _history(predictor, forecast)
-    return {"series": series, "n_hidden": n_hidden, "by": by if tables else "", "adds_up": bool(sums)}
+    return {"series": series, "n_hidden": n_hidden, "by": by if tables else ""}
 
 
 def _rows_by_series(frame: pl.DataFrame, n_keys: int, n_series: int) -> dict[str, list[_Row]]:
     """The first series' rows, by name. The frame starts with the keys, and then any period."""
-    names = series_names(frame[:, :n_keys].to_dict()) if n_keys else pl.repeat("", len(frame), eager=True)
+    keys = frame[:, :n_keys].to_dict()
+    names = series_names(keys) if keys else pl.Series([""] * len(frame))
     has_period = frame.columns.index("prediction") > n_keys
     shown = frame.select(
         _period_names(frame.to_series(n_keys)) if has_period else pl.lit(""),

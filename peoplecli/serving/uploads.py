@@ -90,6 +90,8 @@ def score_upload(
     body: bytes,
     name: str,
     check_rows_read: Callable[[int], None],
+    *,
+    either_way: bool = False,
 ) -> ScoredUpload:
     """The scored table, in the body's own format. `check_rows_read` may raise to stop the work."""
     card = predictor.card
@@ -116,7 +118,7 @@ def score_upload(
             settings = replace(settings, keep=kept, keep_all=False)
             if isinstance(table, DelimitedTable):
                 path.write_bytes(_unescaped(body, table.layout.separator))
-        totals = Scorer(predictor, settings).score_into(
+        totals = Scorer(predictor, settings, either_way=either_way).score_into(
             destination,
             [path],
             threads=1,
@@ -144,10 +146,11 @@ def score_upload(
 
 def _earlier_results(card: Card, names: list[str]) -> list[str]:
     """The columns that an earlier scoring added: "prediction", and the results that follow it."""
-    if "prediction" not in names:
+    always_added = ScoreSettings().result_names(card)
+    if not set(always_added) <= set(names):
         return []
-    target = card.schema.target
-    results = {*ScoreSettings().result_names(card), *(["set"] if target.classes else ["low", "high"])}
+    ranges = ["prediction_set"] if card.schema.target.classes else ["low", "high"]
+    results = {*always_added, *ranges}
     results -= {column.name for column in card.schema.features}
     later = names[names.index("prediction") :]
     return [name for name in later if name in results or _REASON_NAME.fullmatch(name)]

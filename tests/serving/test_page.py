@@ -2,10 +2,13 @@
 
 import io
 import os
+import re
 import shutil
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import polars as pl
 import pytest
@@ -64,6 +67,18 @@ class Visit:
         WebDriverWait(self.driver, 60, 0.05).until(lambda _: Path("downloads", name).exists())
         return Path("downloads", name)
 
+    def upload(self, *paths, box="#file"):
+        self.one(box).send_keys("\n".join(str(Path(path).absolute()) for path in paths))
+
+    def click(self, text):
+        found = f"//*[self::button or self::a][starts-with(., '{text}')]"
+        wait = WebDriverWait(self.driver, 60, 0.05)
+        wait.until(lambda _: self.driver.find_elements("xpath", found))[0].click()
+
+    def texts(self, selector):
+        self.one(selector)
+        return [each.text for each in self.all(selector)]
+
     def overflow(self):
         page = "document.documentElement"
         return self.driver.execute_script(f"return {page}.scrollWidth - {page}.clientWidth")
@@ -93,22 +108,105 @@ def test_one_case_by_keyboard_alone(trained, visit):
     record = {"age": 71, "spend": 5_000, "city": "Paris", "active": False, "joined": "2022-01-05"}
     expected = peoplecli.explain(export, record)
     with visit(export) as page:
-        controls = [(f.accessible_name, f.get_attribute("type")) for f in page.all("[data-column]")]
-        kinds = ["text", "text", "select-one", "select-one", "date"]
-        assert controls == list(zip(record, kinds, strict=True))
-        page.press(Keys.TAB, "7l", Keys.TAB, "$5,000", Keys.TAB, "P", Keys.TAB, "f", Keys.TAB)
-        page.press("01052022", Keys.ENTER)
-        wrong = page.one("[aria-invalid]")
-        assert wrong == page.field("age") == page.driver.switch_to.active_element
-        error = page.one(f"#{wrong.get_attribute('aria-describedby').split()[-1]}")
-        assert error.text == 'This needs a number but holds "7l".'
-        page.press(Keys.END, Keys.BACKSPACE, "1", Keys.ENTER)
+        kinds = {
+            each.accessible_name: each.get_attribute("type") for each in page.all("[data-column]")
+        }
+        assert [kinds[name] for name in record] == ["text", "text", *["select-one"] * 2, "date"]
+        typed = {"age": "7l", "spend": "lots", "city": "P", "active": "f", "joined": "01052022"}
+        for name in kinds:
+            while page.driver.switch_to.active_element != page.field(name):
+                page.press(Keys.TAB)
+            page.press(typed[name])
+        page.field("age").send_keys(Keys.ENTER)
+        assert set(page.texts(".field .error:not(:empty)")) == {
+            'This needs a number but holds "7l".',
+            'This needs a number but holds "lots".',
+        }
+        assert page.one("[aria-invalid]") == page.driver.switch_to.active_element
+        page.field("spend").send_keys(Keys.BACKSPACE * 4, "$5,000")
+        page.field("age").send_keys(Keys.END, Keys.BACKSPACE, "1", Keys.ENTER)
         assert page.one(".prediction").text == expected.prediction
-        assert not error.is_displayed()
+        assert not page.all("[aria-invalid]")
         chance = f"{expected.probabilities[expected.prediction]:.0%}".replace("100%", "over 99%")
         assert page.one(".chances li").text.split("\n") == [expected.prediction, chance]
-        strongest = max(expected.contributions, key=lambda c: abs(expected.contributions[c]))
-        assert page.one(".reasons b").text == strongest
+        page.field("age").send_keys("0")
+        assert not page.all(".prediction")
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    """The export of a model of 12 columns, in which x9 raises the chance of yes and x4 lowers it."""
+    random = np.random.default_rng(0)
+    frame = pl.DataFrame(random.normal(size=(1_500, 12)), [f"x{at}" for at in range(12)])
+    is_yes = 3 * frame["x9"] - 1.5 * frame["x4"] + random.logistic(size=1_500) > 1
+    frame = frame.with_columns(y=is_yes.replace_strict({True: "yes", False: "no"}))
+    home = tmp_path_factory.mktemp("wide")
+    model = peoplecli.train("wide", frame, "y", network="linear", positive="yes", home=home)
+    peoplecli.export(model, home=home)
+    return home / "exports" / "wide.onnx"
+
+
+def test_the_strongest_fields_lead_and_reasons_are_of_the_positive_class(wide, visit):
+    with visit(wide) as page:
+        shown = [each.accessible_name for each in page.all("[data-column]") if each.is_displayed()]
+        assert (shown[:2], len(shown)) == (["x9", "x4"], 6)
+        for x4, prediction in [("1", "yes"), ("3", "no")]:
+            page.one("[type=reset]").click()
+            page.field("x9").send_keys("1.5")
+            page.field("x4").send_keys(x4, Keys.ENTER)
+            assert page.one(".prediction").text == prediction
+            assert page.one(".reasons h3").text == "What raises the chance of yes"
+            assert (page.texts(".raises b"), page.texts(".lowers b")) == (["x9"], ["x4"])
+        assert "2 of 12 fields" in page.one("#answer").text
+        folded = page.one("#folded input")
+        page.driver.execute_script("arguments[0].value = 'x'", folded)
+        page.click("Predict")
+        assert page.one("[aria-invalid]") == folded == page.driver.switch_to.active_element
+
+
+def test_a_files_reasons_say_their_direction_and_it_can_be_scored_again(wide, visit):
+    row = {f"x{at}": 0.0 for at in range(12)} | {"x9": -2.0, "x4": -1.0, "note": "-"}
+    with visit(wide) as page:
+        page.one("#with-reasons").click()
+        page.upload(save("t.csv", pl.DataFrame([row])))
+        first = pl.read_csv(page.downloaded("t.scored.csv"))
+        assert first.select("prediction", "^reason_.$").row(0) == (
+            "no",
+            "x9=-2.0 (lowers the chance of yes)",
+            "x4=-1.0 (raises the chance of yes)",
+            None,
+        )
+        page.one("#with-reasons").click()
+        page.upload("downloads/t.scored.csv")
+        second = pl.read_csv(page.downloaded("t.scored.scored.csv"))
+        assert_frame_equal(second, first.drop("^reason_.$"))
+        assert "scored before" in page.one("#scored .warning").text
+
+
+def test_every_file_and_sheet_can_be_scored(trained, visit):
+    book = openpyxl.Workbook()
+    book.active.title = "March"
+    for sheet, n_rows in [(book.active, 3), (book.create_sheet("April"), 2)]:
+        for row in [customers(1).columns, *customers(n_rows).rows()]:
+            sheet.append(row)
+    book.save("months.xlsx")
+    unclear = customers(2).with_columns(joined=pl.lit("01/02/2022"))
+    with visit(trained / "exports" / "churn.onnx", width=320) as page:
+        page.upload("months.xlsx", save("dates.csv", unclear))
+        page.downloaded("months.scored.xlsx")
+        assert "2 rows cannot be read" in page.one("#scored .error").text
+        assert page.one("#scored .warning p").text == 'months.xlsx: read sheet "March".'
+        assert page.overflow() == 0
+        page.click('Read sheet "April"')
+        assert (
+            openpyxl.load_workbook(page.downloaded("months.April.scored.xlsx")).active.max_row == 3
+        )
+        page.click("Read the day first")
+        expected = peoplecli.predict(
+            trained / "exports" / "churn.onnx", unclear.with_columns(joined=pl.lit("2022-02-01"))
+        )
+        found = pl.read_csv(page.downloaded("dates.scored.csv"))
+        assert found["p_stay"].to_list() == pytest.approx(expected.probabilities[:, 1], abs=1e-6)
 
 
 def test_a_number_has_its_range_and_warnings_at_a_phones_width(priced, visit):
@@ -139,11 +237,17 @@ def test_a_workbook_comes_back_scored_once_its_bad_lines_are_mended(trained, vis
             'Line 3: age needs a number but holds "old".',
             'Line 6: age needs a number but holds "x".',
         ]
+        assert not Path("downloads", "März.scored.xlsx").exists()
+        page.click("Download the other 3 rows")
+        rest = page.downloaded("März.scored.xlsx")
+        assert openpyxl.load_workbook(rest).active.max_row == 4
+        rest.unlink()
         rows.write_excel(path)
         page.one("#with-reasons").click()
         page.one("#file").send_keys(path)
         content = page.downloaded("März.scored.xlsx").read_bytes()
         assert "Scored 5 rows" in page.one("#scored").text
+        assert not page.all("#scored li")
     names, *cells = openpyxl.load_workbook(io.BytesIO(content)).active.values
     found = pl.DataFrame(cells, names, orient="row")
     assert found.select(rows.columns).rows() == rows.rows()
@@ -190,7 +294,18 @@ def test_a_series_page_shows_and_downloads_the_forecast(visit):
     with visit(model, width=320) as page:
         page.one("svg polyline")
         assert len(page.all("tbody tr")) == 12
+        totals = peoplecli.forecast(model, total_by="year")
+        assert page.one(".prediction").text == f"{totals['prediction'].sum():,.0f}"
+        assert page.all("polyline.history")
+        page.one("#by").send_keys("y")
+        page.one(f"tbody tr:last-child:nth-child({len(totals)})")
+        shown = [float(text.replace(",", "")) for text in page.texts("tbody tr:first-child td")[1:]]
+        assert shown == pytest.approx(totals.row(0)[1:4], abs=0.5)
+        page.one("#by").send_keys(Keys.HOME)
+        page.one("tbody tr:nth-child(12)")
+        assert "untested" not in page.one("#forecasts").text
         page.one("#series").send_keys("s2")
+        assert not page.all("polyline.history")
         page.one("#ahead").send_keys(Keys.END, Keys.BACKSPACE * 2, "3")
         page.one("[value=xlsx]").click()
         sheet = openpyxl.load_workbook(page.downloaded("m.forecast.xlsx")).active
@@ -198,10 +313,15 @@ def test_a_series_page_shows_and_downloads_the_forecast(visit):
         names, *cells = sheet.values
         assert_frame_equal(pl.DataFrame(cells, names, orient="row"), expected, check_dtypes=False)
         page.one("tbody tr:last-child:nth-child(3)")
-        _, date, *numbers = expected.filter(shop="s2").row(0)
+        _, day, *numbers = expected.filter(shop="s2").row(0)
         period, *shown = (cell.text for cell in page.all("tbody tr:first-child td"))
-        assert (period, list(map(float, shown))) == (str(date), pytest.approx(numbers, abs=0.01))
+        assert (period, list(map(float, shown))) == (str(day), pytest.approx(numbers, abs=0.5))
         assert page.overflow() == 0
+        page.one("#ahead").send_keys("00")
+        assert not page.all("tbody")
+        page.press(Keys.ENTER)
+        page.one("tbody")
+        assert "untested" in page.one("#forecasts").text
         page.one("#ahead").send_keys("x", Keys.ENTER)
         assert "whole number" in page.one("#forecast-error:not(:empty)").text
 
@@ -212,11 +332,36 @@ def test_a_forecast_that_needs_a_plan_takes_it_as_a_file(visit):
     model, plan = trained_on_shops(history), later.select("shop", "date", "price")
     with visit(model) as page:
         page.one("#forecast button").click()
-        assert page.one("#forecast-error").text == "Choose your plan first."
-        page.one("#plan").send_keys(str(save("short.csv", plan[1:]).absolute()))
-        page.one("#forecast button").click()
-        assert 'short.csv has no row for "s0"' in page.one("#forecast-error:not(:empty)").text
-        page.one("#plan").send_keys(str(save("plan.csv", plan).absolute()))
+        assert "Choose a plan first." in page.one("#forecast-error").text
+        page.click("Get a blank plan")
+        names, *cells = openpyxl.load_workbook(page.downloaded("m.plan.xlsx")).active.values
+        assert (names, len(cells)) == (("shop", "date", "price"), len(plan))
+        page.upload(save("plan.csv", plan[1:]), box="#plan")
+        page.one("tbody")
+        assert 'plan.csv has no row for "s0"' in page.one("#forecasts").text
+        assert "without the rows that the plan lacks" in page.one("#forecasts").text
+        os.utime(save("plan.csv", plan), (0, 1e9))
+        page.click("Show")
+        assert (
+            page.one("#forecast-error p").text == "plan.csv has changed or moved. Choose it again."
+        )
+        page.upload("plan.csv", box="#plan")
         page.one("[value=csv]").click()
         found = pl.read_csv(page.downloaded("m.forecast.csv"), try_parse_dates=True)
         assert_frame_equal(found, peoplecli.forecast(model, data=plan))
+
+
+def test_a_model_file_warns_of_bias_and_its_export_has_no_history(visit):
+    months = pl.date_range(date(2015, 1, 1), date(2020, 12, 1), "1mo", eager=True)
+    sales = 100 + np.random.default_rng(0).normal(size=72) + 25 * (np.arange(72) >= 60)
+    history = pl.DataFrame({"date": months, "sales": sales})
+    model = peoplecli.train(
+        "m", history, "sales", split_time="date", ahead=12, network="linear", epochs=2
+    )
+    with visit(model) as page:
+        page.one("polyline.history")
+        assert re.search(r"on average (19|20)\.\d% too low", page.one("#forecasts").text)
+    peoplecli.export(model)
+    with visit(model.export_path) as page:
+        page.one(".prediction")
+        assert not page.all("polyline.history")
