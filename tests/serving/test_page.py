@@ -135,14 +135,14 @@ def test_one_case_by_keyboard_alone(trained, visit):
 
 @pytest.fixture(scope="module")
 def wide(tmp_path_factory):
-    """The export of a model of 12 columns, in which x9 raises the chance of yes and x4 lowers it."""
+    """An export of 12 columns, of which x9 raises the chance of yes and x4 lowers it."""
     random = np.random.default_rng(0)
     frame = pl.DataFrame(random.normal(size=(1_500, 12)), [f"x{at}" for at in range(12)])
     is_yes = 3 * frame["x9"] - 1.5 * frame["x4"] + random.logistic(size=1_500) > 1
     frame = frame.with_columns(y=is_yes.replace_strict({True: "yes", False: "no"}))
     home = tmp_path_factory.mktemp("wide")
     model = peoplecli.train("wide", frame, "y", network="linear", positive="yes", home=home)
-    peoplecli.export(model, home=home)
+    peoplecli.export_onnx(model, home=home)
     return home / "exports" / "wide.onnx"
 
 
@@ -361,7 +361,7 @@ def test_a_model_file_warns_of_bias_and_its_export_has_no_history(visit):
     with visit(model) as page:
         page.one("polyline.history")
         assert re.search(r"on average (19|20)\.\d% too low", page.one("#forecasts").text)
-    peoplecli.export(model)
+    peoplecli.export_onnx(model)
     with visit(model.export_path) as page:
         page.one(".prediction")
         assert not page.all("polyline.history")
