@@ -172,6 +172,10 @@ def split_hint(message: str) -> tuple[str, str]:
     return _HINT_MARK.sub("", message), "".join(_HINT_MARK.findall(message)).strip()
 
 
+def options_named(message: str) -> list[str]:
+    return [mark["name"] for mark in _OPTION_MARK.finditer(message)]
+
+
 def worded(message: str, front_end: FrontEnd | None = None) -> str:
     """A message as the user of a front end reads it. The default is the one that is running."""
     front_end = front_end or FRONT_END.get()
@@ -195,7 +199,7 @@ def _can_follow(hint: str, front_end: FrontEnd) -> bool:
     """Whether the front end has every option that the hint names."""
     if front_end not in _OPTIONS_OF:
         return True
-    return all(mark["name"] in _OPTIONS_OF[front_end] for mark in _OPTION_MARK.finditer(hint))
+    return all(name in _OPTIONS_OF[front_end] for name in options_named(hint))
 
 
 def _spell_option(front_end: FrontEnd, name: str, kind: str, value: str) -> str:

@@ -15,10 +15,9 @@ import numpy as np
 from peoplecli import limits
 from peoplecli.errors import ModelError, RecordError
 from peoplecli.events import silent
-from peoplecli.forecasting.calendar import DAY
+from peoplecli.forecasting.calendar import DAY, MONTH, WEEK, YEAR
 from peoplecli.forecasting.known import other_features
 from peoplecli.forecasting.plans import planned_columns
-from peoplecli.forecasting.totals import calendar_units
 from peoplecli.inference.predictor import Predictor
 from peoplecli.inference.records import Record
 from peoplecli.messages import counted, listed, printable
@@ -26,6 +25,7 @@ from peoplecli.model.card import Card
 from peoplecli.schema.columns import CategoryColumn, Column, DateColumn, NumberColumn
 from peoplecli.schema.schema import Feature
 from peoplecli.tables.categories import FIRST_LEVEL
+from peoplecli.tables.cells import normalize
 from peoplecli.tables.numbers import TIME_OF_DAY
 
 COVERAGE = 0.9
@@ -39,6 +39,7 @@ _RANKING_ROWS = (2, 400)
 _MAX_MENU_LEVELS = 50
 _MAX_SUGGESTIONS = 2_000
 _RARE_LEVEL_CHOICE = "(something else)"
+_TOTAL_UNITS = {"day": DAY, "week": WEEK, "month": MONTH, "quarter": 3 * MONTH, "year": YEAR}
 
 
 @dataclass(frozen=True)
@@ -194,7 +195,13 @@ def _forecast_texts(card: Card) -> dict[str, str]:
         return {}
     planned = planned_columns(card)
     columns = planned or [column.name for column in other_features(card.schema)]
-    units = [unit for unit in calendar_units(frequency) if unit != frequency.name]
+    # In a total, the name of a key or of the time would hide the unit.
+    taken = {normalize(name) for name in _needed_names(card)}
+    units = [
+        unit
+        for unit, seconds in _TOTAL_UNITS.items()
+        if frequency.is_date and frequency.step < seconds and unit not in taken
+    ]
     return {
         "ahead": "" if planned else str(card.outlook.ahead),
         "ahead_hint": "Leave it empty to follow the plan" if columns else "",
