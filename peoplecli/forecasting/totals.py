@@ -142,33 +142,6 @@ class ForecastTotals:
         return _deviations_of_sums(by_series, self._series_groups, np.max(over_series, axis=0))
 
 
-def range_by_period(
-    card: Card, periods: Integers, outputs: Floats, coverage: float
-) -> Floats | None:
-    """`[2, periods]`: the range of the total in each period. A sum of quantiles has none.
-
-    `periods` numbers the period of each of the `[N, 2]` outputs, from 0 and with no gap.
-    """
-    target = card.schema.target.as_regression()
-    assert card.outlook is not None
-    if len(periods) == periods.max() + 1:
-        rows = target.predictions(outputs[np.argsort(periods)], card.cutoffs(coverage))
-        return np.array([rows.low, rows.high])
-    if target.statistic:
-        return None
-
-    def sum_by_period(values: Floats) -> Floats:
-        return np.bincount(periods, values).astype(np.float64)
-
-    correlations = card.outlook.correlations
-    deviations = correlations.deviation * outputs[:, 1]
-    any_two_series = correlations.over_series[0][0]
-    variances = variance_of_sum(
-        sum_by_period(deviations), sum_by_period(deviations**2), any_two_series
-    )
-    return _range_of_totals(target, sum_by_period(outputs[:, 0]), np.sqrt(variances), coverage)
-
-
 def _resolve(schema: Schema, frequency: Frequency, name: str) -> str:
     """The column or calendar unit that a name means. A column hides a unit of the same name."""
     columns = [*schema.series, str(schema.time)]
