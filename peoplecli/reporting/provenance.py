@@ -48,7 +48,7 @@ def facts(model: Model) -> dict[str, str]:
         "Network and loss": f"{model.network}, {model.run.loss}",
         "Blend learnt from": ", ".join(members) if len(members) > 1 else None,
         "Series": listed(schema.series),
-        "Decision rule": schema.target.describe_rule(),
+        "Promises": " ".join(promises(model).values()),
         "Fingerprint": model.card.fingerprint,
     }
     return {heading: text for heading, text in entries.items() if text}

@@ -266,7 +266,7 @@ def test_a_model_of_folds_and_a_quantile_is_worded_truly(text_only):
     page = page_of("m")
     assert 'the 0.9 quantile of "debt"' in page
     assert "300 rows, in 3 folds" in page
-    assert "tested on them first" in page
+    assert "learnt them only after the test" in page
     assert "90% should be at or below their prediction" in page
     assert "rise in pinball loss at 0.9" in page
     assert "--holdout" not in page.partition("<pre>")[2]
