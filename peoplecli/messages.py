@@ -26,8 +26,6 @@ _ESTIMATOR_PARAMETERS = (
     *("network", "loss", "quantile", "increasing", "decreasing", "epochs", "lr", "batch_size"),
     *("categorical", "text", "ignore", "time_limit", "threads"),
 )
-# The front ends that lack some options, with those that they have.
-_OPTIONS_OF = {"http": HTTP_PARAMETERS, "estimator": _ESTIMATOR_PARAMETERS}
 _IRREGULAR_FLAGS = {"output": "-o", "costs": "--cost"}
 _READ_OPTIONS = (
     "separator",
@@ -182,7 +180,20 @@ def worded(message: str, front_end: FrontEnd | None = None) -> str:
     message = _HINT_MARK.sub(
         lambda hint: hint[1] if _can_follow(hint[1], front_end) else "", message
     )
+    if front_end == "estimator":
+        message = _without_other_options(message, _ESTIMATOR_PARAMETERS)
     return _OPTION_MARK.sub(lambda mark: _spell_option(front_end, *mark.groups()), message)
+
+
+def _without_other_options(message: str, options: tuple[str, ...]) -> str:
+    """Cuts each clause or sentence that names another option. The opening clause always stays."""
+    kept: list[str] = []
+    for clause in re.split(r"(?<=\.)(?= )|(?=; |, or )", message):
+        if not kept or set(options_named(clause)) <= set(options):
+            kept.append(clause)
+        elif clause.endswith(".") and not kept[-1].endswith("."):
+            kept.append(".")
+    return "".join(kept)
 
 
 @contextmanager
@@ -197,9 +208,9 @@ def wording_for(front_end: FrontEnd) -> Iterator[None]:
 
 def _can_follow(hint: str, front_end: FrontEnd) -> bool:
     """Whether the front end has every option that the hint names."""
-    if front_end not in _OPTIONS_OF:
+    if front_end != "http":
         return True
-    return all(name in _OPTIONS_OF[front_end] for name in options_named(hint))
+    return all(name in HTTP_PARAMETERS for name in options_named(hint))
 
 
 def _spell_option(front_end: FrontEnd, name: str, kind: str, value: str) -> str:

@@ -56,9 +56,9 @@ def _as_estimator() -> Iterator[None]:
         try:
             yield
         except DataError as error:
-            raise _InputError(error.cause, hint=error.hint) from None
+            raise _InputError(str(error)) from None
         except UsageError as error:
-            raise _SettingError(error.cause, hint=error.hint) from None
+            raise _SettingError(str(error)) from None
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]

@@ -143,14 +143,6 @@ def _rare_class_rows(result: "Metrics") -> Cells:
     return rows
 
 
-def forecast_rows(result: "Metrics") -> Cells:
-    """The MAE of a model of series and of the naive forecasts. Empty for any other model."""
-    if not result.naive_forecasts:
-        return []
-    errors = {"this model": result.mae} | result.naive_forecasts
-    return [["forecast", "MAE"], *([name, amount(mae, 4)] for name, mae in errors.items())]
-
-
 def has_lift(result: "Evaluation") -> bool:
     """Whether there are rows enough for a lift table to mean something."""
     n_positives = sum(each.rows for each in result.per_class if each.label == result.positive)

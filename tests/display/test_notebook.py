@@ -79,7 +79,12 @@ def test_an_estimator_hints_only_at_its_own_parameters():
     with pytest.warns(peoplecli.PeopleWarning) as caught:
         fitted = Classifier(network="linear").fit(rows.drop("churn"), rows["churn"])
     (warning,) = (str(each.message) for each in caught if "copies" in str(each.message))
-    assert warning.endswith("is the same as row 1.")
+    assert "row 101 is the same as row 1." in warning
+    assert "unique" not in warning
     with pytest.raises(ValueError, match="needs a number") as refusal:
         fitted.predict(rows.drop("churn").with_columns(age=pl.lit("old")))
-    assert "ReadOptions" not in str(refusal.value)
+    assert str(refusal.value).endswith("Correct it, leave it empty.")
+    dates = rows.select("age", day=pl.Series(["01/02/2020", "03/04/2020"] * 100))
+    with pytest.warns(peoplecli.PeopleWarning) as caught:
+        fitted.fit(dates, rows["churn"])
+    assert not any("date_order" in str(each.message) for each in caught)
