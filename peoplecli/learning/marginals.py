@@ -4,7 +4,10 @@ A row's label is the finished model's answer for the whole row. The loss is leas
 those answers, as probabilities or as numbers, over all rows that share the cells that are left.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -31,18 +34,20 @@ from peoplecli.tables.categories import MISSING
 _D_HIDDEN = 96
 _LR = 0.04
 _BATCH_SIZE = 256
-_EPOCHS = 2
+_EPOCHS = 3
 _PINBALL_LOSS_WEIGHT = 3.0
 _UNKNOWN_LOSS_WEIGHT = 0.3
 _NOISE_LOSS_WEIGHT = 0.1
+# New rows err more than the n that it learns from, by about this over the root of n.
+_OPTIMISM = 3.0
 
 # How many emptied rows to make.
 _COPIES_PER_ROW = 30
-_USUAL_ROWS = (24_000, 60_000)
+_USUAL_ROWS = (20_000, 45_000)
 _MIN_ROWS = 4_000
-_MAX_FLOATS = 14e6  # Rows times the network's widest layer.
+_MAX_FLOATS = 11e6  # Rows times the network's widest layer.
 _FLOATS_PER_CHARACTER = 5  # As much time as one character of text takes.
-_FLOATS_PER_SECOND = 3e6
+_FLOATS_PER_SECOND = 2e6
 _FULL_EFFORT_EPOCHS = 40  # A lower `--epochs` asks for a quicker fit.
 _MIN_STEPS = 30  # Taken even past a time limit.
 
@@ -95,7 +100,8 @@ def with_marginal(
     first = examples.block(0, _MIN_ROWS)
     network.prepare(first.inputs, first.empty_cells, first.main_outputs, problem.prior)
     recipe = Recipe(architecture=architecture, epochs=_EPOCHS, batch_size=_BATCH_SIZE, lr=_LR)
-    problem.pool.submit(_train, network, examples, criterion, recipe, deadline).result()
+    loss = partial(_loss, criterion, 1 + _OPTIMISM / math.sqrt(len(rows)))
+    problem.pool.submit(_train, network, examples, loss, recipe, deadline).result()
 
     parts = replace(calibrated.parts, marginal=network.eval().requires_grad_(False))
     reliance = _reliance(harms, is_emptied - chances, is_complete)
@@ -255,7 +261,7 @@ def _equal_ratios(forecast: ForecastLayer, outputs: Tensor, whole: Rows, emptied
     return torch.where(slopes > 0, (forecasts(outputs, whole) - at_zero) / slopes, outputs[0])
 
 
-def _loss(criterion: Criterion, outputs: Tensor, labels: Tensor) -> Tensor:
+def _loss(criterion: Criterion, error_factor: float, outputs: Tensor, labels: Tensor) -> Tensor:
     """The log loss; or a number's own loss, with a Laplace log loss for each of its two spreads."""
     link = criterion.link
     if not isinstance(link, MeanAndSpread):
@@ -272,7 +278,9 @@ def _loss(criterion: Criterion, outputs: Tensor, labels: Tensor) -> Tensor:
     else:
         pinball_losses = criterion.objective.losses(outcomes, predictions, torch)
         losses = _PINBALL_LOSS_WEIGHT * pinball_losses / (unknown + noise).detach()
-    unknown_losses = _UNKNOWN_LOSS_WEIGHT * (errors.detach() / unknown + unknown.log())
+    unknown_losses = _UNKNOWN_LOSS_WEIGHT * (
+        error_factor * errors.detach() / unknown + unknown.log()
+    )
     noise_losses = _NOISE_LOSS_WEIGHT * (whole_spreads / noise + noise.log())
     total: Tensor = losses + unknown_losses + noise_losses
     return total.mean()
@@ -281,7 +289,7 @@ def _loss(criterion: Criterion, outputs: Tensor, labels: Tensor) -> Tensor:
 def _train(
     network: MarginalNetwork,
     examples: _Examples,
-    criterion: Criterion,
+    loss_of: Callable[[Tensor, Tensor], Tensor],
     recipe: Recipe,
     deadline: Deadline,
 ) -> None:
@@ -293,7 +301,7 @@ def _train(
         if share_done >= 1:
             break
         inputs, empty_cells, main_outputs, labels = examples.block(start, recipe.batch_size)
-        loss = _loss(criterion, network(inputs, empty_cells, main_outputs), labels)
+        loss = loss_of(network(inputs, empty_cells, main_outputs), labels)
         optimiser.step(loss, recipe.lr * rate("linear", step, share_done))
 
 

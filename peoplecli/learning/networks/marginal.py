@@ -5,8 +5,9 @@ stand-in for it, such as the median, and the marginal network corrects the answe
 
     raw outputs = prior + gate * (the main network's raw outputs - prior) + shift
 
-A gate is never negative, and starts as the share of the row's cells that are filled. The shift
-has the main network's constraints, and the gates read no constrained column, so directions hold.
+A gate is the share of the row's cells that are filled, times a learnt factor that is never
+negative. The shift has the main network's constraints, and the gates read no constrained column, so
+directions hold.
 """
 
 from collections.abc import Sequence
@@ -97,7 +98,7 @@ class MarginalNetwork(nn.Module):
         outputs = self.network(self._extended(inputs, empty_cells, main))
         shifts = outputs[: self._d_out]
         filled_share = 1 - empty_cells.mean(0, keepdim=True)
-        gates = (filled_share + _GATE_GAIN * outputs[self._d_out :]).abs()
+        gates = filled_share * (1 + _GATE_GAIN * outputs[self._d_out :]).abs()
         d_main = len(self.prior)
         corrected = self.prior + gates * (main - self.prior) + shifts[:d_main]
         return joined([corrected, shifts[d_main:]])
