@@ -87,7 +87,7 @@ _COMPARISONS = {
 _REDUCTIONS = {"amax": "ReduceMax", "mean": "ReduceMean", "sum": "ReduceSum"}
 # Functions that keep the values in order, and change only their type or only their shape.
 _CASTS = {"bool", "contiguous", "double", "float", "int", "long", "to"}
-_RESHAPES = {"flatten", "reshape", "squeeze", "unflatten", "unsqueeze", "view", "view_as"}
+_RESHAPES = {"flatten", "reshape", "squeeze", "unflatten", "unsqueeze", "view"}
 
 
 class Translator:
@@ -319,11 +319,17 @@ class Translator:
         sizes = [1 if old == new else new for old, new in zip(before, after, strict=True)]
         return self._add_node("Expand", self._name(values), self._sizes(sizes))
 
+    # These three read the shape itself, as two texts' examples may be cut to the same sizes.
+
+    def _view_as(self, values: Value, other: Value) -> str:
+        shape = self._add_node("Shape", other.name)
+        return self._add_node("Reshape", values.name, shape, allowzero=1)
+
     def _ones_like(self, values: Value, dtype: torch.dtype | None = None) -> str:
-        return self._add_node("Expand", self._as_result(1), self._sizes(values.shape))
+        return self._add_node("Expand", self._as_result(1), self._add_node("Shape", values.name))
 
     def _zeros_like(self, values: Value, dtype: torch.dtype | None = None) -> str:
-        return self._add_node("Expand", self._as_result(0), self._sizes(values.shape))
+        return self._add_node("Expand", self._as_result(0), self._add_node("Shape", values.name))
 
     def _cat(self, parts: Sequence[Value | Tensor], dim: int = 0) -> str:
         names = [self._as_result(part) for part in parts if 0 not in part.shape]
