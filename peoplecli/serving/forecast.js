@@ -4,9 +4,13 @@
 
 const [PERIOD, VALUE, LOW, HIGH] = [0, 1, 2, 3];
 const forecastForm = byId("forecast");
+const { period: periodUnit, periods: periodUnits } = forecastForm.dataset;
 let plan; // Its `file`, and the `parameters` that say how to read it.
 let chosenSeries;
 let latestForecast; // The request whose answer is still wanted.
+
+// A month is shown without a day.
+const periodName = (row) => (periodUnit === "month" ? row[PERIOD].slice(0, 7) : row[PERIOD]);
 
 function makeSvg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -48,7 +52,7 @@ function forecastChart(rows, history) {
   return make("div", "chart",
     axis("heights", formatAmount(top), formatAmount(bottom)),
     picture,
-    axis("periods", allRows[0][PERIOD], rows.at(-1)[PERIOD]),
+    axis("periods", periodName(allRows[0]), periodName(rows.at(-1))),
     make("p", "periods hint", key));
 }
 
@@ -63,8 +67,9 @@ function forecastTable(rows) {
   const tableRow = (tag, cells) => make("tr", "", ...cells.map((cell) => make(tag, "", cell)));
   const head = make("thead", "", tableRow("th", ["Period", "Forecast", "Low", "High"]));
   const body = make("tbody", "");
-  for (const [period, value, low, high, isPartial] of rows) {
-    const label = isPartial ? `${period} (part)` : period;
+  for (const row of rows) {
+    const [, value, low, high, isPartial] = row;
+    const label = periodName(row) + (isPartial ? " (part)" : "");
     body.append(tableRow("td", [label, ...[value, low, high].map(format)]));
   }
   const scroller = make("div", "rows", make("table", "", head, body));
@@ -76,10 +81,11 @@ function seriesView({ rows, table, total, history = [] }) {
   const parts = [];
   if (total) {
     const [[, value, low, high, isPartial]] = total;
-    const span = `from ${rows[0][PERIOD]} to ${rows.at(-1)[PERIOD]}`;
+    const [first, last] = [rows[0], rows.at(-1)].map(periodName);
+    const span = rows.length > 1 ? `${rows.length} ${periodUnits}, ${first} to ${last}` : first;
     const gaps = isPartial ? ", without the rows that the plan lacks" : "";
     parts.push(
-      make("p", "hint", `Total ${target} for ${counted(rows.length, "period")}, ${span}${gaps}`),
+      make("p", "hint", `Total ${target} for ${span}${gaps}`),
       make("p", "prediction", formatAmount(value)),
       rangeParagraph({ low, high }));
   } else {

@@ -102,6 +102,12 @@ def range_coverage(card: Card) -> float | None:
     return None
 
 
+def adds_up(card: Card) -> bool:
+    """Whether a sum of forecasts means anything. That of quantiles or of averages does not."""
+    combining = card.schema.frequency.combining if card.schema.frequency else None
+    return not card.schema.target.statistic and not (combining and combining.combine == "mean")
+
+
 def answer_case(predictor: Predictor, record: Record, threshold: float | None) -> dict[str, Any]:
     """What the page shows of one case. Its lists keep an order that JavaScript's objects lose."""
     coverage = range_coverage(predictor.card)
@@ -205,9 +211,9 @@ def _forecast_texts(card: Card) -> dict[str, str]:
     return {
         "ahead": "" if planned else str(card.outlook.ahead),
         "ahead_hint": "Leave it empty to follow the plan" if columns else "",
-        "periods": frequency.describe(2).removeprefix("2 ").capitalize(),
+        "periods": frequency.describe(2).removeprefix("2 "),
         "period": frequency.name,
-        "units": _options(units),
+        "units": _options(units) if adds_up(card) else "",
         "plan_need": "needs" if planned else "may have",
         "plan_required": "required" if planned else "",
         "planned": _bold_names(columns),

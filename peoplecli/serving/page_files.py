@@ -1,5 +1,6 @@
 """The files that the page sends and gets, and the messages about them in its own words."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import Any
 
 from peoplecli.errors import DataError, PeopleError
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import options_named, printable, quoted, worded
+from peoplecli.messages import options_named, printable, quoted, split_hint, worded
 from peoplecli.model.card import Card
 from peoplecli.scoring.stream import ScoreSettings
 from peoplecli.serving.page import range_coverage
@@ -22,22 +23,24 @@ _BUTTONS = {
     "date_order": {"dmy": "Read the day first", "mdy": "Read the month first"},
 }
 # and for these, a sentence.
-_SAVE_AS_WORKBOOK = "If that is wrong, save the file as an Excel workbook or as CSV UTF-8."
-_ASK_OWNER = "Ask the model's owner to train it again."
+_SAVE_AS_WORKBOOK = "If it is misread, save the file as an Excel workbook or as CSV UTF-8."
 _REMEDIES = {
     "encoding": _SAVE_AS_WORKBOOK,
     "separator": _SAVE_AS_WORKBOOK,
-    "columns": "Its first row must name the columns as the model does.",
+    "columns": "Its first row must name every column. One that is not known may be empty.",
     "missing": "If it is not known, leave it empty.",
     "ignore": "Correct that column, and choose the file again.",
     "ahead": "Check the plan's series and dates, and the number of periods.",
     "data": "Choose a plan.",
-    "every": _ASK_OWNER,
 }
+_HINT_TO_TRAIN = re.compile(r"Train |To [^.]*, train ")
 
 
 def in_page_words(message: str) -> str:
-    remedies = [_REMEDIES[name] for name in options_named(message) if name in _REMEDIES]
+    _, hint = split_hint(message)
+    remedies = [_REMEDIES[name] for name in options_named(hint) if name in _REMEDIES]
+    if options_named(hint) and _HINT_TO_TRAIN.match(hint):
+        remedies = ["The model's owner can mend that by training it again."]
     return " ".join([worded(message, "http"), *remedies[:1]])
 
 

@@ -19,7 +19,7 @@ from peoplecli.forecasting.plans import planned_columns
 from peoplecli.forecasting.workbook import write_forecast
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import amount, percent, quoted
-from peoplecli.serving.page import COVERAGE
+from peoplecli.serving.page import COVERAGE, adds_up
 from peoplecli.serving.page_files import PageUpload, in_page_words
 from peoplecli.serving.uploads import uploaded, with_upload_name
 from peoplecli.tables.writer import Destination
@@ -143,13 +143,10 @@ def _for_display(
     """
     keys = predictor.schema.series
     grid = forecast.grid
-    combining = grid.frequency.combining
-    adds_up = not (combining and combining.combine == "mean")
-
     n_shown = max(_MAX_ROWS_SHOWN // len(grid.periods), 1)
 
     def totals(names: list[str]) -> dict[str, list[_Row]]:
-        summed = forecast.totals(names) if adds_up else None
+        summed = forecast.totals(names) if adds_up(predictor.card) else None
         n_keys = sum(name in keys for name in names)
         return {} if summed is None else _rows_by_series(summed, n_keys, n_shown)
 
@@ -165,7 +162,7 @@ def _for_display(
     overall = totals([str(predictor.schema.time)]) if n_series > 1 else {}
     if overall:
         table = totals([by])[""] if by else None
-        name = f"Total of all {n_series:,}"
+        name = f"All {n_series:,} together"
         series.insert(
             0, {"name": name, "rows": overall[""], "table": table, "total": totals([])[""]}
         )

@@ -151,7 +151,7 @@ def _earlier_results(card: Card, names: list[str]) -> list[str]:
         return []
     ranges = ["prediction_set"] if card.schema.target.classes else ["low", "high"]
     results = {*always_added, *ranges}
-    results -= {column.name for column in card.schema.features}
+    results -= {card.schema.target.name, *(column.name for column in card.schema.features)}
     later = names[names.index("prediction") :]
     return [name for name in later if name in results or _REASON_NAME.fullmatch(name)]
 

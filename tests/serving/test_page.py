@@ -315,7 +315,10 @@ def test_a_series_page_shows_and_downloads_the_forecast(visit):
         page.one("tbody tr:last-child:nth-child(3)")
         _, day, *numbers = expected.filter(shop="s2").row(0)
         period, *shown = (cell.text for cell in page.all("tbody tr:first-child td"))
-        assert (period, list(map(float, shown))) == (str(day), pytest.approx(numbers, abs=0.5))
+        assert (period, list(map(float, shown))) == (
+            f"{day:%Y-%m}",
+            pytest.approx(numbers, abs=0.5),
+        )
         assert page.overflow() == 0
         page.one("#ahead").send_keys("00")
         assert not page.all("tbody")
@@ -360,6 +363,11 @@ def test_a_model_file_warns_of_bias_and_its_export_has_no_history(visit):
     )
     with visit(model) as page:
         page.one("polyline.history")
+        page.one("#by").send_keys("q")
+        page.one("[value=xlsx]").click()
+        book = openpyxl.load_workbook(page.downloaded("m.forecast.xlsx"))
+        assert (len(book.sheetnames), book.active["A2"].value) == (2, "2021-Q1")
+        page.one("tbody")
         assert re.search(r"on average (19|20)\.\d% too low", page.one("#forecasts").text)
     peoplecli.export_onnx(model)
     with visit(model.export_path) as page:

@@ -220,6 +220,30 @@ def test_invocations_takes_parquet(port, media_type):
     assert found == expected
 
 
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet", "xlsx"])
+def test_a_scored_table_can_be_scored_again(port, suffix):
+    path = Path(f"t.{suffix}")
+    Destination(path, escape=False).write(customers(3).with_columns(city=pl.lit("-x")))
+    first = save(f"first.{suffix}", scored_by(port, path, "&coverage=0.9")[1])
+    headers, content = scored_by(port, first, "&coverage=0.9")
+    assert texts(save(f"second.{suffix}", content)) == texts(first)
+    unseen, replaced = json.loads(headers["X-Warnings"])
+    assert 'such as "-x"' in unseen  # Without the apostrophe that the first scoring added.
+    assert "scored before" in replaced
+
+
+def test_the_pages_messages_name_no_option(port):
+    no_header = customers(9).write_csv(include_header=False).encode()
+    status, answer = ask(port, "/file?name=t.csv", no_header)
+    assert status == 422
+    assert answer["error"]["text"].endswith("One that is not known may be empty.")
+    _, answer = ask(port, "/file?name=t.csv", customers(9).write_csv().encode("cp1252"))
+    assert answer["warnings"][0]["text"] == (
+        "t.csv was read as Windows-1252. "
+        "If it is misread, save the file as an Excel workbook or as CSV UTF-8."
+    )
+
+
 def test_a_multipart_form_is_told_how_to_send_the_file(port):
     headers = {"Content-Type": "multipart/form-data; boundary=x"}
     response, content = send(port, "/score", b"--x\r\n\r\na,b\r\n--x--", headers=headers)
