@@ -32,7 +32,7 @@ _MAX_STARTS = 8
 # A number's effect is bounded by those of this many background values on each side of it.
 _NEIGHBOURS = 2
 _MAX_CELLS_PER_BATCH = 500_000
-# An effect is no reason if it is under this share of a usual row's largest one.
+# `Reasons.either_way` leaves out an effect under this share of a usual row's largest one.
 _NEGLIGIBLE_SHARE = 0.03
 # Stands for a column's index where a row has fewer reasons than were asked for.
 NO_REASON = -1
@@ -197,11 +197,11 @@ class Reasons:
     def strongest(self, rows: Rows, outputs: Floats, count: int) -> Integers:
         """`[count, N]` indices into `Rows.columns`, strongest first, padded with `NO_REASON`."""
         rank_by = self._target.reason_strengths
-        return _ranked(rank_by(self._effects(rows, outputs, rank_by)), count)
+        return _ranked(rank_by(self._effects(rows, outputs, rank_by, min_share=0)), count)
 
     def either_way(self, rows: Rows, outputs: Floats, count: int) -> tuple[Integers, Strings]:
         """As `strongest`, by size alone, with each one's direction, such as " (lowers price)"."""
-        effects = self._effects(rows, outputs, np.abs)
+        effects = self._effects(rows, outputs, np.abs, min_share=_NEGLIGIBLE_SHARE)
         columns = _ranked(np.abs(effects), count)
         subjects = [f"the chance of {label}" for label in self._target.classes]
         labels = [
@@ -211,7 +211,7 @@ class Reasons:
         raises = (np.take_along_axis(effects, columns, axis=0) > 0).astype(int)
         return columns, np.array(labels, object)[raises, self._target.explained_outputs(outputs)]
 
-    def _effects(self, rows: Rows, outputs: Floats, rank_by: _Ranking) -> Floats:
+    def _effects(self, rows: Rows, outputs: Floats, rank_by: _Ranking, min_share: float) -> Floats:
         """`[columns, N]` effects on each row's explained output."""
         explained_outputs = self._target.explained_outputs(outputs)
         cells_per_row = 2 * len(self._starts) * self._n_columns
@@ -221,12 +221,12 @@ class Reasons:
             positions = np.flatnonzero(explained_outputs == output)
             for start in range(0, len(positions), batch_size):
                 batch = positions[start : start + batch_size]
-                effects[:, batch] = self._effects_on(output, rows[batch], rank_by)
+                effects[:, batch] = self._effects_on(output, rows[batch], rank_by, min_share)
         effects[self._card.unknown_cells(rows)] = 0
         return effects
 
-    def _effects_on(self, output: int, rows: Rows, rank_by: _Ranking) -> Floats:
-        """`[columns, N]` effects on one output, with 0 for those that are negligible."""
+    def _effects_on(self, output: int, rows: Rows, rank_by: _Ranking, min_share: float) -> Floats:
+        """`[columns, N]` effects on one output; 0 if under `min_share` of a usual row's largest."""
         target = self._target
 
         def value(mixed: Rows) -> Floats:
@@ -249,7 +249,7 @@ class Reasons:
             effects = _sampled_shapley_among(value, rows, self._starts, chosen_columns) - bias
             effects *= is_chosen
         usual_largest = np.median(np.abs(background_effects).max(axis=0))
-        return np.where(np.abs(effects) > _NEGLIGIBLE_SHARE * usual_largest, effects, 0)
+        return np.where(np.abs(effects) > min_share * usual_largest, effects, 0)
 
 
 def _ranked(strengths: Floats, count: int) -> Integers:
