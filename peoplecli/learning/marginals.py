@@ -166,11 +166,11 @@ def _draw_empty_cells(
 ) -> tuple[Flags, Floats]:
     """`[columns, N]` flags for the cells to empty, and their chances. Each row has an unknown one.
 
-    A column that had gaps is emptied at the square of its row's rate. So a gap in it keeps its
-    learnt meaning in a row that is nearly whole, and means "not known" in one that is nearly empty.
+    A column that had gaps is emptied at its row's rate to the fourth power. So a gap in it keeps
+    its learnt meaning in a row that is nearly whole, and is unknown in one that is nearly empty.
     """
     rates = random.uniform(-0.05, 1.05, n_rows).clip(0, 1)  # Some rows are at each end.
-    chances = np.where(is_complete[:, None], rates, rates**2)
+    chances = np.where(is_complete[:, None], rates, rates**4)
     is_read = np.isin(_names(schema), _names(network_schema(schema)))
     chances[~is_read | np.isin(_names(schema), schema.series)] = 0
     is_emptied = random.random(chances.shape) < chances
