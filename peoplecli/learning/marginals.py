@@ -119,7 +119,9 @@ def _make_examples(
     """A sample of the rows with these cells emptied, and how far that moves the main network."""
     data = trained.problem.data
     n_rows = is_emptied.shape[1]
-    sampled = _sample(data.weights.double().numpy(), n_rows, random)
+    # A forecaster's weights grow with its forecasts, and so would favour some values of a cell.
+    weights = data.weights.sign() if pipeline.forecast else data.weights
+    sampled = _sample(weights.double().numpy(), n_rows, random)
     whole_rows = rows[sampled]
     emptied_rows = whole_rows.emptied(is_emptied)
     whole = _with_later_dates(data, sampled, random)
@@ -166,15 +168,19 @@ def _draw_empty_cells(
 ) -> tuple[Flags, Floats]:
     """`[columns, N]` flags for the cells to empty, and their chances. Each row has an unknown one.
 
-    A column that had gaps is emptied at its row's rate to the fourth power. So a gap in it keeps
-    its learnt meaning in a row that is nearly whole, and is unknown in one that is nearly empty.
+    A column that had gaps is left alone until a quarter of the complete ones are empty, and emptied
+    like them from a half. So a gap keeps its learnt meaning in a row that is nearly whole.
     """
     rates = random.uniform(-0.05, 1.05, n_rows).clip(0, 1)  # Some rows are at each end.
-    chances = np.where(is_complete[:, None], rates, rates**4)
-    is_read = np.isin(_names(schema), _names(network_schema(schema)))
-    chances[~is_read | np.isin(_names(schema), schema.series)] = 0
+    chances = is_complete[:, None] * rates
     is_emptied = random.random(chances.shape) < chances
     is_emptied[random.choice(np.flatnonzero(is_complete), n_rows), np.arange(n_rows)] = True
+
+    is_read = np.isin(_names(schema), _names(network_schema(schema)))
+    has_gaps = is_read & ~is_complete & ~np.isin(_names(schema), schema.series)
+    empty_shares = is_emptied[is_complete].mean(0)
+    chances[has_gaps] = rates * (4 * empty_shares - 1).clip(0, 1)
+    is_emptied[has_gaps] = random.random((has_gaps.sum(), n_rows)) < chances[has_gaps]
     return is_emptied, chances
 
 
