@@ -10,7 +10,7 @@ from peoplecli.arrays import Array, Flags, Floats
 from peoplecli.config import real_number
 from peoplecli.errors import PeopleError
 from peoplecli.events import Note, Progress, silent
-from peoplecli.forecasting.grid import Columns, ForecastGrid, periods_ahead
+from peoplecli.forecasting.grid import Columns, ForecastGrid
 from peoplecli.forecasting.plans import ForecastPlan, future_rows
 from peoplecli.forecasting.refusals import require_outlook, totals_refusal
 from peoplecli.forecasting.totals import ForecastTotals
@@ -42,18 +42,16 @@ class Forecast:
         self.schema = card.schema
         self._predictor = predictor
         self._progress = progress
-        self._outlook, frequency = require_outlook(predictor, progress)
+        self._outlook = require_outlook(predictor, progress)
         self.coverage = coverage
         self._cutoffs = card.cutoffs(real_number(option("coverage"), coverage))
-        live = self._outlook.live
         n_periods = self._outlook.ahead if ahead is None else ahead
-        periods = periods_ahead(frequency, self._outlook.last, n_periods, len(live))
-        self.grid = ForecastGrid.whole(card.schema, live, periods)
+        self.grid = ForecastGrid.whole(card.schema, self._outlook, n_periods)
         self._planned: dict[str, Array] = {}
         if data is not None:
             plan = ForecastPlan.read(card, data, options or ReadOptions(), progress)
             self.grid, self._planned = plan.place(
-                card, self.grid, leads=ahead is None, progress=progress
+                self.grid, self._outlook.last, leads=ahead is None, progress=progress
             )
         for note in self._series_notes():
             progress(note)
@@ -85,8 +83,8 @@ class Forecast:
         return _as_frame(*totals.add_up(self.outputs, self._answers, self.coverage, silent))
 
     def _totals(self, names: Sequence[str]) -> ForecastTotals | PeopleError:
-        totals = ForecastTotals(self._predictor.card, names, self.grid, self._is_total)
-        return totals_refusal(self._predictor, totals) or totals
+        totals = ForecastTotals(self.grid, names, self._outlook.correlations, self._is_total)
+        return totals_refusal(self._predictor, self._outlook, totals) or totals
 
     @cached_property
     def _answers(self) -> Columns:

@@ -6,15 +6,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from peoplecli.arrays import Array, Flags, Floats, Integers
-from peoplecli.errors import DataError
+from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.forecasting.calendar import DAY, WEEK, YEAR, Frequency, month_number
 from peoplecli.forecasting.spacing import Spacing
-from peoplecli.messages import counted, option
-
-# A grid of series by period is refused if it passes both of these sizes.
-_MAX_CELLS = 10_000_000
-_MAX_CELLS_PER_ROW = 5
 
 # Counts would fall to 0 if many of them are 1, or if some are and at most this many periods are
 # absent for each of those.
@@ -49,12 +43,17 @@ class AddedRows:
     @classmethod
     def of(cls, spacing: Spacing, cells: Flags) -> Self:
         """Rows for these `[series, periods]` cells, in an order that no numbering of keys sways."""
-        rows = on_grid(spacing, spacing.rows, -1)
+        rows = spacing.on_grid(spacing.rows, -1)
         series, periods = np.nonzero(cells)
         previous = rows[series, _latest_period(rows >= 0)[series, periods]]
         order = np.argsort(previous, kind="stable")
         times = spacing.frequency.times(spacing.periods.min() + periods[order])
         return cls(times, previous[order], spacing)
+
+    @classmethod
+    def for_zeros(cls, spacing: Spacing, targets: Floats) -> Self:
+        """Rows for the periods in which the target was most likely 0."""
+        return cls.of(spacing, _likely_zeros(spacing, targets))
 
     def extend(self, column: pl.Series) -> pl.Series:
         """The column, and then its values in the added rows.
@@ -95,30 +94,10 @@ def _parts_of_date(frequency: Frequency, periods: Integers) -> list[Integers]:
     return [seconds // DAY % 7, months % 12, months // 12, periods - periods[0]]
 
 
-def check_size(spacing: Spacing) -> None:
-    """Refuses a grid that is both large and nearly empty."""
-    n_series, n_periods = spacing.shape
-    if n_series * n_periods > max(_MAX_CELLS, _MAX_CELLS_PER_ROW * len(spacing.rows)):
-        raise DataError(
-            f"{counted(n_series, 'series', 'series')} over {spacing.frequency.describe(n_periods)} "
-            f"make {n_series * n_periods:,} periods, most with no row, past the limit of "
-            f"{_MAX_CELLS:,}.",
-            hint=f"Add the rows up by a longer period with {option('every', metavar='PERIOD')}, "
-            "or leave out the series that have ended.",
-        )
-
-
-def on_grid(spacing: Spacing, values: Array, empty: float) -> Array:
-    """`[series, periods]`: a value for each of `spacing.rows`, and `empty` where there is none."""
-    grid = np.full(spacing.shape, empty, dtype=values.dtype)
-    grid[spacing.series, spacing.periods - spacing.periods.min()] = values
-    return grid
-
-
-def likely_zeros(spacing: Spacing, targets: Floats) -> Flags:
+def _likely_zeros(spacing: Spacing, targets: Floats) -> Flags:
     """`[series, periods]`: the periods with no row in which the target was most likely 0."""
-    check_size(spacing)
-    values = on_grid(spacing, targets[spacing.rows], np.nan)
+    spacing.check_size()
+    values = spacing.on_grid(targets[spacing.rows], np.nan)
     present = ~np.isnan(values)
     is_open = spacing.frequency.is_open(spacing.periods.min() + np.arange(values.shape[1]))
     absent = ~present & is_open & np.maximum.accumulate(present, axis=1)

@@ -10,11 +10,12 @@ from peoplecli.arrays import Flags, Integers
 from peoplecli.config import whole_number
 from peoplecli.errors import UsageError
 from peoplecli.forecasting.calendar import Frequency
-from peoplecli.forecasting.panel import key_cells
+from peoplecli.forecasting.outlook import Outlook
+from peoplecli.forecasting.panel import key_cells, series_names
 from peoplecli.messages import listed, option
 from peoplecli.schema.schema import Schema
 
-MAX_ROWS = 50_000_000
+_MAX_ROWS = 50_000_000
 _END_OF_9999 = 253_402_300_800  # In seconds since 1970.
 _MAX_SPANS_NAMED = 3
 
@@ -39,10 +40,24 @@ class ForecastGrid:
     lacking: Flags
 
     @classmethod
-    def whole(cls, schema: Schema, keys: list[int], periods: Integers) -> Self:
-        present = np.broadcast_to(True, (len(keys), len(periods)))
+    def whole(cls, schema: Schema, outlook: Outlook, ahead: int) -> Self:
+        """Every live series, in so many open periods after the history."""
+        frequency = schema.frequency
+        assert frequency is not None
+        ahead = whole_number(option("ahead"), ahead, least=1)
+        asked = option("ahead", ahead)
+        n_rows = ahead * len(outlook.live)
+        if n_rows > _MAX_ROWS:
+            raise UsageError(
+                f"{asked} makes {n_rows:,} rows, past the limit of {_MAX_ROWS:,}.",
+                hint="Ask for fewer periods.",
+            )
+        periods = frequency.following(outlook.last, ahead)
+        if frequency.is_date and frequency.times(periods[-1:])[0] >= _END_OF_9999:
+            raise UsageError(f"{asked} runs past the year 9999.", hint="Ask for less.")
+        present = np.broadcast_to(True, (len(outlook.live), len(periods)))
         lacking = np.broadcast_to(False, present.shape)
-        return cls(schema, key_cells(schema, np.array(keys)), periods, present, lacking)
+        return cls(schema, key_cells(schema, np.array(outlook.live)), periods, present, lacking)
 
     @property
     def frequency(self) -> Frequency:
@@ -66,28 +81,7 @@ class ForecastGrid:
         return listed(series_names({name: key.filter(chosen) for name, key in self.keys.items()}))
 
 
-def periods_ahead(frequency: Frequency, last: int, ahead: int, n_series: int) -> Integers:
-    """The open periods after the `last`, if a forecast can have so many."""
-    ahead = whole_number(option("ahead"), ahead, least=1)
-    n_rows = ahead * n_series
-    if n_rows > MAX_ROWS:
-        raise UsageError(
-            f"{option('ahead', ahead)} makes {n_rows:,} rows, past the limit of {MAX_ROWS:,}.",
-            hint="Ask for fewer periods.",
-        )
-    periods = frequency.following(last, ahead)
-    if frequency.is_date and frequency.times(periods[-1:])[0] >= _END_OF_9999:
-        raise UsageError(f"{option('ahead', ahead)} runs past the year 9999.", hint="Ask for less.")
-    return periods
-
-
-def series_names(keys: Columns) -> pl.Series:
-    """The cells of one or more key columns, as in "north / widgets"."""
-    names = pl.concat_str(pl.all().fill_null("(none)"), separator=" / ")
-    return pl.DataFrame(keys).select(names).to_series()
-
-
-def name_rows(schema: Schema, labels: Columns) -> str:
+def _name_spans(schema: Schema, labels: Columns) -> str:
     """Some rows by their key and time cells, as in `"a", "b" from 2024-01-01 to 2024-03-01`."""
     keys = {name: cells for name, cells in labels.items() if name != schema.time}
     times = labels.get(str(schema.time))

@@ -17,7 +17,6 @@ from peoplecli.forecasting.effects import (
     table_cells,
 )
 from peoplecli.schema.schema import Schema
-from peoplecli.schema.series_keys import KeyFormat
 from peoplecli.tables.categories import UNSEEN
 from peoplecli.tasks import Target
 from peoplecli.tensors import KeyLookup
@@ -106,7 +105,7 @@ class _SeriesTables(Buffers):
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()
-        self._key_format = KeyFormat.of(schema.series, schema.categories)
+        self._key_format = schema.key_format
         self._time_place = schema.place(str(schema.time))
         self.lookup = KeyLookup()
         self.slopes = Slopes()

@@ -15,8 +15,7 @@ from peoplecli.forecasting.spacing import is_crowded
 from peoplecli.messages import amount, counted, listed, option, quoted
 from peoplecli.schema.rows import Examples, Rows
 from peoplecli.schema.schema import Schema
-from peoplecli.schema.series_keys import KeyFormat
-from peoplecli.tables.categories import FIRST_LEVEL, UNSEEN
+from peoplecli.tables.categories import UNSEEN
 
 # Numbered periods have no calendar, so these cycles are tried on a history this many cycles long.
 _CANDIDATE_CYCLES = (4, 7, 12, 24, 52)
@@ -182,6 +181,9 @@ class Panel:
         return (Cycle(best),) if best and contrasts[best] < _MAX_CYCLE_CONTRAST else ()
 
 
+# Series that are sums of others.
+
+
 def find_totals(values: Floats, codes: list[Integers]) -> Flags:
     """Which series are the sum of others: of those that share all their keys but one, or of any.
 
@@ -240,6 +242,9 @@ def _is_sum(total: Floats, parts: Floats) -> bool:
     return bool(matches.mean() >= _MIN_MATCHING_SHARE and is_close)
 
 
+# The keys and names of series.
+
+
 def panel_columns(schema: Schema, rows: Rows) -> tuple[Integers, Floats, Floats]:
     """Each row's series key, time and exposure, which is 1 where the schema has none."""
     times = schema.times(rows)
@@ -247,12 +252,12 @@ def panel_columns(schema: Schema, rows: Rows) -> tuple[Integers, Floats, Floats]
     exposures = schema.exposures(rows)
     if exposures is None:
         exposures = np.ones(len(rows))
-    return KeyFormat.of(schema.series, schema.categories).encode(rows), times, exposures
+    return schema.key_format.encode(rows), times, exposures
 
 
 def key_codes(schema: Schema, keys: Integers) -> dict[str, Integers]:
     """The codes of each key column of these series."""
-    codes = KeyFormat.of(schema.series, schema.categories).decode(keys)
+    codes = schema.key_format.decode(keys)
     if schema.known_codes:
         known = np.array(schema.known_series)
         places = np.searchsorted(known, keys).clip(max=len(known) - 1)
@@ -264,18 +269,24 @@ def key_codes(schema: Schema, keys: Integers) -> dict[str, Integers]:
 
 def key_cells(schema: Schema, keys: Integers) -> dict[str, pl.Series]:
     """Each key column of these series, as training spelt it. A missing or unseen value is null."""
-    cells = {}
-    for name, codes in key_codes(schema, keys).items():
-        levels = schema.categories[schema.place(name)].levels
-        spellings = pl.Series([None] * FIRST_LEVEL + levels, dtype=pl.String)
-        cells[name] = spellings[codes.clip(0)]
-    return cells
+    codes = key_codes(schema, keys)
+    return {name: schema.category(name).decode(codes[name]) for name in codes}
 
 
-def series_name(schema: Schema, key: int) -> str:
-    """The values of a key's columns, as in "north / widgets". One series has its target's name."""
-    cells = key_cells(schema, np.array([key])).values()
-    return " / ".join(column[0] or "(none)" for column in cells) or schema.target.name
+def series_names(keys: dict[str, pl.Series]) -> pl.Series:
+    """The cells of one or more key columns, as in "north / widgets"."""
+    names = pl.concat_str(pl.all().fill_null("(none)"), separator=" / ")
+    return pl.DataFrame(keys).select(names).to_series()
+
+
+def key_names(schema: Schema, keys: Integers) -> list[str]:
+    """The `series_names` of these keys. One series alone has its target's name."""
+    return (
+        series_names(key_cells(schema, keys)).to_list() if schema.series else [schema.target.name]
+    )
+
+
+# Messages.
 
 
 def calendar_note(schema: Schema, examples: Examples) -> Note:
@@ -285,7 +296,8 @@ def calendar_note(schema: Schema, examples: Examples) -> Note:
     text = f"Forecasting {series}, with one step every {panel.frequency.name}."
     totals = np.array(panel.total_series(schema))
     if len(totals):
-        text += f" Totals will leave out {_names(schema, totals)}, as the sum of other series."
+        names = listed(key_names(schema, totals))
+        text += f" Totals will leave out {names}, as the sum of other series."
     return Note(text)
 
 
@@ -301,7 +313,7 @@ def absence_notes(schema: Schema, panel: Panel) -> list[Note]:
     is_doubtful = (absent_shares > _MAX_ABSENT_SHARE) & is_positive & panel.live()
     if panel.frequency.combining or not is_doubtful.any():
         return []
-    names = _names(schema, panel.keys[is_doubtful])
+    names = listed(key_names(schema, panel.keys[is_doubtful]))
     note = Note(
         f"{absent_shares[is_doubtful].mean():.0%} of the periods of {names} have no row, and "
         f"{quoted(schema.target.name)} is never 0. An absent period counts as unknown, so "
@@ -312,12 +324,6 @@ def absence_notes(schema: Schema, panel: Panel) -> list[Note]:
     return [note]
 
 
-def _names(schema: Schema, keys: Integers) -> str:
-    """The first few of these series, by name."""
-    cells = pl.DataFrame(key_cells(schema, keys)).fill_null("(none)")
-    return listed([" / ".join(row) for row in cells.iter_rows()] or [schema.target.name])
-
-
 def last_outlier_notes(schema: Schema, panel: Panel, outliers: Flags) -> list[Note]:
     """A warning if any of the `[series, periods]` outliers lie in the last period."""
     series = np.flatnonzero(outliers[:, -1])
@@ -325,7 +331,7 @@ def last_outlier_notes(schema: Schema, panel: Panel, outliers: Flags) -> list[No
         return []
     means, _ = panel.grid(panel.rates)
     value = amount(means[series[0], -1])
-    name = quoted(series_name(schema, int(panel.keys[series[0]])))
+    name = quoted(key_names(schema, panel.keys[series[:1]])[0])
     period = panel.frequency.column(np.array([panel.last]))[0]
     others = f", as is that of {counted(len(series) - 1, 'other')}" if len(series) > 1 else ""
     note = Note(

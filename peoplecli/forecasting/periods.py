@@ -14,7 +14,7 @@ from peoplecli.cores import allowed_memory
 from peoplecli.errors import DataError
 from peoplecli.events import Advance, Note, Progress, silent
 from peoplecli.forecasting.calendar import DAY, HOUR, MINUTE, Frequency
-from peoplecli.forecasting.gaps import AddedRows, on_grid
+from peoplecli.forecasting.gaps import AddedRows
 from peoplecli.forecasting.rows import spell_time, stray_note
 from peoplecli.forecasting.spacing import Spacing, usual_span
 from peoplecli.messages import counted, listed, option, quoted
@@ -413,7 +413,7 @@ class _PeriodTable(StandIn):
 
     def _with_zeros(self, rows: pl.DataFrame, spacing: Spacing) -> pl.DataFrame:
         _check_memory(spacing.shape[0] * spacing.shape[1])
-        present = on_grid(spacing, np.ones(len(rows), dtype=bool), False)
+        present = spacing.on_grid(np.ones(len(rows), dtype=bool), False)
         added = AddedRows.of(spacing, ~present & np.maximum.accumulate(present, axis=1))
         target = str(self._totals.target)
         given = {

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from peoplecli.arrays import Array, Flags, Integers
 from peoplecli.errors import DataError, UsageError
 from peoplecli.events import Note, Progress
-from peoplecli.forecasting.grid import MAX_ROWS, Columns, ForecastGrid, name_rows
+from peoplecli.forecasting.grid import _MAX_ROWS, Columns, ForecastGrid, _name_spans
 from peoplecli.forecasting.known import RowPlaces, known_values, other_features
 from peoplecli.forecasting.outlook import Formula
 from peoplecli.messages import counted, listed, option, quoted
@@ -82,19 +82,21 @@ class ForecastPlan:
                 progress(Note(f"{text}, and never was in training.", warning=True))
 
         n_rows = len(values[given[0]])
-        keys = {name: _spelt(schema, name, values.pop(name), cells[name]) for name in key_names}
+        keys = {
+            name: _spelt(schema.category(name), values.pop(name), cells[name]) for name in key_names
+        }
         times = values.pop(str(schema.time), None)
         periods = None if times is None else schema.frequency.index(times)
         return cls(table.name, n_rows, keys, periods, values)
 
     def place(
-        self, card: Card, usual: ForecastGrid, *, leads: bool, progress: Progress
+        self, usual: ForecastGrid, last: int, *, leads: bool, progress: Progress
     ) -> tuple[ForecastGrid, dict[str, Array]]:
         """The grid of the rows that it gives, and their values.
 
-        If it `leads`, its own series and periods replace those of the `usual` grid.
+        If it `leads`, its own series and periods replace those of the `usual` grid. The history
+        ends with the period `last`.
         """
-        assert card.outlook is not None
         if not self.n_rows:
             text = f"{self.name} has none of the model's columns, so it is not used."
             progress(Note(text, warning=True))
@@ -106,14 +108,14 @@ class ForecastPlan:
         n_series = max(map(len, keys.values()), default=1)
         periods = usual.periods
         if leads and self.periods is not None:
-            periods = self._own_periods(usual, card.outlook.last, n_series)
+            periods = self._own_periods(usual, last, n_series)
 
         sources = self._match(usual, keys, n_series, periods)
         present = sources >= 0
         # A series that only the plan has is expected from its first row on.
         expected = np.maximum.accumulate(present, axis=1)
         expected[: len(usual.present)] = True
-        grid = ForecastGrid(card.schema, keys, periods, present, expected & ~present)
+        grid = ForecastGrid(usual.schema, keys, periods, present, expected & ~present)
         used = sources[present]
         self._report(grid, np.bincount(used, minlength=self.n_rows) == 0, leads, progress)
         return grid, {name: values[used] for name, values in self.values.items()}
@@ -127,11 +129,11 @@ class ForecastPlan:
             return usual.periods
         ends = np.array([future.min(), future.max()])
         n_rows = (int(np.ptp(ends)) + 1) * n_series
-        if n_rows > MAX_ROWS:
+        if n_rows > _MAX_ROWS:
             start, end = frequency.column(ends)
             raise DataError(
                 f"{self.name} runs from {start} to {end}, which makes {n_rows:,} rows, past the "
-                f"limit of {MAX_ROWS:,}.",
+                f"limit of {_MAX_ROWS:,}.",
                 hint=f"Correct its dates, or give {option('ahead', metavar='N')}.",
             )
         periods = np.arange(ends[0], ends[1] + 1)
@@ -185,7 +187,7 @@ class ForecastPlan:
             progress(Note(text, warning=True, hint="" if leads else hint))
         if grid.lacking.any():
             text = (
-                f"{self.name} has no row for {name_rows(grid.schema, grid.labels(grid.lacking))}, "
+                f"{self.name} has no row for {_name_spans(grid.schema, grid.labels(grid.lacking))}, "
                 f"so the forecast lacks {counted(grid.lacking.sum(), 'row')}."
             )
             progress(Note(text, warning=True))
@@ -194,7 +196,7 @@ class ForecastPlan:
         labels = {name: cells.filter(chosen) for name, cells in self.keys.items()}
         if self.periods is not None:
             labels[str(grid.schema.time)] = grid.frequency.column(self.periods[chosen])
-        return name_rows(grid.schema, labels) if labels else "every series and period"
+        return _name_spans(grid.schema, labels) if labels else "every series and period"
 
 
 def future_rows(
@@ -210,7 +212,7 @@ def future_rows(
             hint=f"Give {option('data', metavar='PLAN')}, a table of them.",
         )
     series, periods = np.nonzero(grid.present)
-    codes = {name: _key_column(schema, name).encode(grid.keys[name])[series] for name in grid.keys}
+    codes = {name: schema.category(name).encode(grid.keys[name])[series] for name in grid.keys}
     places = RowPlaces(grid.frequency, codes, grid.periods[periods])
     columns = planned | codes | {str(schema.time): grid.frequency.times(grid.periods)[periods]}
     for column in other_features(schema):
@@ -231,20 +233,15 @@ def future_rows(
     return schema.rows([columns[column.name] for column in schema.in_row_order], len(series))
 
 
-def _key_column(schema: Schema, name: str) -> CategoryColumn:
-    return schema.categories[schema.place(name)]
-
-
-def _spelt(schema: Schema, name: str, codes: Integers, cells: pl.Series) -> pl.Series:
+def _spelt(column: CategoryColumn, codes: Integers, cells: pl.Series) -> pl.Series:
     """A key column's cells as training spelt them, or if they are new, as the plan first does."""
-    levels = pl.Series([None] * FIRST_LEVEL + _key_column(schema, name).levels, dtype=pl.String)
     is_new = (codes < FIRST_LEVEL) & (codes != MISSING)
     first_spellings: dict[str, str] = {}
     spellings = {
         cell: first_spellings.setdefault(category_key(cell), cell)
         for cell in cells.filter(is_new).unique(maintain_order=True)
     }
-    return cells.replace(spellings).zip_with(pl.Series(is_new), levels[codes.clip(0)])
+    return cells.replace(spellings).zip_with(pl.Series(is_new), column.decode(codes))
 
 
 def _read_columns(
@@ -296,7 +293,7 @@ def _refuse_misnamed(
         if absent == schema.time:
             fits = cells.str.contains(_WRITTEN_LIKE_A_DATE).all()
         else:
-            is_known = _key_column(schema, absent).encode(cells) >= FIRST_LEVEL
+            is_known = schema.category(absent).encode(cells) >= FIRST_LEVEL
             fits = bool(is_known.mean() > 0.5)
         is_filled = cells.fill_null("").ne("").all()
         if is_filled and (fits or cells.n_unique() == 1):

@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 from msgspec import structs
 
-from peoplecli.arrays import Flags, Floats, Integers
+from peoplecli.arrays import Flags, Integers
 from peoplecli.config import Config
 from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress
 from peoplecli.forecasting.calendar import PERIODS, Combining, Frequency
-from peoplecli.forecasting.gaps import AddedRows, check_size, likely_zeros
-from peoplecli.forecasting.spacing import Spacing, find_repeats, is_crowded
+from peoplecli.forecasting.gaps import AddedRows
+from peoplecli.forecasting.spacing import Spacing, is_crowded
 from peoplecli.messages import counted, option, quoted
 from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.dataset import Dataset
@@ -50,22 +50,22 @@ def settle_rows(
         return dataset
     has_repeats = is_crowded(spacing.series, spacing.periods)
     if has_repeats and config.ahead:
-        raise DataError(_crowded_cause(dataset, spacing), hint=_crowded_hint(spacing, config))
+        raise DataError(_crowded_cause(dataset, time, spacing), hint=_crowded_hint(spacing, config))
     if dataset.target.classes:
         return dataset
     may_be_sparse = is_only_column or bool(config.ahead)
     if not (config.series or spacing.is_one_series(may_be_sparse=may_be_sparse)):
         return dataset
 
-    check_size(spacing)
+    spacing.check_size()
     dataset = replace(dataset, frequency=spacing.frequency)
     if len(spacing.strays):
         row = spacing.strays[0]
         progress(stray_note(len(spacing.strays), dataset.place(row), time.name, _time(time, row)))
     if has_repeats:
-        progress(Note(_crowded_cause(dataset, spacing), True, _crowded_hint(spacing, config)))
+        progress(Note(_crowded_cause(dataset, time, spacing), True, _crowded_hint(spacing, config)))
         return _without(dataset, spacing.strays)
-    repeats = spacing.rows[find_repeats(spacing.series, spacing.periods)]
+    repeats = spacing.repeats()
     if len(repeats):
         progress(_repeat_note(dataset, time, repeats, spacing.frequency))
     dataset = _without(dataset, np.concatenate([spacing.strays, repeats]))
@@ -82,7 +82,8 @@ def with_zero_examples(schema: Schema, examples: Examples) -> tuple[Examples, In
     frequency = schema.frequency
     if not (frequency and frequency.fills_gaps and times is not None and np.isfinite(times).any()):
         return examples, rows
-    added = _zero_rows(frequency, schema.series_keys(examples.rows), times, examples.targets)
+    spacing = Spacing.of(times, schema.series_keys(examples.rows), frequency=frequency)
+    added = AddedRows.for_zeros(spacing, examples.targets)
     columns = []
     for column, values in zip(schema.in_row_order, examples.rows.columns, strict=True):
         if column.name == schema.time:
@@ -154,7 +155,7 @@ def _combined_frequency(dataset: Dataset, time: RawColumn, config: Config) -> Fr
     assert config.every is not None
     times = time.values.to_numpy()
     frequency = Frequency.every(config.every).as_written(times.astype(np.int64))
-    check_size(Spacing.of(times, series_codes(dataset.columns), frequency=frequency))
+    Spacing.of(times, series_codes(dataset.columns), frequency=frequency).check_size()
     averaged = [column.name for column in dataset.columns if "numeric" in column.roles]
     combining = Combining(config.every, config.combine or "sum", tuple(averaged))
     return structs.replace(frequency, combining=combining)
@@ -169,13 +170,6 @@ def _without(dataset: Dataset, rows: Integers) -> Dataset:
     return replace(kept, skipped=(*dataset.skipped, *lines))
 
 
-def _zero_rows(
-    frequency: Frequency, keys: Integers | None, times: Floats, targets: Floats
-) -> AddedRows:
-    spacing = Spacing.of(times, keys, frequency=frequency)
-    return AddedRows.of(spacing, likely_zeros(spacing, targets))
-
-
 def _with_zero_rows(dataset: Dataset, n_unknown: int, progress: Progress) -> Dataset:
     time = time_column(dataset.columns)
     assert time is not None
@@ -183,7 +177,8 @@ def _with_zero_rows(dataset: Dataset, n_unknown: int, progress: Progress) -> Dat
     assert dataset.times is not None
     times = time.values.to_numpy()
     keys = series_codes(dataset.columns)
-    added = _zero_rows(dataset.frequency, keys, times, dataset.targets)
+    spacing = Spacing.of(times, keys, frequency=dataset.frequency)
+    added = AddedRows.for_zeros(spacing, dataset.targets)
     # The gaps may be rows that the table lists with an empty target, which says unknown.
     if len(added.times) <= 2 * n_unknown:
         return dataset
@@ -241,10 +236,8 @@ def _repeat_note(dataset: Dataset, time: RawColumn, rows: Integers, frequency: F
     )
 
 
-def _crowded_cause(dataset: Dataset, spacing: Spacing) -> str:
-    time = time_column(dataset.columns)
-    assert time is not None
-    rows = spacing.rows[find_repeats(spacing.series, spacing.periods)]
+def _crowded_cause(dataset: Dataset, time: RawColumn, spacing: Spacing) -> str:
+    rows = spacing.repeats()
     return (
         f"The rows are not one to each {spacing.frequency.name}, so they give no forecast of "
         f"{quoted(dataset.target.name)} by period: {len(rows):,} share theirs with a later row, "

@@ -5,8 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from peoplecli.arrays import Flags, Floats, Integers
+from peoplecli.arrays import Array, Flags, Floats, Integers
+from peoplecli.errors import DataError
 from peoplecli.forecasting.calendar import Frequency
+from peoplecli.messages import counted, option
 
 # A table with no key is one series if it has this many periods, and this share of them have a row.
 _MIN_PERIODS = 6
@@ -14,6 +16,9 @@ _MIN_FILLED_SHARE = 0.8
 # Up to this many repeated rows, or this share of a series' rows, are slips or restated values.
 _FEW_REPEATS = 2
 _MAX_REPEATED_SHARE = 0.05
+# A grid of series by period is refused if it passes both of these sizes.
+_MAX_CELLS = 10_000_000
+_MAX_CELLS_PER_ROW = 5
 
 # At either end, only this many dates, or this share of the rows, can be strays.
 _MAX_STRAY_DATES = 3
@@ -73,8 +78,30 @@ class Spacing:
         is_filled = n_filled >= max(_MIN_PERIODS, _MIN_FILLED_SHARE * n_open)
         return is_filled and not is_crowded(self.series, self.periods)
 
+    def repeats(self) -> Integers:
+        """The rows that share their series and period with a later row."""
+        return self.rows[_are_repeated(self.series, self.periods)]
 
-def find_repeats(series: Integers, periods: Integers) -> Flags:
+    def check_size(self) -> None:
+        """Refuses a grid that is both large and nearly empty."""
+        n_series, n_periods = self.shape
+        if n_series * n_periods > max(_MAX_CELLS, _MAX_CELLS_PER_ROW * len(self.rows)):
+            raise DataError(
+                f"{counted(n_series, 'series', 'series')} over {self.frequency.describe(n_periods)} "
+                f"make {n_series * n_periods:,} periods, most with no row, past the limit of "
+                f"{_MAX_CELLS:,}.",
+                hint=f"Add the rows up by a longer period with {option('every', metavar='PERIOD')}, "
+                "or leave out the series that have ended.",
+            )
+
+    def on_grid(self, values: Array, empty: float) -> Array:
+        """`[series, periods]`: a value for each of the `rows`, and `empty` where there is none."""
+        grid = np.full(self.shape, empty, dtype=values.dtype)
+        grid[self.series, self.periods - self.periods.min()] = values
+        return grid
+
+
+def _are_repeated(series: Integers, periods: Integers) -> Flags:
     """Which rows share their series and period with a later row."""
     order = np.lexsort((periods, series))
     is_repeated = np.zeros(len(series), dtype=bool)
@@ -85,7 +112,7 @@ def find_repeats(series: Integers, periods: Integers) -> Flags:
 def is_crowded(series: Integers, periods: Integers) -> bool:
     """Whether periods have several rows too often for slips, as in a list of sales."""
     n_rows = np.bincount(series)
-    n_repeats = np.bincount(series, find_repeats(series, periods))
+    n_repeats = np.bincount(series, _are_repeated(series, periods))
     in_one_series = n_repeats > np.maximum(_FEW_REPEATS, _MAX_REPEATED_SHARE * n_rows)
     # Many short series may each have few.
     in_all = n_repeats.sum() > max(_FEW_REPEATS, 2 * _MAX_REPEATED_SHARE * len(series))

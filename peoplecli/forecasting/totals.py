@@ -9,24 +9,16 @@ import polars as pl
 from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.errors import UsageError
 from peoplecli.events import Note, Progress
-from peoplecli.forecasting.calendar import DAY, HOUR, MONTH, WEEK, YEAR, Frequency
-from peoplecli.forecasting.grid import Columns, ForecastGrid, series_names
-from peoplecli.forecasting.outlook import sum_by_group, variance_of_sum
+from peoplecli.forecasting.calendar import PERIODS, Frequency
+from peoplecli.forecasting.grid import Columns, ForecastGrid
+from peoplecli.forecasting.outlook import Correlations, sum_by_group, variance_of_sum
+from peoplecli.forecasting.panel import series_names
 from peoplecli.messages import listed, option, quoted, suggestion
-from peoplecli.model.card import Card
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.cells import normalize
 from peoplecli.tables.equal_rows import row_codes
 from peoplecli.tasks import Regression
 
-_UNIT_SECONDS = {
-    "hour": HOUR,
-    "day": DAY,
-    "week": WEEK,
-    "month": MONTH,
-    "quarter": 3 * MONTH,
-    "year": YEAR,
-}
 # A week is ISO 8601's.
 _UNIT_FORMATS = {"week": "%G-W%V", "month": "%Y-%m", "quarter": "%Y-Q%q"}
 # The largest ratio of deviation to mean at which the approximation of a gamma's quantiles holds.
@@ -42,13 +34,12 @@ class ForecastTotals:
     """
 
     def __init__(
-        self, card: Card, names: Sequence[str], grid: ForecastGrid, left_out: Flags
+        self, grid: ForecastGrid, names: Sequence[str], correlations: Correlations, left_out: Flags
     ) -> None:
-        schema = card.schema
+        schema = grid.schema
         frequency = grid.frequency
-        assert card.outlook is not None
         self._schema = schema
-        self._correlations = card.outlook.correlations
+        self._correlations = correlations
         self.names = list(dict.fromkeys(_resolve(schema, frequency, name) for name in names))
         self._present = grid.present
         self._is_counted = ~left_out[:, None]
@@ -145,11 +136,7 @@ class ForecastTotals:
 def _resolve(schema: Schema, frequency: Frequency, name: str) -> str:
     """The column or calendar unit that a name means. A column hides a unit of the same name."""
     columns = [*schema.series, str(schema.time)]
-    units = [
-        unit
-        for unit, seconds in _UNIT_SECONDS.items()
-        if frequency.is_date and frequency.step <= seconds
-    ]
+    units = [unit for unit, step in PERIODS.items() if frequency.is_date and frequency.step <= step]
     spellings = {normalize(choice): choice for choice in [*units, *columns]}
     if normalize(name) not in spellings:
         raise UsageError(

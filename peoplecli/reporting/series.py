@@ -11,7 +11,7 @@ from peoplecli.events import Event, Note, silent
 from peoplecli.forecasting import baselines
 from peoplecli.forecasting.forecast import DEFAULT_COVERAGE, Forecast
 from peoplecli.forecasting.outlook import Outlook
-from peoplecli.forecasting.panel import series_name
+from peoplecli.forecasting.panel import key_names
 from peoplecli.forecasting.plans import planned_columns
 from peoplecli.forecasting.refusals import require_outlook
 from peoplecli.inference.predictor import Predictor
@@ -42,7 +42,7 @@ def summarise_forecast(model: Model, result: Evaluation, results: Results) -> Su
     if card.schema.target.statistic and (len(card.outlook.live) > 1 or result.quantile):
         return None
     predictor = Predictor(model)
-    outlook, _ = require_outlook(predictor, silent)
+    outlook = require_outlook(predictor, silent)
     remarks = []
 
     def record(event: Event) -> None:
@@ -162,7 +162,8 @@ def series_plots(schema: Schema, results: Results) -> list[Plot]:
         mae = np.average(np.abs(series.outputs[:, 0] - series.targets), weights=series.weights)
         text = f"Actual against predicted for {description}. Its MAE is {amount(float(mae), 4)}."
         source = source_of(_plot_over_time(series, lines, "target", dated=dated))
-        plots.append(Plot(shortened(series_name(schema, key)), source, text, list(lines)))
+        (name,) = key_names(schema, np.array([key]))
+        plots.append(Plot(shortened(name), source, text, list(lines)))
     return plots
 
 

@@ -514,6 +514,10 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
     def encode(self, cells: pl.Series) -> Integers:
         return self.lookup(cells)
 
+    def decode(self, codes: Integers) -> pl.Series:
+        """The level that each code stands for. A missing, rare or unseen value is null."""
+        return pl.Series([None] * FIRST_LEVEL + self.levels, dtype=pl.String)[codes.clip(0)]
+
     @cached_property
     def _exact_codes(self) -> dict[object, int]:
         return {None: MISSING, **self.codes()}  # type: ignore[dict-item]

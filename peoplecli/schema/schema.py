@@ -129,7 +129,7 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
             schema = replace(schema, frequency=frequency)
         if len(schema.series) < 2:
             return schema
-        keys, codes = schema._key_format.distinct(schema.examples(dataset, rows).rows)
+        keys, codes = schema.key_format.distinct(schema.examples(dataset, rows).rows)
         return replace(schema, known_series=keys, known_codes=codes)
 
     # The contract.
@@ -209,6 +209,9 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
             if column.name == name
         )
 
+    def category(self, name: str) -> CategoryColumn:
+        return self.categories[self.place(name)]
+
     def rows(self, columns: Sequence[Any], n_rows: int) -> Rows:
         """Stack encoded columns that are `in_row_order`."""
         codes_start = len(self.numbers)
@@ -244,21 +247,21 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
 
     def series_keys(self, rows: Rows) -> Integers | None:
         """The integer that stands for each row's series."""
-        return self._key_format.encode(rows) if self.is_series else None
+        return self.key_format.encode(rows) if self.is_series else None
 
     def are_new_pairings(self, rows: Rows) -> Flags:
         """Flags unseen combinations of known keys, such as a known product in a different store."""
         if not self.known_series:
             return np.zeros(len(rows), dtype=bool)
-        keys = self._key_format.encode(rows)
+        keys = self.key_format.encode(rows)
         known = self._known_series
         is_new: Flags = known.take(np.searchsorted(known, keys), mode="clip") != keys
-        for place in self._key_format.places:
+        for place in self.key_format.places:
             is_new &= rows.codes[place] != UNSEEN
         return is_new
 
     @cached_property
-    def _key_format(self) -> KeyFormat:
+    def key_format(self) -> KeyFormat:
         return KeyFormat.of(self.series, self.categories)
 
     @cached_property
