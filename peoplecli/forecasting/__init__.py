@@ -1,11 +1,11 @@
 """Forecasting: from the rows of some series to their forecasts, ranges and totals.
 
-Training calls `forecaster.Forecaster.fit`. It places the rows on a `panel`, cleans the `history`
-of outliers and of `covariates` and `holidays`, whose `effects` it fits by `pooling`, and blends
-some `methods`, with their `seasons`, by a `backtest`, whose errors also give the `spreads`. The
-result is a `layer` of lookup tables, with `fallbacks` for unseen series.
+Reading: `rows.settle_rows` gives a table one row for each series and period of its `calendar`.
 
-A model file stores that layer, the `calendar`, the `ranges`, the `outlook` and the `baselines`.
-`forecast.Forecast` lays out a `grid` of rows, fills it from `plans` and `known` columns, and adds
-up `totals`, unless `refusals` forbids it. It needs neither PyTorch nor SciPy.
+Training: `forecaster.Forecaster.fit` places those rows on a `panel`, and blends textbook methods by
+their errors in a backtest. The result is a `layer` of lookup tables, and an `outlook` that says
+where the history ends.
+
+Use: `forecast.Forecast` makes the rows to come, scores them and adds them up. It needs neither
+PyTorch nor SciPy.
 """

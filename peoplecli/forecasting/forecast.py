@@ -10,8 +10,7 @@ from peoplecli.arrays import Array, Flags, Floats
 from peoplecli.config import real_number
 from peoplecli.errors import PeopleError
 from peoplecli.events import Note, Progress, silent
-from peoplecli.forecasting.grid import Columns, ForecastGrid
-from peoplecli.forecasting.plans import ForecastPlan, future_rows
+from peoplecli.forecasting.plans import Columns, ForecastGrid, ForecastPlan, future_rows
 from peoplecli.forecasting.refusals import require_outlook, totals_refusal
 from peoplecli.forecasting.totals import ForecastTotals
 from peoplecli.inference.predictor import Predictor

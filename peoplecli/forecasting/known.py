@@ -64,11 +64,6 @@ class RowPlaces:
         return pl.DataFrame({str(position): part for position, part in enumerate(parts)})
 
 
-def other_features(schema: Schema) -> list[Feature]:
-    """The features other than the series and the time."""
-    return [each for each in schema.features if each.name not in (*schema.series, schema.time)]
-
-
 def find_known(schema: Schema, rows: Rows) -> dict[str, Formula | Repetition]:
     """The rule of each column that has one, from training rows that all have a date."""
     assert schema.frequency is not None
@@ -79,7 +74,7 @@ def find_known(schema: Schema, rows: Rows) -> dict[str, Formula | Repetition]:
     rules = {
         column.name: _series_rule(places, columns[column.name])
         or _date_rule(places, column, columns[column.name])
-        for column in other_features(schema)
+        for column in schema.other_features
     }
     return {name: rule for name, rule in rules.items() if rule}
 

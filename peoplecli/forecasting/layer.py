@@ -29,8 +29,7 @@ _MIN_QUANTILE_RATIO = 0.125
 
 def other_columns(schema: Schema) -> list[str]:
     """The features other than the series, the time and the exposure."""
-    structural = {schema.time, schema.exposure, *schema.series}
-    return [column.name for column in schema.features if column.name not in structural]
+    return [column.name for column in schema.other_features if column.name != schema.exposure]
 
 
 def has_other_columns(schema: Schema) -> bool:

@@ -14,9 +14,8 @@ from peoplecli.cores import allowed_memory
 from peoplecli.errors import DataError
 from peoplecli.events import Advance, Note, Progress, silent
 from peoplecli.forecasting.calendar import DAY, HOUR, MINUTE, Frequency
-from peoplecli.forecasting.gaps import AddedRows
 from peoplecli.forecasting.rows import spell_time, stray_note
-from peoplecli.forecasting.spacing import Spacing, usual_span
+from peoplecli.forecasting.spacing import AddedRows, Spacing, usual_span
 from peoplecli.messages import counted, listed, option, quoted
 from peoplecli.schema.cells import TableCells
 from peoplecli.schema.contract import ColumnSchema, TableSchema, find_roles

@@ -15,8 +15,7 @@ from peoplecli.config import Config
 from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress
 from peoplecli.forecasting.calendar import PERIODS, Combining, Frequency
-from peoplecli.forecasting.gaps import AddedRows
-from peoplecli.forecasting.spacing import Spacing, is_crowded
+from peoplecli.forecasting.spacing import AddedRows, Spacing, is_crowded
 from peoplecli.messages import counted, option, quoted
 from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.dataset import Dataset

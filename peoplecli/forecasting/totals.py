@@ -10,9 +10,9 @@ from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.errors import UsageError
 from peoplecli.events import Note, Progress
 from peoplecli.forecasting.calendar import PERIODS, Frequency
-from peoplecli.forecasting.grid import Columns, ForecastGrid
 from peoplecli.forecasting.outlook import Correlations, sum_by_group, variance_of_sum
 from peoplecli.forecasting.panel import series_names
+from peoplecli.forecasting.plans import Columns, ForecastGrid
 from peoplecli.messages import listed, option, quoted, suggestion
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.cells import normalize

@@ -245,6 +245,11 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     def is_series(self) -> bool:
         return bool(self.series or self.frequency)
 
+    @property
+    def other_features(self) -> list[Feature]:
+        """The features other than the series and the time."""
+        return [column for column in self.features if column.name not in (*self.series, self.time)]
+
     def series_keys(self, rows: Rows) -> Integers | None:
         """The integer that stands for each row's series."""
         return self.key_format.encode(rows) if self.is_series else None
