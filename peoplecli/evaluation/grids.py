@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Array, Floats, Integers, Strings
-from peoplecli.forecasting.calendar import DAY
+from peoplecli.forecasting.calendar import DAY, WEEK
 from peoplecli.schema.columns import CategoryColumn, Column, DateColumn, NumberColumn
 from peoplecli.schema.text import MOST_CHARACTERS, WORD
 from peoplecli.tables.categories import FIRST_LEVEL, MISSING
@@ -21,7 +21,6 @@ _MOST_LEVELS = 50
 _MOST_WORDS = 200
 # This share of the rows is left out on each side, so that one outlier does not set the scale.
 _TRIMMED_SHARE = 0.01
-_WEEK = 7 * DAY
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Indexed by the days since the epoch, modulo 7.
 _WEEKDAYS = ("Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday")
@@ -76,7 +75,7 @@ class WeekGrid(Grid):
 
     def _within_range(self, days: Array) -> Array:
         """The days, with any that lie beyond the ends moved inwards by a week."""
-        return np.select([days < self.first, days > self.last], [days + _WEEK, days - _WEEK], days)
+        return np.select([days < self.first, days > self.last], [days + WEEK, days - WEEK], days)
 
 
 class WeekdayGrid(WeekGrid):
@@ -146,7 +145,7 @@ def _date_grid(cells: Floats) -> Grid:
     dates = [None if seconds is None else _iso_date(seconds, by_day) for seconds in grid.values]
     if not by_day:
         return Grid(dates, grid.cells, grid.rows)
-    if has_many_days and np.diff(distinct_days).min() < _WEEK:
+    if has_many_days and np.diff(distinct_days).min() < WEEK:
         weekdays = _weekday_grid(present_days)
         return WeekGrid(
             dates, grid.cells, grid.rows, weekdays, first=weekdays.first, last=weekdays.last

@@ -62,7 +62,7 @@ def _describe_total(future: Forecast) -> str:
     """Empty if the forecast does not add up."""
     totals = future.totals([])
     frequency = future.grid.frequency
-    if totals is None or (frequency.combining and frequency.combining.combine == "mean"):
+    if totals is None or frequency.is_averaged:
         return ""
     periods = future.grid.periods
     total, low, high = (amount(totals[name][0], 4) for name in ("prediction", "low", "high"))

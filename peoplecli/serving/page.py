@@ -16,7 +16,6 @@ from peoplecli import limits
 from peoplecli.errors import ModelError, RecordError
 from peoplecli.events import silent
 from peoplecli.forecasting.calendar import DAY, MONTH, WEEK, YEAR
-from peoplecli.forecasting.known import other_features
 from peoplecli.forecasting.plans import planned_columns
 from peoplecli.inference.predictor import Predictor
 from peoplecli.inference.records import Record
@@ -65,7 +64,7 @@ def render_page(predictor: Predictor) -> Page:
     template = _with_parts(
         _read_asset("page.html"),
         series=bool(card.outlook),
-        plan=bool(other_features(schema)),
+        plan=bool(schema.other_features),
         folded=n_shown < len(fields),
     )
     html = Template(template).substitute(
@@ -104,8 +103,8 @@ def range_coverage(card: Card) -> float | None:
 
 def adds_up(card: Card) -> bool:
     """Whether a sum of forecasts means anything. That of quantiles or of averages does not."""
-    combining = card.schema.frequency.combining if card.schema.frequency else None
-    return not card.schema.target.statistic and not (combining and combining.combine == "mean")
+    frequency = card.schema.frequency
+    return not card.schema.target.statistic and not (frequency and frequency.is_averaged)
 
 
 def answer_case(predictor: Predictor, record: Record, threshold: float | None) -> dict[str, Any]:
@@ -200,7 +199,7 @@ def _forecast_texts(card: Card) -> dict[str, str]:
     if card.outlook is None or frequency is None:
         return {}
     planned = planned_columns(card)
-    columns = planned or [column.name for column in other_features(card.schema)]
+    columns = planned or [column.name for column in card.schema.other_features]
     # In a total, the name of a key or of the time would hide the unit.
     taken = {normalize(name) for name in _needed_names(card)}
     units = [

@@ -13,8 +13,7 @@ from peoplecli.errors import UsageError
 from peoplecli.events import Event, Note
 from peoplecli.forecasting import baselines
 from peoplecli.forecasting.forecast import Forecast
-from peoplecli.forecasting.grid import series_names
-from peoplecli.forecasting.known import other_features
+from peoplecli.forecasting.panel import series_names
 from peoplecli.forecasting.plans import planned_columns
 from peoplecli.forecasting.workbook import write_forecast
 from peoplecli.inference.predictor import Predictor
@@ -98,7 +97,7 @@ def _check_rows(n_rows: int) -> None:
 
 def _blank_plan(predictor: Predictor, forecast: Forecast) -> dict[str, Any]:
     """A file of the forecast's series and periods, with an empty column for each planned one."""
-    others = [column.name for column in other_features(predictor.schema)]
+    others = [column.name for column in predictor.schema.other_features]
     blanks = dict.fromkeys(planned_columns(predictor.card) or others)
     frame = pl.DataFrame(forecast.grid.labels(forecast.grid.present) | blanks)
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
