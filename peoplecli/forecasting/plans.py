@@ -274,8 +274,9 @@ class ForecastPlan:
             hint = f"Without {option('ahead')}, the plan's own series and periods are forecast."
             progress(Note(text, warning=True, hint="" if leads else hint))
         if grid.lacking.any():
+            lacking = _name_spans(grid.schema, grid.labels(grid.lacking))
             text = (
-                f"{self.name} has no row for {_name_spans(grid.schema, grid.labels(grid.lacking))}, "
+                f"{self.name} has no row for {lacking}, "
                 f"so the forecast lacks {counted(grid.lacking.sum(), 'row')}."
             )
             progress(Note(text, warning=True))
