@@ -13,13 +13,13 @@ from peoplecli.schema.cells import ColumnCells, RawColumn
 from peoplecli.schema.contract import ColumnSchema
 from peoplecli.schema.notation import (
     NotationGuess,
+    are_day_counts,
     brackets_warning,
     find_unit,
     find_year_part,
     has_ambiguous_century,
     has_digit_only_dates,
     may_lack_years,
-    serial_dates_warning,
     span_from_before_1970,
 )
 from peoplecli.tables.cells import Parsed, as_text, sample_of
@@ -100,6 +100,8 @@ def infer_column(
     """A column's schema. `guess` applies if it holds numbers, and `date_order` if dates."""
     name = column.name
     cells = column.cells
+    if are_day_counts(name, cells):
+        return _date_schema(column, date_order, "day", is_time)
     if is_time or _has_date_name(name):
         year_part, warning = find_year_part(name, cells)
         if year_part or has_digit_only_dates(cells):
@@ -130,7 +132,7 @@ def number_schema(column: ColumnCells, guess: NotationGuess, advice: str = "") -
     """The schema of a column that must hold numbers."""
     values = column.parse(guess.notation).values
     warning = "" if (values > 0).any() else brackets_warning(column.name, column.cells)
-    warning = warning or guess.warning or serial_dates_warning(column.name, values)
+    warning = warning or guess.warning
     return ColumnSchema(
         column.name, "number", guess.notation, forced=True, warning=warning, advice=advice
     )

@@ -4,6 +4,8 @@ A change of unit multiplies both the size of the values and their spread. Drift,
 month or another season, moves one of the two, or leaves the new values among the old.
 """
 
+import re
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -40,6 +42,22 @@ _BULK_DEVIATIONS = 1.28
 # Values were renamed if this share of the old ones is gone, and this share of the rows is new.
 _RENAMED_LEVELS = 0.9
 _RENAMED_CLASSES = 0.05
+
+# Conversions between everyday units, as a factor and an offset, by the names of what they measure.
+_CONVERSIONS = {
+    r"weight|mass|gewicht|poids|peso|kg|lbs?|wt": [(2.2046, 0)],
+    r"dist(ance|anz|ancia)?|miles?|mileage|odometer|km|mph|kph": [(1.6093, 0)],
+    r"height|length|width|diameter|altitude|elevation|cm": [(2.54, 0), (3.2808, 0)],
+    r"lit(re|er)s|gallons": [(3.7854, 0)],
+    r"calories|kcal": [(4.184, 0)],
+    r"temp(eratur[ea]?)?|celsius|fahrenheit": [(1.8, 32)],
+}
+# The share of a column's move that a conversion may leave unexplained, by whether its name fits.
+_MISFIT_IF_NAMED = 0.4
+_MISFIT = 0.05
+# Under a conversion, the spread changes by its factor, give or take this one.
+_SPREAD_NOISE = 1.35
+_DECILES = np.linspace(0.1, 0.9, 9)
 
 
 class _Bulk(NamedTuple):
@@ -116,9 +134,31 @@ def _check_scale(source: str, earlier: NumberColumn, column: RawColumn, progress
     limit = _SMALL_FACTOR if before.gap_to(after) > 0 else _LARGE_FACTOR
     if before.factor_to(after) >= limit:
         raise _moved_error(source, name, before.contrast(after))
+    has_other_sign = earlier.low >= 0 >= new.high or new.low >= 0 >= earlier.high
+    if has_other_sign and 1 / _SMALL_FACTOR < after.size / before.size < _SMALL_FACTOR:
+        raise _moved_error(source, name, "Its values have changed their sign.")
     _check_part(source, name, values, earlier.low, earlier.high)
     if n_slices >= _MIN_SLICES_TO_WARN:
+        old_deciles, new_deciles = (np.quantile(part, _DECILES) for part in slices)
+        if _is_converted(name, old_deciles, new_deciles, _MISFIT):
+            raise _moved_error(source, name, before.contrast(after))
         _warn_of_shift(name, before, after, progress)
+
+
+def _is_converted(name: str, old: Floats, new: Floats, misfit_if_unnamed: float) -> bool:
+    """Whether a conversion between everyday units turns one set of quantiles into the other."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
+    smaller, larger = sorted([old, new], key=np.ptp)
+    move = np.abs(larger - smaller).mean()
+    for pattern, conversions in _CONVERSIONS.items():
+        is_named = any(re.fullmatch(pattern, word.lower()) for word in words)
+        limit = _MISFIT_IF_NAMED if is_named else misfit_if_unnamed
+        for factor, offset in conversions:
+            converted = factor * smaller + offset
+            least, most = sorted([np.ptp(converted), np.ptp(larger)])
+            if most < _SPREAD_NOISE * least and np.abs(converted - larger).mean() < limit * move:
+                return True
+    return False
 
 
 def _nonzero_slices(column: NumberColumn) -> Floats:
@@ -147,6 +187,10 @@ def check_target_scale(
         raise _moved_error(source, earlier.name, before.contrast(after))
     if is_long_tailed:
         return
+    # A mean and a spread may fit a conversion by chance, so the name must fit it too.
+    old_range, new_range = (np.array([bulk.low, bulk.high]) for bulk in (before, after))
+    if _is_converted(earlier.name, old_range, new_range, misfit_if_unnamed=0):
+        raise _moved_error(source, earlier.name, before.contrast(after))
     margin = 3 * earlier.scale
     low = earlier.mean - margin if earlier.low is None else earlier.low
     _check_part(source, earlier.name, dataset.targets, low, earlier.mean + margin)
@@ -185,7 +229,8 @@ def _check_levels(source: str, earlier: CategoryColumn, column: RawColumn) -> No
         return  # Its values seldom came back, so new ones are no sign of anything.
     limit = _RENAMED_CLASSES if isinstance(earlier, BooleanColumn) else _RENAMED_LEVELS
     codes = earlier.encode(column.values)
-    if _are_renamed(earlier.shares[FIRST_LEVEL:], codes, limit):
+    is_respelt = _are_respelt(earlier.levels, codes, column.values)
+    if is_respelt or _are_renamed(earlier.shares[FIRST_LEVEL:], codes, limit):
         flag = option("series" if earlier.is_series else "categorical", column.name)
         raise _renamed_error(source, column.name, earlier.levels, codes, column.values, flag)
 
@@ -197,6 +242,19 @@ def check_classes_remain(
     if _are_renamed(earlier.shares, codes, _RENAMED_CLASSES):
         flag = option("categorical", earlier.name)
         raise _renamed_error(source, earlier.name, earlier.classes, codes, cells, flag)
+
+
+def _are_respelt(levels: list[str], codes: Integers, cells: pl.Series) -> bool:
+    """Whether most levels that are gone, and at least two, were spelt out or cut: `S`, `Small`."""
+    is_present = np.isin(np.arange(len(levels)) + FIRST_LEVEL, codes)
+    gone = [level.casefold() for level in compress(levels, ~is_present)]
+    new = as_text(cells).filter(codes == UNSEEN).str.to_lowercase().unique()
+    if len(new) > len(levels):
+        return False
+    words = set(filter(str.isalpha, new))
+    starts = {word[:length] for word in words for length in range(1, len(word))}
+    n_respelt = sum(level in starts or level.startswith(tuple(words)) for level in gone)
+    return n_respelt > max(len(gone) / 2, 1)
 
 
 def _are_renamed(shares: list[float], codes: Integers, limit: float) -> bool:

@@ -12,7 +12,7 @@ import polars as pl
 from peoplecli.arrays import Floats
 from peoplecli.messages import listed, option, quoted, with_hint
 from peoplecli.tables.cells import Parsed, as_text, is_missing, sample_of
-from peoplecli.tables.dates import YEAR_AND_PART, YearPart, may_lack_year, read_dates
+from peoplecli.tables.dates import DAY_COUNT, YEAR_AND_PART, YearPart, may_lack_year, read_dates
 from peoplecli.tables.numbers import (
     CURRENCY,
     HOURS_AND_MINUTES,
@@ -34,6 +34,7 @@ _YEAR_2050 = datetime(2050, 1, 1, tzinfo=UTC).timestamp()
 # A spreadsheet's serial numbers for the starts of these years.
 _SERIAL_1950 = 18_264
 _SERIAL_2070 = 62_094
+_DAY_NAME = re.compile(r"(?:(?:\b|_)(?i:date|datum|fecha)|Date)(?![a-z])|^(?i:day|week|month)$")
 # A rule that "nearly all" cells must meet allows this share of exceptions.
 _EXCEPTION_SHARE = 0.1
 _NEARLY_ALL = 0.9
@@ -362,12 +363,10 @@ def span_from_before_1970(parsed: Parsed, *, is_time: bool) -> tuple[float, floa
     return float(first.astype(int)), float(end.astype(int))
 
 
-def serial_dates_warning(name: str, values: Floats) -> str:
-    """A warning for dates that lost their format in a spreadsheet: 45033 for 2023-04-17."""
-    is_named_date = re.search(r"(?:\b|_)(?i:date|datum|fecha)|Date|^(?i:day|week|month)$", name)
-    if not is_named_date or np.isnan(values).all():
-        return ""
-    if not _SERIAL_1950 <= np.nanmin(values) <= np.nanmax(values) <= _SERIAL_2070:
-        return ""
-    cause = f"{quoted(name)} is read as a number, but looks like a spreadsheet's count of days."
-    return with_hint(cause, "Format it as dates, so that weekdays and seasons are learnt.")
+def are_day_counts(name: str, cells: pl.Series) -> bool:
+    """Whether these are dates that lost their format in a spreadsheet: 45033 for 2023-04-17."""
+    if not _DAY_NAME.search(name) or re.search(r"(?i)to[-_ ]?date", name):
+        return False
+    text = as_text(cells)
+    counts = text.filter(~is_missing(text)).str.extract(DAY_COUNT).cast(pl.Float64).to_numpy()
+    return bool(len(counts) and ((counts >= _SERIAL_1950) & (counts <= _SERIAL_2070)).all())

@@ -31,7 +31,7 @@ from peoplecli.tables.cells import as_text, normalize
 from peoplecli.tables.faults import REJECT_COLUMNS, Fault, Reject
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
-from peoplecli.tables.stored import kept_cells
+from peoplecli.tables.stored import kept_cells, kept_text
 from peoplecli.tables.table import Block, Header, Table
 from peoplecli.tables.text import BLOCK_BYTES
 from peoplecli.tables.workbook import SheetSettings
@@ -169,8 +169,7 @@ class Scorer:
         for source in sources:
             with self._open(source, kept_names) as opened:
                 kept_names = opened.kept_names
-                if not destination.is_delimited:
-                    opened.table.keeps_stored.update(opened.reader.extras[: len(kept_names)])
+                opened.table.keeps_stored.update(opened.reader.extras[: len(kept_names)])
                 pieces: Iterable[_Piece] = opened.reader.pieces()
                 if self.settings.reasons:
                     pieces = _split_pieces(pieces, _ROWS_PER_JOB_WITH_REASONS)
@@ -340,7 +339,7 @@ def _kept(block: Block, position: int, destination: Destination) -> pl.Series:
         cells = kept_cells(block, position, natively=destination.is_parquet)
         if cells is not None:
             return cells
-    text = as_text(block.cells[position].alias(""))
+    text = kept_text(block, position)
     is_empty = text == ""  # polars would write it as a pair of quotes.
     return text.set(is_empty.fill_null(False), None) if is_empty.any() else text
 

@@ -21,7 +21,8 @@ from peoplecli.tables.months import MONTHS, in_english
 ORDERS: tuple[DateOrder, DateOrder] = ("dmy", "mdy")
 # What the number after the year counts in such as `202305` or `2023.1`. `2022/23` is a "year".
 # An "epiweek" is a week of health statistics, which starts on Sunday where ISO's starts on Monday.
-YearPart = Literal["year", "half", "quarter", "month", "week", "epiweek"]
+# A "day" has no year before it. It is a spreadsheet's count of days, such as 45033 for 2023-04-17.
+YearPart = Literal["year", "half", "quarter", "month", "week", "epiweek", "day"]
 _PART_LETTERS = {"half": "h", "quarter": "q", "month": "m", "week": "w", "epiweek": "w"}
 
 _MONTH = f"(?:{'|'.join(MONTHS)})[a-z]*"
@@ -43,6 +44,8 @@ DATE_HINT = (
 _MONTH_AND_NUMBER = rf"^\s*(?:{_MONTH}[-/.,:_ ]*\d\d|\d\d-{_MONTH})\s*$"
 # `202305` or `2023.1`. The groups are the year, the separator and the part.
 YEAR_AND_PART = r"^\s*((?:19|20)\d\d)([-/.,_ ]?)(\d\d?)(?:\.0)?\s*$"
+DAY_COUNT = r"^\s*(\d{5}(?:\.\d+)?)\s*$"
+_DAY_COUNT_OF_1970 = 25_569
 
 _DATE_AND_TIME_GROUPS = "${1}-${2}-${3} ${4}:${5}:${6}"
 # Replacements that give other spellings a standard form. Each sees the result of those before it.
@@ -243,6 +246,11 @@ def _seconds(cells: pl.Series, in_utc: bool = False) -> Floats:
 
 def _readings(text: pl.Series, part: YearPart | None = None, in_utc: bool = False) -> Readings:
     """The cells parsed day first, and month first."""
+    if part == "day":
+        counts = text.str.extract(DAY_COUNT).cast(pl.Float64).to_numpy()
+        seconds = np.round((counts - _DAY_COUNT_OF_1970) * 86_400)
+        others = _readings(text, None, in_utc)
+        return Readings(np.fmin(others.first, seconds), np.fmin(others.second, seconds))
     if text.str.contains(_ISO_DATE).all():
         seconds = _seconds(text.str.to_date("%Y-%m-%d", strict=False))
         return Readings(seconds, seconds)

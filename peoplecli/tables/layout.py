@@ -8,12 +8,20 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
-from typing import NamedTuple
 
 from peoplecli import limits
 from peoplecli.errors import DataError
 from peoplecli.messages import option
-from peoplecli.tables.cells import MISSING_WORDS, normalize
+from peoplecli.tables.cells import normalize
+from peoplecli.tables.headers import (
+    LIKE_DATA,
+    LIKE_NAME,
+    ROWS_COMPARED,
+    count_survey_rows,
+    field_votes,
+    is_numeric,
+    names_numbers,
+)
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import (
     GAPS,
@@ -36,30 +44,13 @@ _SAMPLE_BYTES = 1 << 18
 _MIN_SAMPLE_LINES = 5
 # A quoted value with this many line breaks is left out of the sample.
 _LONG_VALUE_LINES = 10
-# A possible header is compared with at most this many of the rows under it.
-_ROWS_COMPARED = 50
 # With fewer rows than this, a pattern in a column may be chance.
 _MIN_ROWS_OF_EVIDENCE = 5
-_MIN_WORDS_IN_QUESTION = 5
 _MAX_ROW_NUMBER_DIGITS = 18
-
-# What one field of a possible header looks like. A row's votes are summed.
-_LIKE_DATA = 1
-_UNCLEAR = 0
-_LIKE_NAME = -1
 
 # A quoted field between separators, or one that runs past the end. Group 1 is its content.
 _QUOTED_FIELD = re.compile(rb'(?<=[\n\t;|, ])"([^"]*+(?:""[^"]*+)*+)(?:"(?=[\n\t;|,])|\Z)')
 _DECIMAL_COMMA = re.compile(r"\s*-?\d+,\d\d?\s*")  # 41,5 or 41,50
-# Roughly any number, amount, date or time in digits: -1.5e3, $4,000, (12), 5%, 2024-01-31 09:30.
-_NUMERIC = re.compile(r"\s*[-+$(]*\.?\d[\d.,:/ -]*(e[-+]?\d+)?[%)]?\s*", re.IGNORECASE)
-# 2023, 2023-01, 202301, 01/2023, or a day, with or without a time.
-_PERIOD = re.compile(
-    r"(19|20)\d\d([-/]\d\d?|[01]\d(\d\d)?)?|(\d\d?[-/]|[01]\d\.)(19|20)\d\d"
-    r"|\d{1,4}([-/.]\d\d?[-/.])\d{1,4}( [\d:]+)?"
-)
-_QUALTRICS_TAG = re.compile(r"""\s*\{\s*["']ImportId["']""")  # {"ImportId":"QID1"}
-_SURVEYMONKEY_LABELS = ("response", "open-ended response")
 
 
 @dataclass(frozen=True)
@@ -238,7 +229,7 @@ class _Candidate:
         if self.options.skip_rows is not None:
             body = body[self.options.skip_rows :]
         elif self.header:
-            n_survey_rows = _count_survey_rows(names, body, self.options.missing)
+            n_survey_rows = count_survey_rows(names, body, self.options.missing)
         if n_survey_rows:
             n_lines_above = body[n_survey_rows - 1].end
             body = body[n_survey_rows:]
@@ -279,9 +270,9 @@ class _Candidate:
             return False
         first = self._first_row()
         below = self._rows_below(first)
-        votes = _votes(first.fields, below)
-        is_half_names = 2 * votes.count(_LIKE_NAME) >= len(votes)
-        return len(below) >= _MIN_ROWS_OF_EVIDENCE and _LIKE_DATA not in votes and is_half_names
+        votes = field_votes(first.fields, below)
+        is_half_names = 2 * votes.count(LIKE_NAME) >= len(votes)
+        return len(below) >= _MIN_ROWS_OF_EVIDENCE and LIKE_DATA not in votes and is_half_names
 
     def _names(self, row: Record) -> list[str]:
         """The row's fields, without the `# ` that NumPy puts before a header."""
@@ -291,7 +282,7 @@ class _Candidate:
         if first.startswith("# ") and not self._is_expected(first):
             # `# visits` is a column's whole name, unless the rows are all numbers, as NumPy's are.
             below = (field for other in self._rows_below(row)[:3] for field in other.fields)
-            if self._is_expected(first[2:]) or all(map(_is_numeric, below)):
+            if self._is_expected(first[2:]) or all(map(is_numeric, below)):
                 return [first[2:], *rest]
         return row.fields
 
@@ -336,11 +327,11 @@ class _Candidate:
 
     def _matches_by_chance(self, row: Record) -> bool:
         """Whether a row looks like data, and so does the one expected name in it."""
-        votes = _votes(row.fields, self._rows_below(row))
+        votes = field_votes(row.fields, self._rows_below(row))
         if self._count_expected(row) != 1 or sum(votes) <= 0:
             return False
         pairs = zip(row.fields, votes, strict=True)
-        return all(vote == _LIKE_DATA for field, vote in pairs if self._is_expected(field))
+        return all(vote == LIKE_DATA for field, vote in pairs if self._is_expected(field))
 
     def _has_data_above(self, header: Record) -> bool:
         """Whether data precedes the header, as in a file that was sorted with its header."""
@@ -349,7 +340,7 @@ class _Candidate:
         if n_fields <= 2:
             return False
         return any(
-            sum(_votes(row.fields, below)) > n_fields / 2
+            sum(field_votes(row.fields, below)) > n_fields / 2
             for row in self.rows
             if row.start < header.start and not row.is_commented and len(row.fields) == self.width
         )
@@ -359,15 +350,15 @@ class _Candidate:
         if self.given_names is not None:
             return None
         first = self._first_row()
-        if self.numeric and any(map(_is_numeric, first.fields)):
+        if self.numeric and any(map(is_numeric, first.fields)):
             return None
-        looks_like_data = sum(_votes(first.fields, self._rows_below(first))) > 0
+        looks_like_data = sum(field_votes(first.fields, self._rows_below(first))) > 0
         return None if looks_like_data else first
 
     def _first_row(self) -> Record:
         rows = [row for row in self.rows if not self._is_title_or_comment(row)] or self.rows
         if self.given_names is None:
-            for index, row in enumerate(rows[1:_ROWS_COMPARED], 1):
+            for index, row in enumerate(rows[1:ROWS_COMPARED], 1):
                 if self._is_header_under(rows[:index], row):
                     return row
                 if row.n_filled > max(self.width // 2, 2):
@@ -375,24 +366,30 @@ class _Candidate:
         return rows[0]
 
     def _is_header_under(self, titles: list[Record], row: Record) -> bool:
-        """Whether a row names columns of numbers, under lines that fill far fewer of its cells."""
-        is_set_apart = row.start > titles[-1].end
-        most_filled = max(title.n_filled for title in titles)
-        has_numbers = any(_is_numeric(field) for title in titles for field in title.fields)
-        least_filled = 2 * most_filled
-        if is_set_apart:  # Pairs such as `Unit,kg` may stand above a table of two columns.
-            least_filled = most_filled if len(titles) > 1 and not has_numbers else most_filled + 1
-        if row.n_filled < least_filled or row.fields == titles[0].fields:
-            return False
+        """Whether a row names columns of numbers, under lines that are unlike the table's."""
         below = self._rows_below(row)
-        votes = _votes(row.fields, below)
-        if _LIKE_DATA in votes or _count_survey_rows(titles[-1].fields, [row, *below], ()):
+        is_set_apart = row.start > titles[-1].end and bool(below) and below[0].start == row.end
+        if not is_set_apart and not all(self._is_unlike(title, row) for title in titles):
             return False
-        fields = _with_cells_below(row.fields, below[:_ROWS_COMPARED])
-        return any(
-            field.is_above_numbers and normalize(field.text) not in MISSING_WORDS
-            for field in fields
-        ) or (is_set_apart and len(titles[-1].fields) == 1 and self._fits_rows_below(row))
+        if row.fields == titles[0].fields or row.n_filled < max(self.width // 2, 2):
+            return False
+        if LIKE_DATA in field_votes(row.fields, below):
+            return False
+        if count_survey_rows(titles[-1].fields, [row, *below], ()):
+            return False
+        if names_numbers(row.fields, below):
+            return True
+        return is_set_apart and len(titles[-1].fields) == 1 and self._fits_rows_below(row)
+
+    def _is_unlike(self, title: Record, row: Record) -> bool:
+        """Whether a line is far sparser than a row, ends before it, or has the commas of prose."""
+        if 2 * title.n_filled <= row.n_filled:
+            return True
+        if title.n_filled < row.n_filled and is_blank(title.fields[title.n_filled :]):
+            return True
+        if self.separator != "," or ", " in self.lines[row.start]:
+            return False
+        return not re.search(r'"|,(?! )', self.lines[title.start].rstrip(","))
 
     def _is_title_or_comment(self, row: Record) -> bool:
         first = row.fields[0]
@@ -400,143 +397,11 @@ class _Candidate:
         if row.is_commented:
             return self.numeric or not has_usual_width or first[1:2] in ("", " ", "#")
         if self.numeric and not has_usual_width:
-            return 2 * sum(map(_is_numeric, row.fields)) < row.n_filled
+            return 2 * sum(map(is_numeric, row.fields)) < row.n_filled
         if self.given_names and len(row.fields) == len(self.given_names):
             return False
         fills_only_first = row.n_filled == 1 and bool(first.strip())
-        return fills_only_first and self.width > 2 and not _is_numeric(first)
-
-
-def _is_numeric(field: str) -> bool:
-    return bool(_NUMERIC.fullmatch(field))
-
-
-class _Field(NamedTuple):
-    """One field of a row that may be a header, with the non-empty cells under it."""
-
-    text: str
-    below: list[str]
-
-    @property
-    def is_numeric(self) -> bool:
-        return _is_numeric(self.text)
-
-    @property
-    def recurs_below(self) -> bool:
-        return self.text in self.below
-
-    @property
-    def is_above_numbers(self) -> bool:
-        return 2 * sum(map(_is_numeric, self.below)) > len(self.below)
-
-    @property
-    def is_above_categories(self) -> bool:
-        return 0 < 2 * len(set(self.below)) <= len(self.below)
-
-    def vote(self) -> int:
-        if self.is_numeric or self.recurs_below:
-            return _LIKE_DATA
-        if self.text and (self.is_above_numbers or self.is_above_categories):
-            return _LIKE_NAME
-        return _UNCLEAR
-
-
-def _with_cells_below(texts: list[str], below: Sequence[Record]) -> list[_Field]:
-    rows = [row.fields for row in below if len(row.fields) == len(texts) and row.fields != texts]
-    fields = []
-    for position, text in enumerate(texts):
-        cells = [row[position].strip() for row in rows]
-        fields.append(_Field(text.strip(), [cell for cell in cells if cell]))
-    return fields
-
-
-def _votes(texts: list[str], below: Sequence[Record]) -> list[int]:
-    """For each field of a row, whether it looks like the data under it or like a column's name."""
-    if texts == _numerals(0, len(texts)):  # The names that pandas gives to unnamed columns.
-        return [_LIKE_NAME] * len(texts)
-    fields = _with_cells_below(texts, below[:_ROWS_COMPARED])
-    if _numbers_are_names(fields):
-        return [_LIKE_NAME if field.text else _UNCLEAR for field in fields]
-    return [field.vote() for field in fields]
-
-
-def _numerals(start: int, count: int) -> list[str]:
-    return [str(number) for number in range(start, start + count)]
-
-
-def _numbers_are_names(fields: list[_Field]) -> bool:
-    """Whether a row's numbers are periods above other values, or count the columns from 0 or 1."""
-    numbers = [field for field in fields if field.is_numeric]
-    if not numbers or any(field.recurs_below for field in fields if not field.is_numeric):
-        return False
-    texts = [field.text for field in numbers]
-    if all(map(_PERIOD.fullmatch, texts)):
-        below = [cell for field in numbers for cell in field.below]
-        n_alike = sum(bool(_PERIOD.fullmatch(cell)) for cell in below)
-        # Amounts near 2,000 look like years, but seldom run on from one column to the next.
-        if len(set(texts)) == len(texts) > 2 and 2 * n_alike < len(below):
-            return True
-        return (
-            bool(below)
-            and not n_alike
-            and not any(re.match(r"(19|20)\d\d", cell) for cell in below)
-        )
-    is_count = len(texts) > 2 and texts in (_numerals(0, len(texts)), _numerals(1, len(texts)))
-    return is_count and not all(field.recurs_below for field in numbers[1:])
-
-
-def _count_survey_rows(names: list[str], body: Sequence[Record], missing: Sequence[str]) -> int:
-    """How many rows under the header describe the columns, as survey tools write them."""
-    for count, row in enumerate(body[:2], 1):
-        n_tags = sum(bool(_QUALTRICS_TAG.match(field)) for field in row.fields)
-        if 2 * n_tags > row.n_filled:
-            return count  # A row between the header and the tags always holds the questions.
-    if len(body) < 2 or len(body[0].fields) != len(names):
-        return 0
-    fields = _with_cells_below(body[0].fields, body[1:])
-    return 1 if _are_answer_labels(names, fields) or _are_questions(names, fields, missing) else 0
-
-
-def _are_answer_labels(names: list[str], fields: list[_Field]) -> bool:
-    """Whether a row is SurveyMonkey's: `Response` or a choice under questions, no IDs under IDs."""
-    first_two = zip(names[:2], fields[:2], strict=True)
-    empty_columns = [_alphanumeric(name) for name, field in first_two if not field.text]
-    if empty_columns == ["respondentid", "collectorid"]:
-        return True
-    labels = [field for field in fields if field.text.lower() in _SURVEYMONKEY_LABELS]
-    cells_below = [cell.lower() for field in labels for cell in field.below]
-    if not labels or any(cell in _SURVEYMONKEY_LABELS for cell in cells_below):
-        return False
-    if any(field.is_numeric and field.is_above_numbers for field in fields):
-        return empty_columns[:1] == ["respondentid"]
-    return len(labels) > 1 or not fields[0].text
-
-
-def _are_questions(names: list[str], fields: list[_Field], missing: Sequence[str]) -> bool:
-    """Whether a row holds no data, and has two texts that could not be values of their columns.
-
-    One of them must also repeat its column's name, have a question mark, or be a sentence.
-    """
-    if any(field.is_numeric or field.recurs_below for field in fields):
-        return False
-    missing_words = {*MISSING_WORDS, *map(normalize, missing)}
-    misfits = set()
-    has_clear_question = False
-    for name, field in zip(names, fields, strict=True):
-        if normalize(field.text) in missing_words:
-            continue
-        column_names = {_alphanumeric(name), "responseid", "startdate"} - {""}
-        repeats_name = _alphanumeric(field.text) in column_names
-        asks = "?" in field.text and not any("?" in cell for cell in field.below)
-        if repeats_name or field.is_above_numbers or (asks and field.is_above_categories):
-            misfits.add(field.text)
-            if repeats_name or asks or len(field.text.split()) >= _MIN_WORDS_IN_QUESTION:
-                has_clear_question = True
-    return has_clear_question and len(misfits) > 1
-
-
-def _alphanumeric(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold()))
+        return fills_only_first and self.width > 2 and not is_numeric(first)
 
 
 def _has_row_names(names: list[str], body: Sequence[Record], *, may_be_split: bool) -> bool:
@@ -548,7 +413,7 @@ def _has_row_names(names: list[str], body: Sequence[Record], *, may_be_split: bo
     firsts = [row.fields[0] for row in body if len(row.fields) == len(names) + 1]
     if not firsts or len(set(firsts)) < len(body) or _is_empty_column(body, -1):
         return False
-    if not may_be_split or not all(map(_is_numeric, firsts)):
+    if not may_be_split or not all(map(is_numeric, firsts)):
         return True
     if not all(first.isdecimal() and len(first) <= _MAX_ROW_NUMBER_DIGITS for first in firsts):
         return False

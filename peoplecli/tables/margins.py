@@ -7,11 +7,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
-from peoplecli.arrays import Flags, Floats
+from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.tables.dates import read_each_date
 from peoplecli.tables.numbers import MARKS, read_numbers
 from peoplecli.tables.records import Record
@@ -25,15 +26,23 @@ NOTE = "note under the table"
 
 _SUMMARY_WORD = re.compile(
     r"(?i)\b(tota+l\w{0,2}|sum|summ?[ae]|somme|\w*gesamt\w*|zusammen|ensemble|razem|ogółem|celkem"
-    r"|yhteensä|i alt|toplam|összesen|итого|всего|overall|average|mean)\b|合[计計]|总计|總計|합계"
+    r"|yhteensä|i alt|toplam|összesen|итого|всего|overall|average|avg|mean)\b"
+    r"|合[计計]|总计|總計|합계"
 )
 _NOTE_START = re.compile(r"\s*(?:[^\W\d][\w ()]*:(?:\s|$)|[*©†]|[(\[]?\w[)\]] )")  # Source: or 1)
+# A name seldom ends in a small word, or has a number for a word. Short notes do.
+_NOTE_SIGNS = (re.compile(r" [a-z]+\W*$"), re.compile(r" \d"))
+_STATISTIC = re.compile(r"(?i)\s*(count|n|min(imum)?|max(imum)?|median|st(d|d?\.? ?dev))[.: ]*")
 _DIGITS = re.compile(r"\W*\d[\d\W]*")  # A number or a date.
 # Published figures are rounded, and a named total may cover cells that were withheld.
 _TOLERANCE = 1e-3
 _TOLERANCE_IF_NAMED = 0.02
 # Rows times digits. Five ones make 5 by chance, but four amounts seldom make 7,350.
 _MIN_EVIDENCE = 12
+# A sum of signed amounts may be as small as any of them, so it must match to this many digits.
+_MIN_EXACT_DIGITS = 4
+# A table of up to this many cells is quickly added up, whatever its first and last rows hold.
+_FEW_CELLS = 50_000
 # If only a part of the table is at hand, a total must exceed the sum of this many rows.
 _MIN_ROWS_OF_PART = 1_000
 _MAX_SUBTOTALS = 500
@@ -54,6 +63,9 @@ def find_margins(
         all_rows: Gives the rows to add up, and whether they are the whole table. It is slow.
     """
     suspects = _suspects(tail, width) | (_suspects(head, width) & {row.start for row in head[:1]})
+    if tail and tail[-1].end * width <= _FEW_CELLS and _has_negatives(tail):
+        last_rows = [row for row in tail if _is_table_row(row, width)][-1:]
+        suspects |= {row.start for row in (*head[:1], *last_rows) if len(row.fields) == width}
     all_rows = cache(all_rows)
     has_names = any(row.start in suspects and _summary_word(row) for row in tail[:-1])
     subtotals = _subtotals(all_rows()[0], width) if head and has_names else {}
@@ -73,12 +85,22 @@ def find_margins(
     for index in range(1, len(tail)):
         above, rows = tail[:index], tail[index:]
         if not margins and all(
-            row.start in suspects or not _is_table_row(row, width) for row in rows
+            row.start in suspects or not _is_table_row(row, width) or _is_statistic(row)
+            for row in rows
         ):
             margins |= _footer(above, rows, width, partial(is_total, end=rows[0].start))
     if head and tail and is_total(head[0], tail[-1].end):
         margins[head[0].start] = TOTALS
     return subtotals | margins
+
+
+def _has_negatives(rows: Sequence[Record]) -> bool:
+    return any(re.match(r"\W*[-\u2212(]\W*\d", cell) for row in rows for cell in row.fields)
+
+
+def _is_statistic(row: Record) -> bool:
+    """Whether a row is named like `Max`, which makes it no data only under a total."""
+    return bool(_STATISTIC.fullmatch(next(filter(str.strip, row.fields), "")))
 
 
 def _subtotals(rows: Sequence[Record], width: int) -> dict[int, str]:
@@ -117,7 +139,7 @@ def _footer(
     """The kinds of the `rows`, if all of them are totals and notes."""
     kinds = {}
     for row in reversed(rows):
-        if is_total(row):
+        if is_total(row) or (_is_statistic(row) and is_total(rows[0])):
             kinds[row.start] = TOTALS
         elif _is_table_row(row, width):
             return {}
@@ -127,12 +149,31 @@ def _footer(
         return kinds
     if 2 * sum(_is_table_row(row, width) for row in above) <= len(above):
         return {}  # The table's own rows are as sparse.
+    if _is_short_note(rows[0], above, width):
+        return kinds
     if rows[0].start > above[-1].end:  # A blank row sets them apart.
         return kinds if any(_is_note(row, above) for row in rows) else {}
     fills_several = len(rows[0].fields) == width and rows[0].n_filled > 1
     is_under_prose = any(row.fields[0].count(" ") > 3 for row in above if row.fields)
     may_be_data = fills_several or is_under_prose or len("".join(rows[0].fields).strip()) < 4
     return kinds if not may_be_data and _is_note(rows[0], above) else {}
+
+
+def _is_short_note(row: Record, above: Sequence[Record], width: int) -> bool:
+    """Whether a lone first cell, under rows that are all well filled, is unlike their first cells.
+
+    It is unlike them if it alone follows a blank row, or alone is worded as a note.
+    """
+    if width < 3 or len(above) < 5 or not all(other.n_filled > 2 for other in above):
+        return False
+    text = row.fields[0]
+    column = [other.fields[0] for other in above]
+    if row.n_filled > 1 or not any(map(str.isalpha, text)) or text in column:
+        return False
+    has_no_gaps = all(upper.end == lower.start for upper, lower in pairwise(above))
+    if has_no_gaps and row.start > above[-1].end and not re.fullmatch(r"\S*\d\S*", text):
+        return True
+    return any(sign.search(text) and not any(map(sign.search, column)) for sign in _NOTE_SIGNS)
 
 
 def _is_note(row: Record, above: Sequence[Record]) -> bool:
@@ -224,19 +265,28 @@ def _adds_up(values: Floats, parts: Floats, name: str, is_whole: bool) -> bool:
         is_sum = (np.abs(values) > np.abs(parts).sum(axis=0)) & (n_terms >= _MIN_ROWS_OF_PART)
     is_mean = np.isclose(values * counts, sums, rtol=tolerance, atol=0) & (counts > 0)
     are_all_explained = (is_sum | is_mean | (values == len(parts))).all()
-    if name.strip(" :").lower() in ("average", "mean"):
+    if name.strip(" :").lower() in ("average", "avg", "mean"):
         return bool(is_mean.all())
     if name and is_sum.any() and are_all_explained:
+        return True
+    is_exact = is_sum & np.isclose(values, sums, rtol=1e-9, atol=0) & (parts < 0).any(axis=0)
+    is_exact &= (np.abs(parts) != np.abs(values)).all(axis=0)  # The others may cancel in pairs.
+    if _count_digits(values[is_exact], most=9).sum() >= _MIN_EXACT_DIGITS and are_all_explained:
         return True
     is_sum &= np.abs(values) > np.abs(parts).max(axis=0)
     if name:
         return bool(is_sum.any())
-    digits = [len(f"{abs(value):.2e}"[:4].replace(".", "").rstrip("0")) for value in values[is_sum]]
-    evidence = np.dot(n_terms[is_sum], digits)
+    evidence = np.dot(n_terms[is_sum], _count_digits(values[is_sum], most=3))
     if are_all_explained or is_sum.sum() > 1:
         return bool(evidence >= _MIN_EVIDENCE)
     is_ratio = (values % 1 != 0) & (parts.min(axis=0) < values) & (values < parts.max(axis=0))
     return bool(evidence >= 3 * _MIN_EVIDENCE and (is_sum | is_mean | is_ratio).all())
+
+
+def _count_digits(values: Floats, most: int) -> Integers:
+    """The significant digits of each value, once it is rounded to `most` of them."""
+    mantissas = [f"{abs(value):.{most - 1}e}".partition("e")[0] for value in values]
+    return np.array([len(mantissa.replace(".", "").rstrip("0")) for mantissa in mantissas], int)
 
 
 def totals_warning(name: str, unit: str, tail: Sequence[Record], margins: dict[int, str]) -> str:

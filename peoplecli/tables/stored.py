@@ -52,6 +52,15 @@ def kept_cells(block: Block, position: int, *, natively: bool) -> pl.Series | No
     return tagged(cells) if cells.dtype.is_decimal() else cells
 
 
+def kept_text(block: Block, position: int) -> pl.Series:
+    """A column as text, with its lists and objects as JSON."""
+    text = as_text(block.cells[position].alias(""))
+    stored = block.stored.get(position)
+    if stored is None or not text.str.head(1).is_in(["[", "{"]).any():
+        return text
+    return text_of(tagged(stored), "nested").fill_null(text).alias("")
+
+
 def tagged(cells: pl.Series) -> pl.Series:
     """A column of any type as `TAGGED`."""
     dtype = cells.dtype

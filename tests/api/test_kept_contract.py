@@ -73,6 +73,7 @@ HARMFUL = [
     ("mass", pl.col("mass").str.strip_suffix(" kg").cast(pl.Float64) * 2.2),
     ("rate", times("rate", 100)),
     ("rate", times("rate", 0.1)),
+    ("rate", times("rate", -1)),
     ("rate", pl.lit(None, pl.String)),
     ("area", cycle("east", "west")),
     ("member", cycle("1", "2")),
@@ -247,6 +248,55 @@ def test_another_scale_is_told_from_drift(before, after, is_refused):
     column = RawColumn("x", "number", earlier=feature, values=pl.Series(after(random) * 1.0))
     with pytest.raises(DataError, match="another scale") if is_refused else nullcontext():
         check_feature("june.csv", column, silent)
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "offset", "is_refused"),
+    [
+        ("parcel_weight", 2.2, 0, True),
+        ("tripDistance", 1.609, 0, True),
+        ("tripDistance", 1 / 1.609, 0, True),
+        ("temp", 1.8, 32, True),
+        ("x", 2.2, 0, True),
+        ("tripDistance", 1.25, 0, False),
+        ("temp", 1, 20, False),
+        ("x", 1.9, 0, False),
+    ],
+)
+def test_a_conversion_is_refused_though_old_and_new_values_overlap(
+    name, factor, offset, is_refused
+):
+    before, after = np.random.default_rng(0).gamma(2, 15, (2, 20_000))
+    values = pl.Series(factor * after + offset)
+    column = RawColumn(name, "number", earlier=NumberColumn.fit(name, before), values=values)
+    with pytest.raises(DataError, match="another scale") if is_refused else nullcontext():
+        check_feature("june.csv", column, silent)
+
+
+def test_a_target_in_pounds_is_refused():
+    may = month(0).with_columns(weight=times("rate", 100))
+    model = peoplecli.train("m", may.drop("rate"), "weight", **QUICK)
+    june = month(1).with_columns(weight=times("rate", 220))
+    with pytest.raises(DataError, match='"weight" has moved'):
+        peoplecli.train("n", june, like=model, progress=silent)
+
+
+def test_levels_that_are_spelt_out_are_refused_and_new_ones_are_learnt():
+    model = peoplecli.train("m", month(0).with_columns(size=cycle("S", "M", "XL")), "sold", **QUICK)
+    retrain = functools.partial(peoplecli.train, "n", like=model, progress=silent)
+    with pytest.raises(DataError, match='"size" holds "Small", "Medium"'):
+        retrain(month(1).with_columns(size=cycle("Small", "Medium", "XL")))
+    assert "size" in retrain(month(1).with_columns(size=cycle("L", "XXL", "XL"))).features
+
+
+def test_a_spreadsheets_counts_of_days_are_dates_under_a_dates_name():
+    counts = 45_033 + np.arange(N_ROWS) * 7 % 50
+    frame = month(0).with_columns(sale_date=counts, sales_to_date=counts[::-1])
+    model = peoplecli.train("m", frame, "sold", **QUICK)
+    dates = pl.Series(np.datetime64("2023-04-17") + (counts - 45_033))
+    read = meanings(model, frame)
+    assert (read["sale_date"][0], read["sales_to_date"][0]) == ("date", "number")
+    assert meanings(model, frame.with_columns(sale_date=dates)) == read
 
 
 def test_a_table_stays_no_series_and_a_series_keeps_its_step():

@@ -137,11 +137,6 @@ def test_brackets_in_every_row_get_a_warning():
     assert not fitted({"x": ["(5)", "-7", "0"] * 16}).notes
 
 
-def test_a_spreadsheets_counts_of_days_get_a_warning():
-    days = [45_033 + row % 9 for row in range(N)]
-    assert fitted({"sale_date": days, "mandate": days}).notes.count("count of days") == 1
-
-
 def test_a_model_remembers_its_decimal_mark():
     found = fitted({"x": [f"{1_000 + 86 * row:,}" for row in range(N)]})
     assert found.records({"x": "1,086"}).numbers[0, 0] == 1086

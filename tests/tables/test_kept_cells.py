@@ -145,3 +145,10 @@ def test_parquet_keeps_its_rarer_types(cells, as_json):
 def test_a_parquet_column_takes_the_type_that_holds_all_its_cells(first, second, expected):
     sources = [saved(first, "jsonl", "first"), saved(second, "parquet", "second")]
     assert with_types(written(sources, "parquet")) == with_types(expected)
+
+
+@pytest.mark.parametrize("suffix", ["tsv", "csv"])
+@pytest.mark.parametrize("source", ["jsonl", "parquet"])
+def test_a_nested_cell_is_json_in_a_delimited_file(suffix, source):
+    cells = [{"tags": ["it's", None], "seen": True}, {"tags": [], "seen": None}]
+    assert list(map(json.loads, written(saved(cells, source), suffix))) == cells

@@ -54,6 +54,10 @@ def read(path, **options):
         [["Total", STAFF, SALES], ["Average", round(STAFF / 90, 1), SALES / 90]],
         [["Insgesamt", STAFF, SALES], [], ["Quelle: Amt für Statistik"]],
         [["Source: our survey, 2023"]],
+        [["Sum:", STAFF, SALES], ["Count", 90, 90], ["Max", 9, 745.25]],
+        [["Provisional figures"]],
+        [["Page 1 of 1"]],
+        [[], ["Confidential"]],
         [[], ["Special value"], [":", "not available"]],
         [["__________"], ["© Statistisches Amt"]],
         [[], ["Footnotes"], ["1) Provisional"]],
@@ -74,7 +78,13 @@ def test_a_total_may_come_first(write):
 @pytest.mark.parametrize("write", [as_csv, as_sheet])
 @pytest.mark.parametrize(
     "last",
-    [["Total", 4, 310.0], ["ash", STAFF, SALES], ["damson", 4, SALES], ["damson", 9_000, 1e6]],
+    [
+        ["Total", 4, 310.0],
+        ["ash", STAFF, SALES],
+        ["damson", 4, SALES],
+        ["damson", 9_000, 1e6],
+        ["Max", 9, 745.25],
+    ],
 )
 def test_a_row_of_data_is_no_total(write, last):
     assert read(write([HEADER, *BODY, last])) == [*BODY, last]
@@ -110,6 +120,44 @@ def test_subtotals_are_passed_over(write):
 def test_a_total_may_hold_a_ratio():
     rows = [[f"land {at}", 1_000 + 37 * at, 3.5 + at % 5] for at in range(16)]
     assert read(as_csv([HEADER, *rows, ["Deutschland", 20_440, 5.1]])) == rows
+
+
+@pytest.mark.parametrize("write", [as_csv, as_sheet])
+@pytest.mark.parametrize("label", ["", "Balance"])
+def test_a_total_of_signed_amounts(write, label):
+    rows = [
+        [town, staff * (-1) ** at, sales * (-1) ** at]
+        for at, (town, staff, sales) in enumerate(BODY)
+    ]
+    total = [label, "", sum(row[2] for row in rows)]
+    assert read(write([HEADER, *rows, total])) == rows
+    assert read(write([HEADER, total, *rows])) == rows
+
+
+@pytest.mark.parametrize(
+    "amounts", [[120.25, 50, -50, 300, -300, 120.25], [9, -4, 7, -12, 30, -8, 1, 23]]
+)
+def test_a_signed_amount_may_equal_the_sum_by_chance(amounts):
+    rows = [[f"entry {at}", amount] for at, amount in enumerate(amounts)]
+    assert len(texts(as_csv([["name", "n"], *rows]))["name"]) == len(rows)
+
+
+@pytest.mark.parametrize("town", ["damson", "Newcastle upon Tyne"])
+def test_a_last_row_with_only_a_name_is_kept(town):
+    assert texts(as_csv([HEADER, *BODY, [town]]))["town"][-1] == town
+
+
+@pytest.mark.parametrize("title", ["Sales by town, 2023", "Sales, costs, and staff"])
+@pytest.mark.parametrize("width", [2, 3])
+def test_a_title_may_have_commas(title, width):
+    path = as_ragged_csv([[title], *(row[:width] for row in [HEADER, *BODY])])
+    assert list(texts(path)) == HEADER[:width]
+
+
+@pytest.mark.parametrize("header", ["town,sales", '"town, state",sales'])
+def test_a_first_row_with_a_word_for_a_number_is_no_header(header):
+    path = as_ragged_csv([[header], ["elm", "withheld"], *(row[::2] for row in BODY)])
+    assert texts(path)["sales"][0] == "withheld"
 
 
 def test_a_row_that_was_cut_short_is_still_an_error():
@@ -155,6 +203,7 @@ def test_notes_beside_a_table_are_left_out(write, gap, first):
         [["Topic", "tools"], ["Unit", "kg"], []],
         [["Topic: tools"], []],
         [["Tools"]],
+        [["Unit", "kg"], []],
         [["Tools"], ["2024"], []],
     ],
 )

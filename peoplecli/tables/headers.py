@@ -1,0 +1,168 @@
+"""Tells a row of column names from a row of data, and from a survey's rows of questions."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from peoplecli.tables.cells import MISSING_WORDS, normalize
+from peoplecli.tables.records import Record
+
+# A possible header is compared with at most this many of the rows under it.
+ROWS_COMPARED = 50
+_MIN_WORDS_IN_QUESTION = 5
+
+# What one field of a possible header looks like. A row's votes are summed.
+LIKE_DATA = 1
+_UNCLEAR = 0
+LIKE_NAME = -1
+
+# Roughly any number, amount, date or time in digits: -1.5e3, $4,000, (12), 5%, 2024-01-31 09:30.
+_NUMERIC = re.compile(r"\s*[-+$(]*\.?\d[\d.,:/ -]*(e[-+]?\d+)?[%)]?\s*", re.IGNORECASE)
+# 2023, 2023-01, 202301, 01/2023, or a day, with or without a time.
+_PERIOD = re.compile(
+    r"(19|20)\d\d([-/]\d\d?|[01]\d(\d\d)?|\.0)?|(\d\d?[-/]|[01]\d\.)(19|20)\d\d"
+    r"|\d{1,4}([-/.]\d\d?[-/.])\d{1,4}( [\d:]+)?"
+)
+_QUALTRICS_TAG = re.compile(r"""\s*\{\s*["']ImportId["']""")  # {"ImportId":"QID1"}
+_SURVEYMONKEY_LABELS = ("response", "open-ended response")
+
+
+def is_numeric(field: str) -> bool:
+    return bool(_NUMERIC.fullmatch(field))
+
+
+class _Field(NamedTuple):
+    """One field of a row that may be a header, with the non-empty cells under it."""
+
+    text: str
+    below: list[str]
+
+    @property
+    def is_numeric(self) -> bool:
+        return is_numeric(self.text)
+
+    @property
+    def recurs_below(self) -> bool:
+        return self.text in self.below
+
+    @property
+    def is_above_numbers(self) -> bool:
+        return 2 * sum(map(is_numeric, self.below)) > len(self.below)
+
+    @property
+    def is_above_categories(self) -> bool:
+        return 0 < 2 * len(set(self.below)) <= len(self.below)
+
+    def vote(self) -> int:
+        if self.is_numeric or self.recurs_below:
+            return LIKE_DATA
+        if self.text and (self.is_above_numbers or self.is_above_categories):
+            return LIKE_NAME
+        return _UNCLEAR
+
+
+def _with_cells_below(texts: list[str], below: Sequence[Record]) -> list[_Field]:
+    rows = [row.fields for row in below if len(row.fields) == len(texts) and row.fields != texts]
+    fields = []
+    for position, text in enumerate(texts):
+        cells = [row[position].strip() for row in rows]
+        fields.append(_Field(text.strip(), [cell for cell in cells if cell]))
+    return fields
+
+
+def field_votes(texts: list[str], below: Sequence[Record]) -> list[int]:
+    """For each field of a row, whether it looks like the data under it or like a column's name."""
+    if texts == _numerals(0, len(texts)):  # The names that pandas gives to unnamed columns.
+        return [LIKE_NAME] * len(texts)
+    fields = _with_cells_below(texts, below[:ROWS_COMPARED])
+    if _numbers_are_names(fields):
+        return [LIKE_NAME if field.text else _UNCLEAR for field in fields]
+    return [field.vote() for field in fields]
+
+
+def names_numbers(texts: list[str], below: Sequence[Record]) -> bool:
+    """Whether a row has a word, other than one for a missing value, above a column of numbers."""
+    return any(
+        field.is_above_numbers and normalize(field.text) not in MISSING_WORDS
+        for field in _with_cells_below(texts, below[:ROWS_COMPARED])
+        if any(map(str.isalpha, field.text))
+    )
+
+
+def _numerals(start: int, count: int) -> list[str]:
+    return [str(number) for number in range(start, start + count)]
+
+
+def _numbers_are_names(fields: list[_Field]) -> bool:
+    """Whether a row's numbers are periods above other values, or count the columns from 0 or 1."""
+    numbers = [field for field in fields if field.is_numeric]
+    if not numbers or any(field.recurs_below for field in fields if not field.is_numeric):
+        return False
+    texts = [field.text for field in numbers]
+    if all(map(_PERIOD.fullmatch, texts)):
+        below = [cell for field in numbers for cell in field.below]
+        n_alike = sum(bool(_PERIOD.fullmatch(cell)) for cell in below)
+        # Amounts near 2,000 look like years, but seldom run on from one column to the next.
+        if len(set(texts)) == len(texts) > 2 and 2 * n_alike < len(below):
+            return True
+        return (
+            bool(below)
+            and not n_alike
+            and not any(re.match(r"(19|20)\d\d", cell) for cell in below)
+        )
+    is_count = len(texts) > 2 and texts in (_numerals(0, len(texts)), _numerals(1, len(texts)))
+    return is_count and not all(field.recurs_below for field in numbers[1:])
+
+
+def count_survey_rows(names: list[str], body: Sequence[Record], missing: Sequence[str]) -> int:
+    """How many rows under the header describe the columns, as survey tools write them."""
+    for count, row in enumerate(body[:2], 1):
+        n_tags = sum(bool(_QUALTRICS_TAG.match(field)) for field in row.fields)
+        if 2 * n_tags > row.n_filled:
+            return count  # A row between the header and the tags always holds the questions.
+    if len(body) < 2 or len(body[0].fields) != len(names):
+        return 0
+    fields = _with_cells_below(body[0].fields, body[1:])
+    return 1 if _are_answer_labels(names, fields) or _are_questions(names, fields, missing) else 0
+
+
+def _are_answer_labels(names: list[str], fields: list[_Field]) -> bool:
+    """Whether a row is SurveyMonkey's: `Response` or a choice under questions, no IDs under IDs."""
+    first_two = zip(names[:2], fields[:2], strict=True)
+    empty_columns = [_alphanumeric(name) for name, field in first_two if not field.text]
+    if empty_columns == ["respondentid", "collectorid"]:
+        return True
+    labels = [field for field in fields if field.text.lower() in _SURVEYMONKEY_LABELS]
+    cells_below = [cell.lower() for field in labels for cell in field.below]
+    if not labels or any(cell in _SURVEYMONKEY_LABELS for cell in cells_below):
+        return False
+    if any(field.is_numeric and field.is_above_numbers for field in fields):
+        return empty_columns[:1] == ["respondentid"]
+    return len(labels) > 1 or not fields[0].text
+
+
+def _are_questions(names: list[str], fields: list[_Field], missing: Sequence[str]) -> bool:
+    """Whether a row holds no data, and has two texts that could not be values of their columns.
+
+    One of them must also repeat its column's name, have a question mark, or be a sentence.
+    """
+    if any(field.is_numeric or field.recurs_below for field in fields):
+        return False
+    missing_words = {*MISSING_WORDS, *map(normalize, missing)}
+    misfits = set()
+    has_clear_question = False
+    for name, field in zip(names, fields, strict=True):
+        if normalize(field.text) in missing_words:
+            continue
+        column_names = {_alphanumeric(name), "responseid", "startdate"} - {""}
+        repeats_name = _alphanumeric(field.text) in column_names
+        asks = "?" in field.text and not any("?" in cell for cell in field.below)
+        if repeats_name or field.is_above_numbers or (asks and field.is_above_categories):
+            misfits.add(field.text)
+            if repeats_name or asks or len(field.text.split()) >= _MIN_WORDS_IN_QUESTION:
+                has_clear_question = True
+    return has_clear_question and len(misfits) > 1
+
+
+def _alphanumeric(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
