@@ -64,7 +64,8 @@ def settle_rows(
     if has_repeats:
         progress(Note(_crowded_cause(dataset, time, spacing), True, _crowded_hint(spacing, config)))
         return _without(dataset, spacing.strays)
-    repeats = spacing.repeats()
+    assert dataset.times is not None
+    repeats = spacing.copies(dataset.times - time.values.to_numpy())
     if len(repeats):
         progress(_repeat_note(dataset, time, repeats, spacing.frequency))
     dataset = _without(dataset, np.concatenate([spacing.strays, repeats]))

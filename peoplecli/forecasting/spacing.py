@@ -98,6 +98,11 @@ class Spacing:
         """The rows that share their series and period with a later row."""
         return self.rows[_are_repeated(self.series, self.periods)]
 
+    def copies(self, utc_offsets: Floats) -> Integers:
+        """The `repeats`, less any hour that comes twice because the clocks went back."""
+        offsets, zones = np.unique(utc_offsets[self.rows], return_inverse=True)
+        return self.rows[_are_repeated(self.series * len(offsets) + zones, self.periods)]
+
     def check_size(self) -> None:
         """Refuses a grid that is both large and nearly empty."""
         n_series, n_periods = self.shape
