@@ -1,6 +1,7 @@
 """The rolling-origin backtest of the candidates, and the blend of them that it chooses."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -87,6 +88,12 @@ class Backtest:
         overlap = max(horizon / spacing, 1)
         return cls(origins, forecasts, actuals, samples, weights, overlap, history.n_periods)
 
+    @cached_property
+    def zero_shares(self) -> Floats:
+        """`[series]`: the share of the tested values that are 0."""
+        zero_weights = ((self.actuals == 0) * self.weights).sum(axis=(0, 2))
+        return divide(zero_weights, self.weights.sum(axis=(0, 2)))
+
     @property
     def horizon(self) -> int:
         return int(self.actuals.shape[2])
@@ -161,9 +168,7 @@ def _shock_weights(backtest: Backtest) -> Floats:
         return best_errors
     median_errors = row_quantiles(best_errors.T, 0.5).T
     weights = np.fmin(divide(_MAX_SHOCK * median_errors, best_errors, 1.0), 1)
-    zero_weights = ((backtest.actuals == 0) * backtest.weights).sum(axis=(0, 2))
-    is_sparse = zero_weights > _SPARSE_ZERO_SHARE * total_weights.sum(axis=0)
-    return np.where(is_sparse, 1, weights)
+    return np.where(backtest.zero_shares > _SPARSE_ZERO_SHARE, 1, weights)
 
 
 def _knot_kernels(horizon: int, n_ahead: int) -> Floats:
@@ -175,12 +180,18 @@ def _knot_kernels(horizon: int, n_ahead: int) -> Floats:
 
 
 def _error_products(backtest: Backtest, weights: Floats) -> Floats:
-    """`[series, candidates, candidates]`: weighted sums of the products of their errors."""
+    """`[series, candidates, candidates]`: weighted sums of the products of their errors.
+
+    In a sparse series, which period a sale falls in is chance, and would drown a miss of the total.
+    So errors move towards their mean over the horizon, by the series' share of zeros.
+    """
     n_candidates, n_origins, n_series, _ = backtest.forecasts.shape
     products = np.zeros((n_series, n_candidates, n_candidates), dtype=np.float32)
     for origin in range(n_origins):
         errors = backtest.forecasts[:, origin] - backtest.actuals[origin]
-        errors = errors * np.sqrt(weights[origin])
+        means = divide((errors * weights[origin]).sum(axis=2), weights[origin].sum(axis=1))
+        errors += backtest.zero_shares[:, None] * (means[:, :, None] - errors)
+        errors *= np.sqrt(weights[origin])
         products += errors.transpose(1, 0, 2) @ errors.transpose(1, 2, 0)
     return products
 

@@ -46,8 +46,12 @@ _LEVEL_WINDOWS = 8
 _MIN_LEVEL_WIDTH = 5
 _MAX_LEVEL_WIDTH = 30
 _MAX_YEAR_SLOTS = 60
+# The level's movement counts only as far as its square passes this many times its noise.
+_LEVEL_CHANCE_FACTOR = 1.5
 # Under an event, a row's weight in the level is exp(-this * |log effect|).
 _EVENT_DISCOUNT = 3
+# A smaller effect may be one chance sale, which the level must keep, so its discount fades.
+_SMALL_LOG_EFFECT = 0.5
 _RARE_SHARE = 0.1
 
 
@@ -237,7 +241,8 @@ def _is_in_rare_term(terms: list[Term], n_rows: int) -> Floats:
 
 def _discounted(panel: Panel, log_effects: Floats) -> Panel:
     """The panel with less weight where an event acts, lest the level or the season take it up."""
-    return replace(panel, weights=panel.weights * np.exp(-_EVENT_DISCOUNT * np.abs(log_effects)))
+    sizes = np.minimum(np.abs(log_effects), np.square(log_effects) / _SMALL_LOG_EFFECT)
+    return replace(panel, weights=panel.weights * np.exp(-_EVENT_DISCOUNT * sizes))
 
 
 def _history_without_effects(panel: Panel, values: Floats, effects: Floats) -> History:
@@ -286,8 +291,21 @@ def _base_values(panel: Panel, values: Floats, effects: Floats) -> Floats:
     width = np.clip(
         history.n_periods // _LEVEL_WINDOWS / per_day, _MIN_LEVEL_WIDTH, _MAX_LEVEL_WIDTH
     )
-    base = season * history.moving_level(season, int(min(width * per_day, 2 * history.n_periods)))
+    base = _steady_base(history, season, int(min(width * per_day, 2 * history.n_periods)))
     return base[panel.series, panel.periods].clip(MIN_FORECAST)
+
+
+def _steady_base(history: History, season: Floats, width: int) -> Floats:
+    """The season times a moving level, shrunk towards a slower one as far as it may be noise.
+
+    An effect is a ratio to this base. A few small counts would give it all of their error.
+    """
+    fast = season * history.moving_level(season, width)
+    slow = season * history.moving_level(season, _LEVEL_WINDOWS * width)
+    noise = (history.weights * np.square(history.values - fast)).sum(axis=1) / width
+    movement = (history.weights * np.square(fast - slow)).sum(axis=1)
+    shrinkage = divide(_LEVEL_CHANCE_FACTOR * noise, movement).clip(max=1)
+    return fast + shrinkage[:, None] * (slow - fast)
 
 
 def _curve_terms(numbers: Floats, slope: Term) -> list[Term]:

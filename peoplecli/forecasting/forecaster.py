@@ -29,7 +29,7 @@ from peoplecli.forecasting.methods import candidates_for, forecast_candidates
 from peoplecli.forecasting.outlook import Outlook
 from peoplecli.forecasting.panel import Panel, absence_notes, key_codes, last_outlier_notes
 from peoplecli.forecasting.ranges import Ranges
-from peoplecli.forecasting.spreads import ScaledErrors, Spreads
+from peoplecli.forecasting.spreads import ScaledErrors, Spreads, find_bias
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks.regression import Regression
@@ -222,8 +222,7 @@ class _BlendedForecast:
         final = blend.combine(forecast_candidates(candidates, history, horizon, n_ahead))
         spreads = Spreads.fit(history, backtest, tested, final)
 
-        raw_errors = ScaledErrors.of(backtest, (backtest.actuals - tested) / spreads.tested)
-        bias, steady_bias = raw_errors.bias()
+        bias, steady_bias = find_bias(backtest, tested, spreads.tested)
         corrected = _correct_bias(tested, spreads.tested, steady_bias)
         # With all of the bias gone, the quantiles of the errors show their skew alone.
         unbiased = _correct_bias(tested, spreads.tested, bias)

@@ -19,7 +19,7 @@ from peoplecli.forecasting.seasons import Seasons
 
 
 class Window(NamedTuple):
-    """The `[series, periods]` values up to a forecast's origin. Weights run from 0, a gap, to 1."""
+    """The `[series, periods]` values up to a forecast's origin. A gap has a weight of 0."""
 
     values: Floats
     weights: Floats
@@ -90,18 +90,17 @@ class Holt:
         squared_errors = np.zeros_like(levels)
         if self._drift:
             slopes += self._drift * _shrunk_line_slopes(window)
-        slope_gains = self._alphas * self._betas
-        updates_slope = slope_gains.any()
+        updates_slope = self._betas.any()
         for period in np.flatnonzero(weights_so_far.any(axis=1)):
             if updates_slope:
                 slopes -= slopes * (1 - self._phis) * has_started[period]
             levels += slopes
             errors = values[period] - levels
-            levels += np.maximum(self._alphas * weights[period], min_gains[period]) * errors
-            errors *= error_weights[period]
-            squared_errors += np.square(errors) * recency[period]
+            gains = np.minimum(self._alphas * weights[period], 1)
+            levels += np.maximum(gains, min_gains[period]) * errors
+            squared_errors += np.square(errors * error_weights[period]) * recency[period]
             if updates_slope:
-                slopes += slope_gains * errors
+                slopes += self._betas * gains * (errors * has_started[period])
         self._levels = levels
         self._slopes = slopes
         return squared_errors, recency @ error_weights
@@ -236,8 +235,6 @@ _WINDOW_CYCLES = 4
 _MAX_SLOTS_OF_YEAR = 53
 # The slow smoother remembers about one horizon, and has an alpha of at most this.
 _MAX_SLOW_ALPHA = 0.2
-# A value whose seasonal index is under this says less of the level, so it gets less weight.
-_LOW_SEASON = 0.5
 
 
 @dataclass(frozen=True)
@@ -296,8 +293,9 @@ def forecast_candidates(
         season = np.take_along_axis(season, periods.clip(0), axis=1)
         past_season = season[:, :width]
         future_season = season[:, width:]
-        season_weights = (past_season / _LOW_SEASON).clip(max=1)
-        window = Window(values / past_season, weights.clip(max=1) * season_weights)
+        # Weighted by its season, a level is total sales over total season. A plain mean of ratios
+        # would be low, as an index is high just where chance put the sales.
+        window = Window(values / past_season, weights.clip(max=1) * past_season)
         for position, candidate in enumerate(candidates):
             if candidate.n_cycles == n_cycles:
                 forecasts[position] = candidate.method.fit(window).predict(n_ahead) * future_season

@@ -130,7 +130,11 @@ class PooledRegression:
         correlations = noise.autocorrelations * self._persistences[position]
         variances = divide(noise.dispersions, information, 1 / TINY)
         variances *= (1 + correlations) / (1 - correlations)
-        return coefficients + steps, np.maximum(variances, _SANDWICH_SHARE * sandwich)
+        # A Newton step overshoots a rise: one sale where 0.05 were expected would be 19 in the
+        # logarithm, not 3. The precision grows as the step shrinks, so pooled totals stay right.
+        damping = divide(np.log1p(steps.clip(0)), steps, 1.0)
+        variances = np.maximum(damping * variances, _SANDWICH_SHARE * damping**2 * sandwich)
+        return coefficients + damping * steps, variances
 
     def _persistence(self, term: Term) -> float:
         """The term's correlation with itself one row earlier."""

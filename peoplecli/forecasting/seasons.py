@@ -29,6 +29,10 @@ _MIN_MISFIT_WINDOW = 3
 _BAND_STARTS = (7, 14, 27, 64)
 # Neighbouring slots differ by season as well as by noise, so only this share counts as noise.
 _NOISE_SHARE = 0.7
+# In a noisy series, such as a small count, a chance pattern dwarfs a likely season. So that share
+# rises by up to this much: by half of it where a period's departure has this variance.
+_EXTRA_NOISE_SHARE = 2
+_NOISY_VARIANCE = 0.3
 # A few turns lie nearer their own mean than the truth, so their scatter understates its error.
 _TURN_VARIANCE_FACTOR = 1.5
 # The prior variance of how strongly a series follows the pooled season, where 1 is fully.
@@ -160,7 +164,9 @@ def _slot_statistics(history: History, cycle: Cycle, expected: Floats) -> _SlotS
     roughness = _roughness(means, slot_weights > TINY)
     period_variances = ((scatter + roughness) / (degrees_of_freedom + 1))[:, None]
     inverse_counts = divide(squared_weights, np.square(slot_weights))
-    mean_variances = _NOISE_SHARE * period_variances * inverse_counts
+    noisiness = period_variances / (period_variances + _NOISY_VARIANCE)
+    noise_shares = _NOISE_SHARE + _EXTRA_NOISE_SHARE * noisiness
+    mean_variances = noise_shares * period_variances * inverse_counts
 
     turns = np.append(0, np.cumsum(np.diff(slots) < 0))
     by_turn_and_slot = _one_hot(turns * cycle.length + slots, (turns[-1] + 1) * cycle.length)

@@ -202,7 +202,7 @@ def _curve_shares(
     return shares
 
 
-# Means count an error as at most this many spreads.
+# Correlations count an error as at most this many spreads.
 _MAX_SCORE = 6
 # A series is left out if its errors, in spreads, are this many times the median series'.
 _ERRATIC_RATIO = 5
@@ -233,17 +233,25 @@ class ScaledErrors:
             weights *= is_typical[:, None]
         return cls(scores.clip(-_MAX_SCORE, _MAX_SCORE), weights, backtest.overlap)
 
-    def bias(self) -> tuple[float, float]:
-        """The mean score, and the part of it that is too steady over the origins to be chance."""
-        origin_weights = self.weights.sum(axis=(1, 2))
-        if not origin_weights.any():
-            return 0.0, 0.0
-        total_weight = origin_weights.sum()
-        origin_means = divide((self.scores * self.weights).sum(axis=(1, 2)), origin_weights)
-        mean = float(np.average(origin_means, weights=origin_weights))
-        n_independent = total_weight**2 / np.square(origin_weights).sum() / self.overlap
-        scatter = np.average(np.square(origin_means - mean), weights=origin_weights)
-        variance = scatter + 1 / total_weight
-        chance = _BIAS_CHANCE_FACTOR * variance / max(n_independent - 1, 1)
-        steady = mean * max(1 - float(chance) / (mean**2 + TINY), 0)
-        return mean, float(steady)
+
+def find_bias(backtest: Backtest, tested: Floats, spreads: Floats) -> tuple[float, float]:
+    """The mean error in spreads, and the part that is too steady over the origins to be chance.
+
+    It is 0 if the totals were right. So no error is clipped, as a lone sale would be, and spreads
+    are averaged over the origins, as a forecast that is low by chance has a small one.
+    """
+    usual_spreads = divide((spreads * backtest.weights).sum(axis=0), backtest.weights.sum(axis=0))
+    scores = divide(backtest.actuals - tested, usual_spreads)
+    weights = ScaledErrors.of(backtest, scores).weights
+    origin_weights = weights.sum(axis=(1, 2))
+    if not origin_weights.any():
+        return 0.0, 0.0
+    total_weight = origin_weights.sum()
+    origin_means = divide((scores * weights).sum(axis=(1, 2)), origin_weights)
+    mean = float(np.average(origin_means, weights=origin_weights))
+    n_independent = total_weight**2 / np.square(origin_weights).sum() / backtest.overlap
+    scatter = np.average(np.square(origin_means - mean), weights=origin_weights)
+    variance = scatter + 1 / total_weight
+    chance = _BIAS_CHANCE_FACTOR * variance / max(n_independent - 1, 1)
+    steady = mean * max(1 - float(chance) / (mean**2 + TINY), 0)
+    return mean, float(steady)

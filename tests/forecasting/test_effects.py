@@ -167,3 +167,34 @@ def test_ranges_hold_on_hours_whose_level_wanders():
     history, ahead = cut(shops(548, "1h", 24, 100, noise=0.05).with_columns(SALES * levels), 48)
     found = LayerAlone(history).answers(ahead, 0.8)
     assert 0.77 < ahead["sales"].is_between(found["low"], found["high"]).mean() < 0.88
+
+
+def counts(frame, rates, seed=0):
+    frame = frame.with_columns(usual=rates)
+    return frame.with_columns(sales=np.random.default_rng(seed).poisson(frame["usual"].to_numpy()))
+
+
+@pytest.mark.parametrize(
+    ("rate", "lift", "options"),
+    [(0.05, 0, {}), (0.05, 0, {"holidays": "DE"}), (0.3, 2, {"holidays": "DE"}), (1.0, 2, {})],
+)
+def test_the_total_of_slow_items_is_unbiased(rate, lift, options):
+    is_event = T % 45 < 3
+    frame = counts(shops(930, "1d", n_shops=60), rate * (1 + lift * is_event))
+    history, ahead = cut(frame.with_columns(event=is_event) if lift else frame, 200)
+    found = forecast(history, ahead, ahead=200, task="regression", **options)
+    assert found["prediction"].sum() == pytest.approx(found["usual"].sum(), rel=0.05)
+    # Chance sales are neither a season nor a new level.
+    assert miss(found["prediction"], found["usual"]) < 0.06 / rate**0.5 + 0.05
+
+
+def test_a_large_lift_of_a_small_count_is_not_lost_in_its_noise():
+    frame = shops(180, "1w").with_columns(event=IS_EVENT)
+    rates = pl.when(SHOP == "s1").then(5 + 100 * IS_EVENT).otherwise(50)
+    lifted = []
+    for seed in range(4):
+        history, ahead = cut(counts(frame, rates, seed), 12)
+        found = forecast(history, ahead, ahead=12, task="regression").filter(IS_EVENT)
+        assert worst_miss(found.filter(SHOP != "s1")) < 0.15
+        lifted += found.filter(shop="s1")["prediction"].to_list()
+    assert miss(lifted, 105) < 0.1
