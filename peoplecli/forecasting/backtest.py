@@ -37,6 +37,8 @@ _PRIOR_SERIES = 10
 # An origin counts as if its squared error were at most this many times the median origin's.
 _MAX_SHOCK = 3
 _SPARSE_ZERO_SHARE = 0.2
+# A series is half noisy if its variance from period to period is this share of its squared mean.
+_HALF_NOISY_VARIANCE = 0.1
 # Shares vary with the distance ahead, between knots that are this far apart in its logarithm.
 _KNOT_SPACING = 1.5
 
@@ -89,10 +91,15 @@ class Backtest:
         return cls(origins, forecasts, actuals, samples, weights, overlap, history.n_periods)
 
     @cached_property
-    def zero_shares(self) -> Floats:
-        """`[series]`: the share of the tested values that are 0."""
-        zero_weights = ((self.actuals == 0) * self.weights).sum(axis=(0, 2))
-        return divide(zero_weights, self.weights.sum(axis=(0, 2)))
+    def noisiness(self) -> Floats:
+        """`[series]`: from 0 for a smooth series to 1 for a sparse count."""
+        errors = self.forecasts[0] - self.actuals
+        pair_weights = self.weights[:, :, 1:] * (self.weights[:, :, :-1] > 0)
+        squared_jumps = (np.square(np.diff(errors)) * pair_weights).sum(axis=(0, 2))
+        variances = divide(squared_jumps, 2 * pair_weights.sum(axis=(0, 2)))
+        totals = (self.actuals * self.weights).sum(axis=(0, 2))
+        means = divide(totals, self.weights.sum(axis=(0, 2)))
+        return divide(variances, variances + _HALF_NOISY_VARIANCE * np.square(means))
 
     @property
     def horizon(self) -> int:
@@ -168,7 +175,9 @@ def _shock_weights(backtest: Backtest) -> Floats:
         return best_errors
     median_errors = row_quantiles(best_errors.T, 0.5).T
     weights = np.fmin(divide(_MAX_SHOCK * median_errors, best_errors, 1.0), 1)
-    return np.where(backtest.zero_shares > _SPARSE_ZERO_SHARE, 1, weights)
+    zero_weights = ((backtest.actuals == 0) * backtest.weights).sum(axis=(0, 2))
+    is_sparse = zero_weights > _SPARSE_ZERO_SHARE * total_weights.sum(axis=0)
+    return np.where(is_sparse, 1, weights)
 
 
 def _knot_kernels(horizon: int, n_ahead: int) -> Floats:
@@ -182,15 +191,15 @@ def _knot_kernels(horizon: int, n_ahead: int) -> Floats:
 def _error_products(backtest: Backtest, weights: Floats) -> Floats:
     """`[series, candidates, candidates]`: weighted sums of the products of their errors.
 
-    In a sparse series, which period a sale falls in is chance, and would drown a miss of the total.
-    So errors move towards their mean over the horizon, by the series' share of zeros.
+    Among small counts, which period a sale falls in is chance, and would drown a miss of the total.
+    So errors move towards their mean over the horizon, as far as the series is noisy.
     """
     n_candidates, n_origins, n_series, _ = backtest.forecasts.shape
     products = np.zeros((n_series, n_candidates, n_candidates), dtype=np.float32)
     for origin in range(n_origins):
         errors = backtest.forecasts[:, origin] - backtest.actuals[origin]
         means = divide((errors * weights[origin]).sum(axis=2), weights[origin].sum(axis=1))
-        errors += backtest.zero_shares[:, None] * (means[:, :, None] - errors)
+        errors += backtest.noisiness[:, None] * (means[:, :, None] - errors)
         errors *= np.sqrt(weights[origin])
         products += errors.transpose(1, 0, 2) @ errors.transpose(1, 2, 0)
     return products

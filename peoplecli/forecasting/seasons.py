@@ -32,7 +32,7 @@ _NOISE_SHARE = 0.7
 # In a noisy series, such as a small count, a chance pattern dwarfs a likely season. So that share
 # rises by up to this much: by half of it where a period's departure has this variance.
 _EXTRA_NOISE_SHARE = 2
-_NOISY_VARIANCE = 0.3
+_NOISY_VARIANCE = 0.2
 # A few turns lie nearer their own mean than the truth, so their scatter understates its error.
 _TURN_VARIANCE_FACTOR = 1.5
 # The prior variance of how strongly a series follows the pooled season, where 1 is fully.
@@ -164,7 +164,7 @@ def _slot_statistics(history: History, cycle: Cycle, expected: Floats) -> _SlotS
     roughness = _roughness(means, slot_weights > TINY)
     period_variances = ((scatter + roughness) / (degrees_of_freedom + 1))[:, None]
     inverse_counts = divide(squared_weights, np.square(slot_weights))
-    noisiness = period_variances / (period_variances + _NOISY_VARIANCE)
+    noisiness = period_variances**2 / (period_variances**2 + _NOISY_VARIANCE**2)
     noise_shares = _NOISE_SHARE + _EXTRA_NOISE_SHARE * noisiness
     mean_variances = noise_shares * period_variances * inverse_counts
 

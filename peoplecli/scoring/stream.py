@@ -16,7 +16,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from peoplecli.arrays import Floats
+from peoplecli.arrays import Floats, Integers
 from peoplecli.config import OnError, check_choice
 from peoplecli.errors import DataError, UsageError
 from peoplecli.inference.engines import no_outputs
@@ -26,6 +26,7 @@ from peoplecli.messages import listed, option, quoted
 from peoplecli.model.card import Card
 from peoplecli.schema.read import RowReader, notations_by_name
 from peoplecli.schema.rows import Rows
+from peoplecli.scoring.repeats import Repeats, period_cells
 from peoplecli.scoring.totals import ScoreTotals
 from peoplecli.tables.cells import as_text, normalize
 from peoplecli.tables.faults import REJECT_COLUMNS, Fault, Reject
@@ -100,6 +101,7 @@ class _ScoredBlock:
     content: bytes
     totals: ScoreTotals
     faults: list[Fault]
+    cells: Integers
 
 
 class _NothingScored(Exception):
@@ -137,6 +139,7 @@ class Scorer:
     ) -> ScoreTotals:
         """Write the scores of all the sources, in order, as one table."""
         totals = ScoreTotals.empty(self.card)
+        repeats = Repeats()
         blocks = self._scored_blocks(sources, destination, threads)
         with closing(blocks), suppress(_NothingScored):
             # The output opens after the first block, when the columns of --keep-all are known.
@@ -156,9 +159,11 @@ class Scorer:
                     if block.faults:
                         reject(table.places.rejects(block.faults))
                     totals.add(block.totals)
+                    repeats.add(block.cells)
                     on_block(block.input.source, table.share_read(), block.totals.tally.rows)
                 if totals.all_bad and not even_if_all_bad:
                     raise _NothingScored
+        totals.has_repeats = repeats.found()
         return totals
 
     def _scored_blocks(
@@ -217,7 +222,8 @@ class Scorer:
         totals.rejected = len(block.faults)
         if block.faults:
             totals.first_rejection = opened.table.error(block.faults[0]).message
-        return _ScoredBlock(opened, rendered.content, totals, block.faults)
+        cells = period_cells(self.card.schema, rows)
+        return _ScoredBlock(opened, rendered.content, totals, block.faults, cells)
 
     def _end_block(self, opened: _Input, destination: Destination) -> _ScoredBlock:
         """A block of no rows. It carries the reader's notes, and an empty table's column types."""
@@ -227,7 +233,8 @@ class Scorer:
         frame = self._output_frame(opened.kept_names, no_cells, no_rows, no_outputs(schema))
         totals = ScoreTotals.empty(self.card)
         totals.notes = opened.reader.notes()
-        return _ScoredBlock(opened, destination.render(frame).content, totals, faults=[])
+        content = destination.render(frame).content
+        return _ScoredBlock(opened, content, totals, faults=[], cells=np.zeros(0, np.int64))
 
     def _output_frame(
         self, kept_names: list[str], extra_cells: list[pl.Series], rows: Rows, outputs: Floats

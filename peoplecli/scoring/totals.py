@@ -15,6 +15,7 @@ from peoplecli.events import Note
 from peoplecli.messages import counted, listed, option, quoted
 from peoplecli.model.card import Card
 from peoplecli.schema.drift import ColumnCounts, Tally, measure_drift, sample_of_block
+from peoplecli.scoring.repeats import repeats_note
 
 
 @displayed(score_view, "rows", "rejected", "drifted", "outputs")
@@ -103,6 +104,7 @@ class ScoreTotals:
     escaped: int = 0
     first_rejection: str | None = None
     notes: list[str] = field(default_factory=list)
+    has_repeats: bool = False
 
     @classmethod
     def empty(cls, card: Card) -> "ScoreTotals":
@@ -137,6 +139,7 @@ class ScoreTotals:
         self.escaped += other.escaped
         self.first_rejection = self.first_rejection or other.first_rejection
         self.notes += other.notes
+        self.has_repeats |= other.has_repeats
 
     def summary(
         self, card: Card, outputs: list[Path], skipped: int, seconds: float
@@ -173,6 +176,8 @@ class ScoreTotals:
         """What to tell the user about how the rows were read, and about those skipped."""
         notes = [Note(text) for text in self.notes]
         notes += self.tally.notes(card.schema.in_row_order)
+        if self.has_repeats:
+            notes.append(repeats_note(card.schema))
         if self.rejected:
             text = f"Skipped {counted(self.rejected, 'bad row')}. The first: {self.first_rejection}"
             notes.append(Note(text, warning=True))

@@ -170,3 +170,19 @@ def test_every_command_sees_the_rows_that_a_table_made_by_hand_has():
     Path("again.csv").write_text(Path("old.csv").read_text())
     again = peoplecli.train("raw", "again.csv", progress=silent)
     assert peoplecli.forecast(again).equals(peoplecli.forecast(tidy))
+
+
+def test_scoring_warns_where_rows_share_a_series_and_period():
+    frame = lines(60)
+    model = peoplecli.train("m", frame, "sold", every="day", ahead=7, progress=silent, **SERIES)
+
+    def warns(*tables):
+        said = peoplecli.score(model, list(tables), "out.csv", progress=silent).warnings
+        return any('Each got the whole day\'s "sold"' in text for text in said)
+
+    days = by_hand(frame)
+    assert warns(frame)
+    assert not warns(days)
+    assert warns(days, days.tail(1).with_columns(AT + timedelta(hours=9)))
+    new_items = days.head(1).join(pl.DataFrame({"new": ["tea", "jam"]}), how="cross")
+    assert not warns(new_items.select("at", item="new"))
