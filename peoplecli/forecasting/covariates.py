@@ -46,8 +46,10 @@ _LEVEL_WINDOWS = 8
 _MIN_LEVEL_WIDTH = 5
 _MAX_LEVEL_WIDTH = 30
 _MAX_YEAR_SLOTS = 60
-# The level's movement counts only as far as its square passes this many times its noise.
+# The level's movement counts only as far as its square passes this many times its noise. That
+# square is at least this share of the level's, so a level that is well measured is left alone.
 _LEVEL_CHANCE_FACTOR = 1.5
+_MIN_MOVEMENT = 0.1
 # Under an event, a row's weight in the level is exp(-this * |log effect|).
 _EVENT_DISCOUNT = 3
 # A smaller effect may be one chance sale, which the level must keep, so its discount fades.
@@ -304,8 +306,10 @@ def _steady_base(history: History, season: Floats, width: int) -> Floats:
     slow = season * history.moving_level(season, _LEVEL_WINDOWS * width)
     noise = (history.weights * np.square(history.values - fast)).sum(axis=1) / width
     movement = (history.weights * np.square(fast - slow)).sum(axis=1)
+    movement = movement.clip(_MIN_MOVEMENT * (history.weights * np.square(slow)).sum(axis=1))
     shrinkage = divide(_LEVEL_CHANCE_FACTOR * noise, movement).clip(max=1)
-    return fast + shrinkage[:, None] * (slow - fast)
+    base: Floats = fast + shrinkage[:, None] * (slow - fast)
+    return base
 
 
 def _curve_terms(numbers: Floats, slope: Term) -> list[Term]:
