@@ -87,7 +87,7 @@ def test_the_stated_limits_are_the_real_ones():
         "Classes": f"{limits.CLASSES:,}",
         "Values in a `--series` column": f"{limits.SERIES_LEVELS:,}",
         "The size of a regression's target": f"{limits.TARGET_SIZE:g}".replace("+", ""),
-        "Its spread": f"At least {limits.TARGET_SPREAD:g}",
+        "Its standard deviation": f"At least {limits.TARGET_SPREAD:g}",
         "A weight": f"{limits.WEIGHT_SIZE:g}".replace("+", ""),
         "Reasons for a row": f"{limits.REASONS:,}",
         "A workbook unpacked; Parquet from a pipe or in gzip": f"{limits.WORKBOOK_BYTES >> 30} GB",
