@@ -36,7 +36,7 @@ def headline_view(result: "Evaluation") -> Blocks:
     yield TextTable(rows, "lr" if result.at_training else "l" + "r" * (len(rows[0]) - 2) + "l")
     yield Styled(tables.baseline_sentence(result), "dim")
     if result.source.endswith("refit"):
-        yield Styled("The saved model is the refit: it has learnt from these rows too.", "dim")
+        yield Styled("After this test, the model was refitted on all rows and saved.", "dim")
     if result.interval_note:
         yield Styled(result.interval_note, "yellow")
     if result.worse_note:

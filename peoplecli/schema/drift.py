@@ -20,7 +20,7 @@ _MIN_ROWS_FOR_DRIFT = 100
 # Novel values get a warning past this share of rows, or this multiple of the pooled share.
 _EXPECTED_NOVEL_SHARE = 0.01
 _SURPRISING_UNSEEN_MULTIPLE = 1.5
-_NEW_SERIES_NOTE = "A new series has no history, so it takes the pooled level."
+_NEW_SERIES_NOTE = "A new series has no history, so its forecast is a guess from the others."
 
 
 @dataclass(frozen=True)

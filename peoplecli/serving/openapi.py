@@ -163,7 +163,7 @@ def _column_schema(column: Column, schema: Schema) -> dict[str, Any]:
         text += ". The exposure: the prediction is proportional to it, and 1 gives the rate."
         return {"type": types, "minimum": 0, "description": text}
     if column.name in schema.series:
-        text += ". Names the series; a new one gets the pooled level."
+        text += ". Names the series; a new one gets a guess from the others."
     column_schema = {"type": [*types, "null"], "description": text}
     levels = column.levels if isinstance(column, CategoryColumn) else getattr(column, "order", [])
     if levels:

@@ -107,7 +107,8 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
         return self
 
     def describe(self) -> str:
-        text = f"a number with mean {amount(self.mean)} and spread {amount(self.scale, 3)}"
+        deviation = amount(self.scale, 3)
+        text = f"a number with mean {amount(self.mean)} and standard deviation {deviation}"
         if self.unit:
             text += f", {self.unit.title}"
         return text if self.quantile is None else f"the {self.quantile:g} quantile of {text}"

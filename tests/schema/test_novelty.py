@@ -60,8 +60,8 @@ def test_unseen_values_are_no_drift_where_held_out_rows_had_as_many():
     [
         ({"shop": "a", "item": "x", "day": "2024-12-01"}, None),
         ({"shop": "a", "item": "x", "day": "2031-01-01"}, "far past the end of training"),
-        ({"shop": "c", "item": "x", "day": "2024-01-01"}, "takes the pooled level"),
-        ({"shop": "b", "item": "x", "day": "2024-01-01"}, "takes the pooled level"),
+        ({"shop": "c", "item": "x", "day": "2024-01-01"}, "a guess from the others"),
+        ({"shop": "b", "item": "x", "day": "2024-01-01"}, "a guess from the others"),
     ],
 )
 def test_a_new_series_or_a_far_date_gets_one_warning(record, warning):
