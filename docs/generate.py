@@ -26,7 +26,7 @@ PICTURED = (
 
 
 def command_reference() -> str:
-    """Each flag is described once, and only named under any later command that takes it."""
+    """Each argument or flag is described once, under the first command that takes it."""
     main = typer.main.get_command(app)
     reading = [p for p in main.commands["train"].params if p.name in READING_FLAGS]
     lines = [
@@ -58,14 +58,15 @@ def _parameters(command: Any, described: set[str]) -> Iterator[str]:
     for parameter in command.params:
         if parameter.hidden or parameter.name in ("help_all", *READING_FLAGS):
             continue
-        if parameter.param_type_name == "option" and _row(parameter) in described:
-            others.append(f"`{parameter.opts[-1]}`")
-        else:
+        if _row(parameter) not in described:
             rows.append(_row(parameter))
+        elif parameter.param_type_name == "option":
+            others.append(f"`{parameter.opts[-1]}`")
     described.update(rows)
     if any(parameter.name in READING_FLAGS for parameter in command.params):
         others.append("the [reading flags](#reading-flags)")
-    yield "\n".join([HEADINGS, *rows, ""])
+    if rows:
+        yield "\n".join([HEADINGS, *rows, ""])
     if others:
         yield f"Also: {', '.join(others)}.\n"
 

@@ -3,6 +3,7 @@
 import gzip
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -27,7 +28,7 @@ PROGRESS = re.compile(
     r"|Exporting \w+$|Writing the report$).*\n",
     re.M,
 )
-COLUMN_TABLE = re.compile(r"^(column +kind.*\n(?:.+\n){,5})(?:.+\n)*\n", re.M)
+COLUMN_TABLE = re.compile(r"^(column +kind.*\n(?:.+\n){,4})(?:.+\n)*\n", re.M)
 
 
 def transcript(block: str, folder: str, servers: list[subprocess.Popen[bytes]]) -> str:
@@ -59,6 +60,7 @@ def transcript(block: str, folder: str, servers: list[subprocess.Popen[bytes]]) 
 def main(data: Path) -> None:
     servers: list[subprocess.Popen[bytes]] = []
     with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(DOCS / "examples/bakery_data.py", folder)
         for name, source in FILES.items():
             content = (data / source).read_bytes()
             Path(folder, name).write_bytes(
