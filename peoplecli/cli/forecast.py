@@ -13,7 +13,7 @@ from peoplecli.cli.options import Flags, option, switch
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import say, show, table
 from peoplecli.errors import UsageError
-from peoplecli.messages import amount, counted, shortened
+from peoplecli.messages import counted, shortened
 
 if TYPE_CHECKING:
     import polars as pl
@@ -96,14 +96,20 @@ def _print_rows(frame: "pl.DataFrame") -> None:
 
 
 def _show_table(frame: "pl.DataFrame") -> None:
-    rows = [[_format_cell(value) for value in row] for row in frame.head(_ROWS_SHOWN).rows()]
+    from peoplecli.forecasting.workbook import shown_decimals  # It needs polars, a slow import.
+
+    shown = frame.head(_ROWS_SHOWN)
+    n_decimals = shown_decimals(shown["prediction"])
+    rows = [[_format_cell(value, n_decimals) for value in row] for row in shown.rows()]
     alignments = "".join("r" if dtype.is_float() else "l" for dtype in frame.dtypes)
     show(table(frame.columns, rows, alignments))
     if len(frame) > _ROWS_SHOWN:
         say(f"These are the first {_ROWS_SHOWN} of {len(frame):,} rows. For all, give -o OUT.")
 
 
-def _format_cell(value: object) -> str:
+def _format_cell(value: object, n_decimals: int) -> str:
     if isinstance(value, bool):
         return "yes" if value else ""
-    return amount(value) if isinstance(value, float) else shortened(str(value or ""))
+    if isinstance(value, float):
+        return f"{value:z,.{n_decimals}f}"
+    return "" if value is None else shortened(str(value))

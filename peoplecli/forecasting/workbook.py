@@ -46,7 +46,8 @@ class _PlannerSheet:
         self._forecast = forecast
         self._sheet = book.add_worksheet("Forecast")
         self._style: Callable[..., Any] = cache(lambda **style: book.add_format(style))
-        self._number_format = _number_format(frame["prediction"])
+        decimals = "0" * shown_decimals(frame["prediction"])
+        self._number_format = f"#,##0.{decimals}".removesuffix(".")
         self._has_partial = False
 
         # The frame has `input_low` for a label named `low`, and so on.
@@ -172,12 +173,11 @@ def _answers_of(frame: pl.DataFrame | None) -> _Answers:
     }
 
 
-def _number_format(predictions: pl.Series) -> str:
+def shown_decimals(predictions: pl.Series) -> int:
     """Enough decimals to show two digits of all but the smallest quarter of the numbers."""
     sizes = predictions.abs().filter(predictions != 0)
     small = sizes.quantile(0.25) or 100
-    n_decimals = min(max(1 - math.floor(math.log10(small)), 0), 6)
-    return f"#,##0.{'0' * n_decimals}".removesuffix(".")
+    return min(max(1 - math.floor(math.log10(small)), 0), 6)
 
 
 def _date_format(headings: Sequence[object]) -> str:

@@ -505,7 +505,7 @@ class CategoryColumn(Column, frozen=True, kw_only=True, tag="category"):
         if len(self.levels) > len(commonest):
             parts.append(f"{len(self.levels) - len(commonest):,} more")
         if self.pooled:
-            parts.append(f"{counted(self.pooled, 'rare value')} pooled")
+            parts.append(f"{self.pooled:,} too rare to learn")
         others = {text.strip() for text in self.spellings} - set(self.levels)
         if others and not self.aliases:
             parts.append(f"{counted(len(others), 'other spelling')} read as these")
