@@ -13,7 +13,7 @@ from peoplecli.cli.options import Flags, option, switch
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import say, show, table
 from peoplecli.errors import UsageError
-from peoplecli.messages import counted, shortened
+from peoplecli.messages import amount, counted, shortened
 
 if TYPE_CHECKING:
     import polars as pl
@@ -96,20 +96,25 @@ def _print_rows(frame: "pl.DataFrame") -> None:
 
 
 def _show_table(frame: "pl.DataFrame") -> None:
-    from peoplecli.forecasting.workbook import shown_decimals  # It needs polars, a slow import.
-
-    shown = frame.head(_ROWS_SHOWN)
-    n_decimals = shown_decimals(shown["prediction"])
-    rows = [[_format_cell(value, n_decimals) for value in row] for row in shown.rows()]
+    columns = map(_format_column, frame.head(_ROWS_SHOWN))
+    rows = [list(row) for row in zip(*columns, strict=True)]
     alignments = "".join("r" if dtype.is_float() else "l" for dtype in frame.dtypes)
     show(table(frame.columns, rows, alignments))
     if len(frame) > _ROWS_SHOWN:
         say(f"These are the first {_ROWS_SHOWN} of {len(frame):,} rows. For all, give -o OUT.")
 
 
-def _format_cell(value: object, n_decimals: int) -> str:
+def _format_column(cells: "pl.Series") -> list[str]:
+    """A column as text. Its forecasts all get the same decimals, so that they line up."""
+    from peoplecli.forecasting.workbook import shown_decimals  # It needs polars, a slow import.
+
+    if cells.dtype.is_float() and cells.name in ("prediction", "low", "high"):
+        n_decimals = shown_decimals(cells, digits=3) if (cells % 1).sum() else 0
+        return [f"{value:z,.{n_decimals}f}" for value in cells]
+    return list(map(_format_cell, cells))
+
+
+def _format_cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else ""
-    if isinstance(value, float):
-        return f"{value:z,.{n_decimals}f}"
-    return "" if value is None else shortened(str(value))
+    return amount(value) if isinstance(value, float) else shortened(str(value or ""))

@@ -173,11 +173,11 @@ def _answers_of(frame: pl.DataFrame | None) -> _Answers:
     }
 
 
-def shown_decimals(predictions: pl.Series) -> int:
-    """Enough decimals to show two digits of all but the smallest quarter of the numbers."""
-    sizes = predictions.abs().filter(predictions != 0)
+def shown_decimals(numbers: pl.Series, digits: int = 2) -> int:
+    """Enough decimals to show these digits of all but the smallest quarter of the numbers."""
+    sizes = numbers.abs().filter(numbers != 0)
     small = sizes.quantile(0.25) or 100
-    return min(max(1 - math.floor(math.log10(small)), 0), 6)
+    return min(max(digits - 1 - math.floor(math.log10(small)), 0), 6)
 
 
 def _date_format(headings: Sequence[object]) -> str:

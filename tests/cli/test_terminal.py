@@ -11,7 +11,7 @@ import typer
 import peoplecli
 from peoplecli.cli.app import app
 from peoplecli.cli.help import STAGES
-from tests.support import COMMAND, customers, ok, run, spawn, train_on
+from tests.support import COMMAND, customers, ok, run, save, spawn, train_on
 
 HOSTILE = "[/red]\x1b]0;title\x07:smile:"
 
@@ -120,3 +120,17 @@ def test_help_is_short_and_help_all_has_every_flag():
         assert ("--help-all" in brief) == (not flags <= brief), name
         if "--help-all" in brief:
             assert flags <= set(re.findall(r"--[a-z-]+", ok(name, "--help-all").out))
+
+
+def test_a_forecast_shows_large_and_small_series_with_the_same_decimals():
+    rows = [
+        (year, shop, size * (1 + year % 3))
+        for year in range(2000, 2024)
+        for shop, size in (("large", 21.5), ("small", 0.125))
+    ]
+    table = save("sales.csv", pl.DataFrame(rows, ["year", "shop", "sold"], orient="row"))
+    peoplecli.train("sales", table, "sold", split_time="year", series=["shop"], ahead=2)
+    shown = on_a_terminal("forecast", "sales")
+    decimals = re.findall(r"(?:large|small) +202[45] +\d+\.(\d+)", shown)
+    assert len(decimals) == 4
+    assert len(set(map(len, decimals))) == 1
