@@ -32,7 +32,8 @@ def command_reference() -> str:
     lines = [
         "# Command reference\n",
         "`make docs` generates this page. `--help` shows a command's everyday flags, and "
-        "`--help-all` the others too.\n",
+        "`--help-all` the others too. Each argument is described under the first command that "
+        "takes it.\n",
         *_sections("people", main, described=set()),
         "## Reading flags\n\nAn ordinary file needs none of these.\n",
         HEADINGS,
