@@ -61,13 +61,14 @@ def test_a_negative_or_missing_exposure_is_refused_by_every_reader():
 
 def test_a_series_column_keeps_every_level():
     n_shops = 10_500
-    columns = {"Shop": range(n_shops), "item": ["a"] * n_shops, "Week": range(n_shops)}
+    weeks = np.arange(n_shops) % 100
+    columns = {"Shop": range(n_shops), "item": ["a"] * n_shops, "Week": weeks}
     found = fitted(columns, series=["shop", "item"], split_time="week")
     schema = found.schema
     assert (schema.series, schema.time) == (["Shop", "item"], "Week")
     rows = schema.examples(found.dataset, np.arange(n_shops)).rows
     assert len(set(schema.series_keys(rows))) == n_shops
-    assert schema.times(rows)[-1] == n_shops - 1
+    assert schema.times(rows)[-1] == weeks[-1]
 
 
 def test_a_column_with_a_direction_is_no_identifier():
