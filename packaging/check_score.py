@@ -19,7 +19,7 @@ import peoplecli
 PEOPLE = shutil.which("people", path=sysconfig.get_path("scripts"))
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures" / "format1"
 ROWS = {"churn": "customers.csv", "gender": "people.tsv", "politics": "people.tsv"}
-TRAINING_LIBRARIES = ("torch", "onnx", "onnxscript", "scipy", "matplotlib", "jinja2")
+TRAINING_LIBRARIES = ("torch", "onnx", "holidays", "scipy", "matplotlib", "jinja2")
 
 
 def people(*arguments: str | Path, status: int = 0) -> subprocess.CompletedProcess[str]:

@@ -71,7 +71,7 @@ _EXTRA_BY_PACKAGE = {
     "uvicorn": "serve",
     "sklearn": "sklearn",
 }
-_TRAINING_PACKAGES = {"torch", "onnx", "scipy", "matplotlib", "jinja2", "lightgbm"}
+_TRAINING_PACKAGES = {"torch", "onnx", "scipy", "matplotlib", "jinja2", "lightgbm", "holidays"}
 
 
 @contextmanager

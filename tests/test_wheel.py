@@ -18,7 +18,7 @@ import pytest
 import peoplecli
 from tests.support import ROOT
 
-TRAINING_LIBRARIES = {"jinja2", "lightgbm", "matplotlib", "onnx", "onnxscript", "scipy", "torch"}
+TRAINING_LIBRARIES = {"holidays", "jinja2", "lightgbm", "matplotlib", "onnx", "scipy", "torch"}
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_a_naive_forecast_that_wins_is_named():
     )
     shown = train_on(frame, "--series", "shop", "--split-time", "month", target="y")
     assert "worse than repeating the same period" in shown.err
-    assert "the last value" in shown.out
+    assert "the last value" in " ".join(shown.out.split())
     baselines = ok("eval", "m", "--json").json[0]["baselines"]
     assert baselines["last_season"] == pytest.approx(0, abs=1e-6)
     assert baselines["last_value"] > 10

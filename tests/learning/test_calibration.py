@@ -86,7 +86,7 @@ def test_a_step_that_the_refit_has_learnt_excuses_no_later_error():
     )
     assert (same.worse, moved.worse) == (False, True)
     assert moved.rmse < peoplecli.evaluate(model).rmse
-    assert "apart from a step in the level" in moved.worse_note
+    assert "leaving out a jump in the level" in moved.worse_note
 
 
 def test_intervals_keep_the_error_of_a_steady_drift():

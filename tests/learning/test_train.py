@@ -97,12 +97,15 @@ def test_stdin_keeps_its_test_figures():
 
 def test_the_best_epoch_is_kept_and_progress_moves_within_one():
     events = []
-    model = peoplecli.train("m", customers(300), "churn", network="mlp", progress=events.append)
+    rows, once = customers(300), {"network": "mlp", "refit": False}
+    model = peoplecli.train("m", rows, "churn", progress=events.append, **once)
     epochs = [event for event in events if isinstance(event, Epoch)]
     best = min(epochs, key=lambda epoch: epoch.validation_loss).epoch
     assert model.run.best_epoch == best < len(epochs) < 200
-    shorter = peoplecli.train("s", customers(300), "churn", network="mlp", epochs=best)
-    assert shorter.card.fingerprint == model.card.fingerprint
+    shorter = peoplecli.train("s", rows, "churn", epochs=best, **once)
+    # The network for unknown cells also trains for less, so the fingerprints differ.
+    answers = [peoplecli.predict(each, rows).probabilities.tolist() for each in (shorter, model)]
+    assert answers[0] == answers[1]
 
     slow = {"network": "linear", "epochs": 1, "batch_size": 4}
     peoplecli.train("b", customers(600), "churn", progress=events.append, **slow)

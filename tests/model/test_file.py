@@ -49,6 +49,9 @@ def test_files_of_format_1_still_give_their_scores(name):
         (4, "churn", 120),
         (4, "price", 400),
         (4, "sales", 18),
+        (5, "lost", 60),
+        (5, "price", 60),
+        (5, "loaves", 42),
     ],
 )
 def test_files_of_later_formats_still_give_their_scores(version, name, test_rows):

@@ -22,6 +22,7 @@ from peoplecli.model.file import (
     save_decision,
     save_export,
     save_training,
+    with_fingerprint,
 )
 from peoplecli.model.previous import locked
 from tests.support import ROOT, customers, ok, refused, train_on
@@ -49,7 +50,7 @@ def test_the_time_of_training_is_stored_outside_the_fingerprint(home):
     save_training(old, home / "models" / "new.safetensors")
     new = peoplecli.load("new")
     assert 0 <= (datetime.now(UTC) - datetime.fromisoformat(new.trained)).total_seconds() < 600
-    assert new.card.fingerprint == old.card.fingerprint
+    assert new.card.fingerprint == with_fingerprint(old).card.fingerprint
 
 
 def test_promoting_and_rolling_back_carry_the_exports(home):

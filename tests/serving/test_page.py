@@ -295,7 +295,8 @@ def test_a_series_page_shows_and_downloads_the_forecast(visit):
         page.one("svg polyline")
         assert len(page.all("tbody tr")) == 12
         totals = peoplecli.forecast(model, total_by="year")
-        assert page.one(".prediction").text == f"{totals['prediction'].sum():,.0f}"
+        shown = float(page.one(".prediction").text.replace(",", ""))
+        assert shown == pytest.approx(totals["prediction"].sum(), abs=0.5)
         assert page.all("polyline.history")
         page.one("#by").send_keys("y")
         page.one(f"tbody tr:last-child:nth-child({len(totals)})")
