@@ -14,6 +14,7 @@ from pathlib import Path
 
 DOCS = Path(__file__).parent
 PAGES = ("guide", "loans", "claims", "time", "shipping")
+BAKERY = re.findall(r"people train bakery.*\n.*", (DOCS / "time.md").read_text("utf-8"))[0]
 FILES = {
     "customers.tsv": "tables/telco/train.tsv",
     "new_customers.tsv": "tables/telco/test.tsv",
@@ -68,6 +69,8 @@ def main(data: Path) -> None:
             )
         try:
             for page in (DOCS / f"{name}.md" for name in PAGES):
+                if page.stem == "shipping":  # It serves the model that the forecasts' page trains.
+                    transcript(f"$ {BAKERY}", folder, servers)
                 text = re.sub(
                     r"(?s)(?<=```console\n).*?(?=```)",
                     lambda block: transcript(block[0], folder, servers),
