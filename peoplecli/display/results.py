@@ -203,8 +203,8 @@ def baseline_sentence(result: "Metrics") -> str:
             statistic = f"rows' {result.quantile:g} quantile"
         return f"The baseline is always guessing {guess}, the training {statistic}."
     sentence = (
-        f"The baseline is always guessing {shortened(result.baseline_class, 30)} for accuracy, and "
-        "for the rest, a guess that looks at no column."
+        f"For accuracy, the baseline is always guessing {quoted(result.baseline_class)}. "
+        "For the rest, it is a guess that looks at no column."
     )
     if result.positive is None:
         sentence += " Precision, recall, F1 and the rankings are means over the classes."

@@ -81,7 +81,7 @@ def _describe_errors(result: Evaluation) -> str:
             else amount(mae, 4)
         )
 
-    text = f"On past periods, a single forecast was off by {in_words(result.mae or 0)} on average"
+    text = f"In the test, a single forecast was off by {in_words(result.mae or 0)} on average"
     if not result.best_naive_forecast:
         return f"{text}."
     title = result.best_naive_forecast
@@ -93,7 +93,7 @@ def _describe_bias(results: Results) -> str:
     if actual <= 0 or results.targets.min() < 0:
         return "It cannot foresee a change that its history does not show."
     direction = "high" if predicted > actual else "low"
-    return f"On past periods, its total was {abs(predicted / actual - 1):.1%} too {direction}."
+    return f"In the test, its total was {abs(predicted / actual - 1):.1%} too {direction}."
 
 
 def _forecast_plot(

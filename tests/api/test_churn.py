@@ -33,7 +33,7 @@ def test_both_traps_are_worked_through(brief_default):
     )
     assert table["churned"].equals(~table["customer"].is_in(later["customer"].implode()))
     assert table["days_since_purchase"].is_between(1, 90).all()
-    assert 0.7 < peoplecli.evaluate("churn", segments=False).roc_auc < 0.95
+    assert 0.7 < peoplecli.evaluate("risk", segments=False).roc_auc < 0.95
     assert pl.read_csv("risk.csv")["customer"].equals(table["customer"])
 
     year = pl.DataFrame({"plan": ["basic"], "months": [12]})

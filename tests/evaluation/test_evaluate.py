@@ -20,7 +20,7 @@ def test_the_table_has_the_baseline_and_a_labelled_matrix(home):
     shown = ok("eval", "gender").out
     for words in (
         "95% interval",
-        "always guessing male",
+        'always guessing "male"',
         "ROC AUC",
         "log loss",
         "true \\ predicted",
