@@ -7,12 +7,16 @@ characters, which no path holds and which `quoted` escapes in users' text.
 """
 
 import difflib
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _MAX_VALUE_LENGTH = 60
@@ -223,3 +227,10 @@ def _spell_option(front_end: FrontEnd, name: str, kind: str, value: str) -> str:
     if front_end == "python" and name in _READ_OPTIONS:
         return f"ReadOptions({name}={value or '...'})"
     return f"{name}={value}" if value else name
+
+
+def shown_decimals(numbers: "pl.Series", digits: int = 2) -> int:
+    """Enough decimals to show these digits of all but the smallest quarter of the numbers."""
+    sizes = numbers.abs().filter(numbers != 0)
+    small = sizes.quantile(0.25) or 100
+    return min(max(digits - 1 - math.floor(math.log10(small)), 0), 6)

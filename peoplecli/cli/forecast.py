@@ -13,7 +13,7 @@ from peoplecli.cli.options import Flags, option, switch
 from peoplecli.cli.progress import shown_progress
 from peoplecli.cli.terminal import say, show, table
 from peoplecli.errors import UsageError
-from peoplecli.messages import amount, counted, shortened
+from peoplecli.messages import amount, counted, shortened, shown_decimals
 
 if TYPE_CHECKING:
     import polars as pl
@@ -106,8 +106,6 @@ def _show_table(frame: "pl.DataFrame") -> None:
 
 def _format_column(cells: "pl.Series") -> list[str]:
     """A column as text. Its forecasts all get the same decimals, so that they line up."""
-    from peoplecli.forecasting.workbook import shown_decimals  # It needs polars, a slow import.
-
     if cells.dtype.is_float() and cells.name in ("prediction", "low", "high"):
         n_decimals = shown_decimals(cells, digits=3) if (cells % 1).sum() else 0
         return [f"{value:z,.{n_decimals}f}" for value in cells]

@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from peoplecli.forecasting.forecast import Forecast
+from peoplecli.messages import shown_decimals
 from peoplecli.tables.workbook import SheetSettings, column_width
 from peoplecli.tables.writer import Destination
 
@@ -171,13 +172,6 @@ def _answers_of(frame: pl.DataFrame | None) -> _Answers:
     return {
         row[:n_labels]: dict(zip(names, row[n_labels:], strict=True)) for row in frame.iter_rows()
     }
-
-
-def shown_decimals(numbers: pl.Series, digits: int = 2) -> int:
-    """Enough decimals to show these digits of all but the smallest quarter of the numbers."""
-    sizes = numbers.abs().filter(numbers != 0)
-    small = sizes.quantile(0.25) or 100
-    return min(max(digits - 1 - math.floor(math.log10(small)), 0), 6)
 
 
 def _date_format(headings: Sequence[object]) -> str:
