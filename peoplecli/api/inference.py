@@ -203,7 +203,9 @@ def serve(
     opened = open_model_or_export(model, "onnx", home)
     opened.card.schema.target.with_threshold(threshold)  # Refuses a bad one before exporting.
     reporter = Reporter(progress)
-    predictor = Predictor(_current_export(opened, reporter))
+    # The export answers, and the model file adds what an export lacks: a series' history.
+    predictor = Predictor(opened)
+    predictor.engine = Predictor(_current_export(opened, reporter)).engine
     run_server(predictor, host, port, threshold, reporter)
 
 

@@ -169,7 +169,8 @@ def _differences_view(result: "Comparison", titles: dict[str, str]) -> Blocks:
             if max(map(abs, pair.interval)) >= 1_000:
                 template = "{:+,.0f}"
             interval = " to ".join(template.format(end) for end in pair.interval)
-            rows.append([title, template.format(pair.difference), interval, f"{pair.p_value:.3f}"])
+            p_text = f"{pair.p_value:.3f}" if pair.p_value >= 0.001 else "<0.001"
+            rows.append([title, template.format(pair.difference), interval, p_text])
             if pair.winner:
                 wins.append(f"{pair.winner} wins on {title}.")
         yield Styled(f"{a} minus {b}", "bold")

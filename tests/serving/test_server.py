@@ -6,6 +6,7 @@ import gzip
 import http.client
 import ipaddress
 import json
+import shutil
 import signal
 import socket
 import time
@@ -27,7 +28,7 @@ from peoplecli.serving.server import Service
 from peoplecli.tables.writer import Destination
 from tests.schema.fitting import fitted
 from tests.serving.client import ask, send, serving, serving_here
-from tests.support import customers, houses, ok, refused, save
+from tests.support import ROOT, customers, houses, ok, refused, save
 from tests.tables.reading import texts
 
 RECORD = {"age": 30, "spend": "$5,000", "city": "Paris", "active": True, "joined": None}
@@ -355,3 +356,13 @@ def test_a_taken_port_and_an_open_address_are_named(home, monkeypatch):
     monkeypatch.setattr(ipaddress.IPv4Address, "is_loopback", False)
     assert "no authentication" in ok("serve", "churn", "--port", 0).err
     assert servers[0].config.timeout_keep_alive == 75
+
+
+@pytest.mark.slow
+def test_the_command_gives_a_forecasts_history_from_the_model_and_not_from_its_export():
+    shutil.copytree(ROOT / "tests" / "fixtures" / "format5", ".", dirs_exist_ok=True)
+    for model, has_history in {"loaves": True, "exports/loaves.onnx": False}.items():
+        with serving(model) as (_, port):
+            status, answer = ask(port, "/forecast", b"")
+        assert status == 200
+        assert bool(answer["series"][0].get("history")) == has_history
