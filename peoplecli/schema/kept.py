@@ -18,7 +18,7 @@ from peoplecli.schema.columns import Column, DateColumn, NumberColumn
 from peoplecli.schema.contract import DIRECTIONS, FEATURE_ROLES, IGNORED, ColumnSchema
 from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.infer import SchemaInference
-from peoplecli.schema.moves import check_classes_remain, check_feature, check_target_scale
+from peoplecli.schema.moves import check_classes_remain, check_values
 from peoplecli.schema.schema import IDENTIFIER, Schema
 from peoplecli.schema.text import TextColumn
 from peoplecli.tables.categories import UNSEEN, as_number, grouped_spellings, in_order
@@ -63,11 +63,8 @@ class Contract:
     def check(self, source: str, dataset: Dataset, config: Config, progress: Progress) -> None:
         """Raises unless the dataset's values mean what they did."""
         if not self.given.keys() & {"every", "combine"}:  # Those change every column's values.
-            for column in dataset.columns:
-                check_feature(source, column, progress)
-            target = self.schema.target
-            if isinstance(target, Regression) and self.keeps_target(config):
-                check_target_scale(source, target, dataset, progress)
+            target = self.schema.target if self.keeps_target(config) else None
+            check_values(source, dataset, target, progress)
         if self.schema.is_series:
             self._check_series(source, dataset, config)
 

@@ -1,10 +1,12 @@
 """Tells a column whose values have changed their meaning from one that has only drifted.
 
 A change of unit multiplies both the size of the values and their spread. Drift, such as a quiet
-month or another season, moves one of the two, or leaves the new values among the old.
+month or another season, moves one of the two, or leaves the new values among the old. Growth does
+multiply both, but in several columns together.
 """
 
 import re
+from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple, Self
 
@@ -20,7 +22,7 @@ from peoplecli.schema.columns import BooleanColumn, CategoryColumn, NumberColumn
 from peoplecli.schema.dataset import Dataset
 from peoplecli.tables.categories import FIRST_LEVEL, MISSING, UNSEEN
 from peoplecli.tables.cells import as_text
-from peoplecli.tasks import Classification, Regression
+from peoplecli.tasks import Classification, Regression, Target
 
 # Size and spread both change by this factor under another unit, such as tenths or months. The
 # smaller factor, as of pounds or Fahrenheit, counts only if the old and new values lie apart.
@@ -32,11 +34,18 @@ _MIN_SLICES = 5
 _LONG_TAIL_DEVIATIONS = 2
 _FACTOR_IF_NOISY = 30.0
 _MIN_SLICES_TO_WARN = 20
+# A feature that alone is multiplied by this factor has another unit. Growth may double it.
+_LONE_FACTOR = 2.08
 # Values that lie this many ranges apart, and differ this many times in size, share no scale.
 _FAR = 10
 # Part of a table, such as its last month, has moved if this share of its rows is off the scale.
 _MIN_MOVED_SHARE = 0.04
 _MIN_MOVED_ROWS = 5
+# A feature's feed is dead if it had values other than 0 in this share of the rows, enough to expect
+# this many now, and under this share of those is left.
+_MIN_FILLED_SHARE = 0.25
+_MIN_EXPECTED_ROWS = 10
+_DEAD_SHARE = 0.05
 # The middle 80% of a normal distribution lies within this many standard deviations of its mean.
 _BULK_DEVIATIONS = 1.28
 # Values were renamed if this share of the old ones is gone, and this share of the rows is new.
@@ -52,8 +61,9 @@ _CONVERSIONS = {
     r"calories|kcal": [(4.184, 0)],
     r"temp(eratur[ea]?)?|celsius|fahrenheit": [(1.8, 32)],
 }
-# The share of a column's move that a conversion may leave unexplained, by whether its name fits.
-_MISFIT_IF_NAMED = 0.4
+# The share of a column's move that a conversion may leave unexplained. It is loose where there is
+# other evidence: the column's name fits, or no other column has moved.
+_LOOSE_MISFIT = 0.4
 _MISFIT = 0.05
 # Under a conversion, the spread changes by its factor, give or take this one.
 _SPREAD_NOISE = 1.35
@@ -99,38 +109,96 @@ class _Bulk(NamedTuple):
         return self.gap_to(other) > _FAR * widest and larger >= _FAR * smaller
 
 
-def check_feature(source: str, column: RawColumn, progress: Progress) -> None:
+class _Shift(NamedTuple):
+    """A column's values in the earlier table and in this one, where they may share a scale.
+
+    `is_multiplied` tells whether `_LONE_FACTOR` or more turns the one set into the other.
+    """
+
+    name: str
+    before: _Bulk
+    after: _Bulk
+    is_multiplied: bool = False
+
+    @property
+    def has_grown(self) -> bool:
+        return self.after.size > self.before.size
+
+
+def check_values(source: str, dataset: Dataset, target: Target | None, progress: Progress) -> None:
+    """Raise unless the kept features, and any earlier `target`, mean what they did."""
+    shifts = [_check_feature(source, column, progress) for column in dataset.columns]
+    if isinstance(target, Regression):
+        shifts.append(_check_target_scale(source, target, dataset))
+    _check_shifts(source, [shift for shift in shifts if shift], progress)
+
+
+def _check_shifts(source: str, shifts: Sequence[_Shift], progress: Progress) -> None:
+    """Raise for a multiplied column that no other has moved with, and warn of the rest."""
+    large = [shift for shift in shifts if shift.before.factor_to(shift.after) >= _SMALL_FACTOR]
+    for shift in large:
+        contrast = shift.before.contrast(shift.after)
+        is_alone = sum(other.has_grown == shift.has_grown for other in large) == 1
+        if shift.is_multiplied and is_alone:
+            raise _moved_error(source, shift.name, contrast)
+        text = f"{quoted(shift.name)} has shifted. {contrast}"
+        progress(Note(text, warning=True, hint="Check that its unit is the same."))
+
+
+def _check_feature(source: str, column: RawColumn, progress: Progress) -> _Shift | None:
     """Raise if a kept feature has no values, or its values are not the earlier model's kind."""
     earlier = column.earlier
     if earlier is None:
-        return
-    if column.unusable or column.present().is_empty():
+        return None
+    present = column.present()
+    if column.unusable or present.is_empty():
         raise column.cannot_be_kept(column.unusable or f"empty in {source}")
+    shift = None
     if isinstance(earlier, CategoryColumn):
         _check_levels(source, earlier, column)
     elif isinstance(earlier, NumberColumn) and column.kind == "number" and not earlier.order:
-        _check_scale(source, earlier, column, progress)
+        _check_feed(source, earlier, column)
+        shift = _check_scale(source, earlier, column)
+    has_stopped_varying = present.n_unique() == 1 and max(earlier.shares) < 1 - _MIN_FILLED_SHARE
+    if has_stopped_varying and len(present) == len(column.values):
+        text = f"{quoted(column.name)} is the same in every row, so the new model cannot use it."
+        progress(Note(text, warning=True, hint="Check its source."))
+    return shift
 
 
-def _check_scale(source: str, earlier: NumberColumn, column: RawColumn, progress: Progress) -> None:
+def _check_feed(source: str, earlier: NumberColumn, column: RawColumn) -> None:
+    """Raise if a column that often had values is all but 0 or empty. A flag may well stay off."""
+    if earlier.is_indicator or earlier.is_time:
+        return
+    filled_share = float(np.mean(np.abs(_slices(earlier)) > 0))
+    n_rows = len(column.values)
+    n_expected = filled_share * n_rows
+    n_filled = np.count_nonzero(column.present().to_numpy())
+    was_filled = filled_share >= _MIN_FILLED_SHARE and n_expected >= _MIN_EXPECTED_ROWS
+    if was_filled and n_filled < _DEAD_SHARE * n_expected:
+        rows = f"{n_rows - n_filled:,} of {n_rows:,} rows"
+        raise column.cannot_be_kept(f"0 or empty in {rows} of {source}")
+
+
+def _check_scale(source: str, earlier: NumberColumn, column: RawColumn) -> _Shift | None:
     name = column.name
     values = column.values.to_numpy()
     new = NumberColumn.fit(name, values)
     slices = [_nonzero_slices(earlier), _nonzero_slices(new)]
     n_slices = min(map(len, slices))
     if not n_slices:
-        return
+        return None
     before, after = map(_Bulk.of_slices, slices)
     whole_before = before._replace(low=earlier.low, high=earlier.high)
     whole_after = after._replace(low=new.low, high=new.high)
     if whole_before.is_far_from(whole_after):
         raise _moved_error(source, name, before.contrast(after))
     if earlier.is_time or column.is_time:  # Time moves on, and a table may cover any length of it.
-        return
+        return None
     if n_slices < _MIN_SLICES or before.low == before.high:
         if whole_before.factor_to(whole_after) >= _FACTOR_IF_NOISY:
             raise _moved_error(source, name, before.contrast(after))
-        return
+        return None
     limit = _SMALL_FACTOR if before.gap_to(after) > 0 else _LARGE_FACTOR
     if before.factor_to(after) >= limit:
         raise _moved_error(source, name, before.contrast(after))
@@ -138,39 +206,56 @@ def _check_scale(source: str, earlier: NumberColumn, column: RawColumn, progress
     if has_other_sign and 1 / _SMALL_FACTOR < after.size / before.size < _SMALL_FACTOR:
         raise _moved_error(source, name, "Its values have changed their sign.")
     _check_part(source, name, values, earlier.low, earlier.high)
-    if n_slices >= _MIN_SLICES_TO_WARN:
-        old_deciles, new_deciles = (np.quantile(part, _DECILES) for part in slices)
-        if _is_converted(name, old_deciles, new_deciles, _MISFIT):
-            raise _moved_error(source, name, before.contrast(after))
-        _warn_of_shift(name, before, after, progress)
+    if n_slices < _MIN_SLICES_TO_WARN:
+        return None
+    old_deciles, new_deciles = (np.quantile(part, _DECILES) for part in slices)
+    if _is_converted(name, old_deciles, new_deciles, _MISFIT):
+        raise _moved_error(source, name, before.contrast(after))
+    may_be_counts = not (np.nan_to_num(values) % 1).any()
+    is_multiplied = not may_be_counts and _is_multiplied(old_deciles, new_deciles)
+    return _Shift(name, before, after, is_multiplied)
 
 
 def _is_converted(name: str, old: Floats, new: Floats, misfit_if_unnamed: float) -> bool:
     """Whether a conversion between everyday units turns one set of quantiles into the other."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
     smaller, larger = sorted([old, new], key=np.ptp)
-    move = np.abs(larger - smaller).mean()
     for pattern, conversions in _CONVERSIONS.items():
         is_named = any(re.fullmatch(pattern, word.lower()) for word in words)
-        limit = _MISFIT_IF_NAMED if is_named else misfit_if_unnamed
-        for factor, offset in conversions:
-            converted = factor * smaller + offset
-            least, most = sorted([np.ptp(converted), np.ptp(larger)])
-            if most < _SPREAD_NOISE * least and np.abs(converted - larger).mean() < limit * move:
-                return True
+        misfit = _LOOSE_MISFIT if is_named else misfit_if_unnamed
+        if any(_fits(smaller, larger, *conversion, misfit) for conversion in conversions):
+            return True
     return False
 
 
-def _nonzero_slices(column: NumberColumn) -> Floats:
+def _is_multiplied(old: Floats, new: Floats) -> bool:
+    """Whether any one factor from `_LONE_FACTOR` up turns one set of quantiles into the other."""
+    smaller, larger = sorted([old, new], key=np.ptp)
+    factor = np.abs(larger).sum() / np.abs(smaller).sum()
+    return bool(factor >= _LONE_FACTOR) and _fits(smaller, larger, factor, 0, _LOOSE_MISFIT)
+
+
+def _fits(smaller: Floats, larger: Floats, factor: float, offset: float, misfit: float) -> bool:
+    """Whether a conversion explains the spread of `larger`, and all but `misfit` of the move."""
+    converted = factor * smaller + offset
+    least, most = sorted([np.ptp(converted), np.ptp(larger)])
+    unexplained = np.abs(converted - larger).mean()
+    move = np.abs(larger - smaller).mean()
+    return bool(most < _SPREAD_NOISE * least and unexplained < misfit * move)
+
+
+def _slices(column: NumberColumn) -> Floats:
     n_slices = len(column.typical) or len(column.shares)
-    slices = column.background((np.arange(n_slices) + 0.5) / n_slices)
+    return column.background((np.arange(n_slices) + 0.5) / n_slices)
+
+
+def _nonzero_slices(column: NumberColumn) -> Floats:
+    slices = _slices(column)
     nonzero: Floats = slices[np.abs(slices) > 0]
     return nonzero
 
 
-def check_target_scale(
-    source: str, earlier: Regression, dataset: Dataset, progress: Progress
-) -> None:
+def _check_target_scale(source: str, earlier: Regression, dataset: Dataset) -> _Shift | None:
     new = earlier.fit(dataset.targets, dataset.weights)
     before = _Bulk.of_moments(earlier.mean, earlier.scale)
     after = _Bulk.of_moments(new.mean, new.scale)
@@ -186,7 +271,7 @@ def check_target_scale(
     if before.factor_to(after) >= limit or before.is_far_from(after):
         raise _moved_error(source, earlier.name, before.contrast(after))
     if is_long_tailed:
-        return
+        return None
     # A mean and a spread may fit a conversion by chance, so the name must fit it too.
     old_range, new_range = (np.array([bulk.low, bulk.high]) for bulk in (before, after))
     if _is_converted(earlier.name, old_range, new_range, misfit_if_unnamed=0):
@@ -194,7 +279,7 @@ def check_target_scale(
     margin = 3 * earlier.scale
     low = earlier.mean - margin if earlier.low is None else earlier.low
     _check_part(source, earlier.name, dataset.targets, low, earlier.mean + margin)
-    _warn_of_shift(earlier.name, before, after, progress)
+    return _Shift(earlier.name, before, after)
 
 
 def _check_part(source: str, name: str, values: Floats, low: float, high: float) -> None:
@@ -216,12 +301,6 @@ def _moved_error(source: str, name: str, detail: str) -> DataError:
         f"{source}: {quoted(name)} has moved to another scale. {detail}",
         hint=f"Convert it back, or if the new values are right, give {option('numeric', name)}.",
     )
-
-
-def _warn_of_shift(name: str, before: _Bulk, after: _Bulk, progress: Progress) -> None:
-    if before.factor_to(after) >= _SMALL_FACTOR:
-        text = f"{quoted(name)} has shifted. {before.contrast(after)}"
-        progress(Note(text, warning=True, hint="Check that its unit is the same."))
 
 
 def _check_levels(source: str, earlier: CategoryColumn, column: RawColumn) -> None:

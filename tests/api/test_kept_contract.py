@@ -16,8 +16,10 @@ from peoplecli.errors import DataError
 from peoplecli.events import silent
 from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.columns import NumberColumn
-from peoplecli.schema.moves import check_feature
+from peoplecli.schema.dataset import Dataset
+from peoplecli.schema.moves import check_values
 from peoplecli.schema.read import RowReader
+from peoplecli.tasks import Regression
 from tests.support import ok, refused, save
 
 QUICK = {"network": "linear", "epochs": 1, "holdout": 0, "threads": 1, "progress": silent}
@@ -74,6 +76,8 @@ HARMFUL = [
     ("rate", times("rate", 100)),
     ("rate", times("rate", 0.1)),
     ("rate", times("rate", -1)),
+    ("rate", times("rate", 0)),
+    ("rate", times("rate", 2.9)),
     ("rate", pl.lit(None, pl.String)),
     ("area", cycle("east", "west")),
     ("member", cycle("1", "2")),
@@ -226,6 +230,19 @@ def test_a_new_class_is_learnt_only_where_the_rule_keeps_its_meaning(earlier):
     refused("train", "m", "--data", renamed, saying='"sold" holds "kept", "gone"')
 
 
+def warnings_of(**pairs):
+    """Checks number features, each given as its earlier and its new values."""
+    columns = [
+        RawColumn(
+            name, "number", earlier=NumberColumn.fit(name, old * 1.0), values=pl.Series(new * 1.0)
+        )
+        for name, (old, new) in pairs.items()
+    ]
+    notes = []
+    check_values("june.csv", Dataset(columns, Regression("y"), np.zeros(0)), None, notes.append)
+    return " ".join(map(str, notes))
+
+
 @pytest.mark.parametrize(
     ("before", "after", "is_refused"),
     [
@@ -244,10 +261,8 @@ def test_a_new_class_is_learnt_only_where_the_rule_keeps_its_meaning(earlier):
 )
 def test_another_scale_is_told_from_drift(before, after, is_refused):
     random = np.random.default_rng(0)
-    feature = NumberColumn.fit("x", before(random).astype(float))
-    column = RawColumn("x", "number", earlier=feature, values=pl.Series(after(random) * 1.0))
     with pytest.raises(DataError, match="another scale") if is_refused else nullcontext():
-        check_feature("june.csv", column, silent)
+        warnings_of(x=(before(random), after(random)))
 
 
 @pytest.mark.parametrize(
@@ -267,10 +282,31 @@ def test_a_conversion_is_refused_though_old_and_new_values_overlap(
     name, factor, offset, is_refused
 ):
     before, after = np.random.default_rng(0).gamma(2, 15, (2, 20_000))
-    values = pl.Series(factor * after + offset)
-    column = RawColumn(name, "number", earlier=NumberColumn.fit(name, before), values=values)
     with pytest.raises(DataError, match="another scale") if is_refused else nullcontext():
-        check_feature("june.csv", column, silent)
+        warnings_of(**{name: (before, factor * after + offset)})
+
+
+@pytest.mark.parametrize("factor", [2.35, 2.8, 5, 1 / 2.35, 1 / 5])
+def test_a_multiplied_column_is_refused_unless_another_has_moved_with_it(factor):
+    old, new, other_old, other_new = np.random.default_rng(0).gamma(2, 15, (4, 600))
+    with pytest.raises(DataError, match='"x" has moved to another scale'):
+        warnings_of(x=(old, factor * new), z=(other_old, other_new))
+    growth = 1.9 if factor > 1 else 1 / 1.9
+    assert '"x" has shifted' in warnings_of(
+        x=(old, factor * new), z=(other_old, growth * other_new)
+    )
+
+
+def test_a_dead_feed_is_refused_and_a_column_that_may_rest_is_not():
+    random = np.random.default_rng(0)
+    amounts = random.gamma(2, 15, 300)
+    zeros = np.zeros(300)
+    for dead in (zeros, np.append(zeros, [30, 31]), np.append(zeros + np.nan, 30)):
+        with pytest.raises(DataError, match=r'"x".*0 or empty in 300 of'):
+            warnings_of(x=(amounts, dead))
+    assert not warnings_of(rare=(amounts * (random.random(300) < 0.1), zeros))
+    assert "same in every row" in warnings_of(flag=(random.random(300) < 0.5, zeros))
+    assert "same in every row" in warnings_of(stuck=(amounts, zeros + 30))
 
 
 def test_a_target_in_pounds_is_refused():
