@@ -158,6 +158,7 @@ class NumberColumn(Column, frozen=True, kw_only=True, tag="number"):
     decimal_comma: bool = False
     decimal_point: bool = False
     unit: Unit | None = None
+    currency: str | None = None
     order: list[str] = msgspec.field(default_factory=list)
     is_time: bool = False
     horizon: float | None = None

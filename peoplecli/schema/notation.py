@@ -20,6 +20,7 @@ from peoplecli.tables.numbers import (
     TIME_OF_DAY,
     TWO_UNITS,
     Unit,
+    currencies,
     read_numbers,
     settle_marks,
     suffix_key,
@@ -209,7 +210,7 @@ def _mixed_units_warning(name: str, units: str, hint: str = "") -> str:
 def with_decimal_marks(
     table: Table, columns: Mapping[int, pl.Series], guesses: Mapping[int, NotationGuess]
 ) -> dict[int, NotationGuess]:
-    """The guesses for these number columns, by position, with a decimal mark added to each."""
+    """The guesses for these number columns, by position, with a decimal mark and any currency."""
     given_mark = table.options.decimal
     plain = {
         position: guesses[position].notation.without_unit(cells)
@@ -221,8 +222,19 @@ def with_decimal_marks(
         guess = guesses[position].with_mark(marks[position])
         if not given_mark and marks[position] != "," and cells.dtype == pl.String:
             guess = _check_for_thousands_points(table.header.names[position], cells, guess)
-        marked[position] = guess
+        marked[position] = _with_currency(table.header.names[position], cells, guess)
     return marked
+
+
+def _with_currency(name: str, cells: pl.Series, guess: NotationGuess) -> NotationGuess:
+    """The guess with the currency that the cells name, or with a warning if they name several."""
+    if cells.dtype != pl.String or not sample_of(cells).str.contains(CURRENCY).any():
+        return guess
+    named = currencies(cells).drop_nulls().unique(maintain_order=True)
+    if len(named) == 1:
+        return replace(guess, notation=replace(guess.notation, currency=named[0]))
+    cause = f"{quoted(name)} mixes currencies ({listed(named)}), which are not converted."
+    return replace(guess, warning=guess.warning or with_hint(cause, "Write it in one currency."))
 
 
 def _check_for_thousands_points(name: str, cells: pl.Series, guess: NotationGuess) -> NotationGuess:

@@ -23,6 +23,8 @@ MARKS = (".", ",")
 # In place of a mark: neither can be assumed, so a cell such as `1.234` is in doubt.
 UNSETTLED = "?"
 CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|INR|Rs\.?)"
+_CURRENCY_SIGNS = {"US$": "$", "USD": "$", "EUR": "€", "GBP": "£"}
+_CURRENCY_SIGNS |= dict.fromkeys(["INR", "Rs", "Rs."], "₹")
 
 # The decimal mark is first looked for in this many cells.
 _EVIDENCE_CELLS = 2_000
@@ -72,6 +74,11 @@ def read_numbers(cells: pl.Series, mark: str | None) -> Parsed:
     parsed.bad[other_rows] = others.bad
     parsed.doubtful[other_rows] = others.doubtful
     return Parsed(values, parsed.bad, parsed.doubtful)
+
+
+def currencies(text: pl.Series) -> pl.Series:
+    """The currency that each cell names, in one spelling, or null where it names none."""
+    return text.str.extract(CURRENCY, 0).replace(_CURRENCY_SIGNS)
 
 
 def read_each_number(text: pl.Series, mark: str | None) -> Parsed:

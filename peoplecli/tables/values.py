@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import polars as pl
 
-from peoplecli.arrays import Integers
+from peoplecli.arrays import Flags, Integers
 from peoplecli.config import DateOrder
 from peoplecli.messages import listed, option, quoted, with_hint
 from peoplecli.tables.categories import read_ranks
@@ -27,7 +27,14 @@ from peoplecli.tables.dates import (
     spell_offset,
 )
 from peoplecli.tables.faults import Fault
-from peoplecli.tables.numbers import MARKS, Unit, read_each_number, read_numbers, settle_marks
+from peoplecli.tables.numbers import (
+    MARKS,
+    Unit,
+    currencies,
+    read_each_number,
+    read_numbers,
+    settle_marks,
+)
 from peoplecli.tables.table import Block, Piece, Table, ready
 
 _NEEDS = {"number": "a number", "date": "a date such as 2024-01-31"}
@@ -55,6 +62,8 @@ class _StoredNumbers(Protocol):
     def decimal_point(self) -> bool: ...
     @property
     def unit(self) -> Unit | None: ...
+    @property
+    def currency(self) -> str | None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +73,7 @@ class Notation:
     Attributes:
         is_date: Whether the cells are dates, to be read as seconds since 1970.
         mark: The decimal mark. With None or `UNSETTLED`, the cells decide.
+        currency: The one currency of its amounts. A cell that names another is bad.
         truths: Whether words such as `true` and `no` are read as 1 and 0.
         ranks: Ordered categories. A cell is read as its index among them.
         year_part: What the 05 of `202305` counts.
@@ -76,6 +86,7 @@ class Notation:
     is_date: bool = False
     mark: str | None = None
     unit: Unit | None = None
+    currency: str | None = None
     truths: bool = False
     ranks: tuple[str, ...] = ()
     date_order: DateOrder | None = None
@@ -87,10 +98,11 @@ class Notation:
 
     @classmethod
     def from_stored(cls, stored: _StoredNumbers) -> "Notation":
-        """The decimal mark and unit of a number feature or target."""
+        """The decimal mark, unit and currency of a number feature or target."""
+        mark = "." if stored.decimal_point else None
         if stored.decimal_comma:
-            return cls(mark=",", unit=stored.unit)
-        return cls(mark="." if stored.decimal_point else None, unit=stored.unit)
+            mark = ","
+        return cls(mark=mark, unit=stored.unit, currency=stored.currency)
 
     def stored_fields(self) -> dict[str, Any]:
         """The inverse of `from_stored`."""
@@ -98,6 +110,7 @@ class Notation:
             "decimal_comma": self.mark == ",",
             "decimal_point": self.mark == ".",
             "unit": self.unit,
+            "currency": self.currency,
         }
 
     @property
@@ -127,7 +140,17 @@ class Notation:
             words = as_text(cells).str.strip_chars().str.to_lowercase()
             truths = words.replace_strict(_TRUTH_VALUES, default=None, return_dtype=pl.Float64)
             parsed = parsed.mended(parsed.bad, truths.to_numpy())
-        return parsed
+        is_foreign = self._are_foreign(cells)
+        if not is_foreign.any():
+            return parsed
+        values = np.where(is_foreign, np.nan, parsed.values)
+        return Parsed(values, parsed.bad | is_foreign, parsed.doubtful & ~is_foreign)
+
+    def _are_foreign(self, cells: pl.Series) -> Flags:
+        """Which cells name another currency than the column's."""
+        if self.currency is None or cells.dtype != pl.String:
+            return np.zeros(len(cells), dtype=bool)
+        return (currencies(cells) != self.currency).fill_null(False).to_numpy()
 
     def _parse_dates(self, cells: pl.Series, independent: bool) -> Parsed:
         if independent:
@@ -153,7 +176,10 @@ class Notation:
             cause = with_hint(cause, _BAD_CELL_HINT)
             return Fault.where(parsed.bad, column, cells, lines, cause)
         kind = "date" if self.is_date else "number"
-        return unread_cells(parsed, cells, lines, column, kind, self.unit, advice)
+        unit = self.unit
+        if self.currency and parsed.bad.any() and self._are_foreign(cells).any():
+            unit = Unit(self.currency)
+        return unread_cells(parsed, cells, lines, column, kind, unit, advice)
 
 
 class ValueReader:

@@ -55,6 +55,7 @@ class Regression(msgspec.Struct, frozen=True, tag_field="task", tag="regression"
     unit: Unit | None = None
     chosen: bool = False
     ranges: Ranges | None = None
+    currency: str | None = None
 
     task: ClassVar[TaskName] = "regression"
     n_outputs: ClassVar[int] = 2

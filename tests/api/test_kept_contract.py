@@ -309,6 +309,22 @@ def test_a_dead_feed_is_refused_and_a_column_that_may_rest_is_not():
     assert "same in every row" in warnings_of(stuck=(amounts, zeros + 30))
 
 
+@pytest.mark.parametrize("target", ["sold", "price"])
+def test_another_currency_is_refused_and_another_spelling_of_it_is_not(target):
+    def priced(form):
+        return save("t.csv", month(0).with_columns(price=pl.format(form, "count")).drop("count"))
+
+    peoplecli.train("m", priced("${}.50"), target, **QUICK)
+    for form in ("{}.50 USD", "{}.50"):
+        peoplecli.train("m", priced(form), progress=silent)
+    euros = priced("€{}.50")
+    saying = 'line 2: "price" needs a number (in $) but holds "€'
+    refused("train", "m", "--data", euros, saying=[saying, '--numeric "price"'])
+    refused("eval", "m", "--data", euros, saying=saying)
+    ok("train", "m", "--data", euros, "--numeric", "price")
+    ok("eval", "m", "--data", euros)
+
+
 def test_a_target_in_pounds_is_refused():
     may = month(0).with_columns(weight=times("rate", 100))
     model = peoplecli.train("m", may.drop("rate"), "weight", **QUICK)
