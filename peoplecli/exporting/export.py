@@ -4,6 +4,7 @@ Only the step that records the PyTorch pipeline imports torch. A model that hold
 is exported again, after a new decision, without it.
 """
 
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +22,7 @@ from peoplecli.files.check import check_destination
 from peoplecli.inference.engines import Engine, OnnxEngine
 from peoplecli.messages import listed, option, quoted
 from peoplecli.model.card import Card
-from peoplecli.model.export_file import ExportFile
+from peoplecli.model.export_file import TRAINING_FILES, ExportFile
 from peoplecli.model.file import save_export
 from peoplecli.model.guard import check_outputs
 from peoplecli.model.model import CoreGraph, Model
@@ -133,6 +134,8 @@ def _checked(model: Model, graph: CoreGraph, reference: Engine) -> CheckedExport
     card = _with_spellings(model.card, cells) if cells else model.card
     core = onnx.load_from_string(graph.content).graph
     whole = public_graph(core, card.without_pooled_names(), graph.rows_per_run)
+    if model.origin:
+        whole.metadata_props.add(key=TRAINING_FILES, value=json.dumps(model.origin.sizes_by_digest))
     # The checker cannot infer shapes through onnxruntime's Tokenizer.
     onnx.checker.check_model(whole, full_check=not card.schema.texts)
     export = ExportFile.parse(whole.SerializeToString(), f"The export of {quoted(model.name)}")

@@ -23,6 +23,7 @@ from peoplecli.schema.schema import Schema
 
 # The metadata that "checksum" covers.
 _CHECKSUMMED_KEYS = ("schema", "model", "inputs", "core", "rows_per_run")
+TRAINING_FILES = "training_files"
 
 # Field numbers in ONNX's ModelProto.
 _IR_VERSION = 1
@@ -70,7 +71,10 @@ class CoreSpan:
 
 @dataclass(frozen=True, eq=False)
 class ExportFile:
-    """An export that has been read and checked. `inputs` names each column's input."""
+    """An export that has been read and checked.
+
+    `inputs` names each column's input. `training_files` has each one's size by its SHA-256.
+    """
 
     source: str
     content: bytes
@@ -78,6 +82,7 @@ class ExportFile:
     card: Card
     inputs: dict[str, str]
     core: CoreGraph
+    training_files: dict[str, int]
 
     @classmethod
     def read(cls, path: Path) -> "ExportFile":
@@ -97,6 +102,7 @@ class ExportFile:
                 raise ValueError("checksum")
             card = _read_card(metadata, version)
             core = _read_core(metadata, version, fields)
+            training_files = dict(json.loads(metadata.get(TRAINING_FILES, "{}")))
             # Other runtimes read these two copies, which no checksum covers.
             classes = json.loads(metadata["classes"])
             fingerprint = metadata["fingerprint"]
@@ -108,7 +114,7 @@ class ExportFile:
             raise edited_error(source)
         inputs = json.loads(metadata["inputs"])
         graph = CoreGraph(core, int(metadata["rows_per_run"]))
-        return cls(source, content, version, card, inputs, graph)
+        return cls(source, content, version, card, inputs, graph, training_files)
 
 
 def input_names(schema: Schema) -> dict[str, str]:

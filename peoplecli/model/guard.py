@@ -9,7 +9,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from peoplecli.errors import DataError, UsageError
-from peoplecli.files.check import check_destination
+from peoplecli.files.check import check_destination, file_digest
 from peoplecli.home import Home
 from peoplecli.model.export_file import ExportFile
 from peoplecli.model.file import readable_model
@@ -25,9 +25,9 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Iterable[Source | Mode
         outputs: All that a command writes. None is stdout, which the shell may send to any file.
         inputs: All that it reads. A folder stands for its parts, "-" for the file behind stdin,
             and a `Model` for its file, its export and its training data. So does the path of
-            an export, if its model can be found. Frames are passed over.
+            an export. Frames are passed over.
     """
-    role_by_path = _input_roles(inputs, is_exporting=any(map(_is_export, outputs)))
+    role_by_path = _input_roles(inputs, outputs)
     role_by_file = {
         _file_identity(file): role for path, role in role_by_path.items() for file in _files(path)
     }
@@ -61,21 +61,27 @@ def _is_export(path: Path | None) -> bool:
     return path is not None and path.suffix.lower() == ".onnx"
 
 
-def _input_roles(inputs: Iterable[Source | Model | None], *, is_exporting: bool) -> dict[str, str]:
+def _input_roles(
+    inputs: Iterable[Source | Model | None], outputs: Sequence[Path | None]
+) -> dict[str, str]:
     """Each input's path, and what a message calls it."""
     training_paths: list[str] = []
     read_paths: list[str] = []
     for source in inputs:
         if not isinstance(source, Model):
             path = path_of(source)
-            if path is not None:
-                read_paths.append(path)
-                for model in _models_of(Path(path)) if _is_export(Path(path)) else ():
+            if path is None:
+                continue
+            read_paths.append(path)
+            if _is_export(Path(path)):
+                export = ExportFile.read(Path(path))
+                training_paths += [str(file) for file in outputs if _was_trained_on(export, file)]
+                for model in _models_of(Path(path), export.card.fingerprint):
                     read_paths.append(str(model.path))
                     training_paths += _training_paths(model)
         elif source.path:
             read_paths.append(str(source.path))
-            if not is_exporting:
+            if not any(map(_is_export, outputs)):
                 read_paths.append(str(source.export_path))
             training_paths += _training_paths(source)
     roles = dict.fromkeys(training_paths, "an input of the model's training")
@@ -89,12 +95,20 @@ def _training_paths(model: Model) -> list[str]:
     return [str(model.path.parent / place) for file in files for place in file.places]
 
 
-def _models_of(export: Path) -> list[Model]:
+def _was_trained_on(export: ExportFile, path: Path | None) -> bool:
+    """Whether a file holds the bytes of a training file. Only one of the same size is read."""
+    sizes = export.training_files
+    with suppress(OSError):
+        if path and path.is_file() and path.stat().st_size in sizes.values():
+            return file_digest(path) in sizes
+    return False
+
+
+def _models_of(export: Path, fingerprint: str) -> list[Model]:
     """The models that an export may have come from. The export itself holds no paths.
 
     They are those of its name or its fingerprint: beside it, in its home, or in the current home.
     """
-    fingerprint = ExportFile.read(export).card.fingerprint
     homes = (Home(export.resolve().parent.parent), Home.at())
     folders = {export.resolve().parent, *((home.folder / "models").resolve() for home in homes)}
     paths = [path for folder in folders for path in folder.glob("*.safetensors")]

@@ -21,13 +21,15 @@ class DataFile:
 
     `places` are the paths at which to look for it, relative to the models folder or absolute.
     A file that comes with the package has none, and `bundled` is its name.
-    `digest` is None for a stream or a frame, which cannot be read again.
+    `digest` is None for a stream or a frame, which cannot be read again. `size` counts the bytes
+    of a single file, from format 5 on.
     """
 
     label: str
     digest: str | None
     places: list[str]
     bundled: str | None = None
+    size: int | None = None
 
     @classmethod
     def of(cls, source: Source, models_folder: Path) -> "DataFile":
@@ -45,7 +47,8 @@ class DataFile:
         places = [str(path)]
         if path.drive == models_folder.drive:
             places.insert(0, Path(os.path.relpath(path, models_folder)).as_posix())
-        return cls(label, digest_of(given_path), places)
+        size = path.stat().st_size if path.is_file() else None
+        return cls(label, digest_of(given_path), places, size=size)
 
     def as_argument(self, models_folder: Path) -> str:
         """What `--data` would be given for it, from the current folder."""
@@ -95,6 +98,12 @@ class Origin:
     options: ReadOptions
     new_columns: list[str] = field(default_factory=list)
     sampled_from: int | None = None
+
+    @property
+    def sizes_by_digest(self) -> dict[str, int]:
+        """All that an export says of these files: enough to know one again, and no path."""
+        sources = (*self.data, *self.test)
+        return {file.digest: file.size for file in sources if file.digest and file.size}
 
 
 def bundled_path(name: str) -> str:

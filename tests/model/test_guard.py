@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import customers, refused, save, spawn
+from tests.support import customers, ok, refused, save, spawn
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -79,3 +79,15 @@ def test_stdout_that_is_added_to_the_export_being_read():
     with Path("exports/churn.onnx").open("ab") as stdout:
         process = spawn("score", "exports/churn.onnx", "t.csv", stdout=stdout)
     assert b"stdout is also an input" in process.communicate()[1]
+
+
+def test_an_export_knows_its_training_file_without_its_model():
+    source = save("mine.csv", customers(60))
+    ok("train", "mine", "--data", source, "--target", "churn", "--epochs", 1, "--network", "linear")
+    ok("export", "onnx", "mine")
+    Path("models/mine.safetensors").unlink()
+    moved = Path(source).rename("moved.csv")
+    command = ["score", "exports/mine.onnx", "t.csv", "-o", moved]
+    refused(*command, saying="the model's training", status=2)
+    moved.write_bytes(moved.read_bytes().swapcase())
+    ok(*command)
