@@ -96,6 +96,8 @@ def _may_name_entities(column: RawColumn) -> bool:
     n_tag_lists = sample.str.contains("|", literal=True).sum()
     if n_short <= _MIN_SHORT_SHARE * len(sample) or n_tag_lists > _MAX_TAG_LIST_SHARE * len(sample):
         return False
+    if sample.str.contains(r"^[A-Z]{2,3}$").sum() > _MIN_SHORT_SHARE * len(sample):
+        return False  # States, countries and airports, which later rows will share.
     min_entities = max(_MIN_UNNAMED_ENTITIES, len(cells) / _MAX_ROWS_PER_UNNAMED_ENTITY)
     return cells.n_unique() >= min_entities and not _are_measurements(sample)
 

@@ -94,6 +94,7 @@ def test_many_findings_of_a_kind_make_few_warnings():
         (lambda at: f"{at / 10}kg", {"categorical": ["key"]}, False),
         (lambda at: f"{at} {'kg' if at % 2 else 'lb'}", {}, False),
         (lambda at: f"{at}-{at + 1}", {}, False),
+        (lambda at: chr(65 + at // 26) + chr(65 + at % 26), {}, False),
     ],
 )
 def test_split_group_is_advised_only_for_what_may_be_an_identifier(spell, settings, advised):
