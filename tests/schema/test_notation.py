@@ -191,3 +191,9 @@ def test_counts_since_1970_are_read_where_one_unit_fits():
 def test_two_units_that_are_not_known_get_a_warning_and_codes_do_not():
     assert "mixes units" in fitted({"x": [f"{n % 3}gal {n % 4}qt" for n in range(N)]}).notes
     assert "units" not in fitted({"x": [f"{n % 3}{'ABC'[n % 3]}{n % 4}K" for n in range(N)]}).notes
+
+
+def test_a_column_of_several_currencies_gets_a_warning():
+    result = fitted({"x": ["$12", "€15", "14 USD", "$9"] * 5})
+    assert '"x" mixes currencies ("$", "€")' in result.notes
+    assert result.values()[:4] == [12, 15, 14, 9]
