@@ -287,6 +287,9 @@ def _check_part(source: str, name: str, values: Floats, low: float, high: float)
     sizes = np.abs(values)
     is_larger = sizes > _LARGE_FACTOR * max(-low, high)
     is_smaller = (sizes > 0) & (sizes < low / _LARGE_FACTOR)
+    n_between = np.count_nonzero((sizes >= low / _LARGE_FACTOR) & (sizes < low / 2))
+    if n_between > is_smaller.sum() / 2:  # A quiet season tails off, and a unit leaves a gap.
+        is_smaller[:] = False
     moved = values[is_larger | is_smaller]
     if len(moved) >= max(_MIN_MOVED_SHARE * len(values), _MIN_MOVED_ROWS):
         detail = (

@@ -247,6 +247,7 @@ def warnings_of(**pairs):
     ("before", "after", "is_refused"),
     [
         (lambda r: r.normal(1, 3, 300), lambda r: r.normal(22, 4, 300), False),  # Another season.
+        (lambda r: r.uniform(15, 30, 300), lambda r: r.uniform(0, 14, 300), False),
         (lambda r: r.lognormal(3, 1, 300), lambda r: r.lognormal(3.7, 1, 300), False),
         (lambda r: r.integers(2021, 2024, 300), lambda r: r.integers(2024, 2026, 300), False),
         (lambda r: r.random(300) < 0.01, lambda r: r.random(300) < 0.4, False),
