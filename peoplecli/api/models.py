@@ -220,7 +220,7 @@ def promote(
     export_state, _ = saved_export(copy)
     if export_state in ("stale", "damaged"):
         text = f"{copy.export_path} is not the export of the model that is now {quoted(to)}."
-        reporter(Note(text, warning=True, hint=f"Before you ship it, run: people export onnx {to}"))
+        reporter(Note(text, warning=True, hint=f"Before you ship it, run: people export {to}"))
     return replace(copy, warnings=reporter.warnings)
 
 

@@ -9,7 +9,7 @@ import typer
 from peoplecli import __version__
 from peoplecli.cli import effects, evaluation, forecast, models, scoring, training
 from peoplecli.cli.exits import with_exits
-from peoplecli.cli.help import Command, ExportGroup, MainGroup, stage_of
+from peoplecli.cli.help import Command, MainGroup, stage_of
 from peoplecli.cli.options import HOME_HELP
 from peoplecli.messages import wording_for
 
@@ -29,11 +29,6 @@ app = typer.Typer(
         "train churn --data customers.csv --target Churn",
         "score churn new.tsv --keep customerID -o scored.csv",
     ),
-)
-_export_app = typer.Typer(
-    cls=ExportGroup,
-    no_args_is_help=True,
-    help="Write a model as one ONNX file: people export NAME.",
 )
 
 
@@ -59,25 +54,25 @@ def _main(
     context.with_resource(wording_for("command line"))
 
 
-def _add_command(
-    parent: typer.Typer, name: str, command: Callable[..., None], *examples: str
-) -> None:
-    register = parent.command(
-        name, cls=Command, epilog=_examples(*examples), rich_help_panel=stage_of(name)
+def _add_command(name: str, command: Callable[..., None], *examples: str) -> None:
+    register = app.command(
+        name,
+        cls=Command,
+        epilog=_examples(*examples),
+        rich_help_panel=stage_of(name),
+        no_args_is_help=name == "export",  # It would otherwise replace every export.
     )
     register(with_exits(command))
 
 
-_add_command(app, "inspect", training.inspect, "inspect customers.csv --target Churn")
+_add_command("inspect", training.inspect, "inspect customers.csv --target Churn")
 _add_command(
-    app,
     "train",
     training.train,
     "train customers.csv --target Churn",
     "train sales --data sales.csv --target units --split-time day --ahead 28",
 )
 _add_command(
-    app,
     "eval",
     evaluation.evaluate,
     "eval",
@@ -87,7 +82,6 @@ _add_command(
 )
 app.command("evaluate", cls=Command, hidden=True)(with_exits(evaluation.evaluate))
 _add_command(
-    app,
     "decide",
     evaluation.decide,
     "decide loans --positive bad",
@@ -95,42 +89,33 @@ _add_command(
     "decide loans --positive bad --cost bad=10",
 )
 _add_command(
-    app,
     "predict",
     scoring.predict,
     "predict gender age=30 state=oklahoma income=40000 politics=moderate --explain",
 )
-_add_command(_export_app, "onnx", models.export_onnx, "export onnx", "export churn")
-app.add_typer(_export_app, name="export", rich_help_panel=stage_of("export"))
+_add_command("export", models.export, "export churn", "export onnx")
 _add_command(
-    app,
     "score",
     scoring.score,
     "score gender rows.txt -o scored.tsv",
     "score churn.onnx day1.csv day2.csv -o scored/ --skip-existing",
 )
 _add_command(
-    app,
     "forecast",
     forecast.forecast,
     "forecast sales --ahead 12 -o next_year.xlsx",
     "forecast sales.onnx --data plan.csv --total-by shop --total-by quarter",
 )
-_add_command(app, "serve", scoring.serve, "serve churn", "serve churn.onnx --port 9000")
+_add_command("serve", scoring.serve, "serve churn", "serve churn.onnx --port 9000")
 _add_command(
-    app,
     "compare",
     training.compare,
     "compare churn --network ensemble --network linear",
     "compare churn churn2 --data last_month.csv",
     "compare gender",
 )
-_add_command(
-    app, "effects", effects.effects, "effects churn", "effects price area town --data new.csv"
-)
-_add_command(app, "report", evaluation.report, "report churn -o churn.html")
-_add_command(app, "info", models.info, "info", "info churn")
-_add_command(
-    app, "promote", models.promote, "promote candidate churn", "promote churn@previous churn"
-)
-_add_command(app, "sample", models.sample, "sample --rows 1000 -o rows.txt")
+_add_command("effects", effects.effects, "effects churn", "effects price area town --data new.csv")
+_add_command("report", evaluation.report, "report churn -o churn.html")
+_add_command("info", models.info, "info", "info churn")
+_add_command("promote", models.promote, "promote candidate churn", "promote churn@previous churn")
+_add_command("sample", models.sample, "sample --rows 1000 -o rows.txt")

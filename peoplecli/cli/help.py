@@ -67,8 +67,8 @@ class Command(TyperCommand):
         return ["[OPTIONS]", *(p.metavar or str(p.name).upper() for p in arguments)]
 
 
-class Group(TyperGroup):
-    """A group that lists its commands in the order of `STAGES`."""
+class MainGroup(TyperGroup):
+    """Lists the commands by `STAGES`. After a failure, prints the one that was probably meant."""
 
     def get_params(self, ctx: Any) -> list[Any]:
         return _without_types(super().get_params(ctx))
@@ -76,10 +76,6 @@ class Group(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         staged = [name for names in STAGES.values() for name in names if name in self.commands]
         return list(dict.fromkeys([*staged, *self.commands]))
-
-
-class MainGroup(Group):
-    """The top-level group. After a failure, it prints the command that was probably meant."""
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         ctx.meta["words"] = args.copy()
@@ -100,15 +96,6 @@ class MainGroup(Group):
                 print(printable(f"Error: {error}"), file=sys.stderr)
             print(printable(f"Try: people {shlex.join(meant)}"), file=sys.stderr)
             raise typer.Exit(status) from error
-
-
-class ExportGroup(Group):
-    """The group of `people export`. ONNX is the one format, so naming it is optional."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if args and args[0] not in (*self.commands, *ctx.help_option_names):
-            args = ["onnx", *args]
-        return super().parse_args(ctx, args)
 
 
 def show_all_help(context: typer.Context, asked: bool) -> None:

@@ -1,4 +1,4 @@
-"""The commands that manage models: `people info`, `promote` and `export onnx`; and `sample`."""
+"""The commands that manage models: `people info`, `promote` and `export`; and `sample`."""
 
 import shlex
 from pathlib import Path
@@ -53,18 +53,26 @@ def promote(
         say(f"To undo this, run: people promote {shlex.quote(to + PREVIOUS)} {shlex.quote(to)}")
 
 
-def export_onnx(
-    names: shared.Names = None, *, as_json: shared.Json = False, home: shared.HomeFolder = None
+def export(
+    names: Annotated[
+        list[str] | None,
+        shared.model_argument("[onnx] [NAME]...", "Trained models. onnx alone exports them all."),
+    ] = None,
+    *,
+    as_json: shared.Json = False,
+    home: shared.HomeFolder = None,
 ) -> None:
     """Write exports/NAME.onnx, from raw columns to the answer, if it agrees with PyTorch."""
+    if names and names[0] == "onnx":  # The one format, so naming it is optional.
+        names = names[1:]
     models = [peoplecli.load(name, home=home) for name in shared.names_or_all(names, home)]
     with shown_progress() as progress:
         exports = [peoplecli.export_onnx(model, progress=progress) for model in models]
     if as_json:
         print_json(exports)
         return
-    for model, export in zip(models, exports, strict=True):
-        show_blocks(export_view(export, is_numeric=not model.classes))
+    for model, written in zip(models, exports, strict=True):
+        show_blocks(export_view(written, is_numeric=not model.classes))
 
 
 def sample(

@@ -123,8 +123,8 @@ def decision_view(decision: "Decision") -> Blocks:
             sentence += f", and finds {percent(decision.current.recall)} of the {positive} rows"
         yield Styled(f"{sentence}.")
     if decision.saved:
-        command = f"people export onnx {decision.name}"
-        yield Styled(f"Stored in {decision.name}. Export it again: {command}", "green", wrap=False)
+        text = f"Stored in {decision.name}. To ship this rule, run: people export {decision.name}"
+        yield Styled(text, "green", wrap=False)
         return
     rules = option("costs")
     if decision.positive is not None:

@@ -145,7 +145,8 @@ class Predictor:
                 return engine_or_error
             if self._engine_name == "onnx":
                 raise engine_or_error or ModelError(
-                    f"The export of {quoted(self.name)} is {state}.", hint="Run: people export onnx"
+                    f"The export of {quoted(self.name)} is {state}.",
+                    hint=f"Run: people export {self.name}",
                 )
         with installed_packages():
             from peoplecli.learning.loading import TorchEngine

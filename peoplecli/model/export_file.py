@@ -155,14 +155,14 @@ def export_metadata(
 
 def damaged_error(source: str) -> ModelError:
     return ModelError(
-        f"{source} is damaged, or is not a people export. Copy it again, or run: people export onnx"
+        f"{source} is damaged, or is not a people export. Copy it again, or run: people export NAME"
     )
 
 
 def edited_error(source: str) -> ModelError:
     return ModelError(
         f"{source} was edited or damaged after its export: its graph or classes differ from those "
-        "that passed parity. Copy it again, or run: people export onnx"
+        "that passed parity. Copy it again, or run: people export NAME"
     )
 
 

@@ -24,6 +24,8 @@ def test_export_needs_no_format(home):
     Path("exports/politics.onnx").unlink()
     assert ok("export", "--json", "politics").json[0]["name"] == "politics"
     assert Path("exports/politics.onnx").exists()
+    assert "--json" in ok("export", "--help").out
+    assert run("export").status == 2
 
 
 @pytest.mark.parametrize(

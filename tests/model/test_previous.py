@@ -67,7 +67,7 @@ def test_promoting_and_rolling_back_carry_the_exports(home):
     refused("promote", "gender", "live@previous", saying="without @previous", status=2)
     refused("promote", "gender", "../live", saying="not a model name")
     Path("exports/politics.onnx").unlink()
-    assert "people export onnx live" in ok("promote", "politics", "live").err
+    assert "people export live" in ok("promote", "politics", "live").err
 
 
 def test_a_file_of_an_older_format_is_promoted_as_it_is():
