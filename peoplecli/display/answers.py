@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from peoplecli.display.blocks import Blocks, Styled, TextTable, bar
 from peoplecli.display.results import MAX_CLASSES, rule_sentence
-from peoplecli.messages import amount, counted, percent, quoted, shortened
+from peoplecli.messages import amount, counted, listed, percent, quoted, shortened
 
 if TYPE_CHECKING:
     from peoplecli.inference.predictor import Explanation
@@ -38,32 +38,39 @@ def score_view(summary: "ScoreSummary", output: str | None = None) -> Blocks:
 
 
 def _unusual_values_view(summary: "ScoreSummary") -> Blocks:
-    """A table of the columns with many missing or novel values, and a count of those with few."""
+    """A table of the columns with many missing or novel values, and the names of those with few."""
     rows = []
-    n_unlisted = 0
+    others = []
     for column in summary.columns:
         counts = (column.missing, column.unseen, column.out_of_range)
         if sum(counts) > _MIN_LISTED_SHARE * summary.rows:
             rows.append([shortened(column.name), *(f"{count:,}" for count in counts)])
         elif any(counts):
-            n_unlisted += 1
+            others.append(column.name)
     if rows:
         yield TextTable([["column", "missing", "new or rare", "out of range"], *rows], "lr")
-    if n_unlisted:
-        columns = counted(n_unlisted, "other column" if rows else "column")
-        yield Styled(f"In {columns}, up to 1% of values are missing, rare or out of range.", "dim")
+    if others:
+        text = f"In {listed(others)}, up to 1% of values are missing, rare or out of range."
+        yield Styled(text, "dim")
 
 
 def predictions_view(predictions: "Predictions") -> Blocks:
     columns = predictions.columns(slice(_PREVIEW_ROWS))
     rows = [
-        [amount(cell, 4) if isinstance(cell, float) else shortened(str(cell)) for cell in row]
+        [_format_cell(cell) for cell in row]
         for row in zip(*(cells.tolist() for cells in columns.values()), strict=True)
     ]
-    yield TextTable([list(columns), *rows], "r")
+    align = "".join("r" if cells.dtype.kind == "f" else "l" for cells in columns.values())
+    yield TextTable([list(columns), *rows], align)
     if predictions.rows > len(rows):
         text = f"The first {len(rows)} of {predictions.rows:,} rows. to_frame() gives them all."
         yield Styled(text, "dim")
+
+
+def _format_cell(cell: object) -> str:
+    if isinstance(cell, float):
+        return amount(cell, 4)
+    return "" if cell is None else shortened(str(cell))
 
 
 def answer_view(answer: Mapping[str, Any], target: str, coverage: float | None) -> Blocks:

@@ -55,7 +55,7 @@ def folds_notes(n_test_rows: int, config: Config) -> Iterator[Note]:
     if not is_split_chosen and config.article is None and n_test_rows < _ENOUGH_TEST_ROWS:
         yield Note(
             f"Metrics from {counted(n_test_rows, 'test row')} are rough.",
-            hint=f"To test on every row, and learn from all of them, give {option('folds', 5)}.",
+            hint=f"To test on every row, give {option('folds', 5)}.",
         )
 
 

@@ -46,6 +46,7 @@ def test_a_few_rare_values_are_no_warning():
     train_on(with_towns(customers(1_000), ["Deal"]), "--holdout", 0)
     few = ok("score", "m", save("few.csv", with_towns(customers(400), ["Ely"] * 3)), "-o", "a.csv")
     assert "Warning" not in few.err
+    assert 'In "town", up to 1% of values' in few.err
     many = ok(
         "score", "m", save("many.csv", with_towns(customers(400), ["Ely"] * 9)), "-o", "b.csv"
     )

@@ -45,6 +45,11 @@ def test_every_result_is_short_and_shows_escaped_tables():
     assert "&lt;script&gt;" in model._repr_html_()
 
 
+def test_a_reason_that_a_row_lacks_is_an_empty_cell(home):
+    predictions = peoplecli.predict("churn", customers(5), reasons=6, progress=silent)
+    assert "None" not in predictions._repr_html_()
+
+
 def test_a_notebook_has_the_figures_of_the_terminal(home):
     result = peoplecli.evaluate("churn")
     page = re.sub("<[^>]*>", " ", result._repr_html_())
