@@ -41,7 +41,13 @@ def score(
     ] = None,
     keep_all: Annotated[bool, switch("--keep-all", "Copy every column.")] = False,
     reasons: Annotated[
-        int | None, option("K", "Name each row's K strongest columns.", min=0)
+        int | None,
+        option(
+            "K",
+            "Name the K columns that most raise the chance of the positive class, or else of "
+            "the predicted one, or that most move a number.",
+            min=0,
+        ),
     ] = None,
     threshold: shared.Threshold = None,
     coverage: shared.Coverage = None,

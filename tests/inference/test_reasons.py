@@ -51,3 +51,16 @@ def test_a_wide_table_gets_the_true_reasons_for_no_more_rows_scored():
         assert found.tolist() == true.tolist()
         costs.append(cost)
     assert costs[1] < 1.2 * costs[0]
+
+
+def test_a_column_with_no_effect_is_no_reason():
+    random = np.random.default_rng(0)
+    numbers = [NumberColumn.fit(name, random.normal(size=400)) for name in ("strong", "idle")]
+    kind = CategoryColumn.fit("kind", pl.Series(["usual"] * 5_000 + ["rare"] * 3), None)
+    schema = Schema([*numbers, kind], Regression("y"))
+    engine, rows = Additive(schema), schema.background(60)
+    engine.slopes = np.array([[1.0], [0.0]])
+    card = Card(schema=schema, network="linear", preset=None, training_rows=400)
+    found = Reasons(engine, card).strongest(rows, engine.outputs(rows), 2)
+    assert 0 in found
+    assert 1 not in found
