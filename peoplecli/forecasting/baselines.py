@@ -20,6 +20,9 @@ TITLES = {
     "last_season": "the same period of the last season",
     "last_year": "the same weekday of the last year",
 }
+# Each series' own latest values are kept for as many periods as these cells allow, or for so many.
+_RECENT_CELLS = 50_000
+_MIN_RECENT_PERIODS = 24
 
 
 def history_arrays(schema: Schema, training: Examples) -> Arrays:
@@ -27,6 +30,7 @@ def history_arrays(schema: Schema, training: Examples) -> Arrays:
 
     Each baseline has a `[series + 1, slots]` table, whose last row is for unseen series. `total` is
     the sum of the live series in each period, without any that is itself a total of others.
+    `recent` is `[series, latest periods]`: the targets, with NaN where there was no row.
     """
     if not schema.frequency:
         return {}
@@ -50,6 +54,9 @@ def history_arrays(schema: Schema, training: Examples) -> Arrays:
     arrays["last"] = np.array([panel.last])
     arrays["mase_scale"] = np.append(mase_scales, np.nan)
     arrays["total"] = np.where(present.any(axis=0), totals, np.nan)
+    recent = slice(-max(_RECENT_CELLS // len(means), _MIN_RECENT_PERIODS), None)
+    targets, _ = panel.grid(training.targets[panel.used])
+    arrays["recent"] = np.where(present[:, recent], targets[:, recent], np.nan).astype(np.float32)
     return {PREFIX + name: array for name, array in arrays.items()}
 
 

@@ -63,7 +63,7 @@ class ForecastGrid:
         frequency = schema.frequency
         assert frequency is not None
         ahead = whole_number(option("ahead"), ahead, least=1)
-        asked = option("ahead", ahead)
+        asked = f"A forecast of {frequency.describe(ahead)}"
         n_rows = ahead * len(outlook.live)
         if n_rows > _MAX_ROWS:
             raise UsageError(
@@ -72,7 +72,7 @@ class ForecastGrid:
             )
         periods = frequency.following(outlook.last, ahead)
         if frequency.is_date and frequency.times(periods[-1:])[0] >= _END_OF_9999:
-            raise UsageError(f"{asked} runs past the year 9999.", hint="Ask for less.")
+            raise UsageError(f"{asked} runs past the year 9999.", hint="Ask for fewer periods.")
         present = np.broadcast_to(True, (len(outlook.live), len(periods)))
         lacking = np.broadcast_to(False, present.shape)
         return cls(schema, key_cells(schema, np.array(outlook.live)), periods, present, lacking)

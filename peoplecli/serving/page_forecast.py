@@ -1,6 +1,7 @@
 """The page's forecast: its series and their totals to show, or a file to download."""
 
 from contextlib import nullcontext
+from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,12 +10,13 @@ import numpy as np
 import polars as pl
 
 from peoplecli import limits
+from peoplecli.arrays import Array
 from peoplecli.errors import UsageError
 from peoplecli.events import Event, Note
 from peoplecli.forecasting import baselines
 from peoplecli.forecasting.forecast import Forecast
-from peoplecli.forecasting.panel import series_names
-from peoplecli.forecasting.plans import planned_columns
+from peoplecli.forecasting.panel import key_names, series_names
+from peoplecli.forecasting.plans import ForecastGrid, planned_columns
 from peoplecli.forecasting.workbook import write_forecast
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import amount, percent, quoted
@@ -23,7 +25,8 @@ from peoplecli.serving.page_files import PageUpload, in_page_words
 from peoplecli.serving.uploads import uploaded, with_upload_name
 from peoplecli.tables.writer import Destination
 
-_MAX_ROWS_SHOWN = 20_000
+# Of the forecast and the history together.
+_MAX_ROWS_SHOWN = 80_000
 _MAX_AHEAD_DIGITS = 9
 _HISTORY_HORIZONS = 3
 _MIN_HISTORY_PERIODS = 24
@@ -142,7 +145,7 @@ def _for_display(
     """
     keys = predictor.schema.series
     grid = forecast.grid
-    n_shown = max(_MAX_ROWS_SHOWN // len(grid.periods), 1)
+    n_shown = max(_MAX_ROWS_SHOWN // (len(grid.periods) + _n_history_periods(grid)), 1)
 
     def totals(names: list[str]) -> dict[str, list[_Row]]:
         summed = forecast.totals(names) if adds_up(predictor.card) else None
@@ -165,8 +168,7 @@ def _for_display(
         series.insert(
             0, {"name": name, "rows": overall[""], "table": table, "total": totals([])[""]}
         )
-    if overall or n_series == 1:
-        series[0]["history"] = _history(predictor, forecast)
+    _add_histories(predictor, grid, series, has_total=bool(overall) or n_series == 1)
     return {"series": series, "n_hidden": n_hidden, "by": by if tables else ""}
 
 
@@ -193,18 +195,36 @@ def _period_names(periods: pl.Series) -> pl.Series:
     return periods.cast(pl.String).str.replace(r":00(\.0+)?$", "").alias("period")
 
 
-def _history(predictor: Predictor, forecast: Forecast) -> list[_Row]:
-    """The latest periods with the live series' total, if the forecast carries that total on."""
+def _add_histories(
+    predictor: Predictor, grid: ForecastGrid, series: list[dict[str, Any]], *, has_total: bool
+) -> None:
+    """Give each series whose forecast follows on from the history its latest periods and values.
+
+    With `has_total`, the first is the total of all. An export holds no history.
+    """
     outlook = predictor.card.outlook
     assert outlook is not None
-    grid = forecast.grid
-    totals = predictor.model.extras.get(f"{baselines.PREFIX}total") if predictor.model else None
+    extras = predictor.model.extras if predictor.model else {}
+    histories: dict[str, Array] = {}
+    if f"{baselines.PREFIX}recent" in extras and grid.keys:
+        names = key_names(predictor.schema, extras[f"{baselines.PREFIX}keys"])
+        histories = dict(zip(names, extras[f"{baselines.PREFIX}recent"], strict=True))
     is_whole = len(grid.present) == len(outlook.live) and grid.present.all()
-    follows_on = grid.periods[0] == grid.frequency.following(outlook.last, 1)[0]
-    if totals is None or not is_whole or not follows_on:
-        return []
-    totals = totals[-max(_HISTORY_HORIZONS * len(grid.periods), _MIN_HISTORY_PERIODS) :]
-    periods = outlook.last + 1 - len(totals) + np.arange(len(totals))
-    is_open = grid.frequency.is_open(periods)
-    names = _period_names(grid.frequency.column(periods[is_open]))
-    return list(zip(names, totals[is_open].tolist(), strict=True))
+    if f"{baselines.PREFIX}total" in extras and has_total and is_whole:
+        histories[series[0]["name"]] = extras[f"{baselines.PREFIX}total"]
+
+    frequency = grid.frequency
+    periods = outlook.last + np.arange(1 - _n_history_periods(grid), 1)
+    is_open = frequency.is_open(periods)
+    period_names = _period_names(frequency.column(periods)).to_list()
+    (next_period,) = _period_names(frequency.column(frequency.following(outlook.last, 1)))
+    for shown in series:
+        if shown["name"] in histories and shown["rows"][0][0] == next_period:
+            values = histories[shown["name"]][-len(periods) :].tolist()
+            latest = slice(-len(values), None)
+            history = zip(period_names[latest], values, strict=True)
+            shown["history"] = list(compress(history, is_open[latest]))
+
+
+def _n_history_periods(grid: ForecastGrid) -> int:
+    return max(_HISTORY_HORIZONS * len(grid.periods), _MIN_HISTORY_PERIODS)

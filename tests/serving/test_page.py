@@ -305,8 +305,9 @@ def test_a_series_page_shows_and_downloads_the_forecast(visit):
         page.one("#by").send_keys(Keys.HOME)
         page.one("tbody tr:nth-child(12)")
         assert "untested" not in page.one("#forecasts").text
+        total_history = page.one("polyline.history").get_attribute("points")
         page.one("#series").send_keys("s2")
-        assert not page.all("polyline.history")
+        assert page.one("polyline.history").get_attribute("points") != total_history
         page.one("#ahead").send_keys(Keys.END, Keys.BACKSPACE * 2, "3")
         page.one("[value=xlsx]").click()
         sheet = openpyxl.load_workbook(page.downloaded("m.forecast.xlsx")).active

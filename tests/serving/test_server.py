@@ -26,6 +26,7 @@ from peoplecli.serving.batches import Answerer
 from peoplecli.serving.payloads import with_omitted_keys
 from peoplecli.serving.server import Service
 from peoplecli.tables.writer import Destination
+from tests.forecasting.panels import SERIES, cut, shops
 from tests.schema.fitting import fitted
 from tests.serving.client import ask, send, serving, serving_here
 from tests.support import ROOT, customers, houses, ok, refused, save
@@ -366,3 +367,24 @@ def test_the_command_gives_a_forecasts_history_from_the_model_and_not_from_its_e
             status, answer = ask(port, "/forecast", b"")
         assert status == 200
         assert bool(answer["series"][0].get("history")) == has_history
+
+
+def test_each_series_has_its_own_history_with_its_gaps():
+    is_gap = (pl.col("shop") == "s1") & (pl.col("t") == 40)
+    has_ended = (pl.col("shop") == "s0") & (pl.col("t") > 20)
+    rows, _ = cut(shops(48, n_shops=3).filter(~is_gap, ~has_ended), 0)
+    model = peoplecli.train("m", rows, "sales", **SERIES, network="linear", epochs=2)
+    with serving_here(model) as port:
+        _, answer = ask(port, "/forecast?ahead=3", b"")
+        _, late = ask(port, "/forecast?name=plan.csv", b"shop,date\ns2,2031-01-01\n")
+        _, refusal = ask(port, "/forecast?ahead=200000", b"")
+    assert [series["name"] for series in answer["series"]] == ["All 2 together", "s1", "s2"]
+    for series in answer["series"][1:]:
+        own = rows.filter(shop=series["name"]).select(pl.col("date").dt.to_string("%F"), "sales")
+        sales = dict(own.rows())
+        months = rows["date"].unique().sort().dt.to_string("%F").tail(24)
+        assert dict(series["history"]) == pytest.approx({day: sales.get(day) for day in months})
+    assert "history" not in late["series"][0]
+    assert refusal["error"]["text"] == (
+        "A forecast of 200,000 months runs past the year 9999. Ask for fewer periods."
+    )
