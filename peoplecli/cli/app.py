@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from peoplecli import __version__
-from peoplecli.cli import effects, evaluation, forecast, models, scoring, training
+from peoplecli.cli import evaluation, forecast, models, scoring, training
 from peoplecli.cli.exits import with_exits
 from peoplecli.cli.help import Command, MainGroup, stage_of
 from peoplecli.cli.options import HOME_HELP
@@ -114,7 +114,9 @@ _add_command(
     "compare churn churn2 --data last_month.csv",
     "compare gender",
 )
-_add_command("effects", effects.effects, "effects churn", "effects price area town --data new.csv")
+_add_command(
+    "effects", evaluation.effects, "effects churn", "effects price area town --data new.csv"
+)
 _add_command("report", evaluation.report, "report churn -o churn.html")
 _add_command("info", models.info, "info", "info churn")
 _add_command("promote", models.promote, "promote candidate churn", "promote churn@previous churn")

@@ -1,4 +1,4 @@
-"""The commands that judge a model: `people eval`, `people decide` and `people report`."""
+"""The commands that judge a model: `people eval`, `decide`, `report` and `effects`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,8 +9,9 @@ import peoplecli
 from peoplecli.cli import options as shared
 from peoplecli.cli.options import Flags, one_of, option, switch
 from peoplecli.cli.progress import shown_progress
-from peoplecli.cli.terminal import print_json, say, show_blocks
+from peoplecli.cli.terminal import console, print_json, say, show_blocks
 from peoplecli.config import SplitName
+from peoplecli.display.effects import effects_view
 from peoplecli.display.judging import decision_view, evaluation_view
 from peoplecli.errors import UsageError
 from peoplecli.messages import quoted
@@ -137,8 +138,7 @@ def report(
     name: shared.Name,
     *,
     output: Annotated[
-        Path | None,
-        typer.Option("-o", "--output", metavar="FILE.html", help="By default, NAME.html here."),
+        Path | None, shared.output_option("FILE.html", "By default, NAME.html here.")
     ] = None,
     data: Annotated[
         list[str] | None, option("FILE", "Labelled rows; by default, the test rows. Repeatable.")
@@ -170,3 +170,44 @@ def report(
             progress=progress,
         )
     say(f"Wrote {path}.", "green")
+
+
+@shared.with_flags(reading=shared.READING_FLAGS)
+def effects(
+    name: shared.NameOrExport,
+    columns_: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[COLUMN]...", help="The columns to vary; by default, all."),
+    ] = None,
+    *,
+    data: Annotated[
+        list[str] | None,
+        option("FILE", "Rows, which need no target; by default, the training rows. Repeatable."),
+    ] = None,
+    sample: shared.Sample = None,
+    as_json: shared.Json = False,
+    home: shared.HomeFolder = None,
+    reading: Flags,
+) -> None:
+    """Show how the prediction moves with each column, most important first."""
+    with shown_progress() as progress:
+        result = peoplecli.effects(
+            name,
+            columns_ or (),
+            data=list(data) if data else None,
+            sample=sample,
+            options=peoplecli.ReadOptions(**reading),
+            home=home,
+            progress=progress,
+        )
+    if as_json:
+        print_json({column: _effect_json(effect) for column, effect in result.items()})
+    else:
+        show_blocks(effects_view(result, in_full=bool(columns_), width=console().width))
+
+
+def _effect_json(effect: "peoplecli.Effect") -> dict[str, object]:
+    fields = {key: getattr(effect, key) for key in ("values", "predictions", "rows")}
+    if effect.weekdays is not None:
+        fields["weekdays"] = _effect_json(effect.weekdays)
+    return fields

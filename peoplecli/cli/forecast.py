@@ -5,8 +5,6 @@ import re
 import sys
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 import peoplecli
 from peoplecli.cli import options as shared
 from peoplecli.cli.options import Flags, option, switch
@@ -46,11 +44,8 @@ def forecast(
     ] = None,
     output: Annotated[
         str | None,
-        typer.Option(
-            "-o",
-            "--output",
-            metavar="OUT",
-            help="A .tsv, .csv, .xlsx, .jsonl or .parquet file. By default, stdout.",
+        shared.output_option(
+            "OUT", "A .tsv, .csv, .xlsx, .jsonl or .parquet file. By default, stdout."
         ),
     ] = None,
     as_json: Annotated[bool, switch("--json", "Print the rows as JSON.")] = False,

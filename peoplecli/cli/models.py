@@ -84,10 +84,7 @@ def sample(
         option(one_of(SampleLayout), "The articles' nine numbers a row, or headers and words."),
     ] = "encoded",
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "-o", "--output", metavar="OUT", help="A text or Parquet file; by default, stdout."
-        ),
+        Path | None, shared.output_option("OUT", "A text or Parquet file; by default, stdout.")
     ] = None,
     home: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:

@@ -34,6 +34,10 @@ def switch(flag: str, text: str, panel: str | None = None) -> Any:
     return typer.Option(flag, help=text, rich_help_panel=panel)
 
 
+def output_option(metavar: str, text: str) -> Any:
+    return typer.Option("-o", "--output", metavar=metavar, help=text)
+
+
 def setting_option(name: str, panel: str | None = None, **typer_options: Any) -> Any:
     """The option for a setting, as `Settings` declares it."""
     setting = SETTINGS[name]

@@ -28,11 +28,9 @@ def score(
     *,
     output: Annotated[
         str | None,
-        typer.Option(
-            "-o",
-            "--output",
-            metavar="OUT",
-            help="A .tsv, .csv, .xlsx, .jsonl or .parquet file, or DIR/ for one each. "
+        shared.output_option(
+            "OUT",
+            "A .tsv, .csv, .xlsx, .jsonl or .parquet file, or DIR/ for one each. "
             "By default, stdout.",
         ),
     ] = None,

@@ -15,7 +15,7 @@ import numpy as np
 from peoplecli import limits
 from peoplecli.errors import ModelError, RecordError
 from peoplecli.events import silent
-from peoplecli.forecasting.calendar import DAY, MONTH, WEEK, YEAR
+from peoplecli.forecasting.calendar import DAY, PERIODS
 from peoplecli.forecasting.plans import planned_columns
 from peoplecli.inference.predictor import Predictor
 from peoplecli.inference.records import Record
@@ -38,7 +38,6 @@ _RANKING_ROWS = (2, 400)
 _MAX_MENU_LEVELS = 50
 _MAX_SUGGESTIONS = 2_000
 _RARE_LEVEL_CHOICE = "(something else)"
-_TOTAL_UNITS = {"day": DAY, "week": WEEK, "month": MONTH, "quarter": 3 * MONTH, "year": YEAR}
 
 
 @dataclass(frozen=True)
@@ -202,9 +201,9 @@ def _forecast_texts(card: Card) -> dict[str, str]:
     columns = planned or [column.name for column in card.schema.other_features]
     # In a total, the name of a key or of the time would hide the unit.
     taken = {normalize(name) for name in _needed_names(card)}
-    units = [
+    units: list[str] = [
         unit
-        for unit, seconds in _TOTAL_UNITS.items()
+        for unit, seconds in PERIODS.items()
         if frequency.is_date and frequency.step < seconds and unit not in taken
     ]
     return {
