@@ -28,7 +28,7 @@ _REMEDIES = {
     "encoding": _SAVE_AS_WORKBOOK,
     "separator": _SAVE_AS_WORKBOOK,
     "columns": "Its first row must name every column. One that is not known may be empty.",
-    "missing": "If it is not known, leave it empty.",
+    "missing": "Correct it, or leave it empty if it is not known.",
     "ignore": "Correct that column, and choose the file again.",
     "ahead": "Check the plan's series and dates, and the number of periods.",
     "data": "Choose a plan.",

@@ -22,7 +22,9 @@ from msgspec.structs import replace
 
 import peoplecli
 from peoplecli import limits
+from peoplecli.errors import DataError
 from peoplecli.serving.batches import Answerer
+from peoplecli.serving.page_files import in_page_words
 from peoplecli.serving.payloads import with_omitted_keys
 from peoplecli.serving.server import Service
 from peoplecli.tables.writer import Destination
@@ -388,3 +390,9 @@ def test_each_series_has_its_own_history_with_its_gaps():
     assert refusal["error"]["text"] == (
         "A forecast of 200,000 months runs past the year 9999. Ask for fewer periods."
     )
+
+
+def test_the_page_still_says_to_correct_a_bad_cell(home):
+    with pytest.raises(DataError) as refusal:
+        peoplecli.predict("churn", save("plan.csv", customers(1).with_columns(age=pl.lit("x"))))
+    assert "Correct it, or leave it empty" in in_page_words(refusal.value.message)
