@@ -11,7 +11,7 @@ from pathlib import Path
 from harness import ONE_THREAD, existing, median_seconds, people, print_table, run, scratch_folder
 
 from peoplecli import ReadOptions
-from peoplecli.api.training import open_training_table, read_training_rows
+from peoplecli.api.training import read_training_rows
 from peoplecli.config import Config
 from peoplecli.events import silent
 from peoplecli.learning.cross_validation import cross_validate
@@ -56,8 +56,9 @@ def five_fold(recipes: list[str]) -> None:
         own = Config(
             target=preset.target, network=preset.network, loss=preset.loss, article=preset.article
         )
-        with open_training_table(["all.txt"], ReadOptions(), own, preset) as table:
-            dataset, _ = read_training_rows(table, own, preset, None, silent, strict=True)
+        dataset, _, _ = read_training_rows(
+            ["all.txt"], ReadOptions(), own, preset, None, silent, strict=True
+        )
         for recipe in recipes:
             configs = {recipe: replace(own, recipe=recipe)}
             (found,) = cross_validate(dataset, configs, 5, 1, silent).candidates

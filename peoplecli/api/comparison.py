@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from peoplecli.api import Data, inheritance, sources_of, taking
-from peoplecli.api.training import open_training_table, read_training_rows
+from peoplecli.api.training import read_training_rows
 from peoplecli.api.training_job import unknown_task_error
 from peoplecli.arrays import Integers
 from peoplecli.config import (
@@ -50,6 +50,7 @@ from peoplecli.tables.sampling import Sample
 from peoplecli.tasks.losses import objective_named
 
 _USUAL_NETWORKS: tuple[NetworkName, ...] = ("ensemble", "mlp", "linear")
+_PRESET_RIVAL: tuple[NetworkName, LossName] = ("mlp", "cross-entropy")
 _TRAINING_ONLY = [
     name for name in settings_in(SharedSettings) if name not in ("sample", "seed", "threads")
 ]
@@ -158,7 +159,6 @@ def _compare_candidates(
     dataset, config, preset = _read(
         sources, rows_of, contract, config, preset, options, progress, strict=strict
     )
-    config = replace(config, article=preset.article if preset else None)
     default = _default_candidate(saved, preset, dataset)
     configs = _candidate_configs(config, networks, losses, preset, default)
     dataset = _with_common_objective(dataset, list(configs.values()), None if losses else saved)
@@ -221,12 +221,9 @@ def _read(
         sources = find_files(rows_of, rows_of.origin.data)
     sources = sources or [sample_path("train")]
     sample = own_sample(rows_of) if rows_of else Sample.for_training(config, config.sample)
-    with open_training_table(sources, options, config, preset, contract) as table:
-        if contract:
-            config = inheritance.for_table(config, contract, table)
-        dataset, preset = read_training_rows(
-            table, config, preset, sample, progress, strict=strict, contract=contract
-        )
+    dataset, config, preset = read_training_rows(
+        sources, options, config, preset, sample, progress, strict=strict, contract=contract
+    )
     if rows_of:
         dataset = _training_rows(rows_of, dataset, config, progress)
     inheritance.unused_columns(dataset, progress)
@@ -311,7 +308,7 @@ def _candidates(
 ) -> list[tuple[NetworkName, LossName]]:
     """Every pair of a network and a loss, with defaults added until there are two."""
     if preset and not networks and not losses:
-        return [(preset.network, preset.loss), preset.rival]
+        return [(preset.network, preset.loss), _PRESET_RIVAL]
     losses = list(dict.fromkeys(losses)) or [default.loss]
     if len(losses) > 1:
         networks = networks or [default.network]

@@ -95,11 +95,8 @@ def for_table(config: Config, contract: Contract, table: Table) -> Config:
     """
     schema = contract.schema
     header = table.header
-    absent_features = [
-        column.name
-        for column in schema.features
-        if header.find(column.name, column.aliases) is None
-    ]
+    present = schema.positions(header)
+    absent_features = [column.name for column in schema.features if column.name not in present]
     needed = [name for name in absent_features if not contract.is_named(name, ("ignore",))]
     for setting in SINGLE_COLUMNS:
         name = getattr(config, setting)

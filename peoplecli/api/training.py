@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,7 +35,6 @@ from peoplecli.tables.faults import Reject
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source, open_table, path_of
 from peoplecli.tables.sampling import Sample
-from peoplecli.tables.table import Table
 from peoplecli.tables.text import STDIN, check_readable
 
 # Starting the interpreter and leaving it, which no clock of ours sees.
@@ -132,23 +130,19 @@ def _read_and_fit(
 
 
 def _read(job: TrainingJob, progress: Progress) -> _TrainingTable:
-    config = job.config
-    sample = Sample.for_training(config, config.sample)
+    sample = Sample.for_training(job.config, job.config.sample)
     rejected: list[pl.DataFrame] = []
-    reject = rejected.append if job.rejects else None
-    with open_training_table(job.sources, job.options, config, job.preset, job.contract) as table:
-        if job.contract:
-            config = inheritance.for_table(config, job.contract, table)
-        dataset, preset = read_training_rows(
-            table,
-            config,
-            job.preset,
-            sample,
-            progress,
-            strict=job.strict,
-            contract=job.contract,
-            reject=reject,
-        )
+    dataset, config, preset = read_training_rows(
+        job.sources,
+        job.options,
+        job.config,
+        job.preset,
+        sample,
+        progress,
+        strict=job.strict,
+        contract=job.contract,
+        reject=rejected.append if job.rejects else None,
+    )
     if sample.is_partial and not config.series and is_sample_of_one_series(dataset, sample.n_read):
         if not sample.is_automatic and not any(map(is_pipe, job.sources)):
             progress(Note("The table is one series, which stays whole, so all of it is read."))
@@ -162,22 +156,9 @@ def _read(job: TrainingJob, progress: Progress) -> _TrainingTable:
     return _TrainingTable(dataset, config, sample, new_columns, rejected)
 
 
-def open_training_table(
+def read_training_rows(
     sources: Sequence[Source],
     options: ReadOptions,
-    config: Config,
-    preset: Preset | None,
-    contract: Contract | None = None,
-) -> AbstractContextManager[Table]:
-    if preset is None:
-        features = contract.schema.features if contract else []
-        return open_table(sources, options, [config.target, *(column.name for column in features)])
-    known = [name for column in COLUMNS for name in (column.name, *column.aliases)]
-    return open_table(sources, options, known, decoder=decode_layout)
-
-
-def read_training_rows(
-    table: Table,
     config: Config,
     preset: Preset | None,
     sample: Sample | None,
@@ -186,35 +167,39 @@ def read_training_rows(
     strict: bool,
     contract: Contract | None = None,
     reject: Reject | None = None,
-) -> tuple[Dataset, Preset | None]:
-    """The rows, read by any `contract`, and the preset if the table holds its columns.
+) -> tuple[Dataset, Config, Preset | None]:
+    """The rows as any `contract` reads them, their config, and the preset if it fits them.
 
     If `strict`, a category that the preset does not know is an error in its row. Otherwise it shows
     that the table is the user's own.
     """
-    keeps_target = contract is not None and contract.keeps_target(config)
-    table = by_period(
-        table, config, progress, contract.schema if contract and keeps_target else None
-    )
-    if config.every and sample and sample.is_automatic:
-        sample = None  # `by_period` has refused periods that would not fit in memory.
-    cells = read_cells(table, config, progress, sample)
-    n_listed = len(cells.lines)
-    if preset and not holds_people(table, cells.block, check_levels=not strict):
-        text = f"{table.name} does not hold the People columns, so it trains as any table does."
-        progress(Note(text))
-        preset = None
-    config = replace(config, article=preset.article if preset else None)
-    kept = KeptInference(cells, config, contract, progress) if contract else None
-    schema = as_written(infer_schema(cells, config, progress, kept), table)
-    dataset = read_dataset(cells, schema, progress, on_error=config.on_error, reject=reject)
+    names = [config.target, *(contract.schema.spelt_names if contract else ())]
+    if preset:
+        names = [name for column in COLUMNS for name in (column.name, *column.aliases)]
+    with open_table(sources, options, names, decoder=decode_layout if preset else None) as source:
+        if contract:
+            config = inheritance.for_table(config, contract, source)
+        earlier = contract.schema if contract and contract.keeps_target(config) else None
+        table = by_period(source, config, progress, earlier)
+        if config.every and sample and sample.is_automatic:
+            sample = None  # `by_period` has refused periods that would not fit in memory.
+        cells = read_cells(table, config, progress, sample)
+        n_listed = len(cells.lines)
+        if preset and not holds_people(table, cells.block, check_levels=not strict):
+            text = f"{table.name} does not hold the People columns, so it trains as any table does."
+            progress(Note(text))
+            preset = None
+        config = replace(config, article=preset.article if preset else None)
+        kept = KeptInference(cells, config, contract, progress) if contract else None
+        schema = as_written(infer_schema(cells, config, progress, kept), table)
+        dataset = read_dataset(cells, schema, progress, on_error=config.on_error, reject=reject)
     # A sample keeps named series whole, but would leave gaps in any other.
     is_whole = bool(config.series) or not (sample and sample.is_partial)
     if is_whole and (contract is None or contract.allows_series(config)):
         dataset = settle_rows(dataset, config, progress, n_unknown=n_listed - len(dataset))
     if contract:
         contract.check(table.name, dataset, config, progress)
-    return dataset, preset
+    return dataset, config, preset
 
 
 def _origin(job: TrainingJob) -> Origin:

@@ -173,7 +173,7 @@ class _SlopeTerms(NamedTuple):
         departures = np.nan_to_num(values - centres[series].T)
         units = divide(np.ones(len(places)), departures.std(axis=1))
         terms = [
-            Term.of(column * unit, _direction(schema, schema.numbers[place].name))
+            Term.of(column * unit, schema.direction(schema.numbers[place].name))
             for column, unit, place in zip(departures, units, places, strict=True)
         ]
         return cls(terms, centres, units, buffers)
@@ -210,13 +210,13 @@ class _EventTerms(NamedTuple):
         flag_starts = []
         for place, threshold in zip(flags, torch.from_numpy(thresholds), strict=True):
             cells = flag_codes(torch.from_numpy(numbers[place]), threshold).numpy()
-            sign = _direction(schema, schema.numbers[place].name)
+            sign = schema.direction(schema.numbers[place].name)
             flag_starts.append((place, add(cells, N_FLAG_CODES, sign)))
         category_starts = []
         ordered_terms = []
         for place, category in enumerate(schema.categories):
             cells = codes[place] - UNSEEN
-            if _direction(schema, category.name):
+            if schema.direction(category.name):
                 ordered_terms += [
                     Term.of(cells == code, by_series=False) for code in _rarer_codes(cells)
                 ]
@@ -268,10 +268,6 @@ def _split_numbers(schema: Schema, numbers: Floats) -> tuple[list[int], list[int
             elif n_values:
                 flags.append(place)
     return continuous, flags
-
-
-def _direction(schema: Schema, name: str) -> int:
-    return (name in schema.increasing) - (name in schema.decreasing)
 
 
 def _rarer_codes(cells: Array) -> list[int]:

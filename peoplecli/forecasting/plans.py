@@ -146,12 +146,8 @@ class ForecastPlan:
         assert schema.frequency is not None
         needed = planned_columns(card)
         with card.open(source, options) as table:
-            features = [
-                column
-                for column in schema.features
-                if column.name in needed
-                or table.header.find(column.name, column.aliases) is not None
-            ]
+            names = {*needed, *schema.positions(table.header)}
+            features = [column for column in schema.features if column.name in names]
             if not features:
                 return cls(table.name, 0, {}, None, {})
             given = [column.name for column in features]
@@ -362,8 +358,8 @@ def _other_column_names(schema: Schema, table: Table) -> list[str]:
     """A plan's columns that are no features, but for the target and those that never varied."""
     header = table.header
     constants = [column.name for column in schema.left_out if column.reason == "constant"]
-    positions = {header.find(column.name, column.aliases) for column in schema.features}
-    positions |= {header.find(name) for name in (schema.target.name, *constants)}
+    positions = {header.find(name) for name in (schema.target.name, *constants)}
+    positions.update(schema.positions(header).values())
     names = [header.names[position] for position in header.distinct() if position not in positions]
     return list(filter(None, names))
 

@@ -118,14 +118,13 @@ def check_spelling(
 
 def check_names(schema: Schema, records: Sequence[Record]) -> None:
     """Refuse an unknown column, in names that a person typed. Any of training's may be given."""
-    features = [name for column in schema.features for name in (column.name, *column.aliases)]
     left_out = [column.name for column in schema.left_out]
-    known = Header("The model", [*features, schema.target.name, *left_out])
+    known = Header("The model", [*schema.spelt_names, schema.target.name, *left_out])
     records = flat_records(schema, records)
     for position, record in enumerate(records):
         for name in map(str, record):
             if not known.has(name):
-                hint = suggestion(name, features)
+                hint = suggestion(name, schema.spelt_names)
                 cause = with_hint(f"The model has no column {quoted(name)}.", hint)
                 raise record_error(records, position, None, cause)
         _matching_keys(schema, records, position)

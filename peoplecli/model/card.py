@@ -148,11 +148,10 @@ def open_for_schema(
 ) -> AbstractContextManager[Table]:
     """Open a table that should hold a schema's features, and the `extras`."""
     check_options(options)
-    names = [name for column in schema.features for name in (column.name, *column.aliases)]
     return open_table(
         source,
         replace(options, missing=[*schema.missing, *options.missing]),
-        [*names, *extras],
+        [*schema.spelt_names, *extras],
         decoder=decode_layout if is_preset else None,
         block_bytes=block_bytes,
     )

@@ -23,12 +23,11 @@ COLUMNS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """A built-in task. `rival` is the network and loss that `compare` tests it against."""
+    """A built-in task."""
 
     target: str
     network: NetworkName
     loss: LossName
-    rival: tuple[NetworkName, LossName] = ("mlp", "cross-entropy")
     article: Article
 
     def configure(self, config: Config, chosen: Collection[str]) -> Config:

@@ -100,11 +100,9 @@ class KeptInference(SchemaInference):
         self._contract = contract
         schema = contract.schema
         header = cells.table.header
-        self._features: dict[int, Column] = {}
-        for feature in schema.features:
-            position = header.find(feature.name, feature.aliases)
-            if position is not None:
-                self._features[position] = feature
+        by_name = {feature.name: feature for feature in schema.features}
+        positions = schema.positions(header)
+        self._features = {position: by_name[name] for name, position in positions.items()}
         self._names = {position: feature.name for position, feature in self._features.items()}
         if header.has(schema.target.name):
             self._names[header.require(schema.target.name)] = schema.target.name

@@ -54,7 +54,10 @@ class RowReader:
         self.table = table
         self.schema = schema
         header = table.header
-        position_of = _feature_positions(table, schema)
+        position_of = schema.positions(header)
+        absent = [column.name for column in schema.features if column.name not in position_of]
+        if absent:
+            raise absent_columns_error(table, absent)
         # The table's position of each feature, in the order of `Rows`.
         self.positions = [position_of[column.name] for column in schema.in_row_order]
         aliases = {normalize(column.name): column.aliases for column in schema.features}
@@ -233,19 +236,6 @@ def notations_by_name(schema: Schema) -> dict[str, Notation]:
     notations = {column.name: column.notation for column in roles if column.is_parsed}
     notations |= {column.name: column.notation for column in schema.numbers}
     return {normalize(name): notation for name, notation in notations.items()}
-
-
-def _feature_positions(table: Table, schema: Schema) -> dict[str, int]:
-    """Each feature's position in the table, by name. Raises if any is absent."""
-    positions = {}
-    for column in schema.in_row_order:
-        position = table.header.find(column.name, column.aliases)
-        if position is not None:
-            positions[column.name] = position
-    absent = [column.name for column in schema.features if column.name not in positions]
-    if absent:
-        raise absent_columns_error(table, absent)
-    return positions
 
 
 def _select_columns(block: Block, positions: set[int | None]) -> Block:

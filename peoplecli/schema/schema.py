@@ -33,6 +33,7 @@ from peoplecli.schema.text import TextColumn, are_lists_of_numbers, is_text
 from peoplecli.tables.categories import UNSEEN
 from peoplecli.tables.cells import as_text
 from peoplecli.tables.numbers import Unit
+from peoplecli.tables.table import Header
 from peoplecli.tables.values import Notation
 from peoplecli.tasks import Regression, Target
 
@@ -157,6 +158,20 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
 
     def _left_out_as(self, role: str) -> LeftOut | None:
         return next((column for column in self.left_out if column.role == role), None)
+
+    @property
+    def spelt_names(self) -> list[str]:
+        """The features' names and aliases."""
+        return [name for column in self.features for name in (column.name, *column.aliases)]
+
+    def positions(self, header: Header) -> dict[str, int]:
+        """The position of each feature that a header has, by the feature's name."""
+        found = {column.name: header.find(column.name, column.aliases) for column in self.features}
+        return {name: position for name, position in found.items() if position is not None}
+
+    def direction(self, name: str) -> int:
+        """1 for a feature that is promised to be increasing, -1 for decreasing, and else 0."""
+        return (name in self.increasing) - (name in self.decreasing)
 
     def describe(self) -> list[ColumnSummary]:
         units = {column.name: column.unit.name for column in self.numbers if column.unit}

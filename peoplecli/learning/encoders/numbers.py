@@ -51,9 +51,8 @@ class NumberEncoder(ColumnEncoder):
         indices = [index for index, column in enumerate(schema.numbers) if not column.is_time]
         columns = [column for column in schema.numbers if not column.is_time]
         flagged = [index for index, column in enumerate(columns) if column.missing]
-        signs = dict.fromkeys(schema.increasing, 1) | dict.fromkeys(schema.decreasing, -1)
         self._signs = {
-            index: architecture.monotone * signs.get(column.name, 0)
+            index: architecture.monotone * schema.direction(column.name)
             for index, column in enumerate(columns)
         }
         self.register_buffer("columns", torch.tensor(indices, dtype=torch.int64), persistent=False)
