@@ -1,7 +1,6 @@
 """`decide`, which stores a decision rule, and the carrying of a rule to a retrained model."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from peoplecli.events import Note, Progress, Reporter
 from peoplecli.home import StrPath
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted, split_hint
-from peoplecli.model.file import load_model, open_model, save_decision
+from peoplecli.model.file import open_model, readable_model, save_decision
 from peoplecli.model.model import Model, Results, Rule
 from peoplecli.model.origin import are_same, digest_of, label_of
 from peoplecli.schema.read import RowReader
@@ -172,8 +171,7 @@ def carry_rule_over(
     if path.exists():
         kept = f"which is kept as {model.name}@previous if it differs"
         progress(Note(f"This replaces the earlier model, {kept}."))
-        with suppress(PeopleError):
-            earlier = earlier or load_model(path)
+        earlier = earlier or readable_model(path)
     if earlier is None or earlier.rule is None:
         return model
     try:

@@ -6,8 +6,7 @@ the third saves them without losing the model that was there.
 
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -61,15 +60,18 @@ def model_bytes(model: Model) -> bytes:
     return _encode(_as_stored(model))
 
 
-def model_from_bytes(content: bytes) -> Model:
+def model_from_bytes(content: bytes, source: str = "The stored model") -> Model:
     """The model in a file's content, of any format. It has the default name, and no path."""
-    source = "The stored model"
-    with _reported_as_damaged(source):
-        arrays = safetensors.numpy.load(content)
+    try:
         header_size = int.from_bytes(content[:_HEADER_START], "little")
         header = json.loads(content[_HEADER_START : _HEADER_START + header_size])
-        version, document = _read_document(header["__metadata__"], source)
-        return _decode(version, document, arrays)
+        document = json.loads(header["__metadata__"][_METADATA_KEY])
+        version = stored.check_version(source, document.pop("format_version"))
+        return _decode(version, document, safetensors.numpy.load(content))
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise _DamagedError(
+            f"{source} is damaged, or is not a people model.", hint="Restore it, or train it again."
+        ) from error
 
 
 def with_tested_fit(model: Model, tested: Model) -> Model:
@@ -93,12 +95,9 @@ def load_model(path: Path) -> Model:
     if not path.is_file():
         raise ModelError(f"{path} does not exist: no such model file.", hint="Check the path.")
     try:
-        with _reported_as_damaged(str(path)), safetensors.safe_open(path, "numpy") as file:
-            version, document = _read_document(file.metadata() or {}, str(path))
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            model = _decode(version, document, arrays)
+        model = model_from_bytes(path.read_bytes(), str(path))
     except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error}.") from error
+        raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
     return replace(model, name=path.stem, path=path)
 
 
@@ -133,13 +132,6 @@ def _encode(model: Model) -> bytes:
     return safetensors.numpy.save(arrays, metadata=metadata)
 
 
-def _read_document(metadata: Mapping[str, str], source: str) -> tuple[int, stored.Document]:
-    """The format's version, which must be one that this release reads, and the rest of the JSON."""
-    document = json.loads(metadata[_METADATA_KEY])
-    version = stored.check_version(source, document.pop("format_version"))
-    return version, document
-
-
 def _decode(version: int, document: stored.Document, arrays: Arrays) -> Model:
     checksum = document.pop("checksum")
     if checksum != stored.checksum(document, _array_bytes(arrays)):
@@ -168,16 +160,6 @@ def _decode(version: int, document: stored.Document, arrays: Arrays) -> Model:
     return Model(
         warnings=warnings, weights=weights, extras=extras, graph=graph, **vars(json_fields)
     )
-
-
-@contextmanager
-def _reported_as_damaged(source: str) -> Iterator[None]:
-    try:
-        yield
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise _DamagedError(
-            f"{source} is damaged, or is not a people model.", hint="Restore it, or train it again."
-        ) from error
 
 
 def _array_bytes(arrays: Arrays) -> list[bytes]:

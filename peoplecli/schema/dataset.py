@@ -21,7 +21,6 @@ from peoplecli.schema.target import (
     group_codes,
     negative_exposures,
     scaled_weights,
-    usable_rows,
 )
 from peoplecli.tables.faults import (
     Fault,
@@ -97,8 +96,7 @@ def read_dataset(
 ) -> Dataset:
     """Read a table through the schema inferred from it, or through an earlier model's.
 
-    Rows with no target or no exposure are dropped from `cells`. `reject` receives the bad rows
-    that are skipped. A row with an ambiguous cell is never skipped.
+    `reject` receives the bad rows that are skipped. A row with an ambiguous cell is never skipped.
     """
     dataset, bad_cells = _read_arrays(cells, schema, progress)
     refuse_bad_cells(dataset.places, [bad for bad in bad_cells if bad.in_doubt])
@@ -137,10 +135,9 @@ def read_features(table: Table, config: Config) -> list[RawColumn]:
 def _read_arrays(
     cells: TableCells, schema: TableSchema, progress: Progress
 ) -> tuple[Dataset, list[Fault]]:
-    """The rows that have a target and an exposure, and the bad cells among them."""
+    """The rows that `infer_schema` has left in `cells`, and the bad cells among them."""
     table = cells.table
     target = schema.target
-    cells.keep_rows(usable_rows(cells, target, schema.target_column, schema.exposure, progress))
     lines = cells.lines
 
     labels = cells.read_one(schema.target_column)
