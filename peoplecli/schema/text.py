@@ -12,7 +12,7 @@ from msgspec.structs import force_setattr, replace
 
 from peoplecli.arrays import Array, Flags, Floats, Integers, Strings
 from peoplecli.messages import counted
-from peoplecli.schema.columns import Column, NotPlainError, bin_counts, deciles
+from peoplecli.schema.columns.base import Column, NotPlainError, bin_counts, deciles
 from peoplecli.tables.cells import as_text, sample_of
 
 WORD = r"[\p{L}\p{N}]+"
