@@ -19,8 +19,8 @@ from peoplecli import limits
 from peoplecli.errors import DataError
 from peoplecli.messages import counted, with_hint
 from peoplecli.tables.faults import Fault
-from peoplecli.tables.layout import find_layout
-from peoplecli.tables.margins import END_ROWS, KEPT_CELLS, find_margins, totals_warning
+from peoplecli.tables.layout import LaidOutTable, find_layout
+from peoplecli.tables.margins import Stretch
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import (
     DECORATION,
@@ -36,9 +36,10 @@ from peoplecli.tables.records import (
     split_lines,
     with_tabs,
 )
-from peoplecli.tables.table import Block, Piece, Table, ready
+from peoplecli.tables.table import Block, Piece, ready
 from peoplecli.tables.text import Lines, TextReader
 
+_BYTES_PER_CELL = 16  # Longer cells count as several, to bound the text that `Margins` keeps.
 _STRAY_QUOTE = with_hint(
     'a quote (") opens here and does not close where its field ends.',
     "Remove it, or quote the whole field and double the quotes inside.",
@@ -49,7 +50,7 @@ _LONG_QUOTE = with_hint(
 )
 
 
-class DelimitedTable(Table):
+class DelimitedTable(LaidOutTable):
     """A file of delimited text. `expected` and `numeric` are as for `find_layout`."""
 
     def __init__(
@@ -57,13 +58,7 @@ class DelimitedTable(Table):
     ) -> None:
         top = text.top
         layout = find_layout(text.stream.name, top.data, options, expected, numeric=numeric)
-        super().__init__(text.stream.name, layout.column_names(), options, layout.beside)
-        self.layout = layout
-        self.points_may_group = layout.decimal_commas
-        self.first_line = layout.n_lines_above + 1
-        self.has_header = bool(layout.names)
-        self.skipped.update(layout.skipped)
-
+        super().__init__(text.stream.name, layout, options)
         self._text = text
         self._delimiter = delimiter_of(layout.separator)
         self._header_line = b""  # Kept to recognise a header that is repeated further down.
@@ -75,8 +70,6 @@ class DelimitedTable(Table):
         self._lookahead: deque[Lines] = deque()
         self._lookahead_bytes = 0
         self._n_rows_to_skip = options.skip_rows or 0
-        self._margins: dict[int, str] = {}  # By line number, less one.
-        self._totals_warning = ""
         self._n_multiline_rows = 0
         self._first_multiline_row = 0
 
@@ -95,12 +88,10 @@ class DelimitedTable(Table):
                 f"{counted(self._n_multiline_rows, 'row')}, "
                 f"the first at {self.unit} {self._first_multiline_row}."
             )
-        return [*notes, self._totals_warning] if self._totals_warning else notes
+        return notes
 
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
         self.last_line = self.layout.n_lines_above
-        earlier: list[Lines] = []
-        kept_bytes = 0
         while lines := self._next_block():
             # The header, or a quoted value from the block before, may have used some lines.
             n_used = self.last_line + 1 - lines.first
@@ -108,12 +99,8 @@ class DelimitedTable(Table):
                 continue
             if n_used:
                 lines = lines.after(n_used)
-            if self._is_at_end():
-                self._find_margins(earlier, lines)
-            elif lines.first * self.layout.width < KEPT_CELLS and kept_bytes < limits.LINE_BYTES:
-                earlier.append(lines)
-                kept_bytes += len(lines.data)
-            if not (self._n_rows_to_skip or self._margins) and self._is_uniform(lines):
+            has_margins = self._margins.add(self._stretch(lines), is_last=self._is_at_end())
+            if not (self._n_rows_to_skip or has_margins) and self._is_uniform(lines):
                 self.last_line += lines.count
                 yield partial(self._parse_uniform, lines, columns)
             else:
@@ -153,19 +140,9 @@ class DelimitedTable(Table):
             self._lookahead.extend(islice(self._blocks, 1))
         return not self._lookahead
 
-    def _find_margins(self, earlier: list[Lines], last: Lines) -> None:
-        def all_rows() -> tuple[list[Record], bool]:
-            blocks = [*earlier, last]
-            n_lines = last.first + last.count - self.layout.n_lines_above - 1
-            rows = [row for lines in blocks for row in self._rows_in(lines)]
-            return rows, sum(lines.count for lines in blocks) == n_lines
-
-        top = b"".join(islice(io.BytesIO(last.data), END_ROWS))
-        head = [] if earlier else self._rows_in(Lines(top, last.first))
-        end = b"\n".join(last.data.rsplit(b"\n", END_ROWS + 1)[-END_ROWS - 1 :])
-        tail = self._rows_in(Lines(end, last.first + max(last.count - END_ROWS, 0)))
-        self._margins = find_margins(head, tail, self.layout.width, all_rows)
-        self._totals_warning = totals_warning(self.name, self.unit, tail, self._margins)
+    def _stretch(self, lines: Lines) -> Stretch:
+        n_cells = max(lines.count * self.layout.width, len(lines.data) // _BYTES_PER_CELL)
+        return Stretch(n_cells, lambda part: self._rows_in(lines.part(part)), lambda: lines.data)
 
     def _rows_in(self, lines: Lines) -> list[Record]:
         """The records that may be rows, numbered from the top of the file."""
@@ -262,8 +239,8 @@ class DelimitedTable(Table):
                 self._n_rows_to_skip -= 1
                 self.skipped["row under the header"] += 1
                 continue
-            if line - 1 in self._margins:
-                self.skipped[self._margins[line - 1]] += 1
+            if line - 1 in self._margins.kinds:
+                self.skipped[self._margins.kinds[line - 1]] += 1
                 continue
             if kind := self._reason_to_skip(texts[start], fields, header):
                 self.skipped[kind] += 1

@@ -24,12 +24,12 @@ from peoplecli.errors import DataError, PeopleError
 from peoplecli.messages import listed, option, quoted, suggestion, with_hint
 from peoplecli.tables.cells import cell_text, normalize, typed_cells
 from peoplecli.tables.faults import Fault
-from peoplecli.tables.layout import sheet_layout
-from peoplecli.tables.margins import END_ROWS, KEPT_CELLS, TOTALS, find_margins, totals_warning
+from peoplecli.tables.layout import LaidOutTable, sheet_layout
+from peoplecli.tables.margins import END_ROWS, TOTALS, Stretch
 from peoplecli.tables.nested import object_column
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import Record, is_clear_comment, is_decoration
-from peoplecli.tables.table import Block, Piece, Table, ready, too_many_columns
+from peoplecli.tables.table import Block, Piece, ready, too_many_columns
 from peoplecli.tables.text import TOP_LINES, Stream
 
 _BYTES_PER_CELL = 32
@@ -47,7 +47,7 @@ class _Uncomputed(str):
     """A formula that was saved with no result."""
 
 
-class SheetTable(Table):
+class SheetTable(LaidOutTable):
     """One sheet of a workbook. `expected` and `numeric` are as for `find_layout`."""
 
     unit = "row"
@@ -81,23 +81,15 @@ class SheetTable(Table):
                 f"{self.name} has {len(span)} columns, and {option('columns')} names "
                 f"{layout.width}."
             )
-        super().__init__(self.name, layout.column_names(), options, layout.beside)
-        self.layout = layout
-        self.points_may_group = layout.decimal_commas
-        self.first_line = layout.n_lines_above + 1
-        self.has_header = bool(layout.names)
-        self.skipped.update(layout.skipped)
+        super().__init__(self.name, layout, options)
         self._sheet_columns = range(span.start, span.start + layout.width)  # By position.
         self._header_cells = dict(self._top_rows).get(layout.header_line or 0)
-        self._totals_warning = ""
 
     def share_read(self) -> float | None:
         return min(self.last_line / self._height, 1) if self._height else None
 
     def notes(self) -> list[str]:
         notes = super().notes()
-        if self._totals_warning:
-            notes.append(self._totals_warning)
         if self.other_sheets:
             text = f"{self.name}: read sheet {quoted(self._title)}."
             hint = f"{option('sheet')} chooses {listed(self.other_sheets)}."
@@ -108,39 +100,31 @@ class SheetTable(Table):
         row_bytes = _BYTES_PER_CELL * len(self._sheet_columns)
         block_rows = max(self._block_bytes // row_bytes, _MIN_BLOCK_ROWS)
         data_rows = self._data_rows()
-        earlier: list[_Row] = []
-        n_earlier = 0
-        rows: list[_Row] = []
-        while True:
+        held: list[_Row] = []
+        is_last = False
+        while not is_last:
             # The rows that may be the table's last are held back.
             with self._reading():
-                rows += itertools.islice(data_rows, block_rows + END_ROWS - len(rows))
-            if len(rows) < block_rows + END_ROWS:
-                break
-            self.last_line = rows[block_rows - 1][0]
-            yield ready(self._block(rows[:block_rows], columns))
-            if n_earlier * len(self._sheet_columns) < KEPT_CELLS:
-                earlier += rows[:block_rows]
-            n_earlier += block_rows
-            del rows[:block_rows]
-        if rows:
+                held += itertools.islice(data_rows, block_rows + END_ROWS - len(held))
+            if not held:
+                return
+            is_last = len(held) < block_rows + END_ROWS
+            rows = held if is_last else held[:block_rows]
+            held = held[len(rows) :]
             self.last_line = rows[-1][0]
-            rows = self._without_margins(earlier, rows, is_whole=len(earlier) == n_earlier)
+            if self._margins.add(self._stretch(rows), is_last=is_last):
+                kinds = self._margins.kinds
+                self.skipped.update(kinds[number - 1] for number, _ in rows if number - 1 in kinds)
+                rows = [(number, cells) for number, cells in rows if number - 1 not in kinds]
             yield ready(self._block(rows, columns))
 
-    def _without_margins(
-        self, earlier: list[_Row], last: list[_Row], *, is_whole: bool
-    ) -> list[_Row]:
-        def records(rows: list[_Row]) -> list[Record]:
-            return _as_records(rows, self._sheet_columns)
+    def _stretch(self, rows: list[_Row]) -> Stretch:
+        def text() -> bytes:
+            values = (value for _, cells in rows for value in cells.values())
+            return "\n".join(value for value in values if isinstance(value, str)).encode()
 
-        head = [] if earlier else records(last[:END_ROWS])
-        tail = records(last[-END_ROWS:])
-        width = len(self._sheet_columns)
-        margins = find_margins(head, tail, width, lambda: (records(earlier + last), is_whole))
-        self.skipped.update(margins.values())
-        self._totals_warning = totals_warning(self.name, self.unit, tail, margins)
-        return [(number, cells) for number, cells in last if number - 1 not in margins]
+        span = self._sheet_columns
+        return Stretch(len(rows) * len(span), lambda part: _as_records(rows[part], span), text)
 
     def _data_rows(self) -> Iterator[_Row]:
         """The rows of the table, without the cells beside it. Counts what it leaves out."""

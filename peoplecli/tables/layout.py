@@ -22,6 +22,7 @@ from peoplecli.tables.headers import (
     is_numeric,
     names_numbers,
 )
+from peoplecli.tables.margins import Margins
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.records import (
     GAPS,
@@ -34,7 +35,7 @@ from peoplecli.tables.records import (
     split_lines,
     with_tabs,
 )
-from peoplecli.tables.table import too_many_columns
+from peoplecli.tables.table import Table, too_many_columns
 from peoplecli.tables.text import TOP_LINES
 
 # In order of preference: commas and spaces also turn up inside values.
@@ -76,8 +77,28 @@ class Layout:
     def n_columns(self) -> int:
         return self.width - 1 if self.trailing else self.width
 
-    def column_names(self) -> list[str]:
-        return self.names or [f"field {number}" for number in range(1, self.n_columns + 1)]
+
+class LaidOutTable(Table):
+    """A table that shares its text file or sheet with titles, totals and notes."""
+
+    def __init__(self, name: str, layout: Layout, options: ReadOptions) -> None:
+        numbered = [f"field {number}" for number in range(1, layout.n_columns + 1)]
+        super().__init__(name, layout.names or numbered, options, layout.beside)
+        self.layout = layout
+        self.points_may_group = layout.decimal_commas
+        self.first_line = layout.n_lines_above + 1
+        self.skipped.update(layout.skipped)
+        self._margins = Margins(layout.width)
+
+    def notes(self) -> list[str]:
+        notes = super().notes()
+        if self._margins.doubt:
+            line, kind = self._margins.doubt
+            notes.append(
+                f"{self.name}, {self.unit} {line} looks like {kind} but was read as data. "
+                "Remove it if it is not."
+            )
+        return notes
 
 
 def find_layout(

@@ -1,4 +1,4 @@
-"""Finds the rows at a table's ends that are no data: totals, and the notes under it.
+"""Finds the rows of a table that are no data: totals, subtotals, and the notes under it.
 
 Words alone never make a row a total. Its numbers must add up those of the other rows.
 """
@@ -8,30 +8,45 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from peoplecli.arrays import Flags, Floats, Integers
+from peoplecli.tables.cells import MISSING_WORDS, normalize
 from peoplecli.tables.dates import read_each_date
 from peoplecli.tables.numbers import MARKS, read_numbers
 from peoplecli.tables.records import Record
 
 # How many rows at each end of a table are looked at.
 END_ROWS = 60
-# A reader keeps the first rows of a table, up to about this many cells, to add them up.
+# The first rows of a table are kept, up to about this many cells, to add them up.
 KEPT_CELLS = 1_000_000
 TOTALS = "total row"
 NOTE = "note under the table"
 
-_SUMMARY_WORD = re.compile(
-    r"(?i)\b(tota+l\w{0,2}|sum|summ?[ae]|somme|\w*gesamt\w*|zusammen|ensemble|razem|ogółem|celkem"
-    r"|yhteensä|i alt|toplam|összesen|итого|всего|overall|average|avg|mean)\b"
-    r"|合[计計]|总计|總計|합계"
+_SUBTOTAL_WORDS = "sub-?total|sous-total|zwischensumme"
+_SUMMARY_WORDS = (
+    rf"{_SUBTOTAL_WORDS}|tota+l\w{{0,2}}|sum|summ?[ae]|somme|\w*gesamt\w*|zusammen|ensemble|razem"
+    r"|ogółem|celkem|yhteensä|i alt|toplam|összesen|итого|всего|overall|average|avg|mean"
 )
-_NOTE_START = re.compile(r"\s*(?:[^\W\d][\w ()]*:(?:\s|$)|[*©†]|[(\[]?\w[)\]] )")  # Source: or 1)
-# A name seldom ends in a small word, or has a number for a word. Short notes do.
-_NOTE_SIGNS = (re.compile(r" [a-z]+\W*$"), re.compile(r" \d"))
+_UNSPACED_SUMMARY_WORDS = "[合小][计計]|总计|總計|합계"
+_SUMMARY_WORD = re.compile(rf"(?i)\b({_SUMMARY_WORDS})\b|{_UNSPACED_SUMMARY_WORDS}")
+_SUBTOTAL_WORD = re.compile(f"(?i){_SUBTOTAL_WORDS}|小[计計]")
+# A cell with such a word, in a block of text. Only an ASCII `\b` is quick to search for.
+_SUMMARY_CELL = (
+    rf"(?i)(?:[^\t\n,;|]*[ (])?(?-u:\b)(?:{_SUMMARY_WORDS})(?-u:\b)[^\t\n,;|]*"
+    rf"|[^\t\n,;|]*(?:{_UNSPACED_SUMMARY_WORDS}|итого|всего|összesen|yhteensä)[^\t\n,;|]*"
+)
+_MAX_SPACES_IN_LABEL = 3
+_NOTE_START = re.compile(
+    r"\s*(?:[^\W\d][\w ()]*:(?:\s|$)|[*©†]|[(\[]?\w[)\]] )"  # Source: or 1)
+    r"|(?i:.*\b(?:confiden[tc]i[ae]l|vertraulich|proprietary|internal use|copyright)\b)"
+    r"|(?i:\W*(?:draft|provisional|preliminary|unaudited|end of \w+)\W*$)"
+)
+# A name seldom ends in a small word or has a number for a word, and a code has a digit.
+_NOTE_SIGNS = (re.compile(r" [a-z]+\W*$"), re.compile(r" \d"), re.compile(r"^[^\W\d]\D{3,}$"))
 _STATISTIC = re.compile(r"(?i)\s*(count|n|min(imum)?|max(imum)?|median|st(d|d?\.? ?dev))[.: ]*")
 _DIGITS = re.compile(r"\W*\d[\d\W]*")  # A number or a date.
 # Published figures are rounded, and a named total may cover cells that were withheld.
@@ -45,53 +60,160 @@ _MIN_EXACT_DIGITS = 4
 _FEW_CELLS = 50_000
 # If only a part of the table is at hand, a total must exceed the sum of this many rows.
 _MIN_ROWS_OF_PART = 1_000
-_MAX_SUBTOTALS = 500
+# Once this many more rows of one form add up than do not, or the reverse, the rest go unchecked.
+_ENOUGH_SUBTOTALS = 20
 
 
-def find_margins(
-    head: Sequence[Record],
-    tail: Sequence[Record],
-    width: int,
-    all_rows: Callable[[], tuple[list[Record], bool]],
-) -> dict[int, str]:
-    """What each row that is no data is, by its `Record.start`.
+class Stretch(NamedTuple):
+    """Consecutive lines of a table. Splitting them is slow, so it is done only on demand."""
 
-    Args:
-        head: The table's first rows, if its very first may still be passed over.
-        tail: Its last rows. Blank ones are left out.
-        width: The number of fields in a row.
-        all_rows: Gives the rows to add up, and whether they are the whole table. It is slow.
+    n_cells: int
+    rows: Callable[[slice], list[Record]]  # Those among some of the lines, without blank ones.
+    text: Callable[[], bytes]  # At least the cells that hold words, with separators between them.
+
+
+class Margins:
+    """Follows a table of `width` fields from its first stretch to its last.
+
+    Attributes:
+        kinds: What each row that is no data is, by its `Record.start`.
+        doubt: A last row that was kept, by its `Record.end`, and what it looks like.
     """
-    suspects = _suspects(tail, width) | (_suspects(head, width) & {row.start for row in head[:1]})
-    if tail and tail[-1].end * width <= _FEW_CELLS and _has_negatives(tail):
-        last_rows = [row for row in tail if _is_table_row(row, width)][-1:]
-        suspects |= {row.start for row in (*head[:1], *last_rows) if len(row.fields) == width}
-    all_rows = cache(all_rows)
-    has_names = any(row.start in suspects and _summary_word(row) for row in tail[:-1])
-    subtotals = _subtotals(all_rows()[0], width) if head and has_names else {}
-    tail = [row for row in tail if row.start not in subtotals]
-    margins: dict[int, str] = {}
 
-    def is_total(row: Record, end: int) -> bool:
-        """Whether it adds up the other rows that start before `end`."""
-        if row.start not in suspects:
-            return False
-        rows, is_whole = all_rows()
-        left_out = subtotals | margins
-        others = [other for other in rows if other.start < end and other.start != row.start]
-        cells = [other.fields for other in others if other.start not in left_out]
-        return _is_total(row, [fields for fields in cells if len(fields) == width], is_whole)
+    def __init__(self, width: int) -> None:
+        self.kinds: dict[int, str] = {}
+        self.doubt: tuple[int, str] | None = None
+        self._width = width
+        self._kept: list[Stretch] = []
+        self._is_whole = True  # No stretch but the latest is missing from those kept.
+        self._latest: Stretch | None = None
+        self._n_searched = 0  # Of the kept stretches, for subtotals.
+        self._run: list[list[str]] = []  # The rows since the last one named like a subtotal.
+        self._votes: Counter[object] = Counter()  # By form: the rows that add up, less the others.
 
-    for index in range(1, len(tail)):
-        above, rows = tail[:index], tail[index:]
-        if not margins and all(
+    def add(self, stretch: Stretch, *, is_last: bool) -> bool:
+        """Take the next stretch. Returns whether it has rows that are no data."""
+        previous = self._latest
+        self._latest = stretch
+        if previous and sum(kept.n_cells for kept in self._kept) < KEPT_CELLS:
+            self._kept.append(previous)
+        elif previous:
+            self._is_whole = False
+        n_found = len(self.kinds)
+        if is_last:
+            self._finish(stretch, previous)
+        elif self._has_subtotals or (self._is_whole and _has_subtotal_names(stretch)):
+            self._find_subtotals(stretch)
+        return len(self.kinds) > n_found
+
+    @property
+    def _has_subtotals(self) -> bool:
+        return any(votes > 0 for votes in self._votes.values())
+
+    def _find_subtotals(self, latest: Stretch) -> None:
+        """Find the rows such as `North Total` that each add up the run of rows above them.
+
+        Most rows of their form must add up. Those that cannot be checked then count as well.
+        """
+        stretches = [*self._kept[self._n_searched :], latest]
+        self._n_searched = len(self._kept) + 1
+        rows = [row for row in _rows_of(stretches) if len(row.fields) == self._width]
+        names = list(map(_summary_word, rows))
+        counts = Counter(names)
+        forms = {}
+        for row, name in zip(rows, names, strict=True):
+            if name is None or (counts[name] > 1 and not _may_repeat(row, name, self._run)):
+                self._run.append(row.fields)
+                continue
+            form = _form(row, name)
+            is_settled = abs(self._votes[form]) >= _ENOUGH_SUBTOTALS
+            if is_settled or len(self._run) < 2 or not self._is_whole:
+                forms[row.start] = form
+            elif _is_total(row, self._run, is_whole=True):
+                forms[row.start] = form
+                self._votes[form] += 1
+            else:
+                self._votes[form] -= 1
+            self._run = []
+        if not self._is_whole:
+            del self._run[:-1]
+        self.kinds |= {start: TOTALS for start, form in forms.items() if self._votes[form] > 0}
+
+    def _finish(self, last: Stretch, previous: Stretch | None) -> None:
+        """Find the totals and notes at the end, and a total in a first row not yet passed on."""
+        width = self._width
+        end = slice(-END_ROWS, None)
+        head = [] if previous else last.rows(slice(END_ROWS))
+        tail = (previous.rows(end) + last.rows(end))[end] if previous else last.rows(end)
+        suspects = _suspects(tail, width) | (
+            _suspects(head, width) & {row.start for row in head[:1]}
+        )
+        if tail and tail[-1].end * width <= _FEW_CELLS and _has_negatives(tail):
+            last_rows = [row for row in tail if _is_table_row(row, width)][-1:]
+            suspects |= {row.start for row in (*head[:1], *last_rows) if len(row.fields) == width}
+        stretches = [*self._kept, last]
+        has_names = self._is_whole and any(
+            row.start in suspects for row in tail if _summary_word(row)
+        )
+        n_names = sum(len(_summary_labels(each)) for each in stretches) if has_names else 0
+        if self._has_subtotals or n_names > 1:
+            self._find_subtotals(last)
+        all_rows = cache(partial(_rows_of, stretches))
+
+        def is_total(row: Record, end: int) -> bool:
+            """Whether it is a subtotal, or adds up the other rows that start before `end`."""
+            if row.start in self.kinds or row.start not in suspects:
+                return row.start in self.kinds
+            others = [other for other in all_rows() if other.start < end and other != row]
+            cells = [other.fields for other in others if other.start not in self.kinds]
+            return _is_total(row, [each for each in cells if len(each) == width], self._is_whole)
+
+        may_be_footer = [
             row.start in suspects or not _is_table_row(row, width) or _is_statistic(row)
-            for row in rows
-        ):
-            margins |= _footer(above, rows, width, partial(is_total, end=rows[0].start))
-    if head and tail and is_total(head[0], tail[-1].end):
-        margins[head[0].start] = TOTALS
-    return subtotals | margins
+            for row in tail
+        ]
+        for index in range(1, len(tail)):
+            if all(may_be_footer[index:]):
+                adds_up = partial(is_total, end=tail[index].start)
+                footer = _footer(tail[:index], tail[index:], width, adds_up)
+                self.kinds |= footer
+                if footer:
+                    break
+        if head and tail and is_total(head[0], tail[-1].end):
+            self.kinds[head[0].start] = TOTALS
+        self.doubt = _doubtful_row([row for row in tail if row.start not in self.kinds])
+
+
+def _rows_of(stretches: Sequence[Stretch]) -> list[Record]:
+    return [row for stretch in stretches for row in stretch.rows(slice(None))]
+
+
+def _summary_labels(stretch: Stretch) -> pl.Series:
+    """Roughly the cells that `_summary_word` would find, without splitting any row."""
+    cells: pl.Series = pl.Series([stretch.text()]).cast(pl.String).str.extract_all(_SUMMARY_CELL)[0]
+    return cells.filter(cells.str.count_matches(" ") <= _MAX_SPACES_IN_LABEL)
+
+
+def _has_subtotal_names(stretch: Stretch) -> bool:
+    """Whether a label such as `North Total` occurs just once, or one such as `Subtotal` at all."""
+    labels = _summary_labels(stretch)
+    return bool((labels.is_unique() | labels.str.contains(_SUBTOTAL_WORD.pattern)).any())
+
+
+def _may_repeat(row: Record, name: str, run: list[list[str]]) -> bool:
+    """Whether a row whose name recurs may be a subtotal, and not of a category named `Total`."""
+    if _SUBTOTAL_WORD.search(name):
+        return True
+    pairs = zip(row.fields, run[-1] if run else row.fields, strict=True)
+    emptied = (above for cell, above in pairs if not cell.strip())
+    return any(any(map(str.isalpha, above)) for above in emptied)
+
+
+def _form(row: Record, name: str) -> object:
+    """What the subtotals of one level share: their word, its place, and their empty cells."""
+    words = [match[0].lower() for match in _SUMMARY_WORD.finditer(name)]
+    is_filled = [bool(field.strip()) for field in row.fields]
+    return words[0], name.lower().startswith(words[0]), row.fields.index(name), *is_filled
 
 
 def _has_negatives(rows: Sequence[Record]) -> bool:
@@ -101,25 +223,6 @@ def _has_negatives(rows: Sequence[Record]) -> bool:
 def _is_statistic(row: Record) -> bool:
     """Whether a row is named like `Max`, which makes it no data only under a total."""
     return bool(_STATISTIC.fullmatch(next(filter(str.strip, row.fields), "")))
-
-
-def _subtotals(rows: Sequence[Record], width: int) -> dict[int, str]:
-    """The rows such as `North Total` that each add up the run of rows above them."""
-    rows = [row for row in rows if len(row.fields) == width]
-    names = list(map(_summary_word, rows))
-    counts = Counter(names)
-    if not 2 < len(counts) <= _MAX_SUBTOTALS:
-        return {}
-    subtotals = {}
-    run: list[list[str]] = []
-    for row, name in zip(rows, names, strict=True):
-        if name is None or counts[name] > 1:
-            run.append(row.fields)
-            continue
-        if _is_total(row, run, is_whole=True):
-            subtotals[row.start] = TOTALS
-        run = []
-    return subtotals
 
 
 def _is_table_row(row: Record, width: int) -> bool:
@@ -183,7 +286,8 @@ def _is_note(row: Record, above: Sequence[Record]) -> bool:
     if not any(map(str.isalnum, text)):
         return text not in column
     if 2 * sum(bool(_DIGITS.fullmatch(cell)) for cell in column) > len(column):
-        return bool(re.match(r"\D+ \D", text) or _NOTE_START.match(text))
+        is_word = text.isalpha() and text[0].isupper() and normalize(text) not in MISSING_WORDS
+        return is_word or bool(re.match(r"\D+ \D", text) or _NOTE_START.match(text))
     if _NOTE_START.match(text):
         return not any(map(_NOTE_START.match, column))
     return len(text.split()) > 2 * max((len(cell.split()) for cell in column), default=1) + 1
@@ -206,7 +310,7 @@ def _suspects(rows: Sequence[Record], width: int) -> set[int]:
 
 def _summary_word(row: Record) -> str | None:
     """The first cell that is a short label with a word such as `Total`."""
-    labels = (field for field in row.fields if field.count(" ") < 4)
+    labels = (field for field in row.fields if field.count(" ") <= _MAX_SPACES_IN_LABEL)
     return next(filter(_SUMMARY_WORD.search, labels), None)
 
 
@@ -289,17 +393,15 @@ def _count_digits(values: Floats, most: int) -> Integers:
     return np.array([len(mantissa.replace(".", "").rstrip("0")) for mantissa in mantissas], int)
 
 
-def totals_warning(name: str, unit: str, tail: Sequence[Record], margins: dict[int, str]) -> str:
-    """A note for one of the last rows that is named like a total, but was kept."""
-    rows = [row for row in tail if row.start not in margins]
+def _doubtful_row(rows: Sequence[Record]) -> tuple[int, str] | None:
+    """One of the last rows that is named like a total, or has only a label under full rows."""
     labels = [next(filter(str.strip, row.fields), "") for row in rows]
-    pairs = list(zip(rows, labels, strict=True))[-3:]
-    named = [
-        row for row, label in pairs if label == _summary_word(row) and labels.count(label) == 1
-    ]
-    if not named:
-        return ""
-    return (
-        f"{name}, {unit} {named[-1].end} looks like a row of totals but was read as data. "
-        "Remove it if it is not."
-    )
+    for row, label in reversed(list(zip(rows, labels, strict=True))[-3:]):
+        if labels.count(label) > 1:
+            continue
+        if label == _summary_word(row):
+            return row.end, "a row of totals"
+        is_lone_word = row.n_filled == 1 and label == row.fields[0] and label[0].isalpha()
+        if is_lone_word and len(rows) > 5 and all(other.n_filled > 2 for other in rows[:-3]):
+            return row.end, "a note"
+    return None

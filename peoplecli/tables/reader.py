@@ -18,6 +18,7 @@ from peoplecli.tables.delimited import DelimitedTable
 from peoplecli.tables.faults import Places
 from peoplecli.tables.frames import PandasTable, ParquetTable, PolarsTable, partition_of
 from peoplecli.tables.jsonl import JsonLinesTable, is_json
+from peoplecli.tables.layout import LaidOutTable
 from peoplecli.tables.numbers import read_numbers, settle_marks
 from peoplecli.tables.options import ReadOptions, check_options
 from peoplecli.tables.table import Block, Piece, Table
@@ -144,7 +145,7 @@ def _file_table(
         raise DataError(
             f"{stream.name} is an .xls or password-protected file.", hint="Save it as .xlsx."
         )
-    table: Table
+    table: LaidOutTable
     numeric = decoder is not None
     if start.startswith(_ZIP_MAGIC):
         with installed_packages():
@@ -155,7 +156,7 @@ def _file_table(
         if is_json(text):
             return JsonLinesTable(text, options)
         table = DelimitedTable(text, options, expected, numeric=numeric)
-    if table.has_header:
+    if table.layout.names:
         return table
     decoded = decoder(table) if decoder else None
     if decoded is None:

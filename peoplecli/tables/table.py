@@ -143,7 +143,6 @@ class Table(ABC):
     """An open source that can be read once."""
 
     unit = "line"  # Or "row", in messages.
-    has_header = True
     points_may_group = False  # The source may use decimal commas, so `1.234` could mean 1234.
     first_line: int | None = None  # The line after the header, if the header may be longer.
     last_line = 0  # The last line that has been cut into a piece.

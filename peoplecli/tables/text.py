@@ -235,6 +235,12 @@ class Lines:
     def after(self, count: int) -> "Lines":
         return Lines(self.data.split(b"\n", count)[-1], self.first + count)
 
+    def part(self, lines: slice) -> "Lines":
+        start, stop, _ = lines.indices(self.count)
+        ends = np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord("\n")) + 1
+        offsets = np.append(0, ends)
+        return Lines(self.data[offsets[start] : offsets[stop]], self.first + start)
+
 
 class TextReader:
     """Iterates once over a stream's blocks of lines, and detects its encoding if none is given."""

@@ -8,7 +8,7 @@ import pytest
 import xlsxwriter
 
 from peoplecli.errors import DataError
-from peoplecli.tables import delimited as delimited_module
+from peoplecli.tables import margins
 from tests.support import delimited, save
 from tests.tables.reading import notes, texts
 
@@ -57,6 +57,9 @@ def read(path, **options):
         [["Sum:", STAFF, SALES], ["Count", 90, 90], ["Max", 9, 745.25]],
         [["Provisional figures"]],
         [["Page 1 of 1"]],
+        [["Confidential"]],
+        [["Acme Ltd Confidential"]],
+        [["DRAFT"]],
         [[], ["Confidential"]],
         [[], ["Special value"], [":", "not available"]],
         [["__________"], ["© Statistisches Amt"]],
@@ -117,6 +120,46 @@ def test_subtotals_are_passed_over(write):
     assert "4 total rows" in notes(path)
 
 
+def with_subtotals(groups, label):
+    rows = [HEADER]
+    for at, group in enumerate(groups):
+        rows += [*group, [label.format(at), "", sum(row[2] for row in group)]]
+    return rows
+
+
+@pytest.mark.parametrize("write", [as_csv, as_sheet])
+@pytest.mark.parametrize("label", ["Zone {} Total", "Subtotal"])
+@pytest.mark.parametrize("size", [9, 450])
+def test_subtotals_in_many_blocks(write, label, size, monkeypatch):
+    monkeypatch.setattr(margins, "KEPT_CELLS", 2_000)
+    rows = BODY * 15
+    groups = [rows[at : at + size] for at in range(0, len(rows), size)]
+    assert read(write(with_subtotals(groups, label)), block_bytes=3_000) == rows
+
+
+def test_a_subtotal_of_one_row():
+    groups = [BODY[:1], BODY[1:40], BODY[40:41], BODY[41:]]
+    assert read(as_csv(with_subtotals(groups, "Total {}"))) == BODY
+
+
+def test_subtotals_of_one_name_leave_a_label_empty():
+    rows = [["item", *HEADER]]
+    for group in (BODY[:45], BODY[45:]):
+        rows += [*(["nails", *row] for row in group), ["", "Total", "", sum(r[2] for r in group)]]
+    assert read(as_csv(rows)) == BODY
+
+
+def test_names_with_a_word_for_a_total_are_data():
+    rows = [[f"Total Care {at}" if at % 3 == 2 else "soap", 1 + at % 5, 2.5] for at in range(900)]
+    assert read(as_csv([HEADER, *rows]), block_bytes=3_000) == rows
+
+
+@pytest.mark.parametrize("first", ["2024-01-{:02}", "C{:03}"])
+def test_a_word_under_dates_or_codes_is_a_note(first):
+    rows = [[first.format(at), *row[1:]] for at, row in enumerate(BODY[:28], 1)]
+    assert read(as_csv([HEADER, *rows, ["Restricted"]])) == rows
+
+
 def test_a_total_may_hold_a_ratio():
     rows = [[f"land {at}", 1_000 + 37 * at, 3.5 + at % 5] for at in range(16)]
     assert read(as_csv([HEADER, *rows, ["Deutschland", 20_440, 5.1]])) == rows
@@ -145,6 +188,7 @@ def test_a_signed_amount_may_equal_the_sum_by_chance(amounts):
 @pytest.mark.parametrize("town", ["damson", "Newcastle upon Tyne"])
 def test_a_last_row_with_only_a_name_is_kept(town):
     assert texts(as_csv([HEADER, *BODY, [town]]))["town"][-1] == town
+    assert "line 92 looks like a note" in notes("t.csv")
 
 
 @pytest.mark.parametrize("title", ["Sales by town, 2023", "Sales, costs, and staff"])
@@ -172,7 +216,7 @@ def test_a_total_with_decimal_commas():
 
 @pytest.mark.parametrize("kept_cells", [6_000, 1_000_000])
 def test_a_total_under_many_blocks(kept_cells, monkeypatch):
-    monkeypatch.setattr(delimited_module, "KEPT_CELLS", kept_cells)
+    monkeypatch.setattr(margins, "KEPT_CELLS", kept_cells)
     path = as_csv([HEADER, *BODY * 50, ["", 50 * STAFF, 50 * SALES]])
     assert read(path, block_bytes=5_000) == BODY * 50
 
