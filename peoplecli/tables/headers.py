@@ -1,15 +1,17 @@
-"""Tells a row of column names from a row of data, and from a survey's rows of questions."""
+"""Tells a row of column names from a row of data, and from the rows that describe columns."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from peoplecli.tables.cells import MISSING_WORDS, normalize
-from peoplecli.tables.records import Record
+from peoplecli.tables.records import Record, is_blank
 
 # A possible header is compared with at most this many of the rows under it.
 ROWS_COMPARED = 50
 _MIN_WORDS_IN_QUESTION = 5
+_SURVEY_ROW = "survey row under the header"
 
 # What one field of a possible header looks like. A row's votes are summed.
 LIKE_DATA = 1
@@ -22,6 +24,16 @@ _NUMERIC = re.compile(r"\s*[-+$(]*\.?\d[\d.,:/ -]*(e[-+]?\d+)?[%)]?\s*", re.IGNO
 _PERIOD = re.compile(
     r"(19|20)\d\d([-/]\d\d?|[01]\d(\d\d)?|\.0)?|(\d\d?[-/]|[01]\d\.)(19|20)\d\d"
     r"|\d{1,4}([-/.]\d\d?[-/.])\d{1,4}( [\d:]+)?"
+)
+# Symbols that no source writes for a withheld value, as it may `x`, `(D)`, `M` or `n/a`.
+_UNIT_SYMBOL = (
+    r"[%‰$€£¥₹]|°\s?[CF]?|deg ?[CF]?|[kmcµμn]m|m|[kmµμn]?g|t|[mdµμ]?[lL]|[mµμ]?s|[kMG]?(?:Wh?|Hz|J)"
+    r"|[km]?V|mA|[hkM]?Pa|m?bar|psi|mmHg|m?mol|pp[mb]|[rb]pm|mph|k?cal|dB|[kKMGT]B|ha|ft|lbs?|oz"
+    r"|h|hrs?|min|sec|yrs?|pcs|[kT]?(?:EUR|USD|GBP|CHF)|JPY|CNY|INR|CAD|AUD|[SND][EOK]K|PLN|BRL"
+)
+# Such as `kg`, `(cm)`, `[m/s]`, `in EUR` or `1000 m²`.
+_UNIT = re.compile(
+    rf"[(\[]?(?:(?:[^\W\d]+|1?,?000)[ /])?(?:{_UNIT_SYMBOL})\^?[23²³]?(?:/.+| \D+)?[)\]]?"
 )
 _QUALTRICS_TAG = re.compile(r"""\s*\{\s*["']ImportId["']""")  # {"ImportId":"QID1"}
 _SURVEYMONKEY_LABELS = ("response", "open-ended response")
@@ -89,6 +101,50 @@ def names_numbers(texts: list[str], below: Sequence[Record]) -> bool:
     )
 
 
+def spans(upper: Record, lower: Record) -> bool:
+    """Whether a cell seems merged across columns: it is followed by a gap, over a filled cell."""
+    has_started = False
+    for above, below in zip(upper.fields, lower.fields, strict=False):
+        if has_started and below.strip() and not above.strip():
+            return True
+        has_started = has_started or bool(above.strip())
+    return False
+
+
+def joined_header(upper: Record, lower: Record, below: Sequence[Record]) -> Record | None:
+    """Two rows as one header, if the upper one groups columns and the lower one needs its names.
+
+    `shop,Sales,,Costs,` over `,Q1,Q2,Q1,Q2` gives `shop`, `Sales Q1` and so on. A name that is
+    unique in the lower row stays as it is.
+    """
+    groups = [field.strip() for field in upper.fields]
+    names = [field.strip() for field in lower.fields]
+    has_repeats = len(set(filter(None, groups))) < upper.n_filled
+    if not any(groups[1:]) or not (has_repeats or spans(upper, lower)):
+        return None
+    votes = field_votes(lower.fields, below)
+    if LIKE_DATA in votes or votes.count(LIKE_NAME) < 2 or not below:
+        return None
+    if _SURVEY_ROW in describing_rows(groups, [lower, *below]):
+        return None
+    counts = Counter(names)
+    joined = []
+    group = ""
+    for above, name in zip(groups, names, strict=True):
+        group = above or group
+        if counts[name] > 1 and name:
+            joined.append(f"{group} {name}".strip())
+        else:
+            joined.append(name or above)
+    # pandas puts the names of its index on a third row, which is otherwise empty.
+    third = below[0]
+    n_index = third.n_filled
+    is_index = not any(groups[:n_index] + names[:n_index]) and is_blank(third.fields[n_index:])
+    if is_index and LIKE_DATA not in field_votes(third.fields, below[1:]):
+        return Record(upper.start, third.end, third.fields[:n_index] + joined[n_index:])
+    return None if joined == names else Record(upper.start, lower.end, joined)
+
+
 def _numerals(start: int, count: int) -> list[str]:
     return [str(number) for number in range(start, start + count)]
 
@@ -103,7 +159,9 @@ def _numbers_are_names(fields: list[_Field]) -> bool:
         below = [cell for field in numbers for cell in field.below]
         n_alike = sum(bool(_PERIOD.fullmatch(cell)) for cell in below)
         # Amounts near 2,000 look like years, but seldom run on from one column to the next.
-        if len(set(texts)) == len(texts) > 2 and 2 * n_alike < len(below):
+        counts = set(Counter(texts).values())  # Each may stand once under each of several names.
+        is_run = len(texts) > 2 and len(counts) == 1 and len(texts) not in counts
+        if is_run and 2 * n_alike < len(below):
             return True
         return (
             bool(below)
@@ -114,16 +172,28 @@ def _numbers_are_names(fields: list[_Field]) -> bool:
     return is_count and not all(field.recurs_below for field in numbers[1:])
 
 
-def count_survey_rows(names: list[str], body: Sequence[Record], missing: Sequence[str]) -> int:
-    """How many rows under the header describe the columns, as survey tools write them."""
+def describing_rows(
+    names: list[str], body: Sequence[Record], missing: Sequence[str] = ()
+) -> dict[str, int]:
+    """How many rows under the header describe the columns, by their kind."""
     for count, row in enumerate(body[:2], 1):
         n_tags = sum(bool(_QUALTRICS_TAG.match(field)) for field in row.fields)
         if 2 * n_tags > row.n_filled:
-            return count  # A row between the header and the tags always holds the questions.
+            return {_SURVEY_ROW: count}  # A row between the header and the tags holds questions.
     if len(body) < 2 or len(body[0].fields) != len(names):
-        return 0
+        return {}
     fields = _with_cells_below(body[0].fields, body[1:])
-    return 1 if _are_answer_labels(names, fields) or _are_questions(names, fields, missing) else 0
+    if _are_answer_labels(names, fields) or _are_questions(names, fields, missing):
+        return {_SURVEY_ROW: 1}
+    return {"unit row under the header": 1} if _are_units(fields) else {}
+
+
+def _are_units(fields: list[_Field]) -> bool:
+    """Whether a row holds no data, and has a unit above a column of numbers."""
+    words = [field for field in fields if any(map(str.isalnum, field.text))]
+    if any(field.vote() == LIKE_DATA for field in words):
+        return False
+    return any(_UNIT.fullmatch(field.text) and field.is_above_numbers for field in fields)
 
 
 def _are_answer_labels(names: list[str], fields: list[_Field]) -> bool:

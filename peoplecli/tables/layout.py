@@ -17,10 +17,12 @@ from peoplecli.tables.headers import (
     LIKE_DATA,
     LIKE_NAME,
     ROWS_COMPARED,
-    count_survey_rows,
+    describing_rows,
     field_votes,
     is_numeric,
+    joined_header,
     names_numbers,
+    spans,
 )
 from peoplecli.tables.margins import Margins
 from peoplecli.tables.options import ReadOptions
@@ -48,9 +50,14 @@ _LONG_VALUE_LINES = 10
 # With fewer rows than this, a pattern in a column may be chance.
 _MIN_ROWS_OF_EVIDENCE = 5
 _MAX_ROW_NUMBER_DIGITS = 18
+_MAX_PROPERTIES = 5
 
 # A quoted field between separators, or one that runs past the end. Group 1 is its content.
 _QUOTED_FIELD = re.compile(rb'(?<=[\n\t;|, ])"([^"]*+(?:""[^"]*+)*+)(?:"(?=[\n\t;|,])|\Z)')
+# The label of a line such as `Author,Ann Lee` above a table.
+_PROPERTY_LABEL = re.compile(
+    r"(?i).*:|year|author|report \w+|as of|(?:\w+ )?(?:creat|generat|export|print|updat|prepar)ed.*"
+)
 _DECIMAL_COMMA = re.compile(r"\s*-?\d+,\d\d?\s*")  # 41,5 or 41,50
 
 
@@ -206,6 +213,8 @@ class _Candidate:
         self.side_notes: set[int] = set()
         if not self.is_too_wide and not self.given_names:
             self._set_aside_notes()
+            if options.skip_rows is None:
+                self._join_header_rows()
         self.header: Record | None = None
         if rows and not self.is_too_wide:
             self.header = self._header_by_names() or self._header_by_position()
@@ -229,6 +238,21 @@ class _Candidate:
             rows = (row._replace(fields=_blanked(row.fields, self.side_notes)) for row in self.rows)
             self.rows = [row for row in rows if row.n_filled]
 
+    def _join_header_rows(self) -> None:
+        """Replace a header of several rows by one row."""
+        for upper, lower in pairwise(self.rows[:ROWS_COMPARED]):
+            is_pair = len(upper.fields) == len(lower.fields) == self.width
+            if is_pair and upper.end == lower.start and not upper.is_commented:
+                header = joined_header(upper, lower, self._rows_below(lower))
+                if header:
+                    others = (
+                        row for row in self.rows if not header.start <= row.start < header.end
+                    )
+                    self.rows = sorted([header, *others])
+                    return
+            if 2 * upper.n_filled > self.width and not spans(upper, lower):
+                return
+
     def score(self) -> tuple[bool, int, bool]:
         """Highest for rows of equal width under expected names; then names; then equal width."""
         if self.header:
@@ -246,14 +270,14 @@ class _Candidate:
         n_lines_above = top.end if self.header else top.start
         names = self._names(self.header) if self.header else list(self.given_names or ())
         body = [row for row in self.rows if row.start >= n_lines_above and not row.is_commented]
-        n_survey_rows = 0
+        describing: dict[str, int] = {}
         if self.options.skip_rows is not None:
             body = body[self.options.skip_rows :]
         elif self.header:
-            n_survey_rows = count_survey_rows(names, body, self.options.missing)
-        if n_survey_rows:
-            n_lines_above = body[n_survey_rows - 1].end
-            body = body[n_survey_rows:]
+            describing = describing_rows(names, body, self.options.missing)
+        for count in describing.values():
+            n_lines_above = body[count - 1].end
+            body = body[count:]
 
         first_row = body[0] if body else top
         first_text = self.lines[first_row.start] if self.lines else ""
@@ -273,11 +297,7 @@ class _Candidate:
             width=width,
             header_line=self.header.end if self.header else None,
             n_lines_above=n_lines_above,
-            skipped={
-                "title line": n_titles,
-                "survey row under the header": n_survey_rows,
-                "side column": len(beside),
-            },
+            skipped={"title line": n_titles, **describing, "side column": len(beside)},
             trailing=trailing,
             row_names=row_names,
             decimal_commas=self.separator == ";" or any(map(_DECIMAL_COMMA.fullmatch, cells)),
@@ -396,21 +416,36 @@ class _Candidate:
             return False
         if LIKE_DATA in field_votes(row.fields, below):
             return False
-        if count_survey_rows(titles[-1].fields, [row, *below], ()):
+        if self._is_property(row) and any(
+            names_numbers(other.fields, below) for other in below[:_MAX_PROPERTIES]
+        ):
+            return False
+        if describing_rows(titles[-1].fields, [row, *below]):
             return False
         if names_numbers(row.fields, below):
             return True
         return is_set_apart and len(titles[-1].fields) == 1 and self._fits_rows_below(row)
 
     def _is_unlike(self, title: Record, row: Record) -> bool:
-        """Whether a line is far sparser than a row, ends before it, or has the commas of prose."""
-        if 2 * title.n_filled <= row.n_filled:
+        """Whether a line is sparser than a row, is a property, or has the commas of prose."""
+        if 2 * title.n_filled <= row.n_filled or self._is_property(title):
             return True
-        if title.n_filled < row.n_filled and is_blank(title.fields[title.n_filled :]):
+        if title.n_filled < row.n_filled and (
+            len(title.fields) < row.n_filled or spans(title, row)
+        ):
             return True
         if self.separator != "," or ", " in self.lines[row.start]:
             return False
         return not re.search(r'"|,(?! )', self.lines[title.start].rstrip(","))
+
+    def _is_property(self, row: Record) -> bool:
+        """Whether a line is a label and its value, such as `Date,2024-03-01`, and no header."""
+        if row.n_filled != 2 or len(row.fields) != 2:
+            return False
+        label, value = (field.strip() for field in row.fields)
+        if is_numeric(value) and not re.fullmatch(r"(19|20)\d\d", value):  # A year may be a name.
+            return LIKE_NAME in field_votes(row.fields, self._rows_below(row))
+        return bool(_PROPERTY_LABEL.fullmatch(label))
 
     def _is_title_or_comment(self, row: Record) -> bool:
         first = row.fields[0]

@@ -23,8 +23,8 @@ _NAMED_SEPARATORS = {
 class ReadOptions:
     """How to read a table. An ordinary file needs none of these.
 
-    `skip_rows` is how many rows under the header to pass over. Left as None, only the extra header
-    rows of survey exports are.
+    `skip_rows` is how many rows under the header to pass over. Left as None, only a row of units
+    and the extra header rows of survey exports are.
     """
 
     separator: str | None = None

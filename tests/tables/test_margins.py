@@ -249,6 +249,10 @@ def test_notes_beside_a_table_are_left_out(write, gap, first):
         [["Tools"]],
         [["Unit", "kg"], []],
         [["Tools"], ["2024"], []],
+        [["Report date", "2024-03-01"]],
+        [["Stand", "01.03.2024"]],
+        [["Year", "2024"]],
+        [["Region:", "North"], ["Created by", "Ann Lee"], ["Rows", 90]],
     ],
 )
 def test_a_title_above_two_columns(write, title):
@@ -266,6 +270,49 @@ def test_periods_may_name_columns(periods):
     with pytest.raises(DataError, match="no column") as caught:
         texts(path, "date")
     assert "reshape" in caught.value.hint
+
+
+@pytest.mark.parametrize("write", [as_csv, as_sheet])
+@pytest.mark.parametrize(
+    "units",
+    [["", "kg", "EUR"], ["", "(cm)", ""], ["Unit", "persons", "1000 €"], ["-", "-", "[m/s]"]],
+)
+def test_a_row_of_units_is_passed_over(write, units):
+    path = write([HEADER, units, *BODY])
+    assert read(path) == BODY
+    assert "1 unit row" in notes(path)
+
+
+@pytest.mark.parametrize("first", [["elm", "(D)", "n/a"], ["ash", "kg", ""], ["elm", "", "75 EUR"]])
+def test_a_first_row_with_words_for_numbers_is_no_row_of_units(first):
+    assert len(texts(as_csv([HEADER, first, *BODY]))["town"]) == len(BODY) + 1
+
+
+@pytest.mark.parametrize("write", [as_csv, as_sheet])
+@pytest.mark.parametrize(
+    ("upper", "lower", "names"),
+    [
+        ("town,In,,Out,", ",Q1,Q2,Q1,Q2", "town,In Q1,In Q2,Out Q1,Out Q2"),
+        (",In,,Out,", "town,2022,2023,2022,2023", "town,In 2022,In 2023,Out 2022,Out 2023"),
+        (",2022,,2023,", "town,n,sum,n,sum", "town,2022 n,2022 sum,2023 n,2023 sum"),
+        ("town,In,,staff,y", ",web,shop,,", "town,web,shop,staff,y"),
+        ("Place,In,,Out,Result", "town,web,shop,staff,y", "town,web,shop,staff,y"),
+    ],
+)
+def test_a_header_of_two_rows(write, upper, lower, names):
+    rows = [[town, staff, sales, 2015, staff] for town, staff, sales in BODY]
+    path = write([["Our towns"], upper.split(","), lower.split(","), *rows])
+    assert list(texts(path)) == names.split(",")
+    assert texts(path, "town") == {"town": [row[0] for row in BODY]}
+
+
+@pytest.mark.parametrize("path", ["t.csv", "t.xlsx"])
+def test_pandas_columns_of_two_levels(path):
+    frame = pd.DataFrame(BODY, columns=HEADER).groupby("town").agg(["min", "max"])
+    (frame.to_csv if path == "t.csv" else frame.to_excel)(path)
+    columns = texts(path)
+    assert list(columns) == ["town", "staff min", "staff max", "sales min", "sales max"]
+    assert columns["town"] == ["ash", "birch", "cedar"]
 
 
 def test_a_merged_cell_fills_its_rows():
