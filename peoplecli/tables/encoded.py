@@ -12,8 +12,8 @@ import polars as pl
 
 from peoplecli.arrays import Floats, Integers
 from peoplecli.messages import with_hint
-from peoplecli.tables.faults import Fault, Places
-from peoplecli.tables.table import Block, Piece, Table
+from peoplecli.tables.faults import Fault
+from peoplecli.tables.table import Block, Header, Piece, StandIn, Table
 from peoplecli.tables.values import ValueReader
 
 # By the number of fields in a row, how many of them each column takes.
@@ -43,13 +43,12 @@ def decode_layout(table: Table) -> Table | None:
     return _DecodedTable(table, layout) if layout else None
 
 
-class _DecodedTable(Table):
+class _DecodedTable(StandIn):
     def __init__(self, encoded: Table, layout: dict[str, int]) -> None:
+        super().__init__(encoded)
+        self.header = Header(self.name, list(layout))
         # The user's options apply to the encoded fields, and not to the decoded cells.
-        options = replace(encoded.options, missing=(), decimal=".")
-        super().__init__(encoded.name, list(layout), options)
-        self.unit = encoded.unit
-        self._encoded = encoded
+        self.options = replace(encoded.options, missing=(), decimal=".")
         self._fields_of: list[range] = []  # For each column, its fields' positions.
         field_names: list[str] = []
         for name, n_fields in layout.items():
@@ -57,20 +56,10 @@ class _DecodedTable(Table):
             field_names += [name] * n_fields
         encoded.header.names = field_names  # An error in a field then names its column.
 
-    def share_read(self) -> float | None:
-        return self._encoded.share_read()
-
-    def notes(self) -> list[str]:
-        return self._encoded.notes()
-
-    @property
-    def places(self) -> Places:
-        return self._encoded.places
-
     def _cut(self, columns: Sequence[int]) -> Iterator[Piece]:
         fields = [field for position in columns for field in self._fields_of[position]]
-        for piece in ValueReader(self._encoded, numbers=fields).pieces():
-            self.last_line = self._encoded.last_line
+        for piece in ValueReader(self.source, numbers=fields).pieces():
+            self.last_line = self.source.last_line
             yield partial(self._decode, piece, columns)
 
     def _decode(

@@ -3,21 +3,23 @@
 import io
 import itertools
 import re
+import string
 import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
-from xml.etree.ElementTree import fromstring, iterparse
+from xml.etree.ElementTree import Element, fromstring, iterparse
 
 import numpy as np
 from openpyxl.packaging.relationship import get_dependents, get_rels_path
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.styles.stylesheet import apply_stylesheet
-from openpyxl.utils import get_column_letter, range_boundaries
+from openpyxl.utils import column_index_from_string, get_column_letter, range_boundaries
+from openpyxl.utils.datetime import from_excel, from_ISO8601
 from openpyxl.utils.escape import unescape
-from openpyxl.worksheet._reader import FORMULA_TAG, ROW_TAG, WorkSheetParser
+from openpyxl.xml.constants import SHEET_MAIN_NS
 
 from peoplecli import limits
 from peoplecli.errors import DataError, PeopleError
@@ -37,6 +39,11 @@ _MIN_BLOCK_ROWS = 16
 _STRICT_NAMESPACE = b"http://purl.oclc.org/ooxml/"
 _TRANSITIONAL_NAMESPACE = b"http://schemas.openxmlformats.org/"
 
+_ROW_TAG = f"{{{SHEET_MAIN_NS}}}row"
+_VALUE_TAG = f"{{{SHEET_MAIN_NS}}}v"
+_FORMULA_TAG = f"{{{SHEET_MAIN_NS}}}f"
+_TEXT_TAG = f"{{{SHEET_MAIN_NS}}}t"
+_PRONUNCIATION_TAG = f"{{{SHEET_MAIN_NS}}}rPh"
 _MERGED_RANGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)["']""")
 
 # A row's number, and its filled cells by column number. Both count from 1.
@@ -130,16 +137,13 @@ class SheetTable(LaidOutTable):
         """The rows of the table, without the cells beside it. Counts what it leaves out."""
         merged: dict[int, tuple[int, Any]] = {}  # By column, the last row of a merge and its value.
         notes = {self._sheet_columns[position] for position in self.layout.beside}
+        wanted = set(self._sheet_columns) - notes
         for number, cells in itertools.chain(self._top_rows, self._later_rows):
             if number <= self.layout.n_lines_above:
                 continue
-            n_outside = sum(column not in self._sheet_columns for column in cells)
-            self.skipped["cell under no header"] += n_outside
-            cells = {
-                column: value
-                for column, value in cells.items()
-                if column in self._sheet_columns and column not in notes
-            }
+            for column in cells.keys() - wanted:
+                self.skipped["cell under no header"] += column not in notes
+                del cells[column]
             if not cells:
                 continue
             for column, last_row in self._merges.get(number, ()):
@@ -322,28 +326,25 @@ def _read_top(name: str, sheet: Any, options: ReadOptions, expected: Collection[
 def _rows(name: str, sheet: Any) -> Iterator[_Row]:
     """The rows that are not empty.
 
-    This uses openpyxl's private parser, because its public reader fills in every empty cell, and
-    hides a formula that has no stored result.
+    openpyxl's own reader is slower, fills in every empty cell, and hides a formula that has no
+    stored result.
     """
-    book = sheet.parent
     with sheet._get_source() as source:
-        parser = WorkSheetParser(
-            source,
-            sheet._shared_strings,
-            data_only=True,
-            epoch=book.epoch,
-            date_formats=book._date_formats,
-            timedelta_formats=book._timedelta_formats,
-        )
+        number = 0
         width = 0
-        for _, element in iterparse(source):
-            if element.tag != ROW_TAG:
+        for _, row in iterparse(source):
+            if row.tag != _ROW_TAG:
                 continue
-            number, parsed = parser.parse_row(element)
-            values = zip(parsed, map(_cell_value, parsed, element), strict=True)
-            cells = {cell["column"]: value for cell, value in values if value is not None}
-            element.clear()
-            parser.row_dimensions.clear()
+            number = int(float(row.get("r", number + 1)))
+            cells = {}
+            column = 0
+            for cell in row:
+                letters = cell.get("r", "").rstrip(string.digits)
+                column = column_index_from_string(letters) if letters else column + 1
+                value = _cell_value(cell, sheet)
+                if value is not None:
+                    cells[column] = value
+            row.clear()
             if cells:
                 width = max(width, *cells)
                 if number * width > limits.SHEET_CELLS:
@@ -353,20 +354,41 @@ def _rows(name: str, sheet: Any) -> Iterator[_Row]:
                 yield number, cells
 
 
-def _cell_value(cell: dict[str, Any], element: Any) -> Any:
-    """The value of a parsed cell, or None if it is blank. `element` is the cell's XML."""
-    value = cell["value"]
-    if isinstance(value, str):
-        if "_x" in value:  # Escapes such as `_x000D_`, each of which is one UTF-16 unit.
-            value = unescape(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        return value.replace("\r\n", "\n") if value.strip() else None
-    if isinstance(value, float):
-        value = float(f"{value:.15g}")  # Excel shows, and saves in a CSV file, 15 digits.
-        return int(value) if value.is_integer() and abs(value) < 1e15 else value
-    # A formula whose result is empty text has the type `str`.
-    if value is None and cell["data_type"] != "str" and element.find(FORMULA_TAG) is not None:
-        return _Uncomputed("=" + element.findtext(FORMULA_TAG))
-    return value
+def _cell_value(cell: Element, sheet: Any) -> Any:
+    """The value of a cell, or None if it is blank."""
+    kind = cell.get("t", "n")
+    stored = cell.findtext(_VALUE_TAG)
+    if kind == "inlineStr":
+        for guide in cell.iter(_PRONUNCIATION_TAG):
+            guide.clear()
+        stored = "".join([run.text or "" for run in cell.iter(_TEXT_TAG)])
+    if not stored:
+        formula = cell.findtext(_FORMULA_TAG)
+        # A formula whose result is empty text has the type `str`.
+        return None if formula is None or kind == "str" else _Uncomputed(f"={formula}")
+    if kind == "n":
+        return _number(stored, int(cell.get("s") or 0), sheet.parent)
+    if kind == "b":
+        return bool(int(stored))
+    if kind == "d":
+        return from_ISO8601(stored)
+    text = sheet._shared_strings[int(stored)] if kind == "s" else stored
+    if "_x" in text:  # Escapes such as `_x000D_`, each of which is one UTF-16 unit.
+        text = unescape(text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text.replace("\r\n", "\n") if text.strip() else None
+
+
+def _number(stored: str, style: int, book: Any) -> Any:
+    """A stored number, as a date or a duration if its style shows it as one."""
+    if style in book._date_formats:
+        try:
+            return from_excel(float(stored), book.epoch, timedelta=style in book._timedelta_formats)
+        except (OverflowError, ValueError):
+            return "#VALUE!"
+    if stored.lstrip("-").isdecimal():
+        return int(stored)
+    value = float(f"{float(stored):.15g}")  # Excel shows, and saves in a CSV file, 15 digits.
+    return int(value) if value.is_integer() and abs(value) < 1e15 else value
 
 
 def _span(rows: list[_Row]) -> range:

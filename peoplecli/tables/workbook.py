@@ -33,6 +33,7 @@ _DATE = r"^\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}(?:[ T]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?)
 # A sheet counts days from 1900, and wrongly gives that year a leap day, so earlier dates stay text.
 _DAY_OF_1970 = 25_569
 _DAY_OF_MARCH_1900 = 61
+_ROWS_MEASURED = 1_000  # For the width of a column.
 _BOOLEAN_FORMAT = "boolean"  # Stands in place of a number format.
 _OTHER_FORMAT_HINT = "Write .csv or .parquet instead."
 
@@ -62,7 +63,7 @@ def check_sheet_rows(n_rows: int) -> None:
 
 def column_width(texts: Sequence[str]) -> int:
     """In characters, to fit the first of a column's cells."""
-    return min(max(map(len, texts[:1_000])) + 3, 50)
+    return min(max(map(len, texts[:_ROWS_MEASURED])) + 3, 50)
 
 
 def workbook_bytes(blocks: Sequence[pl.DataFrame], settings: SheetSettings) -> bytes:
@@ -95,7 +96,9 @@ def _fill_sheet(book: Any, names: list[str], columns: list[pl.DataFrame]) -> Non
     bold = book.add_format({"bold": True})
     style_for = cache(lambda number_format: book.add_format({"num_format": number_format}))
     for column, (name, cells) in enumerate(zip(names, columns, strict=True)):
-        sheet.set_column(column, column, column_width([name, *cells["text"].drop_nulls()]))
+        sheet.set_column(
+            column, column, column_width([name, *cells["text"].drop_nulls().head(_ROWS_MEASURED)])
+        )
         sheet.write_string(0, column, name, bold)
     rows = zip(*(cells.iter_rows() for cells in columns), strict=True)
     for row, row_cells in enumerate(rows, 1):

@@ -110,6 +110,15 @@ def test_strict_open_xml():
     assert floats("s.xlsx", "age") == [30, 41]
 
 
+def test_inline_text_and_cells_without_addresses():
+    text = "<r><t>To</t></r><r><rPr><b/></rPr><t>kyo</t></r><rPh><t>guide</t></rPh>"
+    row = f'<row><c><v>7</v></c><c t="inlineStr"><is>{text}</is></c></row></sheetData>'
+    with zipfile.ZipFile(workbook(data=TABLE)) as book, zipfile.ZipFile("s.xlsx", "w") as longer:
+        for name in book.namelist():
+            longer.writestr(name, book.read(name).replace(b"</sheetData>", row.encode()))
+    assert texts("s.xlsx") == {"age": ["30", "41", "7"], "renewed": ["yes", "no", "Tokyo"]}
+
+
 def test_a_row_of_totals_is_named():
     assert "row 4 looks like a row of totals" in notes(workbook(data=[*TABLE, ["Total", 2]]))
 
