@@ -31,9 +31,10 @@ _UNIT_SYMBOL = (
     r"|[km]?V|mA|[hkM]?Pa|m?bar|psi|mmHg|m?mol|pp[mb]|[rb]pm|mph|k?cal|dB|[kKMGT]B|ha|ft|lbs?|oz"
     r"|h|hrs?|min|sec|yrs?|pcs|[kT]?(?:EUR|USD|GBP|CHF)|JPY|CNY|INR|CAD|AUD|[SND][EOK]K|PLN|BRL"
 )
-# Such as `kg`, `(cm)`, `[m/s]`, `in EUR` or `1000 m²`.
+# Such as `kg`, `(cm)`, `[m/s]`, `in EUR`, `1000 m²` or `(points)`.
 _UNIT = re.compile(
     rf"[(\[]?(?:(?:[^\W\d]+|1?,?000)[ /])?(?:{_UNIT_SYMBOL})\^?[23²³]?(?:/.+| \D+)?[)\]]?"
+    r"|[(\[][a-z ]{3,}s[)\]]"
 )
 _QUALTRICS_TAG = re.compile(r"""\s*\{\s*["']ImportId["']""")  # {"ImportId":"QID1"}
 _SURVEYMONKEY_LABELS = ("response", "open-ended response")
@@ -123,7 +124,8 @@ def joined_header(upper: Record, lower: Record, below: Sequence[Record]) -> Reco
     if not any(groups[1:]) or not (has_repeats or spans(upper, lower)):
         return None
     votes = field_votes(lower.fields, below)
-    if LIKE_DATA in votes or votes.count(LIKE_NAME) < 2 or not below:
+    n_merged_down = sum(bool(group) and not name for group, name in zip(groups, names, strict=True))
+    if LIKE_DATA in votes or votes.count(LIKE_NAME) + n_merged_down < 2 or not below:
         return None
     if _SURVEY_ROW in describing_rows(groups, [lower, *below]):
         return None

@@ -414,7 +414,8 @@ class _Candidate:
             return False
         if row.fields == titles[0].fields or row.n_filled < max(self.width // 2, 2):
             return False
-        if LIKE_DATA in field_votes(row.fields, below):
+        votes = field_votes(row.fields, below)
+        if LIKE_DATA in votes:
             return False
         if self._is_property(row) and any(
             names_numbers(other.fields, below) for other in below[:_MAX_PROPERTIES]
@@ -424,6 +425,8 @@ class _Candidate:
             return False
         if names_numbers(row.fields, below):
             return True
+        if self._is_property(titles[-1]) and is_numeric(titles[-1].fields[1]):
+            return LIKE_NAME in votes
         return is_set_apart and len(titles[-1].fields) == 1 and self._fits_rows_below(row)
 
     def _is_unlike(self, title: Record, row: Record) -> bool:

@@ -40,10 +40,11 @@ _SUMMARY_CELL = (
     rf"|[^\t\n,;|]*(?:{_UNSPACED_SUMMARY_WORDS}|итого|всего|összesen|yhteensä)[^\t\n,;|]*"
 )
 _MAX_SPACES_IN_LABEL = 3
-_NOTE_START = re.compile(
-    r"\s*(?:[^\W\d][\w ()]*:(?:\s|$)|[*©†]|[(\[]?\w[)\]] )"  # Source: or 1)
-    r"|(?i:.*\b(?:confiden[tc]i[ae]l|vertraulich|proprietary|internal use|copyright)\b)"
-    r"|(?i:\W*(?:draft|provisional|preliminary|unaudited|end of \w+)\W*$)"
+_NOTE_START = re.compile(r"\s*(?:[^\W\d][\w ()]*:(?:\s|$)|[*©†]|[(\[]?\w[)\]] )")  # Source: or 1)
+# What is stamped at the foot of a report. It starts with a capital.
+_STAMP = re.compile(
+    r"\W*(?=[A-Z])(?i:(?:\S+ ){0,3}(?:confiden[tc]i[ae]l|vertraulich|internal use)(?: \S+){0,5}"
+    r"|draft|provisional|preliminary|unaudited|end of (?:report|file|data))\W*"
 )
 # A name seldom ends in a small word or has a number for a word, and a code has a digit.
 _NOTE_SIGNS = (re.compile(r" [a-z]+\W*$"), re.compile(r" \d"), re.compile(r"^[^\W\d]\D{3,}$"))
@@ -252,7 +253,7 @@ def _footer(
         return kinds
     if 2 * sum(_is_table_row(row, width) for row in above) <= len(above):
         return {}  # The table's own rows are as sparse.
-    if _is_short_note(rows[0], above, width):
+    if _is_stamp(rows[0], above) or _is_short_note(rows[0], above, width):
         return kinds
     if rows[0].start > above[-1].end:  # A blank row sets them apart.
         return kinds if any(_is_note(row, above) for row in rows) else {}
@@ -260,6 +261,12 @@ def _footer(
     is_under_prose = any(row.fields[0].count(" ") > 3 for row in above if row.fields)
     may_be_data = fills_several or is_under_prose or len("".join(rows[0].fields).strip()) < 4
     return kinds if not may_be_data and _is_note(rows[0], above) else {}
+
+
+def _is_stamp(row: Record, above: Sequence[Record]) -> bool:
+    """Whether a row has a cell such as `Confidential`, and no row above it has."""
+    cells_above = (cell for other in above for cell in other.fields)
+    return any(map(_STAMP.fullmatch, row.fields)) and not any(map(_STAMP.fullmatch, cells_above))
 
 
 def _is_short_note(row: Record, above: Sequence[Record], width: int) -> bool:

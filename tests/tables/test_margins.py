@@ -160,6 +160,18 @@ def test_a_word_under_dates_or_codes_is_a_note(first):
     assert read(as_csv([HEADER, *rows, ["Restricted"]])) == rows
 
 
+def test_a_date_and_a_stamp_around_a_table_of_words():
+    rows = [[f"this is message number {at}", town] for at, (town, _, _) in enumerate(BODY)]
+    path = as_csv([["Report date", "2024-03-01"], ["text", "town"], *rows, ["Confidential"]])
+    assert texts(path) == {"text": [row[0] for row in rows], "town": [row[1] for row in rows]}
+
+
+def test_a_header_of_two_rows_above_words():
+    rows = [[at, f"ann {at}", f"lee {at}", at % 2] for at in range(9)]
+    path = as_sheet([["id", "Name", "", "y"], ["", "first", "last", ""], *rows])
+    assert list(texts(path)) == ["id", "first", "last", "y"]
+
+
 def test_a_total_may_hold_a_ratio():
     rows = [[f"land {at}", 1_000 + 37 * at, 3.5 + at % 5] for at in range(16)]
     assert read(as_csv([HEADER, *rows, ["Deutschland", 20_440, 5.1]])) == rows
@@ -275,7 +287,13 @@ def test_periods_may_name_columns(periods):
 @pytest.mark.parametrize("write", [as_csv, as_sheet])
 @pytest.mark.parametrize(
     "units",
-    [["", "kg", "EUR"], ["", "(cm)", ""], ["Unit", "persons", "1000 €"], ["-", "-", "[m/s]"]],
+    [
+        ["", "kg", "EUR"],
+        ["", "(cm)", ""],
+        ["", "(persons)", ""],
+        ["Unit", "persons", "1000 €"],
+        ["-", "-", "[m/s]"],
+    ],
 )
 def test_a_row_of_units_is_passed_over(write, units):
     path = write([HEADER, units, *BODY])
