@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from peoplecli.api import Data, sources_of
 from peoplecli.errors import DataError, PeopleError, UsageError, installed_packages
 from peoplecli.evaluation.decisions import Decision, ThresholdCurve, apply_rule, checked_rule
-from peoplecli.evaluation.sources import gather_evidence
+from peoplecli.evaluation.evidence import gather_evidence
 from peoplecli.events import Note, Progress, Reporter
 from peoplecli.home import StrPath
 from peoplecli.inference.predictor import Predictor

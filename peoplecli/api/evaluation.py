@@ -10,12 +10,9 @@ from peoplecli.config import SplitName, check_choice, column_names
 from peoplecli.errors import UsageError, installed_packages
 from peoplecli.evaluation.effects import Effects, find_columns, partial_dependence
 from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence, write_errors
-from peoplecli.evaluation.sources import (
-    gather_evidence,
-    given_population,
-    sample_for,
-    training_population,
-)
+from peoplecli.evaluation.evidence import gather_evidence
+from peoplecli.evaluation.population import given_population, training_population
+from peoplecli.evaluation.sources import sample_for
 from peoplecli.events import Progress, Reporter
 from peoplecli.files.replace import write_bytes
 from peoplecli.home import StrPath

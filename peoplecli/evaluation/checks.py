@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from peoplecli.evaluation.evidence import Evidence, own_evidence
 from peoplecli.evaluation.intervals import Estimate
 from peoplecli.evaluation.metrics import Metrics, count_repeats, measure, scorer_of
-from peoplecli.evaluation.sources import Evidence, own_evidence
 from peoplecli.events import Note, Progress
 from peoplecli.messages import amount, counted, format_metric, metric_title, percent
 from peoplecli.model.model import Model, Results

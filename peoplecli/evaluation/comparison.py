@@ -13,9 +13,9 @@ from peoplecli.display.blocks import displayed
 from peoplecli.display.judging import comparison_view
 from peoplecli.errors import DataError, UsageError
 from peoplecli.evaluation.checks import check_copies
+from peoplecli.evaluation.evidence import gather_evidence
 from peoplecli.evaluation.intervals import Estimate, Interval, can_pair, paired_difference
 from peoplecli.evaluation.metrics import count_repeats
-from peoplecli.evaluation.sources import gather_evidence
 from peoplecli.events import Progress
 from peoplecli.inference.engines import OnnxEngine
 from peoplecli.inference.predictor import Predictor

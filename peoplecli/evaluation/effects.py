@@ -19,7 +19,7 @@ from peoplecli.display.blocks import displayed
 from peoplecli.display.effects import effect_view, effects_view
 from peoplecli.errors import DataError
 from peoplecli.evaluation.grids import Grid, WordGrid, grid_of
-from peoplecli.evaluation.sources import Population
+from peoplecli.evaluation.population import Population
 from peoplecli.events import Advance, Note, Progress
 from peoplecli.inference.engines import ExportEngine
 from peoplecli.inference.predictor import Predictor

@@ -11,6 +11,7 @@ from peoplecli.errors import ModelError
 from peoplecli.evaluation.checks import check_copies, check_metrics
 from peoplecli.evaluation.decisions import Choice, ThresholdCurve
 from peoplecli.evaluation.degradation import measure_change
+from peoplecli.evaluation.evidence import Evidence
 from peoplecli.evaluation.groups import (
     Decile,
     Gap,
@@ -23,7 +24,7 @@ from peoplecli.evaluation.groups import (
 from peoplecli.evaluation.intervals import FEWEST_UNITS, count_units, is_clustered
 from peoplecli.evaluation.metrics import HEADLINE_FIELDS, Metrics, measure, row_losses, scorer_of
 from peoplecli.evaluation.segments import Segment, worst_segments
-from peoplecli.evaluation.sources import Evidence, model_columns
+from peoplecli.evaluation.sources import model_columns
 from peoplecli.events import Note, Progress
 from peoplecli.messages import counted, option, percent, quoted
 from peoplecli.model.model import Results

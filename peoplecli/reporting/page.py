@@ -13,6 +13,7 @@ from peoplecli.display import results as display
 from peoplecli.evaluation.decisions import ThresholdCurve
 from peoplecli.evaluation.effects import Effects, find_columns, partial_dependence
 from peoplecli.evaluation.evaluate import Evaluation, evaluate_evidence, rule_for_results
+from peoplecli.evaluation.evidence import Evidence, gather_evidence, unlearnt_rows
 from peoplecli.evaluation.grids import FEWEST_NAMED
 from peoplecli.evaluation.groups import (
     SMALL_GROUP,
@@ -30,13 +31,7 @@ from peoplecli.evaluation.importance import (
     permutation_importance,
     strongest_words,
 )
-from peoplecli.evaluation.sources import (
-    Evidence,
-    Population,
-    gather_evidence,
-    training_population,
-    unlearnt_rows,
-)
+from peoplecli.evaluation.population import Population, training_population
 from peoplecli.events import Advance, Event, Note, Progress
 from peoplecli.exporting.export import check_against_pytorch
 from peoplecli.exporting.results import TOLERANCE

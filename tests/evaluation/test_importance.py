@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import peoplecli
+from peoplecli.evaluation.evidence import gather_evidence
 from peoplecli.evaluation.importance import permutation_importance
-from peoplecli.evaluation.sources import gather_evidence
 from peoplecli.events import silent
 from peoplecli.schema.columns import NumberColumn
 from peoplecli.schema.rows import Examples, Rows
