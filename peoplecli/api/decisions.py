@@ -21,8 +21,6 @@ from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 from peoplecli.tasks import Classification
 
-_COMMON_SHARE = 0.6  # A positive class with more of the rows is probably the wrong way round.
-
 
 @installed_packages()
 def decide(
@@ -105,7 +103,7 @@ def _classes_of(model: Model) -> Classification:
 
 def _note_common_positive(target: Classification, progress: Progress, *, warning: bool) -> None:
     index = target.positive_index
-    if index is not None and target.shares and target.shares[index] > _COMMON_SHARE:
+    if index is not None and target.has_common_positive:
         text = f"This flags {quoted(target.classes[index])}, the common class."
         hint = f"To flag the rarer one, give {option('positive', target.classes[1 - index])}."
         progress(Note(text, warning=warning, hint=hint))

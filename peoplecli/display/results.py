@@ -58,7 +58,6 @@ _MEANINGS = {
 _USELESS_INTERVAL_RATIO = 10
 _FEWEST_ROWS_FOR_TENTHS = 200
 _FEWEST_POSITIVES_FOR_LIFT = 30
-_COMMON_CLASS_SHARE = 0.6
 _MAX_CONFUSIONS = 10
 MAX_CLASSES = 30
 
@@ -126,11 +125,9 @@ def _format_interval(metric: str, value: float | None, interval: "Interval | Non
 
 def _rare_class_rows(result: "Metrics") -> Cells:
     """The other class's precision and recall, if the positive class is the common one."""
+    if not result.has_common_positive:
+        return []
     common_share = result.baseline_accuracy or 0
-    if result.positive is None or result.positive != result.baseline_class:
-        return []
-    if common_share < _COMMON_CLASS_SHARE:
-        return []
     (rare,) = (metrics for metrics in result.per_class if metrics.label != result.positive)
     rows = []
     for metric, value, interval, chance in [

@@ -25,6 +25,7 @@ from peoplecli.evaluation.intervals import (
 from peoplecli.forecasting import baselines as naive
 from peoplecli.model.model import Results
 from peoplecli.tasks import Classification, Regression, Target
+from peoplecli.tasks.classification import COMMON_CLASS_SHARE
 from peoplecli.tasks.conformal import effective_rows
 from peoplecli.tasks.metrics import (
     MetricValues,
@@ -124,6 +125,12 @@ class Metrics:
     @property
     def is_of_series(self) -> bool:
         return "wape" in self.baselines
+
+    @property
+    def has_common_positive(self) -> bool:
+        """Whether so many of these rows are positive that the other class is the one to watch."""
+        is_commonest = self.positive is not None and self.positive == self.baseline_class
+        return is_commonest and (self.baseline_accuracy or 0) > COMMON_CLASS_SHARE
 
     @property
     def best_naive_forecast(self) -> str | None:

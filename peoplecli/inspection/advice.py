@@ -39,7 +39,6 @@ _MAX_UNITS = 12
 _MAX_TYPICAL_COUNT = 20
 _MAX_GRADES = 10
 
-_COMMON_CLASS_SHARE = 0.6
 _MIN_ROWS_OF_MISSED_CLASS = 3
 _RARELY_PREDICTED_RATIO = 0.25
 
@@ -217,7 +216,7 @@ def class_notes(
 ) -> Iterator[Note]:
     """Notes a common positive class that was not `chosen`, and classes seldom predicted."""
     positive = target.positive_index
-    if positive is not None and target.shares[positive] > _COMMON_CLASS_SHARE and not chosen:
+    if positive is not None and target.has_common_positive and not chosen:
         yield Note(
             f"The positive class {quoted(target.classes[positive])} is the common one "
             f"({percent(target.shares[positive])}), so precision and recall describe it.",

@@ -56,8 +56,6 @@ _CHARTED_COLUMNS = 8
 _DEFAULT_GROUPINGS = 3
 _MAX_LEVELS_OF_DEFAULT_GROUPING = 20
 _GAPS_PER_GROUPING = 3
-# A positive class with more than this share of the rows is not the one that a reader looks for.
-_COMMON_CLASS_SHARE = 0.6
 
 
 def render_report(
@@ -138,8 +136,7 @@ def render_report(
 
 
 def _with_rarer_class_positive(target: Target, result: Evaluation) -> Target:
-    is_common = (result.baseline_accuracy or 0) > _COMMON_CLASS_SHARE
-    if target.positive is None or target.positive != result.baseline_class or not is_common:
+    if target.positive is None or not result.has_common_positive:
         return target
     rarer = next(label for label in target.classes if label != target.positive)
     return target.with_positive(rarer).with_threshold(1 - target.threshold)

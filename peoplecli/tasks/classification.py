@@ -22,6 +22,8 @@ from peoplecli.tasks.metrics import Scorer, classification_scorer, log_losses
 from peoplecli.tasks.predictions import Predictions
 
 LabelType = Literal["text", "int", "float", "bool"]
+# A positive class with more than this share of the rows is seldom the one that a user looks for.
+COMMON_CLASS_SHARE = 0.6
 # Cut-offs are lowered by these, so that a row that ties with one gets one set from either engine.
 _CUTOFF_RELATIVE_SLACK = 1e-6
 _CUTOFF_ABSOLUTE_SLACK = 1e-9
@@ -67,6 +69,12 @@ class Classification(
     @cached_property
     def positive_index(self) -> int | None:
         return None if self.positive is None else self.classes.index(self.positive)
+
+    @property
+    def has_common_positive(self) -> bool:
+        if self.positive_index is None or not self.shares:
+            return False
+        return self.shares[self.positive_index] > COMMON_CLASS_SHARE
 
     @cached_property
     def class_costs(self) -> Floats:

@@ -12,19 +12,16 @@ class Objective:
 
     Attributes:
         name: What `--loss` and `info` call it.
+        title: What a table of metrics calls the mean loss.
         positive: Whether predictions must be above 0 and targets at least 0. The link is then a
             softplus, and calibration multiplies where it would otherwise add.
         predicts_mean: Whether the loss is least at the mean, and not at a quantile.
     """
 
     name: ClassVar[str]
+    title: str
     positive: ClassVar[bool] = False
     predicts_mean: ClassVar[bool] = True
-
-    @property
-    def title(self) -> str:
-        """What a table of metrics calls the mean loss."""
-        raise NotImplementedError
 
     @property
     def boosting(self) -> dict[str, Any]:
@@ -57,10 +54,7 @@ class SquaredError(Objective):
     """(p - y) ** 2, which is least at the mean."""
 
     name = "mse"
-
-    @property
-    def title(self) -> str:
-        return "MSE"
+    title = "MSE"
 
     @property
     def boosting(self) -> dict[str, Any]:
@@ -78,10 +72,7 @@ class PinballLoss(Objective):
 
     def __init__(self, quantile: float) -> None:
         self.quantile = quantile
-
-    @property
-    def title(self) -> str:
-        return f"pinball loss at {self.quantile:g}"
+        self.title = f"pinball loss at {quantile:g}"
 
     @property
     def boosting(self) -> dict[str, Any]:
@@ -100,10 +91,7 @@ class AbsoluteError(Objective):
 
     name = "mae"
     predicts_mean = False
-
-    @property
-    def title(self) -> str:
-        return "MAE"
+    title = "MAE"
 
     @property
     def boosting(self) -> dict[str, Any]:
@@ -121,10 +109,7 @@ class PoissonDeviance(Objective):
 
     name = "poisson"
     positive = True
-
-    @property
-    def title(self) -> str:
-        return "Poisson deviance"
+    title = "Poisson deviance"
 
     @property
     def boosting(self) -> dict[str, Any]:
@@ -143,10 +128,7 @@ class TweedieDeviance(Objective):
 
     name = "tweedie"
     positive = True
-
-    @property
-    def title(self) -> str:
-        return "Tweedie deviance"
+    title = "Tweedie deviance"
 
     @property
     def boosting(self) -> dict[str, Any]:
