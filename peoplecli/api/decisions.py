@@ -9,13 +9,14 @@ from peoplecli.api import Data, sources_of
 from peoplecli.errors import DataError, PeopleError, UsageError, installed_packages
 from peoplecli.evaluation.decisions import Decision, ThresholdCurve, apply_rule, checked_rule
 from peoplecli.evaluation.evidence import gather_evidence
+from peoplecli.evaluation.sources import is_training_data
 from peoplecli.events import Note, Progress, Reporter
 from peoplecli.home import StrPath
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import option, quoted, split_hint
 from peoplecli.model.file import open_model, readable_model, save_decision
 from peoplecli.model.model import Model, Results, Rule
-from peoplecli.model.origin import are_same, digest_of, label_of
+from peoplecli.model.origin import digest_of, label_of
 from peoplecli.schema.read import RowReader
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
@@ -122,22 +123,22 @@ def _decision_rows(
 ) -> _DecisionRows:
     """The validation rows or those of `data`, and never test rows."""
     validation = model.results("validation")
-    is_training_data = bool(data and model.origin and are_same(data, model.origin.data))
-    if not data or (is_training_data and validation):
-        if is_training_data:
+    is_own = bool(data) and is_training_data(model, data, options)
+    if not data or (is_own and validation):
+        if is_own:
             progress(Note("These are the model's own rows, so its validation rows are used."))
         return _DecisionRows(validation, f"{len(validation or ()):,} validation rows", None)
 
     predictor = Predictor(model)
     label = label_of(data)
-    if is_training_data:
+    if is_own:
         text = "The model was trained on these rows, so the rule may not hold on new ones."
         progress(Note(text, warning=True))
         evidence = gather_evidence(predictor, data, "train", options=options, progress=progress)
         results = evidence.results
         return _DecisionRows(results, f"{len(results):,} {evidence.source}", label)
 
-    _refuse_test_rows(model, data)
+    _refuse_test_rows(model, data, options)
     with model.card.open(data, options) as table:
         # Rows with no targets are enough to say how many are flagged.
         reader = RowReader(table, model.card.schema, labelled=table.header.has(model.target))
@@ -146,8 +147,10 @@ def _decision_rows(
     return _DecisionRows(results, f"{len(results):,} rows of {label}", label)
 
 
-def _refuse_test_rows(model: Model, data: Sequence[Source]) -> None:
+def _refuse_test_rows(model: Model, data: Sequence[Source], options: ReadOptions) -> None:
     if model.origin is None or not model.run.test_rows:
+        return
+    if options.sheet not in (None, model.origin.options.sheet):
         return
     tested_files = model.origin.test or model.origin.data
     tested_digests = {file.digest for file in tested_files if file.digest}

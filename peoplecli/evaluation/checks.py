@@ -11,10 +11,6 @@ from peoplecli.model.model import Model, Results
 from peoplecli.tasks import Target
 from peoplecli.tasks.losses import Objective
 
-# Copies of training rows are reported if their share exceeds this multiple of the share that is
-# expected by chance, plus this allowance.
-_CHANCE_MULTIPLE = 2
-_CHANCE_ALLOWANCE = 0.01
 # Copies flatter a model if its loss on the other rows is this many times its loss on all.
 _FLATTERING_RATIO = 1.1
 _FEWEST_OTHER_ROWS = 30
@@ -104,12 +100,10 @@ def check_copies(
     If the copies flatter the model, returns its metrics on the other rows.
     """
     results = evidence.results
+    share = evidence.copy_share
+    if evidence.split == "train" or results.repeated is None or not share:
+        return None
     n_copies = count_repeats(results)
-    if evidence.split == "train" or results.repeated is None or not n_copies:
-        return None
-    share = n_copies / len(results)
-    if share <= _CHANCE_MULTIPLE * evidence.chance_copy_share + _CHANCE_ALLOWANCE:
-        return None
     about = "About " if np.isnan(results.repeated).any() else ""
     text = (
         f"{about}{n_copies:,} of the {len(results):,} {evidence.source} ({percent(share)}) "

@@ -176,6 +176,7 @@ def write_errors(
 ) -> None:
     """Writes each row's place, cells, prediction and loss, from the largest loss down."""
     assert evidence.cells is not None
+    target, _ = rule_for_results(target, evidence)
     losses = row_losses(target, evidence.results)
     locations = evidence.cells.locations()
     inputs = {name: evidence.cells.columns[name] for name in model_columns(schema)}

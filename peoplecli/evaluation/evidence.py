@@ -10,12 +10,14 @@ from peoplecli.config import SplitName
 from peoplecli.errors import DataError, UsageError
 from peoplecli.evaluation.decisions import Choice, choice_after_refit
 from peoplecli.evaluation.groups import MOST_VALUES, Groups, groups_of
+from peoplecli.evaluation.metrics import count_repeats
 from peoplecli.evaluation.sources import (
     FileCells,
     data_hint,
     describe_own_rows,
     find_files,
     has_test_files,
+    is_training_data,
     model_columns,
     own_files,
     read_labelled,
@@ -42,6 +44,10 @@ from peoplecli.tables.sampling import Sample
 from peoplecli.tasks import Target
 
 _MOST_IDENTIFIERS_NAMED = 3
+# Copies of training rows count if their share exceeds this multiple of the share that is expected
+# by chance, plus this allowance.
+_CHANCE_MULTIPLE = 2
+_CHANCE_ALLOWANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,7 @@ class Evidence:
         tested_prior: For test rows, the prior of the fit that scored them, which a refit changes.
         choice_after_refit: For test rows, what a rule that was set on the refit's scores does.
         held_out: For new rows, the model's results on its own test rows.
+        is_own_data: For new rows, whether they are the model's own training files after all.
         seconds: For new rows, the time that scoring them took.
     """
 
@@ -73,7 +80,21 @@ class Evidence:
     tested_prior: list[float] | None = None
     choice_after_refit: Choice | None = None
     held_out: Results | None = None
+    is_own_data: bool = False
     seconds: float = 0.0
+
+    @property
+    def copy_share(self) -> float:
+        """The share of the rows that are copies of training rows, or 0 if chance explains it."""
+        share = (count_repeats(self.results) or 0) / len(self.results)
+        return share if share > _CHANCE_MULTIPLE * self.chance_copy_share + _CHANCE_ALLOWANCE else 0
+
+    @property
+    def is_learnt(self) -> bool:
+        """Whether the model that scored these rows was trained on most of them."""
+        if self.split is None:
+            return self.is_own_data or self.copy_share > 0.5
+        return self.split == "train"
 
     def with_tested_prior(self, target: Target) -> Target:
         """The target whose baseline has seen none of these rows."""
@@ -105,7 +126,9 @@ def gather_evidence(
     sample = sample or sample_for(schema, None)
     columns = [*by, *model_columns(schema)] if with_cells else list(by)
     if data and not _holds_split(model, data, split):
-        _note_own_data(model, data, split, options, progress)
+        if split:
+            text = f"These are not the model's own files, so {option('split')} picks no rows out."
+            progress(Note(text))
         evidence = _evidence_on_new_rows(predictor, data, columns, sample, options, progress)
     elif model is None or model.origin is None:
         raise UsageError("Only a saved model has rows of its own.", hint=data_hint())
@@ -138,7 +161,7 @@ def unlearnt_rows(
         return predictor, evidence.examples
     examples, _ = read_own_rows(tested, (), "test", (), silent)
     rows = sampled_rows(sample, tested.card.schema, examples, silent)
-    return Predictor(tested, engine="torch"), examples[rows]
+    return Predictor(tested), examples[rows]
 
 
 def own_evidence(model: Model, results: Results, source: str, split: SplitName) -> Evidence:
@@ -158,23 +181,6 @@ def _holds_split(model: Model | None, data: Sequence[Source], split: SplitName |
     return split == "train" or not model.origin.test
 
 
-def _note_own_data(
-    model: Model | None,
-    data: Sequence[Source],
-    split: SplitName | None,
-    options: ReadOptions,
-    progress: Progress,
-) -> None:
-    """Says if rows that are taken as new are the training rows, and if a `split` is ignored."""
-    origin = model.origin if model else None
-    if origin and are_same(data, origin.data) and options.sheet in (None, origin.options.sheet):
-        text = f"{label_of(data)} holds the model's training rows, so these metrics flatter it."
-        progress(Note(text, warning=True))
-    if split:
-        text = f"These are not the model's own files, so {option('split')} picks no rows out."
-        progress(Note(text))
-
-
 def _evidence_on_new_rows(
     predictor: Predictor,
     data: Sequence[Source],
@@ -184,6 +190,10 @@ def _evidence_on_new_rows(
     progress: Progress,
 ) -> Evidence:
     model = predictor.model
+    is_own_data = model is not None and is_training_data(model, data, options)
+    if is_own_data:
+        text = f"{label_of(data)} holds the model's training rows, so these metrics flatter it."
+        progress(Note(text, warning=True))
     examples, cells = read_labelled(
         predictor.card, data, options, columns, sample, progress, report_drift=True
     )
@@ -202,6 +212,7 @@ def _evidence_on_new_rows(
         examples=examples,
         cells=cells,
         held_out=model.results("test") if model else None,
+        is_own_data=is_own_data,
         seconds=seconds,
     )
 

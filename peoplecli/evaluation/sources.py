@@ -15,7 +15,7 @@ from peoplecli.forecasting.rows import with_zero_examples
 from peoplecli.messages import option, quoted
 from peoplecli.model.card import Card
 from peoplecli.model.model import Model
-from peoplecli.model.origin import DataFile, label_of
+from peoplecli.model.origin import DataFile, are_same, label_of
 from peoplecli.schema.read import RowReader
 from peoplecli.schema.rows import Examples
 from peoplecli.schema.schema import Schema
@@ -97,6 +97,14 @@ def data_hint() -> str:
 
 
 # A saved model's own rows.
+
+
+def is_training_data(model: Model, data: Sequence[Source], options: ReadOptions) -> bool:
+    """Whether `data` is the model's training files, and not another sheet of their workbook."""
+    origin = model.origin
+    if origin is None or options.sheet not in (None, origin.options.sheet):
+        return False
+    return are_same(data, origin.data)
 
 
 def own_sample(model: Model) -> Sample | None:

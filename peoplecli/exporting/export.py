@@ -7,7 +7,6 @@ is exported again, after a new decision, without it.
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 import onnx
@@ -16,20 +15,22 @@ from peoplecli.arrays import Array
 from peoplecli.errors import ModelError
 from peoplecli.events import Advance, Note, Progress
 from peoplecli.exporting.graph import public_graph
-from peoplecli.exporting.parity import check_directions, check_parity, real_cells
+from peoplecli.exporting.parity import (
+    check_directions,
+    check_parity,
+    largest_difference,
+    real_cells,
+)
 from peoplecli.exporting.results import TOLERANCE, DirectionCheck, Export, ParityCheck
 from peoplecli.files.check import check_destination
-from peoplecli.inference.engines import Engine, OnnxEngine
+from peoplecli.inference.engines import Engine, OnnxEngine, edge_cells, encode_cells
 from peoplecli.messages import listed, option, quoted
 from peoplecli.model.card import Card
 from peoplecli.model.export_file import TRAINING_FILES, ExportFile
-from peoplecli.model.file import save_export
+from peoplecli.model.file import save_export, tested_fit, with_tested_fit
 from peoplecli.model.guard import check_outputs
 from peoplecli.model.model import CoreGraph, Model
 from peoplecli.schema.columns import CategoryColumn
-
-if TYPE_CHECKING:
-    from peoplecli.learning.loading import TorchEngine
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,9 @@ class CheckedExport:
 
 def with_checked_graph(model: Model, progress: Progress) -> Model:
     """A new model with its core graph, or with a warning if that fails a check."""
+    tested = tested_fit(model)
+    if tested and model.card.schema.other_features:  # Only their importance needs that fit.
+        model = with_tested_fit(model, _as_graph(replace(tested, origin=None)))
     graph, network = _recorded(model)
     failure = _checked(model, graph, network).failure
     if failure is None:
@@ -73,25 +77,39 @@ def with_checked_graph(model: Model, progress: Progress) -> Model:
     return replace(model, run=replace(model.run, failed_parity=True))
 
 
-def check_against_pytorch(model: Model, export: ExportFile | None) -> CheckedExport:
-    """The checks of this export of the model, or of a new one."""
-    if export is None:
-        return _checked(model, *_recorded(model))
-    return _with_checks(model, export, _network(model), real_cells(model))
+def _as_graph(tested: Model) -> Model:
+    """A tested fit with a graph in place of its weights, if that agrees with PyTorch."""
+    schema = tested.card.schema
+    graph, network = _recorded(tested)
+    rows = encode_cells(schema, edge_cells(schema))
+    outputs = OnnxEngine(graph, schema).outputs(rows)
+    if largest_difference(outputs, network.outputs(rows), schema.target.scale) > TOLERANCE:
+        return tested
+    return replace(tested, graph=graph, weights={})
 
 
-def export_model(model: Model, path: Path, progress: Progress, *, reuse_graph: bool) -> Export:
-    """Writes the export if it passes its checks.
+def check_export(model: Model, export: ExportFile | None, *, reuse_graph: bool) -> CheckedExport:
+    """The checks of this export of the model, or of a new one.
 
     With `reuse_graph`, any graph that passed parity in training stands in for PyTorch.
     """
+    reference: Engine
+    if reuse_graph and model.graph:
+        graph = model.graph
+        reference = OnnxEngine(graph, model.card.schema)
+    else:
+        graph, reference = _recorded(model)
+    if export is None:
+        return _checked(model, graph, reference)
+    return _with_checks(model, export, reference, real_cells(model))
+
+
+def export_model(model: Model, path: Path, progress: Progress, *, reuse_graph: bool) -> Export:
+    """Writes the export if it passes `check_export`."""
     check_destination(path)
     check_outputs([path], [model])
     progress(Advance(f"Exporting {model.name}", 0, None))
-    if reuse_graph and model.graph:
-        candidate = _checked(model, model.graph, OnnxEngine(model.graph, model.card.schema))
-    else:
-        candidate = check_against_pytorch(model, None)
+    candidate = check_export(model, None, reuse_graph=reuse_graph)
     if candidate.failure:
         raise ModelError(
             f"The export of {quoted(model.name)} {candidate.failure}. {path} was not written.",
@@ -117,16 +135,11 @@ def export_model(model: Model, path: Path, progress: Progress, *, reuse_graph: b
 def _recorded(model: Model) -> tuple[CoreGraph, Engine]:
     """The core graph of the model's PyTorch pipeline, and that pipeline to check it against."""
     from peoplecli.exporting.core import core_graph
-
-    network = _network(model)
-    content = core_graph(network.pipeline, model.card.schema).SerializeToString()
-    return CoreGraph(content, network.rows_per_run), network
-
-
-def _network(model: Model) -> "TorchEngine":
     from peoplecli.learning.loading import TorchEngine
 
-    return TorchEngine(model.card.schema, model.architecture, model.weights)
+    network = TorchEngine(model.card.schema, model.architecture, model.weights)
+    content = core_graph(network.pipeline, model.card.schema).SerializeToString()
+    return CoreGraph(content, network.rows_per_run), network
 
 
 def _checked(model: Model, graph: CoreGraph, reference: Engine) -> CheckedExport:

@@ -33,14 +33,15 @@ from peoplecli.evaluation.importance import (
 )
 from peoplecli.evaluation.population import Population, training_population
 from peoplecli.events import Advance, Event, Note, Progress
-from peoplecli.exporting.export import check_against_pytorch
+from peoplecli.exporting.export import check_export
 from peoplecli.exporting.results import TOLERANCE
 from peoplecli.inference.engines import ExportEngine, saved_export
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import amount, listed, percent, printable, quoted, worded
 from peoplecli.model.model import Model
-from peoplecli.model.origin import are_same, label_of
+from peoplecli.model.origin import label_of
 from peoplecli.reporting import plots, provenance, series, summary, verdict
+from peoplecli.reporting.forecast import summarise_forecast
 from peoplecli.reporting.plots import COLOURS, effect_chart
 from peoplecli.reporting.privacy import Privacy
 from peoplecli.schema.columns import CategoryColumn, NumberColumn
@@ -93,6 +94,8 @@ def render_report(
         options=options,
         progress=record_warnings,
     )
+    # The page says in its own words when the model learnt the rows.
+    evidence = replace(evidence, source=evidence.source.removesuffix(", before the refit"))
     result = evaluate_evidence(
         model.name, schema, target, replace(evidence, groupings={}), record_warnings
     )
@@ -104,12 +107,12 @@ def render_report(
     is_chosen = model.config.positive or model.rule or threshold is not None
     sought = tested if is_chosen else _with_rarer_class_positive(tested, result)
     judgement = verdict.judge(tested, result, results)
-    if split == "train" or (data and model.origin and are_same(data, model.origin.data)):
+    if evidence.is_learnt:
         judgement = judgement._replace(standing="untested")
     groupings = _measured_groups(model, tested, evidence, importances, privacy)
     # Groups of the model's own strongest columns are expected to differ.
     gaps = {name: verdict.large_gaps(name, groupings[name]) for name in evidence.groupings}
-    forecast = series.summarise_forecast(model, result, results)
+    forecast = summarise_forecast(predictor, result, evidence)
     return _template().render(
         model=model,
         result=result,
@@ -144,8 +147,8 @@ def _with_rarer_class_positive(target: Target, result: Evaluation) -> Target:
 
 def _explained_columns(schema: Schema) -> list[str]:
     """The features, but for a series' keys and time, which only say whose history to continue."""
-    keys = [*schema.series, schema.time] if schema.is_series else []
-    return [column.name for column in schema.features if column.name not in keys]
+    features = schema.other_features if schema.is_series else schema.features
+    return [column.name for column in features]
 
 
 def _drivers(
@@ -272,9 +275,8 @@ def _measured_groups(
 
 def _parity_section(model: Model) -> dict[str, Any]:
     state, saved = saved_export(model)
-    checked = check_against_pytorch(
-        model, saved.export if isinstance(saved, ExportEngine) else None
-    )
+    export = saved.export if isinstance(saved, ExportEngine) else None
+    checked = check_export(model, export, reuse_graph=True)
     return {
         "export_state": state,
         "parity": checked.checks,

@@ -16,7 +16,7 @@ from peoplecli.display import effects as views
 from peoplecli.evaluation.effects import Effect, Effects
 from peoplecli.evaluation.evaluate import Evaluation
 from peoplecli.forecasting.calendar import DAY
-from peoplecli.messages import amount, decimal, percent, shortened
+from peoplecli.messages import amount, decimal, shortened
 from peoplecli.model.model import Results, Run
 from peoplecli.tasks import Classification, Target
 from peoplecli.tasks.metrics import Ranking
@@ -24,6 +24,7 @@ from peoplecli.tasks.metrics import Ranking
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c00")
 GUIDE = "#888888"
+INK = "#1c2430"
 # Matplotlib draws dates of the years 1 to 9999, and needs room for its margins.
 _DRAWABLE_DAYS = (-500_000, 2_500_000)
 
@@ -266,7 +267,7 @@ def _calibration_plot(target: Classification, results: Results) -> Plot:
     axes.plot(x, y, color=COLOURS[0], marker="o")
     text = (
         f"Across {len(x)} equal groups of rows, the stated and the observed frequency of {subject} "
-        f"differ by {percent(float(np.abs(x - y).mean()))} on average. On the dotted line they "
+        f"differ by {100 * np.abs(x - y).mean():.1f} points on average. On the dotted line they "
         "would agree."
     )
     return Plot("Calibration", source_of(axes), text)

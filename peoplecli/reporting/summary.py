@@ -47,7 +47,7 @@ def summarise(target: Target, result: Evaluation, results: Results) -> Summary:
     if target.statistic == "median" or plots.suits_scatter(result, results):
         return _of_number(target.name, result, results)
     if target.statistic:
-        return _of_quantile(target.name, result)
+        return of_quantile(target.name, result)
     return _of_rate(target.name, result, results)
 
 
@@ -149,7 +149,7 @@ def _of_number(name: str, result: Evaluation, results: Results) -> Summary:
     return Summary(quality, caveat, plots.scatter_plot(results))
 
 
-def _of_quantile(name: str, result: Evaluation) -> Summary:
+def of_quantile(name: str, result: Evaluation) -> Summary:
     quantile = cast(float, result.quantile)
     quality = (
         f"Of the values of {quoted(name)}, {100 * quantile:.4g}% should be at or below their "

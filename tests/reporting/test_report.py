@@ -5,16 +5,21 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from html import unescape
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+import xlsxwriter
 from msgspec.structs import replace
 
 import peoplecli
+from peoplecli.reporting.forecast import is_level
 from peoplecli.reporting.provenance import promises
+from peoplecli.schema.schema import Schema
+from peoplecli.tasks import Regression
 from tests.support import ROOT, customers, loans, ok, refused, save, train_on
 
 CHROMIUM = shutil.which("chromium")
@@ -236,7 +241,7 @@ def test_a_series_that_sums_the_others_is_left_out_of_the_picture(text_only, mon
     flags = ["--data", save("m.csv", pl.concat(frames)), "--target", "sales", "--ahead", 3]
     ok("train", "m", *flags, "--series", "shop", "--split-time", "date")
     drawn = []
-    monkeypatch.setattr("peoplecli.reporting.series.source_of", drawn.append)
+    monkeypatch.setattr("peoplecli.reporting.forecast.source_of", drawn.append)
     assert "The total of 3 series" in page_of("m")
     history, tested, future = (line.get_ydata() for line in drawn[0].lines)
     assert history == pytest.approx(sales["all"])
@@ -270,3 +275,79 @@ def test_a_model_of_folds_and_a_quantile_is_worded_truly(text_only):
     assert "90% should be at or below their prediction" in page
     assert "rise in pinball loss at 0.9" in page
     assert "--holdout" not in page.partition("<pre>")[2]
+
+
+def first_screen(*arguments):
+    return page_of(*arguments).partition("<nav")[0]
+
+
+def test_a_refitted_model_is_reported_on_without_torch():
+    train_on(customers(200))
+    program = "import sys, peoplecli; peoplecli.report('m'); assert 'torch' not in sys.modules"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    page = Path("m.html").read_text(encoding="utf-8")
+    assert "Permutation importance" in page
+    assert "passed the same check against PyTorch in training" in unescape(page)
+
+
+def test_another_sheet_of_the_training_workbook_holds_new_rows(text_only):
+    with xlsxwriter.Workbook("book.xlsx") as book:
+        customers(300).write_excel(book, "March")
+        customers(300, seed=1).write_excel(book, "April")
+    flags = ["--data", "book.xlsx", "--sheet"]
+    ok("train", "m", *flags, "March", "--target", "churn", "--network", "linear", "--epochs", 8)
+    assert "Not tested" in first_screen("m", *flags, "March")
+    assert "Not tested" not in first_screen("m", *flags, "April")
+    assert "300 rows of book.xlsx" in ok("decide", "m", "--top", 0.1, *flags, "April").out
+
+
+def test_a_table_that_is_mostly_the_training_rows_gets_no_verdict(text_only):
+    train_on(customers(300))
+    grown = save("grown.csv", pl.concat([customers(300), customers(40, seed=1)]))
+    assert "Not tested on rows that it had not seen" in first_screen("m", "--data", grown)
+
+
+def shops(target):
+    """Three years of two shops, which average 150 between them and total 3,600 a year."""
+    random, month = np.random.default_rng(0), np.tile(np.arange(36), 2)
+    dates = (np.datetime64("2020-01") + month).astype("datetime64[D]").astype(str)
+    values = np.repeat([100, 200], 36) + np.where(month < 24, random.normal(0, 2, 72), 0)
+    return pl.DataFrame({"shop": np.repeat(["a", "b"], 36), "date": dates, target: values})
+
+
+def train_shops(frame, *flags):
+    series = ["--series", "shop", "--split-time", "date", "--ahead", 12, "--epochs", 2]
+    data = save("m.csv", frame)
+    ok("train", "m", "--data", data, "--target", frame.columns[2], *series, *flags)
+
+
+@pytest.mark.parametrize(
+    ("target", "flags"), [("UnitPrice", []), ("value", ["--every", "month", "--combine", "mean"])]
+)
+def test_a_level_is_averaged_and_never_totalled(text_only, monkeypatch, target, flags):
+    train_shops(shops(target), *flags)
+    drawn = []
+    monkeypatch.setattr("peoplecli.reporting.forecast.source_of", drawn.append)
+    screen = first_screen("m").partition("<main>")[2]
+    assert float(re.search(r"to average ([\d.]+) in", screen)[1]) == pytest.approx(150, abs=2)
+    assert "total" not in screen
+    assert [line.get_ydata().mean() for line in drawn[0].lines] == pytest.approx([150] * 3, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("temp_c", True), ("Load (%)", True), ("total_price", False), ("attempts", False)],
+)
+def test_a_level_is_known_by_its_name(name, expected):
+    assert is_level(Schema([], Regression(name))) == expected
+
+
+def test_a_forecast_with_no_total_of_its_own_gives_the_last_actual_one(text_only):
+    actual = 'In the 12 months from 2022-01-01, "sales" totalled 3,600.'
+    train_shops(shops("sales"), "--quantile", 0.9)
+    screen = first_screen("m")
+    assert f"do not add up. {actual}" in screen
+    assert "<h3>History and forecast" in screen
+    train_shops(shops("sales").with_columns(offer=np.random.default_rng(1).random(72)))
+    assert f'needs a plan of "offer". {actual}' in first_screen("m")
