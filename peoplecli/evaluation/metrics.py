@@ -282,9 +282,11 @@ def _classification_fields(
         positive = per_class[target.positive_index]
         intervals["precision"] = positive.precision_interval
         intervals["recall"] = positive.recall_interval
-        intervals["f1"] = _f1_interval(
-            labels == target.positive_index, predicted == target.positive_index, proportions
-        )
+        is_true = labels == target.positive_index
+        is_flagged = predicted == target.positive_index
+        # F1 takes its interval from that of the Jaccard index, which is a plain proportion.
+        _, jaccard = proportions.of(is_true & is_flagged, is_true | is_flagged)
+        intervals["f1"] = None if jaccard is None else (_f1(jaccard[0]), _f1(jaccard[1]))
         if intervals["log_loss"]:
             for metric, wider in _rare_class_intervals(target, results, positive).items():
                 intervals[metric] = hull(wider, intervals[metric])
@@ -362,14 +364,6 @@ def _classification_baselines(target: Classification, confusion: Floats) -> Metr
         costs = actual * target.class_costs
         baselines["expected_cost"] = float(costs.sum() - costs.max())
     return baselines
-
-
-def _f1_interval(is_true: Flags, is_predicted: Flags, proportions: Proportions) -> Interval | None:
-    """The interval of F1, from that of the Jaccard index, which is a plain proportion."""
-    _, jaccard = proportions.of(is_true & is_predicted, is_true | is_predicted)
-    if jaccard is None:
-        return None
-    return _f1(jaccard[0]), _f1(jaccard[1])
 
 
 def _f1(jaccard: float) -> float:

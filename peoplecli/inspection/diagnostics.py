@@ -76,7 +76,8 @@ def _series_columns(schema: Schema) -> list[str | None]:
 
 def _value_notes(dataset: Dataset, schema: Schema, config: Config) -> Iterator[Note]:
     """What `inspect` would find, and the rows whose target or weight outweighs all others."""
-    profile = Profile.of_dataset(dataset, schema.features)
+    target = target_column(dataset.target, dataset.targets)
+    profile = Profile.of(dataset.columns, schema.features, target, len(dataset), dataset.place)
     findings = [
         finding
         for finding in run_checks(profile)
@@ -87,7 +88,6 @@ def _value_notes(dataset: Dataset, schema: Schema, config: Config) -> Iterator[N
     weight_warning = None
     if config.weight is not None and dataset.weights is not None:
         weight_warning = weight_note(profile, Numbers(config.weight, dataset.weights))
-    target = profile.target
     if isinstance(target, Numbers):
         # A dominant weight would also make its row dominate the weighted variance.
         weights = None if weight_warning else dataset.weights

@@ -10,7 +10,6 @@ import polars as pl
 from peoplecli.arrays import Array, Flags, Floats, Integers
 from peoplecli.schema.cells import RawColumn
 from peoplecli.schema.columns import CategoryColumn, DateColumn, NumberColumn
-from peoplecli.schema.dataset import Dataset
 from peoplecli.schema.schema import Feature
 from peoplecli.tables.categories import category_key, grouped_spellings
 from peoplecli.tables.cells import as_text
@@ -93,11 +92,6 @@ class Profile:
     others: list[RawColumn]
     target: Numbers | Categories | None
     place: Callable[[int], str]
-
-    @classmethod
-    def of_dataset(cls, dataset: Dataset, features: Iterable[Feature]) -> "Profile":
-        target = target_column(dataset.target, dataset.targets)
-        return cls.of(dataset.columns, features, target, len(dataset), dataset.place)
 
     @classmethod
     def of(

@@ -10,7 +10,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from peoplecli.arrays import Array, Flags, Floats, Integers
-from peoplecli.config import LossName, TaskName, real_number
+from peoplecli.config import TaskName, real_number
 from peoplecli.errors import DataError, UsageError
 from peoplecli.messages import listed, option, quoted, suggestion, with_hint
 from peoplecli.tables.categories import FIRST_LEVEL, MISSING, UNSEEN, Lookup, as_number
@@ -50,7 +50,6 @@ class Classification(
     label_type: LabelType | None = None
 
     task: ClassVar[TaskName] = "classification"
-    losses: ClassVar[tuple[LossName, ...]] = ("cross-entropy", "mse")
     main_metric: ClassVar[str] = "log_loss"
     # The key of `row_metrics` that holds each row's loss.
     loss_metric: ClassVar[str] = "log_loss"
