@@ -50,6 +50,7 @@ _STAMP = re.compile(
 _NOTE_SIGNS = (re.compile(r" [a-z]+\W*$"), re.compile(r" \d"), re.compile(r"^[^\W\d]\D{3,}$"))
 _STATISTIC = re.compile(r"(?i)\s*(count|n|min(imum)?|max(imum)?|median|st(d|d?\.? ?dev))[.: ]*")
 _DIGITS = re.compile(r"\W*\d[\d\W]*")  # A number or a date.
+_DATE_IN_DIGITS = re.compile(r"\d+(?:[-/]|\.\d+\.)\d")
 # Published figures are rounded, and a named total may cover cells that were withheld.
 _TOLERANCE = 1e-3
 _TOLERANCE_IF_NAMED = 0.02
@@ -146,18 +147,15 @@ class Margins:
         end = slice(-END_ROWS, None)
         head = [] if previous else last.rows(slice(END_ROWS))
         tail = (previous.rows(end) + last.rows(end))[end] if previous else last.rows(end)
-        suspects = _suspects(tail, width) | (
-            _suspects(head, width) & {row.start for row in head[:1]}
-        )
+        suspects = _suspects(head, width) & {row.start for row in head[:1]}
+        suspects |= _suspects(tail, width)
         if tail and tail[-1].end * width <= _FEW_CELLS and _has_negatives(tail):
             last_rows = [row for row in tail if _is_table_row(row, width)][-1:]
             suspects |= {row.start for row in (*head[:1], *last_rows) if len(row.fields) == width}
         stretches = [*self._kept, last]
-        has_names = self._is_whole and any(
-            row.start in suspects for row in tail if _summary_word(row)
-        )
-        n_names = sum(len(_summary_labels(each)) for each in stretches) if has_names else 0
-        if self._has_subtotals or n_names > 1:
+        named = {row.start for row in tail if _summary_word(row)}
+        may_have_subtotals = self._is_whole and named & suspects
+        if self._has_subtotals or (may_have_subtotals and len(_summary_labels(stretches)) > 1):
             self._find_subtotals(last)
         all_rows = cache(partial(_rows_of, stretches))
 
@@ -189,15 +187,16 @@ def _rows_of(stretches: Sequence[Stretch]) -> list[Record]:
     return [row for stretch in stretches for row in stretch.rows(slice(None))]
 
 
-def _summary_labels(stretch: Stretch) -> pl.Series:
+def _summary_labels(stretches: Sequence[Stretch]) -> pl.Series:
     """Roughly the cells that `_summary_word` would find, without splitting any row."""
-    cells: pl.Series = pl.Series([stretch.text()]).cast(pl.String).str.extract_all(_SUMMARY_CELL)[0]
+    text = pl.Series([stretch.text() for stretch in stretches]).cast(pl.String)
+    cells = text.str.extract_all(_SUMMARY_CELL).explode().drop_nulls()
     return cells.filter(cells.str.count_matches(" ") <= _MAX_SPACES_IN_LABEL)
 
 
 def _has_subtotal_names(stretch: Stretch) -> bool:
     """Whether a label such as `North Total` occurs just once, or one such as `Subtotal` at all."""
-    labels = _summary_labels(stretch)
+    labels = _summary_labels([stretch])
     return bool((labels.is_unique() | labels.str.contains(_SUBTOTAL_WORD.pattern)).any())
 
 
@@ -205,6 +204,8 @@ def _may_repeat(row: Record, name: str, run: list[list[str]]) -> bool:
     """Whether a row whose name recurs may be a subtotal, and not of a category named `Total`."""
     if _SUBTOTAL_WORD.search(name):
         return True
+    if any(map(_DATE_IN_DIGITS.match, row.fields)):
+        return False
     pairs = zip(row.fields, run[-1] if run else row.fields, strict=True)
     emptied = (above for cell, above in pairs if not cell.strip())
     return any(any(map(str.isalpha, above)) for above in emptied)

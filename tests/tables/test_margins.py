@@ -149,6 +149,14 @@ def test_subtotals_of_one_name_leave_a_label_empty():
     assert read(as_csv(rows)) == BODY
 
 
+def test_a_dated_series_of_totals_is_data():
+    rows = [["day", "region", *HEADER]]
+    for day, group in [("2024-01-01", BODY[:45]), ("2024-01-02", BODY[45:])]:
+        rows += [[day, "north", *row] for row in group]
+        rows.append([day, "", "Total", "", sum(row[2] for row in group)])
+    assert texts(as_csv(rows))["town"].count("Total") == 2
+
+
 def test_names_with_a_word_for_a_total_are_data():
     rows = [[f"Total Care {at}" if at % 3 == 2 else "soap", 1 + at % 5, 2.5] for at in range(900)]
     assert read(as_csv([HEADER, *rows]), block_bytes=3_000) == rows
