@@ -18,7 +18,7 @@ from peoplecli.errors import DataError
 from peoplecli.events import Note, Progress
 from peoplecli.messages import amount, listed, option, quoted
 from peoplecli.schema.cells import RawColumn
-from peoplecli.schema.columns import BooleanColumn, CategoryColumn, NumberColumn
+from peoplecli.schema.columns import BooleanColumn, CategoryColumn, Column, NumberColumn
 from peoplecli.schema.dataset import Dataset
 from peoplecli.tables.categories import FIRST_LEVEL, MISSING, UNSEEN
 from peoplecli.tables.cells import as_text
@@ -36,16 +36,19 @@ _FACTOR_IF_NOISY = 30.0
 _MIN_SLICES_TO_WARN = 20
 # A feature that alone is multiplied by this factor has another unit. Growth may double it.
 _LONE_FACTOR = 2.08
+# Whole numbers may be counts, which have no unit, up to this typical size or if they start at 1.
+_MAX_TYPICAL_COUNT = 20
 # Values that lie this many ranges apart, and differ this many times in size, share no scale.
 _FAR = 10
 # Part of a table, such as its last month, has moved if this share of its rows is off the scale.
 _MIN_MOVED_SHARE = 0.04
 _MIN_MOVED_ROWS = 5
-# A feature's feed is dead if it had values other than 0 in this share of the rows, enough to expect
-# this many now, and under this share of those is left.
+# A feature's feed is judged if it had values in this share of the rows, enough to expect this many
+# now. It is dead, or failing, if under these shares of those are left.
 _MIN_FILLED_SHARE = 0.25
-_MIN_EXPECTED_ROWS = 10
+_MIN_EXPECTED_ROWS = 20
 _DEAD_SHARE = 0.05
+_FAILING_SHARE = 0.6
 # The middle 80% of a normal distribution lies within this many standard deviations of its mean.
 _BULK_DEVIATIONS = 1.28
 # Values were renamed if this share of the old ones is gone, and this share of the rows is new.
@@ -150,34 +153,43 @@ def _check_feature(source: str, column: RawColumn, progress: Progress) -> _Shift
     earlier = column.earlier
     if earlier is None:
         return None
-    present = column.present()
-    if column.unusable or present.is_empty():
+    if column.unusable or column.present().is_empty():
         raise column.cannot_be_kept(column.unusable or f"empty in {source}")
-    shift = None
+    _check_feed(source, earlier, column, progress)
     if isinstance(earlier, CategoryColumn):
         _check_levels(source, earlier, column)
     elif isinstance(earlier, NumberColumn) and column.kind == "number" and not earlier.order:
-        _check_feed(source, earlier, column)
-        shift = _check_scale(source, earlier, column)
-    has_stopped_varying = present.n_unique() == 1 and max(earlier.shares) < 1 - _MIN_FILLED_SHARE
-    if has_stopped_varying and len(present) == len(column.values):
-        text = f"{quoted(column.name)} is the same in every row, so the new model cannot use it."
-        progress(Note(text, warning=True, hint="Check its source."))
-    return shift
+        return _check_scale(source, earlier, column)
+    return None
 
 
-def _check_feed(source: str, earlier: NumberColumn, column: RawColumn) -> None:
-    """Raise if a column that often had values is all but 0 or empty. A flag may well stay off."""
-    if earlier.is_indicator or earlier.is_time:
-        return
-    filled_share = float(np.mean(np.abs(_slices(earlier)) > 0))
+def _check_feed(source: str, earlier: Column, column: RawColumn, progress: Progress) -> None:
+    """Raise if a column has all but lost its values, and warn if it has lost many or is stuck.
+
+    A 0 counts as no value, except in a flag, which may well stay off.
+    """
+    present = column.present()
     n_rows = len(column.values)
+    n_filled = len(present)
+    filled_share = 1 - earlier.missing
+    blank = "empty"
+    if isinstance(earlier, NumberColumn) and not (earlier.is_indicator or earlier.order):
+        n_filled = np.count_nonzero(present.to_numpy())
+        filled_share = float(np.mean(np.abs(_slices(earlier)) > 0))
+        blank = "0 or empty"
     n_expected = filled_share * n_rows
-    n_filled = np.count_nonzero(column.present().to_numpy())
     was_filled = filled_share >= _MIN_FILLED_SHARE and n_expected >= _MIN_EXPECTED_ROWS
+    loss = f"{blank} in {n_rows - n_filled:,} of {n_rows:,} rows of {source}"
     if was_filled and n_filled < _DEAD_SHARE * n_expected:
-        rows = f"{n_rows - n_filled:,} of {n_rows:,} rows"
-        raise column.cannot_be_kept(f"0 or empty in {rows} of {source}")
+        raise column.cannot_be_kept(loss)
+    used_to_vary = max(earlier.shares) < 1 - _MIN_FILLED_SHARE
+    if was_filled and n_filled < _FAILING_SHARE * n_expected:
+        state = f"{loss}, far more often than before"
+    elif used_to_vary and len(present) == n_rows and present.n_unique() == 1:
+        state = "the same in every row, so the new model cannot use it"
+    else:
+        return
+    progress(Note(f"{quoted(column.name)} is {state}.", warning=True, hint="Check its source."))
 
 
 def _check_scale(source: str, earlier: NumberColumn, column: RawColumn) -> _Shift | None:
@@ -211,7 +223,9 @@ def _check_scale(source: str, earlier: NumberColumn, column: RawColumn) -> _Shif
     old_deciles, new_deciles = (np.quantile(part, _DECILES) for part in slices)
     if _is_converted(name, old_deciles, new_deciles, _MISFIT):
         raise _moved_error(source, name, before.contrast(after))
-    may_be_counts = not (np.nan_to_num(values) % 1).any()
+    are_whole = not (np.nan_to_num(values) % 1).any()
+    are_small = min(before.size, after.size) <= _MAX_TYPICAL_COUNT
+    may_be_counts = are_whole and (are_small or max(earlier.low, new.low) <= 1)
     is_multiplied = not may_be_counts and _is_multiplied(old_deciles, new_deciles)
     return _Shift(name, before, after, is_multiplied)
 

@@ -228,11 +228,13 @@ def with_decimal_marks(
 
 def _with_currency(name: str, cells: pl.Series, guess: NotationGuess) -> NotationGuess:
     """The guess with the currency that the cells name, or with a warning if they name several."""
-    if cells.dtype != pl.String or not sample_of(cells).str.contains(CURRENCY).any():
+    if cells.dtype != pl.String:
+        return guess
+    if not guess.notation.unit and not sample_of(cells).str.contains(CURRENCY).any():
         return guess
     named = currencies(cells).drop_nulls().unique(maintain_order=True)
-    if len(named) == 1:
-        return replace(guess, notation=replace(guess.notation, currency=named[0]))
+    if len(named) <= 1:
+        return replace(guess, notation=replace(guess.notation, currency="".join(named)))
     cause = f"{quoted(name)} mixes currencies ({listed(named)}), which are not converted."
     return replace(guess, warning=guess.warning or with_hint(cause, "Write it in one currency."))
 

@@ -73,7 +73,8 @@ class Notation:
     Attributes:
         is_date: Whether the cells are dates, to be read as seconds since 1970.
         mark: The decimal mark. With None or `UNSETTLED`, the cells decide.
-        currency: The one currency of its amounts. A cell that names another is bad.
+        currency: The one currency of its amounts. A cell that names another is bad. It is empty
+            where a unit, such as `kg` or `SEK`, stands in place of any.
         truths: Whether words such as `true` and `no` are read as 1 and 0.
         ranks: Ordered categories. A cell is read as its index among them.
         year_part: What the 05 of `202305` counts.

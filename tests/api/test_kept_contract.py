@@ -76,6 +76,9 @@ HARMFUL = [
     ("rate", times("rate", 100)),
     ("rate", times("rate", 0.1)),
     ("rate", times("rate", -1)),
+    ("mass", pl.col("mass").str.replace("kg", "EUR")),
+    ("area", pl.when(pl.int_range(N_ROWS) < 3).then("area")),
+    ("day", pl.lit("01/01/1970")),
     ("rate", times("rate", 0)),
     ("rate", times("rate", 2.9)),
     ("rate", pl.lit(None, pl.String)),
@@ -308,6 +311,16 @@ def test_a_dead_feed_is_refused_and_a_column_that_may_rest_is_not():
     assert not warnings_of(rare=(amounts * (random.random(300) < 0.1), zeros))
     assert "same in every row" in warnings_of(flag=(random.random(300) < 0.5, zeros))
     assert "same in every row" in warnings_of(stuck=(amounts, zeros + 30))
+    assert "far more often" in warnings_of(half=(amounts, amounts * np.repeat([1, 0], 150)))
+
+
+def test_whole_numbers_may_have_a_unit_unless_they_are_small_enough_to_be_counts():
+    old, new = np.random.default_rng(0).gamma(4, 6, (2, 600))
+    assert "shifted" in warnings_of(x=(old.round(), (new / 2.8).round()))
+    busy, quiet = (np.append(1, values).round() for values in (28 * old, 10 * new))
+    assert "shifted" in warnings_of(x=(busy, quiet))
+    with pytest.raises(DataError, match="another scale"):
+        warnings_of(x=((10 * old).round(), (28 * new).round()))
 
 
 @pytest.mark.parametrize("target", ["sold", "price"])
