@@ -174,7 +174,7 @@ def _check_feed(source: str, earlier: Column, column: RawColumn, progress: Progr
     filled_share = 1 - earlier.missing
     blank = "empty"
     if isinstance(earlier, NumberColumn) and not (earlier.is_indicator or earlier.order):
-        n_filled = np.count_nonzero(present.to_numpy())
+        n_filled = int(np.count_nonzero(present.to_numpy()))
         filled_share = float(np.mean(np.abs(_slices(earlier)) > 0))
         blank = "0 or empty"
     n_expected = filled_share * n_rows
