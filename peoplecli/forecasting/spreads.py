@@ -3,7 +3,7 @@
 A spread is the expected absolute error h periods ahead, modelled as `unit * size * growth`:
 
     unit = (_FORECAST_SHARE * forecast + _LEVEL_SHARE * recent level) ** _UNIT_POWER
-    size = the series' mean of |error| / (unit * growth), shrunk towards a prior
+    size = the series' sum of |error| / growth over its sum of units, shrunk towards a prior
     growth = (1 + rate * (h - 1)) ** power, averaged over `_GROWTH_CURVES` on the log scale
 
 At each origin it comes from the errors that were known by then, so the backtest's errors in
@@ -99,7 +99,7 @@ class Spreads:
             [_recent_level_and_change(history.before(moment)) for moment in moments], axis=1
         )
         tested_units = _units(tested, levels[:-1])
-        errors = np.abs(backtest.samples - tested) / tested_units
+        errors = np.abs(backtest.samples - tested)
 
         # These are `[curves, 1]`, and then `[curves, periods ahead]`.
         rates, powers = np.array(_GROWTH_CURVES).T[:, :, None]
@@ -108,7 +108,7 @@ class Spreads:
 
         # These are `[curves, moments, series]`.
         sizes, mean_log_growths, n_errors = _fit_curves(
-            backtest, errors, tested_log_growths, moments
+            backtest, errors, tested_units, tested_log_growths, moments
         )
         credibility = n_errors / (n_errors + _PRIOR_PERIODS)
         priors = _prior_sizes(sizes[:, -1], changes, credibility[-1])
@@ -154,24 +154,30 @@ def _recent_level_and_change(history: History) -> Floats:
 
 
 def _fit_curves(
-    backtest: Backtest, errors: Floats, log_growths: Floats, moments: list[int]
+    backtest: Backtest, errors: Floats, units: Floats, log_growths: Floats, moments: list[int]
 ) -> tuple[Floats, Floats, Floats]:
     """Fits each curve to the `[origins, series, horizon]` errors that were known at each moment.
 
+    An error counts in proportion to its unit. The first sale after a long lull is a great many
+    units, and would otherwise set the size of every later spread.
+
     Returns:
-        `[curves, moments, series]`: the mean of the errors over their growth.
+        `[curves, moments, series]`: the mean of the errors over their unit and growth.
         `[curves, moments, series]`: the mean logarithm of that growth.
         `[moments, series]`: the effective number of errors.
     """
     recency = np.array([backtest.recency(moment) for moment in moments])
     weighted_errors = errors * backtest.weights
-    counts = _sum_by_moment(backtest.weights, recency)
+    weighted_units = units * backtest.weights
+    unit_sums = _sum_by_moment(weighted_units, recency)
     sizes = []
     mean_log_growths = []
     for log_growth in log_growths:
-        sizes.append(divide(_sum_by_moment(weighted_errors, recency / np.exp(log_growth)), counts))
-        log_growth_sums = _sum_by_moment(backtest.weights, recency * log_growth)
-        mean_log_growths.append(divide(log_growth_sums, counts))
+        error_sums = _sum_by_moment(weighted_errors, recency / np.exp(log_growth))
+        sizes.append(divide(error_sums, unit_sums))
+        log_growth_sums = _sum_by_moment(weighted_units, recency * log_growth)
+        mean_log_growths.append(divide(log_growth_sums, unit_sums))
+    counts = _sum_by_moment(backtest.weights, recency)
     return np.array(sizes), np.array(mean_log_growths), counts / backtest.overlap
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 import peoplecli
 from peoplecli import ModelError, PeopleWarning
 from peoplecli.forecasting.correlations import BacktestErrors
-from tests.forecasting.panels import SALES, SERIES, SHOP, cut, shops
+from tests.forecasting.panels import SALES, SERIES, SHOP, LayerAlone, cut, shops
 
 
 @pytest.fixture(scope="module")
@@ -121,3 +121,12 @@ def test_a_total_of_a_thousand_series_is_as_uncertain_as_in_the_backtest(correla
     found = BacktestErrors(scores, ones, scores, ones, 1).correlations(ones[0], [])
     variance = found.deviation**2 * (1 + 999 * found.over_series[0][0])
     assert variance == pytest.approx(1 + 999 * correlation, rel=0.25)
+
+
+def test_items_that_wake_after_a_lull_get_the_spreads_of_their_like():
+    history, future = cut(shops(41, n_shops=60), 1)
+    counts = 2 * np.random.default_rng(0).poisson(1, (40, 60))
+    counts[1:18, ::4] = 0
+    layer = LayerAlone(history.with_columns(sales=counts.ravel()), ahead=6, task="regression")
+    spreads = layer.outputs(future)[:, 1]
+    assert spreads[::4].mean() < 1.35 * spreads[1::4].mean()
