@@ -60,7 +60,7 @@ class Exposure(nn.Module):
 
 
 # A block of rows is sized so that its widest layer stays in a core's cache.
-_CACHED_FLOATS = 1 << 17
+_CACHED_FLOATS = 1 << 18
 _MAX_ROWS = 8_192
 # In a smaller block the overhead of each call dominates, so only `_MAX_FLOATS` forces one.
 _EFFICIENT_ROWS = 256

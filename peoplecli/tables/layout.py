@@ -408,11 +408,11 @@ class _Candidate:
 
     def _is_header_under(self, titles: list[Record], row: Record) -> bool:
         """Whether a row names columns of numbers, under lines that are unlike the table's."""
+        if row.fields == titles[0].fields or row.n_filled < max(self.width // 2, 2):
+            return False
         below = self._rows_below(row)
         is_set_apart = row.start > titles[-1].end and bool(below) and below[0].start == row.end
         if not is_set_apart and not all(self._is_unlike(title, row) for title in titles):
-            return False
-        if row.fields == titles[0].fields or row.n_filled < max(self.width // 2, 2):
             return False
         votes = field_votes(row.fields, below)
         if LIKE_DATA in votes:

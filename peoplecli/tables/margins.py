@@ -60,6 +60,8 @@ _MIN_EVIDENCE = 12
 _MIN_EXACT_DIGITS = 4
 # A table of up to this many cells is quickly added up, whatever its first and last rows hold.
 _FEW_CELLS = 50_000
+# A total with no name is at least as large as this many of the last rows.
+_ROWS_EXCEEDED = 500
 # If only a part of the table is at hand, a total must exceed the sum of this many rows.
 _MIN_ROWS_OF_PART = 1_000
 # Once this many more rows of one form add up than do not, or the reverse, the rest go unchecked.
@@ -148,7 +150,8 @@ class Margins:
         head = [] if previous else last.rows(slice(END_ROWS))
         tail = (previous.rows(end) + last.rows(end))[end] if previous else last.rows(end)
         suspects = _suspects(head, width) & {row.start for row in head[:1]}
-        suspects |= _suspects(tail, width)
+        if _suspects(tail, width):  # Adding up is slow, so more rows first rule out most of them.
+            suspects |= _suspects(tail, width, last.rows(slice(-_ROWS_EXCEEDED, -END_ROWS)))
         if tail and tail[-1].end * width <= _FEW_CELLS and _has_negatives(tail):
             last_rows = [row for row in tail if _is_table_row(row, width)][-1:]
             suspects |= {row.start for row in (*head[:1], *last_rows) if len(row.fields) == width}
@@ -301,8 +304,9 @@ def _is_note(row: Record, above: Sequence[Record]) -> bool:
     return len(text.split()) > 2 * max((len(cell.split()) for cell in column), default=1) + 1
 
 
-def _suspects(rows: Sequence[Record], width: int) -> set[int]:
-    """The rows that are named like a total, or have a number that dwarfs the others."""
+def _suspects(rows: Sequence[Record], width: int, above: Sequence[Record] = ()) -> set[int]:
+    """The rows named like a total, or with a number that dwarfs theirs and passes any `above`."""
+    cells_above = [row.fields for row in above if len(row.fields) == width]
     rows = [row for row in rows if len(row.fields) == width > 1]
     if len(rows) < 3:
         return set()
@@ -312,6 +316,8 @@ def _suspects(rows: Sequence[Record], width: int) -> set[int]:
         sizes = np.abs(np.nan_to_num(_numbers([row.fields for row in rows], mark)))
         # A third leaves room for a total at each end.
         is_large = (3.1 * sizes > sizes.sum(axis=0)) & (np.count_nonzero(sizes, axis=0) > 2)
+        if cells_above:
+            is_large &= sizes >= np.abs(np.nan_to_num(_numbers(cells_above, mark))).max(axis=0)
         is_suspect |= is_large.any(axis=1)
     return {row.start for row, flag in zip(rows, is_suspect, strict=True) if flag}
 

@@ -17,7 +17,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-import chardet
 import numpy as np
 
 from peoplecli import limits
@@ -333,6 +332,8 @@ class TextReader:
 
     def _detect(self, block: bytes) -> str | None:
         """The block's encoding, or None for ASCII."""
+        import chardet  # Not at the top, where an ASCII file would wait for it.
+
         encoding = chardet.detect(
             block.translate(_MASK), max_bytes=len(block), include_encodings=_ENCODINGS
         )["encoding"]
