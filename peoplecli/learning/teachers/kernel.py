@@ -103,11 +103,11 @@ class _Points:
     def distances(self) -> Tensor:
         return torch.cdist(self.x, self.x).fill_diagonal_(0)
 
-    def penalised_inverse(self, kernel: Tensor, penalty: float) -> Tensor:
-        """The inverse of `kernel + diag(penalty / weights)`."""
+    def penalised_factor(self, kernel: Tensor, penalty: float) -> Tensor:
+        """The Cholesky factor of `kernel + diag(penalty / weights)`."""
         diagonal = penalty / self.weights + _JITTER
-        factor, _ = torch.linalg.cholesky_ex(kernel + diagonal.diag())
-        return torch.cholesky_inverse(factor)
+        factor: Tensor = torch.linalg.cholesky_ex(kernel + diagonal.diag()).L
+        return factor
 
 
 def _coordinates(inputs: Inputs, sample_positions: Tensor) -> Tensor:
@@ -200,11 +200,13 @@ def _fit_leaf(points: _Points, penalty: float, is_tested: Tensor) -> tuple[_Func
     With A the penalised inverse, leaving out rows T gives them `y[T] - solve(A[T, T], (A y)[T])`.
     """
     kernel = points.distances().neg_().exp_()
-    inverse = points.penalised_inverse(kernel, penalty)
-    duals = inverse @ points.y
+    factor = points.penalised_factor(kernel, penalty)
+    duals = torch.cholesky_solve(points.y, factor)
     held_out = points.y.new_zeros(*is_tested.shape, points.y.shape[1])
-    for outputs, test in zip(held_out, is_tested, strict=True):
-        outputs[test] = points.y[test] - torch.linalg.solve(inverse[test][:, test], duals[test])
+    if is_tested.any():  # The inverse takes twice as long as the factor.
+        inverse = torch.cholesky_inverse(factor)
+        for outputs, test in zip(held_out, is_tested, strict=True):
+            outputs[test] = points.y[test] - torch.linalg.solve(inverse[test][:, test], duals[test])
 
     def predict(x: Tensor) -> Tensor:
         return torch.cdist(x, points.x).neg_().exp_() @ duals
@@ -265,7 +267,7 @@ def _try_metric(points: _Points, metric: Tensor) -> _Trial:
     kernel = (-distances / bandwidth).exp()
     trials = []
     for penalty in _PENALTIES:
-        inverse = points.penalised_inverse(kernel, penalty)
+        inverse = torch.cholesky_inverse(points.penalised_factor(kernel, penalty))
         duals = inverse @ points.y
         leave_one_out_errors = duals / inverse.diagonal()[:, None]
         error = float(leave_one_out_errors.square().sum(1) @ points.weights)
