@@ -18,7 +18,16 @@ import pytest
 import peoplecli
 from tests.support import ROOT
 
-TRAINING_LIBRARIES = {"holidays", "jinja2", "lightgbm", "matplotlib", "onnx", "scipy", "torch"}
+TRAINING_LIBRARIES = {
+    "holidays",
+    "jinja2",
+    "lightgbm",
+    "matplotlib",
+    "ml-dtypes",
+    "onnx",
+    "scipy",
+    "torch",
+}
 
 
 @pytest.mark.parametrize(
