@@ -69,9 +69,9 @@ class _Field(NamedTuple):
     def vote(self) -> int:
         if self.is_numeric or self.recurs_below:
             return LIKE_DATA
-        if self.text and (self.is_above_numbers or self.is_above_categories):
-            return LIKE_NAME
-        return _UNCLEAR
+        if normalize(self.text) in MISSING_WORDS:
+            return _UNCLEAR
+        return LIKE_NAME if self.is_above_numbers or self.is_above_categories else _UNCLEAR
 
 
 def _with_cells_below(texts: list[str], below: Sequence[Record]) -> list[_Field]:
@@ -96,9 +96,8 @@ def field_votes(texts: list[str], below: Sequence[Record]) -> list[int]:
 def names_numbers(texts: list[str], below: Sequence[Record]) -> bool:
     """Whether a row has a word, other than one for a missing value, above a column of numbers."""
     return any(
-        field.is_above_numbers and normalize(field.text) not in MISSING_WORDS
+        field.is_above_numbers and field.vote() == LIKE_NAME and any(map(str.isalpha, field.text))
         for field in _with_cells_below(texts, below[:ROWS_COMPARED])
-        if any(map(str.isalpha, field.text))
     )
 
 
@@ -120,8 +119,11 @@ def joined_header(upper: Record, lower: Record, below: Sequence[Record]) -> Reco
     """
     groups = [field.strip() for field in upper.fields]
     names = [field.strip() for field in lower.fields]
-    has_repeats = len(set(filter(None, groups))) < upper.n_filled
-    if not any(groups[1:]) or not (has_repeats or spans(upper, lower)):
+    spread = groups[:1]
+    for group in groups[1:]:
+        spread.append(group or spread[-1])
+    named = [group for group, name in zip(spread, names, strict=True) if group and name]
+    if not any(groups[1:]) or len(set(named)) == len(named):
         return None
     votes = field_votes(lower.fields, below)
     n_merged_down = sum(bool(group) and not name for group, name in zip(groups, names, strict=True))
@@ -131,9 +133,7 @@ def joined_header(upper: Record, lower: Record, below: Sequence[Record]) -> Reco
         return None
     counts = Counter(names)
     joined = []
-    group = ""
-    for above, name in zip(groups, names, strict=True):
-        group = above or group
+    for above, group, name in zip(groups, spread, names, strict=True):
         if counts[name] > 1 and name:
             joined.append(f"{group} {name}".strip())
         else:
@@ -195,6 +195,8 @@ def _are_units(fields: list[_Field]) -> bool:
     words = [field for field in fields if any(map(str.isalnum, field.text))]
     if any(field.vote() == LIKE_DATA for field in words):
         return False
+    if not all(field.is_above_numbers for field in words):  # Beside `shirt`, `L` is a size.
+        fields = [field for field in fields if len(field.text) > 1 or not field.text.isalpha()]
     return any(_UNIT.fullmatch(field.text) and field.is_above_numbers for field in fields)
 
 

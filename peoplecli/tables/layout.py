@@ -9,7 +9,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
+import numpy as np
+
 from peoplecli import limits
+from peoplecli.arrays import Flags
 from peoplecli.errors import DataError
 from peoplecli.messages import option
 from peoplecli.tables.cells import normalize
@@ -68,7 +71,8 @@ class Layout:
     separator: str
     names: list[str] | None  # None if the file has no header.
     width: int  # Fields in a row, counting a row name and the one after a trailing separator.
-    header_line: int | None
+    header_line: int | None  # Its last line.
+    n_header_lines: int
     n_lines_above: int  # Lines before the first row of data.
     skipped: dict[str, int]  # Counts of those that are reported to the user, by kind.
     trailing: bool  # Every row ends with a separator.
@@ -99,6 +103,10 @@ class LaidOutTable(Table):
 
     def notes(self) -> list[str]:
         notes = super().notes()
+        if self.layout.n_header_lines > 1:
+            notes.append(
+                f"{self.name}: the header spans {self.layout.n_header_lines} {self.unit}s."
+            )
         if self._margins.doubt:
             line, kind = self._margins.doubt
             notes.append(
@@ -220,19 +228,14 @@ class _Candidate:
             self.header = self._header_by_names() or self._header_by_position()
 
     def _set_aside_notes(self) -> None:
-        """Blank the runs of columns that an empty one parts from the table, if mostly empty."""
+        """Blank the runs of columns that an empty one parts from the table, if they hold notes."""
         full_rows = [row.fields for row in self.rows if len(row.fields) == self.width]
-        columns = [
-            [cell for cell in cells if cell.strip()] for cells in zip(*full_rows, strict=True)
-        ]
-        n_rows = max(map(len, columns), default=0)
-        for is_filled, group in groupby(range(len(columns)), lambda at: bool(columns[at])):
+        cells = np.array(full_rows, dtype=object).reshape(-1, self.width)
+        is_filled = np.vectorize(lambda cell: bool(cell.strip()), otypes=[bool])(cells)
+        for has_cells, group in groupby(range(self.width), lambda at: is_filled[:, at].any()):
             run = list(group)
-            is_sparse = all(2 * len(columns[at]) < n_rows for at in run)
-            is_wanted = is_sparse and any(
-                self._is_expected(cell) for at in run for cell in columns[at]
-            )
-            if is_filled and is_sparse and not is_wanted:
+            is_notes = has_cells and _are_side_notes(is_filled, run)
+            if is_notes and not any(map(self._is_expected, cells[:, run].flat)):
                 self.side_notes.update(run)
         if self.side_notes:
             rows = (row._replace(fields=_blanked(row.fields, self.side_notes)) for row in self.rows)
@@ -296,6 +299,7 @@ class _Candidate:
             names=names or None,
             width=width,
             header_line=self.header.end if self.header else None,
+            n_header_lines=self.header.end - self.header.start if self.header else 0,
             n_lines_above=n_lines_above,
             skipped={"title line": n_titles, **describing, "side column": len(beside)},
             trailing=trailing,
@@ -461,6 +465,21 @@ class _Candidate:
             return False
         fills_only_first = row.n_filled == 1 and bool(first.strip())
         return fills_only_first and self.width > 2 and not is_numeric(first)
+
+
+def _are_side_notes(is_filled: Flags, run: list[int]) -> bool:
+    """Whether some columns are mostly empty, and are not named ones with scattered values.
+
+    `is_filled` has the shape (n_rows, n_columns).
+    """
+    by_column = is_filled.sum(axis=0)
+    if 2 * by_column[run].max() >= by_column.max():
+        return False
+    by_row = np.delete(is_filled, run, axis=1).sum(axis=1)
+    header = np.argmax(2 * by_row > by_row.max())
+    rows = np.flatnonzero(is_filled[:, run].any(axis=1))
+    is_scattered = np.count_nonzero(np.diff(rows) > 1) > 1
+    return not (is_scattered and is_filled[header, run].all())
 
 
 def _has_row_names(names: list[str], body: Sequence[Record], *, may_be_split: bool) -> bool:

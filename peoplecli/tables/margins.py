@@ -40,16 +40,17 @@ _SUMMARY_CELL = (
     rf"|[^\t\n,;|]*(?:{_UNSPACED_SUMMARY_WORDS}|итого|всего|összesen|yhteensä)[^\t\n,;|]*"
 )
 _MAX_SPACES_IN_LABEL = 3
+_MIN_NOTE_LENGTH = 4
 _NOTE_START = re.compile(r"\s*(?:[^\W\d][\w ()]*:(?:\s|$)|[*©†]|[(\[]?\w[)\]] )")  # Source: or 1)
 # What is stamped at the foot of a report. It starts with a capital.
 _STAMP = re.compile(
     r"\W*(?=[A-Z])(?i:(?:\S+ ){0,3}(?:confiden[tc]i[ae]l|vertraulich|internal use)(?: \S+){0,5}"
-    r"|draft|provisional|preliminary|unaudited|end of (?:report|file|data))\W*"
+    r"|(?:draft|provisional|preliminary|unaudited)(?: figures| data| results)?|page \d.*|end of \w+"
+    r"|(?:\w+ )?(?:(?:generat|export|print|updat|prepar)ed (?:on|at|by|\d)|as of ).*)\W*"
 )
-# A name seldom ends in a small word or has a number for a word, and a code has a digit.
-_NOTE_SIGNS = (re.compile(r" [a-z]+\W*$"), re.compile(r" \d"), re.compile(r"^[^\W\d]\D{3,}$"))
 _STATISTIC = re.compile(r"(?i)\s*(count|n|min(imum)?|max(imum)?|median|st(d|d?\.? ?dev))[.: ]*")
 _DIGITS = re.compile(r"\W*\d[\d\W]*")  # A number or a date.
+_CODE = re.compile(r"\s*\S*\d[\d\W]*")  # Either of those, or one such as `C042`.
 _DATE_IN_DIGITS = re.compile(r"\d+(?:[-/]|\.\d+\.)\d")
 # Published figures are rounded, and a named total may cover cells that were withheld.
 _TOLERANCE = 1e-3
@@ -257,51 +258,34 @@ def _footer(
         return kinds
     if 2 * sum(_is_table_row(row, width) for row in above) <= len(above):
         return {}  # The table's own rows are as sparse.
-    if _is_stamp(rows[0], above) or _is_short_note(rows[0], above, width):
+    if rows[0].start == above[-1].end:  # No blank row sets them apart.
+        is_one_text = rows[0].n_filled == 1 or len(rows[0].fields) != width
+        return kinds if is_one_text and _is_note(rows[0], above) else {}
+    is_first_gap = all(upper.end == lower.start for upper, lower in pairwise(above))
+    is_heading = rows[0].n_filled == 1 and not _CODE.fullmatch(rows[0].fields[0])
+    if is_first_gap and is_heading and width > 2:
         return kinds
-    if rows[0].start > above[-1].end:  # A blank row sets them apart.
-        return kinds if any(_is_note(row, above) for row in rows) else {}
-    fills_several = len(rows[0].fields) == width and rows[0].n_filled > 1
-    is_under_prose = any(row.fields[0].count(" ") > 3 for row in above if row.fields)
-    may_be_data = fills_several or is_under_prose or len("".join(rows[0].fields).strip()) < 4
-    return kinds if not may_be_data and _is_note(rows[0], above) else {}
-
-
-def _is_stamp(row: Record, above: Sequence[Record]) -> bool:
-    """Whether a row has a cell such as `Confidential`, and no row above it has."""
-    cells_above = (cell for other in above for cell in other.fields)
-    return any(map(_STAMP.fullmatch, row.fields)) and not any(map(_STAMP.fullmatch, cells_above))
-
-
-def _is_short_note(row: Record, above: Sequence[Record], width: int) -> bool:
-    """Whether a lone first cell, under rows that are all well filled, is unlike their first cells.
-
-    It is unlike them if it alone follows a blank row, or alone is worded as a note.
-    """
-    if width < 3 or len(above) < 5 or not all(other.n_filled > 2 for other in above):
-        return False
-    text = row.fields[0]
-    column = [other.fields[0] for other in above]
-    if row.n_filled > 1 or not any(map(str.isalpha, text)) or text in column:
-        return False
-    has_no_gaps = all(upper.end == lower.start for upper, lower in pairwise(above))
-    if has_no_gaps and row.start > above[-1].end and not re.fullmatch(r"\S*\d\S*", text):
-        return True
-    return any(sign.search(text) and not any(map(sign.search, column)) for sign in _NOTE_SIGNS)
+    return kinds if any(_is_note(row, above) for row in rows) else {}
 
 
 def _is_note(row: Record, above: Sequence[Record]) -> bool:
-    """Whether a row starts with prose that is unlike the cells above it."""
+    """Whether a row starts with text that could not be a value of its column."""
     position, text = next((at, field) for at, field in enumerate(row.fields) if field.strip())
     column = [other.fields[position] for other in above if position < len(other.fields)]
-    if not any(map(str.isalnum, text)):
-        return text not in column
-    if 2 * sum(bool(_DIGITS.fullmatch(cell)) for cell in column) > len(column):
-        is_word = text.isalpha() and text[0].isupper() and normalize(text) not in MISSING_WORDS
-        return is_word or bool(re.match(r"\D+ \D", text) or _NOTE_START.match(text))
+    if _STAMP.fullmatch(text):
+        return position == 0 and not any(map(_STAMP.fullmatch, column))
+    n_words = max((len(cell.split()) for cell in column), default=1)
+    if n_words > _MAX_SPACES_IN_LABEL + 1 and row.start == above[-1].end:
+        return False  # A column of prose may hold anything.
+    if len(text.strip()) < _MIN_NOTE_LENGTH or normalize(text) in MISSING_WORDS or text in column:
+        return False
     if _NOTE_START.match(text):
         return not any(map(_NOTE_START.match, column))
-    return len(text.split()) > 2 * max((len(cell.split()) for cell in column), default=1) + 1
+    if not any(map(str.isalnum, text)):
+        return True
+    if 2 * sum(bool(_CODE.fullmatch(cell)) for cell in column) > len(column):
+        return bool(re.match(r"\D+ \D|[A-Z][a-z]+$", text))
+    return len(text.split()) > 2 * n_words + 1
 
 
 def _suspects(rows: Sequence[Record], width: int, above: Sequence[Record] = ()) -> set[int]:
@@ -354,13 +338,14 @@ def _is_total(row: Record, cells: list[list[str]], is_whole: bool) -> bool:
 
 
 def _has_usual_label(row: Record, cells: list[list[str]], is_label: Flags) -> bool:
-    """Whether a row has a date, or a category, of the kind that tells the other rows apart."""
+    """Whether a row has a date, a category or a code of the kind that tells the others apart."""
     for position in np.flatnonzero(is_label).tolist():
         label = row.fields[position]
         column = {fields[position] for fields in cells}
         if column == {label} or not any(map(str.isalnum, label)):
             continue
-        if label in column or _is_date(label):
+        shapes = {re.sub(r"\d+", "0", cell) for cell in column}
+        if re.sub(r"\d+", "0", label) in shapes or _is_date(label):
             return True
     return False
 
@@ -384,7 +369,7 @@ def _adds_up(values: Floats, parts: Floats, name: str, is_whole: bool) -> bool:
     is_mean = np.isclose(values * counts, sums, rtol=tolerance, atol=0) & (counts > 0)
     are_all_explained = (is_sum | is_mean | (values == len(parts))).all()
     if name.strip(" :").lower() in ("average", "avg", "mean"):
-        return bool(is_mean.all())
+        return bool(is_mean.all() and _count_digits(values, most=2).sum() > 1)
     if name and is_sum.any() and are_all_explained:
         return True
     is_exact = is_sum & np.isclose(values, sums, rtol=1e-9, atol=0) & (parts < 0).any(axis=0)
@@ -392,9 +377,9 @@ def _adds_up(values: Floats, parts: Floats, name: str, is_whole: bool) -> bool:
     if _count_digits(values[is_exact], most=9).sum() >= _MIN_EXACT_DIGITS and are_all_explained:
         return True
     is_sum &= np.abs(values) > np.abs(parts).max(axis=0)
-    if name:
-        return bool(is_sum.any())
     evidence = np.dot(n_terms[is_sum], _count_digits(values[is_sum], most=3))
+    if name:
+        return bool(2 * evidence >= _MIN_EVIDENCE)
     if are_all_explained or is_sum.sum() > 1:
         return bool(evidence >= _MIN_EVIDENCE)
     is_ratio = (values % 1 != 0) & (parts.min(axis=0) < values) & (values < parts.max(axis=0))

@@ -57,6 +57,7 @@ def read(path, **options):
         [["Sum:", STAFF, SALES], ["Count", 90, 90], ["Max", 9, 745.25]],
         [["Provisional figures"]],
         [["Page 1 of 1"]],
+        [["Report generated on 2024-03-01"]],
         [["Confidential"]],
         [["Acme Ltd Confidential"]],
         [["DRAFT"]],
@@ -102,6 +103,9 @@ def test_a_row_of_data_is_no_total(write, last):
         [["it came late and broken", 1], ["good", 5], ["poor", 2], ["Update: it works", ""]],
         [["a", 1], ["b", 5], ["c", 2], ["?", ""]],
         [["fine", 1], ["good", 5], ["poor", 3], ["overall good", 3]],
+        [[f"dish {at}", 2**at] for at in range(11)],
+        [["good", 2], ["poor", 4], ["fine", 3], ["average", 3]],
+        [["it came late and broken", 1], ["good", 5], ["poor", 2], [":-)))", ""]],
         [["Re: hello", 1], ["hi", 2], ["bye", 4], ["Re: bye", ""]],
     ],
 )
@@ -205,7 +209,7 @@ def test_a_signed_amount_may_equal_the_sum_by_chance(amounts):
     assert len(texts(as_csv([["name", "n"], *rows]))["name"]) == len(rows)
 
 
-@pytest.mark.parametrize("town", ["damson", "Newcastle upon Tyne"])
+@pytest.mark.parametrize("town", ["damson", "Newcastle upon Tyne", "New town", "Zone 9"])
 def test_a_last_row_with_only_a_name_is_kept(town):
     assert texts(as_csv([HEADER, *BODY, [town]]))["town"][-1] == town
     assert "line 92 looks like a note" in notes("t.csv")
@@ -222,6 +226,32 @@ def test_a_title_may_have_commas(title, width):
 def test_a_first_row_with_a_word_for_a_number_is_no_header(header):
     path = as_ragged_csv([[header], ["elm", "withheld"], *(row[::2] for row in BODY)])
     assert texts(path)["sales"][0] == "withheld"
+
+
+def test_a_last_row_whose_status_is_a_stamp_is_kept():
+    rows = [[f"C{at}", *row, "Paid"] for at, row in enumerate(BODY)]
+    path = as_csv([["id", *HEADER, "status"], *rows, ["C90", "", "", "", "Draft"]])
+    assert texts(path)["status"][-1] == "Draft"
+
+
+def test_a_product_named_total_may_have_one_number_that_is_a_sum():
+    rows = [[town, int(at in (7, 40)), sales] for at, (town, _, sales) in enumerate(BODY)]
+    rows.append(["Colgate Total", 2, 120.5])
+    assert read(as_csv([HEADER, *rows])) == rows
+
+
+@pytest.mark.parametrize("blank", ["", "NA"])
+@pytest.mark.parametrize("names", [["note", "note"], ["note", ""]])
+def test_a_sparse_first_row_is_no_second_header(names, blank):
+    rows = [[f"C{at}", "", "", staff, sales] for at, (_, staff, sales) in enumerate(BODY)]
+    path = as_csv([["id", *names, "staff", "sales"], ["first", "", "", blank, blank], *rows])
+    assert texts(path)["id"][0] == "first"
+
+
+@pytest.mark.parametrize("write", [as_csv, as_sheet])
+def test_a_named_column_of_scattered_values_may_follow_an_empty_one(write):
+    rows = [[*row, "", "" if at % 7 else 5] for at, row in enumerate(BODY)]
+    assert texts(write([[*HEADER, "", "discount"], *rows]))["discount"].count("5") == 13
 
 
 def test_a_row_that_was_cut_short_is_still_an_error():
@@ -309,7 +339,9 @@ def test_a_row_of_units_is_passed_over(write, units):
     assert "1 unit row" in notes(path)
 
 
-@pytest.mark.parametrize("first", [["elm", "(D)", "n/a"], ["ash", "kg", ""], ["elm", "", "75 EUR"]])
+@pytest.mark.parametrize(
+    "first", [["elm", "(D)", "n/a"], ["ash", "kg", ""], ["elm", "", "75 EUR"], ["elm", "m", ""]]
+)
 def test_a_first_row_with_words_for_numbers_is_no_row_of_units(first):
     assert len(texts(as_csv([HEADER, first, *BODY]))["town"]) == len(BODY) + 1
 
@@ -330,6 +362,7 @@ def test_a_header_of_two_rows(write, upper, lower, names):
     path = write([["Our towns"], upper.split(","), lower.split(","), *rows])
     assert list(texts(path)) == names.split(",")
     assert texts(path, "town") == {"town": [row[0] for row in BODY]}
+    assert "the header spans 2" in notes(path) or "2 title lines" in notes(path)
 
 
 @pytest.mark.parametrize("path", ["t.csv", "t.xlsx"])
