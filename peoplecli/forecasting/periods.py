@@ -431,12 +431,15 @@ class _PeriodTable(StandIn):
         """The times that have rows, without the strays, which it warns of."""
         moments = self._totals.moments
         name = self.header.names[self._totals.time]
-        span = usual_span(moments["time"].to_numpy(), moments["rows"].to_numpy())
-        is_usual = pl.col("time").is_between(*span)
-        strays = moments.filter(~is_usual).sort("line")
+        # A lone sale stands out among the rows of whole days, and not among those of minutes.
+        midnight = pl.col("time") // DAY * DAY
+        days = _by_moment(moments.with_columns(midnight))
+        span = usual_span(days["time"].to_numpy(), days["rows"].to_numpy())
+        is_usual = midnight.is_between(*span)
+        strays = days.filter(~is_usual).sort("line")
         if len(strays):
             place = self.places.describe(strays["line"][0])
-            day = spell_time(strays["time"][0] // DAY * DAY)
+            day = spell_time(strays["time"][0])
             progress(stray_note(int(strays["rows"].sum()), place, name, day))
         times = moments.filter(is_usual)["time"].to_numpy()
         if self._totals.frequency.step < DAY and not (times % DAY).any():

@@ -21,11 +21,13 @@ _MAX_REPEATED_SHARE = 0.05
 _MAX_CELLS = 10_000_000
 _MAX_CELLS_PER_ROW = 5
 
-# At either end, only this many dates, or this share of the rows, can be strays.
+# At either end, only this many dates, or this share of the rows, can be strays. The share is
+# larger for thin dates, which have under half the median date's rows.
 _MAX_STRAY_DATES = 3
 _MAX_STRAY_SHARE = 0.001
-# The gap before strays is this many usual gaps for each of their dates. If they have far fewer
-# rows than other dates do, a shorter gap is enough. It always passes the longest by some margin.
+_MAX_THIN_STRAY_SHARE = 0.01
+# The gap before strays is this many usual gaps for each of their dates. If they are thin, a
+# shorter gap is enough. It always passes the longest by some margin.
 _STRAY_GAPS = 5
 _THIN_STRAY_GAPS = 1.5
 _LONGEST_GAP_MARGIN = 1.2
@@ -159,7 +161,9 @@ def _n_outer(times: Floats, counts: Integers) -> int:
     """How many of the last times could be strays: a few, or all that lie a whole history away."""
     early, late = np.quantile(times, [0.1, 0.9], method="nearest")
     n_far = np.count_nonzero(times > late + (late - early))
-    n_rare = np.searchsorted(np.cumsum(counts[::-1]), _MAX_STRAY_SHARE * counts.sum())
+    is_thin = np.minimum.accumulate(2 * counts[::-1] < np.median(counts))
+    max_shares = np.where(is_thin, _MAX_THIN_STRAY_SHARE, _MAX_STRAY_SHARE)
+    n_rare = np.count_nonzero(np.cumsum(counts[::-1]) < max_shares * counts.sum())
     return max(min(_MAX_STRAY_DATES, len(times) // 5), int(n_far), int(n_rare))
 
 

@@ -93,6 +93,15 @@ def test_a_stray_date_adds_no_zeros():
     assert f"line {len(frame) + 2} holds 2025-01-01" in said
 
 
+@pytest.mark.parametrize("days_late", [[3], [9, 30, 70, 150, 190, 240]])
+def test_a_few_sales_after_the_end_add_no_zeros(days_late):
+    frame = lines(120)
+    strays = [frame.tail(1).with_columns(AT + timedelta(days)) for days in days_late]
+    found, said = combined(pl.concat([frame, *strays]))
+    assert found.rows() == by_hand(frame).rows()
+    assert f"Left out {len(strays)} row" in said
+
+
 def test_other_columns_are_kept_averaged_or_left_out():
     weekday = AT.dt.strftime("%a")
     frame = lines(60).with_row_index("receipt")
