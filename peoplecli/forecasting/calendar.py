@@ -201,11 +201,6 @@ class Frequency(msgspec.Struct, frozen=True):
         unit = next(unit for unit in _UNITS_OF_STEPS if step % unit == 0)
         return counted(step // unit, _NAMES[unit])
 
-    @property
-    def is_averaged(self) -> bool:
-        """Whether a period's value is the mean of its rows, so that periods do not add up."""
-        return self.combining is not None and self.combining.combine == "mean"
-
     def describe(self, n_periods: int) -> str:
         """So many periods in words, such as "12 months" or "6 periods of 4 weeks"."""
         if self.name[0].isdigit():

@@ -12,9 +12,9 @@ from peoplecli.errors import PeopleError
 from peoplecli.events import Note, Progress, silent
 from peoplecli.forecasting.plans import Columns, ForecastGrid, ForecastPlan, future_rows
 from peoplecli.forecasting.refusals import require_outlook, totals_refusal
-from peoplecli.forecasting.totals import ForecastTotals
+from peoplecli.forecasting.totals import ForecastTotals, is_level
 from peoplecli.inference.predictor import Predictor
-from peoplecli.messages import counted, option
+from peoplecli.messages import counted, option, quoted
 from peoplecli.tables.options import ReadOptions
 from peoplecli.tables.reader import Source
 
@@ -72,6 +72,10 @@ class Forecast:
         if isinstance(totals, PeopleError):
             raise totals
         check_rows(len(totals))
+        if is_level(self.schema):
+            name = quoted(self.schema.target.name)
+            text = f"These totals are sums, though {name} seems to be an average or a level."
+            self._progress(Note(text, warning=True))
         return _as_frame(*totals.add_up(self.outputs, self._answers, self.coverage, self._progress))
 
     def totals(self, names: Sequence[str]) -> pl.DataFrame | None:

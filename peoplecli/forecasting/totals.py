@@ -1,5 +1,6 @@
 """Totals of a forecast. Errors partly cancel in a sum, so a total has a range of its own."""
 
+import re
 from collections.abc import Sequence
 from statistics import NormalDist
 
@@ -23,6 +24,31 @@ from peoplecli.tasks import Regression
 _UNIT_FORMATS = {"week": "%G-W%V", "month": "%Y-%m", "quarter": "%Y-Q%q"}
 # The largest ratio of deviation to mean at which the approximation of a gamma's quantiles holds.
 _MAX_VARIATION = 1.8
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[%°]")
+# Words in a target's name or unit that mark a level, such as a price, and those that overrule them.
+_LEVEL_WORD = re.compile(
+    r"(average|avg|balance|headcount|humidity|index|inventory|level|mean|median|occupancy|pct"
+    r"|percent|percentage|population|pressure|price|rate|rating|ratio|score|speed|stock|temp"
+    r"|temperature|%|°)s?"
+)
+_AMOUNT_WORD = re.compile(r"count|sales|sold|sum|total|units")
+
+
+def is_level(schema: Schema) -> bool:
+    """Whether a sum of the target's values means nothing, as for prices or temperatures."""
+    if schema.frequency and schema.frequency.combining:
+        return schema.frequency.combining.combine == "mean"
+    target = schema.target.as_regression()
+    unit = target.unit.name if target.unit else ""
+    words = [word.lower() for word in _WORD.findall(f"{target.name} {unit}")]
+    if schema.exposure or any(map(_AMOUNT_WORD.fullmatch, words)):
+        return False
+    return any(map(_LEVEL_WORD.fullmatch, words))
+
+
+def adds_up(schema: Schema) -> bool:
+    """Whether to show totals that nobody asked for. Those of quantiles or levels mean nothing."""
+    return not (schema.target.statistic or is_level(schema))
 
 
 class ForecastTotals:

@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from peoplecli.forecasting.forecast import Forecast
+from peoplecli.forecasting.totals import adds_up
 from peoplecli.messages import shown_decimals
 from peoplecli.tables.workbook import SheetSettings, column_width
 from peoplecli.tables.writer import Destination
@@ -65,9 +66,13 @@ class _PlannerSheet:
         for row, answer in _answers_of(frame).items():
             self._grid[tuple(compress(row, is_series))][tuple(compress(row, is_period))] = answer
         self._periods = sorted({period for row in self._grid.values() for period in row if period})
-        self._by_series = _answers_of(forecast.totals(self._series_names))
-        self._by_period = _answers_of(forecast.totals(list(compress(names, is_period))))
-        self._overall = _answers_of(forecast.totals([])).get(())
+
+        def totals(names: Sequence[str]) -> _Answers:
+            return _answers_of(forecast.totals(names) if adds_up(schema) else None)
+
+        self._by_series = totals(self._series_names)
+        self._by_period = totals(list(compress(names, is_period)))
+        self._overall = totals([]).get(())
         if not self._series_names:
             self._by_period = self._grid.pop(())
 

@@ -1,7 +1,5 @@
 """The first screen for a forecaster: what it expects, how far off it was, and a picture of both."""
 
-import re
-
 import numpy as np
 
 from peoplecli.arrays import Floats, Integers
@@ -12,6 +10,7 @@ from peoplecli.forecasting import baselines
 from peoplecli.forecasting.forecast import DEFAULT_COVERAGE, Forecast
 from peoplecli.forecasting.plans import planned_columns
 from peoplecli.forecasting.refusals import require_outlook
+from peoplecli.forecasting.totals import adds_up, is_level
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import amount, listed, percent, quoted
 from peoplecli.model.model import Model, Results
@@ -25,33 +24,12 @@ from peoplecli.reporting.plots import (
     with_amounts,
 )
 from peoplecli.reporting.summary import Summary, of_quantile
-from peoplecli.schema.schema import Schema
 
 # The plot shows this many horizons of the history, and at least this many periods.
 _HORIZONS_SHOWN = 4
 _MIN_PERIODS_SHOWN = 36
 # With a smaller share of the series, a line of the test would look like a change in level.
 _MIN_SHARE_OF_SERIES = 0.9
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[%°]")
-# Words in a target's name or unit that mark a level, such as a price, and those that overrule them.
-_LEVEL_WORD = re.compile(
-    r"(average|avg|balance|headcount|humidity|index|inventory|level|mean|median|occupancy|pct"
-    r"|percent|percentage|population|pressure|price|rate|rating|ratio|score|speed|stock|temp"
-    r"|temperature|%|°)s?"
-)
-_AMOUNT_WORD = re.compile(r"count|sales|sold|sum|total|units")
-
-
-def is_level(schema: Schema) -> bool:
-    """Whether a sum of the target's values means nothing, as for prices or temperatures."""
-    if schema.frequency and schema.frequency.combining:
-        return schema.frequency.is_averaged
-    target = schema.target.as_regression()
-    unit = target.unit.name if target.unit else ""
-    words = [word.lower() for word in _WORD.findall(f"{target.name} {unit}")]
-    if schema.exposure or any(map(_AMOUNT_WORD.fullmatch, words)):
-        return False
-    return any(map(_LEVEL_WORD.fullmatch, words))
 
 
 def summarise_forecast(
@@ -105,7 +83,7 @@ class _Timeline:
         self._outlook = require_outlook(predictor, silent)
         self._summed = np.setdiff1d(self._outlook.live, self._outlook.total_series)
         self.is_level = is_level(self._schema)
-        self.adds_up = not (self.is_level or self._schema.target.statistic)
+        self.adds_up = adds_up(self._schema)
         self._divisor = 1 if self.adds_up else len(self._summed)
         self._periods, self._totals = self._history(predictor.model)
         self._remarks: list[str] = []

@@ -17,6 +17,7 @@ from peoplecli.errors import ModelError, RecordError
 from peoplecli.events import silent
 from peoplecli.forecasting.calendar import DAY, PERIODS
 from peoplecli.forecasting.plans import planned_columns
+from peoplecli.forecasting.totals import adds_up
 from peoplecli.inference.predictor import Predictor
 from peoplecli.inference.records import Record
 from peoplecli.messages import counted, listed, printable
@@ -98,12 +99,6 @@ def range_coverage(card: Card) -> float | None:
         if not card.schema.target.classes and card.cutoffs(COVERAGE) is not None:
             return COVERAGE
     return None
-
-
-def adds_up(card: Card) -> bool:
-    """Whether a sum of forecasts means anything. That of quantiles or of averages does not."""
-    frequency = card.schema.frequency
-    return not card.schema.target.statistic and not (frequency and frequency.is_averaged)
 
 
 def answer_case(predictor: Predictor, record: Record, threshold: float | None) -> dict[str, Any]:
@@ -211,7 +206,7 @@ def _forecast_texts(card: Card) -> dict[str, str]:
         "ahead_hint": "Leave it empty to follow the plan" if columns else "",
         "periods": frequency.describe(2).removeprefix("2 "),
         "period": frequency.name,
-        "units": _options(units) if adds_up(card) else "",
+        "units": _options(units) if adds_up(card.schema) else "",
         "plan_need": "needs" if planned else "may have",
         "plan_required": "required" if planned else "",
         "planned": _bold_names(columns),

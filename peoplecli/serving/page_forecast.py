@@ -17,10 +17,11 @@ from peoplecli.forecasting import baselines
 from peoplecli.forecasting.forecast import Forecast
 from peoplecli.forecasting.panel import key_names, series_names
 from peoplecli.forecasting.plans import ForecastGrid, planned_columns
+from peoplecli.forecasting.totals import adds_up
 from peoplecli.forecasting.workbook import write_forecast
 from peoplecli.inference.predictor import Predictor
 from peoplecli.messages import amount, percent, quoted
-from peoplecli.serving.page import COVERAGE, adds_up
+from peoplecli.serving.page import COVERAGE
 from peoplecli.serving.page_files import PageUpload, in_page_words
 from peoplecli.serving.uploads import uploaded, with_upload_name
 from peoplecli.tables.writer import Destination
@@ -148,7 +149,7 @@ def _for_display(
     n_shown = max(_MAX_ROWS_SHOWN // (len(grid.periods) + _n_history_periods(grid)), 1)
 
     def totals(names: list[str]) -> dict[str, list[_Row]]:
-        summed = forecast.totals(names) if adds_up(predictor.card) else None
+        summed = forecast.totals(names) if adds_up(predictor.schema) else None
         n_keys = sum(name in keys for name in names)
         return {} if summed is None else _rows_by_series(summed, n_keys, n_shown)
 

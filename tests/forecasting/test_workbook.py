@@ -10,6 +10,7 @@ import pytest
 
 import peoplecli
 from peoplecli.inference.predictor import Predictor
+from tests.forecasting.panels import SERIES, shops
 from tests.support import ok, refused
 
 pytestmark = pytest.mark.filterwarnings("ignore::peoplecli.PeopleWarning")
@@ -87,3 +88,13 @@ def test_too_many_rows_for_a_sheet_are_refused_before_any_is_predicted(model, mo
     ok("forecast", model, "--ahead", 3, "--total-by", "code", "-o", "f.xlsx")
     monkeypatch.delattr(Predictor, "outputs")
     refused("forecast", model, "--ahead", 3, "-o", "f.xlsx", saying="that a sheet holds")
+
+
+def test_prices_get_no_totals_unasked_and_a_warning_if_asked():
+    history = shops(24, n_shops=2).select("shop", "date", price="sales")
+    model = peoplecli.train("m", history, "price", ahead=2, **SERIES)
+    _, rows = planner_rows(model)
+    assert [row[0] for row in rows] == ["shop", "s0", "s1"]
+    assert "Total" not in rows[0]
+    with pytest.warns(peoplecli.PeopleWarning, match='sums, though "price"'):
+        peoplecli.forecast(model, total_by=["shop"])

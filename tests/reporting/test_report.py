@@ -16,7 +16,7 @@ import xlsxwriter
 from msgspec.structs import replace
 
 import peoplecli
-from peoplecli.reporting.forecast import is_level
+from peoplecli.forecasting.totals import is_level
 from peoplecli.reporting.provenance import promises
 from peoplecli.schema.schema import Schema
 from peoplecli.tasks import Regression
