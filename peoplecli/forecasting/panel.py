@@ -1,5 +1,6 @@
 """The panel: the rows of many series, placed on a grid of series by period."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,6 +12,7 @@ from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.errors import DataError
 from peoplecli.events import Note
 from peoplecli.forecasting.calendar import Cycle, Frequency
+from peoplecli.forecasting.outlook import sum_by_group
 from peoplecli.forecasting.spacing import is_crowded
 from peoplecli.messages import amount, counted, listed, option, quoted
 from peoplecli.schema.rows import Examples, Rows
@@ -34,7 +36,12 @@ _TOTAL_TOLERANCE = 0.005
 _MIN_MATCHING_SHARE = 0.9
 _MIN_TOTAL_PERIODS = 6
 _MIN_CHANGE_TO_MISS = 5
+# One that is named like a total may also count some that are not listed, and may be new.
+_TOTAL_NAME = re.compile(r"(?i)\b(\w*tota+l\w?|sum(m[ae])?|alle?|overall|\w*gesamt)\b")
+_NAMED_TOTAL_TOLERANCE = 0.1
+# Regressions that look for subtotals have at most this many terms, and this many periods.
 _MAX_REGRESSED_SERIES = 100
+_MAX_REGRESSED_PERIODS = 400
 
 
 @dataclass(frozen=True)
@@ -142,9 +149,7 @@ class Panel:
         if schema.exposure:
             means *= weights
         means[weights == 0] = np.nan
-        is_total = find_totals(means, list(key_codes(schema, self.keys).values()))
-        keys: list[int] = self.keys[is_total].tolist()
-        return keys
+        return total_keys(schema, self.keys, means)
 
     def without(self, cells: Flags) -> Self:
         """The panel less its rows in these `[series, periods]` cells. Each series must keep one."""
@@ -184,41 +189,70 @@ class Panel:
 # Series that are sums of others.
 
 
-def find_totals(values: Floats, codes: list[Integers]) -> Flags:
+def total_keys(schema: Schema, keys: Integers, values: Floats) -> list[int]:
+    """The keys of the series that `find_totals` finds."""
+    is_named = np.array([bool(_TOTAL_NAME.search(name)) for name in key_names(schema, keys)])
+    is_total = find_totals(values, list(key_codes(schema, keys).values()), is_named)
+    return list(map(int, keys[is_total]))
+
+
+def find_totals(values: Floats, codes: list[Integers], is_named: Flags) -> Flags:
     """Which series are the sum of others: of those that share all their keys but one, or of any.
 
-    `values` is `[series, periods]`, with NaN for unknown. `codes` has each key column's `[series]`.
+    `values` is `[series, periods]`, with NaN for unknown. `codes` has each key column's `[series]`,
+    and `is_named` marks the series whose name suggests a total.
     """
     is_total = np.zeros(len(values), dtype=bool)
-    sizes = np.abs(np.nansum(values, axis=1))
     for varied in (*range(len(codes)), None):
         shared = [] if varied is None else codes[:varied] + codes[varied + 1 :]
-        groups = np.unique(np.array([sizes * 0, *shared]), axis=1, return_inverse=True)[1].ravel()
-        order = np.lexsort((-sizes, groups))
+        groups = np.unique(np.array([is_total * 0, *shared]), axis=1, return_inverse=True)[
+            1
+        ].ravel()
+        order = np.argsort(groups, kind="stable")
         order = order[~is_total[order]]
         twins = []
         for members in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-            if len(members) > 1 and _is_sum(values[members[0]], values[members[1:]]):
+            if len(members) < 2:
+                continue
+            largest = members[_most_often_largest(values[members])]
+            others = members[members != largest]
+            is_lenient = is_named[largest] and len(others) > 1 and not is_named[others].any()
+            if _is_sum(values[largest], values[others], is_lenient=is_lenient):
                 if len(members) == 2:
                     twins += members.tolist()
                 else:
-                    is_total[members[0]] = True
+                    is_total[largest] = True
         if varied is not None:
             # The total of one series equals it, and is told by the name that other totals have.
             is_total[twins] = np.isin(codes[varied][twins], codes[varied][is_total])
-    is_total[~is_total] = _find_subtotals(values[~is_total])
+    # A region that is listed among the shops shows in their sums over all products.
+    labellings = [*codes, np.arange(len(values))] if len(codes) > 1 else codes
+    for labels in labellings:
+        rest = np.flatnonzero(~is_total)
+        groups = np.unique_inverse(labels[rest])[1]
+        sums = sum_by_group(np.nan_to_num(values[rest]), groups)
+        sums[sum_by_group(1.0 - np.isnan(values[rest]), groups) == 0] = np.nan
+        is_total[rest] = _find_subtotals(sums)[groups]
     return is_total
+
+
+def _most_often_largest(values: Floats) -> int:
+    """The series that is the largest in the greatest share of its own periods."""
+    sizes = np.abs(values)
+    n_wins = (sizes == np.fmax.reduce(sizes)).sum(axis=1)
+    return int(np.argmax(n_wins / (~np.isnan(sizes)).sum(axis=1).clip(1)))
 
 
 def _find_subtotals(values: Floats) -> Flags:
     """Which series are the sum of some smaller ones, as a region is that is listed among shops.
 
-    A regression proposes the parts, so there must be more periods than series.
+    A regression proposes the parts of each, if there are more periods than series.
     """
+    n_terms = min(_MAX_REGRESSED_SERIES, values.shape[1] - _MIN_TOTAL_PERIODS)
+    if len(values) > n_terms:
+        return _find_tiers(values, n_terms)
     is_total = np.zeros(len(values), dtype=bool)
-    if len(values) > min(_MAX_REGRESSED_SERIES, values.shape[1] - _MIN_TOTAL_PERIODS):
-        return is_total
-    latest = np.nan_to_num(values[:, -4 * _MAX_REGRESSED_SERIES :])
+    latest = np.nan_to_num(values[:, -_MAX_REGRESSED_PERIODS:])
     smaller: list[int] = []
     for series in np.argsort(np.abs(latest.sum(axis=1))).tolist():
         shares = np.linalg.lstsq(latest[smaller].T, latest[series])[0]
@@ -229,12 +263,51 @@ def _find_subtotals(values: Floats) -> Flags:
     return is_total
 
 
-def _is_sum(total: Floats, parts: Floats) -> bool:
+def _find_tiers(values: Floats, n_terms: int) -> Flags:
+    """Which series form tiers that each add up to the whole, as a country and its regions do.
+
+    With k tiers above the shops, the sum of all series is k + 1 times that of the top tier.
+    """
+    latest = np.nan_to_num(values[:, -_MAX_REGRESSED_PERIODS:]).astype(np.float64)
+    factors = _sparse_regression(latest, latest.sum(axis=0), n_terms).round()
+    n_tiers = factors.max() - 1
+    is_total: Flags = factors > 1
+    is_tier = 0 < 2 * is_total.sum() < len(values) and _is_sum(
+        n_tiers * np.nansum(values[is_total], axis=0), values[~is_total]
+    )
+    if is_tier and n_tiers > 1:
+        lower_tiers = _find_tiers(values[~is_total], n_terms)
+        is_tier = lower_tiers.any()
+        is_total[~is_total] = lower_tiers
+    return is_total & is_tier
+
+
+def _sparse_regression(terms: Floats, target: Floats, n_terms: int) -> Floats:
+    """`[terms]`: coefficients by forward selection, which stops at an exact fit or at `n_terms`."""
+    remainders = terms - terms.mean(axis=1, keepdims=True)
+    residual = target - target.mean()
+    chosen: list[int] = []
+    negligible = 1e-6 * target.std()
+    while len(chosen) < n_terms and residual.std() > negligible:
+        norms = np.linalg.norm(remainders, axis=1).clip(negligible)
+        chosen.append(int(np.argmax(np.abs(remainders @ residual) / norms)))
+        direction = remainders[chosen[-1]] / norms[chosen[-1]]
+        residual = residual - (residual @ direction) * direction
+        remainders -= np.outer(remainders @ direction, direction)
+    coefficients = np.zeros(len(terms))
+    coefficients[chosen] = np.linalg.lstsq(terms[chosen].T, target)[0]
+    return coefficients
+
+
+def _is_sum(total: Floats, parts: Floats, *, is_lenient: bool = False) -> bool:
     sums = np.nansum(parts, axis=0)
     is_compared = ~np.isnan(total) & ((total != 0) | (sums != 0))
-    if is_compared.sum() < _MIN_TOTAL_PERIODS:
-        return False
     misses = np.abs(total - sums)[is_compared]
+    if is_lenient and len(misses):
+        is_near = misses <= _NAMED_TOTAL_TOLERANCE * np.abs(total[is_compared])
+        return bool(is_near.mean() >= _MIN_MATCHING_SHARE)
+    if len(misses) < _MIN_TOTAL_PERIODS:
+        return False
     rounding = 0.0 if (total[is_compared] % 1).any() else 0.5
     matches = misses <= np.maximum(_TOTAL_TOLERANCE * np.abs(total[is_compared]), rounding)
     change = np.abs(np.diff(total[~np.isnan(total)])).mean()

@@ -8,7 +8,7 @@ from peoplecli.errors import ModelError, PeopleError, UsageError
 from peoplecli.events import Note, Progress
 from peoplecli.forecasting import baselines
 from peoplecli.forecasting.outlook import Outlook
-from peoplecli.forecasting.panel import find_totals, key_codes
+from peoplecli.forecasting.panel import key_codes, total_keys
 from peoplecli.forecasting.rows import every_option
 from peoplecli.forecasting.totals import ForecastTotals
 from peoplecli.inference.predictor import Predictor
@@ -132,10 +132,10 @@ def _format4_outlook(model: Model, outlook: Outlook) -> Outlook:
     """The outlook, with the series that were sums throughout the last season, and any sampling."""
     keys, values = _last_season(model)
     is_live = np.isin(keys, outlook.live)
-    codes = key_codes(model.card.schema, keys[is_live])
-    totals = keys[is_live][find_totals(values[is_live], list(codes.values()))]
-    is_sampled = bool(codes and model.origin and model.origin.sampled_from)
-    return replace(outlook, total_series=totals.tolist(), is_sampled=is_sampled)
+    schema = model.card.schema
+    totals = total_keys(schema, keys[is_live], values[is_live])
+    is_sampled = bool(schema.series and model.origin and model.origin.sampled_from)
+    return replace(outlook, total_series=totals, is_sampled=is_sampled)
 
 
 def _lacks_zeros(model: Model, outlook: Outlook) -> bool:

@@ -9,7 +9,7 @@ import pytest
 import peoplecli
 from peoplecli import DataError, Note
 from peoplecli.events import silent
-from peoplecli.forecasting.panel import find_totals
+from peoplecli.forecasting import panel
 from peoplecli.forecasting.spacing import Spacing
 from tests.forecasting.panels import SALES, SERIES, SHOP, T, read, shops
 
@@ -148,6 +148,10 @@ def test_a_large_and_nearly_empty_grid_is_refused():
         read(first.with_columns(DATE + pl.duration(days=pl.int_range(pl.len()) % 4000)))
 
 
+def find_totals(values, codes, named=()):
+    return panel.find_totals(values, codes, np.isin(np.arange(len(values)), named))
+
+
 def test_totals_are_found_within_each_key_and_lookalikes_are_not():
     parts = np.random.default_rng(0).normal(100, 3, (2, 3, 24)) * np.array([1, 2, 3])[:, None]
     assert not find_totals(parts[0], [np.arange(3)]).any()  # The third is about the other two.
@@ -161,6 +165,31 @@ def test_subtotals_are_found_among_the_shops():
     shop = np.random.default_rng(0).gamma(20, 5, (5, 24))
     table = np.vstack([shop, shop[:2].sum(axis=0), shop[2:].sum(axis=0), shop.sum(axis=0)])
     assert np.flatnonzero(find_totals(table.round(1), [np.arange(8)])).tolist() == [5, 6, 7]
+
+
+@pytest.mark.parametrize("has_country", [False, True])
+@pytest.mark.parametrize("n_items", [1, 4])
+def test_regions_are_found_among_more_shops_than_periods(has_country, n_items):
+    random = np.random.default_rng(0)
+    season = 1 + 0.3 * np.sin(np.arange(24) / 2)
+    shop = random.poisson(random.gamma(2, 100, (40, n_items, 1)) * season).astype(float)
+    sums = np.add.reduceat(shop, [0, 4, 15, 30])
+    if has_country:
+        sums = np.vstack([sums, shop.sum(axis=0, keepdims=True)])
+    table = np.vstack([shop, sums])
+    codes = list(np.indices(table.shape[:2]).reshape(2, -1))
+    assert (find_totals(table.reshape(-1, 24), codes) == (codes[0] >= 40)).all()
+
+
+def test_a_total_may_be_recent_and_if_named_so_may_count_unlisted_shops():
+    shop = np.random.default_rng(0).normal(100, 3, (3, 48))
+    codes = [np.arange(4)]
+    recent = np.vstack([shop, np.where(np.arange(48) < 40, np.nan, shop.sum(axis=0))])
+    assert find_totals(recent, codes)[3]
+    larger = np.vstack([shop, shop.sum(axis=0) + 12])
+    assert not find_totals(larger, codes).any()
+    assert find_totals(larger, codes, named=[3])[3]
+    assert not find_totals(np.vstack([shop, shop[0] + 50]), codes, named=[3]).any()
 
 
 def test_a_total_is_stored_and_training_describes_the_whole_table():
