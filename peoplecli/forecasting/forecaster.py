@@ -27,7 +27,13 @@ from peoplecli.forecasting.known import find_known
 from peoplecli.forecasting.layer import ForecastLayer, ForecastTables, has_other_columns
 from peoplecli.forecasting.methods import candidates_for, forecast_candidates
 from peoplecli.forecasting.outlook import Outlook
-from peoplecli.forecasting.panel import Panel, absence_notes, key_codes, last_outlier_notes
+from peoplecli.forecasting.panel import (
+    Panel,
+    absence_notes,
+    key_codes,
+    last_outlier_notes,
+    zero_run_notes,
+)
 from peoplecli.forecasting.ranges import Ranges
 from peoplecli.forecasting.spreads import ScaledErrors, Spreads, find_bias
 from peoplecli.schema.rows import Examples
@@ -118,6 +124,7 @@ class Forecaster:
         covariates.store(layer.tables, fallbacks)
 
         notes = absence_notes(schema, whole_panel)
+        notes += zero_run_notes(schema, whole_panel)
         notes += last_outlier_notes(schema, whole_panel, outliers)
         expected = covariates.base * covariates.stored_effects
         return cls(

@@ -15,7 +15,7 @@ from scipy.special import softmax
 
 from peoplecli.arrays import Array, Floats
 from peoplecli.forecasting.history import TINY, History, divide, row_quantiles
-from peoplecli.forecasting.seasons import Seasons
+from peoplecli.forecasting.seasons import Seasons, shut_factors
 
 
 class Window(NamedTuple):
@@ -287,9 +287,11 @@ def forecast_candidates(
     periods = history.ends[:, None] + np.arange(1 - width, 1 + n_ahead)
     values, weights = history.take(periods[:, :width])
     seasons = Seasons.fit(history)
+    all_periods = np.arange(history.n_periods + n_ahead)
+    shut = shut_factors(history, all_periods)
     forecasts = np.empty((len(candidates), history.n_series, n_ahead), dtype=np.float32)
     for n_cycles in {candidate.n_cycles for candidate in candidates}:
-        season = seasons.factors(np.arange(history.n_periods + n_ahead), n_cycles)
+        season = seasons.factors(all_periods, n_cycles) * shut
         season = np.take_along_axis(season, periods.clip(0), axis=1)
         past_season = season[:, :width]
         future_season = season[:, width:]

@@ -30,6 +30,10 @@ _ABSENCE_RATIO = 2
 _PERIODS_PER_SPARE_ABSENCE = 50
 # With more of its periods absent than this, a table probably leaves out its zeros.
 _MAX_ABSENT_SHARE = 0.35
+# A run of zeros gets a warning if it starts in this last share of the history, and chance would
+# give it this rarely.
+_RECENT_SHARE = 0.15
+_MAX_RUN_CHANCE = 1e-4
 # A total is within this share of the sum of the others, in this share of at least so many periods.
 # It also changes between periods by this many times what it misses by.
 _TOTAL_TOLERANCE = 0.005
@@ -131,10 +135,10 @@ class Panel:
         """Which series have not ended: their last absence is no longer than earlier ones allow."""
         present = self.present()
         present = present[:, present.any(axis=0)]
+        absences = _periods_since(present)
         periods = np.arange(present.shape[1])
-        last_seen = np.maximum.accumulate(np.where(present, periods, -1), axis=1)
-        absences = np.where(last_seen >= 0, periods - last_seen, 0)
-        longest_earlier = np.where(periods <= last_seen[:, -1:], absences, 0).max(axis=1)
+        last_seen = periods[-1] - absences[:, -1:]
+        longest_earlier = np.where(periods <= last_seen, absences, 0).max(axis=1)
         spare = max(len(periods) // _PERIODS_PER_SPARE_ABSENCE, 1)
         is_live: Flags = absences[:, -1] <= _ABSENCE_RATIO * longest_earlier + spare
         return is_live
@@ -184,6 +188,13 @@ class Panel:
                 contrasts[length] = mean_change(length) / half_cycle_change
         best = min(contrasts, key=contrasts.__getitem__, default=None)
         return (Cycle(best),) if best and contrasts[best] < _MAX_CYCLE_CONTRAST else ()
+
+
+def _periods_since(marks: Flags) -> Integers:
+    """`[series, periods]`: the distance from the latest marked period, or 0 before the first."""
+    periods = np.arange(marks.shape[1])
+    latest = np.maximum.accumulate(np.where(marks, periods, -1), axis=1)
+    return np.where(latest >= 0, periods - latest, 0)
 
 
 # Series that are sums of others.
@@ -393,6 +404,38 @@ def absence_notes(schema: Schema, panel: Panel) -> list[Note]:
         "forecasts are of the periods with a row.",
         warning=True,
         hint=f"If no row means 0, give {option('every', metavar='PERIOD')} to add a row for each.",
+    )
+    return [note]
+
+
+def zero_run_notes(schema: Schema, panel: Panel) -> list[Note]:
+    """A warning of recent runs of zeros, unlike any before, that may be rows not yet delivered."""
+    frequency = panel.frequency
+    if not (frequency.combining or frequency.fills_gaps):
+        return []
+    means, weights = panel.grid(panel.rates)
+    is_zero = (means == 0) & (weights > 0)
+    runs = _periods_since(means != 0) * is_zero
+    is_recent = np.arange(panel.n_periods) - runs >= (1 - _RECENT_SHARE) * panel.n_periods - 1
+    lengths = (runs * is_recent).max(axis=1)
+    longest_earlier = (runs * ~is_recent).max(axis=1)
+    n_earlier = ((weights > 0) & ~is_recent).sum(axis=1)
+    zero_shares = ((is_zero & ~is_recent).sum(axis=1) + 1) / (n_earlier + 1)
+    is_odd = (lengths > _ABSENCE_RATIO * longest_earlier) & (zero_shares**lengths < _MAX_RUN_CHANCE)
+    odd = np.flatnonzero(is_odd)
+    if not len(odd):
+        return []
+    odd = odd[np.argsort(-means[odd].sum(axis=1), kind="stable")]
+    names = key_names(schema, panel.keys[odd])
+    length = int(lengths[odd[0]])
+    start = panel.first + (runs * is_recent)[odd[0]].argmax() + 1 - length
+    others = f", and {listed(names[1:])} stopped too" if len(names) > 1 else ""
+    note = Note(
+        f"{quoted(names[0])} had nothing in the {frequency.describe(length)} from "
+        f"{frequency.column(np.array([start]))[0]}{others}. That counts as 0, and lowers the "
+        "forecast.",
+        warning=True,
+        hint="If rows are missing, add them. A period whose row has an empty target is unknown.",
     )
     return [note]
 

@@ -16,13 +16,15 @@ from scipy.sparse import csr_array
 
 from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.forecasting.calendar import Cycle
-from peoplecli.forecasting.history import TINY, History, divide
+from peoplecli.forecasting.history import MIN_FORECAST, TINY, History, divide
 
 # A value's weight halves after this many cycles, or this share of the history if that is longer.
 _HALF_LIFE_CYCLES = 3
 _HALF_LIFE_SHARE = 0.25
 _N_PASSES = 4
 _MIN_INDEX = 0.01
+# A slot that has always been 0 is shut, if chance would leave any slot so this rarely.
+_MAX_SHUT_CHANCE = 0.05
 # The misfit around a period is averaged over half a cycle, and at least this many periods.
 _MIN_MISFIT_WINDOW = 3
 # The first harmonic of each band. Smooth and jagged parts of a long cycle are shrunk separately.
@@ -70,6 +72,22 @@ class Seasons:
         for cycle, indices in list(self.indices.items())[:n_cycles]:
             season *= indices[:, self.history.slots(cycle, periods)]
         return season
+
+
+def shut_factors(history: History, periods: Integers) -> Floats:
+    """`[series, periods]`: nearly 0 in a slot that is shut, such as a shop's Sunday, and else 1."""
+    present = history.weights > 0
+    is_shut = np.zeros((history.n_series, len(periods)), dtype=bool)
+    for cycle in history.cycles:
+        by_slot = _one_hot(history.slots(cycle, np.arange(history.n_periods)), cycle.length)
+        n_values = present @ by_slot
+        n_nonzero = (present & (history.values > 0)) @ by_slot
+        n_open_values = (n_values * (n_nonzero > 0)).sum(axis=1, keepdims=True)
+        zero_shares = 1 - n_nonzero.sum(axis=1, keepdims=True) / (n_open_values + 1)
+        chances = cycle.length * zero_shares**n_values
+        is_shut_slot = (n_nonzero == 0) & (n_values > 1) & (chances < _MAX_SHUT_CHANCE)
+        is_shut |= is_shut_slot[:, history.slots(cycle, periods)]
+    return np.where(is_shut, MIN_FORECAST, 1.0)
 
 
 class _SlotStatistics(NamedTuple):

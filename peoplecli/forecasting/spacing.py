@@ -264,6 +264,10 @@ def _likely_zeros(spacing: Spacing, targets: Floats) -> Flags:
     zeros = _shut_seasons(spacing.frequency, present, absent, inner)
     if (values == 0).sum() <= _MAX_LISTED_ZERO_SHARE * absent.sum():
         falls_to_zero = _are_small_counts(values, absent) | _are_scattered(values, inner)
+        # A table that omits the zeros of most gappy series also omits those of the rest.
+        is_gappy = inner.sum(axis=1) >= _MIN_ABSENT_SHARE * (present | inner).sum(axis=1)
+        if 2 * (falls_to_zero & is_gappy).sum() >= is_gappy.sum():
+            falls_to_zero |= is_gappy
         zeros |= absent & falls_to_zero[:, None]
     zeros &= is_amount[:, None]
     return zeros

@@ -75,6 +75,10 @@ def novelty(
     low, high = schema.ranges
     is_below_range = rows.numbers < low
     is_out_of_range = is_below_range | (rows.numbers > high)
+    if schema.frequency:  # A forecaster is meant for later dates.
+        place = schema.place(str(schema.time))
+        is_too_late = is_late(schema.numbers[place], rows.numbers[place])
+        is_out_of_range[place] = is_below_range[place] | is_too_late
     is_novel = np.concatenate([is_out_of_range, rows.codes == UNSEEN])  # [columns, N]
     novel_columns = np.flatnonzero(is_novel.any(axis=1)).tolist() if is_novel.any() else []
     notes = []

@@ -181,6 +181,32 @@ def test_every_command_sees_the_rows_that_a_table_made_by_hand_has():
     assert peoplecli.forecast(again).equals(peoplecli.forecast(tidy))
 
 
+def trained(frame):
+    """A daily model, and its warnings."""
+    events = []
+    options = {"every": "day", "ahead": 7, "progress": events.append}
+    model = peoplecli.train("m", frame, "sold", **options, **SERIES)
+    return model, " ".join(note.text for note in events if isinstance(note, Note) and note.warning)
+
+
+def test_rows_that_stop_early_are_named():
+    _, warnings = trained(lines(140).filter((ITEM == "cake") | (AT < datetime(2024, 5, 12))))
+    assert '"bread" had nothing in the' in warnings
+    assert "days from 2024-05-12. That counts as 0" in warnings
+
+
+def test_a_closed_sunday_is_forecast_as_closed_and_draws_no_remark():
+    model, warnings = trained(lines(140).filter(AT.dt.weekday() < 7))
+    assert "had nothing" not in warnings
+    bread = peoplecli.forecast(model).filter(item="bread")
+    assert bread.filter(AT.dt.weekday() == 7)["prediction"].item() < 0.1
+    events = []
+    peoplecli.Predictor(model).predict(
+        {"at": "2024-05-22", "item": "bread"}, progress=events.append
+    )
+    assert not [event for event in events if isinstance(event, Note)]
+
+
 def test_scoring_warns_where_rows_share_a_series_and_period():
     frame = lines(60)
     model = peoplecli.train("m", frame, "sold", every="day", ahead=7, progress=silent, **SERIES)

@@ -66,6 +66,14 @@ def test_any_other_gap_is_unknown(values):
     assert n_zeros(days(values)) == 0
 
 
+def test_a_rare_item_at_one_price_has_zeros_if_the_other_slow_items_do():
+    random = np.random.default_rng(0)
+    slow = days(random.gamma(3, 10, 300) * SOME)
+    rare = days(random.normal(50, 2, 300) * (random.random(300) < 0.05))
+    both = pl.concat([slow, rare.with_columns(shop=pl.lit("rare"))])
+    assert n_zeros(both) > n_zeros(slow) + 200
+
+
 def test_a_table_that_lists_its_zeros_has_no_others():
     frame = shops(300, "1d", n_shops=1).with_columns(sales=RANDOM.poisson(1, 300)).filter(~SOME)
     assert n_zeros(frame) == (frame["sales"] == 0).sum()
