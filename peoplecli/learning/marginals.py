@@ -29,12 +29,13 @@ from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import MISSING
 
-# Chosen on parts of six training files. Dropout, a lasso, a third layer and the student's synthetic
-# rows gave no less loss.
+# Chosen on parts of six training files. Dropout, a third layer and the student's synthetic rows gave
+# no less loss.
 _D_HIDDEN = 96
 _LR = 0.04
 _BATCH_SIZE = 256
 _EPOCHS = 3
+_SPARSITY = 0.7  # The penalty's strength, times the number of rows.
 _PINBALL_LOSS_WEIGHT = 3.0
 _UNKNOWN_LOSS_WEIGHT = 0.3
 _NOISE_LOSS_WEIGHT = 0.1
@@ -99,7 +100,13 @@ def with_marginal(
     examples, harms = _make_examples(rows, is_emptied, trained, pipeline, criterion, random)
     first = examples.block(0, _MIN_ROWS)
     network.prepare(first.inputs, first.empty_cells, first.main_outputs, problem.prior)
-    recipe = Recipe(architecture=architecture, epochs=_EPOCHS, batch_size=_BATCH_SIZE, lr=_LR)
+    recipe = Recipe(
+        architecture=architecture,
+        epochs=_EPOCHS,
+        batch_size=_BATCH_SIZE,
+        lr=_LR,
+        sparsity=_SPARSITY / len(rows),
+    )
     loss = partial(_loss, criterion, 1 + _OPTIMISM / math.sqrt(len(rows)))
     problem.pool.submit(_train, network, examples, loss, recipe, deadline).result()
 
@@ -308,6 +315,7 @@ def _train(
             break
         inputs, empty_cells, main_outputs, labels = examples.block(start, recipe.batch_size)
         loss = loss_of(network(inputs, empty_cells, main_outputs), labels)
+        loss = loss + recipe.sparsity * network.penalty()
         optimiser.step(loss, recipe.lr * rate("linear", step, share_done))
 
 

@@ -171,3 +171,22 @@ def test_a_forecast_widens_where_a_column_that_it_reads_is_unknown():
     assert answers.values.mean() == pytest.approx(0.75 * np.mean([100, 300, 900]), rel=0.05)
     assert np.mean(answers.high - answers.low) > 3 * np.mean(whole.high - whole.low)
     assert held(answers, later["y"]) > 0.85
+
+
+def test_a_column_of_many_levels_does_not_let_training_rows_be_memorised():
+    def table(n_rows, seed):
+        random = np.random.default_rng(seed)
+        numbers = {name: random.normal(size=n_rows) for name in ("a", "b", "c", "idle")}
+        clerks = [f"clerk {number}" for number in random.integers(0, 90, n_rows)]
+        frame = pl.DataFrame(numbers | {"clerk": clerks})
+        return frame.with_columns(
+            y=pl.sum_horizontal("a", "b", "c") + random.normal(0, 0.5, n_rows)
+        )
+
+    model = trained(table(600, 0), categorical=["clerk"], network="linear")
+    new = table(2_000, 1)
+    whole = model.predict(new).values
+    assert np.std(model.predict(new.with_columns(idle=None)).values - whole) < 0.2
+    without_a = model.predict(new.with_columns(a=None), coverage=0.9)
+    assert np.std(without_a.values - whole) < 1.05
+    assert held(without_a, new["y"]) > 0.85

@@ -31,6 +31,8 @@ _N_EVEN_BINS = 16
 _BINS_PER_DEVIATION = 4
 _GATE_GAIN = 0.3
 
+_EXTRA_TOKEN_RIDGE = 20.0
+
 
 class MarginalNetwork(nn.Module):
     """Maps the main network's inputs and raw outputs, and flags for empty cells, to raw outputs.
@@ -102,6 +104,11 @@ class MarginalNetwork(nn.Module):
         d_main = len(self.prior)
         corrected = self.prior + gates * (main - self.prior) + shifts[:d_main]
         return joined([corrected, shifts[d_main:]])
+
+    def penalty(self) -> Tensor:
+        """Keeps embeddings from identifying a training row, and so recalling its emptied cells."""
+        tokens = self.network.get_parameter("tokens")
+        return self.network.penalty() + _EXTRA_TOKEN_RIDGE * tokens.square().sum()
 
     def _extended(self, inputs: Inputs, empty_cells: Tensor, main: Tensor) -> Inputs:
         if not self._has_bins:
