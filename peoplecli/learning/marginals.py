@@ -18,6 +18,7 @@ from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.config import Config
 from peoplecli.forecasting.layer import ForecastLayer
 from peoplecli.learning.calibration import Calibrated
+from peoplecli.learning.calibration.level import later_shifts
 from peoplecli.learning.criteria import Criterion, MeanAndSpread, NumberCriterion
 from peoplecli.learning.encoders.base import Inputs
 from peoplecli.learning.networks.marginal import MarginalNetwork, complete_columns
@@ -97,7 +98,7 @@ def with_marginal(
     n_rows = _n_examples(rows, network.network.d_widest, config, deadline)
     is_emptied, chances = _draw_empty_cells(schema, is_complete, n_rows, random)
     pipeline = Pipeline(schema, calibrated.parts, forecast)
-    examples, harms = _make_examples(rows, is_emptied, trained, pipeline, criterion, random)
+    examples, harms = _make_examples(schema, rows, is_emptied, trained, pipeline, criterion, random)
     first = examples.block(0, _MIN_ROWS)
     network.prepare(first.inputs, first.empty_cells, first.main_outputs, problem.prior)
     recipe = Recipe(
@@ -116,6 +117,7 @@ def with_marginal(
 
 
 def _make_examples(
+    schema: Schema,
     rows: Rows,
     is_emptied: Flags,
     trained: Trained,
@@ -130,13 +132,19 @@ def _make_examples(
     weights = data.weights.sign() if pipeline.forecast else data.weights
     sampled = _sample(weights.double().numpy(), n_rows, random)
     whole_rows = rows[sampled]
+    level_shifts = torch.zeros(1, 1)
+    if pipeline.level:  # Under a split in time, a row whose time is unknown is a later row.
+        is_later = is_emptied[schema.place(str(schema.time))]
+        date_shifts = later_shifts(schema, rows.numbers) * is_later
+        whole_rows = replace(whole_rows, numbers=whole_rows.numbers + date_shifts)
+        level_shifts = pipeline.level.after * torch.from_numpy(is_later)
     emptied_rows = whole_rows.emptied(is_emptied)
-    whole = _with_later_dates(data, sampled, random)
+    whole = _with_cells_of(whole_rows, _with_masked_dates(data, sampled, random), pipeline)
     emptied, empty_cells = _as_training_set(emptied_rows, whole, sampled, rows, pipeline)
 
     whole_outputs = trained.predict(whole)
     main_outputs = trained.predict(emptied)
-    labels = _labels(criterion, whole_outputs, whole.targets)
+    labels = _labels(criterion, whole_outputs, level_shifts, whole.targets)
     link = criterion.link
     if pipeline.forecast and isinstance(link, MeanAndSpread):
         ratios = _equal_ratios(pipeline.forecast, link(whole_outputs), whole_rows, emptied_rows)
@@ -191,7 +199,7 @@ def _draw_empty_cells(
     return is_emptied, chances
 
 
-def _with_later_dates(
+def _with_masked_dates(
     data: TrainingSet, rows: Integers, random: np.random.Generator
 ) -> TrainingSet:
     """These rows, some of them as if dated after the training period."""
@@ -203,6 +211,13 @@ def _with_later_dates(
     return replace(sample, raw=sample.raw._replace(masked=masked))
 
 
+def _with_cells_of(rows: Rows, data: TrainingSet, pipeline: Pipeline) -> TrainingSet:
+    """`data`, with the numbers and the codes of these rows."""
+    arrays = torch.from_numpy(rows.numbers), torch.from_numpy(rows.codes)
+    numbers, codes = pipeline.network_columns(*arrays)
+    return replace(data, raw=data.raw._replace(numbers=numbers, codes=codes))
+
+
 def _as_training_set(
     emptied: Rows, whole: TrainingSet, sampled: Integers, rows: Rows, pipeline: Pipeline
 ) -> tuple[TrainingSet, Tensor]:
@@ -211,15 +226,13 @@ def _as_training_set(
     The stages have learnt these rows' targets. So their features move towards the out-of-fold ones,
     by the share of each that the emptied row has kept.
     """
-    arrays = torch.from_numpy(emptied.numbers), torch.from_numpy(emptied.codes)
-    numbers, codes = pipeline.network_columns(*arrays)
     cells, features = _staged(emptied, whole, pipeline)
     distinct, of_row = np.unique(sampled, return_inverse=True)
     in_sample = _staged(rows[distinct], whole, pipeline)[1][of_row]
     kept_shares = (features * in_sample / (in_sample.square() + 1e-12)).clamp(0, 1)
     features = features + kept_shares * (whole.features - in_sample)
-    raw = whole.raw._replace(numbers=numbers, codes=codes, cells=cells)
-    flags = [numbers.isnan(), codes == MISSING, torch.from_numpy(emptied.texts == "")]
+    raw = _with_cells_of(emptied, whole, pipeline).raw._replace(cells=cells)
+    flags = [raw.numbers.isnan(), raw.codes == MISSING, torch.from_numpy(emptied.texts == "")]
     return replace(whole, raw=raw, features=features), torch.cat(flags).float()
 
 
@@ -244,17 +257,18 @@ def _staged(rows: Rows, like: TrainingSet, pipeline: Pipeline) -> tuple[Tensor, 
 # The labels and the loss.
 
 
-def _labels(criterion: Criterion, outputs: Tensor, targets: Tensor) -> Tensor:
+def _labels(criterion: Criterion, outputs: Tensor, level_shifts: Tensor, targets: Tensor) -> Tensor:
     """Whole rows' `[classes, N]` probabilities, or their predictions, spreads and outcomes.
 
     An outcome is the row's target, with its error made as large as the model expects on new rows.
+    The `level_shifts` move the raw outputs, and leave the errors as they were.
     """
     if not isinstance(criterion, NumberCriterion):
-        probabilities: Tensor = criterion.link(outputs)
+        probabilities: Tensor = criterion.link(outputs + level_shifts)
         return probabilities
-    predictions = criterion.link.mean(outputs)[0]
+    predictions = criterion.link.mean(outputs + level_shifts)[0]
     spreads = criterion.link.spread(outputs)[0]
-    errors = (targets - predictions) / spreads
+    errors = (targets - criterion.link.mean(outputs)[0]) / spreads
     errors = errors - criterion.objective.best_constant(errors.numpy(), np.ones(len(errors)))
     errors = errors / errors.abs().mean().clamp(min=1e-6)
     return torch.stack([predictions, spreads, predictions + errors * spreads])
