@@ -55,6 +55,13 @@ _BULK_DEVIATIONS = 1.28
 _RENAMED_LEVELS = 0.9
 _RENAMED_CLASSES = 0.05
 
+# A column of such a name holds places in the calendar, which move on and start again.
+_CALENDAR_NAME = re.compile(
+    r"(?i)(?!.*per)(?:\w+[_ ])?(?:season|quarter|month|week|weekday|day|hour)"
+    r"(?:[_ ]?(?:of[\w ]+|no|num|number|name))?"
+)
+_DAYS_IN_YEAR = 366
+
 # Conversions between everyday units, as a factor and an offset, by the names of what they measure.
 _CONVERSIONS = {
     r"weight|mass|gewicht|poids|peso|kg|lbs?|wt": [(2.2046, 0)],
@@ -201,6 +208,10 @@ def _check_scale(source: str, earlier: NumberColumn, column: RawColumn) -> _Shif
     if not n_slices:
         return None
     before, after = map(_Bulk.of_slices, slices)
+    are_whole = not (np.nan_to_num(values) % 1).any()
+    is_calendar = _CALENDAR_NAME.fullmatch(name) and max(earlier.high, new.high) <= _DAYS_IN_YEAR
+    if are_whole and is_calendar:
+        return None
     whole_before = before._replace(low=earlier.low, high=earlier.high)
     whole_after = after._replace(low=new.low, high=new.high)
     if whole_before.is_far_from(whole_after):
@@ -223,7 +234,6 @@ def _check_scale(source: str, earlier: NumberColumn, column: RawColumn) -> _Shif
     old_deciles, new_deciles = (np.quantile(part, _DECILES) for part in slices)
     if _is_converted(name, old_deciles, new_deciles, _MISFIT):
         raise _moved_error(source, name, before.contrast(after))
-    are_whole = not (np.nan_to_num(values) % 1).any()
     are_small = min(before.size, after.size) <= _MAX_TYPICAL_COUNT
     may_be_counts = are_whole and (are_small or max(earlier.low, new.low) <= 1)
     is_multiplied = not may_be_counts and _is_multiplied(old_deciles, new_deciles)
@@ -325,6 +335,9 @@ def _check_levels(source: str, earlier: CategoryColumn, column: RawColumn) -> No
         return  # Its values seldom came back, so new ones are no sign of anything.
     limit = _RENAMED_CLASSES if isinstance(earlier, BooleanColumn) else _RENAMED_LEVELS
     codes = earlier.encode(column.values)
+    are_words = as_text(column.values).str.contains(r"^\p{L}").any()
+    if _CALENDAR_NAME.fullmatch(column.name) and are_words == earlier.levels[0][:1].isalpha():
+        limit = 1  # All of them may be new.
     is_respelt = _are_respelt(earlier.levels, codes, column.values)
     if is_respelt or _are_renamed(earlier.shares[FIRST_LEVEL:], codes, limit):
         flag = option("series" if earlier.is_series else "categorical", column.name)

@@ -260,7 +260,8 @@ def _footer(
         return {}  # The table's own rows are as sparse.
     if rows[0].start == above[-1].end:  # No blank row sets them apart.
         is_one_text = rows[0].n_filled == 1 or len(rows[0].fields) != width
-        return kinds if is_one_text and _is_note(rows[0], above) else {}
+        is_property = rows[0].n_filled == 2 and rows[0].fields[0].endswith(":")
+        return kinds if (is_one_text or is_property) and _is_note(rows[0], above) else {}
     is_first_gap = all(upper.end == lower.start for upper, lower in pairwise(above))
     is_heading = rows[0].n_filled == 1 and not _CODE.fullmatch(rows[0].fields[0])
     if is_first_gap and is_heading and width > 2:
@@ -285,7 +286,8 @@ def _is_note(row: Record, above: Sequence[Record]) -> bool:
         return True
     if 2 * sum(bool(_CODE.fullmatch(cell)) for cell in column) > len(column):
         return bool(re.match(r"\D+ \D|[A-Z][a-z]+$", text))
-    return len(text.split()) > 2 * n_words + 1
+    ends_like_prose = text.split()[-1].islower() and n_words < _MAX_SPACES_IN_LABEL
+    return len(text.split()) > (_MAX_SPACES_IN_LABEL if ends_like_prose else 2 * n_words + 1)
 
 
 def _suspects(rows: Sequence[Record], width: int, above: Sequence[Record] = ()) -> set[int]:

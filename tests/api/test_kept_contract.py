@@ -301,6 +301,30 @@ def test_a_multiplied_column_is_refused_unless_another_has_moved_with_it(factor)
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("week", (48, 53), (1, 5)),
+        ("day_of_year", (335, 366), (1, 32)),
+        ("order_month", (1, 3), (1, 13)),
+    ],
+)
+def test_the_calendar_moves_on(name, before, after):
+    old, new = (np.resize(np.arange(*span), 600) for span in (before, after))
+    assert not warnings_of(**{name: (old, new)})
+    with pytest.raises(DataError, match="another scale"):
+        warnings_of(calls_per_day=(old, 30 * old))
+
+
+def test_other_months_are_learnt_unless_they_have_become_numbers():
+    winter = month(0).with_columns(month=cycle("Dec", "Jan", "Feb"))
+    model = peoplecli.train("m", winter, "sold", **QUICK)
+    retrain = functools.partial(peoplecli.train, "n", like=model, progress=silent)
+    assert "month" in retrain(month(1).with_columns(month=cycle("Mar", "Apr", "May"))).features
+    with pytest.raises(DataError, match='"month" holds "3"'):
+        retrain(month(1).with_columns(month=cycle("3", "4", "5")))
+
+
 def test_a_dead_feed_is_refused_and_a_column_that_may_rest_is_not():
     random = np.random.default_rng(0)
     amounts = random.gamma(2, 15, 300)

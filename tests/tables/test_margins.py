@@ -57,6 +57,7 @@ def read(path, **options):
         [["Sum:", STAFF, SALES], ["Count", 90, 90], ["Max", 9, 745.25]],
         [["Provisional figures"]],
         [["Page 1 of 1"]],
+        [["Prepared by:", "Ann Lee"]],
         [["Report generated on 2024-03-01"]],
         [["Confidential"]],
         [["Acme Ltd Confidential"]],
