@@ -32,7 +32,7 @@ from peoplecli.tables.dates import (
     regular_order,
     settle_order,
 )
-from peoplecli.tables.months import MONTHS
+from peoplecli.tables.months import MONTHS, in_english
 from peoplecli.tables.numbers import read_numbers
 from peoplecli.tables.values import Notation
 
@@ -48,6 +48,7 @@ _MAX_TYPO_SHARE_OF_LEVELS = 0.01
 _MIN_VALUES_PER_PLACEHOLDER = 8
 _MAX_ZERO_PADDED_SHARE = 0.05
 _MIN_DATE_SHAPED_SHARE = 0.2
+_MIN_FOREIGN_MONTHS = 5
 
 _MIN_IDENTIFIER_VALUES = 8
 _MIN_DISTINCT_SHARE = 0.9
@@ -102,7 +103,8 @@ def infer_column(
     cells = column.cells
     if are_day_counts(name, cells):
         return _date_schema(column, date_order, "day", is_time)
-    if is_time or _has_date_name(name):
+    is_dated = is_time or _has_date_name(name)
+    if is_dated:
         year_part, warning = find_year_part(name, cells)
         if year_part or has_digit_only_dates(cells):
             non_dates = as_text(cells).filter(read_dates(cells, date_order, year_part).bad)
@@ -113,7 +115,7 @@ def infer_column(
 
     strings = ColumnSchema(name, "string", warning=guess.warning)
     if not looks_numeric(guess.notation.without_unit(cells)):
-        if not _looks_like_dates(cells):
+        if not _looks_like_dates(cells, is_dated=is_dated):
             return strings
         year_part, _ = find_year_part(name, cells)
         return _date_schema(column, date_order, "year" if year_part == "year" else None, is_time)
@@ -202,16 +204,17 @@ def looks_numeric(cells: pl.Series) -> bool:
     return _is_mostly_readable(parsed) or _are_placeholders(parsed, sample)
 
 
-def _looks_like_dates(cells: pl.Series) -> bool:
+def _looks_like_dates(cells: pl.Series, *, is_dated: bool = False) -> bool:
     if cells.dtype != pl.String:
         return is_temporal(cells)
     sample = sample_of(cells)
     if sample.str.contains(DATE_HINT).sum() <= _MIN_DATE_SHAPED_SHARE * len(sample):
         return False
-    # `Gen 10` and `Set 12` name months somewhere, but one or two such words make no calendar.
+    # `Gen 10` and `Pro 12` name months somewhere, but a few such words make no calendar.
     words = sample.str.to_lowercase().str.extract(r"^\s*(\p{L}{3,})\W*\d+\s*$").drop_nulls()
     is_foreign = ~words.str.contains(f"^(?:{'|'.join(MONTHS)})")
-    if words.n_unique() < 3 and is_foreign.sum() > len(sample) / 2:
+    n_months = len(set(in_english(words)) & set(MONTHS))
+    if not is_dated and n_months < _MIN_FOREIGN_MONTHS and is_foreign.sum() > len(sample) / 2:
         return False
     return _is_mostly_readable(read_dates(sample, None))
 

@@ -15,7 +15,6 @@ import polars as pl
 
 from peoplecli.arrays import Flags, Floats, Integers
 from peoplecli.tables.cells import MISSING_WORDS, normalize
-from peoplecli.tables.dates import read_each_date
 from peoplecli.tables.numbers import MARKS, read_numbers
 from peoplecli.tables.records import Record
 
@@ -340,22 +339,16 @@ def _is_total(row: Record, cells: list[list[str]], is_whole: bool) -> bool:
 
 
 def _has_usual_label(row: Record, cells: list[list[str]], is_label: Flags) -> bool:
-    """Whether a row has a date, a category or a code of the kind that tells the others apart."""
+    """Whether a row has another row's label, but for its digits: a category, date or code."""
     for position in np.flatnonzero(is_label).tolist():
         label = row.fields[position]
         column = {fields[position] for fields in cells}
         if column == {label} or not any(map(str.isalnum, label)):
             continue
         shapes = {re.sub(r"\d+", "0", cell) for cell in column}
-        if re.sub(r"\d+", "0", label) in shapes or _is_date(label):
+        if re.sub(r"\d+", "0", label) in shapes:
             return True
     return False
-
-
-def _is_date(label: str) -> bool:
-    return bool(
-        np.isfinite(read_each_date(pl.Series([label]), "dmy", None, in_utc=False).values[0])
-    )
 
 
 def _adds_up(values: Floats, parts: Floats, name: str, is_whole: bool) -> bool:

@@ -195,8 +195,14 @@ def test_months_in_other_languages(names, form):
     assert fitted({"x": cells}).values() == seconds(MONTHS)
 
 
-def test_one_word_that_names_a_month_somewhere_makes_no_dates():
-    assert fitted({"x": ["Gen 10", "Gen 11", "Gen 52"] * 9}).summary("x").kind == "category"
+@pytest.mark.parametrize("words", ["Gen Gen Gen", "Gen Set Pro", "Pro Gen Max Mini Pro"])
+def test_a_few_words_that_name_months_somewhere_make_no_dates(words):
+    cells = [f"{word} {10 + at}" for at, word in enumerate(words.split())]
+    assert fitted({"x": cells * 9}).summary("x").kind == "category"
+
+
+def test_two_foreign_months_are_dates_under_a_dates_name():
+    assert fitted({"Datum": ["Mär 2019", "Mai 2019"] * 9}).summary("Datum").kind == "date"
 
 
 @pytest.mark.parametrize("form", ["{m}/1/%Y", "01/%m/%y"])
