@@ -130,10 +130,6 @@ class _Shift(NamedTuple):
     after: _Bulk
     is_multiplied: bool = False
 
-    @property
-    def has_grown(self) -> bool:
-        return self.after.size > self.before.size
-
 
 def check_values(source: str, dataset: Dataset, target: Target | None, progress: Progress) -> None:
     """Raise unless the kept features, and any earlier `target`, mean what they did."""
@@ -146,10 +142,10 @@ def check_values(source: str, dataset: Dataset, target: Target | None, progress:
 def _check_shifts(source: str, shifts: Sequence[_Shift], progress: Progress) -> None:
     """Raise for a multiplied column that no other has moved with, and warn of the rest."""
     large = [shift for shift in shifts if shift.before.factor_to(shift.after) >= _SMALL_FACTOR]
-    for shift in large:
+    have_grown = [shift.after.size > shift.before.size for shift in large]
+    for shift, has_grown in zip(large, have_grown, strict=True):
         contrast = shift.before.contrast(shift.after)
-        is_alone = sum(other.has_grown == shift.has_grown for other in large) == 1
-        if shift.is_multiplied and is_alone:
+        if shift.is_multiplied and have_grown.count(has_grown) == 1:
             raise _moved_error(source, shift.name, contrast)
         text = f"{quoted(shift.name)} has shifted. {contrast}"
         progress(Note(text, warning=True, hint="Check that its unit is the same."))

@@ -7,12 +7,10 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
-
-import numpy as np
+from itertools import groupby, pairwise, takewhile
+from statistics import mode
 
 from peoplecli import limits
-from peoplecli.arrays import Flags
 from peoplecli.errors import DataError
 from peoplecli.messages import option
 from peoplecli.tables.cells import normalize
@@ -228,14 +226,25 @@ class _Candidate:
             self.header = self._header_by_names() or self._header_by_position()
 
     def _set_aside_notes(self) -> None:
-        """Blank the runs of columns that an empty one parts from the table, if they hold notes."""
+        """Blank the mostly empty runs of columns that an empty one parts from the table.
+
+        A run stays if it starts in the header's row and its values are scattered down the table.
+        """
         full_rows = [row.fields for row in self.rows if len(row.fields) == self.width]
-        cells = np.array(full_rows, dtype=object).reshape(-1, self.width)
-        is_filled = np.vectorize(lambda cell: bool(cell.strip()), otypes=[bool])(cells)
-        for has_cells, group in groupby(range(self.width), lambda at: is_filled[:, at].any()):
+        filled = [  # For each column, the rows in which it has a cell.
+            [index for index, cell in enumerate(cells) if cell.strip()]
+            for cells in zip(*full_rows, strict=True)
+        ]
+        n_rows = max(map(len, filled), default=0)
+        for has_cells, group in groupby(range(len(filled)), lambda at: bool(filled[at])):
             run = list(group)
-            is_notes = has_cells and _are_side_notes(is_filled, run)
-            if is_notes and not any(map(self._is_expected, cells[:, run].flat)):
+            if not has_cells or any(2 * len(filled[at]) >= n_rows for at in run):
+                continue
+            header = mode(column[0] for column in filled if 2 * len(column) >= n_rows)
+            indices = sorted({index for at in run for index in filled[at]})
+            n_gaps = sum(lower > upper + 1 for upper, lower in pairwise(indices))
+            is_wanted = any(self._is_expected(row[at]) for row in full_rows for at in run)
+            if not is_wanted and (indices[0] != header or n_gaps < 2):
                 self.side_notes.update(run)
         if self.side_notes:
             rows = (row._replace(fields=_blanked(row.fields, self.side_notes)) for row in self.rows)
@@ -467,21 +476,6 @@ class _Candidate:
         return fills_only_first and self.width > 2 and not is_numeric(first)
 
 
-def _are_side_notes(is_filled: Flags, run: list[int]) -> bool:
-    """Whether some columns are mostly empty, and are not named ones with scattered values.
-
-    `is_filled` has the shape (n_rows, n_columns).
-    """
-    by_column = is_filled.sum(axis=0)
-    if 2 * by_column[run].max() >= by_column.max():
-        return False
-    by_row = np.delete(is_filled, run, axis=1).sum(axis=1)
-    header = np.argmax(2 * by_row > by_row.max())
-    rows = np.flatnonzero(is_filled[:, run].any(axis=1))
-    is_scattered = np.count_nonzero(np.diff(rows) > 1) > 1
-    return not (is_scattered and is_filled[header, run].all())
-
-
 def _has_row_names(names: list[str], body: Sequence[Record], *, may_be_split: bool) -> bool:
     """Whether each row starts with a unique name that the header has no cell for, as R writes.
 
@@ -525,14 +519,9 @@ def _blanked(fields: list[str], positions: Collection[int]) -> list[str]:
 
 def _sparse_unnamed(names: list[str], body: Sequence[Record]) -> set[int]:
     """The columns past the last name that hold only a few cells."""
-    positions = set()
-    for position in reversed(range(len(names))):
-        if names[position].strip():
-            break
-        n_filled = sum(not is_blank(row.fields[position : position + 1]) for row in body)
-        if 0 < 2 * n_filled < len(body):
-            positions.add(position)
-    return positions
+    unnamed = takewhile(lambda at: not names[at].strip(), reversed(range(len(names))))
+    n_filled = {at: sum(not is_blank(row.fields[at : at + 1]) for row in body) for at in unnamed}
+    return {at for at, count in n_filled.items() if 0 < 2 * count < len(body)}
 
 
 def _commonest_width(rows: Sequence[Record], default: int) -> int:

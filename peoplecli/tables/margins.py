@@ -40,12 +40,15 @@ _SUMMARY_CELL = (
 )
 _MAX_SPACES_IN_LABEL = 3
 _MIN_NOTE_LENGTH = 4
-_NOTE_START = re.compile(r"\s*(?:[^\W\d][\w ()]*:(?:\s|$)|[*©†]|[(\[]?\w[)\]] )")  # Source: or 1)
+_NOTE_START = re.compile(
+    r"\s*(?:[^\W\d][\w ()]*:(?:\s|$)|[*©†]|[(\[]?\w[)\]] )"  # Source: or 1)
+    r"|(?i:(?:\w+ )?(?:(?:generat|export|print|updat|prepar)ed (?:on|at|by|\d)|as of ))"
+)
 # What is stamped at the foot of a report. It starts with a capital.
 _STAMP = re.compile(
     r"\W*(?=[A-Z])(?i:(?:\S+ ){0,3}(?:confiden[tc]i[ae]l|vertraulich|internal use)(?: \S+){0,5}"
-    r"|(?:draft|provisional|preliminary|unaudited)(?: figures| data| results)?|page \d.*|end of \w+"
-    r"|(?:\w+ )?(?:(?:generat|export|print|updat|prepar)ed (?:on|at|by|\d)|as of ).*)\W*"
+    r"|(?:draft|provisional|preliminary|unaudited)(?: figures| data| results)?"
+    r"|page \d+(?: of \d+)?|end of (?:report|file|data))\W*"
 )
 _STATISTIC = re.compile(r"(?i)\s*(count|n|min(imum)?|max(imum)?|median|st(d|d?\.? ?dev))[.: ]*")
 _DIGITS = re.compile(r"\W*\d[\d\W]*")  # A number or a date.

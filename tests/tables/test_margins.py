@@ -107,6 +107,7 @@ def test_a_row_of_data_is_no_total(write, last):
         [[f"dish {at}", 2**at] for at in range(11)],
         [["good", 2], ["poor", 4], ["fine", 3], ["average", 3]],
         [["it came late and broken", 1], ["good", 5], ["poor", 2], [":-)))", ""]],
+        [["it came late and broken", 1], ["good", 5], ["poor", 2], ["Printed on thin paper", ""]],
         [["Re: hello", 1], ["hi", 2], ["bye", 4], ["Re: bye", ""]],
     ],
 )
