@@ -190,7 +190,9 @@ def trained(frame):
 
 
 def test_rows_that_stop_early_are_named():
-    _, warnings = trained(lines(140).filter((ITEM == "cake") | (AT < datetime(2024, 5, 12))))
+    bread = lines(140).filter(ITEM == "bread")
+    rolls = lines(140, seed=1).filter(ITEM == "bread").with_columns(item=pl.lit("rolls"))
+    _, warnings = trained(pl.concat([bread.filter(AT.dt.date() < date(2024, 5, 12)), rolls]))
     assert '"bread" had nothing in the' in warnings
     assert "days from 2024-05-12. That counts as 0" in warnings
 

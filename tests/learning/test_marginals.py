@@ -192,8 +192,8 @@ def test_a_column_of_many_levels_does_not_let_training_rows_be_memorised():
     assert held(without_a, new["y"]) > 0.85
 
 
-@pytest.mark.parametrize("quantile", [None, 0.8])
-def test_under_a_split_in_time_a_row_with_no_time_is_a_later_row(quantile):
+@pytest.mark.parametrize(("quantile", "true_level"), [(None, 5), (0.8, 5.42)])
+def test_under_a_split_in_time_a_row_with_no_time_is_a_later_row(quantile, true_level):
     def table(days):
         random = np.random.default_rng(days[0])
         x = random.normal(size=len(days))
@@ -205,7 +205,6 @@ def test_under_a_split_in_time_a_row_with_no_time_is_a_later_row(quantile):
     training = table(np.arange(800).repeat(2))
     model = trained(training, split_time="day", quantile=quantile, refit=None)
     later = table(np.arange(800, 900).repeat(10))
-    whole = model.predict(later).values
     answers = model.predict(later.with_columns(day=None), coverage=0.9)
-    assert answers.values.mean() == pytest.approx(whole.mean(), abs=0.4)
+    assert answers.values.mean() == pytest.approx(true_level, abs=0.4)
     assert held(answers, later["y"]) > 0.85
