@@ -30,8 +30,8 @@ from peoplecli.schema.rows import Rows
 from peoplecli.schema.schema import Schema
 from peoplecli.tables.categories import MISSING
 
-# Chosen on parts of six training files. Dropout, a third layer and the student's synthetic rows gave
-# no less loss.
+# Chosen on parts of six training files. Dropout, a third layer and the student's synthetic rows
+# gave no less loss.
 _D_HIDDEN = 96
 _LR = 0.04
 _BATCH_SIZE = 256
