@@ -46,6 +46,8 @@ if TYPE_CHECKING:
 _NETWORK_SHARE = 0.88  # Of a fit's time limit, if a marginal network follows.
 _FITTING_SHARE = 0.97  # Of a time limit. The rest is for testing and saving.
 _MIN_SHARE_TO_REUSE = 0.7  # Of the rows, that a tested fit must have learnt from.
+# With fewer rows, the default model's refit has about 0.8% less error if it validates afresh.
+_MIN_ROWS_TO_REUSE = 8_000
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,9 @@ def _reusable_findings(
     train_rows = splits[-1].train
     is_like_all_rows = len(train_rows) >= _MIN_SHARE_TO_REUSE * len(all_rows)
     if not (tested.findings and is_like_all_rows) or config.folds or config.split_time is not None:
+        return None
+    # A bag learns from every row although each fold validates on some. A single network cannot.
+    if config.network == "ensemble" and len(train_rows) < _MIN_ROWS_TO_REUSE:
         return None
     return tested.findings.renumbered(np.searchsorted(all_rows, train_rows))
 

@@ -86,6 +86,7 @@ _MAX_TAUGHT_ROWS = 400_000
 _MAX_KERNEL_ROWS = 40_000
 _MAX_TREE_ROWS = 100_000  # A larger fold is sampled.
 _MAX_BOOSTING_WORK = 6e6  # In units of `TableSize.tree_work`.
+_MAX_FOREST_WORK = 1.5e6
 _MAX_PERIODIC_WORK = 12e6  # In units of `TableSize.network_work`.
 _OVERHEAD_ROWS = 2_000  # The fixed cost of a round or an epoch, in rows.
 _BOOSTING_LENGTH = 30  # Rounds times the learning rate.
@@ -97,6 +98,8 @@ _BOOSTING_SETTINGS = {
     "reg_lambda": 10,
     "subsample": 0.8,
 }
+_FOREST_ROUNDS = 40
+_FOREST_SETTINGS = {"colsample_bynode": 0.3, "num_leaves": 512, "min_data": 4, "subsample": 0.6}
 
 # The student's synthetic rows, in one round.
 _SYNTHETIC_ROWS_PER_ROW = 30
@@ -434,6 +437,8 @@ def _teachers(size: TableSize, network: Recipe, effort: float) -> list[Learner]:
         teachers.append(KernelRidge(cost=0.15, prior_weight=0.8))
     if size.tree_work <= _MAX_BOOSTING_WORK:
         teachers.append(_boosted_trees(size, effort))
+    if size.tree_work <= _MAX_FOREST_WORK and size.n_outputs == 1:
+        teachers.append(_random_forest(effort))
     if size.n_rows >= _SMALL and size.network_work <= _MAX_PERIODIC_WORK:
         periodic = replace(network.architecture, n_frequencies=16)
         recipe = replace(network, architecture=periodic)
@@ -452,6 +457,20 @@ def _boosted_trees(size: TableSize, effort: float) -> Trees:
         rounds=math.ceil(effort * _BOOSTING_LENGTH / learning_rate),
         patience=round(_BOOSTING_PATIENCE / learning_rate),
         max_rows=_MAX_TREE_ROWS,
+    )
+
+
+def _random_forest(effort: float) -> Trees:
+    """The teacher for noisy targets and rare classes, where boosting stops early."""
+    return Trees(
+        name="random forest",
+        cost=0.3,
+        prior_weight=0.25,
+        settings=_FOREST_SETTINGS,
+        rounds=math.ceil(effort * _FOREST_ROUNDS),
+        patience=0,
+        max_rows=_MAX_TREE_ROWS,
+        is_forest=True,
     )
 
 

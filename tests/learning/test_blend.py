@@ -9,7 +9,7 @@ from peoplecli.learning.problem import Teacher
 from tests.learning.problems import fitted, noise, over_the_constants, problem_of
 
 
-@pytest.mark.parametrize("name", ["kernel ridge", "boosted trees"])
+@pytest.mark.parametrize("name", ["kernel ridge", "boosted trees", "random forest"])
 def test_no_teacher_seems_to_have_learnt_from_noise(name):
     problem, teacher = fitted(name, noise(200))
     assert over_the_constants(problem, teacher.out_of_fold) > 0.985

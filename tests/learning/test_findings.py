@@ -1,4 +1,4 @@
-"""A refit learns every row, by the settings that the tested fit found."""
+"""A refit learns every row. On a large table, it takes the settings that the tested fit found."""
 
 import numpy as np
 import polars as pl
@@ -11,15 +11,34 @@ from peoplecli.learning.teachers.trees import Trees
 from tests.learning.problems import Alone, noise, nonlinear, numbers
 
 
-def test_a_refit_runs_only_the_teachers_that_got_weight_and_searches_no_more(monkeypatch):
+@pytest.fixture
+def fits(monkeypatch):
+    """For each fit of boosted trees: whether it stops early, its rows, and its validation rows."""
     fits = []
     fit = Trees.fit
 
     def spy(trees, problem, random):
-        fits.append((trees.patience > 0, len(problem.data), len(problem.test_rows_by_fold)))
+        if not trees.is_forest:
+            fits.append((trees.patience > 0, len(problem.data), len(problem.test_rows_by_fold)))
         return fit(trees, problem, random)
 
     monkeypatch.setattr(Trees, "fit", spy)
+    return fits
+
+
+def test_a_small_tables_refit_is_the_model_that_all_its_rows_give(fits):
+    frame = nonlinear(200)[0]
+    model = peoplecli.train("m", frame, "y", epochs=4)
+    assert fits == [(True, 160, 160), (True, 200, 200)]
+    untested = peoplecli.train("n", frame, "y", epochs=4, holdout=0)
+    predictions = [peoplecli.predict(each, frame).values for each in (model, untested)]
+    np.testing.assert_allclose(*predictions, rtol=1e-6)
+
+
+def test_a_large_refit_runs_only_the_teachers_that_got_weight_and_searches_no_more(
+    fits, monkeypatch
+):
+    monkeypatch.setattr("peoplecli.learning.fit._MIN_ROWS_TO_REUSE", 160)
     frame = nonlinear(200)[0]
     model = peoplecli.train("m", frame, "y", epochs=4)
     assert fits == [(True, 160, 160), (False, 200, 0)]

@@ -1,4 +1,4 @@
-"""Bagged, boosted trees from LightGBM. They teach, and never ship."""
+"""Bagged trees from LightGBM, boosted or as a random forest. They teach, and never ship."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from peoplecli.tables.categories import UNSEEN
 _MAX_ORDINAL_CODES = 9  # A tree can split so few by their numbers. More are target-encoded.
 _ENCODING_PRIOR_ROWS = 5.0
 _MORE_ROUNDS_IN_REFIT = 1.2  # It has about half as many rows again as a tested fold.
+_FOREST_SHRINKAGE = 0.02  # The mean's share in a forest's probability, to keep it off 0 and 1.
 _ROUNDS_PER_TASK = 8
 _BLOCK_ROWS = 1_024
 # Past this many passes of a row through a tree, each block is predicted by only some of the folds.
@@ -34,7 +35,8 @@ class Trees:
     """Fits one model for each bagged fold, under LightGBM's `settings`.
 
     Boosting stops after `patience` rounds without gain, if that is not 0. The folds stop together:
-    one that stopped on its own test rows would seem better on them than it is.
+    one that stopped on its own test rows would seem better on them than it is. A forest grows all
+    its `rounds`, and has a single output: a number, or the probability of one of two classes.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Trees:
     rounds: int
     patience: int
     max_rows: int
+    is_forest: bool = False
 
     def fit(self, problem: Problem, random: np.random.Generator) -> Teacher | None:
         if not (self._supports(problem) and _lightgbm_loads(problem)):
@@ -71,20 +74,22 @@ class Trees:
             means = np.mean([fold.means(x, n_rounds) for fold in chosen], axis=0)
             return _raw_outputs(problem, means)
 
+        refit_rounds = n_rounds if self.is_forest else round(_MORE_ROUNDS_IN_REFIT * n_rounds)
         return Teacher(
             name=self.name,
             predict=problem.in_blocks(predict, _BLOCK_ROWS),
             out_of_fold=problem.out_of_fold(_raw_outputs(problem, np.concatenate(test_means))),
             prior_weight=self.prior_weight,
-            found={"rounds": round(_MORE_ROUNDS_IN_REFIT * n_rounds), "patience": 0},
+            found={"rounds": refit_rounds, "patience": 0},
         )
 
     def _supports(self, problem: Problem) -> bool:
         criterion = problem.criterion
         if criterion.boosting is None:
             return False
-        # LightGBM takes no monotone constraint under a quantile.
-        return criterion.predicts_mean or not any(problem.data.encoder.directions)
+        # A forest predicts means, and LightGBM takes no monotone constraint under a quantile.
+        needs_mean = self.is_forest or any(problem.data.encoder.directions)
+        return criterion.predicts_mean or not needs_mean
 
     def _grow(self, folds: list["_TreeFold"], problem: Problem) -> int:
         """Grows the folds side by side. Returns the number of rounds with the least loss."""
@@ -130,7 +135,10 @@ class _TreeFold:
 
         data = problem.data
         settings = {**_BASE_SETTINGS, **trees.settings, "seed": seed}
-        settings |= problem.criterion.boosting or {}
+        if trees.is_forest:
+            settings |= {"boosting": "rf", "objective": "l2"}
+        else:
+            settings |= problem.criterion.boosting or {}
         if any(inputs.directions):
             settings["monotone_constraints"] = inputs.directions
         self._n_outputs = problem.n_outputs
@@ -143,11 +151,14 @@ class _TreeFold:
         self.x_test = inputs.for_training_rows(test, problem.masked_in_validation(split, test))
         weights = data.weights.numpy() + 1e-9
         y = data.targets.numpy()
+        self._mean_target = y.mean()
+        is_forest_of_classes = trees.is_forest and problem.criterion.predicts_classes
+        self._shrinkage = _FOREST_SHRINKAGE if is_forest_of_classes else 0.0
         training = lightgbm.Dataset(
             x_train, y[train.numpy()], weight=weights[train], params=settings
         )
         self._booster = lightgbm.Booster(settings, training)
-        if len(test):
+        if len(test) and trees.patience:
             # Without `params`, this would reset the count of threads for the whole process.
             validation = training.create_valid(
                 self.x_test, y[split.test], weights[split.test], params=settings
@@ -155,7 +166,7 @@ class _TreeFold:
             self._booster.add_valid(validation, "test")
 
     def grow(self) -> float:
-        """Adds some rounds. Returns the total loss on the test rows."""
+        """Adds some rounds. Returns the total loss on the test rows, or 0 without patience."""
         for _ in range(_ROUNDS_PER_TASK):
             self._booster.update()
         mean_loss = sum(result[2] for result in self._booster.eval_valid())
@@ -166,7 +177,8 @@ class _TreeFold:
         if not len(x):
             return np.zeros((0, self._n_outputs))
         means = self._booster.predict(x, num_iteration=n_rounds, num_threads=1)
-        return np.asarray(means).reshape(len(x), -1)
+        means = np.asarray(means).reshape(len(x), -1)
+        return np.asarray(means + self._shrinkage * (self._mean_target - means))
 
 
 class TreeInputs:

@@ -19,6 +19,19 @@ def test_a_trees_target_encoding_never_holds_the_rows_own_target():
     assert abs(np.corrcoef(encoded, problem.data.targets)[0, 1]) < 0.2
 
 
+def test_a_forest_learns_a_sharp_rule_and_is_never_certain():
+    frame = noise(400, 1).with_columns(y=pl.nth(0) > 0)
+    problem, forest = fitted("random forest", frame)
+    probabilities = forest.out_of_fold[0].sigmoid()
+    truth = problem.data.targets[problem.validation_rows]
+    assert ((probabilities > 0.5) == truth).float().mean() > 0.97
+    assert 0.005 < probabilities.min() < probabilities.max() < 0.995
+
+
+def test_a_forest_is_left_out_under_a_quantile():
+    assert fitted("random forest", noise(80, 2), quantile=0.9)[1] is None
+
+
 def test_trees_are_left_out_where_a_fold_has_no_claim(capfd):
     frame = noise(200, 2).with_row_index("day").with_columns(y=(pl.col("day") > 190) * 5.0)
     assert fitted("boosted trees", frame, split_time="day", loss="poisson")[1] is None
