@@ -61,7 +61,7 @@ def texts(data: Path, n_samples: int) -> None:
 def intents(data: Path, n_samples: int) -> None:
     lines = []
     for folder in sorted((data / "texts").iterdir()):
-        given = ["--data", folder / "train.tsv.gz", "--target", "label", "--holdout", 0]
+        given = ["--data", folder / "train.tsv.gz", "--target", "label"]
         trained = people("train", "m", *given)
         ours = people("eval", "m", "--data", folder / "test.tsv.gz", "--json").json[0]["log_loss"]
         rows, test = read(folder)
